@@ -1,0 +1,67 @@
+"""The `beltgrade` command. Each package lists its subcommands; one is imported when called."""
+
+import os
+import sys
+from difflib import get_close_matches
+from importlib.metadata import entry_points, version
+from pkgutil import resolve_name
+from typing import NamedTuple
+
+from beltgrade.errors import BeltgradeError
+
+
+class Command(NamedTuple):
+    name: str
+    target: str  # "module:name" of a Typer-style function, or of a Typer app for a group
+    summary: str
+
+
+def main() -> None:
+    commands: dict[str, Command] = {
+        command.name: command
+        for package in entry_points(group="beltgrade.commands")
+        for command in package.load()
+    }
+    name, *arguments = sys.argv[1:] or ["--help"]
+    try:
+        if name in ("-h", "--help"):
+            print(_usage(commands))
+        elif name == "--version":
+            print(f"beltgrade {version('beltgrade')}")
+        elif name in commands:
+            _run(commands[name], arguments)
+        else:
+            near = get_close_matches(name, commands, n=1)
+            cure = f"did you mean {near[0]!r}?" if near else "`beltgrade --help` lists them"
+            raise BeltgradeError(f"there is no command {name!r}; {cure}")
+    except BrokenPipeError:
+        # The reader (such as `head`) has had enough; keep Python's final flush quiet too.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        sys.exit(1)
+    except (BeltgradeError, OSError) as error:
+        sys.exit(f"beltgrade: {error}")
+
+
+def _usage(commands: dict[str, Command]) -> str:
+    rows = [f"  {name:<11}{command.summary}" for name, command in sorted(commands.items())]
+    hint = "`beltgrade COMMAND --help` describes one command."
+    return "\n".join(["Usage: beltgrade COMMAND [ARGUMENTS]", "", *rows, "", hint])
+
+
+def _run(command: Command, arguments: list[str]) -> None:
+    import typer
+
+    target = resolve_name(command.target)
+    app = target if isinstance(target, typer.Typer) else typer.Typer(add_completion=False)
+    if app is not target:
+        app.command()(target)
+    app.rich_markup_mode = None
+    program = f"beltgrade {command.name}"
+    try:
+        status = typer.main.get_command(app).main(arguments, program, standalone_mode=False)
+    except typer.TyperException as error:
+        print(f"{program}: {error.format_message()} See `{program} --help`.", file=sys.stderr)
+        status = 2
+    except typer.Abort:
+        status = 130
+    sys.exit(status or 0)

@@ -1,0 +1,69 @@
+"""How numba kernels are declared: one fixed signature, compiled on first use, cached on disk.
+
+The cache only notices edits to a kernel's own file, so keep its `inline` helpers in that file.
+"""
+
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any, Generic, ParamSpec, TypeVar, cast
+
+import numba
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+# Sums vectorise only with reassoc. nnan and ninf stay off: they would delete our own guards.
+VECTOR_SUMS = frozenset({"reassoc", "contract", "nsz"})
+
+
+def reads(dtype: str, dimensions: int) -> Any:
+    """The type of a C-contiguous input array; writable arrays are accepted too."""
+    return numba.types.Array(getattr(numba, dtype), dimensions, "C", readonly=True)
+
+
+def writes(dtype: str, dimensions: int) -> Any:
+    """The type of a C-contiguous array that the kernel fills."""
+    return numba.types.Array(getattr(numba, dtype), dimensions, "C")
+
+
+class Kernel(Generic[P, R]):
+    def __init__(
+        self, function: Callable[P, R], types: tuple[Any, ...], fastmath: frozenset[str]
+    ) -> None:
+        self.function = function
+        self.types = tuple(getattr(numba, t) if isinstance(t, str) else t for t in types)
+        self.options = {"nogil": True, "error_model": "numpy", "fastmath": set(fastmath)}
+
+    @cached_property
+    def _compiled(self) -> Callable[P, R]:
+        try:
+            dispatcher = numba.njit(cache=True, **self.options)(self.function)
+            try:
+                dispatcher.compile(self.types)
+            except Exception:  # noqa: BLE001 - a torn cache file can raise anything as it unpickles
+                dispatcher.recompile()  # empties this kernel's cache index
+                dispatcher.compile(self.types)
+        except (OSError, RuntimeError):
+            # A full or read-only disk costs start-up time; it must not stop the sorting.
+            dispatcher = self.compile_uncached()
+        dispatcher.disable_compile()
+        return cast(Callable[P, R], dispatcher)
+
+    def compile_uncached(self) -> Any:
+        """Compile afresh. Only such a dispatcher can show its machine code."""
+        return numba.njit(self.types, **self.options)(self.function)
+
+    def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
+        return self._compiled(*args, **kwargs)
+
+
+def kernel(
+    *types: Any, fastmath: frozenset[str] = frozenset()
+) -> Callable[[Callable[P, R]], Kernel[P, R]]:
+    """Declare a serial, GIL-free kernel. Types are `reads`, `writes` or names such as "int64"."""
+    return lambda function: Kernel(function, types, fastmath)
+
+
+def inline(function: Callable[P, R]) -> Callable[P, R]:
+    """Declare a helper for kernels; it takes on the caller's fastmath flags."""
+    return cast(Callable[P, R], numba.njit(inline="always")(function))

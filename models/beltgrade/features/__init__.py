@@ -1,0 +1,1 @@
+"""Describing frames as vectors."""

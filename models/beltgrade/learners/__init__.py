@@ -1,0 +1,1 @@
+"""Learning from vectors. Only `estimators` and `classifiers` import scikit-learn."""

@@ -1,0 +1,11 @@
+"""Keys, broker config, first-boot files, installer and systemd units."""
+
+from beltgrade.cli import Command
+
+COMMANDS = [
+    Command(
+        "provision",
+        "beltgrade_provisioning.commands:provision",
+        "Set up a site and write the SD card files for its boards",
+    )
+]
