@@ -1,0 +1,115 @@
+"""A labelled data set: one folder per class, and an optional index.csv of groups."""
+
+import unicodedata
+from dataclasses import dataclass
+from pathlib import Path
+
+from beltgrade.errors import BeltgradeError
+from beltgrade.images import find_images, is_hidden
+from beltgrade.tables import MAX_TABLE_BYTES, Row, read_table
+
+_INDEX_NAMES = ("index.csv", "index.xlsx")
+_ALIASES = {"file": ("file name", "path", "image"), "group": ("lot",)}
+
+
+@dataclass(frozen=True)
+class Dataset:
+    """Parallel lists. Images of one group are near relatives, which a split must keep together."""
+
+    folder: Path
+    paths: list[Path]
+    labels: list[str]
+    groups: list[str]
+
+    @property
+    def classes(self) -> tuple[str, ...]:
+        return tuple(sorted(set(self.labels)))
+
+
+def read_dataset(folder: Path) -> Dataset:
+    """List the images without opening them. One that the index gives no group is its own group."""
+    folder = Path(folder)
+    if not folder.is_dir():
+        problem = "is not a folder" if folder.exists() else "does not exist"
+        raise BeltgradeError(f"{folder} {problem}; give a folder that holds one folder per class")
+    entries = sorted(entry for entry in folder.iterdir() if not is_hidden(entry.name))
+    class_folders = [entry for entry in entries if entry.is_dir()]
+    if len(class_folders) < 2:
+        found = f"only {class_folders[0].name!r}" if class_folders else "none"
+        raise BeltgradeError(
+            f"{folder} needs a folder of images for each of two or more classes, "
+            f"such as good and reject, and has {found}"
+        )
+    paths = find_images(class_folders)
+    names = [_composed(path.relative_to(folder).as_posix()) for path in paths]
+    indexes = [entry for entry in entries if entry.name.lower() in _INDEX_NAMES]
+    if len(indexes) > 1:
+        raise BeltgradeError(f"{folder} has both {indexes[0].name} and {indexes[1].name}; keep one")
+    groups = _read_groups(indexes[0], names) if indexes else {}
+    return Dataset(
+        folder,
+        paths,
+        labels=[name.partition("/")[0] for name in names],
+        groups=[groups.get(name, name) for name in names],
+    )
+
+
+def _composed(name: str) -> str:
+    """macOS stores accents as separate characters, and keyboards type them joined."""
+    # Bytes that are not UTF-8, from an old archive say, could not be stored in a model or printed.
+    printable = name.encode(errors="surrogateescape").decode(errors="backslashreplace")
+    return unicodedata.normalize("NFC", printable)
+
+
+def _read_groups(index: Path, names: list[str]) -> dict[str, str]:
+    with index.open("rb") as file:
+        data = file.read(MAX_TABLE_BYTES + 1)
+    table = read_table(data, str(index), ("file", "group"), aliases=_ALIASES)
+    finder = _ImageFinder(names)
+    spellings: dict[str, str] = {}
+    groups: dict[str, str] = {}
+    for row in table.rows:
+        name = finder.find(row)
+        if not row["group"]:
+            continue
+        # "Lot 7" and "lot 7" as two groups would let near relatives fall on both sides of a split.
+        group = spellings.setdefault(" ".join(row["group"].casefold().split()), row["group"])
+        if groups.setdefault(name, group) != group:
+            raise BeltgradeError(
+                f"{row.where} puts {name!r} in group {group!r}, "
+                f"and an earlier row puts it in {groups[name]!r}; keep one"
+            )
+    return groups
+
+
+class _ImageFinder:
+    """Matches what a row calls an image: its path in the data set, a longer path, or its name."""
+
+    def __init__(self, names: list[str]) -> None:
+        self._exact = set(names)
+        self._loose: dict[str, list[str]] = {}
+        for name in names:
+            self._loose.setdefault(name.casefold(), []).append(name)
+            self._loose.setdefault(name.rpartition("/")[2].casefold(), []).append(name)
+
+    def find(self, row: Row) -> str:
+        if not row["file"]:
+            raise BeltgradeError(f"{row.where} has a group but no file; fill it in or delete it")
+        parts = [
+            part for part in row["file"].replace("\\", "/").split("/") if part not in ("", ".")
+        ]
+        # A path that names a folder must match down to the class, never by the file's name alone.
+        for start in range(max(1, len(parts) - 1)):
+            tail = "/".join(parts[start:])
+            matches = [tail] if tail in self._exact else self._loose.get(tail.casefold(), [])
+            if len(matches) == 1:
+                return matches[0]
+            if matches:
+                raise BeltgradeError(
+                    f"{row.where}: {row['file']!r} could be {matches[0]!r} or {matches[1]!r}; "
+                    "write it as one of those"
+                )
+        raise BeltgradeError(
+            f"{row.where} names {row['file']!r}, which is not an image in a class folder; "
+            "correct or delete the row"
+        )

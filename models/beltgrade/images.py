@@ -1,0 +1,266 @@
+"""Finding image files and turning them into 8-bit grey or RGB arrays."""
+
+import io
+import os
+import warnings
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from functools import lru_cache
+from pathlib import Path, PurePosixPath
+from typing import BinaryIO, NamedTuple
+
+import numpy as np
+from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL.ImageFile import ImageFile
+
+from beltgrade.arrays import Integers, Pixels
+from beltgrade.errors import BeltgradeError
+
+MIN_SIDE_PX = 16
+MAX_PIXELS = 64_000_000
+IMAGE_SUFFIXES = frozenset(
+    {".png", ".jpg", ".jpeg", ".jpe", ".jfif", ".tif", ".tiff", ".bmp", ".pgm", ".ppm", ".webp"}
+)
+
+_FORMATS = ("PNG", "JPEG", "TIFF", "BMP", "PPM", "WEBP")
+_FORMAT_NAMES = "PNG, JPEG, TIFF, BMP, PGM or WebP"
+_SYSTEM_FOLDERS = frozenset({"__MACOSX", "@eaDir", "$RECYCLE.BIN", "System Volume Information"})
+_TIFF_BITS_PER_SAMPLE, _TIFF_MAX_SAMPLE_VALUE = 258, 281
+_NEIGHBOURS = 9
+
+# Pillow warns of odd metadata, which does not matter here, and of sizes that we refuse anyway.
+warnings.filterwarnings("ignore", module=r"PIL\.")
+
+
+class _Samples(NamedTuple):
+    """A decoded image, upright, with its values as the file stores them."""
+
+    values: Integers
+    alpha: Integers | None = None
+    stated_bits: int | None = 8  # None: 16-bit storage, and the file does not say how much is used
+
+
+def read_image(path: str | os.PathLike[str]) -> Pixels:
+    """Return the upright image: (height, width) if the file is grey, else (height, width, 3)."""
+    path = Path(path)
+    samples = _read_samples(path)
+    bits = samples.stated_bits or _bits_needed(samples.values)
+    if not samples.stated_bits and bits < 16:
+        # By its values alone, a dark 12-bit frame is a bright 10-bit one. Its neighbours can tell.
+        changed_ns = path.parent.stat().st_mtime_ns
+        usual = _usual_bits(path.absolute().parent, changed_ns, path.suffix)
+        bits = max(bits, usual.get(samples.values.shape, 0))
+    return _to_pixels(samples, bits)
+
+
+def decode_image(data: bytes, name: str) -> Pixels:
+    """As `read_image`, for a file held in memory. `name` is for messages."""
+    samples = _decode(io.BytesIO(data), name)
+    return _to_pixels(samples, samples.stated_bits or _bits_needed(samples.values))
+
+
+def encode_png(pixels: Pixels) -> bytes:
+    buffer = io.BytesIO()
+    # Camera noise barely compresses, so higher levels cost a board time and save little.
+    Image.fromarray(pixels).save(buffer, "PNG", compress_level=1)
+    return buffer.getvalue()
+
+
+def is_hidden(name: str) -> bool:
+    return name.startswith(".") or name in _SYSTEM_FOLDERS
+
+
+def is_image_name(name: str) -> bool:
+    """Whether a folder search would take a file of this name, or of this relative path."""
+    path = PurePosixPath(name)
+    return path.suffix.lower() in IMAGE_SUFFIXES and not any(map(is_hidden, path.parts))
+
+
+def find_images(paths: Iterable[Path]) -> list[Path]:
+    """Take files as they are named and search folders recursively. Each image is listed once."""
+    found: set[Path] = set()
+    for path in paths:
+        if not path.exists():
+            raise BeltgradeError(f"{path} does not exist; check the path")
+        images = list(_search(path, frozenset())) if path.is_dir() else [path]
+        if not images:
+            raise BeltgradeError(f"{path} holds no images; add {_FORMAT_NAMES} files to it")
+        found.update(images)
+    return sorted(found)
+
+
+def _search(folder: Path, ancestors: frozenset[Path]) -> Iterator[Path]:
+    # Data sets are often assembled from links, so they are followed, but not in circles.
+    if (real := folder.resolve()) in ancestors:
+        return
+    for entry in folder.iterdir():
+        if entry.is_dir():
+            if not is_hidden(entry.name):
+                yield from _search(entry, ancestors | {real})
+        elif is_image_name(entry.name):
+            yield entry
+
+
+def _read_samples(path: Path) -> _Samples:
+    try:
+        with path.open("rb") as file:
+            return _decode(file, str(path))
+    except OSError as error:
+        raise BeltgradeError(f"cannot read {path}: {error.strerror}") from error
+
+
+def _decode(file: BinaryIO, name: str) -> _Samples:
+    with _explaining(name):
+        image = Image.open(file, formats=_FORMATS)
+        _check_size(image, name)
+        if image.mode == "F":
+            raise BeltgradeError(
+                f"{name} has floating-point pixels, whose range is unknown; save it as 8 or 16 bits"
+            )
+        if image.mode.startswith("I"):
+            bits = _stated_bits(image)
+            values = _upright(image)
+            if values.min() < 0 or values.max() > 0xFFFF:
+                raise BeltgradeError(f"{name} has values outside 0-65535; save it as 8 or 16 bits")
+            return _Samples(values, None, bits)
+        if _is_deep_colour(image):
+            return _decode_deep_colour(image, file)
+        grey = _is_grey(image)
+        if not image.has_transparency_data:
+            return _Samples(_upright(image, "L" if grey else "RGB"))
+        values = _upright(image, "RGBA")
+        return _Samples(values[..., 0] if grey else values[..., :3], values[..., 3])
+
+
+@contextmanager
+def _explaining(name: str) -> Iterator[None]:
+    try:
+        yield
+    except BeltgradeError:
+        raise
+    except UnidentifiedImageError as error:
+        raise BeltgradeError(
+            f"{name} is damaged or is not a {_FORMAT_NAMES} image; replace or remove it"
+        ) from error
+    except Image.DecompressionBombError as error:
+        raise _too_large(name) from error
+    except Exception as error:  # Pillow's parsers raise many kinds of error on a damaged file
+        cause = " ".join(str(error).split()) or type(error).__name__
+        raise BeltgradeError(f"{name} is damaged ({cause}); replace or remove it") from error
+
+
+def _check_size(image: Image.Image, name: str) -> None:
+    width, height = image.size
+    if width * height > MAX_PIXELS:
+        raise _too_large(name)
+    if min(width, height) < MIN_SIDE_PX:
+        raise BeltgradeError(
+            f"{name} is too small at {width}x{height} pixels; "
+            f"use images of at least {MIN_SIDE_PX} each way"
+        )
+
+
+def _too_large(name: str) -> BeltgradeError:
+    return BeltgradeError(
+        f"{name} is too large; crop or shrink it to at most {MAX_PIXELS // 10**6} megapixels"
+    )
+
+
+def _is_grey(image: Image.Image) -> bool:
+    if image.mode in ("P", "PA"):
+        palette = image.getpalette() or []
+        return palette[0::3] == palette[1::3] == palette[2::3]
+    return image.mode in ("1", "L", "LA")
+
+
+def _upright(image: Image.Image, mode: str | None = None) -> Integers:
+    ImageOps.exif_transpose(image, in_place=True)
+    return np.array(image if mode in (None, image.mode) else image.convert(mode))
+
+
+def _is_deep_colour(image: ImageFile) -> bool:
+    return (
+        image.format in ("PNG", "TIFF")
+        and image.mode in ("RGB", "RGBA")
+        and ";16" in str(image.tile[0].args)
+    )
+
+
+def _decode_deep_colour(image: ImageFile, file: BinaryIO) -> _Samples:
+    """Pillow keeps only the high byte of 16-bit colour, which is 2 bits of a 10-bit frame."""
+    bits = _stated_bits(image)
+    if image.tile[0].args == "LA;16B":
+        image.tile = [tile._replace(args="RGBA") for tile in image.tile]
+        pairs = _upright(image).view(">u2")
+        return _Samples(pairs[..., 0], pairs[..., 1], bits)
+    high = _upright(image).astype(np.uint16)
+    # Told that the bytes are in the other order, it keeps the low one instead.
+    again = Image.open(file, formats=_FORMATS)
+    again.tile = [tile._replace(args=_other_byte_order(tile.args)) for tile in again.tile]
+    values = high << 8 | _upright(again)
+    return _Samples(values[..., :3], values[..., 3] if image.mode == "RGBA" else None, bits)
+
+
+def _other_byte_order(arguments: tuple[object, ...] | str | None) -> tuple[object, ...]:
+    layout, *rest = arguments if isinstance(arguments, tuple) else (arguments,)
+    bands, order = str(layout).split(";16")
+    return (f"{bands};16{'L' if order == 'B' else 'B'}", *rest)
+
+
+def _stated_bits(image: ImageFile) -> int | None:
+    """The depth that a file with more than 8 bits declares. Call this before it is decoded."""
+    if image.format == "PPM":
+        # Pillow stretches any declared maximum but 65535, which it reads raw, to the full range.
+        return None if image.tile[0].codec_name == "raw" else 16
+    if image.format == "TIFF":
+        tags = image.getexif()
+        largest = int(np.max(tags.get(_TIFF_MAX_SAMPLE_VALUE, 0)))
+        if largest in (0x3FF, 0xFFF, 0x3FFF):
+            return largest.bit_length()
+        if np.max(tags.get(_TIFF_BITS_PER_SAMPLE, 16)) == 12:
+            return 12
+    return None
+
+
+def _bits_needed(values: Integers) -> int:
+    # Only depths that cameras commonly have: each extra one is another step for frames to straddle.
+    largest = int(values.max())
+    return next(bits for bits in (10, 12, 16) if largest < 1 << bits)
+
+
+@lru_cache(maxsize=64)
+def _usual_bits(folder: Path, changed_ns: int, suffix: str) -> dict[tuple[int, ...], int]:
+    """For each image shape, the depth that most of a sample of the folder's files agree on.
+
+    `changed_ns` is only there to expire the cached answer.
+    """
+    paths: list[Path] = []
+    with suppress(OSError):
+        paths = sorted(p for p in folder.iterdir() if p.suffix == suffix and not is_hidden(p.name))
+    votes: dict[tuple[int, ...], Counter[int]] = {}
+    for path in paths[:: max(1, len(paths) // _NEIGHBOURS)]:
+        with suppress(BeltgradeError):  # a damaged neighbour is reported when its own turn comes
+            values, _, stated_bits = _read_samples(path)
+            if not stated_bits:
+                votes.setdefault(values.shape, Counter())[_bits_needed(values)] += 1
+    return {
+        shape: bits
+        for shape, counts in votes.items()
+        for bits, count in counts.items()
+        if count >= 3 and 2 * count > counts.total()
+    }
+
+
+def _to_pixels(samples: _Samples, bits: int) -> Pixels:
+    values, alpha = samples.values, samples.alpha
+    if bits > 8:
+        values = np.minimum(values >> (bits - 8), 255)
+    if alpha is not None:
+        if alpha.itemsize > 1:
+            # Opaque is 65535 to some writers and the camera's own maximum to others.
+            alpha = alpha >> (max(bits, _bits_needed(alpha)) - 8)
+        # What a transparent pixel hides is arbitrary, so it becomes dark, like a belt.
+        weight = alpha.astype(np.uint16)
+        values = (values * (weight[..., None] if values.ndim == 3 else weight) + 127) // 255
+    return np.ascontiguousarray(values, np.uint8)
