@@ -1,0 +1,79 @@
+"""The classifier that a model holds: a thin-plate spline and MARS, averaged, on a projection."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from operator import attrgetter
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from beltgrade.arrays import Floats
+from beltgrade.learners.mars import Mars, Shape
+from beltgrade.learners.tps import ThinPlateSpline
+
+# Each stored array with its axes. Axes of one name must agree in length.
+_AXES = {
+    "mean": ("features",),
+    "projection": ("features", "dimensions"),
+    "tps.centres": ("centres", "dimensions"),
+    "tps.bends": ("centres", "outputs"),
+    "tps.slopes": ("dimensions", "outputs"),
+    "tps.intercept": ("outputs",),
+    "mars.variables": ("terms", "factors"),
+    "mars.shapes": ("terms", "factors"),
+    "mars.knots": ("terms", "factors"),
+    "mars.coefficients": ("terms", "outputs"),
+}
+
+
+@dataclass(frozen=True, eq=False)
+class Splines:
+    mean: Floats  # (d,)
+    projection: Floats  # (d, k)
+    tps: ThinPlateSpline
+    mars: Mars
+
+    @property
+    def inputs(self) -> int:
+        return len(self.mean)
+
+    @property
+    def outputs(self) -> int:
+        return len(self.tps.intercept)
+
+    def decide(self, vectors: Floats) -> Floats:
+        """Map feature vectors (n, d) to one score per class (n, c)."""
+        points = (np.asarray(vectors, np.float64) - self.mean) @ self.projection
+        return (self.tps.predict(points) + self.mars.predict(points)) / 2
+
+    def to_arrays(self) -> dict[str, NDArray[Any]]:
+        return {name: attrgetter(name)(self) for name in _AXES}
+
+    @classmethod
+    def from_arrays(cls, arrays: Mapping[str, NDArray[Any]]) -> Self:
+        """The inverse of `to_arrays`; other keys are ignored. Raises ValueError for damage."""
+        lengths: dict[str, int] = {}
+        for name, axes in _AXES.items():
+            if name not in arrays:
+                raise ValueError(f"the array {name} is missing")
+            array = arrays[name]
+            if array.ndim != len(axes) or not all(
+                0 < length == lengths.setdefault(axis, length)
+                for axis, length in zip(axes, array.shape, strict=True)
+            ):
+                raise ValueError(f"the array {name} has the wrong shape")
+            limit = {"mars.variables": lengths.get("dimensions"), "mars.shapes": len(Shape)}.get(
+                name
+            )
+            if limit is None:
+                if array.dtype.kind != "f" or not np.isfinite(array).all():
+                    raise ValueError(f"the array {name} does not hold finite numbers")
+            elif array.dtype.kind != "i" or array.min() < 0 or array.max() >= limit:
+                raise ValueError(f"the array {name} holds an index out of range")
+
+        def fields(prefix: str) -> dict[str, NDArray[Any]]:
+            return {n.removeprefix(prefix): arrays[n] for n in _AXES if n.startswith(prefix)}
+
+        tps, mars = ThinPlateSpline(**fields("tps.")), Mars(**fields("mars."))
+        return cls(arrays["mean"], arrays["projection"], tps, mars)
