@@ -7,5 +7,6 @@ COMMANDS = [
     for name, summary in {
         "demo": "Run the whole system on simulated belts",
         "hil": "Run hardware-in-the-loop scenarios",
+        "simulate": "Save labelled photographs of a simulated belt",
     }.items()
 ]
