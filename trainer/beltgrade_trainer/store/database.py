@@ -1,0 +1,119 @@
+"""Opening the store, and transactions on it."""
+
+import threading
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from pathlib import Path
+from typing import Any
+
+from alembic import command
+from alembic.config import Config
+from alembic.runtime.migration import MigrationContext
+from alembic.script import ScriptDirectory
+from sqlalchemy import URL, Connection, Table, create_engine, event, func, make_url, select
+from sqlalchemy.dialects import postgresql, sqlite
+from sqlalchemy.exc import ArgumentError, DBAPIError
+
+from beltgrade.errors import BeltgradeError
+
+MIGRATIONS = Path(__file__).parent / "migrations"
+BUSY_TIMEOUT_S = 60
+WRITE_LOCK = 0x62656C74  # an arbitrary key for PostgreSQL's advisory lock
+
+
+class Store:
+    """A migrated database. Safe to share between threads, and to open from several processes."""
+
+    def __init__(self, url: str | URL) -> None:
+        try:
+            address = make_url(url)
+        except (ArgumentError, ValueError):
+            raise BeltgradeError(
+                "the database URL is not understood; write it as postgresql://USER@HOST/NAME"
+            ) from None
+        self.is_sqlite = address.get_backend_name() == "sqlite"
+        self.name = address.render_as_string(hide_password=True)
+        # Waiting on a lock is fair and prompt, where SQLite's own busy handler polls.
+        self._writer: AbstractContextManager[Any] = nullcontext()
+        if self.is_sqlite:
+            self.engine = create_engine(
+                address, connect_args={"timeout": BUSY_TIMEOUT_S}, max_overflow=-1
+            )
+            event.listen(self.engine, "connect", _prepare_sqlite)
+            event.listen(self.engine, "begin", _begin_sqlite)
+            self._writer = threading.Lock()
+        elif address.get_backend_name() == "postgresql":
+            try:
+                self.engine = create_engine(
+                    address.set(drivername="postgresql+psycopg"),
+                    pool_pre_ping=True,
+                    max_overflow=20,
+                )
+            except ImportError:
+                raise BeltgradeError(
+                    "PostgreSQL needs its driver: pip install 'beltgrade[postgresql]'"
+                ) from None
+        else:
+            raise BeltgradeError(f"{self.name} is neither a PostgreSQL nor an SQLite database")
+        try:
+            self._migrate()
+        except DBAPIError as error:
+            self.close()
+            raise BeltgradeError(f"cannot open {self.name}: {cause(error)}") from None
+
+    @contextmanager
+    def read(self) -> Iterator[Connection]:
+        with self.engine.connect() as db:
+            yield db
+
+    @contextmanager
+    def write(self, *, alone: bool = True) -> Iterator[Connection]:
+        """One transaction, committed on leaving. Do not nest them.
+
+        Writers take turns on PostgreSQL as they do on SQLite, so that checking and then changing
+        is safe on both. Ingest workers, which share no boards, pass `alone=False`.
+        """
+        with self._writer, self.engine.connect() as db, db.execution_options(writes=True).begin():
+            if alone and not self.is_sqlite:
+                db.execute(select(func.pg_advisory_xact_lock(WRITE_LOCK)))
+            yield db
+
+    def close(self) -> None:
+        self.engine.dispose()
+
+    def _migrate(self) -> None:
+        config = Config()
+        config.set_main_option("script_location", str(MIGRATIONS).replace("%", "%%"))
+        scripts = ScriptDirectory.from_config(config)
+        with self.read() as db:
+            version = MigrationContext.configure(db).get_current_revision()
+        if version == scripts.get_current_head():
+            return
+        if version and version not in {script.revision for script in scripts.walk_revisions()}:
+            raise BeltgradeError(f"{self.name} was written by a newer beltgrade; upgrade this one")
+        with self.write() as db:
+            config.attributes["connection"] = db
+            command.upgrade(config, "head")
+
+
+def upsert(db: Connection, table: Table) -> sqlite.Insert | postgresql.Insert:
+    """An INSERT that takes an ON CONFLICT clause, which both databases spell alike."""
+    return sqlite.insert(table) if db.dialect.name == "sqlite" else postgresql.insert(table)
+
+
+def cause(error: DBAPIError) -> str:
+    """The database's own first line, without the statement and its parameters."""
+    return str(error.orig).strip().partition("\n")[0]
+
+
+def _prepare_sqlite(connection: Any, _record: object) -> None:
+    connection.isolation_level = None  # transactions are begun by _begin_sqlite
+    connection.execute("PRAGMA journal_mode = WAL")
+    # A board forgets what has been acknowledged, so a commit must outlast a power cut.
+    connection.execute("PRAGMA synchronous = FULL")
+    connection.execute(f"PRAGMA journal_size_limit = {64 << 20}")
+
+
+def _begin_sqlite(db: Connection) -> None:
+    # A transaction that starts by reading cannot wait for the write lock later: it fails at once.
+    db.exec_driver_sql("BEGIN IMMEDIATE" if db.get_execution_options().get("writes") else "BEGIN")

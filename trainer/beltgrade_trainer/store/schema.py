@@ -1,0 +1,341 @@
+"""The store's tables. Times are Unix seconds on the trainer's clock, whatever a board believed."""
+
+from typing import Any
+
+from sqlalchemy import (
+    JSON,
+    BigInteger,
+    Boolean,
+    Column,
+    Double,
+    Index,
+    Integer,
+    LargeBinary,
+    MetaData,
+    Table,
+    Text,
+)
+
+metadata = MetaData()
+
+# Every verdict has exactly one outcome. "suppressed" is a reject that the nozzle did not fire at.
+OUTCOMES = ("passed", "ejected", "suppressed", "empty", "uninspected")
+TOTALS = (*OUTCOMES, *(f"{outcome}_mm" for outcome in OUTCOMES))
+MINUTE_S, HOUR_S, DAY_S = 60, 3600, 86400
+
+# SQLite only counts up by itself in a column declared exactly INTEGER.
+Id = BigInteger().with_variant(Integer, "sqlite")
+Json = JSON(none_as_null=True)
+
+
+def _numbered(name: str, *parts: Any) -> Table:
+    """A table whose ids only ever rise, so that a pruned row's id is never given out again."""
+    key = Column("id", Id, primary_key=True)
+    return Table(name, metadata, key, *parts, sqlite_autoincrement=True)
+
+
+def _required(name: str, kind: Any, default: Any = None) -> Column[Any]:
+    return Column(name, kind, nullable=False, default=default)
+
+
+def _totals() -> list[Column[Any]]:
+    return [_required(name, Double if name.endswith("_mm") else BigInteger, 0) for name in TOTALS]
+
+
+boards = Table(
+    "boards",
+    metadata,
+    Column("name", Text, primary_key=True),
+    _required("online", Boolean, False),  # false after its last will, or a few seconds of silence
+    _required("retired", Boolean, False),
+    _required("seen_s", Double, 0),
+    Column("boot", Text),
+    Column("recipe", Text),
+    _required("lot", Text, ""),
+    _required("armed", Boolean, False),
+    Column("model", Text),  # SHA-256 of the model that it sorts with
+    Column("sensitivity", Double),
+    Column("status", Json),  # its latest messages, as sent
+    Column("health", Json),
+    Column("report", Json),
+)
+
+boots = Table(
+    "boots",
+    metadata,
+    Column("board", Text, primary_key=True),
+    Column("boot", Text, primary_key=True),
+    _required("epoch_s", Double),  # the time at which its monotonic clock read zero
+    _required("measured", Boolean),  # false: never seen online, so epoch_s is an estimate
+    _required("after_unclean_stop", Boolean, False),
+    _required("stored_to", BigInteger, 0),  # every record up to this number is stored or lost
+    _required("lost", BigInteger, 0),
+)
+
+records = Table(
+    "records",
+    metadata,
+    Column("board", Text, primary_key=True),
+    Column("boot", Text, primary_key=True),
+    Column("sequence", BigInteger, primary_key=True),
+    _required("kind", Text),
+    _required("at_s", Double),
+    _required("stored_s", Double),
+    Column("payload", LargeBinary),  # a verdict batch as it was sent, zlib-compressed
+    Index("records_by_age", "stored_s"),
+)
+
+# A new run starts whenever any of the settings below changes, or the board restarts.
+runs = _numbered(
+    "runs",
+    _required("board", Text),
+    _required("boot", Text),
+    _required("start_s", Double),
+    _required("end_s", Double),
+    _required("time_estimated", Boolean, False),
+    Column("recipe", Text),
+    _required("lot", Text, ""),
+    Column("model", Text),
+    Column("sensitivity", Double),
+    _required("armed", Boolean),
+    *_totals(),
+    Index("runs_by_board", "board", "end_s"),
+    Index("runs_by_end", "end_s"),
+    Index("runs_by_lot", "lot"),
+)
+
+# The same totals again, by the minute and by the hour.
+tallies = Table(
+    "tallies",
+    metadata,
+    Column("span_s", Integer, primary_key=True),
+    Column("board", Text, primary_key=True),
+    Column("start_s", BigInteger, primary_key=True),
+    Column("run_id", BigInteger, primary_key=True),
+    *_totals(),
+    _required("latency_max_ms", Double, 0),
+    sqlite_with_rowid=False,
+)
+
+# Belt that nobody judged: what a board reported as uninspected, and what it never reported.
+stretches = _numbered(
+    "stretches",
+    _required("board", Text),
+    _required("run_id", BigInteger),
+    _required("lot", Text, ""),
+    _required("start_s", Double),
+    _required("end_s", Double),
+    Column("length_mm", Double),  # unknown for a gap in the records
+    _required("ejected_mm", Double, 0),
+    _required("reason", Text),
+    Index("stretches_by_board", "board", "end_s"),
+    Index("stretches_by_end", "end_s"),
+    Index("stretches_by_lot", "lot"),
+)
+
+alarms = _numbered(
+    "alarms",
+    Column("board", Text),
+    Column("recipe", Text),
+    _required("source", Text),  # "board" or "trainer"
+    _required("kind", Text),
+    _required("message", Text),
+    _required("advice", Text),
+    _required("raised_s", Double),
+    Column("cleared_s", Double),
+    Column("acknowledged_s", Double),
+    Column("acknowledged_by", Text),
+    Index("alarms_by_board", "board", "raised_s"),
+    Index("alarms_by_state", "cleared_s", "board"),
+)
+
+commands = _numbered(
+    "commands",
+    _required("board", Text),
+    _required("action", Text),
+    _required("arguments", Json),
+    _required("actor", Text),
+    _required("created_s", Double),
+    _required("state", Text, "waiting"),  # then "done", "refused" or "expired"
+    _required("reason", Text, ""),
+    Column("message", Json),  # as first sent, so that a repeat is the same command
+    Index("commands_by_state", "state"),
+)
+
+previews = Table(
+    "previews",
+    metadata,
+    Column("board", Text, primary_key=True),
+    _required("taken_s", Double),
+    _required("image", LargeBinary),
+    _required("details", Json),
+)
+
+bags = Table(
+    "bags",
+    metadata,
+    Column("id", Text, primary_key=True),
+    _required("board", Text),
+    _required("recipe", Text),
+    _required("lot", Text, ""),
+    _required("start_s", Double),
+    _required("end_s", Double),
+    _required("actor", Text),
+    _required("command_id", BigInteger),
+)
+
+frames = _numbered(
+    "frames",
+    _required("recipe", Text),
+    Column("board", Text),  # none for an upload
+    _required("name", Text, ""),  # an upload's file name
+    _required("lot", Text, ""),
+    Column("bag", Text),
+    _required("taken_s", Double),
+    _required("reason", Text),  # "random", "uncertain", "snapshot", "sample" or "upload"
+    _required("sha256", Text),
+    _required("details", Json),  # what the board's model made of it
+    Column("label", Text),  # the latest row of `labels`
+    _required("kept", Boolean, False),  # uploaded, in a bag, or ever labelled: never pruned
+    Column("queue_rank", Integer),  # 0 is the frame most worth labelling
+    Index("frames_by_label", "recipe", "label"),
+    Index("frames_by_content", "recipe", "sha256"),
+    Index("frames_by_board", "board", "taken_s"),
+    Index("frames_by_bag", "bag"),
+)
+
+# Apart from `frames`, so that listing frames reads no pixels.
+images = Table(
+    "images",
+    metadata,
+    Column("frame_id", BigInteger, primary_key=True, autoincrement=False),
+    _required("png", LargeBinary),
+)
+
+# Features of stored frames, kept so that each frame is described once.
+descriptions = Table(
+    "descriptions",
+    metadata,
+    Column("frame_id", BigInteger, primary_key=True),
+    Column("fingerprint", Text, primary_key=True),
+    Column("data", LargeBinary),  # none when no part was in view
+)
+
+labels = _numbered(
+    "labels",
+    _required("frame_id", BigInteger),
+    _required("recipe", Text),
+    Column("label", Text),  # none takes the label away
+    Column("previous", Text),
+    _required("source", Text),  # "person", "lab" or "upload"
+    _required("actor", Text),
+    _required("at_s", Double),
+    Index("labels_by_frame", "frame_id"),
+    Index("labels_by_recipe", "recipe", "id"),
+)
+
+vectors = _numbered(
+    "vectors",
+    _required("recipe", Text),
+    _required("fingerprint", Text),
+    _required("board", Text),
+    _required("taken_s", Double),
+    _required("data", LargeBinary),
+    Index("vectors_by_recipe", "recipe", "fingerprint", "id"),
+)
+
+recipes = Table(
+    "recipes",
+    metadata,
+    Column("name", Text, primary_key=True),
+    _required("preset", Text),
+    _required("classes", Json),
+    _required("reject_classes", Json),
+    _required("automatic", Boolean, False),
+    _required("trial_frames", Integer),
+    _required("spec", Json),  # the features that its boards compute
+    Column("live_model_id", BigInteger),
+    _required("created_s", Double),
+)
+
+models = _numbered(
+    "models",
+    _required("recipe", Text),
+    _required("sha256", Text),
+    # "candidate", "rolling out", "live", "retired", "rolled back", "rejected" or "superseded"
+    _required("state", Text),
+    _required("origin", Text),  # "file", or why it was trained: "labels", "drift" or "request"
+    _required("actor", Text),
+    _required("created_s", Double),
+    _required("summary", Json),
+    Column("comparison", Json),
+    _required("trained_on", Json),  # frame ids
+    Index("models_by_recipe", "recipe", "id"),
+    Index("models_by_hash", "sha256"),
+)
+
+model_files = Table(
+    "model_files",
+    metadata,
+    Column("sha256", Text, primary_key=True),
+    _required("data", LargeBinary),
+)
+
+trainings = _numbered(
+    "trainings",
+    _required("recipe", Text),
+    _required("cause", Text),  # "labels", "drift" or "request"
+    _required("actor", Text),
+    _required("state", Text, "waiting"),  # then "running", and "done" or "failed"
+    _required("message", Text, ""),
+    _required("requested_s", Double),
+    Column("finished_s", Double),
+    _required("last_label_id", BigInteger, 0),
+    Column("model_id", BigInteger),
+    Index("trainings_by_recipe", "recipe", "id"),
+)
+
+rollouts = _numbered(
+    "rollouts",
+    _required("recipe", Text),
+    _required("model_id", BigInteger),
+    Column("previous_model_id", BigInteger),
+    # "shadow", "one belt", "all", and then "done", "rolled back" or "cancelled"
+    _required("stage", Text),
+    _required("message", Text, ""),  # what it is waiting for, or why it ended
+    Column("first_board", Text),
+    Column("approved_by", Text),
+    Column("approved_s", Double),
+    _required("accept_rate_change", Boolean, False),
+    _required("evidence", Json),  # by stage: both models' rejects on the same frames
+    _required("started_s", Double),
+    Column("ended_s", Double),
+    Index("rollouts_by_recipe", "recipe", "id"),
+)
+
+deployments = Table(
+    "deployments",
+    metadata,
+    Column("board", Text, primary_key=True),
+    Column("counter", BigInteger, primary_key=True),
+    _required("recipe", Text),
+    Column("model", Text),  # none: collect only
+    Column("shadow", Text),
+    _required("message", Json),
+    _required("created_s", Double),
+    _required("state", Text, "sent"),  # then "adopted" or "refused"
+    _required("reason", Text, ""),
+    Column("answered_s", Double),
+)
+
+audit = _numbered(
+    "audit",
+    _required("at_s", Double),
+    _required("actor", Text),
+    _required("action", Text),
+    Column("board", Text),
+    Column("recipe", Text),
+    _required("detail", Text, ""),
+    Index("audit_by_time", "at_s"),
+    Index("audit_by_board", "board", "at_s"),
+)
