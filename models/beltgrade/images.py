@@ -12,6 +12,7 @@ from typing import BinaryIO, NamedTuple
 
 import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL.ExifTags import Base as Tag
 from PIL.ImageFile import ImageFile
 
 from beltgrade.arrays import Integers, Pixels
@@ -26,7 +27,6 @@ IMAGE_SUFFIXES = frozenset(
 _FORMATS = ("PNG", "JPEG", "TIFF", "BMP", "PPM", "WEBP")
 _FORMAT_NAMES = "PNG, JPEG, TIFF, BMP, PGM or WebP"
 _SYSTEM_FOLDERS = frozenset({"__MACOSX", "@eaDir", "$RECYCLE.BIN", "System Volume Information"})
-_TIFF_BITS_PER_SAMPLE, _TIFF_MAX_SAMPLE_VALUE = 258, 281
 _NEIGHBOURS = 9
 
 # Pillow warns of odd metadata, which does not matter here, and of sizes that we refuse anyway.
@@ -125,7 +125,7 @@ def _decode(file: BinaryIO, name: str) -> _Samples:
                 raise BeltgradeError(f"{name} has values outside 0-65535; save it as 8 or 16 bits")
             return _Samples(values, None, bits)
         if _is_deep_colour(image):
-            return _decode_deep_colour(image, file)
+            return _decode_deep_colour(image, file, name)
         grey = _is_grey(image)
         if not image.has_transparency_data:
             return _Samples(_upright(image, "L" if grey else "RGB"))
@@ -180,25 +180,32 @@ def _upright(image: Image.Image, mode: str | None = None) -> Integers:
 
 
 def _is_deep_colour(image: ImageFile) -> bool:
-    return (
-        image.format in ("PNG", "TIFF")
-        and image.mode in ("RGB", "RGBA")
-        and ";16" in str(image.tile[0].args)
-    )
+    if image.mode not in ("RGB", "RGBA"):
+        return False
+    if image.format == "TIFF":
+        return bool(np.max(image.getexif().get(Tag.BitsPerSample, 8)) == 16)
+    if image.format == "PPM":
+        return image.tile[0].codec_name == "ppm" and image.tile[0].args == ("RGB", 0xFFFF)
+    return image.format == "PNG" and ";16" in str(image.tile[0].args)
 
 
-def _decode_deep_colour(image: ImageFile, file: BinaryIO) -> _Samples:
+def _decode_deep_colour(image: ImageFile, file: BinaryIO, name: str) -> _Samples:
     """Pillow keeps only the high byte of 16-bit colour, which is 2 bits of a 10-bit frame."""
-    bits = _stated_bits(image)
-    if image.tile[0].args == "LA;16B":
-        image.tile = [tile._replace(args="RGBA") for tile in image.tile]
+    if image.format == "TIFF" and image.getexif().get(Tag.PlanarConfiguration) == 2:
+        raise BeltgradeError(
+            f"{name} stores 16-bit colour as separate planes; save it interleaved, or as PNG"
+        )
+    if image.format == "PPM":
+        image.tile = [tile._replace(codec_name="raw", args="RGB;16B") for tile in image.tile]
+    bits, tiles = _stated_bits(image), image.tile
+    if tiles[0].args == "LA;16B":
+        image.tile = [tile._replace(args="RGBA") for tile in tiles]
         pairs = _upright(image).view(">u2")
         return _Samples(pairs[..., 0], pairs[..., 1], bits)
-    high = _upright(image).astype(np.uint16)
     # Told that the bytes are in the other order, it keeps the low one instead.
     again = Image.open(file, formats=_FORMATS)
-    again.tile = [tile._replace(args=_other_byte_order(tile.args)) for tile in again.tile]
-    values = high << 8 | _upright(again)
+    again.tile = [tile._replace(args=_other_byte_order(tile.args)) for tile in tiles]
+    values = _upright(image).astype(np.uint16) << 8 | _upright(again)
     return _Samples(values[..., :3], values[..., 3] if image.mode == "RGBA" else None, bits)
 
 
@@ -215,10 +222,10 @@ def _stated_bits(image: ImageFile) -> int | None:
         return None if image.tile[0].codec_name == "raw" else 16
     if image.format == "TIFF":
         tags = image.getexif()
-        largest = int(np.max(tags.get(_TIFF_MAX_SAMPLE_VALUE, 0)))
+        largest = int(np.max(tags.get(Tag.MaxSampleValue, 0)))
         if largest in (0x3FF, 0xFFF, 0x3FFF):
             return largest.bit_length()
-        if np.max(tags.get(_TIFF_BITS_PER_SAMPLE, 16)) == 12:
+        if np.max(tags.get(Tag.BitsPerSample, 16)) == 12:
             return 12
     return None
 

@@ -1,0 +1,61 @@
+import pytest
+
+from beltgrade.dataset import read_dataset
+from beltgrade.errors import BeltgradeError
+
+NAMES = ["good/1.png", "good/monday/2.PNG", "rejete\u0301/1.png", "rejete\u0301/3.png"]
+
+
+@pytest.fixture
+def folder(tmp_path):
+    for name in [*NAMES, ".git/x.png", "Thumbs.db", "good/.DS_Store"]:
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).touch()
+    return tmp_path
+
+
+def test_without_an_index_each_image_is_its_own_group(folder):
+    dataset = read_dataset(folder)
+    assert dataset.paths == [folder / name for name in NAMES]
+    assert dataset.labels == ["good", "good", "rejeté", "rejeté"]
+    assert dataset.classes == ("good", "rejeté")
+    assert len(set(dataset.groups)) == 4
+
+
+@pytest.mark.parametrize(
+    "index",
+    [
+        "file,group\ngood/1.png,Lot 7\ngood/monday/2.PNG,b\nrejeté/1.png,Lot 7\n",
+        "Group;File\nLot 7;good\\1.png\nb;.\\good\\monday\\2.png\nlot  7;Rejeté\\1.png\n;3.png",
+        "file name,lot\nC:\\Photos\\good\\1.png,Lot 7\n2.PNG,b\n/a/rejete\u0301/1.png,Lot 7\n",
+    ],
+)
+def test_the_index_names_groups(folder, index):
+    (folder / "Index.CSV").write_text(index, encoding="utf-8")
+    assert read_dataset(folder).groups == ["Lot 7", "b", "Lot 7", "rejeté/3.png"]
+
+
+@pytest.mark.parametrize(
+    ("rows", "message"),
+    [
+        ("good/9.png,a", "row 2 names 'good/9.png', which is not an image"),
+        ("good/3.png,a", "row 2 names 'good/3.png', which is not an image"),
+        ("1.png,a", "could be 'good/1.png' or 'rejeté/1.png'"),
+        (",a", "row 2 has a group but no file"),
+        ("3.png,a\n3.png,b", "row 3 puts 'rejeté/3.png' in group 'b'"),
+    ],
+)
+def test_bad_rows(folder, rows, message):
+    (folder / "index.csv").write_text(f"file,group\n{rows}", encoding="utf-8")
+    with pytest.raises(BeltgradeError, match=message):
+        read_dataset(folder)
+
+
+def test_bad_folders(folder):
+    with pytest.raises(BeltgradeError, match=r"two or more classes.*only 'monday'"):
+        read_dataset(folder / "good")
+    with pytest.raises(BeltgradeError, match="does not exist"):
+        read_dataset(folder / "gone")
+    (folder / "chalky").mkdir()
+    with pytest.raises(BeltgradeError, match="chalky holds no images"):
+        read_dataset(folder)
