@@ -1,0 +1,50 @@
+"""Every alarm that the loop can raise, with what to do about it."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+
+@dataclass(frozen=True, slots=True)
+class Alarm:
+    code: str
+    severity: Literal["fault", "warning"]  # a fault shuts the valves and drops "ready"
+    message: str
+
+
+_FAULTS = {
+    "camera_hung": "The camera sends no frames and is being restarted. If this lasts, check its "
+    "cable and power.",
+    "camera_frozen": "The camera repeats one picture and is being restarted. If this lasts, check "
+    "its cable and power.",
+    "no_light": "The picture is far too dark or too bright to grade. Check the lamp and the lens.",
+    "uninspected": "Too much belt went by uninspected. Run `beltgrade doctor` to check the frame "
+    "rate and the time budget, and re-sort what passed.",
+    "nozzle_process": "The nozzle process stopped and is being restarted. If this repeats, read "
+    "the log and look for a program that hogs the processor or the pins.",
+    "enable": "The guard is open or the emergency stop is pressed. Close or release it.",
+    "air_pressure": "Air pressure is low. Check the compressor, the regulator and the hoses.",
+    "bin_full": "The reject bin is full. Empty it.",
+    "encoder": "The belt moves but the encoder is silent. Check its wheel and cable.",
+}
+_WARNINGS = {
+    "empty_belt": "The belt is running empty. Check the feed.",
+    "focus": "The picture has lost sharpness. Clean the lens, then check the focus with "
+    "`beltgrade calibrate`.",
+    "lighting": "The brightness has drifted. Clean or replace the lamp and shield the belt from "
+    "daylight, or calibrate again.",
+    "unfamiliar": "The product is unlike what the model was trained on. Check the recipe, or "
+    "label some of these frames and train again.",
+    "valve_limit": "Rejects are passing because a valve is at its pulse or duty limit. Check the "
+    "product and the sensitivity.",
+    "frames_lost": "Frames are late or missing. Run `beltgrade doctor`; lower the frame rate or "
+    "use a cheaper model.",
+    "no_model": "This recipe has no model yet, so nothing is ejected. Label some frames and "
+    "deploy one.",
+    "disk": "Settings cannot be saved and will not survive a restart. Free some space or replace "
+    "the SD card.",
+}
+
+# The order fixes each alarm's Modbus address.
+ALARMS = {code: Alarm(code, "fault", message) for code, message in _FAULTS.items()} | {
+    code: Alarm(code, "warning", message) for code, message in _WARNINGS.items()
+}

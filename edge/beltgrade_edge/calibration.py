@@ -1,0 +1,64 @@
+"""What `beltgrade calibrate` measured on this board. One JSON file, so it is easy to carry over."""
+
+import base64
+import hashlib
+from pathlib import Path
+
+from pydantic import PositiveFloat, PositiveInt
+
+from beltgrade.arrays import Pixels
+from beltgrade.files import write_atomically
+from beltgrade.images import decode_image, encode_png
+from beltgrade_edge.section import Section
+from beltgrade_edge.stored import read_stored
+
+CALIBRATION_FILE = "calibration.json"
+
+
+class Look(Section):
+    """How a picture looks, in the three numbers that image health watches."""
+
+    brightness: float  # mean grey level
+    contrast: float  # standard deviation of grey levels, with sensor noise averaged out
+    sharpness: float  # mean step between neighbouring pixels, over the contrast
+
+
+class Calibration(Section):
+    """A measured value takes the place of the config's value of the same name."""
+
+    version: int = 1
+    exposure_us: PositiveInt | None = None
+    gain: PositiveFloat | None = None
+    mm_per_px: PositiveFloat | None = None
+    speed_mm_s: PositiveFloat | None = None
+    distance_mm: dict[int, PositiveFloat] = {}  # by nozzle pin
+    dark_png: str | None = None  # see pack_image
+    flat_png: str | None = None
+    empty_belt: Look | None = None  # after dark and flat-field correction
+
+    @property
+    def correction(self) -> str:
+        """The name of the image correction, as a model's geometry records it."""
+        return "flat-field" if self.flat_png else "dark" if self.dark_png else "none"
+
+    @property
+    def fingerprint(self) -> str:
+        return hashlib.sha256(self.model_dump_json().encode()).hexdigest()[:16]
+
+
+def pack_image(pixels: Pixels) -> str:
+    return base64.b64encode(encode_png(pixels)).decode()
+
+
+def unpack_image(text: str) -> Pixels:
+    return decode_image(base64.b64decode(text), CALIBRATION_FILE)
+
+
+def read_calibration(state_dir: Path) -> Calibration:
+    return read_stored(state_dir / CALIBRATION_FILE, Calibration, "delete it and calibrate again")
+
+
+def write_calibration(state_dir: Path, calibration: Calibration) -> None:
+    state_dir.mkdir(parents=True, exist_ok=True)
+    text = calibration.model_dump_json(indent=2, exclude_none=True)
+    write_atomically(state_dir / CALIBRATION_FILE, text.encode())

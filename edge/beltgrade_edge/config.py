@@ -1,0 +1,228 @@
+"""The board's one TOML config."""
+
+import tomllib
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import (
+    BeforeValidator,
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    ValidationError,
+    model_validator,
+)
+
+from beltgrade.errors import BeltgradeError, first_problem
+from beltgrade_edge.calibration import Calibration, read_calibration
+from beltgrade_edge.link.config import FleetConfig
+from beltgrade_edge.section import ConfigPath, Section
+from beltgrade_edge.stored import refuse_newer
+
+MAX_CONFIG_BYTES = 1_000_000
+DEFAULT_RECIPE = "default"
+INPUTS = ("enable", "air_ok", "bin_full", "belt_running")
+OUTPUTS = ("ready", "fault", "heartbeat")
+HIGH_AT_BOOT = frozenset({*range(9), 14})
+
+_any_case = BeforeValidator(lambda word: word.strip().lower() if isinstance(word, str) else word)
+_one_or_many = BeforeValidator(lambda names: [names] if isinstance(names, str) else names)
+Pin = Annotated[int, Field(ge=0, le=27, strict=True)]  # BCM number
+Names = Annotated[tuple[str, ...], _one_or_many]
+Sensitivity = Annotated[float, Field(ge=0, le=1)]
+
+
+class CameraConfig(Section):
+    source: Annotated[Literal["picamera2", "v4l2", "folder", "video", "simulated"], _any_case]
+    path: ConfigPath | None = None  # the folder, the video or the V4L2 device
+    fps: float = Field(30, gt=0, le=2000)
+    size_px: tuple[PositiveInt, PositiveInt] = (1280, 800)  # width, height
+    bit_depth: PositiveInt = 8
+    colour: bool = False
+    exposure_us: PositiveInt = 200
+    gain: float = Field(1, ge=1)
+    colour_gains: tuple[PositiveFloat, PositiveFloat] = (1.5, 1.5)  # red, blue
+    roi_px: tuple[NonNegativeInt, NonNegativeInt, PositiveInt, PositiveInt] | None = None
+    strip_px: PositiveInt | None = None
+    travel: Annotated[Literal["down", "up", "left", "right"], _any_case] = "down"
+    mm_per_px: PositiveFloat | None = None
+    repeat: bool = False
+    shuffle: bool = False
+
+    @property
+    def live(self) -> bool:
+        return self.source not in ("folder", "video")
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.path is None and self.source in ("folder", "video", "v4l2"):
+            example = {"folder": "photos", "video": "belt.mp4", "v4l2": "/dev/video0"}[self.source]
+            raise ValueError(f'a {self.source} source needs a path, such as path = "{example}"')
+        return self
+
+
+class BeltConfig(Section):
+    speed_mm_s: PositiveFloat = 500  # with an encoder, the highest speed
+    lanes: int = Field(1, ge=1, le=16)
+    encoder_mm_per_pulse: PositiveFloat | None = None
+    part_length_mm: PositiveFloat | None = None
+
+
+class NozzleConfig(Section):
+    pin: Pin
+    lane: NonNegativeInt = 0
+    classes: Names = ()  # none: whatever the lane's other nozzles do not take
+    distance_mm: PositiveFloat = 300  # from the middle of the picture
+    lead_ms: float = Field(0, ge=0, le=500)
+
+
+class EjectionConfig(Section):
+    dry_run: bool = False
+    margin_mm: NonNegativeFloat = 0
+    min_pulse_ms: PositiveFloat = 5
+    max_pulse_ms: float = Field(500, gt=0, le=5000)
+    max_duty: float = Field(0.6, gt=0, le=1)
+    uninspected: Annotated[Literal["eject", "pass"], _any_case] = "eject"
+    max_uninspected_mm: NonNegativeFloat = 250
+    watchdog_ms: float = Field(60, ge=30, le=5000)
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.min_pulse_ms > self.max_pulse_ms:
+            raise ValueError("min_pulse_ms is above max_pulse_ms; lower it")
+        return self
+
+
+class PinsConfig(Section):
+    driver: Annotated[Literal["gpio", "simulated"], _any_case] = "gpio"
+    enable: Pin | None = None
+    air_ok: Pin | None = None
+    bin_full: Pin | None = None
+    belt_running: Pin | None = None
+    encoder: Pin | None = None
+    marker: Pin | None = None  # a sensor at the nozzles, for `calibrate`
+    ready: Pin | None = None
+    fault: Pin | None = None
+    heartbeat: Pin | None = None
+    active_low: Annotated[
+        tuple[Literal["enable", "air_ok", "bin_full", "belt_running", "marker"], ...], _one_or_many
+    ] = ()
+
+    def wired(self, *names: str) -> dict[str, int]:
+        return {name: pin for name in names if (pin := getattr(self, name)) is not None}
+
+
+class RecipeConfig(Section):
+    model: ConfigPath | None = None  # none: the trainer sends it
+    reject: Names | None = None
+    sensitivity: Sensitivity | None = None
+
+
+class ModbusConfig(Section):
+    host: str = "127.0.0.1"
+    port: int = Field(5020, ge=1, le=65535)
+
+
+class Config(RecipeConfig):
+    """The top level doubles as a recipe, so that a belt with one product needs no table for it."""
+
+    version: PositiveInt = 1
+    recipe: str | None = None  # the one that a new board starts on
+    recipes: dict[str, RecipeConfig] = {}
+    state_dir: ConfigPath
+    threads: int = Field(1, ge=1, le=16)
+    camera: CameraConfig
+    belt: BeltConfig = BeltConfig()
+    nozzles: tuple[NozzleConfig, ...] = (NozzleConfig(pin=17),)
+    ejection: EjectionConfig = EjectionConfig()
+    pins: PinsConfig = PinsConfig()
+    modbus: ModbusConfig | None = None
+    fleet: FleetConfig | None = None
+    simulator: dict[str, Any] = {}  # read by the simulated hardware alone
+
+    @property
+    def first_recipe(self) -> str:
+        return self.recipe or next(iter(self.recipes), DEFAULT_RECIPE)
+
+    @property
+    def all_recipes(self) -> dict[str, RecipeConfig]:
+        own = RecipeConfig(model=self.model, reject=self.reject, sensitivity=self.sensitivity)
+        return self.recipes or {self.first_recipe: own}
+
+    @model_validator(mode="after")
+    def _check_recipes(self) -> Self:
+        if self.recipes and (stray := self.model_fields_set & set(RecipeConfig.model_fields)):
+            raise ValueError(f"move {min(stray)!r} into one of the [recipes.NAME] tables")
+        if self.first_recipe not in self.all_recipes:
+            raise ValueError(f"recipe {self.recipe!r} is not among {', '.join(self.recipes)}")
+        return self
+
+    @model_validator(mode="after")
+    def _check_pins(self) -> Self:
+        valves = {f"nozzles.{index}": nozzle.pin for index, nozzle in enumerate(self.nozzles)}
+        wired = self.pins.wired(*INPUTS, "encoder", "marker", *OUTPUTS)
+        users: dict[int, str] = {}
+        for user, pin in (valves | {f"pins.{name}": pin for name, pin in wired.items()}).items():
+            if users.setdefault(pin, user) != user:
+                raise ValueError(f"pin {pin} is both {users[pin]} and {user}; give each its own")
+            if pin in HIGH_AT_BOOT and (user in valves or user == "pins.ready"):
+                raise ValueError(f"{user}: pin {pin} is high while a Pi boots; use 9-13 or 15-27")
+        if (self.pins.encoder is None) != (self.belt.encoder_mm_per_pulse is None):
+            raise ValueError("an encoder needs both pins.encoder and belt.encoder_mm_per_pulse")
+        return self
+
+    @model_validator(mode="after")
+    def _check_lanes(self) -> Self:
+        lanes, served = self.belt.lanes, {nozzle.lane for nozzle in self.nozzles}
+        if max(served, default=0) >= lanes:
+            raise ValueError(
+                f"a nozzle is in lane {max(served)}, but belt.lanes is {lanes}; lanes count from 0"
+            )
+        if bare := set(range(lanes)) - served:
+            raise ValueError(f"lane {min(bare)} has no nozzle; add a [[nozzles]] table for it")
+        return self
+
+
+def read_config(path: Path) -> tuple[Config, Calibration]:
+    """Read a config and its board's calibration, whose values are then in force in the config."""
+    config = read_uncalibrated(path)
+    calibration = read_calibration(config.state_dir)
+    return calibrated(config, calibration), calibration
+
+
+def read_uncalibrated(path: Path) -> Config:
+    with path.open("rb") as file:
+        data = file.read(MAX_CONFIG_BYTES + 1)
+    if len(data) > MAX_CONFIG_BYTES:
+        raise BeltgradeError(f"{path} is over 1 MB, so it is not a config")
+    try:
+        table = tomllib.loads(data.decode("utf-8-sig"))
+    except UnicodeDecodeError as error:
+        raise BeltgradeError(f"{path} is not UTF-8 text; save it as UTF-8") from error
+    except tomllib.TOMLDecodeError as error:
+        raise BeltgradeError(f"{path} is not valid TOML: {error}") from error
+    refuse_newer(path, table, Config)
+    table.setdefault("state_dir", f"{path.stem}.state")
+    if isinstance(table.get("nozzles"), dict):
+        table["nozzles"] = [table["nozzles"]]  # [nozzles] typed for [[nozzles]]
+    try:
+        return Config.model_validate(table, context={"folder": path.absolute().parent})
+    except ValidationError as error:
+        raise BeltgradeError(f"{path}: {first_problem(error)}") from error
+
+
+def calibrated(config: Config, calibration: Calibration) -> Config:
+    def measured(*names: str) -> dict[str, Any]:
+        return calibration.model_dump(include=set(names), exclude_none=True)
+
+    nozzles = tuple(
+        nozzle.model_copy(update={"distance_mm": calibration.distance_mm[nozzle.pin]})
+        if nozzle.pin in calibration.distance_mm
+        else nozzle
+        for nozzle in config.nozzles
+    )
+    camera = config.camera.model_copy(update=measured("exposure_us", "gain", "mm_per_px"))
+    belt = config.belt.model_copy(update=measured("speed_mm_s"))
+    return config.model_copy(update={"camera": camera, "belt": belt, "nozzles": nozzles})

@@ -1,0 +1,76 @@
+"""The seams between the board's logic and its hardware. The nozzle process imports this too."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from importlib.metadata import entry_points
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, cast
+
+from beltgrade.errors import BeltgradeError
+
+if TYPE_CHECKING:
+    from beltgrade.arrays import Pixels
+
+Clock = Callable[[], int]  # monotonic nanoseconds
+MS = 1_000_000
+SECOND = 1_000_000_000
+
+
+class Sink(Protocol):
+    """Where a camera puts its pictures, from its own thread."""
+
+    def deliver(self, pixels: Pixels, exposed_ns: int, source: str | None = None) -> None:
+        """Copy a picture, stamped with the middle of its exposure."""
+
+    def finish(self, error: Exception | None = None) -> None:
+        """No more pictures will come from this start."""
+
+
+class Camera(Protocol):
+    fps: float
+
+    def open(self) -> tuple[int, ...]:
+        """Claim and configure the device, and return the shape of its pictures."""
+
+    def start(self, sink: Sink) -> None: ...
+
+    def close(self) -> None:
+        """Release the device, even a hung one. It may be opened again."""
+
+
+class Pins(Protocol):
+    def write(self, pin: int, high: bool) -> None: ...
+
+    def read(self, pin: int) -> bool:
+        """Whether an input is active."""
+
+    def close(self) -> None:
+        """Drive every output low, then release the lines."""
+
+
+class Edge(NamedTuple):
+    time_ns: int
+    number: int  # counted by the kernel, so it includes edges we never saw
+
+
+class Encoder(Protocol):
+    def edges(self) -> list[Edge]:
+        """The rising edges since the last call. Never waits."""
+
+    def close(self) -> None: ...
+
+
+class Simulator(Protocol):
+    """A module that puts stand-ins for the hardware libraries under the real drivers."""
+
+    def install_camera(self, options: Mapping[str, Any]) -> None:
+        """Provide `picamera2` and `libcamera` in this process."""
+
+    def install_pins(self, options: Mapping[str, Any]) -> None:
+        """Provide `RPi.GPIO` and `gpiod` in this process."""
+
+
+def simulator() -> Simulator:
+    for entry in entry_points(group="beltgrade.hardware", name="simulated"):
+        return cast(Simulator, entry.load())
+    raise BeltgradeError("the config asks for simulated hardware, but no simulator is installed")

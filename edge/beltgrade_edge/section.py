@@ -1,0 +1,32 @@
+"""What every table of the board's config has in common."""
+
+from difflib import get_close_matches
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, BaseModel, ConfigDict, ValidationInfo, model_validator
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _refuse_unknown_keys(cls, table: Any) -> Any:
+        known = list(cls.model_fields)
+        for key in table if isinstance(table, dict) else ():
+            if key not in known:
+                near = [name for name in known if name.startswith(f"{key.lower()}_")]
+                near = near or get_close_matches(key.lower(), known, n=1)
+                cure = f"did you mean {near[0]!r}?" if near else f"use one of {', '.join(known)}"
+                raise ValueError(f"unknown key {key!r}; {cure}")
+        return table
+
+
+def _beside_config(path: Path, info: ValidationInfo) -> Path:
+    folder: Path = (info.context or {}).get("folder", Path())
+    return folder / path.expanduser()
+
+
+# A relative path starts at the config's folder, wherever the command was started.
+ConfigPath = Annotated[Path, AfterValidator(_beside_config)]

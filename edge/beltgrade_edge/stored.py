@@ -1,0 +1,35 @@
+"""Reading the board's versioned documents."""
+
+import json
+from pathlib import Path
+from typing import Any, TypeVar
+
+from pydantic import BaseModel
+
+from beltgrade.errors import BeltgradeError
+
+Document = TypeVar("Document", bound=BaseModel)
+
+
+def refuse_newer(path: Path, content: Any, kind: type[BaseModel]) -> None:
+    """Check this before the keys, since a newer format has keys that we do not know."""
+    known = kind.model_fields["version"].default
+    version = content.get("version") if isinstance(content, dict) else None
+    if isinstance(version, int) and version > known:
+        raise BeltgradeError(
+            f"{path} is version {version}, and this beltgrade reads up to {known}; upgrade it"
+        )
+
+
+def read_stored(path: Path, kind: type[Document], cure: str) -> Document:
+    """Read a JSON file that the board wrote itself. A missing one gives the defaults."""
+    try:
+        content = json.loads(path.read_bytes())
+        refuse_newer(path, content, kind)
+        return kind.model_validate(content)
+    except FileNotFoundError:
+        return kind()
+    except BeltgradeError:
+        raise
+    except ValueError as error:
+        raise BeltgradeError(f"{path} is damaged; {cure}") from error
