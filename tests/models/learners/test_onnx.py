@@ -1,0 +1,89 @@
+import os
+import subprocess
+import sys
+
+import numpy as np
+import onnx
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from onnx.reference import ReferenceEvaluator
+
+from beltgrade.errors import BeltgradeError
+from beltgrade.onnx_classifier import OnnxClassifier, with_metadata
+from beltgrade.onnx_export import splines_graph
+
+
+@pytest.fixture(scope="module")
+def graph(splines):
+    return with_metadata(splines_graph(splines), {"beltgrade": '{"classes": ["gut", "böse"]}'})
+
+
+def test_both_forms_give_the_same_labels(splines, graph, vectors):
+    classifier = OnnxClassifier(graph)
+    assert (classifier.inputs, classifier.outputs) == (40, 3)
+    ours, theirs = splines.decide(vectors), classifier.decide(vectors)
+    np.testing.assert_allclose(theirs, ours, atol=1e-3)
+    np.testing.assert_array_equal(theirs.argmax(axis=1), ours.argmax(axis=1))
+    assert classifier.decide(vectors[:0]).shape == (0, 3)
+
+
+def test_other_tools_can_read_run_and_resave_it(splines, graph, vectors):
+    model = onnx.load_from_string(graph)
+    onnx.checker.check_model(model, full_check=True)
+    assert (model.ir_version, [opset.version for opset in model.opset_import]) == (8, [17])
+    (scores,) = ReferenceEvaluator(model).run(None, {"vectors": vectors[:9]})
+    np.testing.assert_allclose(scores, splines.decide(vectors[:9]), atol=1e-3)
+    assert "böse" in OnnxClassifier(model.SerializeToString()).metadata["beltgrade"]
+
+
+def test_metadata_is_replaced_not_repeated(graph):
+    changed = with_metadata(graph, {"beltgrade": "{}"})
+    onnx.checker.check_model(onnx.load_from_string(changed))
+    assert OnnxClassifier(changed).metadata == {"beltgrade": "{}"}
+
+
+@given(st.floats(0, 0.99))
+def test_a_flipped_bit_or_a_cut_is_refused_in_one_line(graph, share):
+    place = int(share * len(graph))
+    flipped = graph[:place] + bytes([graph[place] ^ 1]) + graph[place + 1 :]
+    for damaged in (flipped, graph[:place]):
+        with pytest.raises(BeltgradeError, match=r"^the ONNX graph [^\n]*$"):
+            OnnxClassifier(damaged)
+
+
+def test_weights_in_another_file_are_not_read(splines, tmp_path, monkeypatch, capfd):
+    monkeypatch.chdir(tmp_path)
+    model = onnx.load_from_string(splines_graph(splines))
+    onnx.save(model, "split.onnx", save_as_external_data=True, location="weights")
+    assert (tmp_path / "weights").stat().st_size > 0
+    with pytest.raises(BeltgradeError, match="no other file"):
+        OnnxClassifier((tmp_path / "split.onnx").read_bytes())
+    assert capfd.readouterr() == ("", "")
+
+
+def load_in_a_new_process(graph, then="", **environment):
+    script = (
+        "import os, sys; from beltgrade.onnx_classifier import OnnxClassifier\n"
+        "assert 'onnxruntime' not in sys.modules\n"
+        f"OnnxClassifier(sys.stdin.buffer.read())\n{then}"
+    )
+    environment = os.environ | {"ORT_DISABLE_TELEMETRY": "0"} | environment
+    command = [sys.executable, "-c", script]
+    return subprocess.run(command, input=graph, capture_output=True, env=environment, check=False)
+
+
+def test_loading_needs_no_training_library_and_sends_no_telemetry(graph):
+    report = "print(os.environ['ORT_DISABLE_TELEMETRY'], {'onnx', 'scipy'} & set(sys.modules))"
+    assert load_in_a_new_process(graph, report).stdout == b"1 set()\n"
+
+
+def test_a_runtime_that_dies_on_import_does_not_take_us_with_it(graph, tmp_path):
+    (tmp_path / "onnxruntime.py").write_text(
+        "import resource, signal\n"
+        "resource.setrlimit(resource.RLIMIT_CORE, (0, 0))\n"
+        "signal.raise_signal(signal.SIGILL)"
+    )
+    result = load_in_a_new_process(graph, PYTHONPATH=str(tmp_path))
+    assert result.returncode == 1
+    assert b"onnxruntime does not work on this machine (Illegal instruction" in result.stderr
