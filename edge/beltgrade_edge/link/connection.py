@@ -1,0 +1,380 @@
+"""One MQTT connection that looks after itself, for boards and the trainer alike.
+
+Every attempt gets a new paho client. paho would otherwise keep unsent messages in memory and
+repeat them at each reconnection, including one that the broker hung up on. Nothing here promises
+delivery: senders that need it wait for their reader's own acknowledgement.
+"""
+
+import contextlib
+import logging
+import random
+import socket
+import ssl
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Sequence
+from datetime import UTC, datetime
+from typing import Any, NamedTuple
+
+from paho.mqtt import client as mqtt
+from paho.mqtt.enums import CallbackAPIVersion, MQTTProtocolVersion
+from paho.mqtt.matcher import MQTTMatcher
+from paho.mqtt.packettypes import PacketTypes
+from paho.mqtt.properties import Properties
+from paho.mqtt.reasoncodes import ReasonCode
+
+from beltgrade_edge.link import topics
+from beltgrade_edge.link.config import BrokerConfig
+from beltgrade_edge.link.wire import Message
+
+log = logging.getLogger(__name__)
+
+KEEPALIVE_S = 10
+ANSWER_S = 5.0  # for the broker to accept a connection, or to return the echo
+STALL_S = 30.0  # for the broker to take one message
+RETRY_S = (0.1, 3.0)  # first and longest wait between attempts
+SESSION_EXPIRY_S = 3600
+MAX_BACKLOG_BYTES = 8_000_000
+MAX_BACKLOG_MESSAGES = 5000
+# This many short connections in a row, with the broker up throughout, mean an id in use twice.
+FLAPS = 3
+SHORT_LIFE_S = 10.0
+_HEADER_BYTES = 16
+_NOT_YET_VALID, _EXPIRED = 9, 10  # OpenSSL's verification codes
+
+
+class Incoming(NamedTuple):
+    topic: str
+    payload: bytes
+    retained: bool
+    received_s: float  # time.monotonic()
+    ack: Callable[[], object]  # with `durable`, call it once the message is stored or refused
+
+
+class _Sent(NamedTuple):
+    info: mqtt.MQTTMessageInfo
+    size: int
+    at_s: float
+
+
+class _Attempt:
+    """The state of one paho client, from its connect to its end."""
+
+    def __init__(self, client: mqtt.Client) -> None:
+        self.client = client
+        self.answered = threading.Event()
+        self.ended = threading.Event()
+        self.accepted_s: float | None = None
+        self.echoed = False
+        self.failure = ""
+        self.max_packet_bytes: float = float("inf")
+        self.backlog: deque[_Sent] = deque()
+        self.backlog_bytes = 0
+
+
+class Connection:
+    """Callbacks run on the network thread and should only hand their message on.
+
+    `durable` asks the broker to keep the session and leaves acknowledging to the reader.
+    `identity` is the name in the certificate, where it differs from `client_id`.
+    """
+
+    def __init__(
+        self,
+        config: BrokerConfig,
+        client_id: str,
+        *,
+        subscriptions: Sequence[str] = (),
+        on_message: Callable[[Incoming], object] = lambda _: None,
+        on_connect: Callable[[], object] = lambda: None,
+        will: Message | None = None,
+        durable: bool = False,
+        identity: str | None = None,
+        protocols: Sequence[MQTTProtocolVersion] = (mqtt.MQTTv5, mqtt.MQTTv311),
+    ) -> None:
+        self.config = config
+        self.client_id = client_id
+        self.problem: str | None = "not connected yet"  # what is wrong, and what to do about it
+        self._subscriptions = list(subscriptions)
+        self._wanted: Any = MQTTMatcher()  # type: ignore[no-untyped-call]
+        for subscription in subscriptions:
+            self._wanted[subscription] = True
+        self._on_message = on_message
+        self._on_connect = on_connect
+        self._will = will
+        self._durable = durable
+        self._echo = topics.echo(identity or client_id)
+        self._protocols = protocols
+        self._current: _Attempt | None = None
+        self._flaps = 0
+        self._lock = threading.Lock()
+        self._stopping = threading.Event()
+        self._thread = threading.Thread(target=self._keep_up, name="mqtt", daemon=True)
+
+    def start(self) -> None:
+        self._thread.start()
+
+    def stop(self, flush_s: float = 1.0) -> None:
+        """Disconnect in good order, so that the broker drops the will."""
+        deadline_s = time.monotonic() + flush_s
+        while self.backlog_bytes and time.monotonic() < deadline_s:
+            time.sleep(0.005)
+        self._stopping.set()
+        if attempt := self._current:
+            attempt.client.disconnect()
+            attempt.ended.wait(flush_s)
+        if self._thread.is_alive():
+            self._thread.join(flush_s)
+
+    @property
+    def connected(self) -> bool:
+        return self._current is not None
+
+    @property
+    def flapping(self) -> bool:
+        """The broker keeps dropping this client, as it does when two share an id."""
+        return self._flaps >= FLAPS
+
+    @property
+    def backlog_bytes(self) -> int:
+        """What has been published but not yet taken by the broker."""
+        attempt = self._current
+        if attempt is None:
+            return 0
+        with self._lock:
+            while attempt.backlog and (
+                attempt.backlog[0].info.rc or attempt.backlog[0].info.is_published()
+            ):
+                attempt.backlog_bytes -= attempt.backlog.popleft().size
+            return attempt.backlog_bytes
+
+    def fits(self, topic: str, payload: bytes) -> bool:
+        """False if the broker has said that it would hang up on a message of this size."""
+        attempt = self._current
+        size = len(topic) + len(payload) + _HEADER_BYTES
+        return attempt is None or size <= attempt.max_packet_bytes
+
+    def send(self, message: Message, payload: bytes | None = None) -> bool:
+        """Publish on the message's own topic; `payload` is its signed form, if it has one."""
+        return self.publish(
+            message.topic, payload or message.encode(), message.qos, message.retained
+        )
+
+    def publish(self, topic: str, payload: bytes, qos: int = 1, retain: bool = False) -> bool:
+        """Never blocks; any thread may call it. False: dropped, as offline, behind or too big."""
+        attempt = self._current
+        if (
+            attempt is None
+            or self.backlog_bytes > MAX_BACKLOG_BYTES
+            or len(attempt.backlog) >= MAX_BACKLOG_MESSAGES
+            or not self.fits(topic, payload)
+        ):
+            return False
+        info = attempt.client.publish(topic, payload, qos, retain)
+        if info.rc:
+            return False
+        with self._lock:
+            attempt.backlog.append(_Sent(info, len(payload), time.monotonic()))
+            attempt.backlog_bytes += len(payload)
+        return True
+
+    def _keep_up(self) -> None:
+        wait_s, turn = RETRY_S[0], 0
+        while not self._stopping.is_set():
+            attempt = self._prepare(self._protocols[turn % len(self._protocols)])
+            try:
+                self._open(attempt)
+            except (OSError, UnicodeError) as error:
+                self._flaps, turn = 0, 0
+                self._report(_explain(error, self.config))
+            else:
+                hung_up = self._watch(attempt)
+                if attempt.accepted_s is None:
+                    # A 3.1.1 broker refuses version 5, or just hangs up on it.
+                    turn = turn + 1 if hung_up else 0
+                    self._flaps = 0
+                elif hung_up and time.monotonic() - attempt.accepted_s < SHORT_LIFE_S:
+                    self._flaps, turn = self._flaps + 1, 0
+                else:
+                    wait_s, turn = RETRY_S[0], 0
+                if not self._stopping.is_set():
+                    self._report(self._why_ended(attempt))
+            # Jitter keeps a fleet from returning to a restarted broker all at once.
+            self._stopping.wait(wait_s * random.uniform(0.5, 1.0))
+            wait_s = min(2 * wait_s, RETRY_S[1])
+
+    def _prepare(self, protocol: MQTTProtocolVersion) -> _Attempt:
+        client = mqtt.Client(
+            CallbackAPIVersion.VERSION2,
+            self.client_id,
+            clean_session=None if protocol == mqtt.MQTTv5 else not self._durable,
+            protocol=protocol,
+            reconnect_on_failure=False,
+            manual_ack=self._durable,
+        )
+        attempt = _Attempt(client)
+        client.user_data_set(attempt)
+        client.on_connect = _guarded(self._accepted)
+        client.on_message = _guarded(self._received)
+        client.on_publish = _guarded(self._published)
+        client.on_disconnect = _guarded(self._disconnected)
+        client.on_log = self._logged
+        if self._will is not None:
+            will = self._will
+            client.will_set(will.topic, will.encode(), will.qos, will.retained)
+        return attempt
+
+    def _open(self, attempt: _Attempt) -> None:
+        client, config = attempt.client, self.config
+        if config.tls:
+            # Read afresh each time, so that a renewed certificate needs no restart.
+            client.tls_set_context(config.tls_context())
+        options: dict[str, Any] = {}
+        if client.protocol == mqtt.MQTTv5:
+            properties = Properties(PacketTypes.CONNECT)  # type: ignore[no-untyped-call]
+            properties.ReceiveMaximum = 1000
+            properties.SessionExpiryInterval = SESSION_EXPIRY_S if self._durable else 0
+            options = {"clean_start": not self._durable, "properties": properties}
+        client.connect(config.host, config.port, KEEPALIVE_S, **options)
+        if isinstance(connected := client.socket(), socket.socket):
+            connected.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+
+    def _watch(self, attempt: _Attempt) -> bool:
+        """Run the connection to its end. True if it was the broker that ended it."""
+        attempt.client.loop_start()
+        if not attempt.answered.wait(ANSWER_S):
+            attempt.failure = "it does not answer; check that it is not frozen or overloaded"
+        while attempt.accepted_s is not None and not attempt.ended.wait(0.25):
+            age_s = time.monotonic() - attempt.accepted_s
+            if age_s > SHORT_LIFE_S:
+                self._flaps = 0
+            if age_s > ANSWER_S and not attempt.echoed and self.problem is None:
+                self._report(
+                    f"the broker does not deliver {self._echo} back to {self.client_id}; check "
+                    "its topic rights, and that the certificate was issued for this id"
+                )
+            oldest = attempt.backlog[0] if self.backlog_bytes else None
+            if self._stopping.is_set() or (oldest and time.monotonic() - oldest.at_s > STALL_S):
+                attempt.failure = "it stopped taking messages"
+                break
+        hung_up = attempt.answered.is_set() and (
+            attempt.accepted_s is None or attempt.ended.is_set()
+        )
+        self._current = None
+        # Without this, paho would wait for a frozen broker to take what is still queued.
+        if isinstance(connected := attempt.client.socket(), socket.socket):
+            with contextlib.suppress(OSError):
+                socket.socket.shutdown(connected, socket.SHUT_RDWR)
+        attempt.client.loop_stop()
+        return hung_up
+
+    def _why_ended(self, attempt: _Attempt) -> str:
+        if self.flapping:
+            return (
+                f"the broker keeps dropping {self.client_id}; another client probably has the "
+                "same id, so give each its own"
+            )
+        if attempt.accepted_s is not None:
+            return f"lost the broker at {self.config.broker}: {attempt.failure or 'it hung up'}"
+        cause = attempt.failure or "it hung up"
+        if self.config.tls and "not answer" not in cause:
+            cause += "; check that this certificate is the site's, in date and not revoked"
+        return f"the broker at {self.config.broker} did not accept {self.client_id}: {cause}"
+
+    def _report(self, problem: str | None) -> None:
+        if problem != self.problem:
+            level = logging.WARNING if problem else logging.INFO
+            log.log(level, "%s", problem or f"connected to {self.config.broker}")
+        self.problem = problem
+
+    def _accepted(
+        self, attempt: _Attempt, _: object, reason: ReasonCode, properties: Properties
+    ) -> None:
+        if reason.is_failure:
+            attempt.failure = str(reason).lower()
+            attempt.answered.set()
+            return
+        attempt.max_packet_bytes = getattr(properties, "MaximumPacketSize", float("inf"))
+        attempt.accepted_s = time.monotonic()
+        attempt.answered.set()
+        # A broker grants a forbidden subscription, and on 3.1.1 takes a forbidden message, in
+        # silence. Only a message that comes back shows that this identity has its rights.
+        attempt.client.subscribe([(topic, 1) for topic in [*self._subscriptions, self._echo]])
+        attempt.client.publish(self._echo, b"{}", 1)
+        self._current = attempt
+        if not self.flapping:
+            self._report(None)
+        self._on_connect()
+
+    def _received(self, attempt: _Attempt, message: mqtt.MQTTMessage) -> None:
+        def ack() -> None:
+            # Packet ids belong to one connection; the broker sends the message again on the next.
+            if not attempt.ended.is_set():
+                attempt.client.ack(message.mid, message.qos)
+
+        if message.topic == self._echo:
+            attempt.echoed = True
+            if not self.flapping and not attempt.failure:
+                self._report(None)
+            ack()
+            return
+        if not next(self._wanted.iter_match(message.topic), False):
+            ack()  # amqtt hands a new client the retained messages of everybody's subscriptions
+            return
+        payload = bytes(message.payload)
+        incoming = Incoming(message.topic, payload, message.retain, time.monotonic(), ack)
+        try:
+            self._on_message(incoming)
+        except Exception:
+            ack()  # or it would hold a place in the broker's window for ever
+            raise
+
+    def _published(self, attempt: _Attempt, _: int, reason: ReasonCode, __: object) -> None:
+        if reason.is_failure:
+            attempt.failure = str(reason).lower()
+            self._report(
+                f"the broker refuses messages from {self.client_id} ({attempt.failure}); check "
+                "its topic rights, and that the certificate was issued for this id"
+            )
+
+    def _disconnected(self, attempt: _Attempt, _: object, reason: ReasonCode, __: object) -> None:
+        if reason.is_failure and str(reason) != "Unspecified error":
+            attempt.failure = attempt.failure or str(reason).lower()
+        if self._current is attempt:
+            self._current = None
+        attempt.ended.set()
+        attempt.answered.set()
+
+    @staticmethod
+    def _logged(_: mqtt.Client, attempt: _Attempt, level: int, text: str) -> None:
+        # With TLS 1.3 a refused certificate is an alert on the first read, and paho only logs it.
+        if level == mqtt.MQTT_LOG_ERR:
+            attempt.failure = attempt.failure or text
+
+
+def _guarded(callback: Callable[..., None]) -> Callable[..., None]:
+    """An exception would end paho's thread and leave the client looking connected."""
+
+    def call(_: mqtt.Client, *arguments: object) -> None:
+        try:
+            callback(*arguments)
+        except Exception:
+            log.exception("an MQTT callback failed")
+
+    return call
+
+
+def _explain(error: Exception, config: BrokerConfig) -> str:
+    if isinstance(error, ssl.SSLCertVerificationError):
+        if error.verify_code in (_NOT_YET_VALID, _EXPIRED):
+            return (
+                f"the broker's {error.verify_message} by this machine's clock, which reads "
+                f"{datetime.now(UTC):%Y-%m-%d} UTC; set the clock, or renew the certificate"
+            )
+        return f"the broker's certificate is not trusted ({error.verify_message}); check ca_file"
+    if isinstance(error, FileNotFoundError | PermissionError) and config.tls:
+        return f"cannot read ca_file, cert_file or key_file: {error.strerror}"
+    if isinstance(error, ssl.SSLError):
+        return f"TLS with {config.broker} failed ({error.reason or error}); check the certificates"
+    return f"cannot reach {config.broker} ({error}); check that it runs, and the network"

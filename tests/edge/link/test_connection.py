@@ -1,0 +1,117 @@
+import time
+
+import pytest
+from paho.mqtt.client import MQTTv5, MQTTv311
+
+from beltgrade_edge.link import connection, topics
+from beltgrade_edge.link.connection import Connection
+from beltgrade_edge.link.live import Status
+from beltgrade_edge.link.messages import decode
+from beltgrade_hil.fleet.mosquitto import Mosquitto
+from beltgrade_hil.fleet.waiting import wait_for
+
+both_protocols = pytest.mark.parametrize("protocol", [MQTTv5, MQTTv311], ids=["5", "3.1.1"])
+
+
+@pytest.fixture
+def connect():
+    opened = []
+
+    def open_one(broker, name, *subscriptions, wait=True, **options):
+        got = []
+        options.setdefault("on_message", got.append)
+        link = Connection(broker.config, name, subscriptions=subscriptions, **options)
+        link.got = got
+        opened.append(link)
+        link.start()
+        if wait:
+            wait_for(lambda: link.connected and link._current.echoed)
+        return link
+
+    yield open_one
+    for link in opened:
+        link.stop(0.1)
+
+
+@both_protocols
+def test_it_waits_for_a_broker_and_subscribes_again_after_a_wipe(broker, connect, protocol):
+    broker.kill()
+    link = connect(broker, "a", "t", wait=False, protocols=[protocol])
+    wait_for(lambda: "cannot reach" in link.problem)
+    assert not link.publish("t", b"nowhere to go")
+    for _ in range(2):
+        broker.start()
+        wait_for(lambda: link.publish("t", b"hello") and link.got)
+        assert link.problem is None
+        broker.wipe()
+        wait_for(lambda: not link.connected)
+        assert {message.payload for message in link.got} == {b"hello"}
+        link.got.clear()
+
+
+def test_a_failing_callback_does_not_end_the_connection(broker, connect):
+    seen = []
+    link = connect(broker, "a", "t", on_message=lambda m: seen.append(1 / int(m.payload)))
+    link.publish("t", b"0")
+    link.publish("t", b"2")
+    assert wait_for(lambda: seen) == [0.5]
+
+
+@both_protocols
+def test_a_durable_reader_gets_again_what_it_did_not_acknowledge(broker, connect, protocol):
+    reader = connect(broker, "reader", "t", durable=True, protocols=[protocol])
+    writer = connect(broker, "writer")
+    writer.publish("t", b"stored")
+    writer.publish("t", b"not stored")
+    wait_for(lambda: len(reader.got) == 2)
+    reader.got[0].ack()
+    reader.stop()
+    writer.publish("t", b"while away")
+    reader = connect(broker, "reader", "t", durable=True, protocols=[protocol])
+    wait_for(lambda: len(reader.got) == 2)
+    assert [message.payload for message in reader.got] == [b"not stored", b"while away"]
+
+
+@both_protocols
+def test_two_clients_with_one_id_say_so(broker, connect, protocol):
+    twins = [connect(broker, "a", wait=False, protocols=[protocol]) for _ in range(2)]
+    wait_for(lambda: any(twin.flapping and "same id" in (twin.problem or "") for twin in twins))
+
+
+@both_protocols
+def test_missing_topic_rights_are_noticed(program, tmp_path, connect, protocol, monkeypatch):
+    program("mosquitto")
+    monkeypatch.setattr(connection, "ANSWER_S", 0.5)
+    (tmp_path / "acl").write_text("topic readwrite elsewhere/#\n")
+    with Mosquitto(tmp_path, f"acl_file {tmp_path / 'acl'}") as broker:
+        link = connect(broker, "a", wait=False, protocols=[protocol])
+        wait_for(lambda: "topic rights" in (link.problem or ""))
+
+
+def test_a_message_that_the_broker_would_hang_up_on_is_not_sent(program, tmp_path, connect):
+    program("mosquitto")
+    with Mosquitto(tmp_path, "max_packet_size 1000") as broker:
+        link = connect(broker, "a", "t")
+        assert not link.publish("t", bytes(1000))
+        assert link.publish("t", bytes(900))
+        assert len(wait_for(lambda: link.got)[0].payload) == 900
+
+
+def test_a_frozen_broker_costs_bounded_memory_and_no_waiting(broker, connect):
+    link = connect(broker, "a")
+    broker.freeze()
+    taken = [link.publish("t", bytes(100_000), qos) for qos in (0, 1) * 200]
+    assert not taken[-1]
+    assert link.backlog_bytes < connection.MAX_BACKLOG_BYTES + 200_000
+    started_s = time.monotonic()
+    link.stop(0.1)
+    assert time.monotonic() - started_s < connection.KEEPALIVE_S
+
+
+def test_the_will_is_published_only_when_the_link_breaks(broker, connect):
+    watcher = connect(broker, "watcher", topics.from_boards())
+    connect(broker, "tidy", will=Status(board="tidy", online=False, boot="0" * 8)).stop()
+    broken = connect(broker, "broken", will=Status(board="broken", online=False, boot="1" * 8))
+    broken._current.client.socket().shutdown(2)
+    first = wait_for(lambda: watcher.got)[0]
+    assert decode(first.topic, first.payload) == Status(board="broken", online=False, boot="1" * 8)
