@@ -1,9 +1,57 @@
-"""Histogram descriptors of texture and colour."""
+"""Descriptors of texture, colour and a part's outline, and the sets of them on offer."""
 
-from typing import TypeAlias
+from collections.abc import Sequence
+from typing import TypeAlias, get_args
 
-from beltgrade.features.descriptors.patterns import Pattern
+from beltgrade.features.block import Block
+from beltgrade.features.descriptors.colour import ColourStatistics
+from beltgrade.features.descriptors.gabor import GaborLbp
+from beltgrade.features.descriptors.glcm import Glcm
+from beltgrade.features.descriptors.histograms import Grid
+from beltgrade.features.descriptors.hog import Hog
+from beltgrade.features.descriptors.lqp import Lqp
+from beltgrade.features.descriptors.patterns import Pattern, PatternName
 
-__all__ = ["DescriptorBlock", "Pattern"]
+__all__ = [
+    "ColourStatistics",
+    "DescriptorBlock",
+    "GaborLbp",
+    "Glcm",
+    "Hog",
+    "Lqp",
+    "Pattern",
+    "catalogue",
+    "parts_blocks",
+]
 
-DescriptorBlock: TypeAlias = Pattern
+DescriptorBlock: TypeAlias = Pattern | Glcm | Hog | GaborLbp | Lqp | ColourStatistics
+
+
+def catalogue(
+    colour: bool,
+    parts: bool,
+    grid: Grid = 1,
+    levels: Sequence[int] = (0, 1, 2),
+    merged: bool = True,
+) -> list[Block]:
+    """The thirteen descriptors on each level, then whatever suits colour images and parts."""
+    blocks: list[Block] = []
+    for level in levels:
+        blocks += [
+            Pattern(pattern=pattern, level=level, grid=grid, merged=merged)
+            for pattern in get_args(PatternName)
+        ]
+        blocks += [
+            kind(level=level, grid=grid, merged=merged) for kind in (Glcm, Hog, GaborLbp, Lqp)
+        ]
+    if colour:
+        blocks.append(ColourStatistics(grid=grid))
+    if parts:
+        blocks += [block for block in parts_blocks(colour) if block not in blocks]
+    return blocks
+
+
+def parts_blocks(colour: bool) -> tuple[Block, ...]:
+    """The blocks of the parts preset."""
+    texture = tuple(Pattern(pattern="lbp", level=level, merged=True) for level in range(3))
+    return (*texture, ColourStatistics()) if colour else texture

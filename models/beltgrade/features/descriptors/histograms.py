@@ -59,12 +59,11 @@ class Descriptor(Block):
     @property
     def name(self) -> str:
         merged = "-sym" if self.merged else ""
-        grid = f"/{self.grid}x{self.grid}" if self.grid > 1 else ""
-        return f"{self.family}{merged}@{self.level}{grid}"
+        return f"{self.family}{merged}@{self.level}{grid_suffix(self.grid)}"
 
 
-class SeparateDescriptor(Descriptor):
-    """A descriptor that shares no work with others of its kind."""
+class SeparateBlock(Block):
+    """A block that shares no work with others of its kind."""
 
     @abstractmethod
     def describe(self, frame: Pyramid, tiling: Tiling) -> Floats:
@@ -73,6 +72,10 @@ class SeparateDescriptor(Descriptor):
     @classmethod
     def plan(cls, blocks: Sequence[Self]) -> Pass:
         return lambda frame, tiling: [block.describe(frame, tiling) for block in blocks]
+
+
+def grid_suffix(grid: int) -> str:
+    return f"/{grid}x{grid}" if grid > 1 else ""
 
 
 def count_codes(
