@@ -94,8 +94,9 @@ def _filter(padded: Floats, taps: Floats, powers: Floats) -> None:
     """``taps[axis, even or odd, offset]`` is half of each symmetric filter; axis 0 is y."""
     _, height, width = powers.shape
     reach = taps.shape[2] - 1
-    even, odd = np.empty((2, padded.shape[1]), np.float32)
-    even_even, even_odd, odd_even, odd_odd = np.empty((4, width), np.float32)
+    even, odd = np.empty_like(padded[0]), np.empty_like(padded[0])
+    lines = np.empty((4, width), np.float32)
+    even_even, even_odd, odd_even, odd_odd = lines[0], lines[1], lines[2], lines[3]
     for y in range(height):
         middle = padded[y + reach]
         for x in range(len(even)):
