@@ -1,0 +1,1 @@
+"""Measuring accuracy over repeated splits, beside other features and other learners."""
