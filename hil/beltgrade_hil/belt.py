@@ -1,7 +1,7 @@
 """A procedural belt of grain: what lies where, and how a camera sees it.
 
-The belt is endless and fixed by its seed. Frame rows run along it, and the first row of a frame
-is the lowest belt position. Frames that overlap show the same grains.
+The belt is endless and fixed by its seed. Product enters a frame at row 0 and moves down, so the
+last row is the lowest belt position. Frames that overlap show the same grains.
 """
 
 import math
@@ -54,10 +54,11 @@ class Stretch(Data):
 
 
 class Lighting(NamedTuple):
-    """What the lamp and the lens do to one frame."""
+    """What the lamp, the lens and the engineer do to one frame."""
 
     brightness: float = 1.0
     blur_px: float = 0.0
+    card_mm: tuple[float, float] | None = None  # where a white card lies on the belt
 
 
 SUBTLE = {"good": Product(weight=3), "reject": Product(weight=1, broken=0.3, discoloured=0.05)}
@@ -144,7 +145,7 @@ class Belt:
     def frame(self, start_mm: float, lighting: Lighting | None = None, shot: int = 0) -> Pixels:
         """The view from `start_mm` onward. Each `shot` of one place has its own sensor noise."""
         spec = self.spec
-        brightness, blur_px = lighting or Lighting()
+        brightness, blur_px, card_mm = lighting or Lighting()
         first_row = round(start_mm / spec.mm_per_px)
         first_band = (first_row - SPRITE_PX // 2) // BAND_PX
         last_band = (first_row + spec.height_px + SPRITE_PX // 2) // BAND_PX
@@ -163,6 +164,9 @@ class Belt:
         for stain in RGB_STAINS if spec.colour else (GREY_STAIN,):
             canvas = np.full(canvas_shape, grains.BELT_GREY, np.uint8)
             grains.scatter(canvas, first_band, bands, grains.sprites(), spec.seed, stain)
+            if card_mm:
+                low, high = (round(mm / spec.mm_per_px) - first_row + top for mm in card_mm)
+                canvas[max(low, 0) : max(high, 0)] = grains.CARD_GREY
             if blur_px:
                 blurred = Image.fromarray(canvas).filter(ImageFilter.GaussianBlur(blur_px))
                 canvas = np.asarray(blurred)

@@ -13,6 +13,7 @@ SIZES = 9  # from short and round to long and slender
 VARIANTS = 96
 LAYERS = 3
 BELT_GREY = 38
+CARD_GREY = 215
 GRAIN_AREA_PX = 230  # of a whole grain of middle size
 
 # Columns of the table that says what lies on each band of each lane.
@@ -103,11 +104,11 @@ def scatter(
 
 @kernel(reads("uint8", 2), "int64", reads("float32", 1), reads("float32", 1), writes("uint8", 2))
 def expose(canvas: Pixels, top: int, light: Floats, noise: Floats, frame: Pixels) -> None:
-    """Cut a frame from the canvas, light each column, and add the sensor's noise."""
+    """Cut a frame from the canvas, last row first; light each column, and add sensor noise."""
     height, width = frame.shape
     for row in range(height):
         line = canvas[top + row, SPRITE_PX // 2 :]
-        grain = noise[row * width :]
+        grain, out = noise[row * width :], frame[height - 1 - row]
         for x in range(width):
             level = np.float32(line[x]) * light[x] + grain[x]
-            frame[row, x] = np.int32(min(max(level, np.float32(0)), np.float32(255)))
+            out[x] = np.int32(min(max(level, np.float32(0)), np.float32(255)))

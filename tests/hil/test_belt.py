@@ -24,13 +24,13 @@ def test_a_seed_fixes_the_belt():
 def test_overlapping_frames_differ_only_by_sensor_noise(row, shift):
     belt = Belt(BeltSpec(**STILL))
     first, second = belt.frame(0.2 * row), belt.frame(0.2 * (row + shift), shot=1)
-    assert 0 < np.abs(first[shift:].astype(int) - second[: 128 - shift]).max() < 20
+    assert 0 < np.abs(second[shift:].astype(int) - first[: 128 - shift]).max() < 20
 
 
 def test_the_picture_agrees_with_the_truth():
     bare = Stretch(start_mm=10, end_mm=40, label="empty", lane=1)
     belt = Belt(BeltSpec(lanes=2, stretches=(bare,), **STILL))
-    lit = belt.frame(0) > 70
+    lit = belt.frame(0)[::-1] > 70
     assert (belt.truth(0, 25.6, 1), belt.truth(0, 15, 1)) == ("empty", belt.label_at(0, 1))
     assert not lit[70:, 148:].any()
     assert lit[70:, :110].mean() > 0.5

@@ -1,0 +1,55 @@
+"""The `simulated` plug-in: it puts the fakes where the board's real drivers import from."""
+
+import sys
+import time
+from collections.abc import Mapping
+from types import SimpleNamespace
+from typing import Any
+
+from beltgrade.errors import BeltgradeError, first_problem
+from beltgrade_edge.hardware import SECOND
+from beltgrade_hil.fakes.gpiod import Gpiod
+from beltgrade_hil.fakes.rpi_gpio import Gpio
+from beltgrade_hil.fakes.world import World
+
+_true_time_ns = time.time_ns
+
+
+def install_pins(options: Mapping[str, Any]) -> None:
+    installed = sys.modules.get("RPi.GPIO")
+    if isinstance(installed, Gpio) and installed.world.options == options:
+        return  # it may hold lines
+    world = World(options)
+    gpio, gpiod = Gpio(world), Gpiod(world)
+    _provide({"RPi": SimpleNamespace(GPIO=gpio), "RPi.GPIO": gpio})
+    _provide({"gpiod": gpiod, "gpiod.line": gpiod.line})
+    if "wall_clock_s" in options:
+        _bend_wall_clock(world)
+
+
+def install_camera(options: Mapping[str, Any]) -> None:
+    # Imported here, since the nozzle process must start without NumPy and pydantic.
+    from pydantic import ValidationError
+
+    from beltgrade_hil.conditions import SimulatorTable
+    from beltgrade_hil.fakes import picamera2
+
+    try:
+        SimulatorTable.model_validate(dict(options))
+    except ValidationError as error:
+        raise BeltgradeError(f"[simulator] {first_problem(error)}") from error
+    _provide({"picamera2": picamera2.module(World(options)), "libcamera": picamera2.libcamera})
+
+
+def _provide(modules: Mapping[str, Any]) -> None:
+    sys.modules.update(modules)
+
+
+def _bend_wall_clock(world: World) -> None:
+    """Make `time.time` follow the world's wall clock, in this process alone."""
+
+    def time_ns() -> int:
+        error_s = float(world.timeline.value("wall_clock_s", world.clock()))
+        return _true_time_ns() + round(error_s * SECOND)
+
+    vars(time).update(time_ns=time_ns, time=lambda: time_ns() / SECOND)
