@@ -3,9 +3,11 @@
 from beltgrade.cli import Command
 
 COMMANDS = [
-    Command(name, f"beltgrade_edge.commands.{name}:{name}", summary)
+    Command(name.replace("_", "-"), f"beltgrade_edge.commands.{name}:{name}", summary)
     for name, summary in {
         "run": "Grade a belt and fire its nozzles",
+        "control": "Arm, disarm, question or change the recipe of a running board",
+        "valves_off": "Drive a board's valves and outputs off",
         "doctor": "Check a board's camera, pins, clock and time budget",
         "calibrate": "Set focus, exposure, flat field, belt speed and nozzle delay",
         "capture": "Save labelled frames of known product",

@@ -4,7 +4,7 @@ import base64
 import hashlib
 from pathlib import Path
 
-from pydantic import PositiveFloat, PositiveInt
+from pydantic import Field, PositiveFloat, PositiveInt
 
 from beltgrade.arrays import Pixels
 from beltgrade.files import write_atomically
@@ -31,7 +31,7 @@ class Calibration(Section):
     gain: PositiveFloat | None = None
     mm_per_px: PositiveFloat | None = None
     speed_mm_s: PositiveFloat | None = None
-    distance_mm: dict[int, PositiveFloat] = {}  # by nozzle pin
+    distance_mm: dict[int, PositiveFloat] = Field(default_factory=dict)  # by nozzle pin
     dark_png: str | None = None  # see pack_image
     flat_png: str | None = None
     empty_belt: Look | None = None  # after dark and flat-field correction

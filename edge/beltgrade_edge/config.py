@@ -1,6 +1,5 @@
 """The board's one TOML config."""
 
-import tomllib
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -19,9 +18,8 @@ from beltgrade.errors import BeltgradeError, first_problem
 from beltgrade_edge.calibration import Calibration, read_calibration
 from beltgrade_edge.link.config import FleetConfig
 from beltgrade_edge.section import ConfigPath, Section
-from beltgrade_edge.stored import refuse_newer
+from beltgrade_edge.stored import read_toml
 
-MAX_CONFIG_BYTES = 1_000_000
 DEFAULT_RECIPE = "default"
 INPUTS = ("enable", "air_ok", "bin_full", "belt_running")
 OUTPUTS = ("ready", "fault", "heartbeat")
@@ -130,7 +128,7 @@ class Config(RecipeConfig):
 
     version: PositiveInt = 1
     recipe: str | None = None  # the one that a new board starts on
-    recipes: dict[str, RecipeConfig] = {}
+    recipes: dict[str, RecipeConfig] = Field(default_factory=dict)
     state_dir: ConfigPath
     threads: int = Field(1, ge=1, le=16)
     camera: CameraConfig
@@ -140,7 +138,7 @@ class Config(RecipeConfig):
     pins: PinsConfig = PinsConfig()
     modbus: ModbusConfig | None = None
     fleet: FleetConfig | None = None
-    simulator: dict[str, Any] = {}  # read by the simulated hardware alone
+    simulator: dict[str, Any] = Field(default_factory=dict)  # read by the simulated hardware alone
 
     @property
     def first_recipe(self) -> str:
@@ -163,7 +161,7 @@ class Config(RecipeConfig):
     def _check_pins(self) -> Self:
         valves = {f"nozzles.{index}": nozzle.pin for index, nozzle in enumerate(self.nozzles)}
         wired = self.pins.wired(*INPUTS, "encoder", "marker", *OUTPUTS)
-        users: dict[int, str] = {}
+        users: dict[int, str] = Field(default_factory=dict)
         for user, pin in (valves | {f"pins.{name}": pin for name, pin in wired.items()}).items():
             if users.setdefault(pin, user) != user:
                 raise ValueError(f"pin {pin} is both {users[pin]} and {user}; give each its own")
@@ -193,17 +191,7 @@ def read_config(path: Path) -> tuple[Config, Calibration]:
 
 
 def read_uncalibrated(path: Path) -> Config:
-    with path.open("rb") as file:
-        data = file.read(MAX_CONFIG_BYTES + 1)
-    if len(data) > MAX_CONFIG_BYTES:
-        raise BeltgradeError(f"{path} is over 1 MB, so it is not a config")
-    try:
-        table = tomllib.loads(data.decode("utf-8-sig"))
-    except UnicodeDecodeError as error:
-        raise BeltgradeError(f"{path} is not UTF-8 text; save it as UTF-8") from error
-    except tomllib.TOMLDecodeError as error:
-        raise BeltgradeError(f"{path} is not valid TOML: {error}") from error
-    refuse_newer(path, table, Config)
+    table = read_toml(path, Config)
     table.setdefault("state_dir", f"{path.stem}.state")
     if isinstance(table.get("nozzles"), dict):
         table["nozzles"] = [table["nozzles"]]  # [nozzles] typed for [[nozzles]]

@@ -7,8 +7,9 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal
 
 if TYPE_CHECKING:
-    from beltgrade.arrays import Pixels
     from beltgrade.model import Verdict
+
+    from beltgrade.arrays import Pixels
     from beltgrade_edge.alarms import Alarm
 
 Judgement = Literal["class", "empty", "uninspected"]
@@ -77,7 +78,7 @@ class GradedFrame:
 
 @dataclass(slots=True)
 class Counters:
-    """Totals since the start. frames = graded + unusable + skipped, less any still in the queue."""
+    """Totals since the start. frames = graded + unusable + skipped."""
 
     frames: int = 0  # delivered by the camera
     graded: int = 0

@@ -1,6 +1,7 @@
 """Reading the board's versioned documents."""
 
 import json
+import tomllib
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -9,6 +10,7 @@ from pydantic import BaseModel
 from beltgrade.errors import BeltgradeError
 
 Document = TypeVar("Document", bound=BaseModel)
+MAX_CONFIG_BYTES = 1_000_000
 
 
 def refuse_newer(path: Path, content: Any, kind: type[BaseModel]) -> None:
@@ -33,3 +35,19 @@ def read_stored(path: Path, kind: type[Document], cure: str) -> Document:
         raise
     except ValueError as error:
         raise BeltgradeError(f"{path} is damaged; {cure}") from error
+
+
+def read_toml(path: Path, kind: type[BaseModel]) -> dict[str, Any]:
+    """Read a config that a person typed, for `kind` to validate."""
+    with path.open("rb") as file:
+        data = file.read(MAX_CONFIG_BYTES + 1)
+    if len(data) > MAX_CONFIG_BYTES:
+        raise BeltgradeError(f"{path} is over 1 MB, so it is not a config")
+    try:
+        table = tomllib.loads(data.decode("utf-8-sig"))
+    except UnicodeDecodeError as error:
+        raise BeltgradeError(f"{path} is not UTF-8 text; save it as UTF-8") from error
+    except tomllib.TOMLDecodeError as error:
+        raise BeltgradeError(f"{path} is not valid TOML: {error}") from error
+    refuse_newer(path, table, kind)
+    return table

@@ -1,0 +1,1 @@
+"""Where frames come from: the drivers, and the feed that supervises one of them."""

@@ -1,0 +1,213 @@
+"""A camera's frames, cropped and turned, in a bounded queue. A camera that stalls is restarted."""
+
+import logging
+import threading
+import time
+from collections import deque
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
+
+import numpy as np
+
+from beltgrade.arrays import Pixels
+from beltgrade.errors import BeltgradeError
+from beltgrade_edge.cameras.folder import FolderCamera
+from beltgrade_edge.cameras.picamera import PiCamera
+from beltgrade_edge.config import CameraConfig, Config
+from beltgrade_edge.hardware import MS, SECOND, Camera, simulator
+from beltgrade_edge.nozzle.wiring import simulator_options
+
+log = logging.getLogger(__name__)
+
+MAX_WAITING = 64
+MAX_WAITING_BYTES = 32 << 20
+FIRST_FRAME_NS = 2 * SECOND
+STALL_NS = 15 * SECOND  # for a restart, after which only a new process can help
+RETRY_S = 0.5
+QUARTER_TURNS = {"down": 0, "left": 1, "up": 2, "right": 3}  # anticlockwise
+
+
+@dataclass(frozen=True, slots=True)
+class Frame:
+    index: int  # counts the frames delivered, from 0
+    exposed_ns: int
+    pixels: Pixels
+    source: str | None = None
+
+
+class CameraStuck(BeltgradeError):
+    def __init__(self) -> None:
+        super().__init__("the camera's driver is stuck; check its cable, or reboot")
+
+
+def patience_ns(fps: float) -> int:
+    """How long a live camera may be silent before it counts as hung."""
+    return max(500 * MS, round(2.5 * SECOND / fps))
+
+
+def frames_between(earlier_ns: int, later_ns: int, fps: float) -> int:
+    """Cameras lose frames without a word, so only their timestamps show it."""
+    return max(0, round((later_ns - earlier_ns) * fps / SECOND) - 1)
+
+
+def cut_out(pixels: Pixels, config: CameraConfig) -> Pixels:
+    """A view of the region of interest, turned so that product enters at row 0."""
+    if config.roi_px:
+        x, y, width, height = config.roi_px
+        if x + width > pixels.shape[1] or y + height > pixels.shape[0]:
+            raise BeltgradeError(
+                f"camera.roi_px (x, y, width, height) reaches outside the picture, which is "
+                f"{pixels.shape[1]}x{pixels.shape[0]}; shrink it"
+            )
+        pixels = pixels[y : y + height, x : x + width]
+    if turns := QUARTER_TURNS[config.travel]:
+        pixels = np.rot90(pixels, turns)
+    if config.strip_px:
+        if config.strip_px > len(pixels):
+            raise BeltgradeError(f"set camera.strip_px to at most the picture's {len(pixels)} rows")
+        top = (len(pixels) - config.strip_px) // 2
+        pixels = pixels[top : top + config.strip_px]
+    return pixels
+
+
+def camera_for(config: Config) -> Camera:
+    source = config.camera.source
+    if source == "folder":
+        return FolderCamera(config.camera)
+    if source in ("video", "v4l2"):
+        # Imported on use: FFmpeg's libraries cost start-up time and memory.
+        from beltgrade_edge.cameras.ffmpeg import V4l2Camera, VideoCamera
+
+        return (VideoCamera if source == "video" else V4l2Camera)(config.camera)
+    if source == "simulated":
+        simulator().install_camera(simulator_options(config))
+    return PiCamera(config.camera)
+
+
+class Feed:
+    """Opens the camera at once; frames flow after `start`."""
+
+    def __init__(self, camera: Camera, config: CameraConfig) -> None:
+        self.camera, self._config = camera, config
+        try:
+            self._raw_shape = camera.open()
+            blank = cut_out(np.empty(self._raw_shape, np.uint8), config)
+        except BeltgradeError:
+            camera.close()
+            raise
+        self.shape: tuple[int, ...] = blank.shape
+        self.fps = camera.fps
+        self.delivered = self.dropped = self.restarts = 0
+        room = max(2, min(MAX_WAITING, MAX_WAITING_BYTES // blank.size))
+        self._frames: deque[Frame] = deque(maxlen=room)
+        self._changed = threading.Condition()
+        self._closing = threading.Event()
+        self._thread = threading.Thread(target=self._watch, name="camera watch", daemon=True)
+        self._exposed_ns: int | None = None
+        self._due_ns = self._started_ns = 0
+        self._restarting_ns: int | None = None
+        self._finished = self._restart_wanted = False
+        self._error: Exception | None = None
+
+    @property
+    def waiting(self) -> int:
+        return len(self._frames)
+
+    @property
+    def ended(self) -> bool:
+        """Whether a folder or video has been read to its end."""
+        return self._finished and not self._frames
+
+    def start(self) -> None:
+        self._start()
+        self._thread.start()
+
+    def read(self, timeout_s: float) -> Frame | None:
+        with self._changed:
+            self._changed.wait_for(lambda: self._frames or self._error, timeout_s)
+            if self._frames:
+                return self._frames.popleft()
+        if self._error:
+            raise self._error
+        if (since_ns := self._restarting_ns) and time.monotonic_ns() - since_ns > STALL_NS:
+            raise CameraStuck
+        return None
+
+    def restart(self) -> None:
+        """Ask for the camera to be closed and opened, unless it has only just been."""
+        if self._restarting_ns is None and time.monotonic_ns() - self._started_ns > SECOND:
+            self._restart_wanted = True
+
+    def close(self) -> None:
+        self._closing.set()
+        if self._thread.ident is None:
+            self.camera.close()
+            return
+        self._thread.join(3)
+        if self._thread.is_alive():
+            raise CameraStuck
+
+    def deliver(self, pixels: Pixels, exposed_ns: int, source: str | None = None) -> None:
+        pixels = cut_out(pixels, self._config).copy()
+        if self._config.live and self._exposed_ns is not None:
+            self.dropped += frames_between(self._exposed_ns, exposed_ns, self.fps)
+        self._exposed_ns = exposed_ns
+        self._due_ns = time.monotonic_ns() + patience_ns(self.fps)
+        with self._changed:
+            self._frames.append(Frame(self.delivered, exposed_ns, pixels, source))
+            self.delivered += 1
+            self._changed.notify()
+
+    def finish(self, error: Exception | None = None) -> None:
+        if self._config.live and (self.delivered or self.restarts or error is None):
+            if error and not self._restart_wanted:
+                log.error("camera: %s", error)
+            self._restart_wanted = True
+        else:
+            # A camera that fails before its first frame is set up wrongly; retrying would hide it.
+            with self._changed:
+                self._finished, self._error = error is None, error
+                self._changed.notify()
+
+    def _start(self) -> None:
+        self._restart_wanted = False
+        self._started_ns = time.monotonic_ns()
+        self._due_ns = self._started_ns + FIRST_FRAME_NS + patience_ns(self.fps)
+        self.camera.start(self)
+
+    def _watch(self) -> None:
+        overdue, complaint = False, ""
+        while not self._closing.wait(RETRY_S if complaint else 0.05):
+            # Twice in a row, so that a pause of this whole process is not blamed on the camera.
+            was_overdue, overdue = overdue, time.monotonic_ns() > self._due_ns
+            if self._config.live and (
+                complaint or self._restart_wanted or (overdue and was_overdue)
+            ):
+                self.restarts += not complaint
+                try:
+                    self._reopen()
+                    overdue, complaint = False, ""
+                except (BeltgradeError, OSError, RuntimeError) as error:
+                    if str(error) != complaint:
+                        log.error("camera: %s", error)
+                    complaint = str(error)
+        self.camera.close()
+
+    def _reopen(self) -> None:
+        self._restarting_ns = self._restarting_ns or time.monotonic_ns()
+        self.camera.close()
+        self._restarting_ns = time.monotonic_ns()
+        try:
+            if self.camera.open() != self._raw_shape:
+                raise BeltgradeError("it came back with another picture size; restart the board")
+            self._start()
+        finally:
+            self._restarting_ns = None
+
+
+@contextmanager
+def open_feed(config: Config) -> Iterator[Feed]:
+    with closing(Feed(camera_for(config), config.camera)) as feed:
+        feed.start()
+        yield feed

@@ -1,0 +1,76 @@
+"""A folder of photos, laid end to end on the belt."""
+
+import itertools
+import logging
+import random
+import time
+from typing import Protocol
+
+from beltgrade.errors import BeltgradeError
+from beltgrade.images import find_images, read_image
+from beltgrade_edge.cameras.threaded import ThreadedCamera
+from beltgrade_edge.config import CameraConfig
+from beltgrade_edge.hardware import SECOND, Sink
+
+log = logging.getLogger(__name__)
+
+NAP_S = 0.01  # the belt may change speed meanwhile
+
+
+class Travel(Protocol):
+    def position_mm(self, time_ns: int) -> float: ...
+
+    def time_ns(self, position_mm: float) -> int: ...
+
+
+class FolderCamera(ThreadedCamera):
+    def __init__(self, config: CameraConfig) -> None:
+        assert config.path is not None
+        self._config, self._folder = config, config.path
+        self._belt: tuple[Travel, float] | None = None
+        self.fps = config.fps
+
+    def follow(self, travel: Travel, length_mm: float) -> None:
+        """Show a photo for each length of belt, instead of at a fixed rate."""
+        self._belt = travel, length_mm
+
+    def open(self) -> tuple[int, ...]:
+        self._paths = find_images([self._folder])
+        if self._config.shuffle:
+            random.Random(0).shuffle(self._paths)
+        problem = BeltgradeError(f"there are no images in {self._folder}; correct camera.path")
+        for path in self._paths:
+            try:
+                return read_image(path).shape
+            except BeltgradeError as error:
+                problem = error
+        raise problem
+
+    def _play(self, sink: Sink) -> None:
+        start_ns = time.monotonic_ns()
+        start_mm = self._belt[0].position_mm(start_ns) if self._belt else 0
+        paths = itertools.cycle(self._paths) if self._config.repeat else self._paths
+        for index, path in enumerate(paths):
+            try:
+                pixels = read_image(path)
+                if self._belt:
+                    exposed_ns = self._await_belt(start_mm + (index + 0.5) * self._belt[1])
+                else:
+                    exposed_ns = start_ns + round(index / self.fps * SECOND)
+                if self._closing.wait(max(0, exposed_ns - time.monotonic_ns()) / SECOND):
+                    return
+                sink.deliver(pixels, exposed_ns, str(path.relative_to(self._folder)))
+            except BeltgradeError as error:
+                log.warning("skipped %s: %s", path.name, error)
+
+    def _await_belt(self, position_mm: float) -> int:
+        assert self._belt
+        travel = self._belt[0]
+        while travel.position_mm(now_ns := time.monotonic_ns()) < position_mm:
+            to_go_s = (travel.time_ns(position_mm) - now_ns) / SECOND
+            if self._closing.wait(to_go_s if 0 <= to_go_s < NAP_S else NAP_S):
+                break
+        return travel.time_ns(position_mm)
+
+    def _release(self) -> None:
+        self._paths = []

@@ -1,0 +1,44 @@
+"""`beltgrade control`: talk to the board that is running from a config."""
+
+import json
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from beltgrade.errors import BeltgradeError
+from beltgrade_edge.config import read_uncalibrated
+from beltgrade_edge.remote import ask
+
+# What each action needs after it, if anything.
+VALUES: dict[str, tuple[type, str] | None] = {
+    "status": None,
+    "arm": None,
+    "disarm": None,
+    "recipe": (str, "a recipe's name"),
+    "sensitivity": (float, "a number from 0 to 1"),
+    "lot": (str, "the lot's name"),
+    "pulse": (int, "a nozzle's number, from 0"),
+    "baseline": None,
+}
+
+
+def control(
+    config: Annotated[Path, typer.Argument(help="The running board's config.")],
+    action: Annotated[str, typer.Argument(help=f"One of {', '.join(VALUES)}.")],
+    value: Annotated[str | None, typer.Argument(help="A name or number for the action.")] = None,
+) -> None:
+    """Question or change a running board. Prints its health, or the settings now in force."""
+    if action not in VALUES:
+        raise BeltgradeError(f"there is no action {action!r}; use one of {', '.join(VALUES)}")
+    parsed = None
+    if needed := VALUES[action]:
+        try:
+            parsed = None if value is None else needed[0](value)
+        except ValueError:
+            parsed = None
+        if parsed is None:
+            raise BeltgradeError(f"{action} needs {needed[1]} after it")
+    elif value is not None:
+        raise BeltgradeError(f"{action} takes nothing after it")
+    print(json.dumps(ask(read_uncalibrated(config).state_dir, action, parsed), indent=2))

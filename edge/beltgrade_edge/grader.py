@@ -1,0 +1,76 @@
+"""From one lane's tile to a finding, and what is wrong with the picture if anything is."""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+from beltgrade.model import Verdict
+
+from beltgrade.arrays import Pixels
+from beltgrade_edge.calibration import Look
+from beltgrade_edge.cameras.feed import Frame
+from beltgrade_edge.controls import Setup
+from beltgrade_edge.coverage import Sighting
+from beltgrade_edge.geometry import View
+from beltgrade_edge.image_health import LaneWatch, look_of
+from beltgrade_edge.ledger import Finding
+from beltgrade_edge.nozzle.wiring import nozzle_for
+from beltgrade_edge.records import GradedTile, Settings
+
+
+class Grade(NamedTuple):
+    tile: GradedTile
+    look: Look
+    finding: Finding | None  # None: the picture is of no use, for the tile's reason
+
+
+class LaneGrader:
+    def __init__(self, view: View, lane: int, watch: LaneWatch) -> None:
+        self._view, self._lane = view, lane
+        self.watch = watch
+
+    def unseen(self, reason: str, settings: Settings) -> Finding:
+        config = self._view.config
+        ejected = config.ejection.uninspected == "eject" and reason != "no_model"
+        nozzle = nozzle_for(config, self._lane, None) if ejected else None
+        return Finding("uninspected", settings, nozzle, reason=reason)
+
+    def grade(self, pixels: Pixels, frame: Frame, setup: Setup) -> Grade:
+        model, watch, look = setup.model, self.watch, look_of(pixels)
+        if watch.unlit(look):
+            return Grade(GradedTile(self._lane, pixels, None, "lighting"), look, None)
+        verdict = model.grade(pixels) if model else None
+        if model and verdict and model.spec.part:
+            empty = verdict.empty
+        else:
+            # A smooth product looks bare too, but then the model knows it.
+            empty = watch.bare(look) and (verdict is None or verdict.unfamiliar)
+
+        problem: str | None
+        if empty:
+            problem, finding = "empty", Finding("empty", setup.settings)
+        elif verdict and verdict.cut_off:
+            problem, finding = "cut_off", self.unseen("cut_off", setup.settings)
+        else:
+            problem = watch.follow(look, bool(verdict and verdict.unfamiliar), frame.exposed_ns)
+            finding = self._judged(verdict, setup)
+        finding = replace(finding, frame=frame.index, source=frame.source)
+        return Grade(GradedTile(self._lane, pixels, verdict, problem), look, finding)
+
+    def sighting(self, tile: GradedTile, position_mm: float) -> Sighting | None:
+        """Where on the belt the tile's part is. Product enters at row 0."""
+        verdict, view = tile.verdict, self._view
+        if verdict is None or verdict.part_centre_px is None:
+            return None
+        centre_mm = position_mm + view.length_mm * (
+            0.5 - verdict.part_centre_px[0] / len(tile.pixels)
+        )
+        return Sighting(centre_mm, view.config.belt.part_length_mm or view.length_mm / 3)
+
+    def _judged(self, verdict: Verdict | None, setup: Setup) -> Finding:
+        if verdict is None:
+            return self.unseen("no_model", setup.settings)
+        config = self._view.config
+        nozzle = nozzle_for(config, self._lane, verdict.label) if verdict.reject else None
+        return Finding(
+            "class", setup.settings, nozzle, verdict.label, verdict.score, verdict.unfamiliar
+        )

@@ -1,0 +1,138 @@
+"""Whether pictures are fit to grade and to learn from: empty, dark, drifting or blurred."""
+
+import math
+
+import numpy as np
+
+from beltgrade.arrays import Pixels
+from beltgrade.compiled import kernel, reads
+from beltgrade_edge.calibration import Look
+from beltgrade_edge.hardware import SECOND
+
+FLAT_CONTRAST = 5.0  # grey levels
+BLACK, WHITE = 4.0, 251.0
+BASELINE_TILES = 30
+SMOOTHING_NS = SECOND // 2
+# Shares of the baseline. Product varies, so one tile may stray further than the average may.
+DRIFT, TILE_DRIFT, TOO_DIM = 0.2, 0.35, 0.4
+BLUR, TILE_BLUR = 0.7, 0.55
+HYSTERESIS = 0.04
+
+
+def look_of(pixels: Pixels) -> Look:
+    grey = np.ascontiguousarray(pixels[..., 1] if pixels.ndim == 3 else pixels)
+    blocks = max(1, (grey.shape[0] // 4) * (grey.shape[1] // 4))
+    total, squares, steps = _block_sums(grey)
+    brightness = total / (16 * blocks)
+    contrast = math.sqrt(max(0, squares / (256 * blocks) - brightness**2))
+    sharpness = steps / (4 * blocks) / max(contrast, 1)
+    return Look(brightness=brightness, contrast=contrast, sharpness=sharpness)
+
+
+@kernel(reads("uint8", 2))
+def _block_sums(grey: Pixels) -> tuple[int, int, int]:
+    """Sums of 4x4 blocks and of their squares, and steps across the belt on every fourth row.
+
+    Steps along the belt would change with its speed, through motion blur.
+    """
+    height, width = grey.shape
+    columns = np.empty(width, np.uint16)
+    total = squares = steps = 0
+    for y in range(0, height - 3, 4):
+        a, b, c, d = grey[y], grey[y + 1], grey[y + 2], grey[y + 3]
+        for x in range(width):
+            columns[x] = np.uint16(a[x]) + np.uint16(b[x]) + np.uint16(c[x]) + np.uint16(d[x])
+        for x in range(width - 1):
+            steps += abs(np.int32(b[x + 1]) - np.int32(b[x]))
+        for i in range(width // 4):
+            x = 4 * i
+            block = np.int64(columns[x] + columns[x + 1] + columns[x + 2] + columns[x + 3])
+            total += block
+            squares += block * block
+    return total, squares, steps
+
+
+def has_moved(before: Pixels, after: Pixels, contrast: float) -> bool:
+    """Whether two pictures differ as much as different stretches of product would."""
+    if contrast < 2 * FLAT_CONTRAST or before.shape != after.shape:
+        return False
+    change = np.abs(before[::4, ::8].astype(np.int16) - after[::4, ::8])
+    return bool(change.mean() > 0.6 * contrast)
+
+
+class LaneWatch:
+    """Compares one lane's tiles with how its product looked when the recipe was first run."""
+
+    def __init__(self, empty_belt: Look | None, baseline: Look | None) -> None:
+        self._empty_belt = empty_belt
+        self._first: list[Look] = []
+        self._time_ns = 0
+        self._brightness = self._sharpness = 1.0  # smoothed, as shares of the baseline
+        self._unfamiliar = 0.0  # smoothed share of tiles
+        self.baseline = baseline
+        self.alarms: set[str] = set()
+
+    def unlit(self, look: Look) -> bool:
+        """Whether the light is so wrong that a grade would mean nothing."""
+        if self._like_empty_belt(look):
+            return False
+        if look.contrast < FLAT_CONTRAST:
+            darkest = self._empty_belt.brightness / 2 if self._empty_belt else 0
+            if not max(BLACK, darkest) <= look.brightness <= WHITE:
+                return True
+        if (base := self.baseline) and look.brightness < TOO_DIM * base.brightness:
+            # Dimming scales contrast and brightness alike. A bare or thinly covered belt does not.
+            kept = look.contrast * base.brightness / max(look.brightness * base.contrast, 1e-6)
+            return 0.8 < kept < 1.25
+        return False
+
+    def bare(self, look: Look) -> bool:
+        flat = look.contrast < min(FLAT_CONTRAST, look.brightness / 4)
+        return flat or self._like_empty_belt(look)
+
+    def follow(self, look: Look, unfamiliar: bool, time_ns: int) -> str | None:
+        """Take in a tile of product, and return what makes it unfit to learn from."""
+        # Capped, so that the first tile after a pause does not raise an alarm on its own.
+        weight = min(0.2, max(0, time_ns - self._time_ns) / SMOOTHING_NS)
+        self._time_ns = time_ns
+        self._unfamiliar += weight * (unfamiliar - self._unfamiliar)
+        self._alarm("unfamiliar", self._unfamiliar - 0.6, hysteresis=0.3)
+        if (base := self.baseline) is None:
+            if not unfamiliar:
+                self._learn(look)
+            return "unfamiliar" if unfamiliar else None
+        brightness = look.brightness / max(base.brightness, 1)
+        sharpness = look.sharpness / max(base.sharpness, 1e-3)
+        self._brightness += weight * (brightness - self._brightness)
+        self._sharpness += weight * (sharpness - self._sharpness)
+        self._alarm("lighting", abs(self._brightness - 1) - DRIFT, HYSTERESIS)
+        self._alarm("focus", BLUR - self._sharpness, HYSTERESIS)
+        if "lighting" in self.alarms or abs(brightness - 1) > TILE_DRIFT:
+            return "lighting"
+        if "focus" in self.alarms or sharpness < TILE_BLUR:
+            return "focus"
+        return "unfamiliar" if unfamiliar else None
+
+    def _alarm(self, code: str, excess: float, hysteresis: float) -> None:
+        if excess > 0:
+            self.alarms.add(code)
+        elif excess < -hysteresis:
+            self.alarms.discard(code)
+
+    def _learn(self, look: Look) -> None:
+        self._first.append(look)
+        if len(self._first) == BASELINE_TILES:
+            self.baseline = Look(
+                **{
+                    name: float(np.median([getattr(look, name) for look in self._first]))
+                    for name in Look.model_fields
+                }
+            )
+
+    def _like_empty_belt(self, look: Look) -> bool:
+        belt = self._empty_belt
+        return (
+            belt is not None
+            and abs(look.brightness - belt.brightness) <= max(2, DRIFT * belt.brightness)
+            and look.contrast <= 1.3 * belt.contrast + 1
+        )

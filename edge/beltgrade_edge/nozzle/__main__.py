@@ -1,0 +1,77 @@
+"""The nozzle process. `NozzleGuard` starts it, with one end of a socket pair as standard input."""
+
+import gc
+import os
+import signal
+import socket
+import sys
+import time
+from contextlib import ExitStack, closing
+from typing import Any
+
+from beltgrade.errors import BeltgradeError
+from beltgrade_edge.hardware import SECOND
+from beltgrade_edge.nozzle.channel import Channel
+from beltgrade_edge.nozzle.controller import Controller
+from beltgrade_edge.nozzle.gpio import GpiodEdges, GpioPins, use_simulator
+from beltgrade_edge.nozzle.messages import Failure, Report, Start, Status, Stop
+
+PRIORITY = 40  # below the kernel's interrupt threads, which stamp the encoder's edges
+
+
+def main() -> None:
+    stops: list[int] = []
+    for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+        signal.signal(number, lambda number, _: stops.append(number))
+    channel = Channel(socket.socket(fileno=sys.stdin.fileno()))
+    messages = channel.receive(10 * SECOND)
+    if not messages:
+        return
+    try:
+        serve(channel, messages, stops)
+    except (BeltgradeError, OSError) as error:
+        channel.send(Failure(str(error)))
+
+
+def serve(channel: Channel, messages: list[Any], stops: list[int]) -> None:
+    start = messages.pop(0)
+    assert isinstance(start, Start)
+    plan = start.plan
+    use_simulator(plan.simulator)
+    inputs = {pin: name in plan.active_low for name, pin in plan.inputs.items()}
+    with ExitStack() as claimed:
+        pins = claimed.enter_context(closing(GpioPins(plan.output_pins, inputs)))
+        encoder = None
+        if plan.encoder_pin is not None:
+            encoder = claimed.enter_context(closing(GpiodEdges(plan.encoder_pin)))
+        realtime = _hurry()
+
+        def send(report: Report) -> None:
+            if not isinstance(report, Status):
+                channel.send(report)
+            elif not channel.congested:
+                channel.send(report._replace(realtime=realtime))
+
+        controller = Controller(plan, pins, encoder, send, time.monotonic_ns(), start.previous)
+        while not (stops or channel.closed):
+            now_ns = time.monotonic_ns()
+            for message in messages:
+                if isinstance(message, Stop):
+                    return
+                controller.hear(message, now_ns)
+            wake_ns = controller.step(time.monotonic_ns())
+            messages = channel.receive(wake_ns - time.monotonic_ns())
+
+
+def _hurry() -> bool:
+    """Keep pauses away from the pulses. Returns whether real-time priority was granted."""
+    gc.freeze()  # collections now look only at the few objects made from here on
+    try:
+        os.sched_setscheduler(0, os.SCHED_FIFO, os.sched_param(PRIORITY))
+    except PermissionError:
+        return False
+    return True
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,123 @@
+"""The pins, through the RPi.GPIO API, and the encoder, through gpiod v2 edge events.
+
+The libraries are imported on use, after any simulator has put its stand-ins in their place.
+"""
+
+from collections.abc import Iterable, Mapping
+from importlib import import_module
+from typing import Any
+
+from beltgrade.errors import BeltgradeError
+from beltgrade_edge.hardware import Edge, simulator
+
+# The header's chip number changes between kernels; its label does not.
+HEADER_LABELS = ("pinctrl-rp1", "pinctrl-bcm2711", "pinctrl-bcm2835")
+MAX_CHIPS = 64
+EVENT_BUFFER = 1024
+
+
+def use_simulator(options: Mapping[str, Any] | None) -> None:
+    if options is not None:
+        simulator().install_pins(options)
+
+
+def gpio_library() -> Any:
+    try:
+        return import_module("RPi.GPIO")
+    except (ImportError, RuntimeError, OSError) as error:
+        raise BeltgradeError(
+            f"there are no GPIO pins to drive ({error}); on a Pi install python3-rpi-lgpio with "
+            'apt and start in a writable folder, elsewhere put driver = "simulated" under [pins]'
+        ) from error
+
+
+class GpioPins:
+    def __init__(self, outputs: Iterable[int], inputs: Mapping[int, bool]) -> None:
+        """`inputs` says of each pin whether it is active low."""
+        self._gpio = gpio = gpio_library()
+        self._outputs: list[int] = []
+        self._active_low: dict[int, bool] = {}
+        gpio.setwarnings(False)
+        gpio.setmode(gpio.BCM)
+        try:
+            for pin in outputs:
+                # Without `initial`, a line keeps the level that a dead process left it at.
+                gpio.setup(pin, gpio.OUT, initial=gpio.LOW)
+                self._outputs.append(pin)
+            for pin, active_low in inputs.items():
+                # Pulled to the inactive level, so that a cut wire never reads as "enabled".
+                gpio.setup(pin, gpio.IN, pull_up_down=gpio.PUD_UP if active_low else gpio.PUD_DOWN)
+                self._active_low[pin] = active_low
+        except Exception as error:  # lgpio's error derives straight from Exception
+            self.close()
+            raise BeltgradeError(
+                f"pin {pin} cannot be claimed ({error}); stop the program that holds it, "
+                "and check that this user is in the gpio group"
+            ) from error
+
+    def write(self, pin: int, high: bool) -> None:
+        self._gpio.output(pin, self._gpio.HIGH if high else self._gpio.LOW)
+
+    def read(self, pin: int) -> bool:
+        return bool(self._gpio.input(pin)) != self._active_low[pin]
+
+    def close(self) -> None:
+        for pin in self._outputs:
+            self.write(pin, False)  # cleanup() alone would leave it floating
+        if claimed := [*self._outputs, *self._active_low]:
+            self._gpio.cleanup(claimed)
+        self._outputs, self._active_low = [], {}
+
+
+def drive_off(pins: Iterable[int]) -> None:
+    """Claim each line, drive it low and let it go. One that is busy does not spare the others."""
+    gpio_library()
+    errors = []
+    for pin in pins:
+        try:
+            GpioPins([pin], {}).close()
+        except BeltgradeError as error:
+            errors.append(error)
+    if errors:
+        raise errors[0]
+
+
+class GpiodEdges:
+    """Rising edges, stamped and numbered by the kernel, so none depends on Python being quick."""
+
+    def __init__(self, pin: int) -> None:
+        try:
+            gpiod, line = import_module("gpiod"), import_module("gpiod.line")
+            settings = gpiod.LineSettings(edge_detection=line.Edge.RISING, bias=line.Bias.PULL_UP)
+            self._request = gpiod.request_lines(
+                _header_chip(gpiod),
+                config={pin: settings},
+                consumer="beltgrade",
+                event_buffer_size=EVENT_BUFFER,
+            )
+        except ImportError as error:
+            raise BeltgradeError("an encoder needs gpiod 2: `pip install 'gpiod>=2.2'`") from error
+        except OSError as error:
+            raise BeltgradeError(
+                f"pin {pin} cannot be watched ({error}); stop the program that holds it, "
+                "and check that this user is in the gpio group"
+            ) from error
+
+    def edges(self) -> list[Edge]:
+        edges: list[Edge] = []
+        # Bounded, so that a chattering line cannot keep the valves waiting.
+        while len(edges) < EVENT_BUFFER and self._request.wait_edge_events(0):
+            edges += [Edge(e.timestamp_ns, e.line_seqno) for e in self._request.read_edge_events()]
+        return edges
+
+    def close(self) -> None:
+        self._request.release()
+
+
+def _header_chip(gpiod: Any) -> str:
+    for number in range(MAX_CHIPS):
+        if gpiod.is_gpiochip_device(path := f"/dev/gpiochip{number}"):
+            with gpiod.Chip(path) as chip:
+                if chip.get_info().label in HEADER_LABELS:
+                    return path
+    raise BeltgradeError("no GPIO chip belongs to a Raspberry Pi header, so there is no encoder")

@@ -1,0 +1,213 @@
+"""One lane between camera and nozzles: which stretches are on their way, and when to fire.
+
+Everything is kept in millimetres of belt and turned into time only at the last moment, so a belt
+that speeds up, slows down or stops needs no rescheduling.
+"""
+
+from collections import deque
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from beltgrade_edge.hardware import MS, SECOND
+from beltgrade_edge.nozzle.messages import Nozzle, Order, Outcome, Plan
+from beltgrade_edge.nozzle.valve import Valve
+
+LATE_NS = 2 * MS  # a pulse that starts later than this is counted as late
+OVERDUE_STEP_NS = 5 * MS  # belt without an order is given up on in steps of this much travel
+MAX_OVERDUE_MM = 100  # and reported in stretches of at most about this length
+# Inspected belt pays off uninspected belt at this rate, so losing over a fifth for long is a fault.
+FORGIVENESS = 0.25
+RECOVERY_NS = 250 * MS
+EPSILON_MM = 1e-6
+
+
+@dataclass(slots=True)
+class Stretch:
+    start_mm: float
+    end_mm: float
+    order: int | None
+    nozzle: int | None
+    blind: bool
+    hit: bool = False  # the valve was open for it
+    spoiled: bool = False  # but not for all of it
+    reason: str | None = None
+    done: bool = False
+
+    def outcome(self, lane: int) -> Outcome:
+        where = (lane, self.start_mm, self.end_mm, self.order, self.nozzle)
+        if self.nozzle is None:
+            return Outcome(*where, "passed", None)
+        if self.hit and not self.spoiled:
+            return Outcome(*where, "fired", None)
+        return Outcome(*where, "suppressed", self.reason or "late")
+
+
+@dataclass(slots=True)
+class Jet:
+    """A nozzle at work."""
+
+    nozzle: Nozzle
+    valve: Valve
+    targets: deque[Stretch] = field(default_factory=deque)
+    aim_mm: float = 0  # the belt that air would hit if the valve were switched now
+    test_until_ns: int = 0
+    late_pulses: int = 0
+
+
+class Lane:
+    def __init__(self, plan: Plan, index: int) -> None:
+        self._plan = plan
+        self._index = index
+        self._stretches: deque[Stretch] = deque()
+        self._covered_mm: float | None = None  # until the first order, belt is left alone
+        self._due_mm = 0.0  # belt up to here needs its order by now
+        self._speed_mm_s = 0.0
+        self._blind_mm = 0.0
+        self._blind_ns = 0
+        self._finished = False
+        self.too_blind = False
+        self.jets = {
+            number: Jet(nozzle, Valve(plan))
+            for number, nozzle in enumerate(plan.nozzles)
+            if nozzle.lane == index
+        }
+
+    def take(self, order: Order, now_ns: int) -> None:
+        """Queue whatever part of an order has not been decided yet."""
+        if self._covered_mm is None:
+            self._covered_mm = order.start_mm
+        elif order.start_mm > self._covered_mm + EPSILON_MM:
+            self._add(order.start_mm, None, self._plan.fallbacks[self._index], blind=True)
+        if order.end_mm > self._covered_mm:
+            self._add(order.end_mm, order.number, order.nozzle, order.blind)
+        if order.blind:
+            self._blind_ns = now_ns
+        elif self.too_blind and now_ns - self._blind_ns >= RECOVERY_NS:
+            # A belt that stopped because of the fault cannot carry the rest away first.
+            ahead = any(s.blind and s.end_mm > self._due_mm for s in self._stretches)
+            if not ahead or not self._speed_mm_s:
+                self.too_blind, self._blind_mm = False, 0.0
+
+    def advance(self, now_ns: int, position_mm: float, speed_mm_s: float, finished: bool) -> None:
+        """Move the belt, and give up on whatever has reached the nozzles without an order."""
+        self._speed_mm_s, self._finished = speed_mm_s, finished
+        for jet in self.jets.values():
+            lead_mm = self._travel_mm(jet.nozzle.lead_ns)
+            jet.aim_mm = position_mm + lead_mm - jet.nozzle.distance_mm + EPSILON_MM
+        before_mm = self._due_mm
+        self._due_mm = max(jet.aim_mm for jet in self.jets.values()) + self._plan.margin_mm
+        if self._covered_mm is None or finished:
+            return
+        if self._due_mm >= self._covered_mm and speed_mm_s:
+            self._give_up(self._due_mm + self._travel_mm(OVERDUE_STEP_NS))
+            self._blind_ns = now_ns
+        for stretch in self._stretches:
+            if stretch.start_mm >= self._due_mm:
+                break
+            gone_mm = max(0, min(stretch.end_mm, self._due_mm) - max(stretch.start_mm, before_mm))
+            self._blind_mm = max(0, self._blind_mm + gone_mm * (stretch.blind or -FORGIVENESS))
+        if self._blind_mm > self._plan.max_uninspected_mm:
+            self.too_blind = True
+
+    def fire(self, now_ns: int, block: str | None, test_block: str | None) -> None:
+        """Set the valves. A block is the reason why they must stay shut."""
+        for jet in self.jets.values():
+            if test_block:
+                jet.test_until_ns = 0
+            self._fire(jet, now_ns, block)
+
+    def settle(self) -> Iterator[Outcome]:
+        """Report, in order, the stretches that have passed all of the lane's nozzles."""
+        passed_mm = min(jet.aim_mm for jet in self.jets.values())
+        while self._stretches and (first := self._stretches[0]).done and first.end_mm <= passed_mm:
+            yield self._stretches.popleft().outcome(self._index)
+
+    def changes_ns(self, now_ns: int) -> Iterator[int]:
+        """The times at which a valve may next have to move."""
+        margin_mm = self._plan.margin_mm
+        to_go_mm = []
+        if self._covered_mm is not None and not self._finished:
+            to_go_mm.append(self._covered_mm - self._due_mm)
+        for jet in self.jets.values():
+            if (change_ns := jet.valve.next_change_ns(now_ns)) is not None:
+                yield change_ns
+            if jet.test_until_ns > now_ns:
+                yield jet.test_until_ns
+            for target in jet.targets:
+                to_go_mm.append(target.start_mm - margin_mm - jet.aim_mm)
+                if to_go_mm[-1] > 0:
+                    break
+                to_go_mm.append(target.end_mm + margin_mm - jet.aim_mm)
+        if self._speed_mm_s:
+            for distance_mm in to_go_mm:
+                if distance_mm > 0:
+                    yield now_ns + int(distance_mm / self._speed_mm_s * SECOND) + 1
+
+    def fires_within(self, time_ns: int) -> bool:
+        reach_mm = self._plan.margin_mm + self._travel_mm(time_ns)
+        return bool(self._speed_mm_s) and any(
+            jet.targets and jet.targets[0].start_mm <= jet.aim_mm + reach_mm
+            for jet in self.jets.values()
+        )
+
+    def _travel_mm(self, time_ns: int) -> float:
+        return self._speed_mm_s * time_ns / SECOND
+
+    def _add(self, end_mm: float, order: int | None, nozzle: int | None, blind: bool) -> None:
+        assert self._covered_mm is not None
+        stretch = Stretch(self._covered_mm, end_mm, order, nozzle, blind, done=nozzle is None)
+        self._covered_mm = end_mm
+        self._stretches.append(stretch)
+        if nozzle is not None:
+            self.jets[nozzle].targets.append(stretch)
+
+    def _give_up(self, end_mm: float) -> None:
+        last = self._stretches[-1] if self._stretches else None
+        if (
+            last is not None
+            and last.order is None
+            and last.end_mm - last.start_mm < MAX_OVERDUE_MM
+            and (last.nozzle is None or not (last.done or self._splits(last)))
+        ):
+            last.end_mm = self._covered_mm = end_mm
+        else:
+            self._add(end_mm, None, self._plan.fallbacks[self._index], blind=True)
+
+    def _splits(self, last: Stretch) -> bool:
+        """Whether more belt would fare differently from a stretch, and so needs its own record."""
+        assert last.nozzle is not None
+        return last.reason is not None and (last.hit or self.jets[last.nozzle].valve.is_open)
+
+    def _fire(self, jet: Jet, now_ns: int, block: str | None) -> None:
+        margin_mm, valve, aim_mm = self._plan.margin_mm, jet.valve, jet.aim_mm
+        late_mm = self._travel_mm(LATE_NS)
+        # A gap too short for the valve to shut in joins two rejects into one pulse.
+        reach_mm = aim_mm + margin_mm + valve.is_open * self._travel_mm(self._plan.min_pulse_ns)
+        wanted = []
+        for target in jet.targets:
+            if target.start_mm > reach_mm:
+                break
+            target.hit |= valve.is_open and target.start_mm - margin_mm <= aim_mm
+            grace_mm = 0 if target.hit or target.reason else late_mm
+            target.done = aim_mm >= target.end_mm + margin_mm + grace_mm
+            if not target.done and self._speed_mm_s:
+                wanted.append(target)
+        while jet.targets and jet.targets[0].done:
+            jet.targets.popleft()
+
+        was_open, testing = valve.is_open, now_ns < jet.test_until_ns
+        if block and not testing:
+            valve.shut(now_ns)
+        refusal = valve.drive(now_ns, testing or (bool(wanted) and not block))
+        if refusal:
+            jet.test_until_ns = 0
+        for target in wanted:
+            if block or refusal:
+                target.reason = block or refusal
+                target.spoiled |= target.start_mm <= aim_mm < target.end_mm
+                continue
+            if not (was_open or target.hit or target.reason):
+                jet.late_pulses += aim_mm > target.start_mm - margin_mm + late_mm
+                target.spoiled |= aim_mm > (target.start_mm + target.end_mm) / 2 + late_mm
+                was_open = True
+            target.hit |= target.start_mm - margin_mm <= aim_mm

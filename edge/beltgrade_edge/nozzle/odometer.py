@@ -1,0 +1,139 @@
+"""How far the belt has travelled: from a fixed speed, or from encoder edges."""
+
+from bisect import bisect_right
+from collections import deque
+from collections.abc import Sequence
+from operator import attrgetter
+
+from beltgrade_edge.hardware import MS, SECOND, Edge
+from beltgrade_edge.nozzle.messages import Status
+
+# Speed is averaged over this long: enough to smooth edge jitter, short enough to follow a ramp.
+SPEED_WINDOW_NS = 30 * MS
+# A belt that gives a pulse at least this often cannot stop between two pulses, so a short silence
+# is pulses lost on the wire, and the belt is taken to have carried on.
+BRISK_PERIOD_NS = 10 * MS
+COAST_NS = 60 * MS
+# A crawl slower than one pulse in this time counts as standing.
+STANDING_NS = SECOND
+
+
+class FixedSpeed:
+    missed = 0
+
+    def __init__(self, speed_mm_s: float, position_mm: float, now_ns: int) -> None:
+        self._full_speed_mm_s = speed_mm_s
+        self._time_ns = now_ns
+        self.position_mm = position_mm
+        self.speed_mm_s = 0.0
+
+    def update(self, now_ns: int, edges: Sequence[Edge], running: bool) -> None:
+        self.position_mm += self.speed_mm_s * (now_ns - self._time_ns) / SECOND
+        self.speed_mm_s = self._full_speed_mm_s if running else 0.0
+        self._time_ns = now_ns
+
+
+class EncoderWheel:
+    def __init__(self, mm_per_pulse: float, position_mm: float) -> None:
+        self._mm_per_pulse = mm_per_pulse
+        self._origin_mm = position_mm
+        self._pulses = 0
+        self._last: Edge | None = None
+        self._recent: deque[tuple[int, int]] = deque()  # (time, pulses so far)
+        self._period_ns = 0.0  # 0 while unknown
+        self.position_mm = position_mm
+        self.speed_mm_s = 0.0
+        self.missed = 0
+
+    def update(self, now_ns: int, edges: Sequence[Edge], running: bool) -> None:
+        for edge in edges:
+            self._count(edge)
+        ahead, self.speed_mm_s = 0.0, 0.0
+        if self._last and self._period_ns:
+            silence_ns = max(0, now_ns - self._last.time_ns)
+            ahead = silence_ns / self._period_ns
+            if not (self._brisk and silence_ns <= COAST_NS):
+                ahead = min(ahead, 1.0)
+            if silence_ns <= min(max(COAST_NS, 2 * self._period_ns), STANDING_NS):
+                self.speed_mm_s = self._mm_per_pulse * SECOND / self._period_ns
+        self.position_mm = self._origin_mm + (self._pulses + ahead) * self._mm_per_pulse
+
+    @property
+    def _brisk(self) -> bool:
+        return 0 < self._period_ns <= BRISK_PERIOD_NS
+
+    def _count(self, edge: Edge) -> None:
+        pulses = 1
+        if self._last:
+            # The kernel numbers its events, so those lost from a full buffer still count.
+            pulses = edge.number - self._last.number
+            silence_ns = edge.time_ns - self._last.time_ns
+            if self._brisk and silence_ns <= COAST_NS and self._steady:
+                expected = silence_ns / self._period_ns
+                if expected > pulses + 0.8:
+                    pulses = round(expected)
+            self.missed += pulses - 1
+            pause_ns = max(COAST_NS, 3 * self._period_ns) if self._period_ns else STANDING_NS
+            if pulses == 1 and silence_ns > pause_ns:
+                self._recent.clear()  # setting off again: the pause says nothing about the speed
+        self._last = edge
+        self._pulses += pulses
+        recent = self._recent
+        recent.append((edge.time_ns, self._pulses))
+        while len(recent) > 2 and edge.time_ns - recent[1][0] >= SPEED_WINDOW_NS:
+            recent.popleft()
+        first_ns, first_pulses = recent[0]
+        self._period_ns = (edge.time_ns - first_ns) / max(1, self._pulses - first_pulses)
+
+    @property
+    def _steady(self) -> bool:
+        """Whether the speed rests on a whole window, rather than on two bouncing edges."""
+        return self._recent[-1][0] - self._recent[0][0] >= SPEED_WINDOW_NS
+
+
+class Track:
+    """The vision process's copy of the odometer, kept from the nozzle process's reports.
+
+    One thread may add while others read.
+    """
+
+    KEPT = 1000  # about ten seconds
+
+    def __init__(self) -> None:
+        self._fixes: list[Status] = []
+
+    def add(self, status: Status) -> None:
+        if len(self._fixes) >= 2 * self.KEPT:
+            self._fixes = self._fixes[-self.KEPT :]
+        self._fixes.append(status)
+
+    @property
+    def speed_mm_s(self) -> float:
+        return self._fixes[-1].speed_mm_s
+
+    def position_mm(self, time_ns: int) -> float:
+        before, after = self._around(time_ns, "time_ns")
+        if after is None:
+            return before.position_mm + before.speed_mm_s * (time_ns - before.time_ns) / SECOND
+        share = (time_ns - before.time_ns) / (after.time_ns - before.time_ns)
+        return before.position_mm + share * (after.position_mm - before.position_mm)
+
+    def time_ns(self, position_mm: float) -> int:
+        """When the odometer read, or at this speed will read, a position."""
+        before, after = self._around(position_mm, "position_mm")
+        to_go_mm = position_mm - before.position_mm
+        if after is not None:
+            share = to_go_mm / (after.position_mm - before.position_mm)
+            return before.time_ns + round(share * (after.time_ns - before.time_ns))
+        if before.speed_mm_s:
+            return before.time_ns + round(to_go_mm / before.speed_mm_s * SECOND)
+        return before.time_ns
+
+    def _around(self, value: float, field: str) -> tuple[Status, Status | None]:
+        """The two reports on either side of a value, or just the nearest one."""
+        fixes = self._fixes
+        count = len(fixes)
+        index = bisect_right(fixes, value, hi=count, key=attrgetter(field))
+        if 0 < index < count:
+            return fixes[index - 1], fixes[index]
+        return fixes[max(0, index - 1)], None

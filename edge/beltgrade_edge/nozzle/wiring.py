@@ -1,0 +1,48 @@
+"""From the config to the nozzle process's plan."""
+
+from typing import Any
+
+from beltgrade_edge.config import INPUTS, OUTPUTS, Config
+from beltgrade_edge.hardware import MS
+from beltgrade_edge.nozzle.messages import Nozzle, Plan
+
+
+def nozzle_for(config: Config, lane: int, label: str | None) -> int:
+    """The nozzle that names the class, else one that names none, else the lane's first."""
+    in_lane = {index: n.classes for index, n in enumerate(config.nozzles) if n.lane == lane}
+    return min(in_lane, key=lambda index: (label not in in_lane[index], bool(in_lane[index])))
+
+
+def simulator_options(config: Config) -> dict[str, Any]:
+    config.state_dir.mkdir(parents=True, exist_ok=True)
+    known = config.belt.model_dump(include={"speed_mm_s", "lanes", "encoder_mm_per_pulse"})
+    known |= {"mm_per_px": config.camera.mm_per_px, "pins": config.pins.model_dump()}
+    return known | config.simulator | {"state_dir": str(config.state_dir)}
+
+
+def plan_for(config: Config) -> Plan:
+    ejection, pins = config.ejection, config.pins
+    return Plan(
+        nozzles=tuple(
+            Nozzle(nozzle.pin, nozzle.lane, nozzle.distance_mm, round(nozzle.lead_ms * MS))
+            for nozzle in config.nozzles
+        ),
+        fallbacks=tuple(
+            nozzle_for(config, lane, None) if ejection.uninspected == "eject" else None
+            for lane in range(config.belt.lanes)
+        ),
+        margin_mm=ejection.margin_mm,
+        min_pulse_ns=round(ejection.min_pulse_ms * MS),
+        max_pulse_ns=round(ejection.max_pulse_ms * MS),
+        max_duty=ejection.max_duty,
+        max_uninspected_mm=ejection.max_uninspected_mm,
+        dry_run=ejection.dry_run,
+        watchdog_ns=round(ejection.watchdog_ms * MS),
+        speed_mm_s=config.belt.speed_mm_s,
+        encoder_pin=pins.encoder,
+        mm_per_pulse=config.belt.encoder_mm_per_pulse,
+        inputs=pins.wired(*INPUTS),
+        active_low=frozenset(pins.active_low),
+        outputs=pins.wired(*OUTPUTS),
+        simulator=simulator_options(config) if pins.driver == "simulated" else None,
+    )
