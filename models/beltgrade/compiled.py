@@ -28,11 +28,11 @@ def writes(dtype: str, dimensions: int) -> Any:
 
 class Kernel(Generic[P, R]):
     def __init__(
-        self, function: Callable[P, R], types: tuple[Any, ...], fastmath: frozenset[str]
+        self, function: Callable[P, R], types: tuple[Any, ...], options: dict[str, Any]
     ) -> None:
         self.function = function
         self.types = tuple(getattr(numba, t) if isinstance(t, str) else t for t in types)
-        self.options = {"nogil": True, "error_model": "numpy", "fastmath": set(fastmath)}
+        self.options = {"nogil": True, "error_model": "numpy", **options}
 
     @cached_property
     def _compiled(self) -> Callable[P, R]:
@@ -58,10 +58,14 @@ class Kernel(Generic[P, R]):
 
 
 def kernel(
-    *types: Any, fastmath: frozenset[str] = frozenset()
+    *types: Any, fastmath: frozenset[str] = frozenset(), allocates: bool = True
 ) -> Callable[[Callable[P, R]], Kernel[P, R]]:
-    """Declare a serial, GIL-free kernel. Types are `reads`, `writes` or names such as "int64"."""
-    return lambda function: Kernel(function, types, fastmath)
+    """Declare a serial, GIL-free kernel. Types are `reads`, `writes` or names such as "int64".
+
+    A kernel that makes no arrays can say so, and its slices then skip reference counting.
+    """
+    options = {"fastmath": set(fastmath), "_nrt": allocates}
+    return lambda function: Kernel(function, types, options)
 
 
 def inline(function: Callable[P, R]) -> Callable[P, R]:

@@ -1,0 +1,60 @@
+"""A feature spec: the data that fixes what every value of a vector means."""
+
+import hashlib
+from collections.abc import Sequence
+from functools import cached_property
+from itertools import accumulate, pairwise
+from typing import Annotated, Self
+
+import numpy as np
+from pydantic import BaseModel, ConfigDict, Field, model_validator
+
+from beltgrade.arrays import Integers
+from beltgrade.features.descriptors import DescriptorBlock
+from beltgrade.features.parts import PartFinder
+from beltgrade.features.weibull import DirectionalWeibull, Weibull
+
+MAX_BLOCKS = 256
+MAX_LENGTH = 1_000_000
+
+AnyBlock = Annotated[Weibull | DirectionalWeibull | DescriptorBlock, Field(discriminator="kind")]
+
+
+class FeatureSpec(BaseModel):
+    """Blocks of features, computed on the whole frame or, with `part`, on the one part in it."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    blocks: Annotated[tuple[AnyBlock, ...], Field(min_length=1, max_length=MAX_BLOCKS)]
+    part: PartFinder | None = None
+
+    @model_validator(mode="after")
+    def _check_length(self) -> Self:
+        if self.length > MAX_LENGTH:
+            raise ValueError(f"{self.length:,} features are more than the limit of {MAX_LENGTH:,}")
+        return self
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """Equal only where vectors can be mixed. Vectors and models carry it."""
+        return hashlib.sha256(self.model_dump_json().encode()).hexdigest()[:16]
+
+    @property
+    def length(self) -> int:
+        return sum(block.length for block in self.blocks)
+
+    @property
+    def spans(self) -> list[slice]:
+        """Where each block lies in the vector."""
+        ends = accumulate((block.length for block in self.blocks), initial=0)
+        return [slice(*span) for span in pairwise(ends)]
+
+    @property
+    def needs_colour(self) -> bool:
+        return any(block.needs_colour for block in self.blocks)
+
+    def keep(self, indices: Sequence[int]) -> tuple["FeatureSpec", Integers]:
+        """The spec of just these blocks, and the columns of our vectors that make its vectors."""
+        spans = self.spans
+        columns = np.concatenate([np.arange(spans[i].start, spans[i].stop) for i in indices])
+        return FeatureSpec(blocks=tuple(self.blocks[i] for i in indices), part=self.part), columns

@@ -1,0 +1,142 @@
+"""From feature vectors to the few coordinates on which the splines are fitted.
+
+The class signal lies in small differences between strongly correlated features, which plain
+principal components discard. So the noise is whitened first, and a ridge discriminant found there.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from beltgrade.arrays import Floats, Integers
+
+MAX_DIMENSIONS = 384  # of the whitened space
+_MAX_COMPONENTS = 64
+_MAX_SCATTER_VALUES = 30_000_000  # bounds the memory and time of learning the noise
+_MAX_SCATTER_ROWS = 30_000
+_NOISE_RIDGES = np.logspace(-7, 1, 33)
+_RIDGES = np.logspace(-5, 2, 29)  # as shares of the mean eigenvalue
+
+
+class Projection(NamedTuple):
+    """Maps vectors to ``(vectors - mean) @ matrix``."""
+
+    mean: Floats  # (d,)
+    matrix: Floats  # (d, k)
+
+    def __call__(self, vectors: Floats) -> Floats:
+        return (vectors - self.mean) @ self.matrix
+
+
+def principal_axes(rows: Floats) -> tuple[Floats, Floats]:
+    """The non-zero eigenvalues of ``rows.T @ rows``, largest first, and their axes (d, rank)."""
+    wide = rows.shape[1] > len(rows)
+    strengths, axes = np.linalg.eigh(rows @ rows.T if wide else rows.T @ rows)
+    kept = np.flatnonzero(strengths > 1e-12 * max(strengths[-1], 1e-200))[::-1]
+    strengths, axes = strengths[kept], axes[:, kept]
+    return strengths, rows.T @ axes / np.sqrt(strengths) if wide else axes
+
+
+def spreads(rows: Floats) -> Floats:
+    """Each column's root mean square, kept off zero so that a rare bin cannot dominate."""
+    spread = np.sqrt(np.square(rows).mean(axis=0))
+    varying = spread[spread > 1e-12]
+    return np.maximum(spread, 0.05 * np.median(varying) if len(varying) else 1.0)
+
+
+def whitening(vectors: Floats, sub_images: Sequence[Floats] = ()) -> Projection:
+    """A map to at most MAX_DIMENSIONS coordinates in which noise is equal in every direction.
+
+    Each array of `sub_images` holds rows (k, d) of one frame. They share a class, so their scatter
+    is noise and no label is needed. Without any, each feature is merely scaled by its spread.
+    """
+    mean = vectors.mean(axis=0, dtype=np.float64)
+    centred = vectors - mean
+    scatter = _scatter(sub_images, vectors.shape[1])
+    if scatter is None:
+        scale, axes, gains = spreads(centred), np.zeros((len(mean), 0)), np.zeros(0)
+    else:
+        # A feature that sub-images share (a part's size, say) still varies between frames.
+        scale = spreads(scatter) + 0.01 * spreads(centred)
+        scatter /= scale
+        strengths, axes = principal_axes(scatter)
+        gains = 1 / np.sqrt(1 + strengths / len(scatter) / _noise_ridge(scatter)) - 1
+
+    def shrink(rows: Floats) -> Floats:
+        shrunk: Floats = rows + (rows @ axes * gains) @ axes.T
+        return shrunk
+
+    # Once the noise is even, the directions in which frames vary most are the ones to keep.
+    strengths, kept = principal_axes(shrink(centred / scale))
+    if len(mean) <= MAX_DIMENSIONS or not len(strengths):
+        kept = np.eye(len(mean), min(len(mean), MAX_DIMENSIONS))
+    return Projection(mean, (shrink(kept[:, :MAX_DIMENSIONS].T) / scale).T)
+
+
+def _scatter(sub_images: Sequence[Floats], length: int) -> Floats | None:
+    """Deviations of sub-images from their frame's mean, frame after frame, up to a bound."""
+    room = min(_MAX_SCATTER_ROWS, _MAX_SCATTER_VALUES // length)
+    frames = [rows for rows in sub_images if len(rows) > 1]
+    frames = frames[:: 1 + sum(map(len, frames)) // room]
+    if len(frames) < 2:
+        return None
+    deviations = np.concatenate([rows - rows.mean(axis=0, dtype=np.float64) for rows in frames])
+    return deviations if deviations.any() else None
+
+
+def _noise_ridge(scatter: Floats) -> float:
+    """The ridge under which each half of the scatter best predicts the other."""
+    costs = np.zeros(len(_NOISE_RIDGES))
+    halves = np.array_split(scatter, 2)
+    for seen, unseen in (halves, halves[::-1]):
+        strengths, axes = principal_axes(seen)
+        along = np.square(unseen @ axes).mean(axis=0)
+        beyond = max(np.square(unseen).sum(axis=1).mean() - along.sum(), 0)
+        variances = strengths / len(seen) + _NOISE_RIDGES[:, None]
+        costs += (np.log(variances) + along / variances).sum(axis=1)
+        costs += (scatter.shape[1] - len(strengths)) * np.log(_NOISE_RIDGES)
+        costs += beyond / _NOISE_RIDGES
+    return float(_NOISE_RIDGES[np.argmin(costs)])
+
+
+def balanced_weights(classes: Integers) -> Floats:
+    """Weights with a mean of one that give each class the same total."""
+    counts = np.bincount(classes)
+    weights: Floats = len(classes) / (np.count_nonzero(counts) * counts[classes])
+    return weights
+
+
+def discriminant(points: Floats, classes: Integers, count: int) -> tuple[Projection, Floats]:
+    """Ridge regression onto count - 1 class contrasts, and each row's leave-one-out image.
+
+    A row's own image is drawn towards its class. Its leave-one-out image is not, and so shows
+    where a new frame like it would land.
+    """
+    corners = np.linalg.svd(np.eye(count) - 1 / count)[0][:, :-1]
+    targets = corners[classes] - corners[classes].mean(axis=0)
+    mean = points.mean(axis=0)
+    centred = points - mean
+    strengths, axes = principal_axes(centred)
+    along = centred @ axes
+    pulls = along.T @ targets
+
+    shrinks = 1 / (strengths[:, None] + _RIDGES * (strengths.mean() if len(strengths) else 1))
+    leverages = 1 / len(points) + np.square(along) @ shrinks
+    fitted = np.tensordot(along, shrinks[:, :, None] * pulls[:, None], axes=1)
+    misses = (targets[:, None] - fitted) / np.maximum(1 - leverages, 1e-9)[:, :, None]
+    costs = balanced_weights(classes) @ np.square(misses).sum(axis=2)
+    # Few labels cannot single out one ridge, so all are averaged by how well they predict.
+    trust = (costs.min() / np.maximum(costs, 1e-300)) ** (len(points) / 2) + 1e-300
+    trust /= trust.sum()
+    matrix = axes @ ((shrinks @ trust)[:, None] * pulls)
+    return Projection(mean, matrix), targets - np.tensordot(trust, misses, axes=(0, 1))
+
+
+def components(vectors: Floats) -> Projection:
+    """The leading principal components of the standardised features, of total variance one."""
+    mean = vectors.mean(axis=0, dtype=np.float64)
+    scale = spreads(vectors - mean)
+    strengths, axes = principal_axes((vectors - mean) / scale)
+    size = np.sqrt(strengths[:_MAX_COMPONENTS].sum() / len(vectors)) or 1.0
+    return Projection(mean, axes[:, :_MAX_COMPONENTS] / scale[:, None] / size)
