@@ -10,7 +10,18 @@ from alembic import command
 from alembic.config import Config
 from alembic.runtime.migration import MigrationContext
 from alembic.script import ScriptDirectory
-from sqlalchemy import URL, Connection, Table, create_engine, event, func, make_url, select
+from sqlalchemy import (
+    URL,
+    ColumnElement,
+    Connection,
+    Table,
+    case,
+    create_engine,
+    event,
+    func,
+    make_url,
+    select,
+)
 from sqlalchemy.dialects import postgresql, sqlite
 from sqlalchemy.exc import ArgumentError, DBAPIError
 
@@ -24,7 +35,7 @@ WRITE_LOCK = 0x62656C74  # an arbitrary key for PostgreSQL's advisory lock
 class Store:
     """A migrated database. Safe to share between threads, and to open from several processes."""
 
-    def __init__(self, url: str | URL) -> None:
+    def __init__(self, url: str | URL, name: str | None = None) -> None:
         try:
             address = make_url(url)
         except (ArgumentError, ValueError):
@@ -32,7 +43,9 @@ class Store:
                 "the database URL is not understood; write it as postgresql://USER@HOST/NAME"
             ) from None
         self.is_sqlite = address.get_backend_name() == "sqlite"
-        self.name = address.render_as_string(hide_password=True)
+        # For messages, so without the password, which may also be given as a parameter.
+        public = address.database if self.is_sqlite else address.set(query={})
+        self.name = name or str(public)
         # Waiting on a lock is fair and prompt, where SQLite's own busy handler polls.
         self._writer: AbstractContextManager[Any] = nullcontext()
         if self.is_sqlite:
@@ -67,15 +80,22 @@ class Store:
             yield db
 
     @contextmanager
+    def snapshot(self) -> Iterator[Connection]:
+        """For reading that sees one moment throughout, as any reading does on SQLite."""
+        with self.read() as db:
+            yield db if self.is_sqlite else db.execution_options(isolation_level="REPEATABLE READ")
+
+    @contextmanager
     def write(self, *, alone: bool = True) -> Iterator[Connection]:
         """One transaction, committed on leaving. Do not nest them.
 
         Writers take turns on PostgreSQL as they do on SQLite, so that checking and then changing
-        is safe on both. Ingest workers, which share no boards, pass `alone=False`.
+        is safe on both. Ingest workers share no boards, so they overlap, with `alone=False`.
         """
         with self._writer, self.engine.connect() as db, db.execution_options(writes=True).begin():
-            if alone and not self.is_sqlite:
-                db.execute(select(func.pg_advisory_xact_lock(WRITE_LOCK)))
+            if not self.is_sqlite:
+                lock = func.pg_advisory_xact_lock if alone else func.pg_advisory_xact_lock_shared
+                db.execute(select(lock(WRITE_LOCK)))
             yield db
 
     def close(self) -> None:
@@ -96,9 +116,19 @@ class Store:
             command.upgrade(config, "head")
 
 
-def upsert(db: Connection, table: Table) -> sqlite.Insert | postgresql.Insert:
-    """An INSERT that takes an ON CONFLICT clause, which both databases spell alike."""
-    return sqlite.insert(table) if db.dialect.name == "sqlite" else postgresql.insert(table)
+def upsert(db: Connection | str, table: Table) -> sqlite.Insert | postgresql.Insert:
+    """An INSERT that takes an ON CONFLICT clause, for a connection or a dialect's name."""
+    dialect = db if isinstance(db, str) else db.dialect.name
+    return sqlite.insert(table) if dialect == "sqlite" else postgresql.insert(table)
+
+
+def larger(first: ColumnElement[Any], second: ColumnElement[Any]) -> ColumnElement[Any]:
+    """SQLite calls this max(), and PostgreSQL greatest()."""
+    return case((first > second, first), else_=second)
+
+
+def smaller(first: ColumnElement[Any], second: ColumnElement[Any]) -> ColumnElement[Any]:
+    return case((first < second, first), else_=second)
 
 
 def cause(error: DBAPIError) -> str:

@@ -21,7 +21,7 @@ metadata = MetaData()
 # Every verdict has exactly one outcome. "suppressed" is a reject that the nozzle did not fire at.
 OUTCOMES = ("passed", "ejected", "suppressed", "empty", "uninspected")
 TOTALS = (*OUTCOMES, *(f"{outcome}_mm" for outcome in OUTCOMES))
-MINUTE_S, HOUR_S, DAY_S = 60, 3600, 86400
+RECENT_S, MINUTE_S, HOUR_S, DAY_S = 10, 60, 3600, 86400
 
 # SQLite only counts up by itself in a column declared exactly INTEGER.
 Id = BigInteger().with_variant(Integer, "sqlite")
@@ -55,21 +55,31 @@ boards = Table(
     _required("armed", Boolean, False),
     Column("model", Text),  # SHA-256 of the model that it sorts with
     Column("sensitivity", Double),
-    Column("status", Json),  # its latest messages, as sent
+    _required("counter_seen", BigInteger, 0),  # the last deployment that it has dealt with
+    _required("counter_sent", BigInteger, 0),
+    Column("status", Json),  # its latest Status and Health messages
     Column("health", Json),
-    Column("report", Json),
 )
 
-boots = Table(
-    "boots",
+# A board's monotonic clocks: one for each time that it was switched on.
+clocks = Table(
+    "clocks",
+    metadata,
+    Column("board", Text, primary_key=True),
+    Column("clock", Text, primary_key=True),
+    _required("epoch_s", Double),  # the time at which it read zero
+    _required("measured", Boolean),  # false: never seen online, so epoch_s is an estimate
+)
+
+# Unbroken ranges of the records that are stored. A repeat is known by these, however late it is.
+received = Table(
+    "received",
     metadata,
     Column("board", Text, primary_key=True),
     Column("boot", Text, primary_key=True),
-    _required("epoch_s", Double),  # the time at which its monotonic clock read zero
-    _required("measured", Boolean),  # false: never seen online, so epoch_s is an estimate
-    _required("after_unclean_stop", Boolean, False),
-    _required("stored_to", BigInteger, 0),  # every record up to this number is stored or lost
-    _required("lost", BigInteger, 0),
+    Column("last", BigInteger, primary_key=True),
+    _required("first", BigInteger),
+    sqlite_with_rowid=False,
 )
 
 records = Table(
@@ -77,7 +87,7 @@ records = Table(
     metadata,
     Column("board", Text, primary_key=True),
     Column("boot", Text, primary_key=True),
-    Column("sequence", BigInteger, primary_key=True),
+    Column("seq", BigInteger, primary_key=True),
     _required("kind", Text),
     _required("at_s", Double),
     _required("stored_s", Double),
@@ -85,11 +95,30 @@ records = Table(
     Index("records_by_age", "stored_s"),
 )
 
+# Records that a full spool dropped, or that the trainer refused.
+losses = _numbered(
+    "losses",
+    _required("board", Text),
+    _required("kind", Text),
+    _required("records", BigInteger),
+    _required("reason", Text),
+    _required("end_s", Double),
+)
+
+calibrations = Table(
+    "calibrations",
+    metadata,
+    Column("board", Text, primary_key=True),
+    _required("at_s", Double),
+    _required("payload", LargeBinary),  # its latest CalibrationRecord
+)
+
 # A new run starts whenever any of the settings below changes, or the board restarts.
 runs = _numbered(
     "runs",
     _required("board", Text),
     _required("boot", Text),
+    _required("number", BigInteger),  # within the boot
     _required("start_s", Double),
     _required("end_s", Double),
     _required("time_estimated", Boolean, False),
@@ -97,14 +126,16 @@ runs = _numbered(
     _required("lot", Text, ""),
     Column("model", Text),
     Column("sensitivity", Double),
+    _required("reject_classes", Json),
     _required("armed", Boolean),
     *_totals(),
+    Index("runs_by_number", "board", "boot", "number", unique=True),
     Index("runs_by_board", "board", "end_s"),
     Index("runs_by_end", "end_s"),
     Index("runs_by_lot", "lot"),
 )
 
-# The same totals again, by the minute and by the hour.
+# The same totals again: by the hour, by the minute, and for a short while by ten seconds.
 tallies = Table(
     "tallies",
     metadata,
@@ -121,12 +152,13 @@ tallies = Table(
 stretches = _numbered(
     "stretches",
     _required("board", Text),
-    _required("run_id", BigInteger),
+    Column("run_id", BigInteger),  # these three are unknown for a gap in the records
+    Column("start_mm", Double),
+    Column("length_mm", Double),
     _required("lot", Text, ""),
     _required("start_s", Double),
     _required("end_s", Double),
-    Column("length_mm", Double),  # unknown for a gap in the records
-    _required("ejected_mm", Double, 0),
+    # The board's own reason, or for a gap "not_running", "unclean_stop" or "records_lost".
     _required("reason", Text),
     Index("stretches_by_board", "board", "end_s"),
     Index("stretches_by_end", "end_s"),
@@ -153,13 +185,14 @@ commands = _numbered(
     "commands",
     _required("board", Text),
     _required("action", Text),
-    _required("arguments", Json),
     _required("actor", Text),
     _required("created_s", Double),
     _required("state", Text, "waiting"),  # then "done", "refused" or "expired"
     _required("reason", Text, ""),
-    Column("message", Json),  # as first sent, so that a repeat is the same command
+    _required("token", Text),  # the id that the board sees
+    _required("message", Json),
     Index("commands_by_state", "state"),
+    Index("commands_by_token", "token"),
 )
 
 previews = Table(
@@ -182,6 +215,8 @@ bags = Table(
     _required("end_s", Double),
     _required("actor", Text),
     _required("command_id", BigInteger),
+    Column("label", Text),  # the lab's result, which also goes to frames that arrive after it
+    Column("labelled_by", Text),
 )
 
 frames = _numbered(
@@ -192,9 +227,9 @@ frames = _numbered(
     _required("lot", Text, ""),
     Column("bag", Text),
     _required("taken_s", Double),
-    _required("reason", Text),  # "random", "uncertain", "snapshot", "sample" or "upload"
+    _required("reason", Text),  # "upload", or why the board sent it, such as "random"
     _required("sha256", Text),
-    _required("details", Json),  # what the board's model made of it
+    _required("details", Json),  # the board's lane, geometry, model and grade
     Column("label", Text),  # the latest row of `labels`
     _required("kept", Boolean, False),  # uploaded, in a bag, or ever labelled: never pruned
     Column("queue_rank", Integer),  # 0 is the frame most worth labelling
@@ -227,7 +262,8 @@ labels = _numbered(
     _required("recipe", Text),
     Column("label", Text),  # none takes the label away
     Column("previous", Text),
-    _required("source", Text),  # "person", "lab" or "upload"
+    _required("source", Text),  # "person", "lab", "upload" or "undo"
+    Column("undoes", BigInteger),
     _required("actor", Text),
     _required("at_s", Double),
     Index("labels_by_frame", "frame_id"),
@@ -252,8 +288,7 @@ recipes = Table(
     _required("classes", Json),
     _required("reject_classes", Json),
     _required("automatic", Boolean, False),
-    _required("trial_frames", Integer),
-    _required("spec", Json),  # the features that its boards compute
+    _required("trial_frames", Integer),  # compared in shadow, and again on the first belt
     Column("live_model_id", BigInteger),
     _required("created_s", Double),
 )
@@ -264,7 +299,7 @@ models = _numbered(
     _required("sha256", Text),
     # "candidate", "rolling out", "live", "retired", "rolled back", "rejected" or "superseded"
     _required("state", Text),
-    _required("origin", Text),  # "file", or why it was trained: "labels", "drift" or "request"
+    _required("origin", Text),  # "file", "settings", or a training's cause
     _required("actor", Text),
     _required("created_s", Double),
     _required("summary", Json),
@@ -322,10 +357,14 @@ deployments = Table(
     Column("model", Text),  # none: collect only
     Column("shadow", Text),
     _required("message", Json),
+    Column("rollout_id", BigInteger),
+    Column("boot", Text),  # of the board, at the time
     _required("created_s", Double),
-    _required("state", Text, "sent"),  # then "adopted" or "refused"
+    _required("state", Text, "sent"),  # then the state of the board's latest RolloutRecord
     _required("reason", Text, ""),
+    Column("comparison", Json),
     Column("answered_s", Double),
+    Index("deployments_by_rollout", "rollout_id", "state"),
 )
 
 audit = _numbered(

@@ -23,25 +23,31 @@ def upgrade() -> None:
         sa.Column("armed", sa.Boolean, nullable=False),
         sa.Column("model", sa.Text),
         sa.Column("sensitivity", sa.Double),
+        sa.Column("counter_seen", sa.BigInteger, nullable=False),
+        sa.Column("counter_sent", sa.BigInteger, nullable=False),
         sa.Column("status", sa.JSON),
         sa.Column("health", sa.JSON),
-        sa.Column("report", sa.JSON),
     )
     op.create_table(
-        "boots",
+        "clocks",
         sa.Column("board", sa.Text, primary_key=True),
-        sa.Column("boot", sa.Text, primary_key=True),
+        sa.Column("clock", sa.Text, primary_key=True),
         sa.Column("epoch_s", sa.Double, nullable=False),
         sa.Column("measured", sa.Boolean, nullable=False),
-        sa.Column("after_unclean_stop", sa.Boolean, nullable=False),
-        sa.Column("stored_to", sa.BigInteger, nullable=False),
-        sa.Column("lost", sa.BigInteger, nullable=False),
+    )
+    op.create_table(
+        "received",
+        sa.Column("board", sa.Text, primary_key=True),
+        sa.Column("boot", sa.Text, primary_key=True),
+        sa.Column("last", sa.BigInteger, primary_key=True),
+        sa.Column("first", sa.BigInteger, nullable=False),
+        sqlite_with_rowid=False,
     )
     op.create_table(
         "records",
         sa.Column("board", sa.Text, primary_key=True),
         sa.Column("boot", sa.Text, primary_key=True),
-        sa.Column("sequence", sa.BigInteger, primary_key=True),
+        sa.Column("seq", sa.BigInteger, primary_key=True),
         sa.Column("kind", sa.Text, nullable=False),
         sa.Column("at_s", sa.Double, nullable=False),
         sa.Column("stored_s", sa.Double, nullable=False),
@@ -49,10 +55,27 @@ def upgrade() -> None:
         sa.Index("records_by_age", "stored_s"),
     )
     op.create_table(
+        "losses",
+        sa.Column("id", ID, primary_key=True),
+        sa.Column("board", sa.Text, nullable=False),
+        sa.Column("kind", sa.Text, nullable=False),
+        sa.Column("records", sa.BigInteger, nullable=False),
+        sa.Column("reason", sa.Text, nullable=False),
+        sa.Column("end_s", sa.Double, nullable=False),
+        sqlite_autoincrement=True,
+    )
+    op.create_table(
+        "calibrations",
+        sa.Column("board", sa.Text, primary_key=True),
+        sa.Column("at_s", sa.Double, nullable=False),
+        sa.Column("payload", sa.LargeBinary, nullable=False),
+    )
+    op.create_table(
         "runs",
         sa.Column("id", ID, primary_key=True),
         sa.Column("board", sa.Text, nullable=False),
         sa.Column("boot", sa.Text, nullable=False),
+        sa.Column("number", sa.BigInteger, nullable=False),
         sa.Column("start_s", sa.Double, nullable=False),
         sa.Column("end_s", sa.Double, nullable=False),
         sa.Column("time_estimated", sa.Boolean, nullable=False),
@@ -60,6 +83,7 @@ def upgrade() -> None:
         sa.Column("lot", sa.Text, nullable=False),
         sa.Column("model", sa.Text),
         sa.Column("sensitivity", sa.Double),
+        sa.Column("reject_classes", sa.JSON, nullable=False),
         sa.Column("armed", sa.Boolean, nullable=False),
         sa.Column("passed", sa.BigInteger, nullable=False),
         sa.Column("ejected", sa.BigInteger, nullable=False),
@@ -74,6 +98,7 @@ def upgrade() -> None:
         sa.Index("runs_by_board", "board", "end_s"),
         sa.Index("runs_by_end", "end_s"),
         sa.Index("runs_by_lot", "lot"),
+        sa.Index("runs_by_number", "board", "boot", "number", unique=True),
         sqlite_autoincrement=True,
     )
     op.create_table(
@@ -99,12 +124,12 @@ def upgrade() -> None:
         "stretches",
         sa.Column("id", ID, primary_key=True),
         sa.Column("board", sa.Text, nullable=False),
-        sa.Column("run_id", sa.BigInteger, nullable=False),
+        sa.Column("run_id", sa.BigInteger),
+        sa.Column("start_mm", sa.Double),
+        sa.Column("length_mm", sa.Double),
         sa.Column("lot", sa.Text, nullable=False),
         sa.Column("start_s", sa.Double, nullable=False),
         sa.Column("end_s", sa.Double, nullable=False),
-        sa.Column("length_mm", sa.Double),
-        sa.Column("ejected_mm", sa.Double, nullable=False),
         sa.Column("reason", sa.Text, nullable=False),
         sa.Index("stretches_by_board", "board", "end_s"),
         sa.Index("stretches_by_end", "end_s"),
@@ -133,13 +158,14 @@ def upgrade() -> None:
         sa.Column("id", ID, primary_key=True),
         sa.Column("board", sa.Text, nullable=False),
         sa.Column("action", sa.Text, nullable=False),
-        sa.Column("arguments", sa.JSON, nullable=False),
         sa.Column("actor", sa.Text, nullable=False),
         sa.Column("created_s", sa.Double, nullable=False),
         sa.Column("state", sa.Text, nullable=False),
         sa.Column("reason", sa.Text, nullable=False),
-        sa.Column("message", sa.JSON),
+        sa.Column("token", sa.Text, nullable=False),
+        sa.Column("message", sa.JSON, nullable=False),
         sa.Index("commands_by_state", "state"),
+        sa.Index("commands_by_token", "token"),
         sqlite_autoincrement=True,
     )
     op.create_table(
@@ -159,6 +185,8 @@ def upgrade() -> None:
         sa.Column("end_s", sa.Double, nullable=False),
         sa.Column("actor", sa.Text, nullable=False),
         sa.Column("command_id", sa.BigInteger, nullable=False),
+        sa.Column("label", sa.Text),
+        sa.Column("labelled_by", sa.Text),
     )
     op.create_table(
         "frames",
@@ -200,6 +228,7 @@ def upgrade() -> None:
         sa.Column("label", sa.Text),
         sa.Column("previous", sa.Text),
         sa.Column("source", sa.Text, nullable=False),
+        sa.Column("undoes", sa.BigInteger),
         sa.Column("actor", sa.Text, nullable=False),
         sa.Column("at_s", sa.Double, nullable=False),
         sa.Index("labels_by_frame", "frame_id"),
@@ -225,7 +254,6 @@ def upgrade() -> None:
         sa.Column("reject_classes", sa.JSON, nullable=False),
         sa.Column("automatic", sa.Boolean, nullable=False),
         sa.Column("trial_frames", sa.Integer, nullable=False),
-        sa.Column("spec", sa.JSON, nullable=False),
         sa.Column("live_model_id", sa.BigInteger),
         sa.Column("created_s", sa.Double, nullable=False),
     )
@@ -291,10 +319,14 @@ def upgrade() -> None:
         sa.Column("model", sa.Text),
         sa.Column("shadow", sa.Text),
         sa.Column("message", sa.JSON, nullable=False),
+        sa.Column("rollout_id", sa.BigInteger),
+        sa.Column("boot", sa.Text),
         sa.Column("created_s", sa.Double, nullable=False),
         sa.Column("state", sa.Text, nullable=False),
         sa.Column("reason", sa.Text, nullable=False),
+        sa.Column("comparison", sa.JSON),
         sa.Column("answered_s", sa.Double),
+        sa.Index("deployments_by_rollout", "rollout_id", "state"),
     )
     op.create_table(
         "audit",

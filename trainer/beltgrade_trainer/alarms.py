@@ -1,0 +1,105 @@
+"""Alarms: raised by boards or by the trainer, acknowledged by people."""
+
+import logging
+import time
+from enum import Enum
+
+from sqlalchemy import ColumnElement, Connection, and_, select
+
+from beltgrade_trainer.store import audit
+from beltgrade_trainer.store.lookup import find
+from beltgrade_trainer.store.schema import alarms
+
+log = logging.getLogger(__name__)
+
+
+class Kind(Enum):
+    """The trainer's own alarms, each with what to do about it."""
+
+    OFFLINE = "Check the board's power and network. It may still be sorting, and will catch up."
+    DUPLICATE_ID = "Switch one of the two boards off, and provision it under a name of its own."
+    BAD_MESSAGE = "Check that the board and the trainer run the same version of beltgrade."
+    RECORDS_LOST = "Check why the board was cut off for so long, or give it a larger spool."
+    DEPLOYMENT_REFUSED = "It sorts as before. Remove the cause, then restart the board."
+    ROLLED_BACK = "Look at the model's evidence and recent labels before approving it again."
+    TRAINING_FAILED = "Remove the cause, then ask for training again."
+    DRIFT = "Check the product, light and lens, then label some recent frames."
+    BROKER_DOWN = "Check the broker. Boards keep sorting, and spool their records meanwhile."
+
+    @property
+    def code(self) -> str:
+        return self.name.lower()
+
+
+# These tell of something that happened, not of a state that ends, so acknowledging closes them.
+EVENTS = {
+    kind.code
+    for kind in (
+        Kind.BAD_MESSAGE,
+        Kind.RECORDS_LOST,
+        Kind.ROLLED_BACK,
+        Kind.TRAINING_FAILED,
+        Kind.DUPLICATE_ID,
+        Kind.DRIFT,
+    )
+}
+
+
+def raise_alarm(
+    db: Connection, kind: Kind, message: str, *, board: str | None = None, recipe: str | None = None
+) -> None:
+    """Open an alarm. While it is open, raising it again only brings its message up to date."""
+    open_alarm = db.execute(
+        select(alarms.c.id, alarms.c.message).where(_is_open(kind, board, recipe))
+    ).first()
+    if open_alarm is None:
+        log.warning("%s: %s", board or recipe or "fleet", message)
+        db.execute(
+            alarms.insert().values(
+                board=board,
+                recipe=recipe,
+                source="trainer",
+                kind=kind.code,
+                message=message,
+                advice=kind.value,
+                raised_s=time.time(),
+            )
+        )
+    elif open_alarm.message != message:
+        db.execute(alarms.update().where(alarms.c.id == open_alarm.id).values(message=message))
+
+
+def clear_alarm(
+    db: Connection, kind: Kind, *, board: str | None = None, recipe: str | None = None
+) -> None:
+    db.execute(alarms.update().where(_is_open(kind, board, recipe)).values(cleared_s=time.time()))
+
+
+def acknowledge(db: Connection, alarm_id: int, *, actor: str) -> None:
+    alarm = find(db, alarms, alarm_id)
+    if alarm.acknowledged_s is not None:
+        return
+    now_s = time.time()
+    closes = alarm.source == "trainer" and alarm.kind in EVENTS and alarm.cleared_s is None
+    db.execute(
+        alarms.update()
+        .where(alarms.c.id == alarm_id)
+        .values(
+            acknowledged_s=now_s,
+            acknowledged_by=actor,
+            cleared_s=now_s if closes else alarm.cleared_s,
+        )
+    )
+    audit.record(
+        db, actor, "acknowledge alarm", alarm.message, board=alarm.board, recipe=alarm.recipe
+    )
+
+
+def _is_open(kind: Kind, board: str | None, recipe: str | None) -> ColumnElement[bool]:
+    return and_(
+        alarms.c.cleared_s.is_(None),
+        alarms.c.board == board,
+        alarms.c.recipe == recipe,
+        alarms.c.source == "trainer",
+        alarms.c.kind == kind.code,
+    )

@@ -1,0 +1,142 @@
+"""Every model that a recipe has had. None is ever deleted."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import TYPE_CHECKING, Any
+
+from sqlalchemy import Connection, exists, or_, select
+
+from beltgrade.errors import BeltgradeError
+from beltgrade_edge.link.orders import MAX_MODEL_BYTES
+from beltgrade_edge.link.wire import sha256
+from beltgrade_trainer.errors import NotFound
+from beltgrade_trainer.store import audit
+from beltgrade_trainer.store.database import upsert
+from beltgrade_trainer.store.lookup import Row, find
+from beltgrade_trainer.store.schema import deployments, model_files, models
+
+if TYPE_CHECKING:
+    from beltgrade.model import Model
+
+
+def get_model(db: Connection, model_id: int) -> Row:
+    return find(db, models, model_id)
+
+
+def model_data(db: Connection, model_id: int) -> bytes:
+    return _file(db, get_model(db, model_id).sha256)
+
+
+def load_model(db: Connection, digest: str) -> Model:
+    return parse(_file(db, digest))
+
+
+def deployed_file(db: Connection, board: str, digest: str) -> bytes | None:
+    """A model's file, provided that it has been deployed to the board that asks for it."""
+    names_it = or_(deployments.c.model == digest, deployments.c.shadow == digest)
+    allowed = db.scalar(select(exists().where(deployments.c.board == board, names_it)))
+    return _file(db, digest) if allowed else None
+
+
+def current_model(db: Connection, recipe: Row) -> Row | None:
+    """The live model or, before there is one, the latest that is on its way."""
+    if recipe.live_model_id is not None:
+        return get_model(db, recipe.live_model_id)
+    pending = models.select().where(
+        models.c.recipe == recipe.name, models.c.state.in_(("candidate", "rolling out"))
+    )
+    return db.execute(pending.order_by(models.c.id.desc()).limit(1)).first()
+
+
+@lru_cache(maxsize=16)
+def parse(data: bytes) -> Model:
+    # Imported here, so that ingest and most commands do without numba.
+    from beltgrade.model_file import parse_model
+
+    if len(data) > MAX_MODEL_BYTES:
+        raise BeltgradeError(f"boards take models of up to {MAX_MODEL_BYTES // 10**6} MB")
+    return parse_model(data)
+
+
+def add_candidate(
+    db: Connection,
+    recipe: Row,
+    data: bytes,
+    *,
+    actor: str,
+    origin: str,
+    trained_on: Sequence[int] = (),
+    comparison: dict[str, Any] | None = None,
+) -> int:
+    """Store a model, in place of any candidate that nobody has approved."""
+    model, digest = parse(data), sha256(data)
+    scores = model.scores
+    summary = {
+        "classes": list(model.classes),
+        "reject_classes": list(model.reject_classes),
+        "fingerprint": model.spec.fingerprint,
+        "preset": recipe.preset,
+        "confusion": [[float(count) for count in row] for row in scores.confusion],
+        "balanced_error": scores.balanced_error,
+        "labelled": scores.labelled,
+        "unlabelled": scores.unlabelled,
+        "pseudo_labelled": scores.pseudo_labelled,
+        "note": scores.note,
+        "bytes": len(data),
+    }
+    db.execute(upsert(db, model_files).values(sha256=digest, data=data).on_conflict_do_nothing())
+    db.execute(
+        models.update()
+        .where(models.c.recipe == recipe.name, models.c.state == "candidate")
+        .values(state="superseded")
+    )
+    insert = models.insert().values(
+        recipe=recipe.name,
+        sha256=digest,
+        state="candidate",
+        origin=origin,
+        actor=actor,
+        created_s=time.time(),
+        summary=summary,
+        comparison=comparison,
+        trained_on=list(trained_on),
+    )
+    model_id: int = db.execute(insert.returning(models.c.id)).scalar_one()
+    detail = f"model {model_id} ({digest[:12]}), from {origin}"
+    audit.record(db, actor, "add model", detail, recipe=recipe.name)
+    return model_id
+
+
+def find_same(db: Connection, recipe: str, data: bytes) -> int | None:
+    """The id of this very model, if it is live or on its way already."""
+    same = select(models.c.id).where(
+        models.c.recipe == recipe,
+        models.c.sha256 == sha256(data),
+        models.c.state.in_(("candidate", "rolling out", "live")),
+    )
+    return db.scalar(same)
+
+
+def offer_with_new_rejects(db: Connection, recipe: Row, *, actor: str) -> None:
+    """Offer the current model again, ejecting the classes that the recipe now names."""
+    from beltgrade.model_file import model_bytes
+
+    if (current := current_model(db, recipe)) is None:
+        return
+    model = load_model(db, current.sha256)
+    rejects = [name for name in model.classes if name in recipe.reject_classes]
+    if set(rejects) != set(model.reject_classes):
+        data = model_bytes(model.with_settings(reject_classes=rejects))
+        add_candidate(
+            db, recipe, data, actor=actor, origin="settings", trained_on=current.trained_on
+        )
+
+
+def _file(db: Connection, digest: str) -> bytes:
+    data: bytes | None = db.scalar(select(model_files.c.data).where(model_files.c.sha256 == digest))
+    if data is None:
+        raise NotFound(f"the trainer does not have the model {digest[:12]}")
+    return data

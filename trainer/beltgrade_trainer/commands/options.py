@@ -1,0 +1,57 @@
+"""What the trainer's subcommands have in common."""
+
+import getpass
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from sqlalchemy import Connection
+from sqlalchemy.exc import DBAPIError
+
+from beltgrade.errors import BeltgradeError
+from beltgrade_trainer.settings import SETTINGS_FILE, read_settings
+from beltgrade_trainer.store.database import Store, cause
+
+DEFAULT_FOLDER = Path("beltgrade-data")
+
+DataFolder = Annotated[
+    Path, typer.Option("--data", envvar="BELTGRADE_DATA", help="The trainer's data folder.")
+]
+
+
+@contextmanager
+def open_store(folder: Path) -> Iterator[Store]:
+    """Open an existing trainer's store. A mistyped folder must not become a new, empty fleet."""
+    settings = read_settings(folder)
+    if not (settings.sqlite_file.exists() or (folder / SETTINGS_FILE).exists()):
+        raise BeltgradeError(
+            f"{folder} is not a trainer's data folder; give the right one with --data, "
+            f"or start it with `beltgrade serve {folder}`"
+        )
+    with closing(Store(settings.database_url)) as store:
+        try:
+            yield store
+        except DBAPIError as error:
+            raise BeltgradeError(f"{store.name}: {cause(error)}") from None
+
+
+def shell_user() -> str:
+    """The actor, in the audit log, of whatever is done from the command line."""
+    try:
+        return f"{getpass.getuser()} (command line)"
+    except (KeyError, OSError):  # a container's user may have no name
+        return "command line"
+
+
+@contextmanager
+def reading(folder: Path) -> Iterator[Connection]:
+    with open_store(folder) as store, store.read() as db:
+        yield db
+
+
+@contextmanager
+def writing(folder: Path) -> Iterator[Connection]:
+    with open_store(folder) as store, store.write() as db:
+        yield db

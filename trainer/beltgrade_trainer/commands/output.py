@@ -1,0 +1,48 @@
+"""Printing lists, as columns for a person or as JSON Lines for a program."""
+
+import json
+import sys
+from collections.abc import Iterable, Mapping
+from datetime import UTC, datetime
+from typing import Annotated, Any
+
+import typer
+
+AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object a line.")]
+
+
+def print_rows(rows: Iterable[Mapping[Any, Any]], as_json: bool, if_none: str) -> None:
+    """Keys ending in `_s` hold Unix times, and keys ending in `_error` hold shares."""
+    rows = [dict(row) for row in rows]
+    if as_json:
+        for row in rows:
+            print(json.dumps(row))
+    elif not rows:
+        print(if_none, file=sys.stderr)
+    else:
+        header = [key.removesuffix("_s").replace("_", " ").upper() for key in rows[0]]
+        print_columns([header, *([_cell(key, row[key]) for key in row] for row in rows)])
+
+
+def print_columns(lines: list[list[str]]) -> None:
+    lines = [[plain(cell) for cell in line] for line in lines]
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    for line in lines:
+        print("  ".join(map(str.ljust, line, widths)).rstrip())
+
+
+def plain(text: str) -> str:
+    """What a board or a person wrote must not be able to steer the terminal."""
+    return "".join(letter if letter.isprintable() else "?" for letter in text)
+
+
+def _cell(key: str, value: Any) -> str:
+    if value in (None, "", []):
+        return "-"
+    if key.endswith("_s"):
+        return f"{datetime.fromtimestamp(value, UTC).astimezone():%Y-%m-%d %H:%M:%S %Z}"
+    if key.endswith("_error"):
+        return f"{value:.1%}"
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    return ", ".join(value) if isinstance(value, list) else str(value)

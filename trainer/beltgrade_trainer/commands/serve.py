@@ -1,0 +1,53 @@
+"""`beltgrade serve`."""
+
+import logging
+import signal
+import threading
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from beltgrade_trainer.commands.options import DEFAULT_FOLDER
+from beltgrade_trainer.settings import read_settings
+from beltgrade_trainer.worker import LOG_FORMAT
+
+
+def serve(
+    folder: Annotated[
+        Path,
+        typer.Argument(
+            envvar="BELTGRADE_DATA",
+            help="Holds the store, the signing key and, optionally, trainer.toml.",
+        ),
+    ] = DEFAULT_FOLDER,
+    port: Annotated[
+        int | None, typer.Option(min=0, max=65535, help="The dashboard's; 0 takes a free one.")
+    ] = None,
+) -> None:
+    """Store what the boards send, train and roll out models, and serve the dashboard."""
+    settings = read_settings(folder)
+    if port is not None:
+        web = settings.web.model_copy(update={"port": port})
+        settings = settings.model_copy(update={"web": web})
+    stop = threading.Event()
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, lambda *_: stop.set())
+    logging.basicConfig(format=LOG_FORMAT)
+    for package in ("beltgrade_edge", "beltgrade_trainer"):
+        logging.getLogger(package).setLevel(logging.INFO)
+
+    from beltgrade_trainer.service import Service
+    from beltgrade_trainer.web.accounts import Accounts
+
+    with Service(settings) as service:
+        lines = [
+            f"Data:       {settings.folder}",
+            f"Broker:     {service.broker.broker}" + ("" if settings.mqtt else " (embedded)"),
+            f"Public key: {service.public_key_file}",
+            f"Dashboard:  {service.url}",
+        ]
+        if link := Accounts(service.store).first_link(service.url):
+            lines.append(f"Sign in once, to set the first password: {link}")
+        print("\n".join(lines), flush=True)
+        stop.wait()

@@ -1,0 +1,123 @@
+"""The loop that acts on the store: it sends commands and deployments, and notices silence."""
+
+import time
+from collections.abc import Sequence
+
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+from sqlalchemy import Connection, select
+
+from beltgrade_edge.link import signing
+from beltgrade_edge.link.connection import Connection as Broker
+from beltgrade_edge.link.orders import Command, Deployment
+from beltgrade_trainer.alarms import Kind, clear_alarm, raise_alarm
+from beltgrade_trainer.control import SILENCE_S
+from beltgrade_trainer.rollout import deploying, stages
+from beltgrade_trainer.rollout.deploying import Switch
+from beltgrade_trainer.store.database import Store
+from beltgrade_trainer.store.lookup import Row
+from beltgrade_trainer.store.schema import alarms, boards, commands, recipes
+
+RESEND_S = 2.0
+REPLY_GRACE_S = 2.0
+# After a restart of the broker or the trainer, boards need a moment to be heard again.
+SETTLING_S = 6.0
+
+
+class Conductor:
+    def __init__(self, store: Store, broker: Broker, key: Ed25519PrivateKey) -> None:
+        self._store, self._broker, self._key = store, broker, key
+        self._sent_s: dict[tuple[str, int | str], float] = {}
+        self._republish = True
+        self._connected, self._since_s = False, time.monotonic()
+
+    def reconnected(self) -> None:
+        """The broker may have lost its retained messages."""
+        self._republish = True
+
+    def step(self) -> None:
+        republish, self._republish = self._republish, False
+        now_s = time.monotonic()
+        self._sent_s = {key: at_s for key, at_s in self._sent_s.items() if now_s - at_s < RESEND_S}
+        with self._store.write() as db:
+            _mark_silent_boards(db)
+            fleet = deploying.read_fleet(db)
+            self._watch_connections(db, fleet)
+            waiting, switches = _settle_commands(db, fleet)
+            stages.advance(db, fleet)
+            if issued := deploying.issue(db, fleet, switches):
+                fleet = deploying.read_fleet(db)
+            orders: list[Deployment | Command] = [
+                deploying.latest_deployment(db, board)
+                for board in fleet
+                if board.counter_sent
+                and (republish or board.name in issued or self._is_owed(board))
+            ]
+        # Only now that they are committed: a counter must never be used twice.
+        orders += [command for command in waiting if self._is_time(command.board, command.id)]
+        for order in orders:
+            if self._broker.send(order, signing.sign(order, self._key)):
+                name = order.id if isinstance(order, Command) else order.counter
+                self._sent_s[order.board, name] = now_s
+
+    def _is_owed(self, board: Row) -> bool:
+        behind = board.online and board.counter_seen < board.counter_sent
+        return behind and self._is_time(board.name, board.counter_sent)
+
+    def _is_time(self, board: str, order: int | str) -> bool:
+        return (board, order) not in self._sent_s
+
+    def _watch_connections(self, db: Connection, fleet: Sequence[Row]) -> None:
+        problem = self._broker.problem
+        if self._connected != (problem is None):
+            self._connected, self._since_s = problem is None, time.monotonic()
+        settled = time.monotonic() - self._since_s > SETTLING_S
+        is_open = select(alarms.c.board).where(
+            alarms.c.cleared_s.is_(None),
+            alarms.c.kind.in_((Kind.OFFLINE.code, Kind.BROKER_DOWN.code)),
+        )
+        flagged = {row.board for row in db.execute(is_open)}  # None stands for the broker
+        if problem is None and None in flagged:
+            clear_alarm(db, Kind.BROKER_DOWN)
+        elif problem is not None and settled:
+            raise_alarm(db, Kind.BROKER_DOWN, f"The trainer is cut off: {problem}")
+        for board in fleet:
+            if board.online and board.name in flagged:
+                clear_alarm(db, Kind.OFFLINE, board=board.name)
+            elif not board.online and board.name not in flagged and problem is None:
+                heard_since = time.time() - board.seen_s < time.monotonic() - self._since_s
+                if board.seen_s and (settled or heard_since):
+                    raise_alarm(db, Kind.OFFLINE, f"{board.name} is offline.", board=board.name)
+
+
+def _mark_silent_boards(db: Connection) -> None:
+    silent = boards.c.seen_s < time.time() - SILENCE_S
+    db.execute(boards.update().where(boards.c.online, silent).values(online=False))
+
+
+def _settle_commands(
+    db: Connection, fleet: Sequence[Row]
+) -> tuple[list[Command], dict[str, Switch]]:
+    """Close what has run its course. Returns the commands to send, and the recipes to deploy."""
+    to_send, switches = [], {}
+    by_name = {board.name: board for board in fleet}
+    unanswered = commands.select().where(commands.c.state == "waiting").order_by(commands.c.id)
+    for row in db.execute(unanswered).all():
+        command, board = Command.model_validate(row.message), by_name.get(row.board)
+        # The trainer's own recipes go as deployments, which bring their model with them.
+        deployed = db.scalar(select(recipes.c.name).where(recipes.c.name == (command.recipe or "")))
+        switch = Switch(deployed, row.created_s) if deployed else None
+        outcome = None
+        if switch and board and board.recipe == switch.recipe:
+            outcome = ("done", "")
+        elif switch and board and switch.is_sent(board) and board.sent_state == "refused":
+            outcome = ("refused", board.sent_reason)
+        elif time.time() > row.created_s + command.life_s + REPLY_GRACE_S:
+            outcome = ("expired", "the board did not answer in time")
+        elif switch:
+            switches[row.board] = switch
+        else:
+            to_send.append(command)
+        if outcome:
+            this = commands.update().where(commands.c.id == row.id)
+            db.execute(this.values(state=outcome[0], reason=outcome[1]))
+    return to_send, switches

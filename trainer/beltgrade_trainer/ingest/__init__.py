@@ -1,0 +1,1 @@
+"""Turning what boards publish into rows, each exactly once."""

@@ -1,0 +1,158 @@
+"""What each board is doing now: status, health, previews, alarms and answers to commands."""
+
+from collections import defaultdict, deque
+from collections.abc import Sequence
+
+from sqlalchemy import ColumnElement, Connection, bindparam, select
+
+from beltgrade_edge.link.live import Health, Preview, Reply, Status
+from beltgrade_edge.link.records import Alarm, AlarmRecord
+from beltgrade_trainer.alarms import Kind, raise_alarm
+from beltgrade_trainer.store.database import upsert
+from beltgrade_trainer.store.schema import alarms, boards, commands, previews
+
+# A status and an alarm record tell of the same alarm if they are this close.
+SAME_MOMENT_S = 5.0
+
+_UPDATE_BOARD = boards.update().where(boards.c.name == bindparam("board"))
+
+
+class Presence:
+    def __init__(self) -> None:
+        self._known: set[str] = set()
+        self._boots: dict[str, deque[str]] = defaultdict(lambda: deque(maxlen=4))
+
+    def enrol(self, db: Connection, board: str) -> None:
+        if board not in self._known:
+            db.execute(upsert(db, boards).values(name=board).on_conflict_do_nothing())
+            self._known.add(board)
+
+    def hear(self, db: Connection, heard: Sequence[tuple[Health, float]]) -> None:
+        """Take health messages, each with the time at which it arrived."""
+        latest = {}
+        for health, arrived_s in heard:
+            self._check_for_twin(db, health)
+            latest[health.board] = {
+                "board": health.board,
+                "online": True,
+                "retired": False,
+                "seen_s": arrived_s,
+                "boot": health.boot,
+                "health": health.model_dump(mode="json"),
+            }
+        if latest:
+            db.execute(_UPDATE_BOARD, list(latest.values()))
+
+    def _check_for_twin(self, db: Connection, health: Health) -> None:
+        boots = self._boots[health.board]
+        if boots and boots[-1] == health.boot:
+            return
+        # A restarted board never goes back to an earlier boot.
+        if health.boot in boots:
+            message = f"Two boards are using the name {health.board}, so their records are mixed."
+            raise_alarm(db, Kind.DUPLICATE_ID, message, board=health.board)
+        boots.append(health.boot)
+
+
+def store_status(db: Connection, status: Status, now_s: float) -> None:
+    this_board = boards.update().where(boards.c.name == status.board)
+    if not status.online:
+        # The broker may send the will of an old boot after the new one has connected.
+        db.execute(this_board.where(boards.c.boot == status.boot).values(online=False))
+        return
+    # A retained status may be stale, so only a health message shows that a board is online.
+    row = {"status": status.model_dump(mode="json"), "counter_seen": status.counter}
+    if settings := status.settings:
+        row |= settings.model_dump(include={"recipe", "model", "sensitivity", "armed"})
+        row |= {"lot": settings.lot or ""}
+    db.execute(this_board.values(row))
+    _match_alarms(db, status, now_s)
+
+
+def _match_alarms(db: Connection, status: Status, now_s: float) -> None:
+    """The status alone decides which alarms are open, since records may arrive days late."""
+    own = (alarms.c.board == status.board, alarms.c.source == "board")
+    is_open = alarms.c.cleared_s.is_(None)
+    open_codes = set(db.scalars(select(alarms.c.kind).where(*own, is_open)))
+    active = {alarm.code: alarm for alarm in status.alarms}
+    if ended := open_codes - active.keys():
+        db.execute(
+            alarms.update().where(*own, is_open, alarms.c.kind.in_(ended)).values(cleared_s=now_s)
+        )
+    for code in active.keys() - open_codes:
+        already_recorded = db.execute(
+            alarms.update()
+            .where(*_same_alarm(status.board, code), alarms.c.raised_s > now_s - SAME_MOMENT_S)
+            .where(alarms.c.cleared_s == alarms.c.raised_s)
+            .values(cleared_s=None)
+        )
+        if not already_recorded.rowcount:
+            _add_alarm(db, status.board, active[code], now_s, None)
+
+
+def store_alarm_history(db: Connection, record: AlarmRecord, at_s: float) -> None:
+    """Fill in the alarms that came and went while the board was cut off."""
+    same = _same_alarm(record.board, record.alarm.code)
+    begun = at_s + (SAME_MOMENT_S if record.active else 0)
+    latest = db.execute(
+        select(alarms.c.id, alarms.c.raised_s, alarms.c.cleared_s)
+        .where(*same, alarms.c.raised_s <= begun)
+        .order_by(alarms.c.raised_s.desc())
+        .limit(1)
+    ).first()
+    if record.active:
+        if latest is None or (latest.cleared_s is not None and latest.cleared_s < at_s):
+            # Until its end is heard of, it lasts to when a status first showed it, if one has.
+            shown_s = db.scalar(
+                select(alarms.c.raised_s).where(*same, alarms.c.cleared_s.is_(None))
+            )
+            _add_alarm(db, record.board, record.alarm, at_s, shown_s or at_s)
+    elif latest is not None and latest.cleared_s is not None:
+        end_is_a_guess = latest.cleared_s == latest.raised_s or latest.cleared_s > at_s
+        if end_is_a_guess:
+            db.execute(alarms.update().where(alarms.c.id == latest.id).values(cleared_s=at_s))
+
+
+def _same_alarm(board: str, code: str) -> tuple[ColumnElement[bool], ...]:
+    return (alarms.c.board == board, alarms.c.source == "board", alarms.c.kind == code)
+
+
+def _add_alarm(
+    db: Connection, board: str, alarm: Alarm, raised_s: float, cleared_s: float | None
+) -> None:
+    db.execute(
+        alarms.insert().values(
+            board=board,
+            source="board",
+            kind=alarm.code,
+            message=alarm.text,
+            advice="",  # a board's text has its own
+            raised_s=raised_s,
+            cleared_s=cleared_s,
+        )
+    )
+
+
+def store_previews(db: Connection, shown: Sequence[tuple[Preview, float]]) -> None:
+    latest = {
+        preview.board: {
+            "board": preview.board,
+            "taken_s": arrived_s,
+            "image": preview.jpeg,
+            "details": preview.model_dump(mode="json", exclude={"jpeg"}),
+        }
+        for preview, arrived_s in shown
+    }
+    if latest:
+        db.execute(previews.delete().where(previews.c.board.in_(latest)))
+        db.execute(previews.insert(), list(latest.values()))
+
+
+def store_reply(db: Connection, reply: Reply) -> None:
+    # An answer that comes after the trainer stopped waiting is still the truth.
+    db.execute(
+        commands.update()
+        .where(commands.c.token == reply.command, commands.c.board == reply.board)
+        .where(commands.c.state.in_(("waiting", "expired")))
+        .values(state="done" if reply.done else "refused", reason=reply.reason)
+    )

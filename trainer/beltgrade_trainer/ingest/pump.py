@@ -1,0 +1,109 @@
+"""From the MQTT thread to the ingest workers, in batches, and the acknowledgements back."""
+
+import logging
+import threading
+import time
+import zlib
+from collections import deque
+from collections.abc import Callable, Sequence
+from functools import partial
+
+from beltgrade_edge.link import topics
+from beltgrade_edge.link.connection import Incoming
+from beltgrade_trainer.ingest.intake import Arrival, Intake, Receipt
+from beltgrade_trainer.settings import Settings
+from beltgrade_trainer.store.database import Store
+from beltgrade_trainer.worker import Worker, WorkerDied
+
+log = logging.getLogger(__name__)
+
+# One commit costs a disk flush, so messages are gathered for a moment.
+GATHER_S = 0.05
+BATCH_MESSAGES = 500
+BATCH_BYTES = 16_000_000
+# A broker holds back QoS 1 messages until they are acknowledged, but not the others.
+QUEUE_MESSAGES = 20_000
+QUEUE_BYTES = 256_000_000
+
+
+class Pump:
+    """Shares the boards among the workers by name, so that each board's messages stay in order."""
+
+    def __init__(
+        self, settings: Settings, store: Store, deliver: Callable[[Receipt], None]
+    ) -> None:
+        self._workers: list[Worker[Sequence[Arrival], Receipt]] = []
+        if settings.ingest_workers == 1:
+            self._lanes = [_Lane(Intake(store), deliver)]
+        else:
+            build = partial(Intake.at, settings.database_url)
+            self._workers = [Worker("ingest", build) for _ in range(settings.ingest_workers)]
+            self._lanes = [_Lane(worker, deliver) for worker in self._workers]
+
+    @property
+    def queued(self) -> int:
+        return sum(len(lane.queue) for lane in self._lanes)
+
+    def put(self, incoming: Incoming) -> None:
+        board, _, rest = incoming.topic.removeprefix(f"{topics.ROOT}/").partition("/")
+        # An empty message only clears a retained one.
+        if not rest.startswith("up/") or not incoming.payload:
+            incoming.ack()
+            return
+        self._lanes[zlib.crc32(board.encode()) % len(self._lanes)].put(incoming)
+
+    def close(self) -> None:
+        for lane in self._lanes:
+            lane.close()
+        for worker in self._workers:
+            worker.close()
+
+
+class _Lane:
+    def __init__(
+        self, intake: Callable[[Sequence[Arrival]], Receipt], deliver: Callable[[Receipt], None]
+    ) -> None:
+        self.queue: deque[tuple[Arrival, Callable[[], object]]] = deque()
+        self._intake, self._deliver = intake, deliver
+        self._bytes_in = self._bytes_out = 0  # each has one writer, so neither needs a lock
+        self._stopping = threading.Event()
+        self._thread = threading.Thread(target=self._run, name="ingest", daemon=True)
+        self._thread.start()
+
+    def put(self, incoming: Incoming) -> None:
+        if len(self.queue) >= QUEUE_MESSAGES or self._bytes_in - self._bytes_out > QUEUE_BYTES:
+            incoming.ack()  # its board has no Ack for it, so a record will come again
+            return
+        self._bytes_in += len(incoming.payload)
+        self.queue.append((Arrival(incoming.topic, incoming.payload, time.time()), incoming.ack))
+
+    def close(self) -> None:
+        self._stopping.set()
+        self._thread.join(10)
+
+    def _run(self) -> None:
+        waiting = True  # an empty first batch starts a worker's process before it is needed
+        while not self._stopping.is_set():
+            started_s = time.monotonic()
+            batch = self._take()
+            if batch or waiting:
+                try:
+                    receipt = self._intake([arrival for arrival, _ in batch])
+                    self._deliver(receipt)
+                    waiting = receipt.waiting
+                except WorkerDied as error:
+                    log.error("%s; its boards will send their records again", error)
+                    self._stopping.wait(1)
+                except Exception:
+                    log.exception("ingest failed; the boards will send their records again")
+                for _, ack in batch:
+                    ack()
+            if len(self.queue) < BATCH_MESSAGES:
+                self._stopping.wait(GATHER_S - (time.monotonic() - started_s))
+
+    def _take(self) -> list[tuple[Arrival, Callable[[], object]]]:
+        batch, limit = [], self._bytes_out + BATCH_BYTES
+        while self.queue and len(batch) < BATCH_MESSAGES and self._bytes_out < limit:
+            batch.append(self.queue.popleft())
+            self._bytes_out += len(batch[-1][0].payload)
+        return batch

@@ -1,0 +1,186 @@
+"""Storing a board's records, each kind in its own table."""
+
+import time
+import zlib
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Any
+
+from sqlalchemy import Connection, select
+
+from beltgrade_edge.link.records import (
+    AlarmRecord,
+    BootRecord,
+    CalibrationRecord,
+    FrameRecord,
+    LossRecord,
+    Record,
+    RolloutRecord,
+    VectorRecord,
+    VerdictRecord,
+)
+from beltgrade_trainer import labelling
+from beltgrade_trainer.alarms import Kind, clear_alarm, raise_alarm
+from beltgrade_trainer.ingest import ledger
+from beltgrade_trainer.ingest.dating import Dating, Epoch
+from beltgrade_trainer.ingest.presence import store_alarm_history
+from beltgrade_trainer.ingest.verdicts import Rollup, add_gap
+from beltgrade_trainer.store.database import upsert
+from beltgrade_trainer.store.schema import calibrations, deployments, losses, records, vectors
+
+# Reports may overtake each other, but a deployment only ever moves forward through these.
+_PROGRESS = {
+    "sent": 0,
+    "shadowing": 1,
+    "adopted": 1,
+    "shadow_passed": 2,
+    "confirmed": 2,
+    "shadow_failed": 3,
+    "refused": 3,
+    "rolled_back": 3,
+}
+
+
+class RecordWriter:
+    """Writes the records of one transaction. Call `flush` before it commits."""
+
+    def __init__(self, db: Connection, dating: Dating) -> None:
+        self._db = db
+        self._dating = dating
+        self._now_s = time.time()
+        self._rollup = Rollup(db)
+        self._records: list[dict[str, Any]] = []
+        self._vectors: list[dict[str, Any]] = []
+
+    def add(self, board: str, boot: str, arrived: Sequence[tuple[Record, bytes]]) -> int:
+        """Store those of one boot's records that are new, and count them."""
+        by_seq = {record.seq: (record, payload) for record, payload in arrived}
+        new = sorted(ledger.claim(self._db, board, boot, by_seq))
+        batches: dict[Epoch, list[VerdictRecord]] = defaultdict(list)
+        others = []
+        for record, payload in map(by_seq.__getitem__, new):
+            epoch = self._epoch(board, record.clock, record.at_s, record.wall_s)
+            at_s = epoch.epoch_s + record.at_s
+            if isinstance(record, VerdictRecord):
+                batches[epoch].append(record)
+                self._log(board, boot, record.seq, record.kind, at_s, payload)
+            else:
+                others.append((record, payload, at_s))
+                self._log(board, boot, record.seq, record.kind, at_s, None)
+        for epoch, members in batches.items():
+            self._rollup.add(members, epoch)
+        for record, payload, at_s in others:
+            self._add_other(record, payload, at_s)
+        return len(new)
+
+    def refuse(self, board: str, boot: str, seq: int, payload: bytes, reason: str) -> None:
+        """Keep a bad record aside, so that its board can stop sending it."""
+        if ledger.claim(self._db, board, boot, [seq]):
+            self._log(board, boot, seq, "refused", self._now_s, payload[: VerdictRecord.max_bytes])
+            self._db.execute(
+                losses.insert().values(
+                    board=board, kind="refused", records=1, reason=reason, end_s=self._now_s
+                )
+            )
+
+    def flush(self) -> None:
+        self._rollup.flush()
+        for table, rows in ((records, self._records), (vectors, self._vectors)):
+            if rows:
+                self._db.execute(table.insert(), rows)
+
+    def _epoch(self, board: str, clock: str, at_s: float, wall_s: float) -> Epoch:
+        return self._dating.epoch(self._db, board, clock, at_s, wall_s, self._now_s)
+
+    def _log(
+        self, board: str, boot: str, seq: int, kind: str, at_s: float, payload: bytes | None
+    ) -> None:
+        self._records.append(
+            {
+                "board": board,
+                "boot": boot,
+                "seq": seq,
+                "kind": kind,
+                "at_s": at_s,
+                "stored_s": self._now_s,
+                "payload": None if payload is None else zlib.compress(payload, 1),
+            }
+        )
+
+    def _add_other(self, record: Record, payload: bytes, at_s: float) -> None:
+        match record:
+            case VectorRecord():
+                self._vectors.append(
+                    {
+                        "recipe": record.recipe,
+                        "fingerprint": record.spec,
+                        "board": record.board,
+                        "taken_s": at_s,
+                        "data": labelling.pack_rows(record.description.rows()),
+                    }
+                )
+            case FrameRecord():
+                labelling.add_board_frame(self._db, record, at_s)
+            case AlarmRecord():
+                store_alarm_history(self._db, record, at_s)
+            case BootRecord():
+                self._add_boot(record, at_s)
+            case LossRecord():
+                self._add_loss(record)
+            case RolloutRecord():
+                self._add_report(record)
+            case CalibrationRecord():
+                row = {"at_s": at_s, "payload": payload}
+                self._db.execute(
+                    upsert(self._db, calibrations)
+                    .values(board=record.board, **row)
+                    .on_conflict_do_update(["board"], set_=row, where=calibrations.c.at_s <= at_s)
+                )
+
+    def _add_boot(self, boot: BootRecord, at_s: float) -> None:
+        if boot.previous_clock is None or boot.previous_end_s is None:
+            return
+        before = self._epoch(
+            boot.board, boot.previous_clock, boot.previous_end_s, boot.previous_wall_s or 0
+        )
+        reason = "unclean_stop" if boot.unclean else "not_running"
+        add_gap(self._db, boot.board, before.epoch_s + boot.previous_end_s, at_s, reason)
+
+    def _add_loss(self, record: LossRecord) -> None:
+        board, loss = record.board, record.loss
+        epoch_s = self._epoch(board, loss.clock, loss.end_s, loss.wall_s).epoch_s
+        self._db.execute(
+            losses.insert().values(
+                board=board,
+                kind=loss.kind,
+                records=loss.records,
+                reason=record.reason,
+                end_s=epoch_s + loss.end_s,
+            )
+        )
+        if loss.kind == VerdictRecord.kind:
+            add_gap(self._db, board, epoch_s + loss.start_s, epoch_s + loss.end_s, "records_lost")
+        message = f"{loss.records:,} records of {loss.kind} were lost: {record.reason}"
+        raise_alarm(self._db, Kind.RECORDS_LOST, message, board=board)
+
+    def _add_report(self, report: RolloutRecord) -> None:
+        this = (deployments.c.board == report.board, deployments.c.counter == report.counter)
+        state = self._db.scalar(select(deployments.c.state).where(*this))
+        if state is not None and _PROGRESS[report.state] <= _PROGRESS[state]:
+            return
+        answer: dict[str, Any] = {"state": report.state, "reason": report.reason}
+        if report.comparison:
+            answer["comparison"] = report.comparison.model_dump()
+        self._db.execute(deployments.update().where(*this).values(answered_s=self._now_s, **answer))
+        if report.state in ("refused", "rolled_back"):
+            verb = "refused" if report.state == "refused" else "went back on"
+            message = f"The board {verb} a deployment: {report.reason}"
+            raise_alarm(self._db, Kind.DEPLOYMENT_REFUSED, message, board=report.board)
+        elif report.state in ("adopted", "confirmed"):
+            clear_alarm(self._db, Kind.DEPLOYMENT_REFUSED, board=report.board)
+
+
+def calibration_files(db: Connection, board: str) -> dict[str, bytes]:
+    """The calibration that a board last sent, by file name, for a spare to take over."""
+    payload = db.scalar(select(calibrations.c.payload).where(calibrations.c.board == board))
+    return CalibrationRecord.decode(payload, board).files if payload else {}

@@ -1,0 +1,1 @@
+"""Getting a model onto boards in stages, and off them again."""

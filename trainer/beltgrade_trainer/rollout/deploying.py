@@ -1,0 +1,181 @@
+"""Working out what each board should run, and issuing a deployment wherever that has changed.
+
+Nothing here remembers what it did. Catching up a board that was offline, a spare or a restored
+store is therefore the same code as an ordinary rollout.
+"""
+
+import time
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from sqlalchemy import Connection, and_, select
+
+from beltgrade_edge.link.orders import Deployment, Guard, ModelFile
+from beltgrade_trainer.rollout import decisions
+from beltgrade_trainer.store.lookup import Row
+from beltgrade_trainer.store.schema import boards, deployments, models, recipes
+
+
+class Switch(NamedTuple):
+    """A board has been told to go to one of the trainer's recipes."""
+
+    recipe: str
+    asked_s: float
+
+    def is_sent(self, board: Row) -> bool:
+        return bool(board.sent_recipe == self.recipe and board.sent_created_s >= self.asked_s)
+
+
+class _Target(NamedTuple):
+    recipe: str
+    model: ModelFile | None
+    shadow: ModelFile | None
+    rollout: Row | None  # the one under way, if it concerns this board
+
+
+def read_fleet(db: Connection) -> Sequence[Row]:
+    """The boards in service, each with its latest deployment in the columns `sent_*`."""
+    latest = and_(
+        deployments.c.board == boards.c.name, deployments.c.counter == boards.c.counter_sent
+    )
+    sent = deployments.c[
+        "recipe", "model", "shadow", "boot", "state", "reason", "rollout_id", "created_s"
+    ]
+    query = select(
+        *boards.c["name", "online", "seen_s", "boot", "recipe", "model"],
+        *boards.c["counter_seen", "counter_sent"],
+        *(column.label(f"sent_{column.name}") for column in sent),
+    )
+    return db.execute(
+        query.outerjoin(deployments, latest).where(~boards.c.retired).order_by(boards.c.name)
+    ).all()
+
+
+def latest_deployment(db: Connection, board: Row) -> Deployment:
+    this = (deployments.c.board == board.name, deployments.c.counter == board.counter_sent)
+    return Deployment.model_validate(db.scalar(select(deployments.c.message).where(*this)))
+
+
+def issue(db: Connection, fleet: Sequence[Row], switches: Mapping[str, Switch]) -> set[str]:
+    """Returns the names of the boards that got one."""
+    plans = {recipe.name: _Plan(db, recipe) for recipe in db.execute(recipes.select()).all()}
+    issued = set()
+    for board in fleet:
+        switch = switches.get(board.name)
+        plan = plans.get(switch.recipe if switch else board.recipe)
+        # An offline board may be switched to another product by hand, so it gets nothing new
+        # until it is back. But what it has not yet collected must not be left to go stale.
+        uncollected = board.sent_state == "sent" and board.counter_seen < board.counter_sent
+        if board.recipe is None or not (board.online or uncollected):
+            continue
+        if plan is None:  # the recipe is the board's own
+            target = _Target(board.recipe, None, None, None)
+            due = uncollected and board.sent_recipe != board.recipe
+        else:
+            target = plan.target(board)
+            due = _is_due(board, target) or _limit_was_lifted(db, board, target)
+        if due or (switch and not switch.is_sent(board)):
+            _insert(db, board, target, plan.guard(db, target) if plan else Guard())
+            issued.add(board.name)
+    return issued
+
+
+class _Plan:
+    """What one recipe wants of its boards."""
+
+    def __init__(self, db: Connection, recipe: Row) -> None:
+        self.recipe = recipe
+        self.rollout = decisions.under_way(db, recipe.name)
+        self.live = _model_file(db, recipe.live_model_id)
+        self.candidate = _model_file(db, self.rollout.model_id) if self.rollout else None
+
+    def target(self, board: Row) -> _Target:
+        name, rollout, candidate = self.recipe.name, self.rollout, self.candidate
+        if rollout is None or candidate is None:
+            return _Target(name, self.live, None, None)
+        if rollout.stage == "all" or rollout.first_board == board.name:
+            return _Target(name, candidate, None, rollout)
+        rival = self.live.sha256 if self.live else board.model
+        if rival in (None, candidate.sha256):
+            return _Target(name, self.live, None, None)
+        return _Target(name, self.live, candidate, rollout)
+
+    def guard(self, db: Connection, target: _Target) -> Guard:
+        rollout = target.rollout or decisions.that_made_live(db, self.recipe)
+        if rollout and rollout.accept_rate_change:
+            return Guard(tiles=self.recipe.trial_frames, max_reject_shift=1)
+        return Guard(tiles=self.recipe.trial_frames)
+
+
+def _limit_was_lifted(db: Connection, board: Row, target: _Target) -> bool:
+    """A shadow that began under the usual limit on the reject rate has to be run again."""
+    return bool(
+        target.rollout
+        and target.rollout.stage == "shadow"
+        and target.rollout.accept_rate_change
+        and board.sent_state != "shadow_passed"
+        and latest_deployment(db, board).guard.max_reject_shift < 1
+    )
+
+
+def _is_due(board: Row, target: _Target) -> bool:
+    model, shadow = (file.sha256 if file else None for file in (target.model, target.shadow))
+    if not board.counter_sent:
+        return bool(model or shadow)
+    if (board.sent_recipe, board.sent_model, board.sent_shadow) != (target.recipe, model, shadow):
+        return True
+    if target.rollout and target.rollout.id != board.sent_rollout_id:
+        return True  # the same model, approved again
+    if board.counter_seen > board.counter_sent:
+        return True  # the store was restored from a backup
+    # A restart may have cured whatever made the board refuse, or have cost it its model.
+    wrong = model is not None and board.model != model
+    return bool(wrong and board.boot != board.sent_boot and board.sent_state != "sent")
+
+
+def _insert(db: Connection, board: Row, target: _Target, guard: Guard) -> None:
+    deployment = Deployment(
+        board=board.name,
+        counter=max(board.counter_sent, board.counter_seen) + 1,
+        recipe=target.recipe,
+        model=target.model,
+        shadow=target.shadow,
+        probation=_needs_probation(db, board, target),
+        guard=guard,
+    )
+    db.execute(
+        deployments.insert().values(
+            board=board.name,
+            counter=deployment.counter,
+            recipe=target.recipe,
+            model=target.model.sha256 if target.model else None,
+            shadow=target.shadow.sha256 if target.shadow else None,
+            message=deployment.model_dump(mode="json"),
+            rollout_id=target.rollout.id if target.rollout else None,
+            boot=board.boot,
+            created_s=time.time(),
+        )
+    )
+    db.execute(
+        boards.update().where(boards.c.name == board.name).values(counter_sent=deployment.counter)
+    )
+
+
+def _needs_probation(db: Connection, board: Row, target: _Target) -> bool:
+    """Not when the model to be replaced is for another product, or is itself being withdrawn."""
+    if board.recipe != target.recipe or target.model is None:
+        return False
+    replaced = {board.model, board.sent_model} - {None, target.model.sha256}
+    withdrawn = select(models.c.id).where(
+        models.c.recipe == target.recipe,
+        models.c.sha256.in_(replaced),
+        models.c.state.not_in(("live", "retired")),
+    )
+    return db.scalar(withdrawn.limit(1)) is None
+
+
+def _model_file(db: Connection, model_id: int | None) -> ModelFile | None:
+    if model_id is None:
+        return None
+    row = db.execute(select(models.c.sha256, models.c.summary).where(models.c.id == model_id)).one()
+    return ModelFile(sha256=row.sha256, size=row.summary["bytes"])

@@ -1,0 +1,167 @@
+"""The running trainer: broker, ingest, conductor, training, retention and web, in one object."""
+
+import fcntl
+import logging
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing, contextmanager
+from typing import Self
+
+from sqlalchemy.exc import DBAPIError
+
+from beltgrade.errors import BeltgradeError
+from beltgrade.files import write_atomically
+from beltgrade_edge.link import signing, topics
+from beltgrade_edge.link.config import BrokerConfig
+from beltgrade_edge.link.connection import Connection
+from beltgrade_trainer.conductor import Conductor
+from beltgrade_trainer.hosting import hosted
+from beltgrade_trainer.ingest.intake import Receipt
+from beltgrade_trainer.ingest.pump import Pump
+from beltgrade_trainer.listening import LOOPBACK
+from beltgrade_trainer.metrics import Metrics
+from beltgrade_trainer.settings import Settings
+from beltgrade_trainer.store.database import Store, cause
+from beltgrade_trainer.store.retention import prune
+from beltgrade_trainer.training.scheduler import Scheduler
+
+log = logging.getLogger(__name__)
+
+CLIENT_ID = "trainer"
+CONDUCT_S, SCHEDULE_S, PRUNE_S = 0.2, 0.2, 60.0
+PRUNING_PAUSE_S = 0.02  # lets other writers in
+
+
+class Service:
+    """`with Service(settings) as service:` starts everything, and stops it again on leaving.
+
+    Workers are spawned processes, so a script that uses this needs `if __name__ == "__main__"`.
+    """
+
+    store: Store
+    broker: BrokerConfig  # where boards connect
+    url: str  # the dashboard's
+
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+        self.public_key_file = settings.folder / "signing.pub"
+        self._stopping = threading.Event()
+        self._news = threading.Event()
+
+    def __enter__(self) -> Self:
+        with ExitStack() as stack:
+            self._start(stack)
+            self._stack = stack.pop_all()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._stopping.set()
+        self._stack.close()
+
+    def _start(self, stack: ExitStack) -> None:
+        settings = self.settings
+        settings.folder.mkdir(0o700, parents=True, exist_ok=True)
+        stack.enter_context(_sole_trainer(settings))
+        key = signing.ensure_private_key(settings.private_key_file)
+        write_atomically(self.public_key_file, signing.public_pem(key))
+        if settings.database is None:
+            settings.sqlite_file.touch(0o600)  # it holds password hashes
+        self.store = stack.enter_context(closing(Store(settings.database_url)))
+        self.broker = _checked(settings.mqtt) or _embed_broker(stack, settings)
+
+        self._mqtt = Connection(
+            self.broker,
+            CLIENT_ID,
+            subscriptions=[topics.from_boards()],
+            on_message=lambda incoming: pump.put(incoming),
+            on_connect=lambda: conductor.reconnected(),
+            durable=True,
+        )
+        self.metrics = Metrics(self.store, lambda: self._mqtt.connected, lambda: pump.queued)
+        conductor = Conductor(self.store, self._mqtt, key)
+        # Stopped in reverse: ingest finishes its batch while its acknowledgements can still leave.
+        stack.callback(self._mqtt.stop)
+        pump = stack.enter_context(closing(Pump(settings, self.store, self._deliver)))
+        scheduler = Scheduler(self.store, settings)
+        self.url = stack.enter_context(hosted(self))
+        self._mqtt.start()
+        stack.enter_context(self._repeating("conductor", conductor.step, CONDUCT_S, self._news))
+        stack.enter_context(self._repeating("retention", self._prune, PRUNE_S))
+        stack.enter_context(self._repeating("training", scheduler.step, SCHEDULE_S))
+        stack.callback(scheduler.close)
+
+    def _deliver(self, receipt: Receipt) -> None:
+        for topic, payload, qos in receipt.outgoing:
+            self._mqtt.publish(topic, payload, qos)
+        self.metrics.count(receipt)
+        if receipt.urgent:
+            self._news.set()
+
+    def _prune(self) -> None:
+        for _ in prune(self.store, self.settings.retention, time.time()):
+            if self._stopping.wait(PRUNING_PAUSE_S):
+                return
+
+    @contextmanager
+    def _repeating(
+        self,
+        name: str,
+        step: Callable[[], None],
+        every_s: float,
+        wake: threading.Event | None = None,
+    ) -> Iterator[None]:
+        """Run `step` on a thread of its own, which no error ends."""
+        alarm = wake or threading.Event()
+
+        def repeat() -> None:
+            while not self._stopping.is_set():
+                try:
+                    step()
+                except DBAPIError as error:
+                    log.error("%s: %s: %s", name, self.store.name, cause(error))
+                    self._stopping.wait(5)
+                except Exception:
+                    log.exception("%s failed, and will try again", name)
+                    self._stopping.wait(5)
+                alarm.wait(every_s)
+                alarm.clear()
+
+        thread = threading.Thread(target=repeat, name=name, daemon=True)
+        thread.start()
+        try:
+            yield
+        finally:
+            self._stopping.set()
+            alarm.set()
+            thread.join(10)
+
+
+@contextmanager
+def _sole_trainer(settings: Settings) -> Iterator[None]:
+    """Two would evict each other from the broker. The kernel drops the lock if we are killed."""
+    with (settings.folder / "serve.lock").open("w") as file:
+        try:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise BeltgradeError(f"a trainer is running in {settings.folder} already") from None
+        yield
+
+
+def _checked(broker: BrokerConfig | None) -> BrokerConfig | None:
+    """A broker that is down is waited for, but certificates that cannot be read never mend."""
+    if broker and broker.tls:
+        try:
+            broker.tls_context()
+        except OSError as error:
+            raise BeltgradeError(
+                f"cannot use mqtt.ca_file, cert_file and key_file: {error.strerror}"
+            ) from None
+    return broker
+
+
+def _embed_broker(stack: ExitStack, settings: Settings) -> BrokerConfig:
+    from beltgrade_trainer.broker import embedded_broker
+
+    port = stack.enter_context(embedded_broker(settings.embedded_broker_port))
+    return BrokerConfig(broker=f"mqtt://{LOOPBACK}:{port}")

@@ -1,0 +1,114 @@
+"""The trainer's settings: `trainer.toml` in its data folder. Every key has a default."""
+
+from pathlib import Path
+from typing import Annotated, Self
+from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
+
+from pydantic import Field, SecretStr, ValidationError, field_validator, model_validator
+from sqlalchemy import URL
+
+from beltgrade.errors import BeltgradeError, first_problem
+from beltgrade_edge.link.config import BrokerConfig, is_loopback
+from beltgrade_edge.section import ConfigPath, Section
+from beltgrade_edge.stored import read_toml
+from beltgrade_trainer.listening import LOOPBACK
+
+SETTINGS_FILE = "trainer.toml"
+
+Port = Annotated[int, Field(ge=0, le=65535)]  # 0 takes any free port
+Span = Annotated[float, Field(gt=0)]
+
+
+class Web(Section):
+    host: str = LOOPBACK
+    port: Port = 8080
+    name: str | None = None  # what browsers call this machine, for the links that are printed
+    cert_file: ConfigPath | None = None
+    key_file: ConfigPath | None = None
+
+    @property
+    def https(self) -> bool:
+        return self.cert_file is not None
+
+    @model_validator(mode="after")
+    def _secure(self) -> Self:
+        if (self.cert_file is None) != (self.key_file is None):
+            raise ValueError("HTTPS needs both cert_file and key_file")
+        if not self.https and not is_loopback(self.host):
+            raise ValueError(
+                f"listening on {self.host!r} would send passwords over the network unencrypted; "
+                "give cert_file and key_file (`beltgrade provision site` makes them)"
+            )
+        return self
+
+
+class Training(Section):
+    new_labels: int = Field(5, ge=1)  # train once this many have changed...
+    quiet_s: float = Field(30, ge=0)  # ...and labelling has paused for this long
+    drift_hours: Span = 6  # the least time between two trainings for drift
+    pool_size: int = Field(1000, ge=0, le=20_000)  # unlabelled vectors drawn for one training
+
+
+class Retention(Section):
+    verdict_hours: Span = 24
+    minute_days: Span = 35
+    history_days: Span = 1095
+    unlabelled_frames: int = Field(2000, ge=1)  # for each recipe
+    vectors: int = Field(20_000, ge=1)  # for each recipe
+
+
+class Settings(Section):
+    version: int = Field(1, ge=1)
+    folder: Path  # not a key of the file: it is where the file is
+    database: SecretStr | None = None  # a URL; by default, SQLite in the folder
+    ingest_workers: int = Field(1, ge=1, le=64)
+    signing_key_file: ConfigPath | None = None
+    timezone: str = "UTC"  # of reports
+    embedded_broker_port: Port = 1883
+    mqtt: BrokerConfig | None = None  # none: run the embedded broker
+    web: Web = Web()
+    training: Training = Training()
+    retention: Retention = Retention()
+
+    @property
+    def database_url(self) -> str | URL:
+        if self.database is not None:
+            return self.database.get_secret_value()
+        return URL.create("sqlite", database=str(self.sqlite_file))
+
+    @property
+    def sqlite_file(self) -> Path:
+        return self.folder / "fleet.db"
+
+    @property
+    def private_key_file(self) -> Path:
+        return self.signing_key_file or self.folder / "signing.key"
+
+    @field_validator("timezone")
+    @classmethod
+    def _known_zone(cls, name: str) -> str:
+        try:
+            ZoneInfo(name)
+        except (ZoneInfoNotFoundError, ValueError, OSError):
+            raise ValueError(f"{name!r} is no time zone; write it like Europe/Madrid") from None
+        return name
+
+    @model_validator(mode="after")
+    def _workers_need_postgresql(self) -> Self:
+        if self.ingest_workers > 1 and not str(self.database_url).startswith("postgresql"):
+            raise ValueError("SQLite takes one writer at a time; ingest_workers needs PostgreSQL")
+        return self
+
+
+def read_settings(folder: Path) -> Settings:
+    if folder.exists() and not folder.is_dir():
+        raise BeltgradeError(f"{folder} is a file; give the folder that holds {SETTINGS_FILE}")
+    folder = folder.absolute()
+    path = folder / SETTINGS_FILE
+    table = read_toml(path, Settings) if path.exists() else {}
+    if "folder" in table:
+        raise BeltgradeError(f"{path}: unknown key 'folder'; data is kept beside this file")
+    try:
+        return Settings.model_validate(table | {"folder": folder}, context={"folder": folder})
+    except ValidationError as error:
+        raise BeltgradeError(f"{path}: {first_problem(error)}") from None

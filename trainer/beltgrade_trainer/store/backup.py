@@ -1,0 +1,96 @@
+"""Backups. One is a single SQLite file, whichever database it came from or goes back to."""
+
+import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+
+from sqlalchemy import URL, Column, Connection, LargeBinary, MetaData, Table, func, inspect, select
+
+from beltgrade.errors import BeltgradeError
+from beltgrade.files import write_atomically
+from beltgrade_trainer.settings import Settings
+from beltgrade_trainer.store import audit, schema
+from beltgrade_trainer.store.database import Store
+from beltgrade_trainer.web import tables as _accounts  # noqa: F401 (adds its tables to the schema)
+
+ROWS_AT_ONCE, IMAGES_AT_ONCE = 5000, 20
+SQLITE_HEADER = b"SQLite format 3\0"
+
+# Boards take models from the holder of this key alone, so a store is of little use without it.
+_key = Table("backup_signing_key", MetaData(), Column("pem", LargeBinary))
+
+
+def back_up(store: Store, settings: Settings, path: Path, *, actor: str) -> None:
+    """Copy the store as it was at one moment. `serve` can go on running."""
+    if path.exists():
+        raise BeltgradeError(f"{path} exists already; give a new name")
+    if not path.parent.is_dir():
+        raise BeltgradeError(f"{path.parent} is not a folder; create it first")
+    with _scratch(path.parent) as partial:
+        partial.touch(0o600)  # it holds the key, and password hashes
+        with closing(_open(partial)) as copy, copy.write() as target, store.snapshot() as source:
+            _copy(source, target)
+            _key.create(target)
+            if settings.private_key_file.exists():
+                target.execute(_key.insert().values(pem=settings.private_key_file.read_bytes()))
+        partial.replace(path)
+    with store.write() as db:
+        audit.record(db, actor, "back up", path.name)
+
+
+def restore(path: Path, settings: Settings, *, actor: str) -> None:
+    """Fill an empty store from a backup. Nothing is ever overwritten."""
+    with path.open("rb") as file:
+        if file.read(len(SQLITE_HEADER)) != SQLITE_HEADER:
+            raise BeltgradeError(f"{path} is not a beltgrade backup")
+    settings.folder.mkdir(0o700, parents=True, exist_ok=True)
+    with _scratch(settings.folder) as working:
+        # Opening an older backup migrates it, which must not happen to the original.
+        shutil.copyfile(path, working)
+        with closing(_open(working, name=str(path))) as copy, copy.read() as source:
+            if not inspect(source).has_table(_key.name):
+                raise BeltgradeError(f"{path} was not made by `beltgrade fleet backup`")
+            pem, key_file = source.scalar(select(_key.c.pem)), settings.private_key_file
+            if pem and key_file.exists() and key_file.read_bytes() != pem:
+                raise BeltgradeError(
+                    f"{key_file} is not the key in the backup, which is the one that its boards "
+                    "trust; move it away first"
+                )
+            with closing(Store(settings.database_url)) as store, store.write() as target:
+                _refuse_unless_empty(target, store.name)
+                _copy(source, target)
+                target.execute(schema.boards.update().values(online=False))
+                audit.record(target, actor, "restore", path.name)
+                if pem and not key_file.exists():
+                    write_atomically(key_file, pem, 0o600)
+
+
+def _open(path: Path, name: str | None = None) -> Store:
+    return Store(URL.create("sqlite", database=str(path)), name)
+
+
+@contextmanager
+def _scratch(folder: Path) -> Iterator[Path]:
+    with tempfile.TemporaryDirectory(prefix=".backup-", dir=folder) as scratch:
+        yield Path(scratch) / "fleet.db"
+
+
+def _refuse_unless_empty(db: Connection, name: str) -> None:
+    for table in schema.metadata.sorted_tables:
+        if db.execute(table.select().limit(1)).first():
+            raise BeltgradeError(f"{name} is in use already; restore into a new folder or database")
+
+
+def _copy(source: Connection, target: Connection) -> None:
+    for table in schema.metadata.sorted_tables:
+        is_heavy = table in (schema.images, schema.model_files, schema.calibrations)
+        options = {"yield_per": IMAGES_AT_ONCE if is_heavy else ROWS_AT_ONCE}
+        for rows in source.execute(table.select(), execution_options=options).partitions():
+            target.execute(table.insert(), [row._asdict() for row in rows])
+        counter = table.autoincrement_column
+        if counter is not None and target.dialect.name == "postgresql":
+            # Unlike SQLite, it does not move its counter past ids that were given.
+            sequence = func.pg_get_serial_sequence(table.name, counter.name)
+            target.execute(select(func.setval(sequence, func.max(counter))))

@@ -1,0 +1,1 @@
+"""Training per recipe: when to train, on what, and how the result compares."""

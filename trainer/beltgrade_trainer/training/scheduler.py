@@ -1,0 +1,102 @@
+"""Handing trainings, and the ordering of the labelling queue, to the worker process."""
+
+import time
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
+
+from sqlalchemy import URL, Connection, select
+
+from beltgrade_edge.link.wire import sentence
+from beltgrade_trainer.alarms import Kind, raise_alarm
+from beltgrade_trainer.settings import Settings, Training
+from beltgrade_trainer.store.database import Store
+from beltgrade_trainer.store.schema import frames, recipes, trainings
+from beltgrade_trainer.training import queue
+from beltgrade_trainer.worker import Worker, WorkerDied
+
+NICENESS = 10  # ingest comes first
+LABEL_CHECK_S, DRIFT_CHECK_S, RANKING_S = 1.0, 30.0, 10.0
+
+
+class Job(NamedTuple):
+    recipe: str
+    training_id: int | None  # None: only put the recipe's labelling queue in order
+
+
+class Scheduler:
+    def __init__(self, store: Store, settings: Settings) -> None:
+        self._store, self._settings = store, settings.training
+        build = partial(_build_worker, settings.database_url, settings.training)
+        self._worker: Worker[Job, None] = Worker("training", build, NICENESS)
+        self._next_s: dict[str, float] = {}
+        self._stopping = False
+        with store.write() as db:
+            interrupted = trainings.update().where(trainings.c.state == "running")
+            db.execute(interrupted.values(state="waiting"))
+
+    def step(self) -> None:
+        """Do whatever is due. This takes as long as a training does."""
+        if self._is_time("labels", LABEL_CHECK_S):
+            with self._store.write() as db:
+                queue.queue_for_new_labels(db, self._settings)
+        if self._is_time("drift", DRIFT_CHECK_S):
+            with self._store.read() as db:
+                drifting = queue.find_drift(db, self._settings)
+            for recipe, finding in drifting.items():
+                with self._store.write() as db:
+                    queue.queue_for_drift(db, recipe, finding)
+        with self._store.read() as db:
+            waiting = select(trainings.c.recipe, trainings.c.id).where(
+                trainings.c.state == "waiting"
+            )
+            job = db.execute(waiting.order_by(trainings.c.id).limit(1)).first()
+            unranked = _with_unranked_frames(db) if self._is_time("ranking", RANKING_S) else []
+        if job:
+            self._run(Job(*job))
+        for recipe in unranked:
+            self._run(Job(recipe, None))
+            self._next_s["ranking"] = time.monotonic() + RANKING_S
+
+    def close(self) -> None:
+        self._stopping = True
+        self._worker.close()
+
+    def _run(self, job: Job) -> None:
+        try:
+            self._worker(job)
+        except WorkerDied as error:
+            # One cut short by a shutdown starts again with `serve`.
+            if job.training_id is not None and not self._stopping:
+                with self._store.write() as db:
+                    fail(db, job, f"{error}; check that the machine has memory to spare")
+
+    def _is_time(self, task: str, every_s: float) -> bool:
+        if time.monotonic() < self._next_s.get(task, 0):
+            return False
+        self._next_s[task] = time.monotonic() + every_s
+        return True
+
+
+def fail(db: Connection, job: Job, reason: object) -> None:
+    message = sentence(reason)
+    this = trainings.update().where(trainings.c.id == job.training_id)
+    db.execute(this.values(state="failed", message=message, finished_s=time.time()))
+    raise_alarm(db, Kind.TRAINING_FAILED, f"Training failed: {message}", recipe=job.recipe)
+
+
+def _with_unranked_frames(db: Connection) -> list[str]:
+    unranked = select(frames.c.id).where(
+        frames.c.recipe == recipes.c.name,
+        frames.c.label.is_(None),
+        frames.c.bag.is_(None),
+        frames.c.queue_rank.is_(None),
+    )
+    return list(db.scalars(select(recipes.c.name).where(unranked.exists())))
+
+
+def _build_worker(url: str | URL, settings: Training) -> Callable[[Job], None]:
+    # Imported here, in the worker, so that `serve` itself never loads the learners.
+    from beltgrade_trainer.training.jobs import Jobs
+
+    return Jobs(Store(url), settings)
