@@ -25,9 +25,17 @@ INPUTS = ("enable", "air_ok", "bin_full", "belt_running")
 OUTPUTS = ("ready", "fault", "heartbeat")
 HIGH_AT_BOOT = frozenset({*range(9), 14})
 
+
+def _gpio_number(pin: object) -> int:
+    number = str(pin).strip().upper().removeprefix("GPIO")
+    if not number.strip().isdecimal() or int(number) > 27:
+        raise ValueError(f"{pin!r} is not a GPIO number; use 0-27 (BCM), not the header position")
+    return int(number)
+
+
 _any_case = BeforeValidator(lambda word: word.strip().lower() if isinstance(word, str) else word)
 _one_or_many = BeforeValidator(lambda names: [names] if isinstance(names, str) else names)
-Pin = Annotated[int, Field(ge=0, le=27, strict=True)]  # BCM number
+Pin = Annotated[int, BeforeValidator(_gpio_number)]
 Names = Annotated[tuple[str, ...], _one_or_many]
 Sensitivity = Annotated[float, Field(ge=0, le=1)]
 
@@ -161,7 +169,7 @@ class Config(RecipeConfig):
     def _check_pins(self) -> Self:
         valves = {f"nozzles.{index}": nozzle.pin for index, nozzle in enumerate(self.nozzles)}
         wired = self.pins.wired(*INPUTS, "encoder", "marker", *OUTPUTS)
-        users: dict[int, str] = Field(default_factory=dict)
+        users: dict[int, str] = {}
         for user, pin in (valves | {f"pins.{name}": pin for name, pin in wired.items()}).items():
             if users.setdefault(pin, user) != user:
                 raise ValueError(f"pin {pin} is both {users[pin]} and {user}; give each its own")
@@ -195,10 +203,34 @@ def read_uncalibrated(path: Path) -> Config:
     table.setdefault("state_dir", f"{path.stem}.state")
     if isinstance(table.get("nozzles"), dict):
         table["nozzles"] = [table["nozzles"]]  # [nozzles] typed for [[nozzles]]
+    if "camera" not in table and not set(table) - set(Config.model_fields):
+        raise BeltgradeError(f'{path}: add a [camera] table, with a line such as source = "folder"')
+    _refuse_strays(path, table)
     try:
         return Config.model_validate(table, context={"folder": path.absolute().parent})
     except ValidationError as error:
         raise BeltgradeError(f"{path}: {first_problem(error)}") from error
+
+
+def _refuse_strays(path: Path, table: dict[str, Any]) -> None:
+    """In TOML a key belongs to the table above it, so a line added at the end goes astray."""
+    homes: dict[str, type[Section]] = {
+        "camera": CameraConfig,
+        "belt": BeltConfig,
+        "ejection": EjectionConfig,
+        "pins": PinsConfig,
+        "nozzles": NozzleConfig,
+        "": Config,
+    }
+    for name, kind in homes.items():
+        content = table.get(name) if name else table
+        for section in content if isinstance(content, list) else [content]:
+            for key in section if isinstance(section, dict) else ():
+                home = next((h for h, other in homes.items() if key in other.model_fields), None)
+                if home is not None and key not in kind.model_fields:
+                    header = "[[nozzles]]" if home == "nozzles" else f"[{home}]"
+                    cure = f"under {header}" if home else "above the first [table]"
+                    raise BeltgradeError(f"{path}: {key!r} is in the wrong place; move it {cure}")
 
 
 def calibrated(config: Config, calibration: Calibration) -> Config:
