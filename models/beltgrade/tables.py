@@ -65,7 +65,7 @@ def read_table(
         raise BeltgradeError(f"{name} is over {MAX_TABLE_BYTES // 10**6} MB; split it up")
     wanted = [*required, *optional]
     known = {
-        _heading_key(heading): column
+        heading_key(heading): column
         for column in wanted
         for heading in (column, *(aliases or {}).get(column, ()))
     }
@@ -74,7 +74,7 @@ def read_table(
     for lines in _worksheets(data, name) if is_workbook else _csv_readings(data, name):
         numbered = enumerate(lines, 1)
         for _, headings in islice(numbered, _HEADING_ROWS):
-            columns = [known.get(_heading_key(heading)) for heading in headings]
+            columns = [known.get(heading_key(heading)) for heading in headings]
             absent = [column for column in required if column not in columns]
             if not absent:
                 return _read_rows(numbered, name, headings, columns, wanted, is_workbook)
@@ -91,7 +91,7 @@ def spreadsheet_safe(text: str) -> str:
     return f"'{text}" if risky else text
 
 
-def _heading_key(heading: str) -> str:
+def heading_key(heading: str) -> str:
     return "".join(filter(str.isalnum, unicodedata.normalize("NFKC", heading).casefold()))
 
 
