@@ -2,28 +2,19 @@
 
 import ipaddress
 import ssl
-from pathlib import Path
-from typing import Annotated, Self, TypeAlias
+from typing import Annotated, Self
 from urllib.parse import urlsplit
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationInfo, model_validator
+from pydantic import Field, model_validator
 
 from beltgrade_edge.link.wire import BoardId
+from beltgrade_edge.section import ConfigPath, Section
 
 # The most that a belt sends, images aside; it turns hours of spool into bytes.
 TRAFFIC_BYTES_PER_S = 5000
 
 
-def _beside_config(path: Path, info: ValidationInfo) -> Path:
-    return Path((info.context or {}).get("folder", "")) / path
-
-
-ConfigPath: TypeAlias = Annotated[Path, AfterValidator(_beside_config)]
-
-
-class BrokerConfig(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
-
+class BrokerConfig(Section):
     broker: str  # mqtts://HOST[:PORT], or mqtt://HOST[:PORT] on loopback
     ca_file: ConfigPath | None = None
     cert_file: ConfigPath | None = None

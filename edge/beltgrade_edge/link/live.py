@@ -34,7 +34,7 @@ class Health(Message):
     qos: ClassVar[int] = 0
 
     boot: Token
-    clock: Token  # as in the boot record
+    clock: Token  # as in the records
     at_s: Seconds
     state: Name
     frames_per_s: float = 0.0

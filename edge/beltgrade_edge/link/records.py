@@ -29,8 +29,9 @@ SeqRange: TypeAlias = tuple[Count, Count]  # first and last, both included
 class Record(Message):
     """Identified by (board, boot, seq). `seq` counts all kinds of record of a boot, from 0."""
 
-    boot: Token  # random for each start of `run`, so a spare board never reuses one
+    boot: Token  # random for each start, so a spare board never reuses one
     seq: Count
+    clock: Token  # boots with the same token share one monotonic clock
     at_s: Seconds  # when it happened; for verdicts, the end of the batch
     wall_s: float  # the board's Unix time at `at_s`, which may be far out
 
@@ -86,6 +87,7 @@ class VerdictRecord(Record):
     max_bytes: ClassVar[int] = 256_000
 
     start_s: Seconds
+    run: Count  # rises within a boot whenever the settings change
     settings: Settings
     outcomes: list[Outcome]
     uninspected: list[Stretch] = Field(default_factory=list)
@@ -195,18 +197,20 @@ class BootRecord(Record):
 
     kind: ClassVar[str] = "boot"
 
-    clock: Token  # boots with the same token share one monotonic clock
     software: Name
     previous_boot: Token | None = None
     unclean: bool = False  # the previous boot was killed, or lost its power
     # Where the previous boot's records end, on its own clock. After an unclean stop, whatever
     # happened between there and this record is a gap.
     previous_seq: Count | None = None
+    previous_clock: Token | None = None
     previous_end_s: Seconds | None = None
+    previous_wall_s: float | None = None
 
 
 class Alarm(Part):
     code: Name
+    severity: Literal["fault", "warning"] = "warning"  # a fault has shut the valves
     text: Sentence  # what is wrong, and what to do
 
 
@@ -223,9 +227,11 @@ class Loss(Part):
     kind: Name
     boot: Token
     records: Count
-    seqs: list[SeqRange]
+    seqs: list[SeqRange]  # empty if they never had numbers, or those cannot be read
+    clock: Token
     start_s: Seconds
     end_s: Seconds
+    wall_s: float  # at `end_s`
 
 
 class LossRecord(Record):

@@ -1,0 +1,264 @@
+"""Everything that a board says: its records, its status, its health and its previews."""
+
+import contextlib
+import io
+import logging
+import math
+import secrets
+import time
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+from PIL import Image
+
+from beltgrade.errors import BeltgradeError
+from beltgrade.images import encode_png
+from beltgrade_edge import records as loop
+from beltgrade_edge.calibration import CALIBRATION_FILE
+from beltgrade_edge.link import records
+from beltgrade_edge.link.batches import batch_fields, wire_settings
+from beltgrade_edge.link.bookmark import Bookmark
+from beltgrade_edge.link.connection import Connection
+from beltgrade_edge.link.live import Health, Preview, Status
+from beltgrade_edge.link.parcels import Briefing, Draft, Glimpse, Overflow, Standing
+from beltgrade_edge.link.segments import Entry
+from beltgrade_edge.link.spool import Spool
+from beltgrade_edge.link.uplink import MAX_UNSENT_BYTES, Uplink
+from beltgrade_edge.link.wire import Message, sentence
+
+log = logging.getLogger(__name__)
+
+BATCH_S = 0.75  # leaves a quarter of a second for the hand-over, so a kill loses under 1 s
+MAX_BATCH = 1000
+PREVIEW_PX = (1024, 480)
+
+
+class Reporter:
+    def __init__(self, briefing: Briefing, connection: Connection) -> None:
+        config, folder = briefing.config, briefing.state_dir / "link"
+        self.boot = briefing.boot
+        self.records_lost = 0
+        self.lost_s: float | None = None  # when the latest was
+        self._clock = _clock_token()
+        self._bookmark = Bookmark(folder / "bookmark", self.boot, self._clock)
+        self.spool = Spool(folder / "spool", config.spool_bytes)
+        self.uplink = Uplink(config.board, self.spool, connection)
+        self._briefing = briefing
+        self._connection = connection
+        self._identity: dict[str, Any] = {"board": config.board, "boot": self.boot}
+        self._software = version("beltgrade")
+        self._seq = 0
+        self._run = -1
+        self._run_settings: loop.Settings | None = None
+        self._batch: list[loop.BeltVerdict] = []
+        self._batch_s = 0.0
+        self._health: loop.Health | None = None
+        self._standing: Standing | None = None
+        self._alarms: dict[str, records.Alarm] = {}
+        self._status: Status | None = None  # as the broker last had it
+        self._announce_boot()
+
+    def _announce_boot(self) -> None:
+        previous = self._bookmark.previous
+        self.record(
+            records.BootRecord,
+            software=self._software,
+            unclean=self._bookmark.unclean,
+            previous_boot=previous and previous.boot,
+            previous_seq=previous and previous.seq,
+            previous_clock=previous and previous.clock,
+            previous_end_s=previous and previous.end_s,
+            previous_wall_s=previous and previous.wall_s,
+        )
+        with contextlib.suppress(OSError):  # not calibrated
+            calibration = (self._briefing.state_dir / CALIBRATION_FILE).read_bytes()
+            self.record(records.CalibrationRecord, files={CALIBRATION_FILE: calibration})
+
+    def take(self, parcel: object) -> None:
+        match parcel:
+            case list():
+                for verdict in parcel:
+                    self._add(verdict)
+            case loop.Health():
+                self._health = parcel
+                self._send_health(parcel)
+            case Standing():
+                self._standing = parcel
+            case Draft(kind, fields, None):
+                self.record(kind, **fields)
+            case Draft(kind, fields, pixels) if pixels is not None:
+                self.record(kind, **fields, png=encode_png(pixels))
+            case Overflow(start_s, end_s):
+                batches = math.ceil((end_s - start_s) / BATCH_S) or 1
+                self._lose("verdicts", batches, "the courier fell behind", start_s, end_s)
+            case Glimpse():
+                self._send_preview(parcel)
+            case Message():
+                self._connection.send(parcel)
+
+    def record(self, kind: type[records.Record], **fields: Any) -> None:
+        now_s = time.monotonic()
+        if kind is records.LossRecord:
+            self.records_lost += fields["loss"].records
+            self.lost_s = now_s
+        at_s = fields.setdefault("at_s", round(now_s, 3))
+        start_s = fields.get("start_s", at_s)
+        seq, clock, wall_s = self._seq, self._clock, _wall_s(at_s)
+        try:
+            payload = kind(**self._identity, seq=seq, clock=clock, wall_s=wall_s, **fields).encode()
+        except ValueError as error:
+            self._lose(kind.kind, 1, sentence(error), start_s, at_s)
+            return
+        entry = Entry(kind.kind, self.boot, seq, clock, start_s, at_s, wall_s, len(payload))
+        self.uplink.add(entry, payload, now_s)
+        self._bookmark.advance(entry)
+        self._seq += 1
+
+    def _lose(self, kind: str, count: int, reason: str, start_s: float, end_s: float) -> None:
+        """Count records whose numbers are not known."""
+        loss = records.Loss(
+            kind=kind,
+            boot=self.boot,
+            records=count,
+            seqs=[],
+            clock=self._clock,
+            start_s=start_s,
+            end_s=end_s,
+            wall_s=_wall_s(end_s),
+        )
+        self.spool.losses.append((reason, loss))
+
+    def connected(self) -> None:
+        """A broker that was killed has forgotten its retained messages."""
+        self._status = None
+        self.uplink.connected(time.monotonic())
+
+    def tend(self, link_alarms: list[records.Alarm]) -> None:
+        now_s = time.monotonic()
+        if self._batch and now_s - self._batch_s >= BATCH_S:
+            self.flush()
+        while self.spool.damaged:
+            self._lose(*self.spool.damaged.popitem(), "the spool is damaged", now_s, now_s)
+        losses, self.spool.losses = self.spool.losses, []
+        for reason, loss in losses:
+            self.record(records.LossRecord, reason=reason, loss=loss)
+        self._track_alarms(link_alarms)
+        self._send_status(online=True)
+        self.uplink.catch_up(now_s)
+        self.spool.tend(now_s)
+
+    def flush(self) -> None:
+        batch, self._batch = self._batch, []
+        if not batch:
+            return
+        health = self._health
+        fields = batch_fields(batch, health.speed_mm_s if health else 0.0)
+        if health:
+            fields["latency_p50_ms"] = round(health.latency_ms, 2)
+            fields["latency_p99_ms"] = round(health.latency_p99_ms, 2)
+        if batch[0].settings != self._run_settings:
+            self._run, self._run_settings = self._run + 1, batch[0].settings
+        self.record(records.VerdictRecord, run=self._run, **fields)
+
+    def close(self, clean: bool) -> None:
+        self._send_status(online=False)
+        self.spool.close()
+        self._connection.stop()
+        self._bookmark.close(clean)  # last, since it lets the next boot connect
+
+    def _add(self, verdict: loop.BeltVerdict) -> None:
+        batch = self._batch
+        if batch and (verdict.settings != batch[0].settings or len(batch) >= MAX_BATCH):
+            self.flush()
+        if not self._batch:
+            self._batch_s = time.monotonic()
+        self._batch.append(verdict)
+
+    def _track_alarms(self, link_alarms: list[records.Alarm]) -> None:
+        alarms = {alarm.code: alarm for alarm in link_alarms}
+        if self._standing and self._standing.alarm:
+            alarms[self._standing.alarm.code] = self._standing.alarm
+        for raised in self._health.alarms if self._health else ():
+            alarms[raised.code] = self._alarms.get(raised.code) or records.Alarm(
+                code=raised.code, severity=raised.severity, text=sentence(raised.message)
+            )
+        for code in sorted(alarms.keys() ^ self._alarms.keys()):
+            alarm = alarms.get(code) or self._alarms[code]
+            self.record(records.AlarmRecord, alarm=alarm, active=code in alarms)
+            if alarm in link_alarms:
+                log.warning("%s", alarm.text)
+        self._alarms = alarms
+
+    def _send_status(self, online: bool) -> None:
+        if self._health is None or self._standing is None or not self._connection.connected:
+            return
+        status = Status(
+            **self._identity,
+            online=online,
+            software=self._software,
+            settings=wire_settings(self._health.settings),
+            geometry=self._briefing.geometry,
+            recipes=self._standing.recipes,
+            counter=self._standing.counter,
+            shadow=self._standing.shadow,
+            alarms=tuple(self._alarms.values()),
+        )
+        if status != self._status and self._connection.send(status):
+            self._status = status
+
+    def _send_health(self, health: loop.Health) -> None:
+        gauges = {
+            "brightness": health.brightness,
+            "contrast": health.contrast,
+            "sharpness": health.sharpness,
+            "grade_ms": health.grade_ms,
+            "deadline_ms": health.deadline_ms,
+            "frames": health.counters.frames,
+            "frames_missed": health.counters.skipped + health.counters.dropped,
+            "frames_late": health.counters.late,
+            "late_pulses": health.counters.late_pulses,
+        }
+        message = Health(
+            **self._identity,
+            clock=self._clock,
+            at_s=round(time.monotonic(), 3),
+            state=health.state,
+            frames_per_s=round(health.fps, 1),
+            speed_mm_s=round(health.speed_mm_s, 1),
+            latency_p50_ms=round(health.latency_ms, 2),
+            latency_p99_ms=round(health.latency_p99_ms, 2),
+            budget_ms=round(health.budget_ms, 2),
+            gauges={name: round(value, 3) for name, value in gauges.items()},
+            spooled_bytes=self.spool.size,
+            records_lost=self.records_lost,
+        )
+        self._connection.send(message)
+
+    def _send_preview(self, glimpse: Glimpse) -> None:
+        if not self._connection.connected or self._connection.backlog_bytes > MAX_UNSENT_BYTES:
+            return
+        image, jpeg = Image.fromarray(glimpse.pixels), io.BytesIO()
+        image.thumbnail(PREVIEW_PX)
+        image.save(jpeg, "JPEG", quality=60)
+        preview = Preview(
+            **self._identity,
+            at_s=glimpse.at_s,
+            model=glimpse.model,
+            lanes=glimpse.lanes,
+            jpeg=jpeg.getvalue(),
+        )
+        with contextlib.suppress(BeltgradeError):  # too big to be worth it
+            self._connection.send(preview)
+
+
+def _wall_s(at_s: float) -> float:
+    return round(time.time() - (time.monotonic() - at_s), 3)
+
+
+def _clock_token() -> str:
+    """The monotonic clock starts again only when the kernel does."""
+    try:
+        return Path("/proc/sys/kernel/random/boot_id").read_text().replace("-", "")[:16]
+    except OSError:
+        return secrets.token_hex(8)
