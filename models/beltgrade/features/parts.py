@@ -1,4 +1,4 @@
-"""Finding a single part on a plain belt, and viewing it the same way wherever and however it lies."""
+"""Finding a single part on a plain belt."""
 
 from typing import Annotated
 
@@ -7,14 +7,18 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from beltgrade.arrays import Flags, Floats, Pixels
 from beltgrade.features.parts_belt import Belt, Window
-from beltgrade.features.parts_regions import Regions
-from beltgrade.features.parts_view import Part
+from beltgrade.features.parts_regions import Regions, outline_sharpness
+from beltgrade.features.parts_view import HALF_COVER, Part
+
+__all__ = ["Part", "PartFinder"]
 
 _SEARCH_SQUARES = 20_000  # the frame is searched at about this resolution
 _OUTLINE_SQUARES = 12_000  # and the part outlined at this one
 _NOISE_MULTIPLE = 6  # of the median difference: four standard deviations of Gaussian noise
 _RAIL_SHARE = 0.9  # an edge row or column so full is a rail or a dead line, not a part
 _CUT_OFF_HANDICAP = 0.3  # a whole part is preferred to a larger one that is partly out of view
+_LEVELS = np.linspace(0.25, 0.7, 7)  # where the outline may lie, as shares of the part's contrast
+_SHARP_ENOUGH = 0.9
 _SMALLEST_HOLE = 0.01  # of the part's area; smaller ones are glints and pale spots
 
 
@@ -44,7 +48,10 @@ class PartFinder(BaseModel):
             return None
         prominence = edges * plausible * np.where(regions.touch_edge(), _CUT_OFF_HANDICAP, 1)
         chosen = int(prominence.argmax())
-        return _outline(pixels, belt, window, regions, chosen, differences, floor)
+        inside = np.sort(differences[regions.labels == chosen])
+        contrast = float(inside[int(0.7 * len(inside))])
+        close_up = window.close_up(regions.boxes[chosen], _OUTLINE_SQUARES)
+        return _outline(pixels, belt, close_up, np.maximum(contrast * _LEVELS, 0.75 * floor))
 
 
 def _without_rails(differences: Floats, window: Window, floor: float) -> tuple[Floats, Window]:
@@ -57,27 +64,30 @@ def _without_rails(differences: Floats, window: Window, floor: float) -> tuple[F
 
 
 def _between_rails(full: Flags) -> tuple[int, int]:
-    return int(full.argmin()), len(full) - int(full[::-1].argmin())
+    """One line more is dropped at each end: a rail's blurred edge, or the sensor's dim one."""
+    start, end = int(full.argmin()), len(full) - int(full[::-1].argmin())
+    return (start + 1, end - 1) if end - start > 2 else (start, end)
 
 
-def _outline(pixels, belt, search, regions, chosen, coarse, floor):
-    values = np.sort(coarse[regions.labels == chosen])
-    level = max(0.5 * float(values[int(0.7 * len(values))]), 0.75 * floor)
-    limits = np.array([search.rows, search.columns] * 2)
-    box = np.clip(regions.boxes[chosen] + [-2, -2, 2, 2], 0, limits)
-    top, left, bottom, right = (box * search.step + [search.top, search.left] * 2).tolist()
-    window = Window.over(top, left, bottom, right, _OUTLINE_SQUARES)
+def _outline(pixels: Pixels, belt: Belt, window: Window, levels: Floats) -> Part | None:
+    """Trace the part at the lowest level whose outline is about as sharp as any.
+
+    A lower level would run out into the part's shadow, and a higher would lose its paler areas.
+    """
     differences = belt.difference(window.read(pixels), window)
-    pieces = Regions.of(differences > level)
+    sharpness = outline_sharpness(differences, levels)
+    level = float(levels[np.argmax(sharpness >= _SHARP_ENOUGH * sharpness.max())])
+    unlike = differences > level
+    pieces = Regions.of(unlike)
     if not len(pieces.areas):
         return None
     largest = int(pieces.areas.argmax())
     body = pieces.labels == largest
     gaps = Regions.of(~body)
     body |= gaps.select(~gaps.touch_edge() & (gaps.areas < _SMALLEST_HOLE * pieces.areas[largest]))
-    cut_off = bool(pieces.touch_edge()[largest])
-    # Keep the grey edge, which places the outline between pixels, but only the body's.
-    cover = np.clip(differences / np.float32(2 * level), 0, 1)
-    cover[body != (differences > level)] = 0.5
-    cover = np.where(body, np.maximum(cover, 0.55), np.minimum(cover, 0.45))
-    return Part(pixels, belt, window, cover, cut_off)
+    # The grey values along the edge place the outline between pixels.
+    cover = np.where(
+        body == unlike, np.minimum(differences * (HALF_COVER / level), 255), 255 * body
+    )
+    cut_sides = pieces.boxes[largest] == (0, 0, window.rows, window.columns)
+    return Part.of(pixels, belt, window, cover.round().astype(np.uint8), cut_sides)

@@ -1,15 +1,20 @@
-"""The plain belt behind a part: a smooth surface fitted to each frame, and how pixels differ from it."""
+"""The plain belt behind a part: a smooth surface fitted to each frame."""
 
 from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
 
-from beltgrade.arrays import Flags, Floats, Pixels
+from beltgrade.arrays import Flags, Floats, Integers, Pixels
 from beltgrade.compiled import kernel, reads, writes
 
 _SAMPLES = 20  # along each axis
 _POWERS = np.array([(0, 0), (0, 1), (1, 0), (0, 2), (1, 1), (2, 0)])  # of y and x, in a quadratic
+
+_RIDGE = np.diag([1e-9, 1e-3, 1e-3, 0.05, 0.05, 0.05])
+# Each round refits to the samples within so many median misfits. The first keep only the better
+# half, so that a part reaching into the rim cannot drag the surface towards itself.
+_ROUNDS = ((1, "rim"), (1, "rim"), (2, "rim"), (2, "all"), (2.5, "all"))
 
 # A shadow changes brightness but not hue, so a change of hue counts for this much more.
 _HUE_WEIGHT = 4.0
@@ -30,6 +35,12 @@ class Window(NamedTuple):
         height, width = bottom - top, right - left
         step = min(int(np.ceil(np.sqrt(height * width / squares))), height, width)
         return cls(top, left, height // step, width // step, step)
+
+    def close_up(self, box: Integers, squares: int) -> "Window":
+        """A finer window on a box of this one's squares, with a margin where there is room."""
+        box = np.clip(box + np.array([-2, -2, 2, 2]), 0, (self.rows, self.columns) * 2)
+        top, left, bottom, right = (box * self.step + (self.top, self.left) * 2).tolist()
+        return Window.over(top, left, bottom, right, squares)
 
     def centres_px(self) -> tuple[Floats, Floats]:
         """The frame's y of each row of squares, and its x of each column."""
@@ -56,20 +67,18 @@ class Belt(NamedTuple):
         """Start from the frame's rim, which is mostly belt even where a part fills the middle."""
         channels, rows, columns = means.shape
         ys, xs, terms, rim = _sample_points(rows, columns)
-        samples = means[:, ys, xs].T.astype(np.float64)
-        surface = np.sort(samples[rim], axis=0)[rim.sum() // 2]
-        for round_ in range(5):
-            misfit = np.abs(samples - surface).sum(axis=1)
-            bare = misfit <= 3 * _median(misfit[rim]) + 0.5
-            kept = terms * (bare if round_ >= 2 else bare & rim)[:, None]
+        samples = np.ascontiguousarray(means[:, ys, xs])
+        middle = np.sort(samples[:, rim])[:, rim.sum() // 2, None]
+        misfit = _differences(samples, middle.repeat(len(rim), axis=1))
+        for tolerance, where in _ROUNDS:
+            bare = misfit <= tolerance * _median(misfit[rim]) + 0.5
+            kept = terms * (bare & rim if where == "rim" else bare)
             # The rim alone cannot tell a dome from a level surface; the small ridge chooses level.
-            solution = np.linalg.solve(kept.T @ terms + _RIDGE, kept.T @ samples)
-            surface = terms @ solution
+            solution = np.linalg.solve(kept @ terms.T + _RIDGE, kept @ samples.T).T
+            misfit = _differences(samples, (solution @ terms).astype(np.float32))
         coefficients = np.zeros((channels, 3, 3))
-        coefficients[:, _POWERS[:, 0], _POWERS[:, 1]] = solution.T
-        differences = np.empty((1, len(samples)), np.float32)
-        _differ(_as_planes(samples), _as_planes(surface), differences)
-        return cls(coefficients, frame_shape, _median(differences[0, rim]))
+        coefficients[:, _POWERS[:, 0], _POWERS[:, 1]] = solution
+        return cls(coefficients, frame_shape, _median(misfit[rim]))
 
     def colour(self, ys_px: Floats, xs_px: Floats) -> Floats:
         """The surface at each y and x, shaped (channels, len(ys), len(xs))."""
@@ -80,20 +89,17 @@ class Belt(NamedTuple):
 
     def difference(self, means: Floats, window: Window) -> Floats:
         """How unlike the belt each square of the window is, in grey levels."""
-        differences = np.empty(means.shape[1:], np.float32)
-        _differ(means, self.colour(*window.centres_px()), differences)
-        return differences
+        return _differences(means, self.colour(*window.centres_px()))
 
 
-_RIDGE = np.diag([1e-9, 1e-3, 1e-3, 0.05, 0.05, 0.05])
+def _differences(seen: Floats, belt: Floats) -> Floats:
+    differences = np.empty(seen.shape[1:], np.float32)
+    _differ(seen.reshape(len(seen), -1), belt.reshape(len(belt), -1), differences.reshape(-1))
+    return differences
 
 
 def _median(values: Floats) -> float:
     return float(np.sort(values)[len(values) // 2])  # np.median is ten times slower on so few
-
-
-def _as_planes(samples: Floats) -> Floats:
-    return np.ascontiguousarray(samples.T[:, None], np.float32)
 
 
 @lru_cache(maxsize=8)
@@ -101,7 +107,7 @@ def _sample_points(rows: int, columns: int) -> tuple[Floats, Floats, Floats, Fla
     i, j = np.indices((_SAMPLES, _SAMPLES)).reshape(2, -1)
     ys, xs = (2 * i + 1) * rows // (2 * _SAMPLES), (2 * j + 1) * columns // (2 * _SAMPLES)
     points = np.stack([(2 * ys + 1) / rows - 1, (2 * xs + 1) / columns - 1], axis=1)
-    terms = np.prod(points[:, None] ** _POWERS, axis=2)
+    terms = np.prod(points[:, None] ** _POWERS, axis=2).T.copy()
     rim = (np.minimum(i, j) < 2) | (np.maximum(i, j) >= _SAMPLES - 2)
     return ys, xs, terms, rim
 
@@ -127,12 +133,10 @@ def _average(pixels: Pixels, top: int, left: int, step: int, means: Floats) -> N
                     out[column] += scale * strided[column]
 
 
-@kernel(reads("float32", 3), reads("float32", 3), writes("float32", 2))
-def _differ(seen: Floats, belt: Floats, differences: Floats) -> None:
+@kernel(reads("float32", 2), reads("float32", 2), writes("float32", 1))
+def _differ(pixel: Floats, bare: Floats, out: Floats) -> None:
     """Split the change into a part along the belt's own colour and a part across it."""
-    out = differences.reshape(-1)
-    pixel, bare = seen.reshape(len(seen), -1), belt.reshape(len(belt), -1)
-    if len(seen) == 1:
+    if len(pixel) == 1:
         for i in range(len(out)):
             out[i] = abs(pixel[0, i] - bare[0, i])
         return

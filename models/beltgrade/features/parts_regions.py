@@ -1,5 +1,6 @@
 """Connected regions of a mask."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -34,6 +35,19 @@ class Regions(NamedTuple):
         steps = np.zeros((2, len(self.areas)), np.float32)
         _steps(image, self.labels, steps)
         return steps[0], steps[1]
+
+
+def outline_sharpness(image: Floats, levels: Floats) -> Floats:
+    """The image's mean slope along its contour at each level."""
+    sums = np.zeros((2, len(levels)))
+    _sum_slopes(image, levels, sums)
+    return np.asarray(sums[1] / np.maximum(sums[0], 1))
+
+
+@inline
+def _step(image: Floats, y: int, x: int) -> float:
+    down, across = image[y + 1, x] - image[y - 1, x], image[y, x + 1] - image[y, x - 1]
+    return math.sqrt(down * down + across * across)
 
 
 @inline
@@ -98,7 +112,22 @@ def _steps(image: Floats, labels: Integers, steps: Floats) -> None:
         for x in range(1, width - 1):
             region = labels[y, x]
             if region >= 0:
-                down, across = image[y + 1, x] - image[y - 1, x], image[y, x + 1] - image[y, x - 1]
-                step = np.sqrt(down * down + across * across)
+                step = _step(image, y, x)
                 steps[0, region] += step
                 steps[1, region] = max(steps[1, region], step)
+
+
+@kernel(reads("float32", 2), reads("float64", 1), writes("float64", 2))
+def _sum_slopes(image: Floats, levels: Floats, sums: Floats) -> None:
+    """Count the pixels where a contour passes between neighbours, and add up their slopes."""
+    height, width = image.shape
+    for y in range(1, height - 1):
+        for x in range(1, width - 1):
+            corner = image[y, x], image[y, x + 1], image[y + 1, x]
+            low, high = min(corner), max(corner)
+            if low <= levels[-1] and high > levels[0]:
+                step = _step(image, y, x)
+                for k, level in enumerate(levels):
+                    crossed = low <= level < high
+                    sums[0, k] += crossed
+                    sums[1, k] += crossed * step

@@ -1,6 +1,10 @@
-"""A part that has been found, cropped and turned so that its long axis lies along the rows."""
+"""A part that has been found, and views of it that do not depend on where or how it lies."""
 
 import math
+import zlib
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self
 
 import numpy as np
 
@@ -9,69 +13,213 @@ from beltgrade.compiled import kernel, reads, writes
 from beltgrade.features.parts_belt import Belt, Window
 from beltgrade.features.pyramid import Pyramid
 
+HALF_COVER = 127.5  # a cover image is 0 on the belt, 255 on the part, and this on the outline
+
 _MARGIN_PX = 4
+_WHOLE_VIEWS, _CUT_VIEWS = 4, 4
+# How far a part's looks stray with its height, the lamp and the threshold (standard deviations).
+_SCALE_SPREAD, _GAIN_SPREAD, _TINT_SPREAD, _OUTLINE_SPREAD = 0.015, 0.05, 0.015, 0.08
+_KEPT_BY_A_CUT = (0.2, 0.9)
 
 
+class PartView(Pyramid):
+    """A part cropped and turned, with what is known of its surroundings."""
+
+    def __init__(self, pixels: Pixels, cover: Pixels, belt: Floats, cuts: Floats) -> None:
+        self.inside: Flags = cover > HALF_COVER
+        super().__init__(pixels, self.inside)
+        self.cover = cover
+        self.belt = belt  # the belt's colour under the part, by channel
+        self.cuts = cuts  # (n, 3): ``cuts @ (y, x, 1)`` is the distance to each edge that cuts it
+
+    @classmethod
+    def of(cls, frame: Pyramid) -> "PartView":
+        """Any other image counts as a part that fills its mask, on a mid-grey belt."""
+        if isinstance(frame, PartView):
+            return frame
+        pixels = frame.grey() if frame.colour is None else frame.colour
+        cover = np.full(pixels.shape[:2], 255, np.uint8)
+        if frame.mask is not None:
+            cover *= frame.mask
+        belt = np.full(1 if frame.colour is None else 3, 128.0)
+        return cls(pixels, cover, belt, np.empty((0, 3)))
+
+    def is_clear_of_cuts(self, ys: Floats, xs: Floats) -> Flags:
+        """Where an outline is the part's own, not the edge of the frame."""
+        clear = np.ones(np.broadcast_shapes(ys.shape, xs.shape), np.bool_)
+        for down, across, offset in self.cuts:
+            clear &= down * ys + across * xs + offset > 1.5
+        return clear
+
+    @cached_property
+    def depth_px(self) -> Floats:
+        """Each pixel's distance from the belt. A part that is cut off is taken to go on."""
+        height, width = self.inside.shape
+        clear = self.is_clear_of_cuts(np.arange(height)[:, None] * 1.0, np.arange(width) * 1.0)
+        depth = np.zeros((height + 2, width + 2), np.float32)
+        depth[1:-1, 1:-1] = (self.inside | ~clear) * np.float32(height + width)
+        _chamfer(depth)
+        return depth[1:-1, 1:-1] * self.inside
+
+
+@dataclass(frozen=True, eq=False)
 class Part:
-    def __init__(
-        self, pixels: Pixels, belt: Belt, window: Window, cover: Floats, cut_off: bool
-    ) -> None:
-        self.cut_off = cut_off
-        self._pixels, self._window, self._cover = pixels, window, cover
-        rows, columns = np.nonzero(cover > 0.5)
-        ys_px, xs_px = window.centres_px()
-        ys, xs = ys_px[rows], xs_px[columns]
-        self.centre_px = (float(ys.mean()), float(xs.mean()))
-        self._offsets = (xs - self.centre_px[1]) + 1j * (ys - self.centre_px[0])
-        self.belt = belt.colour(np.array(self.centre_px[:1]), np.array(self.centre_px[1:])).ravel()
-        self._angle = float(np.angle(self._offsets @ self._offsets)) / 2
+    _pixels: Pixels  # the frame, (height, width, channels)
+    _belt: Belt
+    _window: Window
+    _cover: Pixels  # of the window's squares
+    _cuts: Floats  # as in PartView, in the frame's coordinates
 
-    def view(self) -> Pyramid:
+    @classmethod
+    def of(cls, pixels: Pixels, belt: Belt, window: Window, cover: Pixels, cut: Flags) -> Self:
+        """`cut` says which sides of the window the part reaches: top, left, bottom, right."""
+        top, left, step = window.top, window.left, window.step
+        bottom, right = top + window.rows * step - 1, left + window.columns * step - 1
+        sides = np.array([(1, 0, -top), (0, 1, -left), (-1, 0, bottom), (0, -1, right)], float)
+        return cls(pixels, belt, window, cover, sides[cut])
+
+    @property
+    def cut_off(self) -> bool:
+        """Whether some of the part lies beyond the frame."""
+        return len(self._cuts) > 0
+
+    @cached_property
+    def centre_px(self) -> tuple[float, float]:
+        """The centroid's y and x in the frame."""
+        centre = complex(self._points.mean())
+        return centre.imag, centre.real
+
+    def view(self) -> PartView:
+        """The part at the frame's scale, its long axis level and its heavier end to the left."""
         return self._render(self._angle)
 
     def other_views(self) -> list[Pyramid]:
-        return [self._render(self._angle + turn) for turn in (0.1, math.pi - 0.1)]
+        """The part as it might also have looked: flipped, turned, lit otherwise, or cut off.
 
-    def _render(self, angle: float, level: float = 0.5) -> Pyramid:
-        turned = self._offsets * np.exp(-1j * angle)
-        margin = _MARGIN_PX + self._window.step
-        left, top = math.floor(turned.real.min()) - margin, math.floor(turned.imag.min()) - margin
-        width = math.ceil(turned.real.max()) + margin + 1 - left
-        height = math.ceil(turned.imag.max()) + margin + 1 - top
-        cos, sin = math.cos(angle), math.sin(angle)
-        y, x = self.centre_px
-        to_frame = np.array(
-            [[cos, sin, y + top * cos + left * sin], [-sin, cos, x - top * sin + left * cos]]
-        )
-        pixels = np.empty((height, width, self._pixels.shape[2]), np.uint8)
-        _warp(self._pixels, to_frame, pixels)
-        w = self._window
-        to_window = to_frame.copy()
-        to_window[:, 2] -= np.array([w.top, w.left]) + (w.step - 1) / 2 - w.step
-        cover = np.empty((height, width, 1), np.uint8)
-        _warp(np.pad((self._cover * 255).astype(np.uint8), 1)[..., None], to_window / w.step, cover)
-        return Pyramid(
-            pixels if pixels.shape[2] == 3 else pixels[..., 0], cover[..., 0] > 255 * level
-        )
+        The changes are random, but the same part always gets the same ones.
+        """
+        rng = np.random.default_rng(zlib.crc32(self._cover.tobytes()))
+        parts = [self] * _WHOLE_VIEWS + [self._cut(rng) for _ in range(_CUT_VIEWS)]
+        return [part._disturb(number, rng) for number, part in enumerate(parts)]
+
+    @cached_property
+    def _points(self) -> Floats:
+        """The centre of each square that the part covers, as x + iy."""
+        ys, xs = self._window.centres_px()
+        return np.asarray((xs + 1j * ys[:, None])[self._cover > HALF_COVER])
+
+    @cached_property
+    def _offsets(self) -> Floats:
+        return np.asarray(self._points - self._points.mean())
+
+    @cached_property
+    def _angle(self) -> float:
+        """The long axis; for a part with none, such as a nut, the direction of a corner."""
+        moments = _circular_moments(self._offsets)
+        fold = 2 + int(np.argmax(np.abs(moments) / np.arange(1, len(moments) + 1)))
+        angle = float(np.angle(moments[fold - 2])) / fold
+        along = (self._offsets * np.exp(-1j * angle)).real
+        return angle + math.pi if fold == 2 and (along * along) @ along < 0 else angle
+
+    def _cut(self, rng: np.random.Generator) -> Self:
+        direction = rng.uniform(0, 2 * math.pi)
+        down, across = math.sin(direction), math.cos(direction)
+        ys, xs = self._window.centres_px()
+        reach = down * ys[:, None] + across * xs
+        offset = -np.quantile(reach[self._cover > HALF_COVER], 1 - rng.uniform(*_KEPT_BY_A_CUT))
+        kept = np.clip((reach + offset) / self._window.step + 0.6, 0, 1)
+        cover = np.minimum(self._cover, (255 * kept).astype(np.uint8))
+        return replace(self, _cover=cover, _cuts=np.vstack([self._cuts, (down, across, offset)]))
+
+    def _disturb(self, number: int, rng: np.random.Generator) -> PartView:
+        angle = self._angle + math.pi * (number % 2) + rng.normal(0, 0.05)
+        view = self._render(angle, math.exp(rng.normal(0, _SCALE_SPREAD)), number % 4 >= 2)
+        gains = np.exp(rng.normal(0, _GAIN_SPREAD) + rng.normal(0, _TINT_SPREAD, len(view.belt)))
+        pixels = _scale(view.grey() if view.colour is None else view.colour, gains)
+        cover = _scale(view.cover, np.exp(rng.normal(0, _OUTLINE_SPREAD, 1)))
+        return PartView(pixels, cover, view.belt * gains, view.cuts)
+
+    def _render(self, angle: float, zoom: float = 1.0, mirrored: bool = False) -> PartView:
+        window, (y, x) = self._window, self.centre_px
+        cos, sin, flip = math.cos(angle) / zoom, math.sin(angle) / zoom, -1 if mirrored else 1
+        turned = self._offsets * (zoom * np.exp(-1j * angle))
+        top, height = _extent(flip * turned.imag, _MARGIN_PX + window.step)
+        left, width = _extent(turned.real, _MARGIN_PX + window.step)
+        to_frame = np.array([(flip * cos, sin, y), (-flip * sin, cos, x), (0, 0, 1)])
+        to_frame[:, 2] = to_frame @ (top, left, 1)
+        pixels = _sample(self._pixels, to_frame, height, width)
+
+        # A border of zeros ends the cover where the window does.
+        bordered = np.zeros((window.rows + 2, window.columns + 2, 1), np.uint8)
+        bordered[1:-1, 1:-1, 0] = self._cover
+        to_cover = to_frame.copy()
+        to_cover[:2, 2] += (window.step + 1) / 2 - np.array([window.top, window.left])
+        cover = _sample(bordered, to_cover / window.step, height, width)
+        belt = self._belt.colour(np.array([y]), np.array([x])).ravel()
+        return PartView(pixels, cover, np.clip(belt, 0, 255), self._cuts @ to_frame)
+
+
+def _extent(offsets_px: Floats, margin_px: int) -> tuple[int, int]:
+    first = math.floor(offsets_px.min()) - margin_px
+    return first, math.ceil(offsets_px.max()) + margin_px + 1 - first
+
+
+def _scale(pixels: Pixels, gains: Floats) -> Pixels:
+    return np.asarray(np.minimum(pixels * gains.astype(np.float32) + 0.5, 255), np.uint8)
+
+
+def _sample(source: Pixels, to_source: Floats, height: int, width: int) -> Pixels:
+    out = np.empty((height, width, source.shape[2]), np.uint8)
+    _warp(source, to_source, out)
+    return out if source.shape[2] == 3 else out[..., 0]
+
+
+@kernel(reads("complex128", 1))
+def _circular_moments(offsets: Floats) -> Floats:
+    """The sums of r^2 exp(i k angle) for k = 2 to 8. Each is large for a shape with k lobes."""
+    moments = np.zeros(7, np.complex128)
+    for offset in offsets:
+        direction = offset * (1 / np.sqrt(offset.real**2 + offset.imag**2 + 1e-12))
+        term = offset * offset
+        for k in range(len(moments)):
+            moments[k] += term
+            term *= direction
+    return moments
 
 
 @kernel(reads("uint8", 3), reads("float64", 2), writes("uint8", 3))
 def _warp(source: Pixels, to_source: Floats, out: Pixels) -> None:
     """Sample bilinearly at ``to_source @ (y, x, 1)``, repeating the source's edge."""
     height, width, channels = source.shape
-    flat = source.reshape(-1)
+    flat, filled = source.reshape(-1), out.reshape(-1)
+    (v_by_y, v_by_x, v_start), (u_by_y, u_by_x, u_start) = 256 * to_source[0], 256 * to_source[1]
     for y in range(out.shape[0]):
         for x in range(out.shape[1]):
-            v = to_source[0, 0] * y + to_source[0, 1] * x + to_source[0, 2]
-            u = to_source[1, 0] * y + to_source[1, 1] * x + to_source[1, 2]
-            v256 = min(max(int(256 * v + 0.5), 0), 256 * (height - 1))
-            u256 = min(max(int(256 * u + 0.5), 0), 256 * (width - 1))
-            down, across = v256 & 255, u256 & 255
-            first = ((v256 >> 8) * width + (u256 >> 8)) * channels
-            right = channels if across else 0
-            below = width * channels if down else 0
+            v = min(max(int(v_by_y * y + v_start + 0.5 + v_by_x * x), 0), 256 * (height - 1))
+            u = min(max(int(u_by_y * y + u_start + 0.5 + u_by_x * x), 0), 256 * (width - 1))
+            down, across = v & 255, u & 255
+            right, below = channels * (across > 0), width * channels * (down > 0)
             for channel in range(channels):
-                i = first + channel
-                upper = flat[i] * (256 - across) + flat[i + right] * across
-                lower = flat[i + below] * (256 - across) + flat[i + below + right] * across
-                out[y, x, channel] = (upper * (256 - down) + lower * down + 32768) >> 16
+                # Unsigned indices spare numba its check for negative ones.
+                i = ((v >> 8) * width + (u >> 8)) * channels + channel
+                a, b = flat[np.uint64(i)], flat[np.uint64(i + right)]
+                c, d = flat[np.uint64(i + below)], flat[np.uint64(i + below + right)]
+                upper, lower = a * (256 - across) + b * across, c * (256 - across) + d * across
+                value = (upper * (256 - down) + lower * down + 32768) >> 16
+                filled[np.uint64((y * out.shape[1] + x) * channels + channel)] = value
+
+
+@kernel(writes("float32", 2))
+def _chamfer(depth: Floats) -> None:
+    """Lower each inner value to its distance from a zero, in straight and diagonal steps."""
+    height, width = depth.shape
+    straight, diagonal = np.float32(1), np.float32(np.sqrt(2))
+    for sweep in (1, -1):
+        for y in range(1, height - 1) if sweep == 1 else range(height - 2, 0, -1):
+            row, done = depth[y], depth[y - sweep]
+            for x in range(width - 2):
+                corner = min(done[x], done[x + 2]) + diagonal
+                row[x + 1] = min(row[x + 1], done[x + 1] + straight, corner)
+            running = np.float32(0)
+            for x in range(1, width - 1) if sweep == 1 else range(width - 2, 0, -1):
+                running = row[x] = min(row[x], running + straight)

@@ -11,6 +11,8 @@ from beltgrade.features.descriptors.histograms import Grid
 from beltgrade.features.descriptors.hog import Hog
 from beltgrade.features.descriptors.lqp import Lqp
 from beltgrade.features.descriptors.patterns import Pattern, PatternName
+from beltgrade.features.descriptors.shape import PartShape
+from beltgrade.features.descriptors.surface import PartSurface
 
 __all__ = [
     "ColourStatistics",
@@ -19,12 +21,16 @@ __all__ = [
     "Glcm",
     "Hog",
     "Lqp",
+    "PartShape",
+    "PartSurface",
     "Pattern",
     "catalogue",
     "parts_blocks",
 ]
 
-DescriptorBlock: TypeAlias = Pattern | Glcm | Hog | GaborLbp | Lqp | ColourStatistics
+DescriptorBlock: TypeAlias = (
+    Pattern | Glcm | Hog | GaborLbp | Lqp | ColourStatistics | PartShape | PartSurface
+)
 
 
 def catalogue(
@@ -52,6 +58,12 @@ def catalogue(
 
 
 def parts_blocks(colour: bool) -> tuple[Block, ...]:
-    """The blocks of the parts preset."""
-    texture = tuple(Pattern(pattern="lbp", level=level, merged=True) for level in range(3))
-    return (*texture, ColourStatistics()) if colour else texture
+    """The blocks of the parts preset. The first is the one to trust when labels are few."""
+    grey = (
+        PartShape(aspect="geometry"),
+        PartShape(aspect="form"),
+        PartSurface(aspect="tone"),
+        PartSurface(aspect="markings"),
+        Pattern(pattern="stu+", merged=True),
+    )
+    return (*grey, PartSurface(aspect="tint"), ColourStatistics()) if colour else grey

@@ -48,13 +48,17 @@ class ColourStatistics(SeparateBlock):
         return True
 
     def describe(self, frame: Pyramid, tiling: Tiling) -> Floats:
-        if frame.colour is None:
-            raise BeltgradeError("colour statistics need a colour image, and this one is grey")
         channels = np.empty((3, *frame.grey().shape), np.uint8)
         channels[0] = frame.grey()
-        _oppose(frame.colour.reshape(-1), channels[1].reshape(-1), channels[2].reshape(-1))
+        _oppose(colour_of(frame).reshape(-1), channels[1].reshape(-1), channels[2].reshape(-1))
         counts = count_codes(CodeImages(channels, _NO_MARGINS), frame, 0, self.grid, tiling)
         return summarise(counts).transpose(1, 2, 0, 3).reshape(counts.shape[1], -1)
+
+
+def colour_of(frame: Pyramid) -> Pixels:
+    if frame.colour is None:
+        raise BeltgradeError("these features need a colour image, and this one is grey")
+    return frame.colour
 
 
 def summarise(counts: Integers) -> Floats:
