@@ -1,0 +1,102 @@
+"""`beltgrade users`: accounts and tokens, for when the dashboard is out of reach."""
+
+import getpass
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from beltgrade.errors import BeltgradeError
+from beltgrade_trainer.commands.options import DEFAULT_FOLDER, DataFolder, open_store, shell_user
+from beltgrade_trainer.settings import read_settings
+from beltgrade_trainer.web.accounts import Accounts, Role
+
+users = typer.Typer(add_completion=False, help="Manage dashboard accounts and API tokens.")
+
+Address = Annotated[
+    str | None, typer.Option(help="The dashboard's address, if not the one in trainer.toml.")
+]
+
+
+@users.command("list")
+def list_accounts(data: DataFolder = DEFAULT_FOLDER) -> None:
+    """List the accounts and their tokens."""
+    with _accounts(data) as accounts:
+        for user in accounts.everyone():
+            print(f"{user.name}\t{user.role}" + ("" if user.password_hash else "\tno password yet"))
+            for token in accounts.tokens(user.id):
+                print(f"  token {token.id}\t{token.role}\t{token.label}")
+
+
+@users.command()
+def add(
+    name: str, role: Role = "viewer", url: Address = None, data: DataFolder = DEFAULT_FOLDER
+) -> None:
+    """Add an account, and print the link with which its owner first signs in."""
+    with _accounts(data) as accounts:
+        accounts.add(name, role, actor=shell_user())
+    link(name, url, data)
+
+
+@users.command()
+def link(name: str, url: Address = None, data: DataFolder = DEFAULT_FOLDER) -> None:
+    """Print a link that signs in once, and lets its holder choose a new password."""
+    with _accounts(data) as accounts:
+        url = url or read_settings(data).web.url()
+        print(accounts.link(accounts.named(name).id, url, actor=shell_user()))
+
+
+@users.command()
+def password(name: str, data: DataFolder = DEFAULT_FOLDER) -> None:
+    """Set a password, typed at a prompt or piped in."""
+    with _accounts(data) as accounts:
+        user = accounts.named(name)
+        if not sys.stdin.isatty():
+            typed = sys.stdin.readline().rstrip("\r\n")
+        elif (typed := getpass.getpass("New password: ")) != getpass.getpass("Again: "):
+            raise BeltgradeError("the two passwords differ; nothing was changed")
+        accounts.set_password(user.id, typed, actor=shell_user())
+
+
+@users.command()
+def role(name: str, role: Role, data: DataFolder = DEFAULT_FOLDER) -> None:
+    """Change an account's role."""
+    with _accounts(data) as accounts:
+        accounts.set_role(accounts.named(name).id, role, actor=shell_user())
+
+
+@users.command()
+def remove(name: str, data: DataFolder = DEFAULT_FOLDER) -> None:
+    """Remove an account, with its sessions and tokens."""
+    with _accounts(data) as accounts:
+        accounts.remove(accounts.named(name).id, actor=shell_user())
+
+
+@users.command()
+def token(
+    name: str,
+    label: Annotated[str, typer.Option(help="What the token is for.")] = "script",
+    role: Annotated[Role, typer.Option(help="At most the account's own role.")] = "viewer",
+    data: DataFolder = DEFAULT_FOLDER,
+) -> None:
+    """Print a new API token. It is not kept, so it cannot be shown again."""
+    with _accounts(data) as accounts:
+        print(accounts.create_token(accounts.named(name).id, label, role, actor=shell_user()))
+
+
+@users.command()
+def revoke(number: int, data: DataFolder = DEFAULT_FOLDER) -> None:
+    """Revoke a token, by the number that `list` shows."""
+    with _accounts(data) as accounts:
+        if number not in [token.id for token in accounts.tokens()]:
+            raise BeltgradeError(f"there is no token {number}; `beltgrade users list` shows them")
+        accounts.revoke(number, actor=shell_user())
+
+
+@contextmanager
+def _accounts(folder: Path) -> Iterator[Accounts]:
+    with open_store(folder) as store:
+        yield Accounts(store)

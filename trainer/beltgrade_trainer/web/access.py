@@ -1,0 +1,95 @@
+"""What a route can ask for: the site, a database connection, and a caller with a role."""
+
+import hashlib
+import hmac
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from typing import Annotated, Any, TypeAlias
+
+from fastapi import Depends, HTTPException, Request, Security
+from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
+from sqlalchemy import Connection
+
+from beltgrade_trainer.store.database import Store
+from beltgrade_trainer.web.accounts import Accounts, Caller, Role
+from beltgrade_trainer.web.throttle import Throttle
+
+COOKIE = "beltgrade_session"
+
+
+@dataclass(frozen=True)
+class Site:
+    store: Store
+    accounts: Accounts
+    timezone: str
+    https: bool
+    throttle: Throttle = field(default_factory=Throttle)
+
+
+async def _site(request: Request) -> Site:
+    site: Site = request.app.state.site
+    return site
+
+
+Here: TypeAlias = Annotated[Site, Depends(_site)]
+
+
+def _reading(site: Here) -> Iterator[Connection]:
+    with site.store.read() as db:
+        yield db
+
+
+Reading: TypeAlias = Annotated[Connection, Depends(_reading, scope="function")]
+
+
+def csrf_token(session_secret: str) -> str:
+    """Another site can make a browser send the cookie, but cannot learn this."""
+    return hmac.new(session_secret.encode(), b"csrf", hashlib.sha256).hexdigest()
+
+
+_bearer = HTTPBearer(auto_error=False, scheme_name="token")
+
+
+def _with_role(role: Role) -> Callable[..., Caller]:
+    def identify(
+        request: Request,
+        site: Here,
+        token: Annotated[HTTPAuthorizationCredentials | None, Depends(_bearer)],
+    ) -> Caller:
+        secret = token.credentials if token else request.cookies.get(COOKIE, "")
+        caller = site.accounts.caller("token" if token else "session", secret)
+        if caller is None:
+            raise HTTPException(
+                401, "sign in, or send a valid token", {"WWW-Authenticate": "Bearer"}
+            )
+        if not token and request.method not in ("GET", "HEAD"):
+            sent = request.headers.get("X-CSRF-Token", "")
+            if not hmac.compare_digest(sent.encode(), csrf_token(secret).encode()):
+                raise HTTPException(403, "the CSRF token is missing or stale; reload the page")
+        if not caller.may(role):
+            raise HTTPException(403, f"this needs the {role} role, and you have {caller.role}")
+        return caller
+
+    return identify
+
+
+# The scope puts each route's role into the OpenAPI document.
+VIEWERS = Security(_with_role("viewer"), scopes=["viewer"])
+Viewer: TypeAlias = Annotated[Caller, VIEWERS]
+Operator: TypeAlias = Annotated[Caller, Security(_with_role("operator"), scopes=["operator"])]
+Admin: TypeAlias = Annotated[Caller, Security(_with_role("admin"), scopes=["admin"])]
+
+
+async def _body(request: Request) -> bytes:
+    return await request.body()
+
+
+# Name this after the caller: then nobody's upload is read before their role is checked.
+Upload: TypeAlias = Annotated[bytes, Depends(_body)]
+
+
+def file_body(max_bytes: int) -> dict[str, Any]:
+    """Options for a route whose request body is one file."""
+    binary = {"application/octet-stream": {"schema": {"type": "string", "format": "binary"}}}
+    body = {"required": True, "content": binary, "description": f"Up to {max_bytes // 10**6} MB."}
+    return {"max_body_size": max_bytes, "openapi_extra": {"requestBody": body}}

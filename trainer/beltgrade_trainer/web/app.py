@@ -1,0 +1,124 @@
+"""The API and the web app, as one ASGI application."""
+
+from __future__ import annotations
+
+import mimetypes
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from importlib.metadata import version
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from fastapi import FastAPI, Request, Response
+from fastapi.exceptions import RequestValidationError
+from fastapi.responses import FileResponse, JSONResponse, RedirectResponse
+from fastapi.staticfiles import StaticFiles
+from sqlalchemy.exc import OperationalError
+from starlette.datastructures import MutableHeaders
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from beltgrade.errors import BeltgradeError
+from beltgrade_trainer.errors import NotFound
+from beltgrade_trainer.store.database import cause
+from beltgrade_trainer.web import webhooks
+from beltgrade_trainer.web.access import Site
+from beltgrade_trainer.web.accounts import Accounts
+from beltgrade_trainer.web.routes import (
+    alarms,
+    belts,
+    control,
+    lab,
+    labels,
+    models,
+    people,
+    recipes,
+    reports,
+    session,
+)
+
+if TYPE_CHECKING:
+    from beltgrade_trainer.service import Service
+
+STATIC = Path(__file__).parent / "static"
+MAX_JSON_BYTES = 64_000
+HEADERS = {
+    # With trusted types required and no policy, even our own script cannot turn text into markup.
+    "Content-Security-Policy": (
+        "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self' data:; "
+        "connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'; "
+        "require-trusted-types-for 'script'; trusted-types 'none'"
+    ),
+    "X-Content-Type-Options": "nosniff",
+    "Referrer-Policy": "no-referrer",
+    "Cross-Origin-Resource-Policy": "same-origin",
+}
+
+# Windows may have registered .js as plain text, which browsers refuse to run as a module.
+mimetypes.add_type("text/javascript", ".js")
+
+
+def create_app(service: Service) -> FastAPI:
+    store, settings = service.store, service.settings
+
+    @asynccontextmanager
+    async def lifespan(_: FastAPI) -> AsyncIterator[None]:
+        with webhooks.sending(store):
+            yield
+
+    app = FastAPI(
+        title="beltgrade",
+        version=version("beltgrade"),
+        description="Fields ending in _s are Unix seconds, or durations. Shares run from 0 to 1.",
+        openapi_url="/api/openapi.json",
+        docs_url=None,  # FastAPI's own pages load their scripts from the internet
+        redoc_url=None,
+        generate_unique_id_function=lambda route: route.name,
+        max_body_size=MAX_JSON_BYTES,
+        lifespan=lifespan,
+    )
+    app.state.site = Site(store, Accounts(store), settings.timezone, settings.web.https)
+    for topic in (belts, control, alarms, recipes, labels, lab, models, reports, people, session):
+        app.include_router(topic.router, prefix="/api")
+    app.mount("/static", StaticFiles(directory=STATIC))
+    app.add_middleware(SecurityHeaders)
+
+    @app.get("/", include_in_schema=False)
+    def index() -> Response:
+        return FileResponse(STATIC / "index.html")
+
+    @app.get("/api/docs", include_in_schema=False)
+    def reference() -> Response:
+        return RedirectResponse("../#/settings/api")
+
+    @app.exception_handler(BeltgradeError)
+    def refused(_: Request, error: BeltgradeError) -> Response:
+        return JSONResponse({"detail": str(error)}, 404 if isinstance(error, NotFound) else 400)
+
+    @app.exception_handler(RequestValidationError)
+    def malformed(_: Request, error: RequestValidationError) -> Response:
+        problem = error.errors()[0]
+        where = ".".join(map(str, problem["loc"][1:] or problem["loc"]))
+        what = problem["msg"].removeprefix("Value error, ")
+        return JSONResponse({"detail": f"{where}: {what}"}, 422)
+
+    @app.exception_handler(OperationalError)
+    def unavailable(_: Request, error: OperationalError) -> Response:
+        return JSONResponse({"detail": f"the database is unavailable: {cause(error)}"}, 503)
+
+    return app
+
+
+class SecurityHeaders:
+    def __init__(self, app: ASGIApp) -> None:
+        self._app = app
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        async def send_with_headers(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                headers = MutableHeaders(scope=message)
+                headers.update(HEADERS)
+                is_data = scope["path"].startswith("/api/")
+                headers.setdefault("Cache-Control", "no-store" if is_data else "no-cache")
+            await send(message)
+
+        await self._app(scope, receive, send_with_headers)

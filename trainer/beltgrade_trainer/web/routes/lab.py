@@ -1,0 +1,90 @@
+"""Sample bags, and the lab's results for them."""
+
+from typing import Annotated
+
+from fastapi import APIRouter, Query
+from pydantic import Field
+
+from beltgrade.errors import BeltgradeError
+from beltgrade.tables import MAX_TABLE_BYTES
+from beltgrade_trainer.control import take_sample
+from beltgrade_trainer.recipes import get_recipe
+from beltgrade_trainer.store import audit
+from beltgrade_trainer.store.schema import bags
+from beltgrade_trainer.web.access import Admin, Here, Operator, Reading, Upload, Viewer, file_body
+from beltgrade_trainer.web.lab import BAGS, Bag, Result, apply_import, plan_import
+from beltgrade_trainer.web.shapes import Line, Name, Wanted
+from beltgrade_trainer.web.tables import lab_limits
+
+router = APIRouter(tags=["Lab"])
+
+
+class Sample(Wanted):
+    seconds: float = Field(10, ge=1, le=600, description="How long the bag is being filled.")
+
+
+class Limit(Wanted):
+    measurement: Name = Field(description='The heading of the lab\'s column, such as "% broken".')
+    limit: float
+    at_or_below: Name = Field(description="The class of a bag that is within the limit.")
+    above: Name
+
+
+@router.post("/belts/{name}/samples", status_code=202)
+def take_a_sample(name: str, wanted: Sample, site: Here, caller: Operator) -> Bag:
+    """Start a bag: its id goes on the bag, and frames from this window are kept under it."""
+    with site.store.write() as db:
+        bag_id = take_sample(db, name, wanted.seconds, actor=caller.name)
+        return Bag.of(db.execute(BAGS.where(bags.c.id == bag_id)).one())
+
+
+@router.get("/bags")
+def list_bags(
+    _: Viewer,
+    db: Reading,
+    waiting: bool = False,
+    limit: Annotated[int, Query(ge=1, le=10_000)] = 100,
+) -> list[Bag]:
+    """Newest first. With `waiting`, only those that have no result yet."""
+    query = BAGS.where(bags.c.label.is_(None)) if waiting else BAGS
+    return [Bag.of(row) for row in db.execute(query.order_by(bags.c.start_s.desc()).limit(limit))]
+
+
+@router.post("/lab/preview", **file_body(MAX_TABLE_BYTES))
+def preview_lab_results(
+    _: Operator, data: Upload, db: Reading, name: Line = "the file"
+) -> list[Result]:
+    """What importing this CSV or xlsx file would do. Nothing is changed."""
+    return plan_import(db, data, name)
+
+
+@router.post("/lab/import", **file_body(MAX_TABLE_BYTES))
+def import_lab_results(
+    site: Here, caller: Operator, data: Upload, name: Line = "the file"
+) -> list[Result]:
+    """Label the frames of every new or changed bag. A second import changes nothing."""
+    # Reading a large workbook takes seconds, for which ingest must not wait. Another import
+    # in between does no harm, as giving a bag the label that it has changes nothing.
+    with site.store.read() as db:
+        results = plan_import(db, data, name)
+    with site.store.write() as db:
+        apply_import(db, results, name, actor=caller.name)
+    return results
+
+
+@router.put("/lab/limit", status_code=204)
+def set_lab_limit(recipe: Name, wanted: Limit, site: Here, caller: Admin) -> None:
+    """Bags that are labelled already keep their labels until their file is imported again."""
+    with site.store.write() as db:
+        classes = get_recipe(db, recipe).classes
+        if wanted.above == wanted.at_or_below or {wanted.above, wanted.at_or_below} - {*classes}:
+            raise BeltgradeError(f"choose two different classes from {', '.join(classes)}")
+        if not any(map(str.isalnum, wanted.measurement)):
+            raise BeltgradeError("name the measurement in words, such as '% broken'")
+        db.execute(lab_limits.delete().where(lab_limits.c.recipe == recipe))
+        db.execute(lab_limits.insert().values(recipe=recipe, **wanted.model_dump()))
+        detail = (
+            f"{wanted.measurement}: {wanted.at_or_below} up to {wanted.limit:g}, "
+            f"{wanted.above} above"
+        )
+        audit.record(db, caller.name, "set lab limit", detail, recipe=recipe)

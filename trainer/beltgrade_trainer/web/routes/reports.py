@@ -1,0 +1,137 @@
+"""Lot and shift reports, and the audit log."""
+
+from datetime import datetime
+from typing import Annotated, Any
+from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
+
+from fastapi import APIRouter, Depends, Query, Response
+from sqlalchemy import Connection, Select, func, or_, select
+
+from beltgrade.errors import BeltgradeError
+from beltgrade_trainer.store.lookup import find
+from beltgrade_trainer.store.schema import audit, boards, runs
+from beltgrade_trainer.web.access import VIEWERS, Here, Reading
+from beltgrade_trainer.web.reports import Change, Report, lot_report, shift_report
+from beltgrade_trainer.web.shapes import Answer, Id, Line, download
+from beltgrade_trainer.web.spreadsheet import audit_csv, report_csv
+
+router = APIRouter(tags=["Reports"], dependencies=[VIEWERS])
+
+Limit = Annotated[int, Query(ge=1, le=1000)]
+When = Annotated[datetime, Query(description="ISO 8601. Without an offset, it is in `zone`.")]
+Cut = Annotated[int | None, Query(ge=1, le=10**6, description="Rows in each list. Default: all.")]
+
+
+def _zone(
+    site: Here,
+    zone: Annotated[Line, Query(description="Such as Europe/Rome. Default: the trainer's.")] = "",
+) -> ZoneInfo:
+    try:
+        return ZoneInfo(zone or site.timezone)
+    except (ZoneInfoNotFoundError, ValueError, OSError):
+        raise BeltgradeError(f"{zone!r} is not a time zone; write it like Europe/Rome") from None
+
+
+def _board(db: Reading, board: Line | None = None) -> str | None:
+    return find(db, boards, board).name if board else None
+
+
+Zone = Annotated[ZoneInfo, Depends(_zone)]
+Board = Annotated[str | None, Depends(_board)]
+
+
+class Lot(Answer):
+    lot: str
+    start_s: float
+    end_s: float
+    belts: int
+    passed: int
+    ejected: int
+    suppressed: int
+    uninspected: int
+
+
+@router.get("/lots")
+def list_lots(db: Reading, search: Line = "", limit: Limit = 50) -> list[Lot]:
+    """The most recent lots whose names contain `search`."""
+    latest = (
+        select(runs.c.lot)
+        .where(runs.c.lot != "", runs.c.lot.icontains(search, autoescape=True))
+        .group_by(runs.c.lot)
+        .order_by(func.max(runs.c.end_s).desc())
+        .limit(limit)
+    )
+    counts = ("passed", "ejected", "suppressed", "uninspected")
+    query = (
+        select(
+            runs.c.lot,
+            func.min(runs.c.start_s).label("start_s"),
+            func.max(runs.c.end_s).label("end_s"),
+            func.count(runs.c.board.distinct()).label("belts"),
+            *(func.sum(runs.c[name]).label(name) for name in counts),
+        )
+        .where(runs.c.lot.in_(latest))
+        .group_by(runs.c.lot)
+        .order_by(func.max(runs.c.end_s).desc(), runs.c.lot)
+    )
+    return [Lot.of(row) for row in db.execute(query)]
+
+
+@router.get("/reports/lot")
+def get_lot_report(lot: Line, db: Reading, board: Board, limit: Cut = None) -> Report:
+    return lot_report(db, lot, board, limit)
+
+
+@router.get("/reports/lot.csv", response_class=Response)
+def download_lot_report(lot: Line, db: Reading, board: Board, zone: Zone) -> Response:
+    report = lot_report(db, lot, board, None)
+    return download(report_csv(report, zone), "text/csv", f"lot {lot}.csv")
+
+
+@router.get("/reports/shift")
+def get_shift_report(
+    start: When, end: When, db: Reading, board: Board, zone: Zone, limit: Cut = None
+) -> Report:
+    """Any window of up to 31 days. The answer has its edges as they were used."""
+    return shift_report(db, _seconds(start, zone), _seconds(end, zone), board, limit)
+
+
+@router.get("/reports/shift.csv", response_class=Response)
+def download_shift_report(
+    start: When, end: When, db: Reading, board: Board, zone: Zone
+) -> Response:
+    report = get_shift_report(start, end, db, board, zone)
+    begun = datetime.fromtimestamp(report.start_s, zone)
+    return download(report_csv(report, zone), "text/csv", f"shift {begun:%Y-%m-%d %H%M}.csv")
+
+
+@router.get("/audit")
+def read_audit_log(
+    db: Reading, search: Line = "", before: Id | None = None, limit: Limit = 100
+) -> list[Change]:
+    """Who changed what, newest first. For the next page, pass the last id as `before`."""
+    query = _audit(search).limit(limit)
+    return _changes(db, query if before is None else query.where(audit.c.id < before))
+
+
+@router.get("/audit.csv", response_class=Response)
+def download_audit_log(db: Reading, zone: Zone, search: Line = "") -> Response:
+    return download(audit_csv(_changes(db, _audit(search)), zone), "text/csv", "audit log.csv")
+
+
+def _audit(search: str) -> Select[*tuple[Any, ...]]:
+    query = audit.select().order_by(audit.c.id.desc())
+    columns = audit.c["actor", "action", "board", "recipe", "detail"]
+    for word in search.split():
+        query = query.where(or_(*(column.icontains(word, autoescape=True) for column in columns)))
+    return query
+
+
+def _changes(db: Connection, query: Select[*tuple[Any, ...]]) -> list[Change]:
+    return [Change.of(row) for row in db.execute(query)]
+
+
+def _seconds(when: datetime, zone: ZoneInfo) -> float:
+    if not 1970 < when.year < 9000:
+        raise BeltgradeError(f"check the year of {when:%Y-%m-%d}")
+    return (when if when.tzinfo else when.replace(tzinfo=zone)).timestamp()

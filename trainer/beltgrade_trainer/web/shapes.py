@@ -1,0 +1,44 @@
+"""What the API's requests and answers are built from."""
+
+from typing import Annotated, Any, Self, TypeAlias
+from urllib.parse import quote
+
+from fastapi import Response
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field
+
+from beltgrade_trainer.store.lookup import Row
+
+
+def _printable(text: str) -> str:
+    if not text.isprintable():
+        raise ValueError("use printable characters, on one line")
+    return text
+
+
+Line: TypeAlias = Annotated[str, Field(max_length=255), AfterValidator(_printable)]
+Name: TypeAlias = Annotated[
+    str, Field(min_length=1, max_length=100, pattern=r"\S"), AfterValidator(_printable)
+]
+Id: TypeAlias = Annotated[int, Field(ge=0, lt=2**63)]
+
+
+class Wanted(BaseModel):
+    """A request's body. A misspelt key is refused, not ignored."""
+
+    model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
+
+
+class Answer(BaseModel):
+    @classmethod
+    def of(cls, row: Row, **more: Any) -> Self:
+        """Take the fields from the columns of the same names. Other columns are left behind."""
+        return cls.model_validate(row._asdict() | more)
+
+
+class Created(Answer):
+    id: int
+
+
+def download(data: bytes, media_type: str, file_name: str) -> Response:
+    disposition = f"attachment; filename*=UTF-8''{quote(file_name, safe='')}"
+    return Response(data, media_type=media_type, headers={"Content-Disposition": disposition})

@@ -1,0 +1,166 @@
+// The shell: which page the address names, keeping that page's data fresh, and the keyboard.
+//
+// A page is a function of the address's parameters that returns { title, load, view } and perhaps
+// everyMs (how often to load again) and keys (shortcuts). view(data) gets what load() returned.
+
+import { get, session } from "./api.js";
+import { h, handle, hooks, render } from "./dom.js";
+import { sentence, time } from "./format.js";
+import { ask, empty, facts, icon, linkButton, notice, toast } from "./ui.js";
+import { beltPage } from "./pages/belt.js";
+import { fleetPage } from "./pages/fleet.js";
+import { historyPage } from "./pages/history.js";
+import { labPage } from "./pages/lab.js";
+import { labelPage } from "./pages/label.js";
+import { alarmsPage, auditPage } from "./pages/logs.js";
+import { modelsPage } from "./pages/models.js";
+import { referencePage } from "./pages/reference.js";
+import { lotsPage, shiftPage, lotPage } from "./pages/reports.js";
+import { accountPage, peoplePage, webhooksPage } from "./pages/settings.js";
+import { signInView, useLink } from "./pages/signin.js";
+
+const PAGES = {
+  fleet: fleetPage,
+  "fleet/belt": beltPage,
+  label: labelPage,
+  "label/history": historyPage,
+  lab: labPage,
+  models: modelsPage,
+  reports: lotsPage,
+  "reports/lot": lotPage,
+  "reports/shift": shiftPage,
+  "reports/alarms": alarmsPage,
+  "reports/audit": auditPage,
+  settings: accountPage,
+  "settings/people": peoplePage,
+  "settings/webhooks": webhooksPage,
+  "settings/api": referencePage,
+};
+const SECTIONS = [
+  ["fleet", "Fleet", "f"],
+  ["label", "Label", "l"],
+  ["lab", "Lab", "b"],
+  ["models", "Models", "m"],
+  ["reports", "Reports", "r"],
+  ["settings", "Settings", "s"],
+];
+const RETRY_MS = 2000;
+const ALARMS_EVERY_MS = 2000;
+
+let current = null;
+let unacknowledged = 0;
+let lastKey = null;
+
+async function navigate() {
+  const [route, parameters] = location.hash.replace(/^#\/?/, "").split("?");
+  clearTimeout(current?.timer);
+  for (const dialog of document.querySelectorAll("dialog")) dialog.close();
+  if (route.startsWith("welcome/")) {
+    history.replaceState(null, "", "#/fleet");
+    await useLink(route.slice("welcome/".length));
+    return navigate();
+  }
+  const name = route || "fleet";
+  const open = Object.hasOwn(PAGES, name) ? PAGES[name] : missingPage;
+  const page = open(Object.fromEntries(new URLSearchParams(parameters)));
+  current = { name, page, asked: 0, answered: 0 };
+  await reload();
+  scrollTo(0, 0);
+  if (!document.querySelector("dialog")) document.querySelector("main")?.focus({ preventScroll: true });
+}
+
+function missingPage() {
+  const load = () => Promise.reject(new Error("there is no such page"));
+  return { title: "Not found", load };
+}
+
+async function reload() {
+  const shown = current;
+  if (!shown || !session.user) return redraw();
+  const [turn, began] = [++shown.asked, performance.now()];
+  const result = await shown.page.load().then(
+    (data) => ({ data, problem: null, loaded_s: Date.now() / 1000 }),
+    (problem) => ({ problem }),
+  );
+  if (shown !== current || turn < shown.answered) return;
+  Object.assign(shown, result, { answered: turn });
+  const unreachable = shown.problem?.status === 0 || shown.problem?.status >= 500;
+  const everyMs = unreachable ? RETRY_MS : shown.page.everyMs;
+  clearTimeout(shown.timer);
+  if (everyMs) {
+    const waitMs = Math.max(100, everyMs - (performance.now() - began));
+    shown.timer = setTimeout(() => document.hidden || reload(), waitMs);
+  }
+  redraw();
+}
+
+// Every page shows that an alarm is waiting, and so does the browser's tab.
+async function watchAlarms() {
+  if (session.user) {
+    const alarms = await get("alarms/open").catch(() => null);
+    if (alarms) unacknowledged = alarms.filter((alarm) => !alarm.acknowledged_s).length;
+    redraw();
+  }
+  setTimeout(watchAlarms, ALARMS_EVERY_MS);
+}
+
+function redraw() {
+  const root = document.getElementById("app");
+  if (!current) return;
+  if (!session.user) {
+    document.title = "Sign in · beltgrade";
+    return render(root, signInView());
+  }
+  const { name, page, data, problem, loaded_s } = current;
+  document.title = `${unacknowledged ? `(${unacknowledged}) ` : ""}${page.title} · beltgrade`;
+  const failure = problem && (data
+    ? notice("bad", `${sentence(problem.message)} What you see is from ${time(loaded_s)}.`)
+    : empty("alarm", "This page cannot be shown", sentence(problem.message), linkButton("Go to the fleet", "#/fleet")));
+  render(root, h(".shell", { key: "shell" },
+    h("nav.rail", { "aria-label": "Main" },
+      h("img", { src: "static/icon.svg", alt: "beltgrade" }),
+      SECTIONS.map(([section, text]) =>
+        h("a", { href: `#/${section}`, "aria-current": name.split("/")[0] === section ? "page" : null },
+          icon(section), text,
+          section === "fleet" && unacknowledged > 0 &&
+            h("span.count", unacknowledged, h("span.unseen", " alarms"))))),
+    h("main.stack", { key: name, tabindex: -1, class: problem && data ? "stale" : null },
+      failure, data && page.view(data))));
+}
+
+function onKey(event) {
+  const typing = event.target.closest("input, select, textarea, dialog");
+  if (typing || !session.user || event.altKey || event.repeat) return;
+  const key = (event.ctrlKey || event.metaKey ? "Control+" : "") + event.key.toLowerCase();
+  const section = lastKey === "g" && SECTIONS.find(([, , letter]) => letter === key);
+  const shared = {
+    "?": showShortcuts,
+    "/": () => document.querySelector("input[type=search]")?.focus(),
+  };
+  lastKey = key;
+  const action = section ? () => (location.hash = `#/${section[0]}`) : (current?.page.keys?.[key] ?? shared[key]);
+  if (!action) return;
+  event.preventDefault();
+  handle(action);
+}
+
+function showShortcuts() {
+  const keys = (...names) => names.map((name) => h("kbd", name));
+  ask({
+    title: "Keyboard",
+    body: facts([
+      ...SECTIONS.map(([, text, letter]) => [`Go to ${text}`, keys("G", letter.toUpperCase())]),
+      ["Search", keys("/")],
+      ["Label a frame", keys("1"), "to", keys("9")],
+      ["Skip, undo, zoom", keys("S", "U", "Z")],
+    ]),
+  });
+}
+
+Object.assign(hooks, { redraw, reload, fail: (error) => toast(error.message, "bad") });
+addEventListener("hashchange", navigate);
+addEventListener("keydown", onKey);
+document.addEventListener("visibilitychange", () => document.hidden || reload());
+if (!location.hash.startsWith("#/welcome/")) session.user = await get("session").catch(() => null);
+await navigate();
+watchAlarms();

@@ -1,0 +1,52 @@
+// Numbers and times as people read them. Times are in the browser's zone, and name it.
+
+export const ZONE = Intl.DateTimeFormat().resolvedOptions().timeZone;
+export const NONE = "–";
+
+const CLOCK = { hour: "2-digit", minute: "2-digit", hourCycle: "h23" };
+const DAY = { day: "numeric", month: "short" };
+const timeFormat = (options) => {
+  const format = new Intl.DateTimeFormat("en-GB", options);
+  return (seconds) => (seconds == null ? NONE : format.format(seconds * 1000));
+};
+
+export const clock = timeFormat(CLOCK);
+export const day = timeFormat(DAY);
+export const time = timeFormat({ ...CLOCK, second: "2-digit", timeZoneName: "short" });
+export const moment = timeFormat({ ...DAY, year: "numeric", ...CLOCK, second: "2-digit", timeZoneName: "short" });
+
+const numberFormats = [];
+
+export function number(value, digits = 0) {
+  if (value == null) return NONE;
+  numberFormats[digits] ??= new Intl.NumberFormat("en-GB", {
+    minimumFractionDigits: digits,
+    maximumFractionDigits: digits,
+  });
+  return numberFormats[digits].format(value);
+}
+
+export const withUnit = (value, unit, digits = 0) => (value == null ? NONE : `${number(value, digits)} ${unit}`);
+export const percent = (share, digits = 1) => (share == null ? NONE : `${number(100 * share, digits)}%`);
+export const count = (n, noun, plural = `${noun}s`) => `${number(n)} ${n === 1 ? noun : plural}`;
+export const metres = (mm) => (mm == null ? NONE : withUnit(mm / 1000, "m", mm < 100000 ? 1 : 0));
+
+export function duration(seconds) {
+  if (seconds == null) return NONE;
+  if (seconds < 10) return `${number(seconds, 1)} s`;
+  if (seconds < 90) return `${number(seconds)} s`;
+  const minutes = Math.round(seconds / 60);
+  if (minutes < 60) return `${minutes} min`;
+  if (minutes < 48 * 60) return `${Math.floor(minutes / 60)} h ${minutes % 60} min`;
+  return `${Math.round(minutes / 1440)} days`;
+}
+
+export const sentence = (text) => text.charAt(0).toUpperCase() + text.slice(1);
+
+/** "camera_stalled" becomes "Camera stalled". For the service's own words, not for names. */
+export const words = (code) => sentence(code.replace(/[_-]/g, " "));
+
+/** A date as <input type="datetime-local"> spells it. */
+export function localInput(date) {
+  return new Date(date - date.getTimezoneOffset() * 60000).toISOString().slice(0, 16);
+}

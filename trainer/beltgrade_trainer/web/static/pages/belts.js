@@ -1,0 +1,62 @@
+// What the fleet page and the belt page both show.
+
+import { may, post, query } from "../api.js";
+import { h } from "../dom.js";
+import { count, duration, moment, sentence, words } from "../format.js";
+import { badge, button, change, icon } from "../ui.js";
+
+const TONES = { sorting: "good", offline: "bad", fault: "bad", disarmed: "warn", dry_run: "warn", collecting: "info" };
+
+export const beltAddress = (name) => `#/fleet/belt${query({ name })}`;
+
+export const stateBadge = (belt) => badge(TONES[belt.state] ?? "quiet", words(belt.state));
+
+export const silence = (belt) => `Last heard ${duration(Math.round(belt.silent_s))} ago`;
+
+export function modelName({ model, model_id }) {
+  if (model_id) return `Model ${model_id}`;
+  return model ? `Model ${model.slice(0, 7)}` : "No model";
+}
+
+/** A board's alarm is one text, whose first sentence is the problem and the rest the cure. */
+export function alarmText({ message, advice }) {
+  const [, problem, cure] = advice ? [null, message, advice] : message.match(/^(.*?(?:\.\s|$))(.*)/s);
+  return { problem: sentence(problem.trim().replace(/\.$/, "")), cure };
+}
+
+const acknowledge = (alarms) => change(post("alarms/acknowledge", { ids: alarms.map((alarm) => alarm.id) }));
+
+export function alarmList(alarms, { most = Infinity, showAll } = {}) {
+  if (!alarms.length) return null;
+  const waiting = alarms.filter((alarm) => !alarm.acknowledged_s);
+  const hidden = alarms.length - most;
+  return h("section.alarms", { "aria-label": "Alarms" },
+    alarms.slice(0, most).map((alarm) => {
+      const { problem, cure } = alarmText(alarm);
+      const source = alarm.board
+        ? h("a", { href: beltAddress(alarm.board) }, alarm.board)
+        : alarm.recipe && h("a", { href: `#/models${query({ recipe: alarm.recipe })}` }, alarm.recipe);
+      return h(".alarm", { key: alarm.id, class: alarm.acknowledged_s ? "quiet" : "bad" },
+        icon("alarm"),
+        h("div", h("strong", source, source && " · ", problem), h("p.muted", cure)),
+        h(".aside", h("small", moment(alarm.raised_s)), alarm.acknowledged_s
+          ? h("small", `Acknowledged by ${alarm.acknowledged_by}`)
+          : may("operator") && button("Acknowledge", () => acknowledge([alarm]), { kind: "small" })));
+    }),
+    hidden > 0 && h(".alarm.actions.end",
+      button(`Show ${count(hidden, "more alarm")}`, showAll, { kind: "small" }),
+      may("operator") && waiting.length > 1 &&
+        button(`Acknowledge all ${waiting.length}`, () => acknowledge(waiting), { kind: "small" })));
+}
+
+/** Wraps `load` so that calls within `everyMs` get the same answer: for data that changes slowly. */
+export function slowly(everyMs, load) {
+  let last = { at: -Infinity };
+  return async (...details) => {
+    const key = JSON.stringify(details);
+    if (key === last.key && performance.now() - last.at < everyMs) return last.answer;
+    const answer = await load(...details);
+    last = { key, answer, at: performance.now() };
+    return answer;
+  };
+}

@@ -1,0 +1,97 @@
+import { get, may, post } from "../api.js";
+import { h, hooks } from "../dom.js";
+import { NONE, count, duration, moment, number, sentence } from "../format.js";
+import { badge, button, card, change, choices, empty, fileButton, heading, notice, table, toast } from "../ui.js";
+import { takeSample } from "./controls.js";
+
+// In the order of the preview: what needs a person comes first.
+const STATUSES = {
+  unmatched: "bad", problem: "bad", changed: "warn", new: "good", "no result": "quiet", unchanged: "quiet",
+};
+const BAGS_SHOWN = 200;
+
+export function labPage() {
+  const state = { file: null, results: null, problem: null, waiting: false };
+
+  const load = async () => ({ bags: await get("bags", { waiting: state.waiting, limit: BAGS_SHOWN }) });
+  const close = () => Object.assign(state, { file: null, results: null, problem: null });
+
+  async function preview([chosen]) {
+    close();
+    try {
+      // A copy, so that what is imported is what was previewed even if the file is saved again.
+      const file = new File([await chosen.arrayBuffer()], chosen.name);
+      Object.assign(state, { file, results: await post("lab/preview", file, { name: file.name }) });
+    } catch (error) {
+      state.problem = error.message;
+    }
+  }
+
+  async function sample() {
+    const online = (await get("belts")).filter((belt) => belt.state !== "offline");
+    if (online.length) takeSample(online.map((belt) => belt.name));
+    else toast("No belt is online", "warn");
+  }
+
+  function previewCard({ file, results }) {
+    const having = (status) => results.filter((result) => result.status === status);
+    const changes = having("new").length + having("changed").length;
+    const left = having("unmatched").length + having("problem").length;
+    const run = () => change(post("lab/import", file, { name: file.name }).then(close), `Imported ${count(changes, "bag")}`);
+    const tally = Object.entries(STATUSES).map(([status, tone]) =>
+      having(status).length > 0 && badge(tone, `${having(status).length} ${status}`));
+    return card(`Preview of ${file.name}`, tally,
+      h(".spread.wraps",
+        h("p.muted", changes ? "Nothing is changed until you import. " : "This file changes nothing. ",
+          left > 0 && `${count(left, "row")} will be left out; correct the file and import it again.`),
+        h(".actions", button("Cancel", close), button(`Import ${count(changes, "bag")}`, run, { kind: "primary", disabled: !changes }))),
+      table([
+        ["Row", (row) => row.row],
+        ["Bag", (row) => h("span.mono", row.bag)],
+        ["Status", (row) => badge(STATUSES[row.status], sentence(row.status))],
+        ["Belt", (row) => row.board],
+        ["Measured", (row) => row.measurement, "number"],
+        ["Label", (row) => row.label],
+        ["Frames", (row) => row.frames, "number"],
+        ["Note", (row) => row.note && sentence(row.note)],
+      ], Object.keys(STATUSES).flatMap(having)));
+  }
+
+  function view({ bags }) {
+    const choose = (waiting) => {
+      state.waiting = waiting;
+      return hooks.reload();
+    };
+    return [
+      heading("Lab", "Results that arrive later label the frames that were kept for each bag.",
+        may("operator") && [
+          button("Take sample", sample, { icon: "lab" }),
+          fileButton("Import results", preview, { kind: "primary", accept: ".csv,.tsv,.txt,.xlsx" }),
+        ]),
+      state.problem && notice("bad", state.problem),
+      state.results && previewCard(state),
+      !bags.length && !state.waiting
+        ? empty("lab", "No samples yet",
+          "Take a sample while you fill a bag, and write its id on the bag. When the lab answers, import its " +
+          "CSV or Excel file, with a “bag” column and either a “grade” or the recipe's measurement.")
+        : card("Bags", choices("Show", [[false, "All"], [true, "Waiting for the lab"]], state.waiting, choose),
+          bagTable(bags, "Every bag has its result."),
+          bags.length === BAGS_SHOWN && h("small.muted", `These are the latest ${BAGS_SHOWN}. Lot reports list the rest.`)),
+    ];
+  }
+
+  return { title: "Lab", everyMs: 3000, load, view };
+}
+
+export function bagTable(bags, whenEmpty) {
+  return table([
+    ["Bag", (bag) => h("strong.mono", bag.id)],
+    ["Result", (bag) => (bag.label ? [bag.label, bag.measurement != null && h("span.muted", ` · ${bag.measurement}`)] : badge("quiet", "Waiting"))],
+    ["Belt", (bag) => bag.board],
+    ["Recipe", (bag) => bag.recipe],
+    ["Lot", (bag) => bag.lot || NONE],
+    ["Taken", (bag) => `${moment(bag.start_s)}, for ${duration(bag.end_s - bag.start_s)}`, "when"],
+    ["By", (bag) => bag.actor],
+    ["Frames", (bag) => number(bag.frames), "number"],
+  ], bags, whenEmpty);
+}

@@ -1,0 +1,109 @@
+// Choosing, making and editing recipes, for the Label and Models pages.
+
+import { get, may, post, put, query } from "../api.js";
+import { h } from "../dom.js";
+import { ask, button, checkbox, empty, field, select } from "../ui.js";
+
+export const LEAST_PER_CLASS = 2;
+const CLASSES_HINT = "Separate them with commas.";
+
+/** The recipe that the address names, or else the last one looked at, or else the first. */
+export async function loadRecipes(named) {
+  const recipes = await get("recipes");
+  const wanted = named ?? sessionStorage.getItem("recipe");
+  const recipe = recipes.find((one) => one.name === wanted) ?? (named ? null : recipes[0]);
+  if (named && !recipe) throw new Error(`there is no recipe “${named}”`);
+  if (recipe) sessionStorage.setItem("recipe", recipe.name);
+  return { recipes, recipe };
+}
+
+export const recipeAddress = (page, name) => `#/${page}${query({ recipe: name })}`;
+
+export function recipePicker(page, { recipes, recipe }) {
+  const options = recipes.map(({ name, has_candidate }) =>
+    [name, has_candidate && page === "models" ? `${name} (candidate waiting)` : name]);
+  const onchange = (event) => (location.hash = recipeAddress(page, event.target.value));
+  return select("Recipe", "recipe", options, { value: recipe.name, onchange });
+}
+
+export function noRecipes() {
+  return empty("models", "No recipes yet",
+    "A recipe is one product and its classes. Make one, let a belt collect frames, label a few, and train. " +
+    (may("admin") ? "" : "Ask an admin to make the first."),
+    may("admin") && button("New recipe", newRecipe, { kind: "primary", icon: "plus" }));
+}
+
+export const canTrain = (recipe) =>
+  Object.values(recipe.labelled).filter((frames) => frames >= LEAST_PER_CLASS).length >= 2;
+
+function classFields(passing, rejected) {
+  return [
+    field("Classes that pass", "passing", { value: passing.join(", "), required: true, hint: CLASSES_HINT }),
+    field("Classes to eject", "rejected", { value: rejected.join(", "), required: true, hint: CLASSES_HINT }),
+  ];
+}
+
+// A class that already has a comma in its name stays whole.
+function readClasses(values, known = []) {
+  const names = (text) => {
+    const whole = known.filter((name) => name.includes(",") && text.includes(name));
+    const rest = whole.reduce((left, name) => left.replace(name, ""), text);
+    return [...whole, ...rest.split(",").map((name) => name.trim()).filter(Boolean)];
+  };
+  const [passing, rejected] = [names(values.passing), names(values.rejected)];
+  const both = passing.find((name) => rejected.includes(name));
+  if (both) throw new Error(`“${both}” cannot both pass and be ejected`);
+  return { classes: [...passing, ...rejected], reject_classes: rejected };
+}
+
+export function newRecipe() {
+  const kinds = [["bulk", "Loose material that covers the belt"], ["parts", "Separate parts, one at a time"]];
+  ask({
+    title: "New recipe",
+    body: [
+      field("Name", "name", { required: true, maxlength: 100 }),
+      select("Product", "preset", kinds),
+      classFields(["good"], ["bad"]),
+    ],
+    confirm: "Create recipe",
+    async action(values) {
+      const name = values.name.trim().replace(/\s+/g, " ").normalize(); // as the service stores it
+      await post("recipes", { name, preset: values.preset, ...readClasses(values) });
+      location.hash = recipeAddress("models", name);
+    },
+  });
+}
+
+export function editRecipe({ name, classes, reject_classes, automatic }) {
+  ask({
+    title: `Edit ${name}`,
+    body: [
+      classFields(classes.filter((one) => !reject_classes.includes(one)), reject_classes),
+      checkbox("Roll out better models without approval", "automatic", { checked: automatic }),
+    ],
+    confirm: "Save",
+    action: (values) => put("recipes", { ...readClasses(values, classes), automatic: "automatic" in values }, { recipe: name }),
+  });
+}
+
+export function editLabLimit({ name, classes, reject_classes, lab_limit }) {
+  const limit = lab_limit ?? {
+    at_or_below: classes.find((one) => !reject_classes.includes(one)),
+    above: reject_classes[0],
+  };
+  ask({
+    title: `Lab limit of ${name}`,
+    text: "This turns a lab's measurement into a class.",
+    body: [
+      field("Measurement", "measurement", {
+        value: limit.measurement, required: true, placeholder: "% broken", hint: "As the lab's column is headed.",
+      }),
+      field("Limit", "limit", { value: limit.limit, required: true, type: "number", step: "any" }),
+      h(".pair",
+        select("At or below", "at_or_below", classes, { value: limit.at_or_below }),
+        select("Above", "above", classes, { value: limit.above })),
+    ],
+    confirm: "Save",
+    action: (values) => put("lab/limit", { ...values, limit: Number(values.limit) }, { recipe: name }),
+  });
+}

@@ -1,0 +1,32 @@
+import { post, session } from "../api.js";
+import { h, hooks } from "../dom.js";
+import { sentence } from "../format.js";
+import { field, form } from "../ui.js";
+
+let problem = null;
+
+async function signIn(route, details) {
+  try {
+    session.user = await post(route, details);
+    problem = null;
+  } catch (error) {
+    problem = sentence(error.message);
+  }
+}
+
+export const useLink = (secret) => signIn("session/link", { secret });
+
+export function signInView() {
+  const submit = async (values) => {
+    await signIn("session", values);
+    await hooks.reload();
+  };
+  return h("main.gate", { key: "gate" }, form("card", submit,
+    h(".brand", h("img", { src: "static/icon.svg", alt: "" }), h("h1", "beltgrade")),
+    field("Name", "name", { required: true, autofocus: true, autocomplete: "username", autocapitalize: "none" }),
+    field("Password", "password", { required: true, type: "password", autocomplete: "current-password" }),
+    problem && h("p.notice.bad", { role: "alert" }, problem),
+    h("button.button.primary", "Sign in"),
+    h("small.muted", "No password yet, or forgotten it? An admin can give you a sign-in link. ",
+      "The first admin's link is printed when the service starts.")));
+}

@@ -1,0 +1,126 @@
+"""Reject rates over time, and the limits that tell a real change from noise."""
+
+import math
+import statistics
+from collections import defaultdict
+from collections.abc import Sequence
+from itertools import pairwise
+from typing import Literal, NamedTuple, TypeAlias
+
+from pydantic import Field
+from sqlalchemy import Connection, func, literal_column, select
+
+from beltgrade_trainer.store.schema import DAY_S, HOUR_S, MINUTE_S, RECENT_S, tallies
+from beltgrade_trainer.web.shapes import Answer
+
+Period: TypeAlias = Literal["5m", "1h", "8h", "24h", "30d"]
+
+
+class Steps(NamedTuple):
+    length_s: int
+    step_s: int
+    span_s: int  # of the tallies that a step is summed from
+
+
+PERIODS: dict[Period, Steps] = {
+    "5m": Steps(5 * MINUTE_S, RECENT_S, RECENT_S),
+    "1h": Steps(HOUR_S, MINUTE_S, MINUTE_S),
+    "8h": Steps(8 * HOUR_S, 5 * MINUTE_S, MINUTE_S),
+    "24h": Steps(DAY_S, 15 * MINUTE_S, MINUTE_S),
+    "30d": Steps(30 * DAY_S, 6 * HOUR_S, HOUR_S),
+}
+MIN_POINTS_FOR_LIMITS = 5
+MEAN_RANGE_PER_SIGMA = 1.128  # of two normal draws
+
+
+class Step(NamedTuple):
+    start_s: int
+    graded: int
+    rejects: int
+    latency_ms: float
+
+
+class Point(Answer):
+    start_s: int
+    graded: int
+    reject_rate: float | None = Field(description="Ejected or suppressed, of those graded.")
+    low: float | None = None
+    high: float | None = None
+    latency_ms: float | None = Field(description="The worst second's 99th percentile.")
+
+
+class Chart(Answer):
+    step_s: int
+    centre: float | None
+    points: list[Point]
+
+
+def read_steps(
+    db: Connection, boards: Sequence[str], period: Period, now_s: float
+) -> dict[str, list[Step]]:
+    """Each board's steps, oldest first, up to the one under way. Silence gives empty steps."""
+    length_s, step_s, span_s = PERIODS[period]
+    end_s = (int(now_s) // step_s + 1) * step_s
+    # A literal, since PostgreSQL cannot tell that two bound values are the same in a GROUP BY.
+    start = tallies.c.start_s - tallies.c.start_s % literal_column(str(step_s))
+    rejects = tallies.c.ejected + tallies.c.suppressed
+    query = (
+        select(
+            tallies.c.board,
+            start,
+            func.sum(tallies.c.passed + rejects),
+            func.sum(rejects),
+            func.max(tallies.c.latency_max_ms),
+        )
+        .where(tallies.c.span_s == span_s, tallies.c.board.in_(boards))
+        .where(tallies.c.start_s >= end_s - length_s)
+        .group_by(tallies.c.board, start)
+    )
+    found: dict[str, dict[int, Step]] = defaultdict(dict)
+    for board, start_s, graded, rejected, latency_ms in db.execute(query):
+        found[board][start_s] = Step(start_s, int(graded), int(rejected), latency_ms)
+    starts_s = range(end_s - length_s, end_s, step_s)
+    return {
+        board: [found[board].get(start_s) or Step(start_s, 0, 0, 0) for start_s in starts_s]
+        for board in boards
+    }
+
+
+def reject_rate(steps: Sequence[Step]) -> float | None:
+    graded = sum(step.graded for step in steps)
+    return sum(step.rejects for step in steps) / graded if graded else None
+
+
+def control_chart(steps: Sequence[Step], step_s: int) -> Chart:
+    """Laney's p' chart.
+
+    With thousands of verdicts to a point, a plain p chart's binomial limits are so tight that
+    ordinary product crosses them all day. These are widened by the scatter from point to point.
+    """
+    centre = reject_rate(steps)
+    used = [step for step in steps if step.graded]
+    margins: dict[int, float] = {}
+    if centre and centre < 1 and len(used) >= MIN_POINTS_FOR_LIMITS:
+        sigmas = [math.sqrt(centre * (1 - centre) / step.graded) for step in used]
+        scores = [
+            (step.rejects / step.graded - centre) / sigma
+            for step, sigma in zip(used, sigmas, strict=True)
+        ]
+        mean_range = statistics.fmean(abs(b - a) for a, b in pairwise(scores))
+        # Never narrower than chance alone: a few points can agree by luck.
+        widening = max(1.0, mean_range / MEAN_RANGE_PER_SIGMA)
+        margins = {
+            step.start_s: 3 * widening * sigma for step, sigma in zip(used, sigmas, strict=True)
+        }
+    points = []
+    for step in steps:
+        point = Point(
+            start_s=step.start_s,
+            graded=step.graded,
+            reject_rate=reject_rate([step]),
+            latency_ms=step.latency_ms or None,
+        )
+        if centre is not None and (margin := margins.get(step.start_s)):
+            point.low, point.high = max(0, centre - margin), min(1, centre + margin)
+        points.append(point)
+    return Chart(step_s=step_s, centre=centre, points=points)

@@ -1,0 +1,141 @@
+"""Telling other systems about alarms: in order, and again until they answer."""
+
+import hashlib
+import hmac
+import http.client
+import json
+import logging
+import secrets
+import ssl
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
+from importlib.metadata import version
+from typing import Any
+from urllib.parse import urlsplit
+
+from sqlalchemy import Connection, func, select
+from sqlalchemy.exc import SQLAlchemyError
+
+from beltgrade.errors import BeltgradeError
+from beltgrade_trainer.store import audit
+from beltgrade_trainer.store.database import Store
+from beltgrade_trainer.store.lookup import Row, find
+from beltgrade_trainer.store.schema import alarms
+from beltgrade_trainer.web.tables import webhooks
+
+log = logging.getLogger(__name__)
+
+MESSAGE_VERSION = 1
+TIMEOUT_S = 5
+RETRY_S = 30
+ALARMS_PER_CALL = 20  # a power cut raises an alarm for every belt at once
+
+
+def add_webhook(db: Connection, url: str, *, actor: str) -> str:
+    """Return the secret that signs its calls. It hears only of alarms from now on."""
+    try:
+        address = urlsplit(url)
+        (address.hostname or "").encode("idna")
+        usable = address.scheme in ("http", "https") and address.hostname and address.port != 0
+    except ValueError:
+        usable = False
+    if not usable or " " in url or not url.isascii():
+        raise BeltgradeError("write the whole address, starting with https:// or http://")
+    if address.username is not None:
+        raise BeltgradeError("leave the name and password out of the address; calls are signed")
+    secret = secrets.token_hex(32)
+    latest = db.scalar(select(func.max(alarms.c.id))) or 0
+    db.execute(webhooks.insert().values(url=url, secret=secret, sent_to=latest))
+    audit.record(db, actor, "add webhook", _host(url))
+    return secret
+
+
+def remove_webhook(db: Connection, webhook_id: int, *, actor: str) -> None:
+    webhook = find(db, webhooks, webhook_id)
+    db.execute(webhooks.delete().where(webhooks.c.id == webhook_id))
+    audit.record(db, actor, "remove webhook", _host(webhook.url))
+
+
+def call(webhook: Row, text: str, raised: list[dict[str, Any]]) -> str | None:
+    """Post one message, and return what went wrong, if anything. Redirects are not followed."""
+    # Chat programs show `text`, and take these three characters for markup.
+    text = text.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
+    body = json.dumps({"version": MESSAGE_VERSION, "text": text, "alarms": raised}).encode()
+    signature = hmac.new(webhook.secret.encode(), body, hashlib.sha256).hexdigest()
+    headers = {
+        "Content-Type": "application/json",
+        "User-Agent": f"beltgrade/{version('beltgrade')}",
+        "X-Beltgrade-Signature": f"sha256={signature}",
+    }
+    address = urlsplit(webhook.url)
+    target = (address.path or "/") + (f"?{address.query}" if address.query else "")
+    connection = (
+        http.client.HTTPSConnection(
+            address.netloc, timeout=TIMEOUT_S, context=ssl.create_default_context()
+        )
+        if address.scheme == "https"
+        else http.client.HTTPConnection(address.netloc, timeout=TIMEOUT_S)
+    )
+    try:
+        with closing(connection):
+            connection.request("POST", target, body, headers)
+            status = connection.getresponse().status
+    except (OSError, http.client.HTTPException) as error:
+        return f"no answer ({error})"[:200]
+    return None if 200 <= status < 300 else f"it answered with status {status}"
+
+
+def send_pending(store: Store, now_s: Callable[[], float] = time.time) -> None:
+    with store.read() as db:
+        hooks = db.execute(webhooks.select()).all()
+    for webhook in hooks:
+        if webhook.problem and 0 <= now_s() - webhook.tried_s < RETRY_S:
+            continue
+        raised = _alarms_after(store, webhook.sent_to)
+        if not raised:
+            continue
+        problem = call(webhook, "\n".join(map(_line, raised)), raised)
+        sent_to = webhook.sent_to if problem else raised[-1]["id"]
+        with store.write() as db:
+            this = webhooks.update().where(webhooks.c.id == webhook.id)
+            db.execute(this.values(sent_to=sent_to, tried_s=now_s(), problem=problem))
+
+
+@contextmanager
+def sending(store: Store) -> Iterator[None]:
+    """Keep calling webhooks in the background."""
+    stop = threading.Event()
+
+    def run() -> None:
+        while not stop.wait(1):
+            try:
+                send_pending(store)
+            except SQLAlchemyError as error:
+                log.warning("webhooks wait for the database: %s", type(error).__name__)
+
+    thread = threading.Thread(target=run, name="webhooks", daemon=True)
+    thread.start()
+    try:
+        yield
+    finally:
+        stop.set()
+        thread.join(TIMEOUT_S)
+
+
+def _alarms_after(store: Store, alarm_id: int) -> list[dict[str, Any]]:
+    fields = alarms.c["id", "board", "recipe", "kind", "message", "advice", "raised_s", "cleared_s"]
+    query = select(fields).where(alarms.c.id > alarm_id).order_by(alarms.c.id)
+    with store.read() as db:
+        return [alarm._asdict() for alarm in db.execute(query.limit(ALARMS_PER_CALL))]
+
+
+def _line(alarm: dict[str, Any]) -> str:
+    source = alarm["board"] or alarm["recipe"] or "fleet"
+    return f"{source}: {alarm['message'].rstrip('.')}. {alarm['advice']}".rstrip()
+
+
+def _host(url: str) -> str:
+    """Viewers read the audit log, and the rest of a webhook's address is often its password."""
+    return urlsplit(url).netloc
