@@ -90,7 +90,7 @@ class GpiodEdges:
             gpiod, line = import_module("gpiod"), import_module("gpiod.line")
             settings = gpiod.LineSettings(edge_detection=line.Edge.RISING, bias=line.Bias.PULL_UP)
             self._request = gpiod.request_lines(
-                _header_chip(gpiod),
+                header_chip(gpiod),
                 config={pin: settings},
                 consumer="beltgrade",
                 event_buffer_size=EVENT_BUFFER,
@@ -114,7 +114,7 @@ class GpiodEdges:
         self._request.release()
 
 
-def _header_chip(gpiod: Any) -> str:
+def header_chip(gpiod: Any) -> str:
     for number in range(MAX_CHIPS):
         if gpiod.is_gpiochip_device(path := f"/dev/gpiochip{number}"):
             with gpiod.Chip(path) as chip:
