@@ -54,6 +54,7 @@ class _Graph:
 def splines_graph(splines: Splines) -> bytes:
     graph = _Graph()
     points = graph.add("MatMul", graph.add("Sub", INPUT, splines.mean), splines.projection)
+    points = graph.add("Min", graph.add("Max", points, splines.low), splines.high)
     both = _tps(graph, points, splines.tps), _mars(graph, points, splines.mars)
     return graph.finish(graph.add("Mean", *both), splines.inputs, splines.outputs)
 

@@ -16,6 +16,8 @@ from beltgrade.learners.tps import ThinPlateSpline
 _AXES = {
     "mean": ("features",),
     "projection": ("features", "dimensions"),
+    "low": ("dimensions",),
+    "high": ("dimensions",),
     "tps.centres": ("centres", "dimensions"),
     "tps.bends": ("centres", "outputs"),
     "tps.slopes": ("dimensions", "outputs"),
@@ -31,6 +33,9 @@ _AXES = {
 class Splines:
     mean: Floats  # (d,)
     projection: Floats  # (d, k)
+    # The training range. Beyond it a spline may turn round and pass the worst product of all.
+    low: Floats  # (k,)
+    high: Floats
     tps: ThinPlateSpline
     mars: Mars
 
@@ -42,9 +47,14 @@ class Splines:
     def outputs(self) -> int:
         return len(self.tps.intercept)
 
+    def project(self, vectors: Floats) -> Floats:
+        """Map feature vectors (n, d) to the points (n, k) that both splines read."""
+        points = (np.asarray(vectors, np.float64) - self.mean) @ self.projection
+        return np.minimum(np.maximum(points, self.low), self.high)
+
     def decide(self, vectors: Floats) -> Floats:
         """Map feature vectors (n, d) to one score per class (n, c)."""
-        points = (np.asarray(vectors, np.float64) - self.mean) @ self.projection
+        points = self.project(vectors)
         return (self.tps.predict(points) + self.mars.predict(points)) / 2
 
     def to_arrays(self) -> dict[str, NDArray[Any]]:
@@ -71,9 +81,11 @@ class Splines:
                     raise ValueError(f"the array {name} does not hold finite numbers")
             elif array.dtype.kind != "i" or array.min() < 0 or array.max() >= limit:
                 raise ValueError(f"the array {name} holds an index out of range")
+        if (arrays["low"] > arrays["high"]).any():
+            raise ValueError("the array low exceeds the array high")
 
         def fields(prefix: str) -> dict[str, NDArray[Any]]:
             return {n.removeprefix(prefix): arrays[n] for n in _AXES if n.startswith(prefix)}
 
         tps, mars = ThinPlateSpline(**fields("tps.")), Mars(**fields("mars."))
-        return cls(arrays["mean"], arrays["projection"], tps, mars)
+        return cls(arrays["mean"], arrays["projection"], arrays["low"], arrays["high"], tps, mars)

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from beltgrade.arrays import Floats
+from beltgrade.learners.projection import principal_axes
 
 # Up to this many distinct points the spline is exact; past it, its size stops growing.
 MAX_CENTRES = 128
@@ -40,38 +41,59 @@ def fit_tps(
     `smoothing` means what it does in ``scipy.interpolate.RBFInterpolator`` and must be positive.
     A row of weight 0 has no influence, and its leave-one-out value is a plain prediction.
     """
-    points, targets = np.asarray(points, np.float64), np.asarray(targets, np.float64)
-    weights = np.ones(len(points)) if weights is None else np.asarray(weights, np.float64)
-    shares = weights / weights.sum()
-    middle = shares @ points
-    spread = float(np.sqrt(shares @ np.square(points - middle).sum(axis=1))) or 1.0
+    fit = TpsFit(points, targets, weights, smoothing)
+    return fit.spline, fit.leave_one_out
 
-    # In these coordinates the whole penalty is a plain sum of squares, so the fit is a ridge
-    # regression and one decomposition serves every smoothing.
-    centres = _spread_out(points[weights > 0])
-    to_bends = _unit_bends(centres, spread)
-    to_slopes = 1 / (spread * np.sqrt(SLOPE_PENALTY))
-    design = np.hstack([_green(points, centres) @ to_bends, points * to_slopes])
-    design_mean, target_mean = shares @ design, shares @ targets
-    design -= design_mean
-    strengths, axes = _principal_axes(design * np.sqrt(weights)[:, None])
-    along = design @ axes
-    pulls = along.T @ (weights[:, None] * (targets - target_mean))
 
-    ridges = _SMOOTHINGS * weights[weights > 0].mean()
-    if smoothing is not None:
-        ridges = np.array([smoothing / spread**2])
-    shrinks = 1 / (strengths[:, None] + ridges)
-    leverages = shares[:, None] + weights[:, None] * (np.square(along) @ shrinks)
-    fitted = np.tensordot(along, shrinks[:, :, None] * pulls[:, None], axes=1) + target_mean
-    misses = (targets[:, None] - fitted) / np.maximum(1 - leverages, 1e-12)[:, :, None]
-    best = int(np.argmin(shares @ np.square(misses).sum(axis=2)))
+class TpsFit:
+    """The fit as a ridge regression on `design`, so that one decomposition serves any smoothing."""
 
-    solution = axes @ (shrinks[:, best, None] * pulls)
-    bending, sloping = np.split(solution, [to_bends.shape[1]])
-    intercept = target_mean - design_mean @ solution
-    spline = ThinPlateSpline(centres, to_bends @ bending, sloping * to_slopes, intercept)
-    return spline, targets - misses[:, best]
+    def __init__(
+        self,
+        points: Floats,
+        targets: Floats,
+        weights: Floats | None = None,
+        smoothing: float | None = None,
+    ) -> None:
+        points, targets = np.asarray(points, np.float64), np.asarray(targets, np.float64)
+        weights = np.ones(len(points)) if weights is None else np.asarray(weights, np.float64)
+        shares = weights / weights.sum()
+        spread = float(np.sqrt(shares @ np.square(points - shares @ points).sum(axis=1))) or 1.0
+        self._centres = _spread_out(points[weights > 0])
+        self._to_bends = _unit_bends(self._centres, spread)
+        self._to_slopes = 1 / (spread * np.sqrt(SLOPE_PENALTY))
+
+        design = self.design(points)
+        design_mean, target_mean = shares @ design, shares @ targets
+        design -= design_mean
+        strengths, axes = principal_axes(design * np.sqrt(weights)[:, None])
+        along = design @ axes
+        pulls = along.T @ (weights[:, None] * (targets - target_mean))
+
+        ridges = _SMOOTHINGS * weights[weights > 0].mean()
+        if smoothing is not None:
+            ridges = np.array([smoothing / spread**2])
+        shrinks = 1 / (strengths[:, None] + ridges)
+        leverages = shares[:, None] + weights[:, None] * (np.square(along) @ shrinks)
+        fitted = np.tensordot(along, shrinks[:, :, None] * pulls[:, None], axes=1) + target_mean
+        misses = (targets[:, None] - fitted) / np.maximum(1 - leverages, 1e-12)[:, :, None]
+        best = int(np.argmin(shares @ np.square(misses).sum(axis=2)))
+
+        solution = axes @ (shrinks[:, best, None] * pulls)
+        bending, sloping = np.split(solution, [self._to_bends.shape[1]])
+        self.ridge = float(ridges[best])
+        self.leave_one_out: Floats = targets - misses[:, best]
+        self.spline = ThinPlateSpline(
+            centres=self._centres,
+            bends=self._to_bends @ bending,
+            slopes=self._to_slopes * sloping,
+            intercept=target_mean - design_mean @ solution,
+        )
+
+    def design(self, points: Floats) -> Floats:
+        """The spline's basis, scaled so that the penalty is the sum of the squared coefficients."""
+        bends = _green(points, self._centres) @ self._to_bends
+        return np.hstack([bends, points * self._to_slopes])
 
 
 def _green(points: Floats, centres: Floats) -> Floats:
@@ -113,12 +135,3 @@ def _unit_bends(centres: Floats, spread: float) -> Floats:
     kept = energies > 1e-9  # centres that nearly coincide leave modes of pure rounding error
     basis: Floats = free @ modes[:, kept] / (np.sqrt(energies[kept]) * spread**2)
     return basis
-
-
-def _principal_axes(design: Floats) -> tuple[Floats, Floats]:
-    """The eigenvalues and eigenvectors of ``design.T @ design``, by the cheaper route."""
-    if design.shape[1] > len(design):
-        _, sizes, axes = np.linalg.svd(design, full_matrices=False)
-        return np.square(sizes), axes.T
-    strengths, axes = np.linalg.eigh(design.T @ design)
-    return np.maximum(strengths, 0), axes

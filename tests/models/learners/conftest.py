@@ -18,4 +18,5 @@ def splines(vectors):
     points = (vectors[:300] - mean) @ projection
     classes = np.digitize(points[:, 0] * points[:, 1] + points[:, 2], [-0.6, 0.6])
     targets = 2 * np.eye(3)[classes] - 1
-    return Splines(mean, projection, fit_tps(points, targets)[0], fit_mars(points, targets)[0])
+    learners = fit_tps(points, targets)[0], fit_mars(points, targets)[0]
+    return Splines(mean, projection, points.min(axis=0), points.max(axis=0), *learners)

@@ -33,6 +33,8 @@ def test_a_row_of_weight_zero_has_no_influence(fit):
 
 def test_decides_by_the_average_and_survives_storage(splines, vectors):
     points = (vectors - splines.mean.astype(float)) @ splines.projection
+    assert (points > splines.high).any()
+    points = points.clip(splines.low, splines.high)
     average = (splines.tps.predict(points) + splines.mars.predict(points)) / 2
     np.testing.assert_allclose(Splines.from_arrays(splines.to_arrays()).decide(vectors), average)
 
