@@ -22,7 +22,7 @@ from beltgrade_edge.geometry import View
 from beltgrade_edge.recipes import Recipe, configured, load_recipe
 from beltgrade_edge.records import Settings
 from beltgrade_edge.section import Section
-from beltgrade_edge.stored import read_stored
+from beltgrade_edge.stored import Damaged, read_stored
 
 log = logging.getLogger(__name__)
 
@@ -70,7 +70,15 @@ class Controls:
         self._baseline_resets = 0
         self._unsaved: set[str] = set()
         self._armed = (config.state_dir / ARMED_FILE).exists()
-        self._remembered = read_stored(config.state_dir / SETTINGS_FILE, Remembered, "delete it")
+        try:
+            cure = "check the recipe, then arm the board again"
+            self._remembered = read_stored(config.state_dir / SETTINGS_FILE, Remembered, cure)
+        except Damaged as error:
+            # It must still start, so that it can be reached, but it may be on the wrong product.
+            log.error("%s", error)
+            self._remembered, self._armed = Remembered(), False
+            self._store(ARMED_FILE, self._write_armed)
+            self._store(SETTINGS_FILE, self._write_settings)
         camera = config.camera
         optics = f"{calibration.fingerprint} {camera.exposure_us} {camera.gain} {view.tile_size_px}"
         if self._remembered.optics != optics or not camera.live:

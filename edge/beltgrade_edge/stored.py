@@ -13,6 +13,10 @@ Document = TypeVar("Document", bound=BaseModel)
 MAX_CONFIG_BYTES = 1_000_000
 
 
+class Damaged(BeltgradeError):
+    pass
+
+
 def refuse_newer(path: Path, content: Any, kind: type[BaseModel]) -> None:
     """Check this before the keys, since a newer format has keys that we do not know."""
     known = kind.model_fields["version"].default
@@ -34,7 +38,7 @@ def read_stored(path: Path, kind: type[Document], cure: str) -> Document:
     except BeltgradeError:
         raise
     except ValueError as error:
-        raise BeltgradeError(f"{path} is damaged; {cure}") from error
+        raise Damaged(f"{path} is damaged; {cure}") from error
 
 
 def read_toml(path: Path, kind: type[BaseModel]) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """The nozzle process. `NozzleGuard` starts it, with one end of a socket pair as standard input."""
 
+import ctypes
 import gc
 import os
 import signal
@@ -17,6 +18,7 @@ from beltgrade_edge.nozzle.gpio import GpiodEdges, GpioPins, use_simulator
 from beltgrade_edge.nozzle.messages import Failure, Report, Start, Status, Stop
 
 PRIORITY = 40  # below the kernel's interrupt threads, which stamp the encoder's edges
+MCL_CURRENT, MCL_ONFAULT = 1, 4
 
 
 def main() -> None:
@@ -66,6 +68,8 @@ def serve(channel: Channel, messages: list[Any], stops: list[int]) -> None:
 def _hurry() -> bool:
     """Keep pauses away from the pulses. Returns whether real-time priority was granted."""
     gc.freeze()  # collections now look only at the few objects made from here on
+    # Keeps our pages off the SD card. Without the right to, it does nothing.
+    ctypes.CDLL(None).mlockall(MCL_CURRENT | MCL_ONFAULT)
     try:
         os.sched_setscheduler(0, os.SCHED_FIFO, os.sched_param(PRIORITY))
     except PermissionError:
