@@ -63,7 +63,7 @@ class Board:
         sys.setswitchinterval(SWITCH_INTERVAL_S)
         notifier = Notifier.from_environment(config.camera.live)
         with ExitStack() as stack:
-            stack.enter_context(_sole_use(config.state_dir))
+            stack.enter_context(sole_use(config.state_dir))
             feed = stack.enter_context(closing(Feed(camera_for(config), config.camera)))
             view = View.of(config, feed.shape, feed.fps)
             # Entered last, so left first: the valves are shut before anything that could stall.
@@ -139,7 +139,7 @@ class Board:
 
 
 @contextmanager
-def _sole_use(state_dir: Path) -> Iterator[None]:
+def sole_use(state_dir: Path) -> Iterator[None]:
     state_dir.mkdir(parents=True, exist_ok=True)
     folder = os.open(state_dir, os.O_RDONLY)
     try:

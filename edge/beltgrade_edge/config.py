@@ -73,7 +73,6 @@ class BeltConfig(Section):
     speed_mm_s: PositiveFloat = 500  # with an encoder, the highest speed
     lanes: int = Field(1, ge=1, le=16)
     encoder_mm_per_pulse: PositiveFloat | None = None
-    part_length_mm: PositiveFloat | None = None
 
 
 class NozzleConfig(Section):

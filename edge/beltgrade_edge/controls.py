@@ -11,11 +11,12 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
-from beltgrade.model import Geometry, Model
 from pydantic import Field
 
 from beltgrade.errors import BeltgradeError
 from beltgrade.files import write_atomically
+from beltgrade.geometry import Geometry
+from beltgrade.model import Model, match_classes
 from beltgrade_edge.calibration import Calibration, Look
 from beltgrade_edge.config import Config, RecipeConfig
 from beltgrade_edge.geometry import View
@@ -87,6 +88,10 @@ class Controls:
             name: self._checked(load_recipe(name, recipe, config.threads))
             for name, recipe in config.all_recipes.items()
         }
+        if config.fleet is None:  # a fleet's models are still to come
+            models = [recipe.model for recipe in self._configured.values() if recipe.model]
+            classes = sorted({name for model in models for name in model.classes})
+            match_classes([name for nozzle in config.nozzles for name in nozzle.classes], classes)
         self._recipes = dict(self._configured)
         self._publish()
 

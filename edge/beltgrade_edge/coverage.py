@@ -1,5 +1,6 @@
 """Which piece of belt each frame speaks for, so that overlaps count once and gaps are noticed."""
 
+import math
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
@@ -11,6 +12,7 @@ from beltgrade_edge.ledger import Finding, Ledger
 
 # Centres nearer than this share of a part's length belong to one part.
 SAME_PART = 0.6
+TAIL_SHARE = 0.05  # of a frame's length: how far two views may disagree on where a part ends
 
 
 @dataclass(frozen=True, slots=True)
@@ -61,6 +63,7 @@ class Coverage:
         self._rest: Finding | None = None  # for what the last frame showed beyond its claim
         self._missed: str | None = None
         self._parts: list[Part] = []
+        self._judged_mm = -math.inf  # the end of the last part
 
     def miss(self, reason: str) -> None:
         """Note a frame that could not be used. Its neighbours may still cover its belt."""
@@ -79,13 +82,13 @@ class Coverage:
         self._rest = bare = Finding(
             "empty", finding.settings, frame=finding.frame, source=finding.source
         )
-        if sighting and sighting.centre_mm > self._ledger.claimed_mm:
+        if sighting and not self._judged(sighting):
             self._follow(sighting, finding, moving=step_mm > 0)
         leaving_mm = position_mm - self._view.length_mm / 2 + step_mm  # by the next frame
         self._release_parts(leaving_mm, bare)
         self._ledger.claim(leaving_mm, bare)
 
-    def flush(self, until_mm: float = float("inf")) -> None:
+    def flush(self, until_mm: float = math.inf) -> None:
         """Claim what the last frame showed and no later one will."""
         if self._rest and self._position_mm is not None:
             until_mm = min(until_mm, self._position_mm + self._view.length_mm / 2)
@@ -109,6 +112,14 @@ class Coverage:
         self._missed, ledger.missing = None, "no_frame"
         return min(step_mm, view.length_mm)
 
+    def _judged(self, sighting: Sighting) -> bool:
+        """Whether this is only the tail of a part that has had its verdict."""
+        claimed_mm, end_mm = self._ledger.claimed_mm, sighting.centre_mm + sighting.length_mm / 2
+        return (
+            sighting.centre_mm <= claimed_mm
+            or end_mm <= self._judged_mm + TAIL_SHARE * self._view.length_mm
+        )
+
     def _follow(self, sighting: Sighting, finding: Finding, moving: bool) -> None:
         for part in self._parts:
             reach_mm = SAME_PART * max(part.place.length_mm, sighting.length_mm)
@@ -125,4 +136,5 @@ class Coverage:
             part = self._parts.pop(0)
             if part.start_mm > self._ledger.claimed_mm:
                 self._ledger.claim(part.start_mm, bare)
-            self._ledger.claim(part.start_mm + part.place.length_mm, part.finding())
+            self._judged_mm = part.start_mm + part.place.length_mm
+            self._ledger.claim(self._judged_mm, part.finding())

@@ -3,9 +3,8 @@
 from dataclasses import replace
 from typing import NamedTuple
 
-from beltgrade.model import Verdict
-
 from beltgrade.arrays import Pixels
+from beltgrade.model import Verdict
 from beltgrade_edge.calibration import Look
 from beltgrade_edge.cameras.feed import Frame
 from beltgrade_edge.controls import Setup
@@ -58,13 +57,13 @@ class LaneGrader:
 
     def sighting(self, tile: GradedTile, position_mm: float) -> Sighting | None:
         """Where on the belt the tile's part is. Product enters at row 0."""
-        verdict, view = tile.verdict, self._view
-        if verdict is None or verdict.part_centre_px is None:
+        if tile.verdict is None or tile.verdict.part_box_px is None:
             return None
-        centre_mm = position_mm + view.length_mm * (
-            0.5 - verdict.part_centre_px[0] / len(tile.pixels)
-        )
-        return Sighting(centre_mm, view.config.belt.part_length_mm or view.length_mm / 3)
+        top, _, bottom, _ = tile.verdict.part_box_px
+        rows = len(tile.pixels)
+        mm_per_px = self._view.length_mm / rows
+        centre_mm = position_mm + (rows - top - bottom) / 2 * mm_per_px
+        return Sighting(centre_mm, (bottom - top) * mm_per_px)
 
     def _judged(self, verdict: Verdict | None, setup: Setup) -> Finding:
         if verdict is None:

@@ -1,6 +1,7 @@
 """Whether pictures are fit to grade and to learn from: empty, dark, drifting or blurred."""
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -50,6 +51,11 @@ def _block_sums(grey: Pixels) -> tuple[int, int, int]:
             total += block
             squares += block * block
     return total, squares, steps
+
+
+def typical_look(looks: Sequence[Look]) -> Look:
+    medians = {name: np.median([getattr(x, name) for x in looks]) for name in Look.model_fields}
+    return Look.model_validate(medians)
 
 
 def has_moved(before: Pixels, after: Pixels, contrast: float) -> bool:
@@ -122,12 +128,7 @@ class LaneWatch:
     def _learn(self, look: Look) -> None:
         self._first.append(look)
         if len(self._first) == BASELINE_TILES:
-            self.baseline = Look(
-                **{
-                    name: float(np.median([getattr(look, name) for look in self._first]))
-                    for name in Look.model_fields
-                }
-            )
+            self.baseline = typical_look(self._first)
 
     def _like_empty_belt(self, look: Look) -> bool:
         belt = self._empty_belt

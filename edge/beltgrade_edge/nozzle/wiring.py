@@ -9,8 +9,13 @@ from beltgrade_edge.nozzle.messages import Nozzle, Plan
 
 def nozzle_for(config: Config, lane: int, label: str | None) -> int:
     """The nozzle that names the class, else one that names none, else the lane's first."""
-    in_lane = {index: n.classes for index, n in enumerate(config.nozzles) if n.lane == lane}
-    return min(in_lane, key=lambda index: (label not in in_lane[index], bool(in_lane[index])))
+    in_lane = {
+        index: [name.casefold() for name in nozzle.classes]
+        for index, nozzle in enumerate(config.nozzles)
+        if nozzle.lane == lane
+    }
+    wanted = label and label.casefold()
+    return min(in_lane, key=lambda index: (wanted not in in_lane[index], bool(in_lane[index])))
 
 
 def simulator_options(config: Config) -> dict[str, Any]:
