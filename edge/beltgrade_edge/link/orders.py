@@ -88,6 +88,9 @@ class Deployment(Order):
 
     counter: Annotated[int, Field(ge=1, lt=2**53)]
     recipe: Name
+    # False: update that recipe, but leave the board on whichever it runs. It may have been changed
+    # to another product by hand since this was signed.
+    switch: bool = True
     model: ModelFile | None = None  # None: keep the board's own model for this recipe, or collect
     sensitivity: Share | None = None  # None: the one in force for this recipe, else the model's
     reject_classes: tuple[Name, ...] | None = None  # None: the model's

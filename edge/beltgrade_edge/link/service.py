@@ -1,0 +1,206 @@
+"""The link as `run` sees it: an observer that only ever appends to bounded queues.
+
+A few threads, which sleep nearly all the time, do the work that needs the board's models. The
+disk and the network are left to the courier process.
+"""
+
+import contextlib
+import logging
+import secrets
+import subprocess
+import sys
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Sequence
+from multiprocessing import Pipe
+from typing import TYPE_CHECKING
+
+from beltgrade_edge.config import Config
+from beltgrade_edge.link import signing
+from beltgrade_edge.link.commander import Commander
+from beltgrade_edge.link.holdings import Holdings
+from beltgrade_edge.link.orders import Command
+from beltgrade_edge.link.parcels import (
+    Briefing,
+    Draft,
+    Farewell,
+    Glimpse,
+    Overflow,
+    Parcel,
+    Standing,
+)
+from beltgrade_edge.link.records import TileGeometry
+from beltgrade_edge.link.sampling import Sampler
+from beltgrade_edge.link.updater import Updater
+from beltgrade_edge.records import BeltVerdict, GradedFrame, Health, Observer
+
+if TYPE_CHECKING:
+    from beltgrade_edge.controls import Controls
+
+log = logging.getLogger(__name__)
+
+TICK_S = 0.05
+SILENCE_S = 30.0  # after which a courier is taken to be hung
+RESTART_S = 0.5
+CLOSE_S = 6.0
+MAX_VERDICTS = 20_000
+MAX_PARCELS = 1000
+MAX_PICTURES = 32
+VERDICTS_AT_ONCE = 200  # pickling holds the GIL
+
+
+def start_link(config: Config, controls: "Controls") -> Observer:
+    link = Link(config, controls)
+    link.start()
+    return link
+
+
+class _CourierProcess:
+    def __init__(self, briefing: Briefing) -> None:
+        self.boot = briefing.boot
+        self.pipe, far_end = Pipe()
+        with far_end:
+            self.process = subprocess.Popen(
+                [sys.executable, "-P", "-m", "beltgrade_edge.link.courier", str(far_end.fileno())],
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.DEVNULL,
+                pass_fds=[far_end.fileno()],
+            )
+        self.pipe.send(briefing)
+
+
+class Link(Observer):
+    def __init__(self, config: Config, controls: "Controls") -> None:
+        assert config.fleet is not None
+        fleet, view = config.fleet, controls.view
+        key = signing.read_public_key(fleet.signing_key_file)
+        geometry = TileGeometry(
+            tile_size_px=view.tile_size_px,
+            colour=len(view.shape) == 3,
+            lanes=view.lanes,
+            mm_per_px=controls.geometry.mm_per_px,
+            correction=controls.geometry.correction,
+        )
+        self._briefing = Briefing(fleet, config.state_dir, "", geometry)
+        self._verdicts: deque[BeltVerdict] = deque()
+        self._overflows: deque[tuple[int, int]] = deque()
+        self._frames: deque[GradedFrame] = deque(maxlen=32)
+        self._health: deque[Health] = deque(maxlen=100)
+        self._parcels: deque[Parcel] = deque(maxlen=MAX_PARCELS)
+        self._pictures: deque[Parcel] = deque(maxlen=MAX_PICTURES)
+        self._standing: Standing | None = None
+        self._sampler = Sampler(fleet, controls, geometry, self._send)
+        self._commander = Commander(fleet.board, key, controls, self._sampler)
+        holdings = Holdings(config.state_dir / "link")
+        self._updater = Updater(fleet.board, key, controls, holdings, self._send)
+        self._closing = threading.Event()
+        self._urgent = threading.Event()
+        self._courier = self._new_courier()
+        self._threads: list[threading.Thread] = []
+
+    def start(self) -> None:
+        self._updater.restore()
+        for job in (self._hand_over, self._updater.step, self._listen, self._sample):
+            thread = threading.Thread(target=self._repeat, args=[job], name="link", daemon=True)
+            self._threads.append(thread)
+            thread.start()
+
+    def settled(self, verdicts: Sequence[BeltVerdict]) -> None:
+        if len(self._verdicts) < MAX_VERDICTS:
+            self._verdicts.extend(verdicts)
+        elif verdicts:
+            try:
+                start_ns, _ = self._overflows.pop()
+            except IndexError:
+                start_ns = verdicts[0].time_ns
+            self._overflows.append((start_ns, verdicts[-1].time_ns))
+
+    def graded(self, frame: GradedFrame) -> None:
+        self._frames.append(frame)
+        self._updater.frames.append(frame)
+
+    def health(self, health: Health) -> None:
+        self._health.append(health)
+
+    def close(self) -> None:
+        self._updater.stop()
+        self._closing.set()
+        self._urgent.set()
+        courier = self._courier
+        # Killing a courier that has hung also frees any thread that is writing to it.
+        killer = threading.Timer(CLOSE_S, courier.process.kill)
+        killer.start()
+        for thread in self._threads[:2]:
+            thread.join(CLOSE_S)
+        with contextlib.suppress(OSError):
+            self._drain(courier)
+            courier.pipe.send(Farewell())
+        courier.process.wait()
+        killer.cancel()
+
+    def _send(self, parcel: Parcel) -> None:
+        if isinstance(parcel, Standing):
+            self._standing = parcel
+        heavy = isinstance(parcel, Glimpse | Draft) and parcel.pixels is not None
+        (self._pictures if heavy else self._parcels).append(parcel)
+        self._urgent.set()
+
+    def _repeat(self, job: Callable[[], None]) -> None:
+        while not self._closing.is_set():
+            try:
+                job()
+            except Exception:
+                log.exception("the link failed, and carries on")
+                self._closing.wait(1.0)
+
+    def _hand_over(self) -> None:
+        self._urgent.wait(TICK_S)
+        self._urgent.clear()
+        courier = self._courier
+        try:
+            if courier.process.poll() is None:
+                self._drain(courier)
+                return
+        except OSError:
+            courier.process.kill()
+        if not self._closing.wait(RESTART_S):
+            log.warning("the courier process ended (%s); starting another", courier.process.wait())
+            self._courier = self._new_courier()
+            if self._standing:
+                self._parcels.append(self._standing)
+
+    def _drain(self, courier: _CourierProcess) -> None:
+        while self._health:
+            courier.pipe.send(self._health.popleft())
+        while count := min(len(self._verdicts), VERDICTS_AT_ONCE):
+            courier.pipe.send([self._verdicts.popleft() for _ in range(count)])
+        with contextlib.suppress(IndexError):
+            start_ns, end_ns = self._overflows.popleft()
+            courier.pipe.send(Overflow(start_ns / 1e9, end_ns / 1e9))
+        for waiting in (self._parcels, self._pictures):
+            for _ in range(len(waiting)):
+                courier.pipe.send(waiting.popleft())
+
+    def _listen(self) -> None:
+        courier = self._courier
+        try:
+            if not courier.pipe.poll(SILENCE_S):
+                courier.process.kill()
+                return
+            order: tuple[str, bytes] | None = courier.pipe.recv()
+        except (EOFError, OSError):
+            time.sleep(TICK_S)  # until `_hand_over` has started another
+            return
+        if order and order[0] == Command.kind:
+            self._send(self._commander.obey(order[1], courier.boot))
+        elif order:
+            self._updater.hear(*order)
+
+    def _sample(self) -> None:
+        time.sleep(TICK_S)
+        while self._frames and not self._closing.is_set():
+            self._sampler.see(self._frames.popleft())
+
+    def _new_courier(self) -> _CourierProcess:
+        return _CourierProcess(self._briefing._replace(boot=secrets.token_hex(8)))
