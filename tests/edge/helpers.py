@@ -1,18 +1,28 @@
 """A board on a simulated clock, and small conveniences for the board's tests."""
 
 import time
+from functools import cache
 
 import tomlkit
 
+from beltgrade.model_file import model_bytes
+from beltgrade.training import train_frames
+from beltgrade_edge.cameras.feed import Frame
 from beltgrade_edge.config import read_config
+from beltgrade_edge.controls import Controls
+from beltgrade_edge.geometry import View
 from beltgrade_edge.hardware import MS, SECOND, Edge
+from beltgrade_edge.inspector import Inspector
 from beltgrade_edge.nozzle.controller import BEAT_NS, Controller
 from beltgrade_edge.nozzle.messages import Beat, Intent, Order, Outcome, PulseAnswer, Status
 from beltgrade_edge.nozzle.odometer import Track
 from beltgrade_edge.nozzle.wiring import plan_for, simulator_options
+from beltgrade_edge.records import Observer
+from beltgrade_hil.belt import OBVIOUS, Belt, BeltSpec, Lighting
 from beltgrade_hil.fakes.world import World
 
 START_NS = 1000 * SECOND
+SORTING = Intent(armed=True, started=True)
 
 
 def write_config(folder, **tables):
@@ -48,12 +58,12 @@ def wait_for(condition, seconds=60):
 class NozzleBench:
     """The nozzle process's logic, with this object as its pins, encoder, clock and peer."""
 
-    def __init__(self, config, travel_mm=None):
+    def __init__(self, config, travel_mm=None, intent=SORTING):
         self.config, self.plan = config, plan_for(config)
         self.now_ns = START_NS
         self.travel_mm = travel_mm or (lambda ms: ms * config.belt.speed_mm_s / 1000)
         self.inputs = {"enable": True, "air_ok": True, "bin_full": False, "belt_running": True}
-        self.intent = Intent(armed=True, started=True)
+        self.intent = intent
         self.beating = True
         self.encoder_fault = None  # "silent" loses pulses; "lossy" loses only their events
         self.changes = {pin: [] for pin in self.plan.output_pins}
@@ -64,6 +74,8 @@ class NozzleBench:
         self.start_controller()
 
     def start_controller(self, previous=None):
+        for pin in filter(self.high, self.changes):
+            self.write(pin, False)
         encoder = self if self.plan.encoder_pin is not None else None
         self.controller = Controller(self.plan, self, encoder, self.receive, self.now_ns, previous)
         self._step()
@@ -142,3 +154,79 @@ class NozzleBench:
                 found.append(Edge(START_NS + round(late * MS), self._edge_number))
         self._edges_ms = self.ms
         return found
+
+
+class BoardBench(NozzleBench, Observer):
+    """Both processes' logic on one simulated clock, looking at the simulated belt."""
+
+    def __init__(self, path, belt, travel_mm=None):
+        config, calibration = read_config(path)
+        super().__init__(config, travel_mm, Intent())
+        self.belt = belt
+        self.view = View.of(config, belt.frame(0).shape, config.camera.fps)
+        self.controls = Controls(config, self.view, calibration, pulse=None)
+        self.inspector = Inspector(
+            self.controls, self.track, self.tell, [self], lambda: self.now_ns
+        )
+        self.verdicts, self.frames, self.reports = [], [], []
+        self.picture = self.photograph  # None: no frame comes
+        self.waiting = []  # frames held up by a stalled loop
+        self.stalled = False
+        self._shots = self._delivered = 0
+
+    def photograph(self, middle_mm, **lighting):
+        start_mm = middle_mm - self.view.length_mm / 2
+        return self.belt.frame(start_mm, Lighting(**lighting), shot=self._shots)
+
+    def play_to(self, ms):
+        """Each frame reaches the loop 10 ms after its exposure."""
+        while (exposed_ms := (self._shots + 1) * self.view.budget_ms) + 10 <= ms:
+            self._shots += 1
+            self.run_to(exposed_ms + 10)
+            pixels = self.picture(self.travel_mm(exposed_ms)) if self.picture else None
+            if pixels is not None:
+                exposed_ns = START_NS + round(exposed_ms * MS)
+                self.waiting.append(Frame(self._delivered, exposed_ns, pixels))
+                self._delivered += 1
+            if not self.stalled:
+                self._turn()
+
+    def close(self):
+        return self.inspector.close(self.status)
+
+    def alarms(self):
+        return [alarm.code for alarm in self.reports[-1].alarms]
+
+    def _turn(self):
+        while self.waiting:
+            frame = self.waiting.pop(0)
+            self.inspector.see(frame, backlog=bool(self.waiting))
+        while self.outcomes:
+            self.inspector.hear(self.outcomes.pop(0))
+        self.inspector.tick(self.status, nozzle_running=self.controller is not None)
+        self.intent = self.inspector.intent
+
+    def settled(self, verdicts):
+        self.verdicts += verdicts
+
+    def graded(self, frame):
+        self.frames.append(frame)
+
+    def health(self, health):
+        self.reports.append(health)
+
+
+def obvious_belt(**spec):
+    return Belt(BeltSpec(**{"width_px": 256, "products": OBVIOUS} | spec))
+
+
+@cache
+def trained_model_bytes():
+    """A model for 256x128 tiles of `obvious_belt`."""
+
+    return model_bytes(train_frames(*obvious_belt().labelled(12)))
+
+
+def write_board(folder, **tables):
+    (folder / "rice.model").write_bytes(trained_model_bytes())
+    return write_config(folder, **({} if "recipes" in tables else {"model": "rice.model"}) | tables)

@@ -1,0 +1,96 @@
+import errno
+
+import pytest
+
+from beltgrade.errors import BeltgradeError
+from beltgrade.model_file import parse_model
+from beltgrade_edge import controls as controls_module
+from beltgrade_edge.config import read_config
+from beltgrade_edge.controls import Controls
+from beltgrade_edge.geometry import View
+from tests.edge.helpers import trained_model_bytes, write_board
+
+RECIPES = {"long": {"model": "rice.model"}, "short": {"model": "rice.model", "sensitivity": 0.7}}
+
+
+def start(folder, shape=(128, 256), **tables):
+    config, calibration = read_config(write_board(folder, **tables))
+    config.state_dir.mkdir(exist_ok=True)
+    return Controls(config, View.of(config, shape, 40), calibration, pulse=None)
+
+
+def test_settings_survive_a_restart_until_the_config_overrules_them(tmp_path):
+    controls = start(tmp_path, recipes=RECIPES)
+    controls.select_recipe("short")
+    controls.set_sensitivity(0.2)
+    controls.set_lot("Lot 7/ä")
+    again = start(tmp_path, recipes=RECIPES)
+    assert again.settings == controls.settings and again.model.sensitivity == 0.2
+    again.select_recipe("long")
+    assert again.settings.sensitivity == 0.5
+    again.select_recipe("short")
+    edited = RECIPES | {"short": {"model": "rice.model", "sensitivity": 0.9}}
+    assert start(tmp_path, recipes=edited).settings.sensitivity == 0.9
+
+
+def test_a_full_disk_cannot_keep_a_board_armed(tmp_path, monkeypatch):
+    def full(*_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    controls = start(tmp_path)
+    controls.arm(True)
+    with monkeypatch.context() as patch:
+        patch.setattr(controls_module, "write_atomically", full)
+        controls.set_lot("7")
+        controls.arm(False)
+    assert controls.unsaved and controls.settings.lot == "7"
+    assert not start(tmp_path).settings.armed
+    controls.set_lot("8")
+    assert not controls.unsaved
+
+
+def test_damaged_settings_do_not_keep_a_board_from_starting(tmp_path):
+    start(tmp_path, recipes=RECIPES).arm(True)
+    (tmp_path / "board.state/settings.json").write_text('{"recipe": "sho')
+    # It no longer knows which product it is on, so it must not fire.
+    assert not start(tmp_path, recipes=RECIPES).settings.armed
+
+
+def test_an_installed_model_goes_live_and_can_be_taken_back(tmp_path):
+    controls, model = start(tmp_path), parse_model(trained_model_bytes())
+    own_id = controls.settings.model_id
+    controls.install("default", model, "new")
+    assert controls.settings.model_id == "new"
+    controls.install("default", None, None)
+    assert controls.settings.model_id == own_id
+    controls.install("other", model, "newer")
+    controls.select_recipe("other")
+
+    again = start(tmp_path)
+    again.install("other", model, "newer")
+    assert (again.settings.recipe, again.settings.model_id) == ("other", "newer")
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda controls: controls.select_recipe("tall"), "no recipe 'tall'; use long, short"),
+        (lambda controls: controls.set_sensitivity(float("nan")), "from 0 to 1"),
+        (lambda controls: controls.set_lot("a\nb"), "one line"),
+    ],
+)
+def test_a_refused_change_changes_nothing(tmp_path, change, message):
+    controls = start(tmp_path, recipes=RECIPES)
+    before = controls.settings
+    with pytest.raises(BeltgradeError, match=message):
+        change(controls)
+    assert controls.settings == before
+
+
+def test_a_model_for_another_tile_size_or_class_is_refused(tmp_path):
+    with pytest.raises(
+        BeltgradeError, match="trained on 256x128 images, and a lane here is 512x128"
+    ):
+        start(tmp_path, shape=(128, 512))
+    with pytest.raises(BeltgradeError, match="stones"):
+        start(tmp_path, reject="stones")

@@ -1,0 +1,296 @@
+"""From pictures to pulses and records, on a simulated clock, with a real model."""
+
+from functools import partial
+from itertools import pairwise
+
+import numpy as np
+import pytest
+
+from beltgrade.model_file import model_bytes
+from beltgrade.training import train_frames
+from beltgrade_edge.calibration import Calibration, pack_image, write_calibration
+from beltgrade_edge.hardware import MS
+from beltgrade_hil.belt import Stretch
+from tests.edge.helpers import (
+    START_NS,
+    BoardBench,
+    obvious_belt,
+    wait_for,
+    write_board,
+    write_config,
+)
+
+READY = 22
+
+
+def stretch(start_mm, end_mm, label, lane=None):
+    return Stretch(start_mm=start_mm, end_mm=end_mm, label=label, lane=lane)
+
+
+def only_good(*stretches):
+    return [stretch(-100, 10**6, "good"), *stretches]
+
+
+@pytest.fixture
+def board(tmp_path):
+    def make(product=None, travel_mm=None, **tables):
+        tables["pins"] = {"ready": READY} | tables.get("pins", {})
+        product = product or obvious_belt(stretches=only_good())
+        bench = BoardBench(write_board(tmp_path, **tables), product, travel_mm)
+        bench.controls.arm(True)
+        benches.append(bench)
+        return bench
+
+    benches = []
+    yield make
+    for bench in benches:
+        assert_all_accounted_for(bench)
+
+
+def assert_all_accounted_for(bench):
+    counters = bench.close().counters
+    assert counters.frames == counters.graded + counters.unusable + counters.skipped
+    for lane in range(bench.view.lanes):
+        verdicts = [v for v in bench.verdicts if v.lane == lane]
+        assert verdicts
+        assert all(a.start_mm < a.end_mm == b.start_mm for a, b in pairwise(verdicts))
+    for v in bench.verdicts:
+        assert (v.judgement == "uninspected") == (v.uninspected_reason is not None)
+        assert (v.action == "suppressed") == (v.suppressed_reason is not None)
+        assert (v.action == "passed") == (not v.reject)
+
+
+def uninspected(bench):
+    return [v for v in bench.verdicts if v.uninspected_reason]
+
+
+def length_mm(verdicts):
+    return sum(v.end_mm - v.start_mm for v in verdicts)
+
+
+def raised_ms(bench, code):
+    first = next(h for h in bench.reports if code in [alarm.code for alarm in h.alarms])
+    return (first.time_ns - START_NS) / MS
+
+
+def test_air_hits_the_bad_product_in_its_own_lane(board):
+    bad = [stretch(500, 650, "reject", 0), stretch(900, 1000, "reject", 1)]
+    belt = obvious_belt(width_px=512, lanes=2, stretches=only_good(*bad))
+    nozzles = [{"pin": 17}, {"pin": 18, "lane": 1, "distance_mm": 200}]
+    b = board(belt, belt={"lanes": 2}, nozzles=nozzles)
+    b.play_to(1500)
+    assert b.pulses(17) == [pytest.approx((800, 950), abs=15)]
+    assert b.pulses(18) == [pytest.approx((1100, 1200), abs=15)]
+    assert not uninspected(b) and b.alarms() == [] and b.reports[-1].state == "sorting"
+    for v in b.verdicts:
+        assert (v.time_ns - START_NS) / MS == pytest.approx((v.start_mm + v.end_mm) / 2, abs=0.01)
+
+
+def test_a_new_board_is_disarmed_and_an_armed_one_comes_back_armed(tmp_path):
+    path, belt = write_board(tmp_path), obvious_belt(stretches=[stretch(-100, 200, "reject")])
+    for armed, command in ((False, True), (True, False), (False, False)):
+        b = BoardBench(path, belt)
+        b.play_to(450)
+        assert b.high(17) == b.status.ready == armed
+        assert b.verdicts[0].suppressed_reason == (None if armed else "disarmed")
+        b.controls.arm(command)
+
+
+def test_a_dropped_frame_is_ejected(board):
+    b = board()
+    b.picture = lambda mm: None if mm == 500 else b.photograph(mm)
+    b.play_to(1000)
+    [gap] = uninspected(b)
+    assert (gap.uninspected_reason, gap.action) == ("no_frame", "fired")
+    assert b.pulses() == [pytest.approx((787.8, 812.2), abs=0.01)]
+    assert b.reports[-1].state == "sorting" and b.close().counters.dropped == 1
+
+
+def test_a_stalled_loop_skips_what_it_cannot_save_and_catches_up(board):
+    b = board()
+    b.play_to(500)
+    b.stalled = True
+    b.play_to(900)
+    b.stalled = False
+    b.play_to(1500)
+    late = uninspected(b)
+    assert {(v.uninspected_reason, v.action) for v in late} == {("late", "fired")}
+    assert 100 < length_mm(late) < 150 and len(b.pulses()) == 1
+    assert b.close().counters.skipped in (4, 5) and b.high(READY)
+
+
+@pytest.mark.parametrize(
+    ("trouble", "code", "reason"),
+    [
+        ("hung", "camera_hung", "no_frame"),
+        ("frozen", "camera_frozen", "frozen"),
+        ("dark", "no_light", "lighting"),
+        ("dim", "no_light", "lighting"),
+    ],
+)
+def test_a_lasting_camera_fault_stops_the_feed_and_ends_by_itself(board, trouble, code, reason):
+    b = board()
+    b.play_to(1010)
+    still = b.photograph(1000)
+    b.picture = {
+        "hung": None,
+        "frozen": lambda mm: still,
+        "dark": lambda mm: np.zeros_like(still),
+        "dim": partial(b.photograph, brightness=0.25),
+    }[trouble]
+    b.play_to(3010)
+    assert raised_ms(b, code) < 1600
+    assert not b.high(READY) and not b.high(17) and b.reports[-1].state == "fault"
+    assert sum(off - on for on, off in b.pulses()) <= 260
+    b.picture = b.photograph
+    b.play_to(4000)
+    assert b.high(READY) and b.reports[-1].state == "sorting"
+    assert {v.uninspected_reason for v in uninspected(b)} == {reason}
+    assert length_mm(uninspected(b)) == pytest.approx(2000, abs=30)
+
+
+def test_a_camera_that_never_delivers_is_a_fault_and_opens_no_valve(board):
+    b = board()
+    b.picture = None
+    b.play_to(4000)
+    assert "camera_hung" in b.alarms() and b.changes[17] == b.changes[READY] == []
+    assert length_mm(uninspected(b)) > 1500
+
+
+def test_belt_lost_with_a_nozzle_process_is_accounted_for(board):
+    b = board(obvious_belt(stretches=only_good(stretch(400, 500, "reject"))))
+    b.play_to(600)
+    b.controller = None
+    b.play_to(900)
+    assert b.alarms() == ["nozzle_process"]
+    b.start_controller(previous=b.status)
+    b.play_to(1600)
+    assert b.pulses() == [] and b.alarms() == [] and not uninspected(b)
+    assert {v.suppressed_reason for v in b.verdicts if v.reject} == {"nozzle_process"}
+
+
+def test_an_empty_belt_passes_and_raises_an_alarm(board):
+    b = board(obvious_belt(stretches=only_good(stretch(1000, 9000, "empty"))))
+    b.play_to(4500)
+    assert b.alarms() == ["empty_belt"] and b.high(READY)
+    assert {(v.judgement, v.action) for v in b.verdicts if v.start_mm > 1050} == {
+        ("empty", "passed")
+    }
+    assert not b.frames[-1].tiles[0].healthy
+
+
+@pytest.mark.parametrize(
+    ("change", "code"), [({"brightness": 0.7}, "lighting"), ({"blur_px": 2.5}, "focus")]
+)
+def test_drift_raises_its_alarm_and_keeps_frames_from_the_learner(board, change, code):
+    b = board(obvious_belt())
+    b.play_to(2000)
+    assert b.alarms() == [] and np.mean([f.tiles[0].healthy for f in b.frames]) > 0.85
+    b.picture = partial(b.photograph, **change)
+    b.play_to(3500)
+    assert code in b.alarms()
+    assert not any(frame.tiles[0].healthy for frame in b.frames[-20:])
+    b.picture = b.photograph
+    b.play_to(5000)
+    assert code not in b.alarms()
+
+
+def test_drift_is_noticed_across_a_restart_until_it_is_accepted(board, tmp_path):
+    board().play_to(1000)
+    settings = tmp_path / "board.state/settings.json"
+    wait_for(lambda: settings.exists() and "brightness" in settings.read_text())
+    b = board()
+    b.picture = partial(b.photograph, brightness=0.7)
+    b.play_to(1500)
+    assert "lighting" in b.alarms()
+    b.controls.reset_baseline()
+    b.play_to(3000)
+    assert "lighting" not in b.alarms()
+
+
+def test_unfamiliar_product_is_flagged(board):
+    b, random = board(), np.random.default_rng(0)
+    b.picture = lambda mm: random.integers(0, 256, (16, 32), np.uint8).repeat(8, 0).repeat(8, 1)
+    b.play_to(1500)
+    assert "unfamiliar" in b.alarms()
+    assert b.frames[-1].tiles[0].problem == "unfamiliar" and b.verdicts[-1].unfamiliar
+
+
+def test_a_moving_picture_gives_away_a_dead_encoder(board):
+    b = board(pins={"encoder": 16}, belt={"encoder_mm_per_pulse": 1})
+    b.play_to(500)
+    b.encoder_fault = "silent"
+    b.play_to(1500)
+    assert b.alarms() == ["encoder"] and not b.high(READY)
+    b.encoder_fault = None
+    b.play_to(2500)
+    assert b.high(READY)
+
+
+def test_a_standing_belt_is_counted_once_and_is_no_fault(board):
+    b = board(
+        travel_mm=lambda ms: min(ms, 500), pins={"encoder": 16}, belt={"encoder_mm_per_pulse": 1}
+    )
+    b.play_to(3000)
+    assert b.alarms() == [] and b.high(READY) and b.close().counters.graded > 110
+    assert b.verdicts[-1].end_mm < 600
+
+
+def test_a_recipe_switches_whole_between_two_frames(board):
+    recipes = {
+        "usual": {"model": "rice.model"},
+        "inverse": {"model": "rice.model", "reject": "good", "sensitivity": 0.6},
+    }
+    b = board(recipes=recipes)
+    b.play_to(510)
+    b.controls.select_recipe("inverse")
+    b.play_to(1000)
+    seen = {(v.settings.recipe, v.settings.sensitivity, v.reject) for v in b.verdicts}
+    assert seen == {("usual", 0.5, False), ("inverse", 0.6, True)}
+    assert b.changes[17] == [pytest.approx(812.5)]
+
+
+def test_a_board_with_no_model_only_collects(tmp_path):
+    b = BoardBench(write_config(tmp_path, recipe="rice"), obvious_belt())
+    b.controls.arm(True)
+    b.play_to(1000)
+    assert b.reports[-1].state == "collecting" and b.pulses() == []
+    assert {(v.uninspected_reason, v.action) for v in b.verdicts} == {("no_model", "passed")}
+    assert all(f.tiles[0].healthy and f.tiles[0].verdict is None for f in b.frames)
+
+
+def test_the_model_and_the_learner_get_corrected_pictures(board, tmp_path):
+    falloff = np.linspace(0.5, 1, 256) * np.ones((128, 1))
+    flat = pack_image((200 * falloff).astype(np.uint8))
+    write_calibration(tmp_path / "board.state", Calibration(flat_png=flat))
+    b = board()
+    b.picture = lambda mm: (b.photograph(mm) * falloff).astype(np.uint8)
+    b.play_to(410)
+    assert np.abs(b.frames[-1].pixels - 0.75 * b.photograph(400)).max() < 4
+
+
+def test_each_part_gets_one_verdict_and_one_pulse(tmp_path):
+    random = np.random.default_rng(0)
+    y, x = np.mgrid[:128, :256]
+
+    def picture(*parts):
+        pixels = random.normal(40, 2, y.shape)
+        for kind, row in parts:
+            radius = np.hypot(y - row, x - 120)
+            pixels[(radius < 22) & (radius >= (11 if kind == "reject" else 0))] += 150
+        return pixels.astype(np.uint8)
+
+    labels = ["good", "reject"] * 8
+    frames = [picture((label, random.uniform(30, 98))) for label in labels]
+    model = train_frames(frames, labels, preset="parts")
+    (tmp_path / "parts.model").write_bytes(model_bytes(model))
+    path = write_config(tmp_path, model="parts.model", camera={"fps": 250})
+    b = BoardBench(path, obvious_belt())
+    b.controls.arm(True)
+    parts = {50: "good", 101: "reject", 150: "good", 183: "reject"}
+    b.picture = lambda mm: picture(*((kind, 64 + (mm - at) / 0.2) for at, kind in parts.items()))
+    b.play_to(600)
+    found = [v for v in b.verdicts if v.judgement != "empty"]
+    assert [(round((v.start_mm + v.end_mm) / 2), v.label) for v in found] == list(parts.items())
+    assert b.pulses() == [pytest.approx((at + 295.6, at + 304.4), abs=1) for at in (101, 183)]
+    assert_all_accounted_for(b)
