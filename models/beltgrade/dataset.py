@@ -41,7 +41,7 @@ def read_dataset(folder: Path) -> Dataset:
             f"such as good and reject, and has {found}"
         )
     paths = find_images(class_folders)
-    names = [_composed(path.relative_to(folder).as_posix()) for path in paths]
+    names = [printable(path.relative_to(folder).as_posix()) for path in paths]
     indexes = [entry for entry in entries if entry.name.lower() in _INDEX_NAMES]
     if len(indexes) > 1:
         raise BeltgradeError(f"{folder} has both {indexes[0].name} and {indexes[1].name}; keep one")
@@ -54,11 +54,11 @@ def read_dataset(folder: Path) -> Dataset:
     )
 
 
-def _composed(name: str) -> str:
-    """macOS stores accents as separate characters, and keyboards type them joined."""
+def printable(name: str) -> str:
+    """A file's name with its accents joined, as keyboards type them and macOS does not."""
     # Bytes that are not UTF-8, from an old archive say, could not be stored in a model or printed.
-    printable = name.encode(errors="surrogateescape").decode(errors="backslashreplace")
-    return unicodedata.normalize("NFC", printable)
+    text = name.encode(errors="surrogateescape").decode(errors="backslashreplace")
+    return unicodedata.normalize("NFC", text)
 
 
 def _read_groups(index: Path, names: list[str]) -> dict[str, str]:

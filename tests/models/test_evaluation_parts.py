@@ -15,7 +15,7 @@ from sklearn.metrics.pairwise import rbf_kernel
 from beltgrade.dataset import Dataset
 from beltgrade.errors import BeltgradeError
 from beltgrade.evaluation import baselines, textures
-from beltgrade.evaluation.intervals import corrected_estimate, error_estimate
+from beltgrade.evaluation.intervals import corrected_estimate, error_estimate, gain_estimate
 from beltgrade.evaluation.splits import draw_split
 
 NOISE = np.random.default_rng(0).integers(0, 256, (128, 160), np.uint8)
@@ -86,6 +86,7 @@ def test_intervals_cover_the_true_error_where_the_usual_one_does_not():
 def test_no_mistakes_is_not_certainty():
     wilson = stats.binomtest(0, 40).proportion_ci(method="wilson")
     assert error_estimate(np.zeros(100), 0.3, 40) == pytest.approx((0, 0, 0, wilson.high))
+    assert gain_estimate(np.zeros(100), 0.3, 40)[2:] == pytest.approx((-wilson.high, wilson.high))
 
 
 @given(st.integers(1, 9), st.integers(1, 9), st.integers(0, 99))

@@ -11,6 +11,8 @@ from scipy import stats
 
 from beltgrade.arrays import Floats
 
+_Z_SQUARED = float(stats.norm.ppf(0.975)) ** 2
+
 
 class Estimate(NamedTuple):
     """Shares from 0 to 1."""
@@ -35,10 +37,16 @@ def error_estimate(repeats: Floats, test_share: float, groups: float) -> Estimat
     Repeats that all make no mistake have no spread, yet a few groups cannot prove an error of zero.
     """
     mean, std, low, high = corrected_estimate(repeats, test_share)
-    z_squared = stats.norm.ppf(0.975) ** 2
-    centre = (groups * mean + z_squared / 2) / (groups + z_squared)
-    margin = np.sqrt(z_squared * (groups * mean * (1 - mean) + z_squared / 4)) / (
-        groups + z_squared
+    centre = (groups * mean + _Z_SQUARED / 2) / (groups + _Z_SQUARED)
+    margin = np.sqrt(_Z_SQUARED * (groups * mean * (1 - mean) + _Z_SQUARED / 4)) / (
+        groups + _Z_SQUARED
     )
     low, high = min(low, centre - margin), max(high, centre + margin)
     return Estimate(mean, std, max(float(low), 0.0), min(float(high), 1.0))
+
+
+def gain_estimate(repeats: Floats, test_share: float, groups: float) -> Estimate:
+    """For paired differences. Methods that never disagree on a few groups may yet on the next."""
+    mean, std, low, high = corrected_estimate(repeats, test_share)
+    unseen = _Z_SQUARED / (groups + _Z_SQUARED)  # Wilson's bound on a share never observed
+    return Estimate(mean, std, max(min(low, mean - unseen), -1), min(max(high, mean + unseen), 1))

@@ -27,8 +27,8 @@ def render_report(evaluation: Evaluation) -> str:
     charts = [("All varieties", evaluation)] if len(evaluation.varieties) > 1 else []
     charts += [(variety.name, evaluation.of(variety)) for variety in evaluation.varieties]
     source = files(__package__).joinpath("report.html").read_text(encoding="utf-8")
-    template = jinja2.Template(source, autoescape=True, undefined=jinja2.StrictUndefined)
-    return template.render(
+    environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined)
+    return environment.from_string(source).render(
         protocol=describe_protocol(evaluation),
         varieties=evaluation.varieties,
         grids=grids(evaluation, trials),

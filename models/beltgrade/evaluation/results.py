@@ -1,13 +1,13 @@
 """The confusion matrices of an evaluation, and the figures that follow from them."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from beltgrade.arrays import Floats, Integers
-from beltgrade.evaluation.intervals import Estimate, corrected_estimate, error_estimate
+from beltgrade.evaluation.intervals import Estimate, error_estimate, gain_estimate
 from beltgrade.evaluation.protocol import LABELS_ONLY, Protocol, Trial
 
 JSON_VERSION = 1
@@ -71,8 +71,8 @@ class Evaluation:
         if trial == alone or alone not in self.protocol.trials:
             return None
         pairs = zip(self._outcomes(alone), self._outcomes(trial), strict=True)
-        gains = np.mean([before.errors - after.errors for before, after in pairs], axis=0)
-        return corrected_estimate(gains, self._test_share(trial))
+        gains = np.array([before.errors - after.errors for before, after in pairs])
+        return self._average(trial, gains, np.ones_like(gains), gain_estimate)
 
     def as_json(self) -> dict[str, Any]:
         return {
@@ -115,11 +115,17 @@ class Evaluation:
         tested = sum(outcome.tested.mean() for outcome in self._outcomes(trial))
         return float(tested / sum(variety.images for variety in self.varieties))
 
-    def _average(self, trial: Trial, errors: Floats, weights: Floats) -> Estimate:
+    def _average(
+        self,
+        trial: Trial,
+        errors: Floats,
+        weights: Floats,
+        estimate: Callable[[Floats, float, float], Estimate] = error_estimate,
+    ) -> Estimate:
         """Both arrays are (varieties, repeats)."""
         weights = weights / weights.sum(axis=0)
         groups = np.array([outcome.groups_tested for outcome in self._outcomes(trial)])
         # A small variety with a full share of the weight leaves fewer groups' worth of evidence.
         effective_groups = 1 / float((weights.mean(axis=1) ** 2 / groups).sum())
         averages = (errors * weights).sum(axis=0)
-        return error_estimate(averages, self._test_share(trial), effective_groups)
+        return estimate(averages, self._test_share(trial), effective_groups)

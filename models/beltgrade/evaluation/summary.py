@@ -84,6 +84,7 @@ def gains_by_variety(evaluation: Evaluation, trials: Sequence[Trial]) -> Grid:
 
 
 def grids(evaluation: Evaluation, trials: Sequence[Trial]) -> list[Grid]:
+    trials = sorted(trials, key=lambda trial: trial.label_rate)
     tables = [overview(evaluation, trials)]
     if len(evaluation.varieties) > 1:
         tables += [by_variety(evaluation, trials), gains_by_variety(evaluation, trials)]

@@ -59,7 +59,7 @@ def run_matrices(grey: Pixels, levels: int) -> list[Integers]:
     # With a border of an impossible level, each direction is a fixed step through the flat image.
     flat = np.pad(grey // (256 // levels), ((0, 1), (0, 1)), constant_values=levels).ravel()
     longest = max(height, width)
-    matrices = []
+    matrices: list[Integers] = []
     for step in (1, width, width + 1, width + 2):
         padded = np.pad(flat, (0, step + -len(flat) % step), constant_values=levels)
         line = padded.reshape(-1, step).T.ravel()
