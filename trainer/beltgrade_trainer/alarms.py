@@ -19,6 +19,7 @@ class Kind(Enum):
     OFFLINE = "Check the board's power and network. It may still be sorting, and will catch up."
     DUPLICATE_ID = "Switch one of the two boards off, and provision it under a name of its own."
     BAD_MESSAGE = "Check that the board and the trainer run the same version of beltgrade."
+    BAD_COMMAND = "Check that the board has this trainer's key, and who else publishes to it."
     RECORDS_LOST = "Check why the board was cut off for so long, or give it a larger spool."
     DEPLOYMENT_REFUSED = "It sorts as before. Remove the cause, then restart the board."
     ROLLED_BACK = "Look at the model's evidence and recent labels before approving it again."
@@ -36,6 +37,7 @@ EVENTS = {
     kind.code
     for kind in (
         Kind.BAD_MESSAGE,
+        Kind.BAD_COMMAND,
         Kind.RECORDS_LOST,
         Kind.ROLLED_BACK,
         Kind.TRAINING_FAILED,

@@ -16,7 +16,7 @@ from beltgrade_trainer.errors import NotFound
 from beltgrade_trainer.store import audit
 from beltgrade_trainer.store.database import upsert
 from beltgrade_trainer.store.lookup import Row, find
-from beltgrade_trainer.store.schema import deployments, model_files, models
+from beltgrade_trainer.store.schema import deployments, model_files, models, recipes
 
 if TYPE_CHECKING:
     from beltgrade.model import Model
@@ -104,6 +104,9 @@ def add_candidate(
         comparison=comparison,
         trained_on=list(trained_on),
     )
+    if not recipe.reject_classes:
+        adopt = recipes.update().where(recipes.c.name == recipe.name)
+        db.execute(adopt.values(reject_classes=summary["reject_classes"]))
     model_id: int = db.execute(insert.returning(models.c.id)).scalar_one()
     detail = f"model {model_id} ({digest[:12]}), from {origin}"
     audit.record(db, actor, "add model", detail, recipe=recipe.name)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import socket
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -14,7 +13,6 @@ from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
 from beltgrade.errors import BeltgradeError
 from beltgrade_trainer.listening import listen
-from beltgrade_trainer.settings import Web
 from beltgrade_trainer.web.access import VIEWERS
 from beltgrade_trainer.web.app import create_app
 
@@ -50,7 +48,7 @@ def hosted(service: Service) -> Iterator[str]:
         raise BeltgradeError(f"cannot use web.cert_file and key_file: {error.strerror}") from None
     server = uvicorn.Server(config)
     with listen(web.host, web.port, "web.port, or give --port") as listener:
-        url = _address(web, listener.getsockname()[1])
+        url = web.url(listener.getsockname()[1])
         thread = threading.Thread(target=server.run, args=([listener],), name="web", daemon=True)
         thread.start()
         while not server.started:
@@ -62,8 +60,3 @@ def hosted(service: Service) -> Iterator[str]:
         finally:
             server.should_exit = True
             thread.join(10)
-
-
-def _address(web: Web, port: int) -> str:
-    host = web.name or (socket.gethostname() if web.host in ("", "0.0.0.0", "::") else web.host)
-    return f"{'https' if web.https else 'http'}://{f'[{host}]' if ':' in host else host}:{port}"

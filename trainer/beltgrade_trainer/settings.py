@@ -1,5 +1,6 @@
 """The trainer's settings: `trainer.toml` in its data folder. Every key has a default."""
 
+import socket
 from pathlib import Path
 from typing import Annotated, Self
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
@@ -29,6 +30,12 @@ class Web(Section):
     @property
     def https(self) -> bool:
         return self.cert_file is not None
+
+    def url(self, port: int | None = None) -> str:
+        everywhere = self.host in ("", "0.0.0.0", "::")
+        host = self.name or (socket.gethostname() if everywhere else self.host)
+        host = f"[{host}]" if ":" in host else host
+        return f"{'https' if self.https else 'http'}://{host}:{port or self.port}"
 
     @model_validator(mode="after")
     def _secure(self) -> Self:

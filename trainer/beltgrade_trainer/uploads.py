@@ -7,6 +7,7 @@ from sqlalchemy import Connection, select
 from beltgrade.arrays import Pixels
 from beltgrade.dataset import read_dataset
 from beltgrade.errors import BeltgradeError
+from beltgrade.geometry import Geometry
 from beltgrade.images import decode_image, encode_png, find_images, read_image
 from beltgrade.progress import track
 from beltgrade_edge.link.wire import sentence, sha256
@@ -15,7 +16,7 @@ from beltgrade_trainer.names import clean_name
 from beltgrade_trainer.recipes import add_classes, ensure_recipe, get_recipe
 from beltgrade_trainer.store import audit
 from beltgrade_trainer.store.database import Store
-from beltgrade_trainer.store.schema import frames, recipes
+from beltgrade_trainer.store.schema import frames
 
 
 def add_model(store: Store, recipe: str, data: bytes, *, actor: str) -> int:
@@ -31,11 +32,6 @@ def add_model(store: Store, recipe: str, data: bytes, *, actor: str) -> int:
             raise BeltgradeError(
                 f"the model's class {min(strangers)!r} is spelled differently in {name!r} "
                 f"({', '.join(row.classes)}); make the two the same"
-            )
-        if not row.reject_classes:
-            rejects = list(model.reject_classes)
-            db.execute(
-                recipes.update().where(recipes.c.name == name).values(reject_classes=rejects)
             )
         # Nobody knows what it was trained on, and it may well have been the uploaded images.
         uploaded = select(frames.c.id).where(frames.c.recipe == name, frames.c.reason == "upload")
@@ -62,7 +58,7 @@ def upload_image(
         get_recipe(db, recipe)
         if label is not None:
             add_classes(db, recipe, [label], actor=actor)
-        frame_id = _add(db, recipe, name, pixels, png, label, lot, actor)
+        frame_id = _add(db, recipe, name, pixels, png, label, lot, actor, Geometry())
         detail = f"{sentence(name)} as frame {frame_id}" + (f", labelled {label}" if label else "")
         audit.record(db, actor, "upload", detail, recipe=recipe)
         return frame_id
@@ -83,6 +79,7 @@ def upload_folder(
         ]
     else:
         entries = [(path, None, "") for path in find_images([folder])]
+    geometry = Geometry.of_folder(folder) if folder.is_dir() else Geometry()
     # Check them all first, so that one damaged file does not leave half an upload.
     for path, _, _ in track(entries, "Checking", len(entries)):
         read_image(path)
@@ -95,7 +92,7 @@ def upload_folder(
         pixels = read_image(path)
         png = encode_png(pixels)
         with store.write() as db:
-            _add(db, recipe, path.name, pixels, png, label, lot, actor)
+            _add(db, recipe, path.name, pixels, png, label, lot, actor, geometry)
     return len(entries)
 
 
@@ -108,7 +105,10 @@ def _add(
     label: str | None,
     lot: str,
     actor: str,
+    geometry: Geometry,
 ) -> int:
+    view = geometry.model_dump(include={"mm_per_px", "correction"})
+    view |= {"tile_size_px": pixels.shape[:2], "colour": pixels.ndim == 3}
     digest = sha256(str(pixels.shape).encode() + pixels.tobytes())
     same = select(frames.c.id).where(frames.c.recipe == recipe, frames.c.sha256 == digest)
     frame_id = db.scalar(same) or labelling.add_frame(
@@ -119,7 +119,7 @@ def _add(
         lot=lot,
         reason="upload",
         sha256=digest,
-        details={"geometry": {"tile_size_px": pixels.shape[:2], "colour": pixels.ndim == 3}},
+        details={"geometry": view},
         kept=True,
     )
     if label is not None:

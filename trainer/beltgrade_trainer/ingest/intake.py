@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from pydantic import ValidationError
 from sqlalchemy import URL, Connection
-from sqlalchemy.exc import InterfaceError, OperationalError
+from sqlalchemy.exc import DataError, DBAPIError, IntegrityError
 
 from beltgrade.errors import BeltgradeError
 from beltgrade.images import decode_image
@@ -88,7 +88,7 @@ class Intake:
         receipt = Receipt()
         try:
             self._commit_or_split(items, receipt)
-        except (OperationalError, InterfaceError) as error:
+        except DBAPIError as error:
             # Nothing was acknowledged, so the boards will send it all again.
             log.error("cannot write to %s: %s", self._store.name, cause(error))
             receipt.counts["failed"] += len(items)
@@ -103,9 +103,9 @@ class Intake:
     def _commit_or_split(self, items: list[_Decoded], receipt: Receipt) -> None:
         try:
             self._commit(items, receipt)
-        except (OperationalError, InterfaceError):
-            raise
         except Exception as error:  # one message that cannot be stored must not block the fleet
+            if isinstance(error, DBAPIError) and not isinstance(error, DataError | IntegrityError):
+                raise  # the database is at fault, not a message
             self._forget()
             if len(items) > 1:
                 self._commit_or_split(items[: len(items) // 2], receipt)

@@ -125,6 +125,7 @@ def _add_alarm(
             board=board,
             source="board",
             kind=alarm.code,
+            severity=alarm.severity,
             message=alarm.text,
             advice="",  # a board's text has its own
             raised_s=raised_s,
@@ -149,6 +150,9 @@ def store_previews(db: Connection, shown: Sequence[tuple[Preview, float]]) -> No
 
 
 def store_reply(db: Connection, reply: Reply) -> None:
+    if reply.command == "unknown":
+        message = f"The board refused a command that it could not trust: {reply.reason}"
+        raise_alarm(db, Kind.BAD_COMMAND, message, board=reply.board)
     # An answer that comes after the trainer stopped waiting is still the truth.
     db.execute(
         commands.update()

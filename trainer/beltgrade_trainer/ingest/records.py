@@ -26,19 +26,8 @@ from beltgrade_trainer.ingest.dating import Dating, Epoch
 from beltgrade_trainer.ingest.presence import store_alarm_history
 from beltgrade_trainer.ingest.verdicts import Rollup, add_gap
 from beltgrade_trainer.store.database import upsert
+from beltgrade_trainer.store.lookup import Row
 from beltgrade_trainer.store.schema import calibrations, deployments, losses, records, vectors
-
-# Reports may overtake each other, but a deployment only ever moves forward through these.
-_PROGRESS = {
-    "sent": 0,
-    "shadowing": 1,
-    "adopted": 1,
-    "shadow_passed": 2,
-    "confirmed": 2,
-    "shadow_failed": 3,
-    "refused": 3,
-    "rolled_back": 3,
-}
 
 
 class RecordWriter:
@@ -128,13 +117,15 @@ class RecordWriter:
             case LossRecord():
                 self._add_loss(record)
             case RolloutRecord():
-                self._add_report(record)
+                self._add_report(record, at_s)
             case CalibrationRecord():
                 row = {"at_s": at_s, "payload": payload}
                 self._db.execute(
                     upsert(self._db, calibrations)
                     .values(board=record.board, **row)
-                    .on_conflict_do_update(["board"], set_=row, where=calibrations.c.at_s <= at_s)
+                    .on_conflict_do_update(
+                        index_elements=["board"], set_=row, where=calibrations.c.at_s <= at_s
+                    )
                 )
 
     def _add_boot(self, boot: BootRecord, at_s: float) -> None:
@@ -163,21 +154,36 @@ class RecordWriter:
         message = f"{loss.records:,} records of {loss.kind} were lost: {record.reason}"
         raise_alarm(self._db, Kind.RECORDS_LOST, message, board=board)
 
-    def _add_report(self, report: RolloutRecord) -> None:
+    def _add_report(self, report: RolloutRecord, at_s: float) -> None:
         this = (deployments.c.board == report.board, deployments.c.counter == report.counter)
-        state = self._db.scalar(select(deployments.c.state).where(*this))
-        if state is not None and _PROGRESS[report.state] <= _PROGRESS[state]:
+        sent = self._db.execute(deployments.select().where(*this)).first()
+        if sent and not _is_news(report, at_s, sent):
             return
-        answer: dict[str, Any] = {"state": report.state, "reason": report.reason}
+        answer: dict[str, Any] = {
+            "state": report.state,
+            "reason": report.reason,
+            "answered_s": at_s,
+            "answer_boot": report.boot,
+            "answer_seq": report.seq,
+        }
         if report.comparison:
             answer["comparison"] = report.comparison.model_dump()
-        self._db.execute(deployments.update().where(*this).values(answered_s=self._now_s, **answer))
+        self._db.execute(deployments.update().where(*this).values(answer))
         if report.state in ("refused", "rolled_back"):
             verb = "refused" if report.state == "refused" else "went back on"
             message = f"The board {verb} a deployment: {report.reason}"
             raise_alarm(self._db, Kind.DEPLOYMENT_REFUSED, message, board=report.board)
         elif report.state in ("adopted", "confirmed"):
             clear_alarm(self._db, Kind.DEPLOYMENT_REFUSED, board=report.board)
+
+
+def _is_news(report: RolloutRecord, at_s: float, deployment: Row) -> bool:
+    """Reports may overtake each other. A failed trial stands, whatever comes after it."""
+    if deployment.state in ("shadow_failed", "rolled_back"):
+        return False
+    if deployment.answer_boot == report.boot:
+        return bool(report.seq > deployment.answer_seq)
+    return bool(deployment.answered_s is None or at_s > deployment.answered_s)
 
 
 def calibration_files(db: Connection, board: str) -> dict[str, bytes]:

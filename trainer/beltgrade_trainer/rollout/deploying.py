@@ -138,6 +138,7 @@ def _insert(db: Connection, board: Row, target: _Target, guard: Guard) -> None:
         board=board.name,
         counter=max(board.counter_sent, board.counter_seen) + 1,
         recipe=target.recipe,
+        switch=target.recipe != board.recipe,
         model=target.model,
         shadow=target.shadow,
         probation=_needs_probation(db, board, target),

@@ -171,6 +171,7 @@ alarms = _numbered(
     Column("recipe", Text),
     _required("source", Text),  # "board" or "trainer"
     _required("kind", Text),
+    _required("severity", Text, "warning"),  # or "fault", if it has shut the valves
     _required("message", Text),
     _required("advice", Text),
     _required("raised_s", Double),
@@ -364,6 +365,8 @@ deployments = Table(
     _required("reason", Text, ""),
     Column("comparison", Json),
     Column("answered_s", Double),
+    Column("answer_boot", Text),  # which record said so
+    Column("answer_seq", BigInteger),
     Index("deployments_by_rollout", "rollout_id", "state"),
 )
 

@@ -7,16 +7,16 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from beltgrade.model import Model
-from beltgrade.model_file import model_bytes
-from beltgrade.querying import choose_to_label
-from beltgrade.training import fit_model
 from sqlalchemy import Connection, bindparam
 from threadpoolctl import threadpool_limits
 
 from beltgrade.errors import BeltgradeError
 from beltgrade.features.presets import preset
 from beltgrade.features.spec import FeatureSpec
+from beltgrade.model import Model
+from beltgrade.model_file import model_bytes
+from beltgrade.querying import choose_to_label
+from beltgrade.training import fit_model
 from beltgrade_trainer import catalogue
 from beltgrade_trainer.alarms import Kind, clear_alarm
 from beltgrade_trainer.recipes import get_recipe
@@ -100,6 +100,8 @@ class Jobs:
         if comparison:
             comparison["live_model_id"] = recipe.live_model_id
         message = _account(len(labelled), len(examples), len(taught), len(pool))
+        if not model.reject_classes:
+            message += " It ejects nothing, until the recipe names its reject classes."
         self._finish(training, model_bytes(model), taught, comparison, message)
 
     def _compare(

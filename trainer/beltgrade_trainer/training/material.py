@@ -6,13 +6,13 @@ from collections.abc import Sequence
 from contextlib import suppress
 from itertools import islice
 
-from beltgrade.model import Geometry
 from sqlalchemy import Connection, select
 
 from beltgrade.arrays import Floats
 from beltgrade.errors import BeltgradeError
 from beltgrade.features.extractor import Extractor
 from beltgrade.features.spec import FeatureSpec
+from beltgrade.geometry import Geometry
 from beltgrade.images import decode_image
 from beltgrade_edge.geometry import SCALE_TOLERANCE
 from beltgrade_edge.link.records import TileGeometry
@@ -33,7 +33,8 @@ def view_of(frame: Row) -> TileGeometry:
 
 def alike(labelled: Sequence[Row]) -> tuple[list[Row], Geometry]:
     """Leave out frames taken at another scale or correction, and say what the rest share."""
-    recent = [view_of(frame) for frame in labelled if frame.board][-RECENT_FRAMES:]
+    telling = [frame for frame in labelled if frame.board] or labelled
+    recent = [view_of(frame) for frame in telling[-RECENT_FRAMES:]]
     usual = Counter((view.mm_per_px, view.correction) for view in reversed(recent)).most_common(1)
     scale, correction = usual[0][0] if usual else (None, None)
 

@@ -143,6 +143,7 @@ def upgrade() -> None:
         sa.Column("recipe", sa.Text),
         sa.Column("source", sa.Text, nullable=False),
         sa.Column("kind", sa.Text, nullable=False),
+        sa.Column("severity", sa.Text, nullable=False),
         sa.Column("message", sa.Text, nullable=False),
         sa.Column("advice", sa.Text, nullable=False),
         sa.Column("raised_s", sa.Double, nullable=False),
@@ -326,6 +327,8 @@ def upgrade() -> None:
         sa.Column("reason", sa.Text, nullable=False),
         sa.Column("comparison", sa.JSON),
         sa.Column("answered_s", sa.Double),
+        sa.Column("answer_boot", sa.Text),
+        sa.Column("answer_seq", sa.BigInteger),
         sa.Index("deployments_by_rollout", "rollout_id", "state"),
     )
     op.create_table(

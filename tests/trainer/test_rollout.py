@@ -1,0 +1,285 @@
+import time
+
+import pytest
+
+from beltgrade.errors import BeltgradeError
+from beltgrade_edge.link import live
+from beltgrade_edge.link.orders import Chunk
+from beltgrade_edge.link.wire import sha256
+from beltgrade_trainer import uploads
+from beltgrade_trainer.recipes import change_recipe
+from beltgrade_trainer.rollout.decisions import approve, reject, roll_back
+from beltgrade_trainer.store import schema
+from tests.trainer.helpers import Belt, Bench, model_file, open_alarms, rows
+
+
+def digest(seed):
+    return sha256(model_file(seed))
+
+
+def offer(bench, seed):
+    return uploads.add_model(bench.store, "rice", model_file(seed), actor="tester")
+
+
+def plan(belt):
+    order = belt.deployment
+    return tuple(file and file.sha256 for file in (order.model, order.shadow))
+
+
+def states(store):
+    return [model.state for model in rows(store, schema.models)]
+
+
+def rollout(store):
+    return rows(store, schema.rollouts)[-1]
+
+
+def all_answer(bench, belts, state, **details):
+    return bench.step(*(message for belt in belts for message in belt.answer(state, **details)))
+
+
+def running(store):
+    """Three belts that sort with model 0."""
+    bench = Bench(store)
+    bench.do(approve, offer(bench, 0))
+    bench.step()
+    belts = bench.join(Belt("a"), Belt("b"), Belt("c"))
+    bench.step()
+    all_answer(bench, belts, "confirmed")
+    return bench, belts
+
+
+def to_one_belt(bench, belts, seed=1):
+    bench.do(approve, offer(bench, seed))
+    bench.step()
+    all_answer(bench, belts[:1], "shadow_passed")
+
+
+def to_all(bench, belts, seed=1):
+    to_one_belt(bench, belts, seed)
+    all_answer(bench, belts[:1], "confirmed")
+    all_answer(bench, belts[1:], "adopted")
+
+
+def test_a_candidate_goes_from_shadow_to_one_belt_to_all(store):
+    bench, (a, b, c) = running(store)
+    candidate = offer(bench, 1)
+    bench.step()
+    assert {plan(belt) for belt in (a, b, c)} == {(digest(0), digest(1))}
+    assert all_answer(bench, [b], "shadow_passed", rejects=(30, 33)) == []
+    assert rollout(store).message == "waiting for approval"
+    assert rollout(store).evidence == {
+        "shadow": {"frames": 150, "live_rejects": 30, "candidate_rejects": 33}
+    }
+
+    bench.do(approve, candidate, actor="qa")
+    [order] = bench.step()
+    assert (order.board, plan(b), order.probation) == ("b", (digest(1), None), True)
+    assert all_answer(bench, [b], "adopted") == []
+    assert states(store) == ["live", "rolling out"]
+
+    assert {order.board for order in all_answer(bench, [b], "confirmed")} == {"a", "c"}
+    all_answer(bench, [a], "adopted")
+    assert (rollout(store).stage, rollout(store).message) == ("all", "adopted by 2 of 3 belts")
+    assert all_answer(bench, [c], "adopted") == []
+    assert (rollout(store).stage, states(store)) == ("done", ["retired", "live"])
+    log = [(entry.actor, entry.action) for entry in rows(store, schema.audit)][-3:]
+    assert log == [
+        ("qa", "approve model"),
+        ("trainer", "try on one belt"),
+        ("trainer", "make live"),
+    ]
+
+
+def test_a_first_model_needs_approval_but_no_shadow(sqlite_store):
+    bench = Bench(sqlite_store)
+    a, b = bench.join(Belt("a"), Belt("b"))
+    first = offer(bench, 0)
+    assert bench.step() == []
+    bench.do(approve, first)
+    assert [order.board for order in bench.step()] == ["a"]
+    all_answer(bench, [a], "confirmed")
+    assert plan(b) == (digest(0), None)
+
+
+@pytest.mark.parametrize("stage", ["shadow", "one belt", "all", "done"])
+def test_a_failure_at_any_stage_rolls_every_belt_back(sqlite_store, stage):
+    bench, belts = running(sqlite_store)
+    counters = [belt.counter for belt in belts]
+    if stage == "shadow":
+        bench.do(approve, offer(bench, 1))
+        bench.step()
+    else:
+        (to_all if stage == "done" else to_one_belt)(bench, belts)
+    if stage == "all":
+        all_answer(bench, belts[:1], "confirmed")
+    assert rollout(sqlite_store).stage == stage
+    failing = belts[0 if stage == "one belt" else 1]
+    state = "shadow_failed" if stage == "shadow" else "rolled_back"
+    all_answer(bench, [failing], state, reason="it overran the frame budget")
+    assert states(sqlite_store) == ["live", "rolled back"]
+    assert "overran" in open_alarms(sqlite_store)["rolled_back"].message
+    for belt, counter in zip(belts, counters, strict=True):
+        assert plan(belt) == (digest(0), None) and belt.deployment.counter > counter + 1
+        assert belt.settings.model == digest(0) or not belt.deployment.probation
+    assert all_answer(bench, belts, "confirmed") == []
+
+
+def test_a_person_can_accept_a_new_reject_rate(sqlite_store):
+    bench, belts = running(sqlite_store)
+    candidate = offer(bench, 1)
+    bench.step()
+    all_answer(bench, belts, "shadow_failed", reason="it rejects 3%, not 40%")
+    assert "not 40%" in rollout(sqlite_store).message and not open_alarms(sqlite_store)
+    bench.do(approve, candidate, accept_rate_change=True)
+    assert [order.guard.max_reject_shift for order in bench.step()] == [1, 1, 1]
+    [order] = all_answer(bench, belts[:1], "shadow_passed")
+    assert (order.model.sha256, order.guard.max_reject_shift) == (digest(1), 1)
+
+
+def test_rolling_back_by_hand_walks_back_through_the_live_models(store):
+    bench, belts = running(store)
+    for seed in (1, 2):
+        to_all(bench, belts, seed)
+    for seed in (1, 0):
+        bench.do(roll_back, "rice")
+        orders = bench.step()
+        assert [(order.model.sha256, order.probation) for order in orders] == [
+            (digest(seed), False)
+        ] * 3
+        all_answer(bench, belts, "confirmed")
+    with pytest.raises(BeltgradeError, match="no earlier model"):
+        bench.do(roll_back, "rice")
+    bench.do(approve, 3)
+    assert len(bench.step()) == 3
+
+
+def test_an_offline_board_catches_up(sqlite_store):
+    bench, (a, b, c) = running(sqlite_store)
+    bench.step(c.status(online=False))
+    to_all(bench, [a, b])
+    assert rollout(sqlite_store).stage == "done" and plan(c) == (digest(0), None)
+    [order] = bench.step(*c.hello())
+    assert (order.board, order.model.sha256, order.probation) == ("c", digest(1), True)
+
+
+def test_a_withdrawn_model_is_not_left_waiting_for_an_offline_board(sqlite_store):
+    bench, belts = running(sqlite_store)
+    to_one_belt(bench, belts)
+    bench.step(*(belt.status(online=False) for belt in belts))
+    bench.do(roll_back, "rice")
+    bench.step()
+    assert {plan(belt) for belt in belts} == {(digest(0), None)}
+
+
+def test_the_trial_moves_to_another_belt_when_its_own_goes_offline(sqlite_store):
+    bench, (a, b, c) = running(sqlite_store)
+    to_one_belt(bench, [a, b, c])
+    all_answer(bench, [c], "shadow_passed")
+    bench.step(a.status(online=False))
+    assert (plan(b), plan(c)) == ((digest(0), digest(1)), (digest(1), None))
+
+
+def test_one_belt_that_refuses_does_not_stop_the_rest_and_retries_on_restart(sqlite_store):
+    bench, (a, b, c) = running(sqlite_store)
+    to_one_belt(bench, [a, b, c])
+    all_answer(bench, [a], "confirmed")
+    all_answer(bench, [b], "adopted")
+    assert all_answer(bench, [c], "refused", reason="wrong tile size") == []
+    assert rollout(sqlite_store).message == "live, but refused by c"
+    assert "wrong tile size" in open_alarms(sqlite_store)["deployment_refused"].message
+    c.boot = "ab" * 4
+    assert [order.board for order in bench.step(*c.hello())] == ["c"]
+    all_answer(bench, [c], "adopted")
+    assert not open_alarms(sqlite_store)
+
+
+def test_a_model_that_every_belt_refuses_is_rolled_back(sqlite_store):
+    bench, belts = running(sqlite_store)
+    bench.do(approve, offer(bench, 1))
+    bench.step()
+    all_answer(bench, belts, "refused", reason="it reads colour")
+    assert states(sqlite_store) == ["live", "rolled back"]
+
+
+def test_deployments_are_repeated_until_seen_and_after_a_reconnection(sqlite_store, monkeypatch):
+    bench, (a, b, c) = running(sqlite_store)
+    offer(bench, 1)
+    bench.step()
+    all_answer(bench, [a, b], "shadowing")
+    later_s = time.monotonic() + 3
+    monkeypatch.setattr(time, "monotonic", lambda: later_s)
+    assert bench.step() == [c.deployment]
+    bench.conductor.reconnected()
+    assert bench.step() == [a.deployment, b.deployment, c.deployment]
+
+
+def test_counters_jump_past_a_board_that_is_ahead_of_a_restored_store(sqlite_store):
+    bench, (a, *_) = running(sqlite_store)
+    a.counter = 41
+    assert [order.counter for order in bench.step(*a.hello())] == [42]
+
+
+def test_a_newer_candidate_replaces_one_that_waits_but_not_one_that_is_approved(sqlite_store):
+    bench, belts = running(sqlite_store)
+    offer(bench, 1)
+    bench.step()
+    second = offer(bench, 2)
+    bench.step()
+    assert plan(belts[0]) == (digest(0), digest(2))
+    bench.do(approve, second)
+    third = offer(bench, 3)
+    assert bench.step() == []
+    assert states(sqlite_store) == ["live", "superseded", "rolling out", "candidate"]
+    with pytest.raises(BeltgradeError, match="still rolling out"):
+        bench.do(approve, third)
+    bench.do(roll_back, "rice")
+    bench.step()
+    assert plan(belts[0]) == (digest(0), digest(3))
+    bench.do(reject, third)
+    bench.step()
+    assert plan(belts[0]) == (digest(0), None)
+
+
+@pytest.mark.parametrize(
+    ("error", "by_lot", "against", "approver"),
+    [(0.1, True, 1, "trainer"), (0.3, True, 1, None), (0.1, False, 1, None), (0.1, True, 9, None)],
+)
+def test_automatic_approval_needs_a_fair_win(sqlite_store, error, by_lot, against, approver):
+    bench, _ = running(sqlite_store)
+    bench.do(change_recipe, "rice", automatic=True)
+    candidate = offer(bench, 1)
+    bench.step()
+    assert rollout(sqlite_store).approved_by is None
+    comparison = {
+        "by_lot": by_lot,
+        "live_model_id": against,
+        "candidate": {"balanced_error": error},
+        "live": {"balanced_error": 0.2},
+    }
+    with sqlite_store.write() as db:
+        this = schema.models.update().where(schema.models.c.id == candidate)
+        db.execute(this.values(comparison=comparison))
+    bench.step()
+    assert rollout(sqlite_store).approved_by == approver
+
+
+def test_new_reject_classes_reach_boards_only_through_a_rollout(sqlite_store):
+    bench, belts = running(sqlite_store)
+    bench.do(change_recipe, "rice", reject_classes=["GOOD"])
+    bench.step()
+    candidate = rows(sqlite_store, schema.models)[-1]
+    assert (candidate.state, candidate.summary["reject_classes"]) == ("candidate", ["good"])
+    assert plan(belts[0]) == (digest(0), candidate.sha256)
+
+
+def test_a_board_can_fetch_only_what_was_deployed_to_it(store):
+    bench, _ = running(store)
+    offer(bench, 1)
+
+    def fetch(board, seed):
+        receipt = bench.hear(live.ChunkRequest(board=board, model=digest(seed), indices=range(16)))
+        return b"".join(Chunk.decode(one.payload, board).data for one in receipt.outgoing)
+
+    assert fetch("a", 0) == model_file(0)
+    assert fetch("a", 1) == fetch("stranger", 0) == b""
