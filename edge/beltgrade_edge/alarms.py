@@ -17,7 +17,7 @@ _FAULTS = {
     "camera_frozen": "The camera repeats one picture and is being restarted. If this lasts, check "
     "its cable and power.",
     "no_light": "The picture is far too dark or too bright to grade. Check the lamp and the lens. "
-    "If the bare belt really is black, measure it with `beltgrade calibrate`.",
+    "If the bare belt is black or white, measure it with `beltgrade calibrate`.",
     "uninspected": "Too much belt went by uninspected. Run `beltgrade doctor` to check the frame "
     "rate and the time budget, and re-sort what passed.",
     "nozzle_process": "The nozzle process stopped and is being restarted. If this repeats, read "

@@ -16,11 +16,12 @@ CALIBRATION_FILE = "calibration.json"
 
 
 class Look(Section):
-    """How a picture looks, in the three numbers that image health watches."""
+    """How a picture looks, in the numbers that image health watches."""
 
     brightness: float  # mean grey level
     contrast: float  # standard deviation of grey levels, with sensor noise averaged out
     sharpness: float  # mean step between neighbouring pixels, over the contrast
+    highlight: float = 0  # grey level of the brightest spot
 
 
 class Calibration(Section):

@@ -43,12 +43,12 @@ Sensitivity = Annotated[float, Field(ge=0, le=1)]
 class CameraConfig(Section):
     source: Annotated[Literal["picamera2", "v4l2", "folder", "video", "simulated"], _any_case]
     path: ConfigPath | None = None  # the folder, the video or the V4L2 device
-    fps: float = Field(30, gt=0, le=2000)
+    fps: float = Field(default=30, gt=0, le=2000)
     size_px: tuple[PositiveInt, PositiveInt] = (1280, 800)  # width, height
     bit_depth: PositiveInt = 8
     colour: bool = False
     exposure_us: PositiveInt = 200
-    gain: float = Field(1, ge=1)
+    gain: float = Field(default=1, ge=1)
     colour_gains: tuple[PositiveFloat, PositiveFloat] = (1.5, 1.5)  # red, blue
     roi_px: tuple[NonNegativeInt, NonNegativeInt, PositiveInt, PositiveInt] | None = None
     strip_px: PositiveInt | None = None
@@ -71,7 +71,7 @@ class CameraConfig(Section):
 
 class BeltConfig(Section):
     speed_mm_s: PositiveFloat = 500  # with an encoder, the highest speed
-    lanes: int = Field(1, ge=1, le=16)
+    lanes: int = Field(default=1, ge=1, le=16)
     encoder_mm_per_pulse: PositiveFloat | None = None
 
 
@@ -80,18 +80,18 @@ class NozzleConfig(Section):
     lane: NonNegativeInt = 0
     classes: Names = ()  # none: whatever the lane's other nozzles do not take
     distance_mm: PositiveFloat = 300  # from the middle of the picture
-    lead_ms: float = Field(0, ge=0, le=500)
+    lead_ms: float = Field(default=0, ge=0, le=500)
 
 
 class EjectionConfig(Section):
     dry_run: bool = False
     margin_mm: NonNegativeFloat = 0
     min_pulse_ms: PositiveFloat = 5
-    max_pulse_ms: float = Field(500, gt=0, le=5000)
-    max_duty: float = Field(0.6, gt=0, le=1)
+    max_pulse_ms: float = Field(default=500, gt=0, le=5000)
+    max_duty: float = Field(default=0.6, gt=0, le=1)
     uninspected: Annotated[Literal["eject", "pass"], _any_case] = "eject"
     max_uninspected_mm: NonNegativeFloat = 250
-    watchdog_ms: float = Field(60, ge=30, le=5000)
+    watchdog_ms: float = Field(default=60, ge=30, le=5000)
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -127,7 +127,7 @@ class RecipeConfig(Section):
 
 class ModbusConfig(Section):
     host: str = "127.0.0.1"
-    port: int = Field(5020, ge=1, le=65535)
+    port: int = Field(default=5020, ge=1, le=65535)
 
 
 class Config(RecipeConfig):
@@ -137,7 +137,7 @@ class Config(RecipeConfig):
     recipe: str | None = None  # the one that a new board starts on
     recipes: dict[str, RecipeConfig] = Field(default_factory=dict)
     state_dir: ConfigPath
-    threads: int = Field(1, ge=1, le=16)
+    threads: int = Field(default=1, ge=1, le=16)
     camera: CameraConfig
     belt: BeltConfig = BeltConfig()
     nozzles: tuple[NozzleConfig, ...] = (NozzleConfig(pin=17),)

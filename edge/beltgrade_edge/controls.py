@@ -71,15 +71,7 @@ class Controls:
         self._baseline_resets = 0
         self._unsaved: set[str] = set()
         self._armed = (config.state_dir / ARMED_FILE).exists()
-        try:
-            cure = "check the recipe, then arm the board again"
-            self._remembered = read_stored(config.state_dir / SETTINGS_FILE, Remembered, cure)
-        except Damaged as error:
-            # It must still start, so that it can be reached, but it may be on the wrong product.
-            log.error("%s", error)
-            self._remembered, self._armed = Remembered(), False
-            self._store(ARMED_FILE, self._write_armed)
-            self._store(SETTINGS_FILE, self._write_settings)
+        self._recall()
         camera = config.camera
         optics = f"{calibration.fingerprint} {camera.exposure_us} {camera.gain} {view.tile_size_px}"
         if self._remembered.optics != optics or not camera.live:
@@ -118,6 +110,10 @@ class Controls:
     @property
     def unsaved(self) -> bool:
         return bool(self._unsaved)
+
+    def configured_model(self, recipe: str) -> Model | None:
+        """The model that the config gives a recipe, whatever has been installed since."""
+        return self._configured[recipe].model if recipe in self._configured else None
 
     def arm(self, armed: bool) -> None:
         with self._lock:
@@ -174,6 +170,23 @@ class Controls:
             self._change()
 
         threading.Thread(target=keep, name="save baselines", daemon=True).start()
+
+    def _recall(self) -> None:
+        """A board that no longer knows its product still starts, so that it can be reached."""
+        config, cure = self._config, "check the recipe, then arm the board again"
+        try:
+            self._remembered = read_stored(config.state_dir / SETTINGS_FILE, Remembered, cure)
+            recipe = self._remembered.recipe
+            if config.fleet or recipe is None or recipe in config.all_recipes:
+                return
+            log.error("recipe %r is no longer in the config; %s", recipe, cure)
+            self._remember(recipe=None)
+        except Damaged as error:
+            log.error("%s", error)
+            self._remembered = Remembered()
+        self._armed = False
+        self._store(ARMED_FILE, self._write_armed)
+        self._store(SETTINGS_FILE, self._write_settings)
 
     def _table(self, recipe: str) -> RecipeConfig:
         return self._config.all_recipes.get(recipe, RecipeConfig())

@@ -11,11 +11,12 @@ from beltgrade_edge.calibration import Look
 from beltgrade_edge.hardware import SECOND
 
 FLAT_CONTRAST = 5.0  # grey levels
-BLACK, WHITE = 4.0, 251.0
+BLACK, WHITE = 8.0, 251.0
 BASELINE_TILES = 30
 SMOOTHING_NS = SECOND // 2
 # Shares of the baseline. Product varies, so one tile may stray further than the average may.
 DRIFT, TILE_DRIFT, TOO_DIM = 0.2, 0.35, 0.4
+BLACK_LEVEL = 0.12  # the most that a sensor may read in the dark
 BLUR, TILE_BLUR = 0.7, 0.55
 HYSTERESIS = 0.04
 
@@ -23,34 +24,37 @@ HYSTERESIS = 0.04
 def look_of(pixels: Pixels) -> Look:
     grey = np.ascontiguousarray(pixels[..., 1] if pixels.ndim == 3 else pixels)
     blocks = max(1, (grey.shape[0] // 4) * (grey.shape[1] // 4))
-    total, squares, steps = _block_sums(grey)
+    total, squares, steps, highest = _block_sums(grey)
     brightness = total / (16 * blocks)
     contrast = math.sqrt(max(0, squares / (256 * blocks) - brightness**2))
     sharpness = steps / (4 * blocks) / max(contrast, 1)
-    return Look(brightness=brightness, contrast=contrast, sharpness=sharpness)
+    return Look(
+        brightness=brightness, contrast=contrast, sharpness=sharpness, highlight=highest / 16
+    )
 
 
 @kernel(reads("uint8", 2))
-def _block_sums(grey: Pixels) -> tuple[int, int, int]:
-    """Sums of 4x4 blocks and of their squares, and steps across the belt on every fourth row.
+def _block_sums(grey: Pixels) -> tuple[int, int, int, int]:
+    """Sums of 4x4 blocks, of their squares and of steps across the belt; and the highest block.
 
     Steps along the belt would change with its speed, through motion blur.
     """
     height, width = grey.shape
     columns = np.empty(width, np.uint16)
-    total = squares = steps = 0
+    total = squares = steps = highest = 0
     for y in range(0, height - 3, 4):
         a, b, c, d = grey[y], grey[y + 1], grey[y + 2], grey[y + 3]
         for x in range(width):
             columns[x] = np.uint16(a[x]) + np.uint16(b[x]) + np.uint16(c[x]) + np.uint16(d[x])
         for x in range(width - 1):
-            steps += abs(np.int32(b[x + 1]) - np.int32(b[x]))
+            steps += int(abs(np.int32(b[x + 1]) - np.int32(b[x])))
         for i in range(width // 4):
             x = 4 * i
-            block = np.int64(columns[x] + columns[x + 1] + columns[x + 2] + columns[x + 3])
+            block = int(columns[x] + columns[x + 1] + columns[x + 2] + columns[x + 3])
             total += block
             squares += block * block
-    return total, squares, steps
+            highest = max(highest, block)
+    return total, squares, steps, highest
 
 
 def typical_look(looks: Sequence[Look]) -> Look:
@@ -86,10 +90,12 @@ class LaneWatch:
             darkest = self._empty_belt.brightness / 2 if self._empty_belt else 0
             if not max(BLACK, darkest) <= look.brightness <= WHITE:
                 return True
-        if (base := self.baseline) and look.brightness < TOO_DIM * base.brightness:
-            # Dimming scales contrast and brightness alike. A bare or thinly covered belt does not.
-            kept = look.contrast * base.brightness / max(look.brightness * base.contrast, 1e-6)
-            return 0.8 < kept < 1.25
+        # A thinly covered belt is dark too, but its few grains are as bright as ever.
+        if (base := self.baseline) and look.highlight < TOO_DIM * base.highlight:
+            # Dimming scales contrast and brightness alike, down to the sensor's black level. A bare
+            # belt is too bright for its contrast.
+            unexplained = look.brightness - base.brightness * look.contrast / max(base.contrast, 1)
+            return unexplained < BLACK_LEVEL * base.brightness
         return False
 
     def bare(self, look: Look) -> bool:

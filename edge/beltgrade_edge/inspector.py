@@ -8,7 +8,7 @@ import numpy as np
 
 from beltgrade.arrays import Pixels
 from beltgrade.errors import BeltgradeError
-from beltgrade_edge.calibration import Calibration, Look
+from beltgrade_edge.calibration import Calibration
 from beltgrade_edge.cameras.feed import FIRST_FRAME_NS, Frame, frames_between, patience_ns
 from beltgrade_edge.controls import Controls, Setup
 from beltgrade_edge.correction import Correction
@@ -48,6 +48,7 @@ class Inspector:
         self._correct = Correction(self._calibration, view.shape)
         look_of(np.zeros(view.tile_size_px, np.uint8))  # loads its kernel
         self._setup = controls.setup
+        self._baselines = self._setup.baselines  # as last saved
         self._graders = [LaneGrader(view, lane, self._watch(lane)) for lane in range(view.lanes)]
         self._ledgers: list[Ledger] = []  # from the first frame, or from the alarm for its lack
         self._coverage: list[Coverage] = []
@@ -65,7 +66,13 @@ class Inspector:
     @property
     def drained(self) -> bool:
         """Whether the frames have ended and all their belt has passed the nozzles."""
-        return self._finished and all(x.settled_mm >= x.claimed_mm - 1e-6 for x in self._ledgers)
+        if not self._finished:
+            return False
+        # What is unsettled a second beyond the last nozzle was lost with a nozzle process.
+        config = self._view.config
+        reach_mm = max(n.distance_mm for n in config.nozzles) + config.ejection.margin_mm
+        gone_mm = self._track.position_mm(self._clock()) - reach_mm - config.belt.speed_mm_s
+        return all(max(x.settled_mm, gone_mm) >= x.claimed_mm - 1e-6 for x in self._ledgers)
 
     def see(self, frame: Frame, backlog: bool = False) -> None:
         """`backlog` says that newer frames are waiting."""
@@ -253,8 +260,7 @@ class Inspector:
         self._settled.append(verdict)
 
     def _watch(self, lane: int) -> LaneWatch:
-        self._baselines: tuple[Look | None, ...] = self._setup.baselines
-        return LaneWatch(self._calibration.empty_belt, self._baselines[lane])
+        return LaneWatch(self._calibration.empty_belt, self._setup.baselines[lane])
 
     def _adopt(self, setup: Setup) -> None:
         old, self._setup = self._setup, setup
@@ -262,6 +268,7 @@ class Inspector:
             setup.settings.recipe != old.settings.recipe
             or setup.baseline_resets != old.baseline_resets
         ):
+            self._baselines = setup.baselines
             for lane, grader in enumerate(self._graders):
                 grader.watch = self._watch(lane)
 

@@ -1,6 +1,7 @@
 """Reading the board's versioned documents."""
 
 import json
+import re
 import tomllib
 from pathlib import Path
 from typing import Any, TypeVar
@@ -52,6 +53,9 @@ def read_toml(path: Path, kind: type[BaseModel]) -> dict[str, Any]:
     except UnicodeDecodeError as error:
         raise BeltgradeError(f"{path} is not UTF-8 text; save it as UTF-8") from error
     except tomllib.TOMLDecodeError as error:
-        raise BeltgradeError(f"{path} is not valid TOML: {error}") from error
+        # Quoted, the line shows what an editor hides, such as a pasted no-break space.
+        place, lines = re.search(r"at line (\d+)", str(error)), data.decode().split("\n")
+        line = f": {lines[int(place[1]) - 1].rstrip()[:80]!r}" if place else ""
+        raise BeltgradeError(f"{path} is not valid TOML: {error}{line}") from error
     refuse_newer(path, table, kind)
     return table

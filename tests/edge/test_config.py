@@ -54,7 +54,7 @@ def test_other_ways_to_type_it_mean_the_same(tmp_path, text):
         ('[camera]\nsource = "video"', "needs a path"),
         ('model = "a"', r"add a \[camera\] table"),
         ("version = 2\nnovelty = 1", "version 2.*upgrade"),
-        ("model = rice.model", "not valid TOML.*line 1"),
+        ('version = 1\nmodel =\xa0"a"', r"not valid TOML.*line 2.*model =\\xa0"),
         (SMALLEST.encode("utf-16"), "save it as UTF-8"),
         pytest.param("#" * 2_000_000, "over 1 MB", id="huge"),
     ],

@@ -63,12 +63,23 @@ def test_an_installed_model_goes_live_and_can_be_taken_back(tmp_path):
     assert controls.settings.model_id == "new"
     controls.install("default", None, None)
     assert controls.settings.model_id == own_id
+
+
+def test_a_fleet_board_comes_back_on_the_recipe_that_it_was_sent(tmp_path):
+    fleet = {"broker": "mqtt://127.0.0.1", "board": "belt-1", "signing_key_file": "key.pub"}
+    controls, model = start(tmp_path, fleet=fleet), parse_model(trained_model_bytes())
     controls.install("other", model, "newer")
     controls.select_recipe("other")
-
-    again = start(tmp_path)
+    again = start(tmp_path, fleet=fleet)
     again.install("other", model, "newer")
-    assert (again.settings.recipe, again.settings.model_id) == ("other", "newer")
+    assert again.settings == controls.settings
+
+
+def test_a_board_whose_recipe_has_left_the_config_starts_disarmed(tmp_path):
+    controls = start(tmp_path, recipes=RECIPES)
+    controls.select_recipe("short")
+    controls.arm(True)
+    assert not start(tmp_path, recipes={"long": RECIPES["long"]}).settings.armed
 
 
 @pytest.mark.parametrize(
@@ -94,3 +105,5 @@ def test_a_model_for_another_tile_size_or_class_is_refused(tmp_path):
         start(tmp_path, shape=(128, 512))
     with pytest.raises(BeltgradeError, match="stones"):
         start(tmp_path, reject="stones")
+    with pytest.raises(BeltgradeError, match="no class 'husk'"):
+        start(tmp_path, nozzles=[{"pin": 17, "classes": "husk"}])

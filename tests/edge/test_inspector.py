@@ -126,6 +126,7 @@ def test_a_stalled_loop_skips_what_it_cannot_save_and_catches_up(board):
         ("frozen", "camera_frozen", "frozen"),
         ("dark", "no_light", "lighting"),
         ("dim", "no_light", "lighting"),
+        ("glimmer", "no_light", "lighting"),
     ],
 )
 def test_a_lasting_camera_fault_stops_the_feed_and_ends_by_itself(board, trouble, code, reason):
@@ -136,6 +137,7 @@ def test_a_lasting_camera_fault_stops_the_feed_and_ends_by_itself(board, trouble
         "hung": None,
         "frozen": lambda mm: still,
         "dark": lambda mm: np.zeros_like(still),
+        "glimmer": partial(b.photograph, brightness=0.05),
         "dim": partial(b.photograph, brightness=0.25),
     }[trouble]
     b.play_to(3010)

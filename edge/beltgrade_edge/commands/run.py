@@ -11,6 +11,7 @@ from typing import Annotated
 
 import typer
 
+from beltgrade.errors import BeltgradeError
 from beltgrade_edge.board import Board
 from beltgrade_edge.cameras.feed import CameraStuck
 from beltgrade_edge.config import Config, calibrated, read_config, read_uncalibrated
@@ -37,7 +38,11 @@ def run(
     frames: Annotated[int | None, typer.Option(min=1, help="Stop after this many.")] = None,
 ) -> None:
     """Grade a belt from a camera, a folder, a video or the simulator, and fire its nozzles."""
+    # numba would load SciPy's BLAS wherever it finds it: 13 MB that no kernel here calls.
+    sys.modules.setdefault("scipy.linalg", None)  # type: ignore[arg-type]
     settings, calibration = read_config(config)
+    if reject and recipe is None and len(settings.recipes) > 1:
+        raise BeltgradeError("this config has several recipes; say which one with --recipe")
     if reject:
         settings = _rejecting(settings, recipe or settings.first_recipe, tuple(reject))
     with closing(LineWriter(sys.stdout.fileno())) as out, closing(_log_lines()) as errors:

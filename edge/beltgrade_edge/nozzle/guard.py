@@ -176,7 +176,7 @@ class NozzleGuard:
         with theirs:
             self._process = subprocess.Popen(
                 [sys.executable, "-P", "-m", "beltgrade_edge.nozzle"],
-                stdin=theirs,
+                stdin=theirs.fileno(),
                 stdout=subprocess.DEVNULL,
             )
         self._channel = Channel(ours)

@@ -1,0 +1,40 @@
+import numpy as np
+import pytest
+
+from beltgrade_edge.calibration import Look
+from beltgrade_edge.image_health import LaneWatch, look_of
+from tests.edge.helpers import obvious_belt
+
+
+@pytest.mark.parametrize("shape", [(128, 256), (35, 41), (64, 50, 3)])
+def test_a_look_matches_plain_numpy(shape):
+    pixels = np.random.default_rng(0).integers(0, 256, shape, np.uint8)
+    grey = (pixels[..., 1] if pixels.ndim == 3 else pixels).astype(float)
+    rows, columns = shape[0] // 4, shape[1] // 4
+    blocks = grey[: 4 * rows, : 4 * columns].reshape(rows, 4, columns, 4).mean(axis=(1, 3))
+    look = look_of(pixels)
+    assert (look.brightness, look.contrast) == pytest.approx((blocks.mean(), blocks.std()))
+    assert look.highlight == blocks.max()
+    steps = np.abs(np.diff(grey[1 : 4 * rows : 4])).mean()
+    assert look.sharpness == pytest.approx(steps / blocks.std(), rel=0.03)
+
+
+@pytest.mark.parametrize("level", [0, 255])
+def test_a_black_or_white_picture_is_unlit_rather_than_empty(level):
+    assert LaneWatch(None, None).unlit(look_of(np.full((64, 64), level, np.uint8)))
+
+
+@pytest.mark.parametrize("covered_columns", [0, 4, 16, 64])
+def test_a_thinning_feed_is_not_taken_for_a_failing_lamp(covered_columns):
+    belt = obvious_belt()
+    product, tile = next(belt.samples("good", 1)), next(belt.samples("empty", 1)).copy()
+    tile[:, :covered_columns] = product[:, :covered_columns]
+    assert not LaneWatch(None, look_of(product)).unlit(look_of(tile))
+
+
+@pytest.mark.parametrize(("brightness", "contrast"), [(3, 0.5), (60, 14)])
+def test_a_black_or_ribbed_belt_is_empty_once_it_is_calibrated(brightness, contrast):
+    look = Look(brightness=brightness, contrast=contrast, sharpness=1)
+    unknown, known = LaneWatch(None, None), LaneWatch(look, None)
+    assert unknown.unlit(look) or not unknown.bare(look)
+    assert known.bare(look) and not known.unlit(look)
