@@ -62,7 +62,7 @@ class FleetConfig(BrokerConfig):
     board: BoardId
     signing_key_file: ConfigPath  # the public half of the trainer's key
     spool_hours: Annotated[float, Field(gt=0, le=24 * 365)] = 72.0
-    vector_bytes_per_s: Annotated[float, Field(ge=0)] = 1500.0
+    vectors_per_minute: Annotated[float, Field(ge=0, le=6000)] = 20.0  # fewer, if they are long
     frames_per_hour: Annotated[float, Field(ge=0, le=36_000)] = 60.0  # lossless, for labelling
 
     @property

@@ -32,6 +32,7 @@ log = logging.getLogger(__name__)
 
 KEEPALIVE_S = 10
 ANSWER_S = 5.0  # for the broker to accept a connection, or to return the echo
+LOCAL_ANSWER_S = 1.0
 STALL_S = 30.0  # for the broker to take one message
 RETRY_S = (0.1, 3.0)  # first and longest wait between attempts
 SESSION_EXPIRY_S = 3600
@@ -189,11 +190,14 @@ class Connection:
                 self._flaps, turn = 0, 0
                 self._report(_explain(error, self.config))
             else:
-                hung_up = self._watch(attempt)
+                # A broker on this machine that speaks version 5 says so at once.
+                hasty = turn == 0 and not self.config.tls
+                hung_up = self._watch(attempt, LOCAL_ANSWER_S if hasty else ANSWER_S)
                 if attempt.accepted_s is None:
-                    # A 3.1.1 broker refuses version 5, or just hangs up on it.
-                    turn = turn + 1 if hung_up else 0
-                    self._flaps = 0
+                    # A 3.1.1 broker refuses version 5, hangs up, or misreads it and waits for more.
+                    self._flaps, turn = 0, turn + 1
+                    if turn == 1 and len(self._protocols) > 1:
+                        continue
                 elif hung_up and time.monotonic() - attempt.accepted_s < SHORT_LIFE_S:
                     self._flaps, turn = self._flaps + 1, 0
                 else:
@@ -240,10 +244,10 @@ class Connection:
         if isinstance(connected := client.socket(), socket.socket):
             connected.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
 
-    def _watch(self, attempt: _Attempt) -> bool:
+    def _watch(self, attempt: _Attempt, answer_s: float) -> bool:
         """Run the connection to its end. True if it was the broker that ended it."""
         attempt.client.loop_start()
-        if not attempt.answered.wait(ANSWER_S):
+        if not attempt.answered.wait(answer_s):
             attempt.failure = "it does not answer; check that it is not frozen or overloaded"
         while attempt.accepted_s is not None and not attempt.ended.wait(0.25):
             age_s = time.monotonic() - attempt.accepted_s
@@ -258,9 +262,7 @@ class Connection:
             if self._stopping.is_set() or (oldest and time.monotonic() - oldest.at_s > STALL_S):
                 attempt.failure = "it stopped taking messages"
                 break
-        hung_up = attempt.answered.is_set() and (
-            attempt.accepted_s is None or attempt.ended.is_set()
-        )
+        hung_up = attempt.ended.is_set()
         self._current = None
         # Without this, paho would wait for a frozen broker to take what is still queued.
         if isinstance(connected := attempt.client.socket(), socket.socket):

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+from beltgrade.features.extractor import Extractor
 from beltgrade_edge.link.batches import wire_settings
 from beltgrade_edge.link.config import FleetConfig
 from beltgrade_edge.link.live import PreviewLane
@@ -32,7 +33,7 @@ FIRST_FRAMES = 200
 UNFAMILIAR_BURST = 5
 REQUEST_GRACE_S = 10.0  # a requested frame that the camera has not given by then is not sent
 _RATE_MEMORY_S = 30.0
-_RECORD_BYTES = 330  # around a description: topic, identity, recipe
+_FULL_RATE_VALUES = 250  # longer vectors are sent less often, which keeps the traffic bounded
 
 
 class Lottery:
@@ -90,6 +91,7 @@ class Sampler:
         self._doubt: tuple[float, GradedFrame, GradedTile] | None = None  # the lowest score yet
         self._unfamiliar_credit = float(UNFAMILIAR_BURST if config.frames_per_hour else 0)
         self._requests: deque[_Request] = deque(maxlen=100)
+        self._extractor: Extractor | None = None
         self._position_mm: float | None = None
         self._last_s: float | None = None
         self._doubt_s = self._preview_s = self._unfamiliar_s = -math.inf
@@ -128,10 +130,13 @@ class Sampler:
         model = setup.model
         if model is None or tile.verdict is None or tile.verdict.vector is None:
             return
-        size_bytes = _RECORD_BYTES + tile.verdict.vector.size * (4 + 2 * SUB_IMAGES) * 4 / 3
-        if not self._vectors.wins(at_s, self._config.vector_bytes_per_s / size_bytes):
+        share = min(_FULL_RATE_VALUES / tile.verdict.vector.size, 1.0)
+        if not self._vectors.wins(at_s, share * self._config.vectors_per_minute / 60):
             return
-        rows = model.extractor.describe(tile.pixels)
+        # Not the model's own extractor, whose threads belong to the loop.
+        if self._extractor is None or self._extractor.spec != model.spec:
+            self._extractor = Extractor(model.spec)
+        rows = self._extractor.describe(tile.pixels)
         if rows is None or setup.settings.recipe != frame.settings.recipe:
             return
         kept = self._chance.sample(range(1, len(rows)), min(SUB_IMAGES, len(rows) - 1))

@@ -6,6 +6,7 @@ import queue
 import time
 from collections import deque
 from collections.abc import Callable
+from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -60,6 +61,7 @@ class Updater:
         controls: "Controls",
         holdings: Holdings,
         send: Callable[[Parcel], None],
+        trial: Callable[[Path, Pixels, int, Callable[[], None]], float] = trial_run,
     ) -> None:
         self.frames: deque[GradedFrame] = deque(maxlen=32)
         self._board = board
@@ -67,6 +69,7 @@ class Updater:
         self._controls = controls
         self._holdings = holdings
         self._send = send
+        self._trial = trial
         self._inbox: queue.Queue[tuple[str, bytes]] = queue.Queue(64)
         self._stopping = False
         self._next: Deployment | None = None
@@ -173,18 +176,21 @@ class Updater:
 
     def _apply(self, deployment: Deployment, wanted: Held) -> None:
         recipe, holdings = deployment.recipe, self._holdings
-        if wanted.model and wanted.model != self._held(recipe).model:
+        running = self._is_running(recipe) and self._controls.settings.model_id == wanted.sha256
+        new = wanted.model if wanted.model != self._held(recipe).model and not running else None
+        if wanted.model:
             # A rollback goes to a model that has run here, and cannot wait for a trial.
             ran_here = not deployment.probation and holdings.read(wanted.model) is not None
-            if not ran_here:
-                self._prepare(wanted.model)
+            self._fetch(wanted.model)
+            if new and not ran_here:
+                self._try(new)
         # Read only now: a probation may have ended while the model was on its way.
         held, probation = self._held(recipe), holdings.index.probation
         changed = wanted != held or recipe not in self._controls.recipe_names
         if changed:
             self._install(recipe, wanted)
         on_probation = probation if probation and probation.recipe == recipe else None
-        if wanted.model and deployment.probation and wanted.model != held.model:
+        if new and deployment.probation:
             probation = Probation(
                 counter=deployment.counter,
                 recipe=recipe,
@@ -209,24 +215,21 @@ class Updater:
         if changed or not deployment.shadow:
             self._report_in_force(deployment)
 
-    def _prepare(self, file: ModelFile) -> float:
-        """Fetch a model and try it. Returns the ms that it takes for a frame."""
-        if self._holdings.read(file) is None:
-            download = self._download = Download(self._board, file, time.monotonic())
-            while (data := download.result()) is None:
-                if request := download.request(time.monotonic()):
-                    self._send(request)
-                self._wait()
-            self._download = None
-            self._holdings.add(file, data)
-        view = self._controls.view
-        frame_ms = self._frame_ms.get(file.sha256) or self._try(file)
-        if overrun := over_budget(frame_ms, view.budget_ms):
-            raise BeltgradeError(overrun)
-        self._frame_ms[file.sha256] = frame_ms
-        return frame_ms
+    def _fetch(self, file: ModelFile) -> None:
+        if self._holdings.read(file) is not None:
+            return
+        download = self._download = Download(self._board, file, time.monotonic())
+        while (data := download.result()) is None:
+            if request := download.request(time.monotonic()):
+                self._send(request)
+            self._wait()
+        self._download = None
+        self._holdings.add(file, data)
 
     def _try(self, file: ModelFile) -> float:
+        """Returns the ms that the model takes for a frame."""
+        if file.sha256 in self._frame_ms:
+            return self._frame_ms[file.sha256]
         view = self._controls.view
         tiles: Pixels
         if self._last_frame:
@@ -234,10 +237,15 @@ class Updater:
         else:
             shape = (view.lanes, *view.tile_size_px, *view.shape[2:])
             tiles = np.random.default_rng(0).integers(0, 256, shape, np.uint8)
-        return trial_run(self._holdings.path(file), tiles, view.config.threads, self._wait)
+        frame_ms = self._trial(self._holdings.path(file), tiles, view.config.threads, self._wait)
+        if overrun := over_budget(frame_ms, view.budget_ms):
+            raise BeltgradeError(overrun)
+        self._frame_ms[file.sha256] = frame_ms
+        return frame_ms
 
     def _begin_shadow(self, deployment: Deployment, file: ModelFile) -> None:
-        frame_ms = self._prepare(file)
+        self._fetch(file)
+        frame_ms = self._try(file)
         model = self._holdings.load(Held(model=file, reject_classes=deployment.reject_classes))
         assert model is not None
         view = self._controls.view

@@ -50,8 +50,8 @@ class Uplink:
         self._connected_s = now_s
         self._resent.clear()
 
-    def acknowledged(self, ack: Ack, now_s: float) -> int:
-        """Returns how many records it released."""
+    def acknowledged(self, ack: Ack, now_s: float) -> list[Entry]:
+        """Returns the records that it released."""
         entries = self._spool.acknowledge(ack.boot, ack.seqs)
         for entry in entries:
             self._acked_s = now_s
@@ -63,7 +63,7 @@ class Uplink:
                 self._window = min(self._window + 1, MAX_WINDOW)
             else:
                 self._window = max(self._window - 1, 1)
-        return len(entries)
+        return entries
 
     def catch_up(self, now_s: float) -> None:
         if now_s - self._held_s > HOLD_S:

@@ -1,14 +1,17 @@
 import time
+from types import SimpleNamespace
 
 import pytest
 from paho.mqtt.client import MQTTv5, MQTTv311
 
 from beltgrade_edge.link import connection, topics
+from beltgrade_edge.link.config import BrokerConfig
 from beltgrade_edge.link.connection import Connection
 from beltgrade_edge.link.live import Status
 from beltgrade_edge.link.messages import decode
 from beltgrade_hil.fleet.mosquitto import Mosquitto
 from beltgrade_hil.fleet.waiting import wait_for
+from beltgrade_trainer.broker import embedded_broker
 
 both_protocols = pytest.mark.parametrize("protocol", [MQTTv5, MQTTv311], ids=["5", "3.1.1"])
 
@@ -115,3 +118,12 @@ def test_the_will_is_published_only_when_the_link_breaks(broker, connect):
     broken._current.client.socket().shutdown(2)
     first = wait_for(lambda: watcher.got)[0]
     assert decode(first.topic, first.payload) == Status(board="broken", online=False, boot="1" * 8)
+
+
+def test_it_falls_back_for_a_broker_that_speaks_only_3_1_1(connect):
+    with embedded_broker(0) as port:
+        broker = SimpleNamespace(config=BrokerConfig(broker=f"mqtt://127.0.0.1:{port}"))
+        link = connect(broker, "a", "t", will=Status(board="a", online=False, boot="0" * 8))
+        link.publish("t", b"hello")
+        assert wait_for(lambda: link.got)[0].payload == b"hello"
+        link.stop()

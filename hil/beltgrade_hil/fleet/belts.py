@@ -1,0 +1,83 @@
+"""Real boards on simulated belts, joined to a broker."""
+
+import subprocess
+from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any
+
+from beltgrade_hil.rig.board import BoardProcess, Host, world_of, write_config
+from beltgrade_hil.rig.scenario import Scenario, merged
+from beltgrade_hil.rig.stage import belt_of
+
+RECIPE = "rice"
+# Several boards share two cores here, so each is given long to grade and is slow to give up.
+PATIENT = {
+    "nozzles": [{"pin": 17, "distance_mm": 600, "lead_ms": 8}],
+    "ejection": {
+        "watchdog_ms": 3000,
+        "max_uninspected_mm": 5000,
+        "max_pulse_ms": 5000,
+        "max_duty": 1,
+    },
+}
+
+
+def board_table(*changes: Mapping[str, Any]) -> dict[str, Any]:
+    """The rig's standard board, running the fleet's recipe, with these laid over it."""
+    table = Scenario(summary="", seconds=1, board={"recipe": RECIPE}).board_table
+    for change in changes:
+        table = merged(table, change)
+    return table
+
+
+class FleetBelt(BoardProcess):
+    """`beltgrade run` in a folder of its own, and the simulated world around it."""
+
+    def __init__(
+        self, folder: Path, table: Mapping[str, Any], model: bytes, broker: str, key_file: Path
+    ) -> None:
+        fleet = {"board": folder.name, "broker": broker, "signing_key_file": str(key_file)}
+        self.config = write_config(folder, merged({"fleet": fleet}, table))
+        assert self.config.model and self.config.fleet
+        self.config.model.write_bytes(model)
+        self.name = self.config.fleet.board
+        self.world = world_of(self.config)
+        self.belt = belt_of(self.config)
+        super().__init__(Host(folder))
+
+    @property
+    def model_id(self) -> str | None:
+        """The hash of the model that it sorts with."""
+        model_id: str | None = self.health.get("settings", {}).get("model_id")
+        return model_id
+
+    def wait_ready(self) -> None:
+        self.wait_until(lambda: self.health.get("ready"), "it was ready", 300)
+
+
+@contextmanager
+def running(belts: Sequence[FleetBelt]) -> Iterator[None]:
+    """Start them all, armed, and at the end stop them all at once."""
+    # Should this process be killed outright, its end of the pipe closes and the boards go too.
+    tether = ["sh", "-c", "kill $(cat) 2>/dev/null"]
+    with ExitStack() as stack:
+        reaper = subprocess.Popen(tether, stdin=subprocess.PIPE, text=True, start_new_session=True)
+        assert reaper.stdin is not None
+        stack.enter_context(reaper)
+        for belt in belts:
+            stack.enter_context(belt)
+        stack.callback(stop_all, belts)
+        for belt in belts:
+            belt.start("--arm")
+        for belt in belts:
+            belt.wait_ready()
+            print(belt.health["pid"], file=reaper.stdin, flush=True)
+        stack.callback(reaper.kill)
+        yield
+
+
+def stop_all(belts: Sequence[FleetBelt]) -> None:
+    with ThreadPoolExecutor(len(belts) or 1) as threads:
+        list(threads.map(FleetBelt.stop, belts))

@@ -1,0 +1,92 @@
+"""How well the demo's belts sort, against what the simulator knows was on them."""
+
+from collections import Counter
+from collections.abc import Sequence
+from statistics import fmean, median
+from typing import Any
+
+from beltgrade_hil.fleet.belts import FleetBelt
+from beltgrade_hil.rig import scoring
+from beltgrade_hil.rig.scoring import GOOD, Span
+
+
+class Scoreboard:
+    def __init__(self, belts: Sequence[FleetBelt], start_ns: int) -> None:
+        self._belts = belts
+        self._start_ns = start_ns
+        self._totals: dict[str, dict[str, Any]] = {}
+        self._health: dict[str, dict[str, Any]] = {}  # the last while it was sorting
+        # For each model, in order of first use: verdicts by (truly bad, judged bad).
+        self.verdicts: dict[str, Counter[tuple[bool, bool]]] = {}
+        self._models: dict[str, list[str]] = {belt.name: [] for belt in belts}
+
+    def update(self) -> None:
+        """Take what the boards have printed since last time, so that memory stays flat."""
+        for belt in self._belts:
+            lines, timeline = belt.heard[:], belt.world.timeline
+            del belt.heard[: len(lines)], belt.notices[:], belt.log[:-100]
+            for _, _, record in lines:
+                if record["type"] == "summary":
+                    self._totals[belt.name] = record
+                elif record["type"] == "health" and record["counters"]["graded"]:
+                    self._health[belt.name] = record
+                elif record["type"] == "verdict" and record["judgement"] == "class":
+                    middle_mm = timeline.position_mm(record["time_ns"])
+                    half_mm = (record["end_mm"] - record["start_mm"]) / 2
+                    truth = belt.belt.truth(middle_mm - half_mm, middle_mm + half_mm)
+                    model, used = record["model_id"], self._models[belt.name]
+                    self.verdicts.setdefault(model, Counter())[truth != GOOD, record["reject"]] += 1
+                    if used[-1:] != [model]:
+                        used.append(model)
+
+    @property
+    def frames(self) -> int:
+        return sum(health["counters"]["frames"] for health in self._health.values())
+
+    def results(self, end_ns: int) -> dict[str, Any]:
+        """Once the boards have stopped."""
+        self.update()
+        totals = list(self._totals.values())
+        tallies = [self._tally(belt, end_ns) for belt in self._belts]
+        air = scoring.Tally(*map(sum, zip(*tallies, strict=True)))
+        return {
+            "belts": len(self._belts),
+            "seconds": round((end_ns - self._start_ns) / 1e9, 1),
+            "frames": sum(total["frames"] for total in totals),
+            "frames_per_s": round(sum(total["fps"] for total in totals), 1),
+            "frames_missed": sum(total["skipped"] + total["dropped"] for total in totals),
+            "latency_ms": round(median([total["latency_ms"] for total in totals] or [0]), 1),
+            "latency_p99_ms": round(max((t["latency_p99_ms"] for t in totals), default=0), 1),
+            "ejections": sum(total["pulses"] for total in totals),
+            "bad_caught": round(air.caught, 4),
+            "good_lost": round(air.good_lost, 4),
+            "balanced_error": balanced_error(sum(self.verdicts.values(), Counter())),
+            "model_updates": sum(len(used[1:]) for used in self._models.values()),
+            "models": [
+                {"model": model, "frames": counts.total(), "balanced_error": balanced_error(counts)}
+                for model, counts in self.verdicts.items()
+            ],
+        }
+
+    def _tally(self, belt: FleetBelt, end_ns: int) -> scoring.Tally:
+        """What the air really hit, from the valve's pin and the belt's true motion."""
+        nozzle, timeline = belt.config.nozzles[0], belt.world.timeline
+        wire = belt.world.wire(nozzle.pin)
+        edges = wire.edges()
+        # After some hours the wire has forgotten its first edges.
+        start_ns = edges[0].time_ns if len(edges) < wire.count else self._start_ns
+        hits = scoring.blown_mm(scoring.high_spans(edges, end_ns), nozzle, timeline)
+        passed = Span(
+            timeline.position_mm(start_ns), timeline.position_mm(end_ns) - nozzle.distance_mm
+        )
+        return scoring.tally(belt.belt, [(nozzle, hits)], scoring.union([passed]))
+
+
+def balanced_error(verdicts: Counter[tuple[bool, bool]]) -> float:
+    """The mean of the shares of good and of bad frames that were judged wrongly."""
+    shares = [
+        verdicts[bad, not bad] / total
+        for bad in (False, True)
+        if (total := verdicts[bad, False] + verdicts[bad, True])
+    ]
+    return round(fmean(shares or [0.5]), 4)

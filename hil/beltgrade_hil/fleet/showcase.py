@@ -1,0 +1,224 @@
+"""The demo's story: a few labels, a first model, and a better one from the belts' own vectors."""
+
+import math
+import sys
+import threading
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from sqlalchemy import func, select
+
+from beltgrade.errors import BeltgradeError
+from beltgrade.images import encode_png
+from beltgrade_hil.belt import Belt, BeltSpec
+from beltgrade_hil.fleet.belts import PATIENT, RECIPE, FleetBelt, board_table, running
+from beltgrade_hil.fleet.reckoning import records_lost
+from beltgrade_hil.fleet.scoreboard import Scoreboard, balanced_error
+from beltgrade_trainer import catalogue, control, recipes, uploads
+from beltgrade_trainer.rollout import decisions
+from beltgrade_trainer.service import Service
+from beltgrade_trainer.settings import Settings, Training, Web
+from beltgrade_trainer.store.lookup import Row, find
+from beltgrade_trainer.store.schema import rollouts, trainings, vectors
+from beltgrade_trainer.training.queue import request_training
+from beltgrade_trainer.web.accounts import Accounts
+
+ACTOR = "demo"
+LABELS_EACH = 3
+LABELS_SEED = 100
+WIDTH_PX, HEIGHT_PX, FPS, MM_PER_PX = 1024, 128, 30, 0.2
+# Rejects that are only a little worse than good rice, so that a few labels leave room to learn.
+PRODUCT = {
+    "lot_frames": 12,
+    "products": {
+        "good": {"weight": 2},
+        "reject": {"weight": 1, "broken": 0.15, "discoloured": 0.02},
+    },
+}
+POOL_VECTORS = 300
+FLEET_VECTORS_PER_S = 60  # far above a real fleet's rate, so that nobody waits for the pool
+POOL_SHARE = 0.3  # of a short run, after which training starts with what there is
+TRIAL_FRAMES = 30
+POLL_S = 0.1
+NEWS_S = 15.0
+
+
+class _Over(Exception):
+    """The time is up, or someone pressed Ctrl-C."""
+
+
+def say(text: str) -> None:
+    print(text, file=sys.stderr, flush=True)
+
+
+class Showcase:
+    def __init__(
+        self, folder: Path, belts: int, seconds: float | None, stop: threading.Event
+    ) -> None:
+        self._folder = folder
+        self._count = belts
+        self._seconds = math.inf if seconds is None else seconds
+        self._stop = stop
+        self._belts: list[FleetBelt] = []
+        self._scoreboard: Scoreboard | None = None
+        self._start_s = math.inf
+
+    def run(self, port: int, on_link: Callable[[str], None]) -> dict[str, Any] | None:
+        """Returns the results, or None if it was stopped before the belts ran."""
+        settings = Settings(
+            folder=self._folder / "trainer",
+            embedded_broker_port=0,
+            web=Web(port=port),
+            training=Training(quiet_s=10),
+        )
+        with Service(settings) as service:
+            self._store = service.store
+            try:
+                self._set_up_belts(service, self._first_model())
+            except _Over:
+                return None
+            with running(self._belts):
+                self._start_s, start_ns = time.monotonic(), time.monotonic_ns()
+                self._scoreboard = scoreboard = Scoreboard(self._belts, start_ns)
+                on_link(Accounts(service.store).sign_in_link(ACTOR, service.url))
+                try:
+                    self._improve()
+                    self._keep_sorting(scoreboard)
+                except _Over:
+                    end_ns = time.monotonic_ns()
+                say("Stopping.")
+            return scoreboard.results(end_ns) | {"records_lost": self._records_lost()}
+
+    def _first_model(self) -> bytes:
+        say(f"Training a first model on {2 * LABELS_EACH} labelled frames. On a new machine this")
+        say("also compiles the kernels, which takes up to a minute, once.")
+        size = {"width_px": WIDTH_PX, "height_px": HEIGHT_PX, "mm_per_px": MM_PER_PX}
+        tray = Belt(BeltSpec.model_validate({**PRODUCT, **size, "seed": LABELS_SEED}))
+        with self._store.write() as db:
+            recipes.create_recipe(
+                db, RECIPE, actor=ACTOR, classes=["good", "reject"], reject_classes=["reject"]
+            )
+            recipes.change_recipe(db, RECIPE, actor=ACTOR, trial_frames=TRIAL_FRAMES)
+        for number, (frame, label) in enumerate(zip(*tray.labelled(LABELS_EACH), strict=True)):
+            name, png = f"tray-{number + 1}.png", encode_png(frame)
+            uploads.upload_image(self._store, RECIPE, name, png, actor=ACTOR, label=label)
+        model_id = self._train().model_id
+        self._roll_out(model_id)
+        with self._store.read() as db:
+            return catalogue.model_data(db, model_id)
+
+    def _set_up_belts(self, service: Service, model: bytes) -> None:
+        say(f"Starting {self._count} simulated belt{'s' * (self._count > 1)}.")
+        for number in range(1, self._count + 1):
+            own = {
+                "camera": {"size_px": [WIDTH_PX, HEIGHT_PX], "fps": FPS, "mm_per_px": MM_PER_PX},
+                "belt": {"speed_mm_s": FPS * HEIGHT_PX * MM_PER_PX},
+                "simulator": {"belt": {**PRODUCT, "seed": number}},
+                "fleet": {
+                    "vectors_per_minute": 60 * FLEET_VECTORS_PER_S / self._count,
+                    "frames_per_hour": 1200,
+                },
+            }
+            folder, table = self._folder / f"belt-{number}", board_table(PATIENT, own)
+            broker, key_file = service.broker.broker, service.public_key_file
+            self._belts.append(FleetBelt(folder, table, model, broker, key_file))
+
+    def _improve(self) -> None:
+        self._tell("The belts are sorting, and sending the trainer unlabelled vectors.")
+        unnamed = list(self._belts)
+        while True:
+            self._pause()
+            unnamed = [belt for belt in unnamed if not self._start_lot(belt)]
+            with self._store.read() as db:
+                pool = db.scalar(select(func.count()).select_from(vectors)) or 0
+            short_of_time = self._elapsed_s >= POOL_SHARE * self._seconds
+            if pool >= POOL_VECTORS or (pool and short_of_time):
+                break
+        self._tell(f"Training again: the same {2 * LABELS_EACH} labels, and {pool} vectors.")
+        model_id = self._train().model_id
+        with self._store.read() as db:
+            model = catalogue.get_model(db, model_id)
+        if model.state != "candidate":
+            self._tell("The vectors changed nothing, so the first model stays.")
+            return
+        self._tell(f"Approving model {model_id}, as a person would in the dashboard.")
+        rollout = self._roll_out(model_id)
+        if rollout.stage != "done":
+            self._tell(f"The rollout was {rollout.stage}: {rollout.message}")
+            return
+        self._tell(f"Model {model_id} is live on every belt.")
+
+    def _start_lot(self, belt: FleetBelt) -> bool:
+        """Give the dashboard's lot report something to show."""
+        try:
+            with self._store.write() as db:
+                control.set_lot(db, belt.name, f"L-{self._belts.index(belt) + 101}", actor=ACTOR)
+        except BeltgradeError:
+            return False  # the trainer has not heard from it yet
+        return True
+
+    def _train(self) -> Row:
+        with self._store.write() as db:
+            training_id = request_training(db, RECIPE, actor=ACTOR)
+        while True:
+            self._pause()
+            with self._store.read() as db:
+                training = find(db, trainings, training_id)
+            if training.state == "failed":
+                raise BeltgradeError(f"training failed: {training.message}")
+            if training.state == "done":
+                return training
+
+    def _roll_out(self, model_id: int) -> Row:
+        with self._store.write() as db:
+            # Correcting the first model's mistakes may well move the reject rate.
+            rollout_id = decisions.approve(db, model_id, actor=ACTOR, accept_rate_change=True)
+        stage = None
+        while True:
+            with self._store.read() as db:
+                rollout = find(db, rollouts, rollout_id)
+            if rollout.stage not in decisions.UNDER_WAY:
+                return rollout
+            if self._belts and rollout.stage != stage:
+                stage = rollout.stage
+                news = {
+                    "shadow": "Signed, sent, and running in shadow beside the live model.",
+                    "one belt": f"Sorting on {rollout.first_board}, on probation.",
+                    "all": "Going to every belt.",
+                }
+                self._tell(news[stage])
+            self._pause()
+
+    def _keep_sorting(self, scoreboard: Scoreboard) -> None:
+        if self._seconds == math.inf:
+            self._tell("Sorting until Ctrl-C. Label some frames in the dashboard to train again.")
+        while True:
+            due_s = self._elapsed_s + NEWS_S
+            while self._elapsed_s < due_s:
+                self._pause()
+            errors = [f"{balanced_error(counts):.1%}" for counts in scoreboard.verdicts.values()]
+            self._tell(f"{scoreboard.frames:,} frames; error by model: {' -> '.join(errors)}")
+
+    def _pause(self) -> None:
+        if self._stop.wait(POLL_S) or self._elapsed_s >= self._seconds:
+            raise _Over
+        if self._scoreboard:
+            self._scoreboard.update()
+            for belt in self._belts:
+                if not belt.running:
+                    raise BeltgradeError(f"{belt.name} stopped: {''.join(belt.log[-1:]).strip()}")
+
+    def _records_lost(self) -> int:
+        deadline_s = time.monotonic() + 3  # the last few may be on their way to the store
+        while (lost := records_lost(self._store, self._belts)) and time.monotonic() < deadline_s:
+            time.sleep(POLL_S)
+        return lost
+
+    @property
+    def _elapsed_s(self) -> float:
+        return time.monotonic() - self._start_s
+
+    def _tell(self, news: str) -> None:
+        say(f"{self._elapsed_s:6.1f} s  {news}")
