@@ -20,29 +20,34 @@ def install_pins(options: Mapping[str, Any]) -> None:
     if isinstance(installed, Gpio) and installed.world.options == options:
         return  # it may hold lines
     world = World(options)
-    gpio, gpiod = Gpio(world), Gpiod(world)
-    _provide({"RPi": SimpleNamespace(GPIO=gpio), "RPi.GPIO": gpio})
-    _provide({"gpiod": gpiod, "gpiod.line": gpiod.line})
+    sys.modules.update(pin_modules(world))
     if "wall_clock_s" in options:
         _bend_wall_clock(world)
 
 
 def install_camera(options: Mapping[str, Any]) -> None:
-    # Imported here, since the nozzle process must start without NumPy and pydantic.
+    # Imports wait until here, since the nozzle process must start without NumPy and pydantic.
+    from beltgrade_hil.fakes import picamera2
+
+    check_options(options)
+    sys.modules.update(picamera2.modules(World(options)))
+
+
+def check_options(options: Mapping[str, Any]) -> None:
     from pydantic import ValidationError
 
     from beltgrade_hil.conditions import SimulatorTable
-    from beltgrade_hil.fakes import picamera2
 
     try:
         SimulatorTable.model_validate(dict(options))
     except ValidationError as error:
         raise BeltgradeError(f"[simulator] {first_problem(error)}") from error
-    _provide({"picamera2": picamera2.module(World(options)), "libcamera": picamera2.libcamera})
 
 
-def _provide(modules: Mapping[str, Any]) -> None:
-    sys.modules.update(modules)
+def pin_modules(world: World) -> dict[str, Any]:
+    gpio, gpiod = Gpio(world), Gpiod(world)
+    package = SimpleNamespace(GPIO=gpio)
+    return {"RPi": package, "RPi.GPIO": gpio, "gpiod": gpiod, "gpiod.line": gpiod.line}
 
 
 def _bend_wall_clock(world: World) -> None:

@@ -115,8 +115,14 @@ class Picamera2:
         main, alignment = config["main"], ALIGNMENT[self._pi()]
         row_bytes = main["size"][0] * {"YUV420": 1, "BGR888": 3, "RGB888": 3}[main["format"]]
         self._config = config | {"main": main | {"stride": -(-row_bytes // alignment) * alignment}}
+        fastest_fps = optics.fastest_fps(self._sensor, config["sensor"])
+        self._shortest_us = max(int(1e6 / fastest_fps), CONTROLS["FrameDurationLimits"][0])
+        self.camera_controls["FrameDurationLimits"] = (self._shortest_us, 1_000_000, 33_333)
         self._controls = {}
         self.set_controls(config["controls"])
+        colour = main["format"] != "YUV420"
+        self._belt = optics.belt_in_view(self.world.options, main["size"], colour)
+        self._belt.frame(0)  # loads the kernels, so that the first frame is not late
 
     def camera_configuration(self) -> Settings:
         return self._config
@@ -127,10 +133,6 @@ class Picamera2:
         self._controls = self._controls | controls
 
     def start(self) -> None:
-        main = self._config["main"]
-        colour = main["format"] != "YUV420"
-        self._belt = optics.belt_in_view(self.world.options, main["size"], colour)
-        self._belt.frame(0)  # loads the kernels, so that the first frame is not late
         self._stopping.clear()
         self._thread = threading.Thread(target=self._stream, name="libcamera", daemon=True)
         self._thread.start()
@@ -174,8 +176,7 @@ class Picamera2:
 
     def _stream(self) -> None:
         clock, buffer_count = self.world.clock, self._config["buffer_count"]
-        fastest_ns = SECOND / optics.fastest_fps(self._sensor, self._config["sensor"])
-        period_ns = round(max(1000 * self._controls["FrameDurationLimits"][0], fastest_ns))
+        period_ns = 1000 * max(self._controls["FrameDurationLimits"][0], self._shortest_us)
         free = [self._new_buffer() for _ in range(buffer_count)]
         # The sensor starts on its own exposure; the one asked for comes through late.
         exposures = deque([(optics.NOMINAL_EXPOSURE_US // 2, 1.0)] * CONTROL_LAG_FRAMES)
@@ -270,3 +271,7 @@ def module(world: World) -> SimpleNamespace:
     """What `import picamera2` gives in this world."""
     camera = type("Picamera2", (Picamera2,), {"world": world})
     return SimpleNamespace(Picamera2=camera, MappedArray=MappedArray)
+
+
+def modules(world: World) -> dict[str, Any]:
+    return {"picamera2": module(world), "libcamera": libcamera}

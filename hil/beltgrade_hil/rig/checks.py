@@ -1,0 +1,200 @@
+"""Judging a recording. Some things must hold in every scenario, and the rest are its own."""
+
+from collections.abc import Iterator
+from itertools import groupby, pairwise
+
+import numpy as np
+
+from beltgrade_edge.alarms import ALARMS
+from beltgrade_edge.hardware import MS, SECOND
+from beltgrade_hil.rig.board import WATCHDOG_S
+from beltgrade_hil.rig.diagram import timing_diagram
+from beltgrade_hil.rig.outcome import Check, Outcome, at_least, at_most
+from beltgrade_hil.rig.replay import Replay
+from beltgrade_hil.rig.scenario import SIGNALS
+from beltgrade_hil.rig.scoring import Span, length, overlap, shrunk, tally, union
+from beltgrade_hil.rig.stage import Recording
+
+PULSE_SLACK_MS = 10
+# Encoder counts and a late wake can each move an edge by this much belt.
+AIM_SLACK_MM = 5.0
+
+
+def judge(recording: Recording) -> Outcome:
+    replay = Replay(recording)
+    groups = (_sorting, _accounting, _frames, _timing, _valves, _recovery, _alarms, _service)
+    checks = [check for group in groups for check in group(replay)]
+    return Outcome(checks, timing_diagram(replay), recording.log)
+
+
+def _sorting(replay: Replay) -> Iterator[Check]:
+    belt, expect = replay.recording.belt, replay.recording.scenario.expect
+    whole = tally(belt, replay.blown, replay.answerable_mm)
+    # A frame that shows two products may fairly go either way.
+    clear = tally(belt, replay.blown, replay.answerable_mm, border_mm=replay.frame_mm)
+
+    def share(part: float, of_mm: float, with_borders: float) -> str:
+        return f"{part:.2%} of {of_mm / 1000:.2f} m ({with_borders:.1%} with borders)"
+
+    yield Check(
+        "bad product hit",
+        share(clear.caught, clear.bad_mm, whole.caught),
+        f"at least {expect.caught:.1%}",
+        clear.caught >= expect.caught,
+    )
+    yield Check(
+        "good product hit",
+        share(clear.good_lost, clear.good_mm, whole.good_lost),
+        f"at most {expect.good_lost:.1%}",
+        clear.good_lost <= expect.good_lost,
+    )
+    if expect.pulses is not None:
+        count = sum(len(overlap(hits, replay.answerable_mm)) for _, hits in replay.blown)
+        yield Check("pulses", str(count), str(expect.pulses), count == expect.pulses)
+
+
+def _accounting(replay: Replay) -> Iterator[Check]:
+    recording, lanes = replay.recording, range(replay.config.belt.lanes)
+    lines = sorted(recording.records("verdict"), key=lambda line: (line.boot, line.record["lane"]))
+    breaks = sum(
+        abs(before.record["end_mm"] - after.record["start_mm"]) > 0.01
+        for _, run in groupby(lines, key=lambda line: (line.boot, line.record["lane"]))
+        for before, after in pairwise(run)
+    )
+    yield Check("gaps or overlaps between verdicts", str(breaks), "0", not breaks)
+
+    known = [replay.said(lane) for lane in lanes]
+    due = shrunk(replay.answerable_mm, replay.frame_mm)
+    missing_mm = sum(length(due) - length(overlap(due, spans)) for spans in known)
+    yield at_most("belt with no verdict", round(missing_mm, 1), AIM_SLACK_MM, "mm")
+
+    false_mm = 0.0
+    for number, (nozzle, hits) in enumerate(replay.blown):
+        claimed = overlap(shrunk(replay.fired(number), AIM_SLACK_MM), replay.answerable_mm)
+        passed = replay.said(nozzle.lane, action="passed")
+        passed = shrunk(passed, AIM_SLACK_MM + replay.config.ejection.margin_mm)
+        false_mm += length(claimed) - length(overlap(claimed, hits))
+        false_mm += length(overlap(overlap(passed, replay.answerable_mm), hits))
+    name = "belt where records and pins disagree"
+    yield at_most(name, round(false_mm, 1), AIM_SLACK_MM, "mm", timed=True)
+
+    expect = recording.scenario.expect
+    for kind, reasons in (("uninspected", expect.uninspected), ("suppressed", expect.suppressed)):
+        for reason in reasons:
+            given = [line.record for line in lines if line.record[f"{kind}_reason"] == reason]
+            total_mm = sum(verdict["end_mm"] - verdict["start_mm"] for verdict in given)
+            yield Check(f"recorded as {kind}: {reason}", f"{total_mm:.0f} mm", "some", bool(given))
+
+
+def _frames(replay: Replay) -> Iterator[Check]:
+    recording = replay.recording
+    summaries = recording.records("summary")
+    if not summaries:
+        yield Check("closing summary", "none", "one", False)
+        return
+    totals = summaries[-1].record
+    explained = totals["graded"] + totals["unusable"] + totals["skipped"]
+    detail = ", ".join(
+        f"{totals[key]} {key}" for key in ("graded", "unusable", "skipped", "dropped")
+    )
+    target = f"{totals['frames']} delivered"
+    yield Check("frames accounted for", detail, target, explained == totals["frames"])
+    if (wanted := recording.scenario.expect.graded_in_time) is None:
+        return
+    # The camera's rate says how many frames there were, whatever the board counted.
+    exposed = totals["frames"] + totals["dropped"]
+    due = int(replay.config.camera.fps * (recording.end_ns - recording.start_ns) / SECOND)
+    yield at_least("frames seen or counted as dropped", exposed, due - 1, "frames")
+    in_time = 100 * (totals["graded"] - totals["late"]) / exposed
+    yield at_least("frames graded in time", in_time, 100 * wanted, "%", timed=True)
+
+
+def _timing(replay: Replay) -> Iterator[Check]:
+    limit_ms = replay.recording.scenario.expect.edge_error_ms
+    if limit_ms is None:
+        return
+    errors_ms, target = replay.edge_errors_ms, f"under {limit_ms:g} ms"
+    p99_ms = _p99(errors_ms)
+    if bare_ms := replay.recording.timer_errors_ms:
+        target += f", or twice a bare timer's {_p99(bare_ms):.3f} ms"
+        limit_ms = max(limit_ms, 2 * _p99(bare_ms))
+    measured = f"{p99_ms:.3f} ms ({len(errors_ms)} edges, worst {max(errors_ms, default=0):.3f} ms)"
+    yield Check("pulse-edge error, p99", measured, target, p99_ms < limit_ms, timed=True)
+
+
+def _p99(values: list[float]) -> float:
+    return float(np.percentile(values, 99, method="higher")) if values else float("inf")
+
+
+def _valves(replay: Replay) -> Iterator[Check]:
+    recording, config = replay.recording, replay.config
+    left_open = [n.pin for n in config.nozzles if any(e.high for e in recording.edges[n.pin][-1:])]
+    yield Check("valves left open at the end", str(len(left_open)), "0", not left_open)
+    pulses = [pulse for nozzle in config.nozzles for pulse in replay.high(nozzle.pin)]
+    longest_ms = max((pulse.end - pulse.start for pulse in pulses), default=0) / MS
+    limit_ms = config.ejection.max_pulse_ms + PULSE_SLACK_MS
+    yield at_most("longest pulse", longest_ms, limit_ms, "ms", timed=True)
+    for from_s, to_s in recording.scenario.expect.shut_s:
+        window = [Span(recording.at_ns(from_s), recording.at_ns(to_s))]
+        open_ms = length(overlap(replay.any_open, window)) / MS
+        yield at_most(f"valve open from {from_s:g} s to {to_s:g} s", open_ms, 0, "ms", timed=True)
+
+
+def _recovery(replay: Replay) -> Iterator[Check]:
+    recording, expect = replay.recording, replay.recording.scenario.expect
+    for time_ns, event in recording.acts:
+        if event.action in SIGNALS:
+            name = f"valve shut after {event.action} of the {event.process} process"
+            pulse = overlap(replay.any_open, [Span(time_ns, 2**63)])[:1]
+            if pulse and pulse[0].start == time_ns:
+                yield at_most(name, (pulse[0].end - time_ns) / MS, expect.shut_ms, "ms", timed=True)
+            else:
+                yield Check(
+                    name, "the signal missed the pulse", "a signal in mid-pulse", False, True
+                )
+    graded = [line for line in recording.records("verdict") if line.record["judgement"] == "class"]
+    for boot, started_ns in list(enumerate(recording.started_ns))[1:]:
+        waits_s = ((line.time_ns - started_ns) / SECOND for line in graded if line.boot == boot)
+        wait_s = next(waits_s, None)
+        yield at_most("restart to first verdict", wait_s, expect.restart_s, "s", wait_s is not None)
+
+    ready = replay.ready
+    drops = sum(span.end < recording.end_ns for span in ready)
+    target = "some" if expect.drops_ready else "0"
+    yield Check("times that ready dropped", str(drops), target, bool(drops) == expect.drops_ready)
+    if expect.drops_ready:
+        resumed = bool(ready) and ready[-1].end == recording.end_ns
+        since = [Span(ready[-1].start, recording.end_ns)] if resumed else []
+        count = len(overlap(replay.any_open, since))
+        yield Check("pulses once it is ready again", str(count), "some", count > 0)
+
+
+def _alarms(replay: Replay) -> Iterator[Check]:
+    recording, expected = replay.recording, replay.recording.scenario.expect.alarms
+    for alarm in expected:
+        cause_ns = recording.at_ns(alarm.after_s)
+        raised = [span for span in replay.alarms.get(alarm.code, ()) if span.start >= cause_ns]
+        delay_s = (raised[0].start - cause_ns) / SECOND if raised else None
+        yield at_most(f"alarm {alarm.code} raised", delay_s, alarm.within_s, "s", bool(raised))
+        if alarm.clears and raised:
+            cleared = raised[-1].end < recording.end_ns
+            when = (
+                f"at {(raised[-1].end - recording.start_ns) / SECOND:.2f} s" if cleared else "never"
+            )
+            yield Check(f"alarm {alarm.code} cleared", when, "by the end", cleared)
+    faults = {code for code in replay.alarms if ALARMS[code].severity == "fault"}
+    if recording.scenario.expect.drops_ready:
+        faults -= {"uninspected"}  # it follows from any lasting fault of the camera
+    stray = sorted(faults - {alarm.code for alarm in expected})
+    yield Check("other faults", ", ".join(stray) or "none", "none", not stray)
+
+
+def _service(replay: Replay) -> Iterator[Check]:
+    recording = replay.recording
+    status = recording.exit_status
+    yield Check("exit status on SIGTERM", str(status), "0", status == 0)
+    if recording.pings_ns is not None and len(recording.started_ns) == 1:
+        times_ns = sorted([*replay.span_ns, *recording.pings_ns])
+        waits = overlap(union(Span(a, b - 1) for a, b in pairwise(times_ns)), [replay.span_ns])
+        longest_s = max(wait.end - wait.start for wait in waits) / SECOND
+        yield at_most("longest wait for a watchdog ping", longest_s, WATCHDOG_S, "s", timed=True)

@@ -1,0 +1,111 @@
+"""A scenario's timing diagram, as SVG."""
+
+from collections.abc import Iterator, Sequence
+from html import escape
+from typing import NamedTuple
+
+from beltgrade_edge.alarms import ALARMS
+from beltgrade_edge.config import NozzleConfig
+from beltgrade_edge.hardware import MS, SECOND
+from beltgrade_hil.belt import EMPTY
+from beltgrade_hil.rig.replay import Replay
+from beltgrade_hil.rig.scenario import SIGNALS, Event
+from beltgrade_hil.rig.scoring import GOOD, Span, overlap
+
+LONGEST_NS = 20 * SECOND  # beyond this, pulses would be too thin to see
+WIDTH, LEFT, RIGHT, ROW, NOTE = 1100, 190, 20, 24, 15
+
+
+class Row(NamedTuple):
+    name: str
+    spans: Sequence[Span]
+    style: str  # a CSS class; "pin" is drawn as a waveform
+
+
+def timing_diagram(replay: Replay) -> str:
+    recording = replay.recording
+    shown = Span(recording.start_ns, min(recording.end_ns, recording.start_ns + LONGEST_NS))
+    notes = [
+        (recording.at_ns(e.at_s), _change(e)) for e in recording.scenario.events if e.conditions
+    ]
+    notes += [(act.time_ns, _action(act.event)) for act in recording.acts]
+    notes = sorted(note for note in notes if note[0] <= shown.end)
+    rows = list(_rows(replay, shown))
+    top = NOTE * len(notes) + 8
+    bottom = top + ROW * len(rows)
+
+    def x(time_ns: float) -> float:
+        share = (time_ns - shown.start) / (shown.end - shown.start)
+        return round(LEFT + share * (WIDTH - LEFT - RIGHT), 1)
+
+    parts = []
+    for second in range(int((shown.end - shown.start) / SECOND) + 1):
+        at = x(recording.at_ns(second))
+        parts.append(f'<path class="grid" d="M{at} {top}V{bottom}"/>')
+        parts.append(f'<text x="{at}" y="{bottom + 16}" text-anchor="middle">{second} s</text>')
+    for index, row in enumerate(rows):
+        high, low = top + ROW * index + 5, top + ROW * index + ROW - 5
+        ends = [(x(span.start), x(span.end)) for span in overlap(row.spans, [shown])]
+        parts.append(
+            f'<text x="{LEFT - 10}" y="{low - 2}" text-anchor="end">{escape(row.name)}</text>'
+        )
+        if row.style == "pin":
+            steps = "".join(f"H{start}V{high}H{end}V{low}" for start, end in ends)
+            path = f"M{LEFT} {low}{steps}H{WIDTH - RIGHT}"
+        else:
+            path = "".join(
+                f"M{start} {low}V{high}H{max(end, start + 1)}V{low}z" for start, end in ends
+            )
+        parts.append(f'<path class="{row.style}" d="{path}"/>')
+    for index, (time_ns, text) in enumerate(notes):
+        at, line = x(time_ns), NOTE * (index + 1)
+        side, shift = ("end", -4) if at > 0.75 * WIDTH else ("start", 4)
+        parts.append(f'<path class="event" d="M{at} {line - 10}V{bottom}"/>')
+        parts.append(
+            f'<text x="{at + shift}" y="{line}" text-anchor="{side}">{escape(text)}</text>'
+        )
+    box = f"0 0 {WIDTH} {bottom + 24}"
+    return f'<svg viewBox="{box}" role="img" aria-label="Timing diagram">{"".join(parts)}</svg>'
+
+
+def _rows(replay: Replay, shown: Span) -> Iterator[Row]:
+    recording, pins = replay.recording, replay.config.pins
+    timeline = recording.timeline
+    origin_mm = timeline.value("origin_mm", recording.start_ns)
+    for nozzle in replay.config.nozzles:
+
+        def when(spans: Sequence[Span], nozzle: NozzleConfig = nozzle) -> list[Span]:
+            """When the pin must be high to hit these pieces of belt."""
+            ends_ns = [
+                (timeline.reaches_ns(origin_mm + mm + nozzle.distance_mm) or 2**62)
+                - nozzle.lead_ms * MS
+                for span in spans
+                for mm in span
+            ]
+            return [Span(*ends) for ends in zip(ends_ns[::2], ends_ns[1::2], strict=True)]
+
+        bad = [
+            Span(stretch.start_mm, stretch.end_mm)
+            for stretch in recording.belt.stretches(0, replay.position_mm(shown.end), nozzle.lane)
+            if stretch.label in nozzle.classes
+            or not (nozzle.classes or stretch.label in (GOOD, EMPTY))
+        ]
+        yield Row(f"bad product at pin {nozzle.pin}", when(bad), "bad")
+        yield Row(f"valve on pin {nozzle.pin}", replay.high(nozzle.pin), "pin")
+        for name, key in (("uninspected", "judgement"), ("suppressed", "action")):
+            if spans := replay.said(nozzle.lane, **{key: name}):
+                yield Row(f"recorded as {name}", when(spans), "warning")
+    for name in ("ready", "fault", "heartbeat"):
+        yield Row(name, replay.high(getattr(pins, name)), "pin")
+    for code, spans in replay.alarms.items():
+        yield Row(f"alarm: {code}", spans, ALARMS[code].severity)
+
+
+def _change(event: Event) -> str:
+    text = ", ".join(f"{name} = {value}".lower() for name, value in event.conditions.items())
+    return f"{text} over {event.ramp_s:g} s" if event.ramp_s else text
+
+
+def _action(event: Event) -> str:
+    subject = [event.process] if event.action in SIGNALS else event.arguments
+    return " ".join([str(event.action), *subject])

@@ -1,0 +1,127 @@
+"""Scenarios: a board, what happens to it and when, and what it must do. They are TOML files."""
+
+import tomllib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, Literal, Self, TypeVar
+
+from pydantic import (
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    ValidationError,
+    field_validator,
+    model_validator,
+)
+
+from beltgrade.errors import BeltgradeError, first_problem
+from beltgrade_edge.alarms import ALARMS
+from beltgrade_edge.section import Section
+from beltgrade_edge.stored import read_toml
+from beltgrade_hil.belt import Share
+from beltgrade_hil.conditions import Conditions
+
+BUILT_IN = Path(__file__).parents[1] / "scenarios"
+STANDARD_BOARD = Path(__file__).with_name("standard_board.toml")
+SIGNALS = ("SIGTERM", "SIGKILL", "SIGSTOP")
+
+Document = TypeVar("Document", bound=Section)
+
+
+class Event(Conditions):
+    """New conditions, an action on the board's processes, or both."""
+
+    at_s: NonNegativeFloat
+    ramp_s: NonNegativeFloat = 0  # speed, brightness and blur get there over this time
+    action: (
+        Literal[
+            "SIGTERM",  # a signal waits for the next pulse, so that it finds a valve open
+            "SIGKILL",
+            "SIGSTOP",
+            "restart",
+            "hog_cpu",
+            "fill_disk",
+            "damage_cache",
+            "control",
+        ]
+        | None
+    ) = None
+    process: Literal["vision", "nozzle"] = "vision"  # the one to signal
+    arguments: tuple[str, ...] = ()  # of `beltgrade control`
+
+
+class ExpectedAlarm(Section):
+    code: str
+    after_s: NonNegativeFloat
+    within_s: PositiveFloat = 1
+    clears: bool = True
+
+    @field_validator("code")
+    @classmethod
+    def _is_known(cls, code: str) -> str:
+        if code not in ALARMS:
+            raise ValueError(f"there is no alarm {code!r}; use one of {', '.join(ALARMS)}")
+        return code
+
+
+class Expect(Section):
+    caught: Share = 0.99
+    good_lost: Share = 0.01
+    graded_in_time: Share | None = None
+    edge_error_ms: PositiveFloat | None = None  # at the 99th percentile
+    shut_ms: PositiveFloat = 100  # after a signal
+    restart_s: PositiveFloat = 3
+    drops_ready: bool = False
+    alarms: tuple[ExpectedAlarm, ...] = ()
+    shut_s: tuple[tuple[float, float], ...] = ()  # every valve is shut between these times
+    pulses: NonNegativeInt | None = None
+    uninspected: tuple[str, ...] = ()  # reasons that the board's records must give
+    suppressed: tuple[str, ...] = ()
+
+
+class Scenario(Section):
+    version: int = 1
+    summary: str
+    seconds: float = Field(gt=0, le=7200)
+    long: bool = False  # it runs only when named
+    board: dict[str, Any] = Field(default_factory=dict)  # laid over the standard board's config
+    events: tuple[Event, ...] = ()
+    expect: Expect = Expect()
+
+    @property
+    def board_table(self) -> dict[str, Any]:
+        return merged(tomllib.loads(STANDARD_BOARD.read_text()), self.board)
+
+    @property
+    def actions(self) -> list[Event]:
+        return sorted((event for event in self.events if event.action), key=lambda e: e.at_s)
+
+    @model_validator(mode="after")
+    def _events_fit(self) -> Self:
+        for event in self.events:
+            if event.at_s >= self.seconds:
+                raise ValueError(f"the event at {event.at_s:g} s is after the end; raise seconds")
+        return self
+
+
+def merged(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
+    """Tables are merged key by key; anything else is replaced."""
+    return dict(base) | {
+        key: merged(base[key], value)
+        if isinstance(value, dict) and isinstance(base.get(key), dict)
+        else value
+        for key, value in changes.items()
+    }
+
+
+def read_document(path: Path, kind: type[Document]) -> Document:
+    table = read_toml(path, kind)
+    try:
+        return kind.model_validate(table)
+    except ValidationError as error:
+        raise BeltgradeError(f"{path}: {first_problem(error)}") from error
+
+
+def built_in() -> dict[str, Scenario]:
+    return {path.stem: read_document(path, Scenario) for path in sorted(BUILT_IN.glob("*.toml"))}

@@ -1,0 +1,140 @@
+"""Which product the air really hit, worked out from pin edges and the belt's true motion."""
+
+import math
+from bisect import bisect_left
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from beltgrade_edge.config import NozzleConfig
+from beltgrade_edge.hardware import MS
+from beltgrade_hil.belt import EMPTY, Belt
+from beltgrade_hil.fakes.timeline import Timeline
+from beltgrade_hil.fakes.wires import Transition
+
+GOOD = "good"
+
+
+class Span(NamedTuple):
+    """An interval of time or of belt. Lists of spans are in order and do not overlap."""
+
+    start: float
+    end: float
+
+
+def length(spans: Iterable[Span]) -> float:
+    return sum(span.end - span.start for span in spans)
+
+
+def union(spans: Iterable[Span], gap: float = 0) -> list[Span]:
+    joined: list[Span] = []
+    for span in sorted(span for span in spans if span.end > span.start):
+        if joined and span.start <= joined[-1].end + gap:
+            joined[-1] = Span(joined[-1].start, max(joined[-1].end, span.end))
+        else:
+            joined.append(span)
+    return joined
+
+
+def overlap(first: Sequence[Span], second: Sequence[Span]) -> list[Span]:
+    shared = []
+    for span in first:
+        index = bisect_left(second, span.start, key=lambda other: other.end)
+        while index < len(second) and second[index].start < span.end:
+            start, end = second[index]
+            shared.append(Span(max(span.start, start), min(span.end, end)))
+            index += 1
+    return union(shared)
+
+
+def shrunk(spans: Iterable[Span], by: float) -> list[Span]:
+    return union(Span(span.start + by, span.end - by) for span in spans)
+
+
+def high_spans(edges: Iterable[Transition], end_ns: int) -> list[Span]:
+    """When a pin was high. A pulse that never ended lasts until `end_ns`."""
+    spans, rose_ns = [], None
+    for time_ns, high in edges:
+        if high and rose_ns is None:
+            rose_ns = time_ns
+        elif not high and rose_ns is not None:
+            spans.append(Span(rose_ns, time_ns))
+            rose_ns = None
+    return spans if rose_ns is None else [*spans, Span(rose_ns, max(rose_ns, end_ns))]
+
+
+def blown_mm(pulses: Iterable[Span], nozzle: NozzleConfig, timeline: Timeline) -> list[Span]:
+    """The belt that was at the nozzle while air flowed, one valve lead time after each edge."""
+
+    def at_nozzle_mm(edge_ns: float) -> float:
+        return timeline.position_mm(round(edge_ns + nozzle.lead_ms * MS)) - nozzle.distance_mm
+
+    return union(Span(at_nozzle_mm(pulse.start), at_nozzle_mm(pulse.end)) for pulse in pulses)
+
+
+class Tally(NamedTuple):
+    """Millimetres of one lane, summed over the lanes."""
+
+    bad_mm: float = 0
+    caught_mm: float = 0
+    good_mm: float = 0
+    lost_mm: float = 0
+
+    @property
+    def caught(self) -> float:
+        return self.caught_mm / self.bad_mm if self.bad_mm else 0
+
+    @property
+    def good_lost(self) -> float:
+        return self.lost_mm / self.good_mm if self.good_mm else 0
+
+
+def tally(
+    belt: Belt,
+    blown: Sequence[tuple[NozzleConfig, Sequence[Span]]],
+    scored_mm: Sequence[Span],
+    border_mm: float = 0,
+) -> Tally:
+    """Score the belt in `scored_mm`, leaving out `border_mm` on each side of a change of product.
+
+    Everything but "good" product is bad, and counts as caught only if its own nozzle hit it.
+    """
+    bad_mm = caught_mm = good_mm = lost_mm = 0.0
+    for lane in range(belt.spec.lanes):
+        nozzles = [(nozzle, hits) for nozzle, hits in blown if nozzle.lane == lane]
+        stretches = [
+            stretch
+            for span in scored_mm
+            for stretch in belt.stretches(span.start - border_mm, span.end + border_mm, lane)
+        ]
+        for label in {stretch.label for stretch in stretches} - {EMPTY}:
+            own = union(Span(s.start_mm, s.end_mm) for s in stretches if s.label == label)
+            product = overlap(shrunk(own, border_mm), scored_mm)
+            meant = [hits for nozzle, hits in nozzles if label in nozzle.classes] or [
+                hits for nozzle, hits in nozzles if label == GOOD or not nozzle.classes
+            ]
+            hit_mm = length(overlap(product, union(span for hits in meant for span in hits)))
+            if label == GOOD:
+                good_mm, lost_mm = good_mm + length(product), lost_mm + hit_mm
+            else:
+                bad_mm, caught_mm = bad_mm + length(product), caught_mm + hit_mm
+    return Tally(bad_mm, caught_mm, good_mm, lost_mm)
+
+
+def edge_errors_ms(
+    pulses: Sequence[Span], wanted_mm: Iterable[Span], nozzle: NozzleConfig, timeline: Timeline
+) -> list[float]:
+    """For each end of each stretch to eject, how far the nearest edge was from its ideal time.
+
+    A missing pulse shows as a large error, since the nearest edge then belongs to another.
+    """
+    origin_mm = timeline.value("origin_mm", 2**62)
+    errors_ms = []
+    for side in (0, 1):
+        edges_ns = [pulse[side] for pulse in pulses]
+        for span in wanted_mm:
+            if arrives_ns := timeline.reaches_ns(origin_mm + span[side] + nozzle.distance_mm):
+                ideal_ns = arrives_ns - nozzle.lead_ms * MS
+                index = bisect_left(edges_ns, ideal_ns)
+                near = (abs(edge - ideal_ns) for edge in edges_ns[max(index - 1, 0) : index + 1])
+                errors_ms.append(min(near, default=math.inf) / MS)
+    return errors_ms

@@ -1,0 +1,87 @@
+"""Setting a scenario up, and what is recorded when it is played."""
+
+from dataclasses import dataclass, field
+from functools import cache
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from beltgrade.errors import BeltgradeError
+from beltgrade.model_file import model_bytes
+from beltgrade.training import train_frames
+from beltgrade_edge.config import Config
+from beltgrade_edge.hardware import SECOND
+from beltgrade_edge.nozzle.wiring import simulator_options
+from beltgrade_hil.belt import Belt, BeltSpec
+from beltgrade_hil.fakes.sensor import belt_in_view
+from beltgrade_hil.fakes.timeline import Timeline
+from beltgrade_hil.fakes.wires import Transition
+from beltgrade_hil.fakes.world import World
+from beltgrade_hil.hardware import check_options
+from beltgrade_hil.rig.board import Heard, write_config
+from beltgrade_hil.rig.scenario import Event, Scenario
+from beltgrade_hil.rig.scoring import GOOD
+
+LABELS_EACH = 12
+
+
+class Act(NamedTuple):
+    time_ns: int
+    event: Event
+
+
+@dataclass
+class Recording:
+    """Times are on the rig's monotonic clock."""
+
+    scenario: Scenario
+    config: Config
+    belt: Belt
+    timeline: Timeline
+    start_ns: int
+    end_ns: int  # when the board was asked to stop
+    edges: dict[int, list[Transition]]  # of each output pin
+    heard: list[Heard]
+    exit_status: int | None = 0
+    acts: list[Act] = field(default_factory=list)
+    started_ns: list[int] = field(default_factory=list)
+    pings_ns: list[int] | None = None  # to the watchdog, where the rig can hear them
+    timer_errors_ms: list[float] = field(default_factory=list)
+    on_bench: bool = False  # then the board's clock is not ours, but its odometer is
+    log: str = ""
+
+    def records(self, kind: str) -> list[Heard]:
+        return [line for line in self.heard if line.record["type"] == kind]
+
+    def at_ns(self, seconds: float) -> int:
+        return self.start_ns + round(seconds * SECOND)
+
+
+def belt_of(config: Config) -> Belt:
+    """The belt that a board with simulated hardware looks at."""
+    options = simulator_options(config)
+    check_options(options)
+    return belt_in_view(options, config.camera.size_px, config.camera.colour)
+
+
+def set_up(table: dict[str, Any], folder: Path) -> tuple[Config, Belt]:
+    """Write a board's config, and a model that knows its belt."""
+    config = write_config(folder, table)
+    belt = belt_of(config)
+    if not (GOOD in belt.spec.products and config.model and config.pins.ready is not None):
+        raise BeltgradeError(f"a scenario needs a product named {GOOD!r}, a model and a ready pin")
+    unscripted = belt.spec.model_copy(update={"stretches": (), "seed": 0, "lot_frames": 1})
+    (folder / config.model.name).write_bytes(_trained(unscripted.model_dump_json()))
+    return config, belt
+
+
+@cache
+def _trained(belt_json: str) -> bytes:
+    frames, labels = Belt(BeltSpec.model_validate_json(belt_json)).labelled(LABELS_EACH)
+    return model_bytes(train_frames(frames, labels, reject_classes=sorted(set(labels) - {GOOD})))
+
+
+def announce(scenario: Scenario, world: World, start_ns: int) -> None:
+    """Put position 0 under the camera at `start_ns`, and schedule every change of conditions."""
+    world.change(start_ns, origin_mm=world.timeline.odometer_mm(start_ns))
+    for event in scenario.events:
+        world.change(start_ns + round(event.at_s * SECOND), event.ramp_s, **event.conditions)

@@ -1,0 +1,157 @@
+"""Playing a scenario to the board's logic on a simulated clock, so that every run is the same.
+
+The logic of both processes runs here in turns, on the real pin drivers and the fakes. Grading takes
+no time. Whatever needs real processes or threads is left to `live`.
+"""
+
+import json
+import sys
+from collections import deque
+from collections.abc import Callable
+from contextlib import ExitStack, closing
+from pathlib import Path
+from unittest.mock import patch
+
+from beltgrade_edge.calibration import Calibration
+from beltgrade_edge.cameras.feed import Frame, cut_out, patience_ns
+from beltgrade_edge.config import Config
+from beltgrade_edge.console import JsonLines, LineWriter, summary
+from beltgrade_edge.controls import Controls
+from beltgrade_edge.geometry import View
+from beltgrade_edge.hardware import MS, SECOND
+from beltgrade_edge.inspector import Inspector
+from beltgrade_edge.nozzle.controller import BEAT_NS, Controller
+from beltgrade_edge.nozzle.gpio import GpiodEdges, GpioPins
+from beltgrade_edge.nozzle.messages import Beat, Outcome, Plan, Report, Request, Status
+from beltgrade_edge.nozzle.odometer import Track
+from beltgrade_edge.nozzle.wiring import plan_for, simulator_options
+from beltgrade_hil.belt import Belt
+from beltgrade_hil.fakes.sensor import drops, photograph
+from beltgrade_hil.fakes.world import World
+from beltgrade_hil.hardware import pin_modules
+from beltgrade_hil.rig.board import Heard
+from beltgrade_hil.rig.scenario import Scenario
+from beltgrade_hil.rig.stage import Recording, announce, set_up
+
+BOOT_NS = 100 * SECOND
+WARM_UP_NS = SECOND
+READOUT_NS = 2 * MS
+
+
+class SimulatedClock:
+    now_ns = BOOT_NS
+
+    def __call__(self) -> int:
+        return self.now_ns
+
+
+def unplayable(scenario: Scenario) -> str | None:
+    if scenario.actions or any(event.wall_clock_s for event in scenario.events):
+        return "It acts on the board's processes, and a simulated clock runs none."
+    return None
+
+
+def play(scenario: Scenario, folder: Path) -> Recording:
+    config, belt = set_up(scenario.board_table, folder)
+    plan, clock = plan_for(config), SimulatedClock()
+    world = World(simulator_options(config), clock)
+    start_ns = BOOT_NS + WARM_UP_NS
+    end_ns = start_ns + round(scenario.seconds * SECOND)
+    announce(scenario, world, start_ns)
+    camera, transcript = _Camera(config, belt, world), _Transcript(clock)
+    with ExitStack() as claimed:
+        nozzles = _Nozzles(plan, world, claimed)
+        view = View.of(config, camera.shape, config.camera.fps)
+        controls = Controls(config, view, Calibration(), lambda nozzle, ms: None)
+        controls.arm(True)
+        observers = [JsonLines(transcript, dict)]
+        inspector = Inspector(controls, nozzles.track, nozzles.tell, observers, clock)
+        beat_ns = clock()
+        while clock() < end_ns:
+            frame = camera.read()
+            if frame:
+                inspector.see(frame)
+            if frame or clock() >= beat_ns:
+                while nozzles.outcomes:
+                    inspector.hear(nozzles.outcomes.popleft())
+                inspector.tick(nozzles.status)
+                nozzles.tell(Beat(clock(), inspector.intent))
+                beat_ns = clock() + BEAT_NS
+            clock.now_ns = max(clock() + 1, min(nozzles.step(), beat_ns, camera.due_ns))
+    while nozzles.outcomes:
+        inspector.hear(nozzles.outcomes.popleft())
+    health = inspector.close(nozzles.status)
+    transcript.write(json.dumps(summary(health, inspector.monitor, scenario.seconds)))
+    edges = {pin: world.wire(pin).edges() for pin in plan.output_pins}
+    return Recording(
+        scenario, config, belt, world.timeline, start_ns, end_ns, edges, transcript.heard
+    )
+
+
+class _Transcript(LineWriter):
+    def __init__(self, clock: Callable[[], int]) -> None:
+        self._clock = clock
+        self.heard: list[Heard] = []
+
+    def write(self, line: str) -> None:
+        self.heard.append(Heard(self._clock(), 0, json.loads(line)))
+
+
+class _Nozzles:
+    """The nozzle process's logic, and the vision process's view of it."""
+
+    status: Status
+
+    def __init__(self, plan: Plan, world: World, claimed: ExitStack) -> None:
+        self._clock = world.clock
+        self.track = Track()
+        self.outcomes: deque[Outcome] = deque()
+        inputs = {pin: name in plan.active_low for name, pin in plan.inputs.items()}
+        with patch.dict(sys.modules, pin_modules(world)):
+            pins = claimed.enter_context(closing(GpioPins(plan.output_pins, inputs)))
+            encoder = None
+            if plan.encoder_pin is not None:
+                encoder = claimed.enter_context(closing(GpiodEdges(plan.encoder_pin)))
+        self._controller = Controller(plan, pins, encoder, self._hear, self._clock())
+        self.step()
+
+    def tell(self, message: Request) -> None:
+        self._controller.hear(message, self._clock())
+
+    def step(self) -> int:
+        return self._controller.step(self._clock())
+
+    def _hear(self, report: Report) -> None:
+        if isinstance(report, Status):
+            self.status = report
+            self.track.add(report)
+        elif isinstance(report, Outcome):
+            self.outcomes.append(report)
+
+
+class _Camera:
+    """Frames as the board's feed would give them. A hang lasts until the feed would reopen it."""
+
+    def __init__(self, config: Config, belt: Belt, world: World) -> None:
+        self._config, self._belt, self._world = config.camera, belt, world
+        self._period_ns = round(SECOND / config.camera.fps)
+        self._pixels = cut_out(belt.frame(0), config.camera)
+        self._index = self._reopened_ns = 0
+        self.shape = self._pixels.shape
+        self.due_ns = world.clock() + 100 * MS
+
+    def read(self) -> Frame | None:
+        if self._world.clock() < self.due_ns:
+            return None
+        timeline, exposed_ns = self._world.timeline, self.due_ns - READOUT_NS
+        self.due_ns += self._period_ns
+        state = timeline.value("camera", exposed_ns)
+        if state == "hung":
+            self._reopened_ns = exposed_ns + patience_ns(self._config.fps)
+        lost = drops(timeline, exposed_ns, self._period_ns)
+        if lost or state == "silent" or exposed_ns < self._reopened_ns:
+            return None
+        if state != "frozen":
+            self._pixels = cut_out(photograph(self._belt, timeline, exposed_ns), self._config)
+        self._index += 1
+        return Frame(self._index - 1, exposed_ns, self._pixels)

@@ -1,0 +1,84 @@
+from xml.etree import ElementTree
+
+import pytest
+
+from beltgrade.dataset import read_dataset
+from beltgrade.errors import BeltgradeError
+from beltgrade.images import read_image
+from beltgrade_hil.commands.simulate import simulate
+from beltgrade_hil.rig import bench, trials
+from beltgrade_hil.rig.scenario import built_in
+
+TOO_FAST = """
+summary = "The belt is <b>faster</b> than the board thinks."
+seconds = 3
+board.simulator.speed_mm_s = 1000
+"""
+
+
+def test_a_run_reports_passes_failures_and_skips(cli, tmp_path):
+    (tmp_path / "mine.toml").write_text(TOO_FAST)
+    names = ["steady", "mine.toml", "sigkill-nozzle"]
+    result = cli("hil", "run", "--simulated-clock", *names, cwd=tmp_path, check=False)
+    assert result.returncode == 1
+    assert "1 passed, 1 failed, 1 skipped on a simulated clock" in result.stdout
+
+    suite = ElementTree.parse(tmp_path / "hil-report/junit.xml").find("testsuite")
+    assert [suite.get(count) for count in ("tests", "failures", "skipped")] == ["3", "1", "1"]
+    assert "bad product hit" in suite.find("testcase[@name='mine']/failure").get("message")
+    page = (tmp_path / "hil-report/report.html").read_text()
+    assert "&lt;b&gt;faster" in page
+    diagram = ElementTree.fromstring(page[page.index("<svg") : page.index("</svg>") + 6])
+    assert "valve on pin 17" in diagram.itertext()
+    assert page.count("<svg") == 2
+
+
+def test_the_default_is_every_short_scenario():
+    chosen = {trial.name for trial in trials.choose([], trials.SIMULATED_HARDWARE)}
+    assert built_in().keys() - chosen == {"line-scan-76", "ov9281-144"}
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("version = 2", "upgrade"),
+        ("seconds = ", "not valid TOML"),
+        (TOO_FAST + "[[events]]\nat_s = 1\nspeed = 3", "did you mean 'speed_mm_s'"),
+        (TOO_FAST + "[[events]]\nat_s = 9\nair_ok = false", "after the end"),
+        (TOO_FAST + "expect.alarms = [{code = 'fire', after_s = 1}]", "no alarm 'fire'"),
+    ],
+)
+def test_a_wrong_scenario_file_is_refused_before_anything_runs(tmp_path, text, cause):
+    (tmp_path / "mine.toml").write_text(text)
+    with pytest.raises(BeltgradeError, match=cause):
+        trials.choose(["steady", str(tmp_path / "mine.toml")], trials.SIMULATED_CLOCK)
+
+
+def test_a_misspelt_name_gets_a_suggestion():
+    with pytest.raises(BeltgradeError, match="did you mean 'air-loss'"):
+        trials.choose(["air_los"], trials.SIMULATED_CLOCK)
+
+
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    [("board.pins.ready = 17", "pin 17 is both"), ("board.simulator.lamp = 1", "unknown key")],
+)
+def test_a_board_that_cannot_start_fails_its_scenario_with_the_cause(tmp_path, line, cause):
+    (tmp_path / "mine.toml").write_text(TOO_FAST + line)
+    [trial] = trials.choose([str(tmp_path / "mine.toml")], trials.SIMULATED_HARDWARE)
+    assert cause in trials.run_trial(trial).outcome.failures[0].measured
+
+
+def test_a_bench_plays_all_that_needs_no_camera_or_kernel_fault():
+    left_out = {name for name, s in built_in().items() if bench.unplayable(s) and not s.long}
+    camera = {"camera-hang", "frozen-frames", "dropped-frames"}
+    assert left_out == camera | {"encoder-overflow", "wall-clock-step"}
+
+
+def test_simulate_saves_a_data_set_and_never_overwrites(tmp_path):
+    simulate(tmp_path, each=2, unlabelled=3, width_px=100, height_px=40)
+    dataset = read_dataset(tmp_path / "labelled")
+    assert dataset.labels == ["good", "good", "reject", "reject"]
+    assert [read_image(path).shape for path in tmp_path.glob("unlabelled/*")] == [(40, 100)] * 3
+    with pytest.raises(BeltgradeError, match="already holds files"):
+        simulate(tmp_path)

@@ -1,0 +1,91 @@
+"""The board's logic in every scenario, on a simulated clock; and that the rig can see it fail."""
+
+from dataclasses import replace
+
+import pytest
+
+from beltgrade_hil.rig import virtual
+from beltgrade_hil.rig.checks import judge
+from beltgrade_hil.rig.scenario import Event, Expect, built_in, merged
+from beltgrade_hil.rig.stage import Act
+
+SCENARIOS = built_in()
+MS = 1_000_000
+
+
+@pytest.mark.parametrize("name", [n for n, s in SCENARIOS.items() if not virtual.unplayable(s)])
+def test_scenario(name, tmp_path):
+    scenario = SCENARIOS[name]
+    if scenario.long:
+        scenario = scenario.model_copy(update={"seconds": 2})
+    assert judge(virtual.play(scenario, tmp_path)).failures == []
+
+
+@pytest.fixture(scope="module")
+def steady(tmp_path_factory):
+    return virtual.play(SCENARIOS["steady"], tmp_path_factory.mktemp("steady"))
+
+
+def failed(recording):
+    return {check.name for check in judge(recording).failures}
+
+
+def with_valve(recording, edges):
+    return replace(recording, edges=recording.edges | {17: edges})
+
+
+def delayed(recording, ms):
+    edges = [edge._replace(time_ns=edge.time_ns + ms * MS) for edge in recording.edges[17]]
+    return with_valve(recording, edges)
+
+
+def test_late_edges_are_seen(steady):
+    assert failed(delayed(steady, 2)) == {"pulse-edge error, p99"}
+    assert failed(delayed(steady, 80)) > {"bad product hit", "good product hit"}
+
+
+def test_a_noisy_host_excuses_only_twice_its_own_error(steady):
+    assert not failed(replace(delayed(steady, 2), timer_errors_ms=[1.1] * 100))
+    assert failed(replace(delayed(steady, 2), timer_errors_ms=[0.9] * 100))
+
+
+def test_a_pulse_that_was_recorded_but_never_made_is_seen(steady):
+    edges = steady.edges[17]
+    missed = with_valve(steady, edges[:-6] + edges[-4:])
+    assert failed(missed) > {"bad product hit", "belt where records and pins disagree"}
+
+
+def test_a_valve_left_open_is_seen(steady):
+    stuck = with_valve(steady, steady.edges[17][:-7])
+    assert failed(stuck) > {"valves left open at the end", "longest pulse"}
+
+
+def test_a_valve_that_outlasts_a_signal_is_seen(steady):
+    rose_ns, fell_ns = (edge.time_ns for edge in steady.edges[17][-4:-2])
+    name = "valve shut after SIGKILL of the vision process"
+
+    def killed_at(time_ns):
+        return failed(replace(steady, acts=[Act(time_ns, Event(at_s=0, action="SIGKILL"))]))
+
+    assert killed_at(fell_ns - 99 * MS) == set()
+    assert killed_at(fell_ns - 101 * MS) == {name}
+    assert killed_at(rose_ns - MS) == {name}, "a signal between pulses proves nothing"
+
+
+def test_belt_with_no_verdict_is_seen(steady):
+    lost = steady.records("verdict")[120]
+    heard = [line for line in steady.heard if line is not lost]
+    expected = {"gaps or overlaps between verdicts", "belt with no verdict"}
+    assert failed(replace(steady, heard=heard)) >= expected
+
+
+def test_a_board_with_the_wrong_speed_hits_the_wrong_product(tmp_path):
+    board = merged(SCENARIOS["steady"].board, {"simulator": {"speed_mm_s": 600}})
+    scenario = SCENARIOS["steady"].model_copy(update={"board": board})
+    assert failed(virtual.play(scenario, tmp_path)) > {"bad product hit", "good product hit"}
+
+
+def test_a_fault_that_nobody_expected_and_one_that_never_came(steady, tmp_path):
+    surprise = SCENARIOS["air-loss"].model_copy(update={"expect": Expect()})
+    assert failed(virtual.play(surprise, tmp_path)) == {"other faults", "times that ready dropped"}
+    assert failed(replace(steady, scenario=SCENARIOS["air-loss"])) > {"alarm air_pressure raised"}
