@@ -1,0 +1,41 @@
+"""`beltgrade capture`: save training images of known product."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from beltgrade.geometry import Geometry
+from beltgrade_edge.commissioning.camera import idle_board, live_feed
+from beltgrade_edge.commissioning.tray import Collection, new_views
+
+
+def capture(
+    path: Annotated[Path, Argument(metavar="CONFIG", help="The board's TOML config.")],
+    folder: Annotated[Path, Argument(help="The folder to train from. It is added to.")],
+    label: Annotated[
+        str | None, Option(help="The product's class. Without it, images are saved unlabelled.")
+    ] = None,
+    count: Annotated[int, Option(min=1, max=100_000, help="How many images to save.")] = 20,
+    lot: Annotated[str | None, Option(help="Images of one lot are never split in a test.")] = None,
+    moving: Annotated[
+        bool, Option("--moving", help="The product is on the running belt, not in a tray.")
+    ] = False,
+    wait_s: Annotated[float, Option(min=0, help="How long to wait for each new view.")] = 60,
+) -> None:
+    """Save corrected images of a tray of one class. Stir it and take your hand away for each."""
+    collection = Collection(folder, label, lot)
+    with idle_board(path) as (config, calibration), live_feed(config) as feed:
+        collection.adopt(
+            Geometry(
+                tile_size_px=(feed.shape[0], feed.shape[1] // config.belt.lanes),
+                mm_per_px=config.camera.mm_per_px,
+                correction=calibration.correction,
+            )
+        )
+        for tiles in new_views(feed, calibration, config.belt.lanes, moving, wait_s):
+            for tile in tiles[: count - collection.count]:
+                saved = collection.add(tile)
+                print(f"{collection.count} of {count}: {saved}", flush=True)
+            if collection.count == count:
+                return

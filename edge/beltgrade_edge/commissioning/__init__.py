@@ -1,0 +1,1 @@
+"""Measuring and checking a board that has no screen."""

@@ -1,0 +1,62 @@
+"""Taking a few frames from the board's camera, and simple figures about them."""
+
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from beltgrade.arrays import Pixels
+from beltgrade.errors import BeltgradeError
+from beltgrade_edge.board import sole_use
+from beltgrade_edge.calibration import Calibration
+from beltgrade_edge.cameras.feed import Feed, Frame, open_feed
+from beltgrade_edge.config import Config, read_config
+
+SILENCE_S = 5
+WHITE = 250  # at this level and above, a pixel is clipped
+
+
+@contextmanager
+def idle_board(path: Path) -> Iterator[tuple[Config, Calibration]]:
+    """Read a board's settings, and keep `run` from starting while we use its hardware."""
+    config, calibration = read_config(path)
+    with sole_use(config.state_dir):
+        yield config, calibration
+
+
+def live_feed(config: Config, **camera_changes: Any) -> AbstractContextManager[Feed]:
+    if not config.camera.live:
+        raise BeltgradeError(f"this needs a camera, and camera.source is {config.camera.source!r}")
+    camera = config.camera.model_copy(update=camera_changes)
+    return open_feed(config.model_copy(update={"camera": camera}))
+
+
+def frames_of(feed: Feed) -> Iterator[Frame]:
+    while frame := feed.read(SILENCE_S):
+        yield frame
+        if feed.ended:
+            return
+    raise BeltgradeError("the camera sends no frames; check its cable and power")
+
+
+def take(config: Config, count: int, **camera_changes: Any) -> list[Frame]:
+    with live_feed(config, **camera_changes) as feed:
+        return list(islice(frames_of(feed), count))
+
+
+def grey(pixels: Pixels) -> Pixels:
+    return pixels[..., 1] if pixels.ndim == 3 else pixels
+
+
+def highlights(frames: list[Frame]) -> float:
+    """The level of the brightest product, leaving out a few glints."""
+    return float(np.percentile([frame.pixels[::3, ::3] for frame in frames], 99.9))
+
+
+def blur_px(config: Config, exposure_us: float) -> float | None:
+    """How far the belt moves during an exposure, where the scale is known."""
+    mm_per_px = config.camera.mm_per_px
+    return config.belt.speed_mm_s * exposure_us / 1e6 / mm_per_px if mm_per_px else None
