@@ -73,9 +73,12 @@ class NozzleBench:
         self._edges_ms = 0.0
         self.start_controller()
 
-    def start_controller(self, previous=None):
+    def kill_controller(self):
+        self.controller = None
         for pin in filter(self.high, self.changes):
-            self.write(pin, False)
+            self.write(pin, False)  # as the guard does
+
+    def start_controller(self, previous=None):
         encoder = self if self.plan.encoder_pin is not None else None
         self.controller = Controller(self.plan, self, encoder, self.receive, self.now_ns, previous)
         self._step()

@@ -5,6 +5,8 @@ from itertools import pairwise
 
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from beltgrade.model_file import model_bytes
 from beltgrade.training import train_frames
@@ -162,7 +164,7 @@ def test_a_camera_that_never_delivers_is_a_fault_and_opens_no_valve(board):
 def test_belt_lost_with_a_nozzle_process_is_accounted_for(board):
     b = board(obvious_belt(stretches=only_good(stretch(400, 500, "reject"))))
     b.play_to(600)
-    b.controller = None
+    b.kill_controller()
     b.play_to(900)
     assert b.alarms() == ["nozzle_process"]
     b.start_controller(previous=b.status)
@@ -296,3 +298,44 @@ def test_each_part_gets_one_verdict_and_one_pulse(tmp_path):
     assert [(round((v.start_mm + v.end_mm) / 2), v.label) for v in found] == list(parts.items())
     assert b.pulses() == [pytest.approx((at + 295.6, at + 304.4), abs=1) for at in (101, 183)]
     assert_all_accounted_for(b)
+
+
+TROUBLES = ["none", "hung", "frozen", "dark", "stalled", "mute", "killed", "guard", "disarmed"]
+
+
+@given(
+    spells=st.lists(st.tuples(st.sampled_from(TROUBLES), st.integers(20, 700)), max_size=6),
+    margin_mm=st.sampled_from([0, 4]),
+)
+def test_whatever_goes_wrong_the_record_matches_the_air(tmp_path_factory, spells, margin_mm):
+    path = write_board(
+        tmp_path_factory.mktemp("board"),
+        pins={"ready": READY, "enable": 5},
+        ejection={"margin_mm": margin_mm},
+    )
+    b = BoardBench(path, obvious_belt(lot_frames=3))
+    still = b.photograph(0)
+    pictures = {"hung": None, "frozen": lambda mm: still, "dark": lambda mm: 0 * still}
+    for trouble, ms in [("none", 50), *spells, ("none", 1000)]:
+        b.picture = pictures.get(trouble, b.photograph)
+        b.stalled, b.beating = trouble in ("stalled", "mute"), trouble != "mute"
+        b.inputs["enable"] = trouble != "guard"
+        if b.controls.settings.armed != (trouble != "disarmed"):
+            b.controls.arm(trouble != "disarmed")
+        if trouble == "killed":
+            b.kill_controller()
+        elif b.controller is None:
+            b.start_controller(previous=b.status)
+        b.play_to(b.ms + ms + 25)
+    assert b.high(READY)
+    b.kill_controller()
+    assert_all_accounted_for(b)
+
+    blown = np.array(b.pulses()).reshape(-1, 2) - 300
+    near_mm = margin_mm + 5.01  # a pulse is never shorter than 5 ms
+    for v in b.verdicts:
+        if v.action == "fired":
+            hit_mm = np.ptp(blown.clip(v.start_mm, v.end_mm), axis=1).sum()
+            assert hit_mm == pytest.approx(v.end_mm - v.start_mm, abs=0.01)
+        elif v.action == "passed" and v.end_mm - v.start_mm > 2 * near_mm:
+            assert not np.ptp(blown.clip(v.start_mm + near_mm, v.end_mm - near_mm), axis=1).any()
