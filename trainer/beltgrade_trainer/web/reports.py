@@ -7,7 +7,18 @@ from dataclasses import dataclass
 from typing import Any
 
 from pydantic import Field
-from sqlalchemy import ColumnElement, Connection, Select, and_, case, func, or_, select, union_all
+from sqlalchemy import (
+    ColumnElement,
+    Connection,
+    Select,
+    and_,
+    case,
+    func,
+    literal,
+    or_,
+    select,
+    union_all,
+)
 
 from beltgrade.errors import BeltgradeError
 from beltgrade_trainer.errors import NotFound
@@ -134,7 +145,7 @@ def lot_report(db: Connection, lot: str, board: str | None, limit: int | None) -
     start_s, end_s = db.execute(times).one()
     if start_s is None:
         raise NotFound(f"{board or 'the fleet'} has no records of lot {lot!r}")
-    amounts = select(runs.c.id.label("run_id"), runs.c[TOTALS]).where(*in_lot)
+    amounts = select(runs.c.id.label("run_id"), *runs.c[TOTALS]).where(*in_lot)
     return _report(db, _Scope(lot, board, start_s, end_s, amounts), limit)
 
 
@@ -156,18 +167,18 @@ def shift_report(
     # A run that lies inside the window has its totals ready; only those across an edge are summed.
     within = and_(runs.c.start_s >= start_s, runs.c.end_s < end_s)
     touching = [runs.c.board.in_(names), runs.c.end_s >= start_s, runs.c.start_s < end_s]
-    cut = select(runs.c["id", "board", "start_s", "end_s"]).where(*touching, ~within).cte("cut")
+    cut = select(*runs.c["id", "board", "start_s", "end_s"]).where(*touching, ~within).cte("cut")
     pieces = union_all(
-        select(runs.c.id.label("run_id"), runs.c[TOTALS]).where(*touching, within),
+        select(runs.c.id.label("run_id"), *runs.c[TOTALS]).where(*touching, within),
         *(
-            select(tallies.c.run_id, tallies.c[TOTALS])
+            select(tallies.c.run_id, *tallies.c[TOTALS])
             .join_from(
                 cut, tallies, and_(tallies.c.board == cut.c.board, tallies.c.run_id == cut.c.id)
             )
             .where(
                 tallies.c.span_s == span_s,
-                tallies.c.start_s >= larger(cut.c.start_s - span_s, from_s),
-                tallies.c.start_s <= smaller(cut.c.end_s, to_s - span_s),
+                tallies.c.start_s >= larger(cut.c.start_s - span_s, literal(from_s)),
+                tallies.c.start_s <= smaller(cut.c.end_s, literal(to_s - span_s)),
             )
             for span_s, from_s, to_s in parts
             if from_s < to_s
@@ -201,7 +212,10 @@ def _report(db: Connection, scope: _Scope, limit: int | None) -> Report:
     settings = runs.c["recipe", "lot", "model", "sensitivity", "reject_classes", "armed"]
     each_run = (
         select(
-            runs.c["board", "time_estimated"], settings, *_clipped(runs.c, scope), amounts.c[TOTALS]
+            *runs.c["board", "time_estimated"],
+            *settings,
+            *_clipped(runs.c, scope),
+            *amounts.c[TOTALS],
         )
         .add_columns(model_id.scalar_subquery().label("model_id"))
         .select_from(with_runs)
@@ -237,7 +251,7 @@ def _stretches(scope: _Scope) -> Select[*tuple[Any, ...]]:
     share = case((whole_s > 0, (end - start) / whole_s), else_=1.0)
     length = (stretches.c.length_mm * share).label("length_mm")
     return (
-        select(stretches.c["board", "lot", "reason"], start, end, length)
+        select(*stretches.c["board", "lot", "reason"], start, end, length)
         .where(*scope.covers(stretches.c))
         .order_by(stretches.c.start_s, stretches.c.id)
     )
@@ -246,7 +260,7 @@ def _stretches(scope: _Scope) -> Select[*tuple[Any, ...]]:
 def _silences(db: Connection, scope: _Scope) -> list[Stretch]:
     """A board that is offline has not yet said what happened since its last record."""
     last_s = select(func.max(runs.c.end_s)).where(runs.c.board == boards.c.name).scalar_subquery()
-    query = select(boards.c["name", "lot"], last_s).where(~boards.c.online, ~boards.c.retired)
+    query = select(boards.c.name, boards.c.lot, last_s).where(~boards.c.online, ~boards.c.retired)
     end_s = time.time() if scope.lot is not None else min(time.time(), scope.end_s)
     return [
         Stretch(
@@ -309,6 +323,6 @@ def _clipped(columns: Any, scope: _Scope) -> tuple[ColumnElement[float], ColumnE
     if scope.lot is not None:
         return columns.start_s, columns.end_s
     return (
-        larger(columns.start_s, scope.start_s).label("start_s"),
-        smaller(columns.end_s, scope.end_s).label("end_s"),
+        larger(columns.start_s, literal(scope.start_s)).label("start_s"),
+        smaller(columns.end_s, literal(scope.end_s)).label("end_s"),
     )

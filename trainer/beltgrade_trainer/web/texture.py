@@ -55,7 +55,7 @@ class Texture(Answer):
 def belt_texture(store: Store, name: str) -> Texture:
     with store.read() as db:
         recipe = find(db, boards, name).recipe
-        own = select(frames.c["id", "taken_s"]).where(frames.c.board == name)
+        own = select(*frames.c["id", "taken_s"]).where(frames.c.board == name)
         latest = db.execute(own.order_by(frames.c.taken_s.desc()).limit(1)).first()
         if latest is None:
             raise NotFound(f"{name} has not sent a lossless frame yet; take a snapshot")

@@ -28,6 +28,7 @@ from beltgrade_trainer.web.tables import webhooks
 log = logging.getLogger(__name__)
 
 MESSAGE_VERSION = 1
+FIELDS = ("id", "board", "recipe", "kind", "severity", "message", "advice", "raised_s", "cleared_s")
 TIMEOUT_S = 5
 RETRY_S = 30
 ALARMS_PER_CALL = 20  # a power cut raises an alarm for every belt at once
@@ -125,8 +126,7 @@ def sending(store: Store) -> Iterator[None]:
 
 
 def _alarms_after(store: Store, alarm_id: int) -> list[dict[str, Any]]:
-    fields = alarms.c["id", "board", "recipe", "kind", "message", "advice", "raised_s", "cleared_s"]
-    query = select(fields).where(alarms.c.id > alarm_id).order_by(alarms.c.id)
+    query = select(*alarms.c[FIELDS]).where(alarms.c.id > alarm_id).order_by(alarms.c.id)
     with store.read() as db:
         return [alarm._asdict() for alarm in db.execute(query.limit(ALARMS_PER_CALL))]
 

@@ -23,6 +23,7 @@ class Alarm(Answer):
     board: str | None
     recipe: str | None
     kind: str
+    severity: str = Field(description='"fault" if it has shut the valves, or else "warning".')
     message: str
     advice: str = Field(description="What to do about it.")
     raised_s: float
@@ -51,12 +52,14 @@ class WebhookSecret(Answer):
 
 
 def open_alarms(db: Connection, board: str | None = None) -> list[Alarm]:
-    """Those that nobody has acknowledged come first, then the newest."""
+    """Those that nobody has acknowledged come first, and of them the faults, newest first."""
     query = alarms.select().where(alarms.c.cleared_s.is_(None))
     if board is not None:
         query = query.where(alarms.c.board == board)
     found = [Alarm.of(row) for row in db.execute(query)]
-    return sorted(found, key=lambda alarm: (alarm.acknowledged_s is not None, -alarm.id))
+    return sorted(
+        found, key=lambda one: (bool(one.acknowledged_s), one.severity != "fault", -one.id)
+    )
 
 
 @router.get("/alarms/open")

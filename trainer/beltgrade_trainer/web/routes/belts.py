@@ -75,7 +75,7 @@ class Trend(Answer):
 
 
 _BELTS = select(
-    boards.c["name", "online", "seen_s", "armed", "recipe", "lot", "model", "sensitivity"],
+    *boards.c["name", "online", "seen_s", "armed", "recipe", "lot", "model", "sensitivity"],
     boards.c.health["state"].as_string().label("said_state"),
     previews.c.taken_s.label("preview_s"),
     select(models.c.id)

@@ -83,7 +83,7 @@ def list_models(recipe: Name, _: Viewer, db: Reading) -> Catalogue:
     made_live = that_made_live(db, row)
     latest = select(models.c.id).where(models.c.recipe == recipe).order_by(models.c.id.desc())
     listed = models.c.id.in_(latest.limit(RECENT_MODELS)) | (models.c.id == row.live_model_id)
-    query = select(models.c[tuple(Model.model_fields)]).where(listed).order_by(models.c.id.desc())
+    query = select(*models.c[tuple(Model.model_fields)]).where(listed).order_by(models.c.id.desc())
     training, rollout = _latest(db, trainings, recipe), _latest(db, rollouts, recipe)
     return Catalogue(
         models=[Model.of(model) for model in db.execute(query)],
@@ -139,11 +139,11 @@ def _latest(db: Connection, table: Table, recipe: str) -> Row | None:
 
 def _progress(db: Connection, rollout: Row) -> list[Progress]:
     sha256 = get_model(db, rollout.model_id).sha256
-    sent = select(deployments.c["board", "state", "reason"]).where(
+    sent = select(*deployments.c["board", "state", "reason"]).where(
         deployments.c.rollout_id == rollout.id
     )
     answers = {board: rest for board, *rest in db.execute(sent.order_by(deployments.c.counter))}
-    on_recipe = select(boards.c["name", "online", "model"]).where(
+    on_recipe = select(*boards.c["name", "online", "model"]).where(
         boards.c.recipe == rollout.recipe, ~boards.c.retired
     )
     progress = []

@@ -50,11 +50,11 @@ class Recipe(Answer):
 @router.get("/recipes")
 def list_recipes(_: Viewer, db: Reading) -> list[Recipe]:
     counts: dict[str, dict[str | None, int]] = defaultdict(dict)
-    by_label = frames.c["recipe", "label"]
-    for recipe, label, count in db.execute(select(by_label, func.count()).group_by(*by_label)):
+    by_label = frames.c.recipe, frames.c.label
+    for recipe, label, count in db.execute(select(*by_label, func.count()).group_by(*by_label)):
         counts[recipe][label] = count
     belts = defaultdict(list)
-    for board in db.execute(select(boards.c["name", "recipe"]).where(~boards.c.retired)):
+    for board in db.execute(select(*boards.c["name", "recipe"]).where(~boards.c.retired)):
         belts[board.recipe].append(board.name)
     waiting = set(db.scalars(select(models.c.recipe).where(models.c.state == "candidate")))
     limits = {

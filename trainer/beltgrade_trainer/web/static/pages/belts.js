@@ -24,6 +24,9 @@ export function alarmText({ message, advice }) {
   return { problem: sentence(problem.trim().replace(/\.$/, "")), cure };
 }
 
+export const alarmTone = (alarms) =>
+  (alarms.some((alarm) => alarm.severity === "fault" || alarm.kind === "offline") ? "bad" : "warn");
+
 const acknowledge = (alarms) => change(post("alarms/acknowledge", { ids: alarms.map((alarm) => alarm.id) }));
 
 export function alarmList(alarms, { most = Infinity, showAll } = {}) {
@@ -36,7 +39,7 @@ export function alarmList(alarms, { most = Infinity, showAll } = {}) {
       const source = alarm.board
         ? h("a", { href: beltAddress(alarm.board) }, alarm.board)
         : alarm.recipe && h("a", { href: `#/models${query({ recipe: alarm.recipe })}` }, alarm.recipe);
-      return h(".alarm", { key: alarm.id, class: alarm.acknowledged_s ? "quiet" : "bad" },
+      return h(".alarm", { key: alarm.id, class: alarm.acknowledged_s ? "quiet" : alarmTone([alarm]) },
         icon("alarm"),
         h("div", h("strong", source, source && " · ", problem), h("p.muted", cure)),
         h(".aside", h("small", moment(alarm.raised_s)), alarm.acknowledged_s

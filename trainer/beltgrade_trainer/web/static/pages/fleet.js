@@ -3,7 +3,7 @@ import { sparkline } from "../charts.js";
 import { h } from "../dom.js";
 import { count, percent, words } from "../format.js";
 import { choices, empty, heading, icon, notice } from "../ui.js";
-import { alarmList, beltAddress, modelName, silence, slowly, stateBadge } from "./belts.js";
+import { alarmList, alarmTone, beltAddress, modelName, silence, slowly, stateBadge } from "./belts.js";
 
 // The trainer gives up on a board after 4 s of silence, and that must show within 5.
 const EVERY_MS = 600;
@@ -59,7 +59,7 @@ export function fleetPage() {
 function tile(belt, trend, alarms, pictureEveryS) {
   const offline = belt.state === "offline";
   const picture = url(path`belts/${belt.name}/preview.jpg`, { at: Math.floor(belt.preview_s / pictureEveryS) });
-  const trouble = offline || belt.state === "fault" || alarms.some((alarm) => !alarm.acknowledged_s);
+  const trouble = offline || belt.state === "fault";
   return h("a.tile", { key: belt.name, href: beltAddress(belt.name), class: trouble ? "trouble" : null },
     h(".picture", { class: offline ? "lost" : null },
       belt.preview_s ? h("img", { loading: "lazy", alt: "", src: picture }) : icon("camera"),
@@ -70,5 +70,5 @@ function tile(belt, trend, alarms, pictureEveryS) {
       h(".trend",
         h(".stat", h("strong", percent(trend?.reject_rate)), h("small.muted", "rejected")),
         sparkline(trend?.rates ?? [])),
-      alarms.length > 0 && h("p.flag.clipped", icon("alarm"), alarms.map((alarm) => words(alarm.kind)).join(", "))));
+      alarms.length > 0 && h("p.flag.clipped", { class: alarmTone(alarms) }, icon("alarm"), alarms.map((alarm) => words(alarm.kind)).join(", "))));
 }

@@ -1,0 +1,176 @@
+"""A real `beltgrade serve`, real boards on simulated belts, and Chromium to work them with."""
+
+import re
+import subprocess
+import sys
+from contextlib import ExitStack, contextmanager
+from functools import cache
+
+from playwright.sync_api import expect, sync_playwright
+
+from beltgrade.images import decode_image
+from beltgrade.training import train_frames
+from beltgrade_hil.belt import OBVIOUS, Belt, BeltSpec
+from beltgrade_hil.fleet.mosquitto import Mosquitto
+from beltgrade_hil.rig.board import BoardProcess, Host, write_config
+
+PATIENCE_MS = 45_000
+WIDTH_PX, HEIGHT_PX, FPS = 384, 96, 20
+QUIET = [
+    "--disable-gpu",
+    "--disable-quic",
+    "--no-first-run",
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--disable-sync",
+]
+SETTINGS = """
+[mqtt]
+broker = "{broker}"
+[training]
+new_labels = 1000  # only when somebody asks
+"""
+
+
+@cache
+def eye():
+    """Stands in for the judgement of whoever labels."""
+    belt = Belt(BeltSpec(width_px=WIDTH_PX, height_px=HEIGHT_PX, products=OBVIOUS, seed=99))
+    return train_frames(*belt.labelled(8), reject_classes=["reject"])
+
+
+def board_table(name, broker, key_file):
+    return {
+        "recipe": "unset",
+        "camera": {
+            "source": "simulated",
+            "size_px": [WIDTH_PX, HEIGHT_PX],
+            "fps": FPS,
+            "mm_per_px": 0.2,
+        },
+        "belt": {"speed_mm_s": FPS * HEIGHT_PX * 0.2},
+        "nozzles": [{"pin": 17, "distance_mm": 400}],
+        "ejection": {"watchdog_ms": 2000, "max_pulse_ms": 2000, "max_duty": 0.9},
+        "pins": {"driver": "simulated"},
+        "simulator": {
+            "belt": {
+                "lot_frames": 10,
+                "products": {label: product.model_dump() for label, product in OBVIOUS.items()},
+            }
+        },
+        "fleet": {
+            "board": name,
+            "broker": broker,
+            "signing_key_file": str(key_file),
+            "frames_per_hour": 18_000,
+        },
+    }
+
+
+class Plant:
+    def __init__(self, folder, stack):
+        self.folder, self._stack = folder, stack
+        (folder / "broker").mkdir()
+        self.broker = stack.enter_context(Mosquitto(folder / "broker")).url
+        (folder / "trainer.toml").write_text(SETTINGS.format(broker=self.broker))
+        command = [sys.executable, "-m", "beltgrade", "serve", folder, "--port", "0"]
+        service = stack.enter_context(subprocess.Popen(command, stdout=subprocess.PIPE, text=True))
+        stack.callback(service.terminate)
+        printed = ""
+        while "/welcome/" not in printed:
+            printed += (line := service.stdout.readline())
+            assert line, "the service stopped"
+        self.link = re.search(r"\S+/welcome/\S+", printed)[0]
+        self.url = self.link.partition("/#")[0]
+
+    def board(self, name, **changes):
+        table = board_table(name, self.broker, self.folder / "signing.pub") | changes
+        write_config(self.folder / name, table)
+        board = self._stack.enter_context(BoardProcess(Host(self.folder / name)))
+        board.start("--arm")
+        return board
+
+
+@contextmanager
+def running_plant(folder):
+    with ExitStack() as stack:
+        yield Plant(folder, stack)
+
+
+@contextmanager
+def chromium(path):
+    expect.set_options(timeout=PATIENCE_MS)
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=path, args=QUIET)
+        yield browser
+        browser.close()
+
+
+class Person:
+    """One browser window. It notes every script error, and every request that leaves the site."""
+
+    def __init__(self, browser, url, **options):
+        self.url, self.mishaps = url, []
+        self.page = browser.new_context(**{"timezone_id": "Asia/Kolkata"} | options).new_page()
+        self.page.set_default_timeout(PATIENCE_MS)
+        self.page.on("pageerror", lambda error: self.mishaps.append(str(error)))
+        self.page.on("console", self._heed)
+        self.page.on("request", self._watch)
+
+    def _heed(self, message):
+        if "Content Security Policy" in message.text or "Trusted" in message.text:
+            self.mishaps.append(message.text)
+
+    def _watch(self, request):
+        if not request.url.startswith((self.url, "data:")):
+            self.mishaps.append(request.url)
+
+    def visit(self, route):
+        self.page.goto(f"{self.url}/#/{route}")
+
+    def follow(self, name):
+        self.page.get_by_role("link", name=name).first.click()
+
+    def go(self, section):
+        self.page.get_by_role("navigation", name="Main").get_by_role("link", name=section).click()
+
+    def press(self, name):
+        self.page.get_by_role("button", name=name, exact=True).click()
+
+    def card(self, title):
+        return self.page.get_by_role("region", name=title)
+
+    def confirm(self, button, **fields):
+        """Fill in the open dialog, and wait for it to accept."""
+        title = self.page.get_by_role("dialog").get_attribute("aria-label")
+        dialog = self.page.get_by_role("dialog", name=title, exact=True)
+        for name, value in fields.items():
+            control = dialog.locator(f"[name={name}]")
+            if value is True:
+                control.check()
+            elif control.evaluate("node => node.localName") == "select":
+                control.select_option(value)
+            else:
+                control.fill(str(value))
+        dialog.get_by_role("button", name=button, exact=True).click()
+        self.page.wait_for_function(
+            "title => ![...document.querySelectorAll('dialog:not(:has([role=alert]))')]"
+            ".some(dialog => dialog.ariaLabel === title)",
+            arg=title,
+        )
+        assert not dialog.count(), dialog.inner_text()
+
+    def frame_on_show(self):
+        return self.page.get_by_alt_text("The frame to label").get_attribute("src")
+
+    def label_by_keyboard(self, each):
+        """Label at least `each` frames of both classes, and return how many of each."""
+        counts = {"good": 0, "reject": 0}
+        while min(counts.values()) < each:
+            source = self.frame_on_show()
+            png = self.page.request.get(f"{self.url}/{source}").body()
+            label = eye().grade(decode_image(png, source)).label
+            self.page.keyboard.press(str(list(counts).index(label) + 1))
+            counts[label] += 1
+            expect(self.page.locator(f'.viewer img[src="{source}"]')).to_have_count(0)
+        return counts

@@ -1,0 +1,305 @@
+"""What people do in a day, in a real browser, against the real service and a real board.
+
+The tests share one service, board and window, but each brings its own recipe and lot.
+"""
+
+import re
+import signal
+
+import pytest
+from playwright.sync_api import expect
+
+from beltgrade.images import encode_png
+from beltgrade.model_file import model_bytes, parse_model
+from beltgrade_edge.link.wire import sha256
+from beltgrade_hil.fleet.waiting import wait_for
+from tests.trainer.helpers import texture
+from tests.trainer.web.helpers import FORMULA, MARKUP, PASSWORD, csv_rows
+from tests.trainer.web.plant import Person, chromium, eye, running_plant
+
+PHONE = {"viewport": {"width": 390, "height": 844}, "has_touch": True}
+BELT = "fleet/belt?name=belt-1"
+
+
+@pytest.fixture(scope="module")
+def browser(program):
+    with chromium(program("chromium")) as opened:
+        yield opened
+
+
+@pytest.fixture(scope="module")
+def plant(browser, program, tmp_path_factory):
+    program("mosquitto")
+    with running_plant(tmp_path_factory.mktemp("plant")) as running:
+        running.belt = running.board("belt-1")
+        running.admin = Person(browser, running.url)
+        running.admin.page.goto(running.link)
+        expect(running.admin.page.get_by_role("heading", name="belt-1")).to_be_visible()
+        yield running
+
+
+@pytest.fixture
+def qa(plant):
+    plant.admin.visit("settings/api")
+    yield plant.admin
+    assert plant.admin.mishaps == []
+
+
+def in_force(plant, name):
+    return plant.belt.health.get("settings", {}).get(name)
+
+
+def new_recipe(qa, name):
+    qa.go("Models")
+    qa.press("New recipe")
+    qa.confirm("Create recipe", name=name, rejected="reject")
+    expect(qa.card(f"A first model for {name}")).to_be_visible()
+    qa.press("Choose a belt")
+    qa.confirm("Change its recipe", belt="belt-1")
+
+
+def approve_candidate(qa, plant, **answers):
+    """Returns the model's number and file, once the board itself says that it sorts with it."""
+    candidate = qa.card("Candidate: model")
+    number = re.search(r"\d+", candidate.get_attribute("aria-label"))[0]
+    with qa.page.expect_download() as download:
+        candidate.get_by_role("link", name="Download").click()
+    data = download.value.path().read_bytes()
+    qa.press("Approve")
+    qa.confirm("Approve", **answers)
+    expect(qa.card(f"Live: model {number}")).to_be_visible()
+    expect(qa.card(f"Rollout of model {number}")).to_contain_text("Done")
+    wait_for(lambda: in_force(plant, "model_id") == sha256(data), "the board to have the model")
+    return number, data
+
+
+def recipe_from_file(qa, plant, name):
+    new_recipe(qa, name)
+    file = {"name": "a.model", "mimeType": "", "buffer": model_bytes(eye())}
+    qa.page.get_by_label("Upload a model file").set_input_files(file)
+    return approve_candidate(qa, plant)
+
+
+def start_lot(qa, lot):
+    qa.visit(BELT)
+    qa.press("Change lot")
+    qa.confirm("Change lot", lot=lot)
+
+
+def test_a_first_model_from_nothing(qa, plant):
+    new_recipe(qa, "new rice")
+    qa.follow("Label frames")
+    expect(qa.page.get_by_role("button", name="Train now")).to_be_disabled()
+    counts = qa.label_by_keyboard(each=4)
+    qa.press("Train now")
+
+    _, data = approve_candidate(qa, plant)
+    model = parse_model(data)
+    assert (model.scores.labelled, model.reject_classes) == (sum(counts.values()), ("reject",))
+    expect(qa.card("Rollout of model")).to_contain_text("1 of 1 belt sorting with it")
+
+    def fired_at_a_reject():
+        latest = plant.belt.records("verdict")[-100:]
+        return any(one["action"] == "fired" and one["model_id"] == sha256(data) for one in latest)
+
+    wait_for(fired_at_a_reject, "the new model to eject something")
+    qa.visit(BELT)
+    expect(qa.card("Live")).to_contain_text(re.compile(r"(good|reject) \d+%"))
+    expect(qa.card("Weibull texture").get_by_role("img", name="Shape")).to_be_visible()
+    expect(qa.card("Reject rate")).to_contain_text("Mean")
+
+
+def test_label_retrain_approve_and_roll_back(qa, plant):
+    first, first_file = recipe_from_file(qa, plant, "known rice")
+    qa.go("Label")
+    mistaken = qa.frame_on_show()
+    qa.page.keyboard.press("2")
+    qa.page.keyboard.press("u")
+    expect(qa.page.get_by_alt_text("The frame to label")).to_have_attribute("src", mistaken)
+    qa.label_by_keyboard(each=6)
+    qa.follow("History")
+    qa.press("Corrections")
+    expect(qa.card("Label history").locator("tbody tr")).to_have_text([re.compile("reject → no")])
+
+    qa.go("Models")
+    qa.press("Train now")
+    candidate = qa.card("Candidate: model")
+    expect(candidate.get_by_role("table")).to_contain_text(["Candidate", f"Live {first}"])
+    expect(candidate).to_contain_text("95% interval")
+    expect(candidate).to_contain_text("What the unlabelled data added")
+    _, second_file = approve_candidate(qa, plant, expected=True)
+    assert second_file != first_file
+
+    qa.press("Roll back")
+    qa.confirm("Roll back")
+    expect(qa.card(f"Live: model {first}")).to_be_visible()
+    wait_for(lambda: in_force(plant, "model_id") == sha256(first_file), "the board to go back")
+
+
+def test_lab_import(qa):
+    new_recipe(qa, "lab rice")
+    qa.press("Set lab limit")
+    qa.confirm("Save", measurement="% broken", limit=5)
+    qa.go(re.compile("^Lab$"))
+    qa.press("Take sample")
+    qa.confirm("Start sampling", seconds=2)
+    bag = qa.page.get_by_role("dialog").locator(".bag-id").inner_text()
+    qa.press("Close")
+    in_bags = qa.card("Bags").get_by_role("row", name=bag)
+    expect(in_bags.get_by_role("cell").last).to_have_text(re.compile("[1-9]"))
+
+    saved = f"Results\r\nBag ID;Broken (%)\r\n{bag.lower()};7,5\r\n{MARKUP.rstrip(';')};1\r\n"
+    file = {"name": "lab.csv", "mimeType": "text/csv", "buffer": saved.encode("utf-8-sig")}
+    qa.page.get_by_label("Import results").set_input_files(file)
+    preview = qa.card("Preview of lab.csv")
+    expect(preview.get_by_role("row", name="Unmatched")).to_contain_text(MARKUP.rstrip(";"))
+    expect(preview.get_by_role("row", name=bag)).to_contain_text("reject")
+    expect(in_bags).to_contain_text("Waiting")
+    qa.press("Import 1 bag")
+    expect(in_bags).to_contain_text("reject · 7.5")
+
+    qa.page.get_by_label("Import results").set_input_files(file)
+    expect(preview).to_contain_text("This file changes nothing")
+    qa.visit("label/history?recipe=lab rice")
+    expect(qa.card("Label history").locator("tbody tr").first).to_contain_text("lab result")
+
+
+def test_a_board_dies_and_returns(qa, plant):
+    start_lot(qa, "interrupted")
+    qa.go("Fleet")
+    tile = qa.page.locator(".tile", has_text="belt-1")
+    qa.page.wait_for_timeout(2500)  # for the lot to have records on disk
+    plant.belt.stop(signal.SIGKILL)
+    try:
+        expect(tile).to_contain_text("Offline")
+        alarm = qa.card("Alarms").locator(".alarm", has_text="power and network")
+        alarm.get_by_role("button", name="Acknowledge").click()
+        expect(alarm).to_contain_text("Acknowledged by admin")
+    finally:
+        plant.belt.start()
+    expect(tile).not_to_contain_text("Offline")
+    expect(alarm).to_have_count(0)
+
+    def report_shows_the_gap():
+        qa.page.reload()
+        return "crashed or lost power" in qa.card("Uninspected stretches").inner_text()
+
+    qa.visit("reports/lot?lot=interrupted")
+    wait_for(report_shows_the_gap, "the gap to be in the lot's report")
+
+
+def test_lot_report(qa, plant):
+    model, _ = recipe_from_file(qa, plant, "audited rice")
+    start_lot(qa, FORMULA)
+    qa.press("Change throughput")
+    qa.confirm("Save", rate=1200)
+    qa.page.get_by_role("slider", name="Sensitivity").fill("70")
+    expect(qa.card("Sensitivity")).to_contain_text(re.compile(r"not applied.*Good lost[\d.]+ kg/h"))
+    assert in_force(plant, "sensitivity") == 0.5
+    qa.press("Apply")
+
+    def verdicts(**wanted):
+        return [one for one in plant.belt.records("verdict") if wanted.items() <= one.items()]
+
+    wait_for(lambda: verdicts(lot=FORMULA, sensitivity=0.7, action="fired"), "an ejection")
+    start_lot(qa, "the next lot")
+    wait_for(lambda: verdicts(lot="the next lot"), "the lot to leave the belt")
+    qa.go("Reports")
+    expect(qa.page.get_by_role("link", name="the next lot")).to_be_visible()
+    qa.follow(FORMULA)
+
+    expected = {
+        "passed": len(verdicts(lot=FORMULA, judgement="class", action="passed")),
+        "ejected": len(verdicts(lot=FORMULA, judgement="class", action="fired")),
+        "uninspected": len(verdicts(lot=FORMULA, judgement="uninspected")),
+    }
+    shown = qa.card("Totals").locator(".stat", has_text=re.compile("^(Passed|Ejected|Uninsp)"))
+    expect(shown.locator("strong")).to_have_text([f"{count:,}" for count in expected.values()])
+    expect(qa.card("Model and settings").locator("tbody tr").last).to_contain_text(
+        re.compile(rf"GMT\+5:30.*Model {model}.*0\.70Armed")
+    )
+    expect(qa.card("Who changed what")).to_contain_text("adminSensitivitybelt-10.7")
+
+    with qa.page.expect_download() as download:
+        qa.follow("CSV")
+    total = csv_rows(download.value.path().read_bytes())[0]
+    assert {name: int(total[name]) for name in expected} == expected
+    assert total["lot"] == f"'{FORMULA}" and total["start"].endswith("+05:30")
+    qa.page.emulate_media(media="print")
+    expect(qa.page.get_by_role("navigation")).to_have_count(0)
+    expect(qa.card("Totals")).to_be_visible()
+    qa.page.emulate_media(media="screen")
+
+
+def invite(qa, browser, name, role):
+    qa.visit("settings/people")
+    qa.press("Add a person")
+    qa.confirm("Add", name=name, role=role)
+    person = Person(browser, qa.url, **PHONE)
+    person.page.goto(qa.page.get_by_label("Copy it now").input_value())
+    qa.press("Close")
+    return person
+
+
+def test_an_operator_works_a_belt_from_a_phone_and_a_viewer_only_looks(qa, plant, browser):
+    night = invite(qa, browser, "night", "operator")
+    night.follow("Choose a password")
+    for label in ("New password", "Repeat it"):
+        night.page.get_by_label(label).fill(PASSWORD)
+    night.press("Save password")
+    expect(night.page.get_by_label("Current password")).to_be_visible()
+    night.press("Sign out")
+    night.page.get_by_label("Name").fill("Night")
+    night.page.get_by_label("Password").fill(PASSWORD)
+    night.press("Sign in")
+
+    night.page.locator(".tile").click()
+    night.press("Disarm")
+    wait_for(lambda: in_force(plant, "armed") is False, "the board to disarm")
+    night.press("Test pulse")
+    night.press("Fire")
+    expect(night.page.get_by_role("dialog").locator(":invalid[name=clear]")).to_have_count(1)
+    night.confirm("Fire", clear=True)
+    night.press("Arm")
+    night.confirm("Arm")
+    wait_for(lambda: in_force(plant, "armed"), "the board to arm")
+    night.visit("settings/people")
+    expect(night.page.get_by_role("main")).to_contain_text("This needs the admin role")
+
+    guest = invite(qa, browser, "guest", "viewer")
+    guest.page.locator(".tile").click()
+    expect(guest.card("In force")).to_contain_text("Armed")
+    assert not guest.page.get_by_role("button", name=re.compile("arm|Change|pulse|sample")).count()
+    for person in (night, guest):
+        assert person.mishaps == []
+        person.page.context.close()
+
+
+def test_markup_in_names_stays_text_and_every_page_fits_a_phone(qa, browser):
+    new_recipe(qa, MARKUP)
+    qa.press("Edit")
+    qa.confirm("Save", passing=f"good {MARKUP}")
+    person = invite(qa, browser, MARKUP, "admin")
+    start_lot(person, MARKUP)
+    person.go("Label")
+    person.page.get_by_label("Recipe").select_option(MARKUP)
+    expect(person.card("Labelled so far")).to_contain_text(MARKUP)
+    picture = {"name": "<b>.png", "mimeType": "", "buffer": encode_png(texture("good", 0))}
+    person.page.get_by_label("Pictures", exact=True).set_input_files(picture)
+    expect(person.page.get_by_role("status")).to_contain_text("Uploaded 1 picture")
+    person.page.get_by_role("button", name=f"good {MARKUP}").click()
+
+    for route in [
+        *("fleet", BELT, "label", "label/history", "models", "reports", "reports/shift"),
+        *("reports/audit", "settings", "settings/people", "settings/webhooks", "settings/api"),
+    ]:
+        person.visit("lab")
+        expect(person.page.get_by_role("heading", name="Lab", exact=True)).to_be_visible()
+        person.visit(route)
+        main = person.page.get_by_role("main")
+        expect(main).not_to_contain_text("Results that arrive later")
+        expect(main).to_contain_text(MARKUP)
+        assert not main.locator("img[src=x], b").count(), route
+        assert person.page.evaluate("document.documentElement.scrollWidth") <= 390, route
+    assert person.mishaps == []
+    person.page.context.close()
