@@ -7,8 +7,10 @@ from pathlib import Path
 from beltgrade.errors import BeltgradeError
 
 
-def check_destination(path: Path, suffixes: Collection[str]) -> None:
-    if path.is_dir() or path.suffix.lower() not in suffixes:
+def check_destination(path: Path, suffixes: Collection[str] = ()) -> None:
+    if path.is_dir():
+        raise BeltgradeError(f"cannot write {path}, which is a folder; name a file")
+    if suffixes and path.suffix.lower() not in suffixes:
         raise BeltgradeError(
             f"cannot write {path}; name a file that ends in {' or '.join(suffixes)}"
         )

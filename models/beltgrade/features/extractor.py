@@ -1,7 +1,7 @@
 """The one feature pipeline: training, the command line and the board all describe frames here."""
 
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import TypeAlias, TypeVar
@@ -42,7 +42,7 @@ class Extractor:
 
     def measure(self, frame: Pixels) -> tuple[Floats | None, Part | None]:
         """The frame's vector and, for a parts spec, its part. Both are None if there is no part."""
-        view, part = self._view(frame)
+        view, part = self.view(frame)
         return (None if view is None else self._rows(view, WHOLE)[0]), part
 
     def vector(self, frame: Pixels) -> Floats | None:
@@ -53,7 +53,7 @@ class Extractor:
 
         All rows share the frame's class, so their scatter shows a learner the noise for free.
         """
-        view, part = self._view(frame)
+        view, part = self.view(frame)
         if view is None:
             return None
         if part is not None:
@@ -61,7 +61,8 @@ class Extractor:
         most = _SUB_IMAGES if self._length <= _LONG_VECTOR else 4
         return self._rows(view, _square_tiling(*frame.shape[:2], most))
 
-    def _view(self, frame: Pixels) -> tuple[Pyramid | None, Part | None]:
+    def view(self, frame: Pixels) -> tuple[Pyramid | None, Part | None]:
+        """What the blocks read: the frame, or the part in it."""
         check_frame(frame)
         if self._needs_colour and frame.ndim == 2:
             raise BeltgradeError(
@@ -107,24 +108,35 @@ def _square_tiling(height: int, width: int, most: int) -> Tiling:
     return Tiling(rows, columns)
 
 
-def map_images(job: Callable[[Pixels], T], images: Sequence[Image], doing: str) -> Iterator[T]:
+def try_images(
+    job: Callable[[Pixels], T], images: Sequence[Image], doing: str
+) -> Iterable[T | BeltgradeError]:
     """Run `job` on each image in order, on all cores, with a progress bar. Errors name the file."""
 
-    def run(image: Image) -> T:
-        if not isinstance(image, Path):
-            return job(image)
-        frame = read_image(image)
+    def run(image: Image) -> T | BeltgradeError:
+        try:
+            frame = read_image(image) if isinstance(image, Path) else image
+        except BeltgradeError as error:
+            return error
         try:
             return job(frame)
         except BeltgradeError as error:
-            raise BeltgradeError(f"{image}: {error}") from error
+            return BeltgradeError(f"{image}: {error}") if isinstance(image, Path) else error
 
-    def results() -> Iterator[T]:
+    def results() -> Iterator[T | BeltgradeError]:
         with ThreadPoolExecutor(os.cpu_count()) as workers:
             for start in range(0, len(images), _FILES_AT_ONCE):
                 yield from workers.map(run, images[start : start + _FILES_AT_ONCE])
 
-    return iter(track(results(), doing, len(images)))
+    return track(results(), doing, len(images))
+
+
+def map_images(job: Callable[[Pixels], T], images: Sequence[Image], doing: str) -> Iterator[T]:
+    """As `try_images`, but the first error is raised."""
+    for result in try_images(job, images, doing):
+        if isinstance(result, BeltgradeError):
+            raise result
+        yield result
 
 
 def describe_files(spec: FeatureSpec, images: Sequence[Image]) -> list[Floats | None]:

@@ -11,12 +11,12 @@ from beltgrade.features.weibull import TEMPLATES, DirectionalWeibull, Template, 
 PRESETS = ("bulk", "parts", "paper")
 PAPER_SCALES_PX = (0.5, 0.5**0.5, 1.0, 2**0.5, 2.0)
 
-# Three angles pool the fourth power of a first derivative exactly. T6 needs a whole turn.
-_DIRECTIONS: dict[Template, int] = {"T1": 3, "T2": 3, "T3": 3, "T4": 3, "T5": 3, "T6": 5}
-# Edges, their curvature, ridges and corners in full detail; then coarser views, for larger grain.
+# The fewest at which the pooled kurtosis no longer depends on how the grains happen to lie.
+_DIRECTIONS: dict[Template, int] = {"T1": 3, "T2": 4, "T3": 4, "T4": 4, "T5": 4, "T6": 7}
+# Edges, ridges and corners in full detail; then coarser views, for larger grain.
 _BULK_LEVELS: tuple[tuple[Template, ...], ...] = (
-    ("T1", "T3", "T5", "T6"),
-    ("T1", "T6"),
+    ("T1", "T5", "T6"),
+    ("T1", "T3", "T6"),
     ("T1", "T4"),
 )
 

@@ -14,8 +14,9 @@ from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from beltgrade.arrays import Floats
-from beltgrade.learners.ensemble import Samples, fit_ensemble, fit_space
+from beltgrade.arrays import Floats, Integers
+from beltgrade.learners.ensemble import fit_ensemble
+from beltgrade.learners.space import Samples, fit_space
 
 
 class SplineClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
@@ -27,17 +28,27 @@ class SplineClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         `sub_images` gives, for each row, vectors (k, d) of parts of the same frame. Their scatter
         shows which directions are noise, which matters most when labels are few.
         """
-        vectors, labels = validate_data(self, X, y, dtype=np.float64)
+        samples, labels = self._checked_samples(X, y, sub_images)
+        classes = self._number_classes(labels)
+        space = fit_space(samples, classes)
+        self.splines_ = fit_ensemble(space, space(samples.vectors), classes).splines
+        return self
+
+    def _checked_samples(
+        self, X: ArrayLike, y: ArrayLike, sub_images: Sequence[Floats] | None
+    ) -> tuple[Samples, NDArray[Any]]:
+        vectors, labels = validate_data(self, X, y, dtype=[np.float64, np.float32])
+        parts = () if sub_images is None else [np.asarray(rows) for rows in sub_images]
+        if sub_images is not None and [p.shape[1:] for p in parts] != [v.shape for v in vectors]:
+            raise ValueError("sub_images must hold one array (k, n_features) for each row of X")
+        return Samples(vectors, parts), labels
+
+    def _number_classes(self, labels: NDArray[Any]) -> Integers:
         check_classification_targets(labels)
         self.classes_, classes = np.unique(labels, return_inverse=True)
         if len(self.classes_) < 2:
             raise ValueError("y holds one class; two or more are needed")
-        parts = () if sub_images is None else [np.asarray(rows) for rows in sub_images]
-        if sub_images is not None and [p.shape[1:] for p in parts] != [v.shape for v in vectors]:
-            raise ValueError("sub_images must hold one array (k, n_features) for each row of X")
-        space = fit_space(Samples(vectors, parts), classes)
-        self.splines_ = fit_ensemble(space, vectors, classes).splines
-        return self
+        return classes
 
     def decision_function(self, X: ArrayLike) -> Floats:
         """A score per class, or with two classes the second's lead: the paper's -1 to +1."""

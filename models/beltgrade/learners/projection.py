@@ -12,11 +12,11 @@ import numpy as np
 from beltgrade.arrays import Floats, Integers
 
 MAX_DIMENSIONS = 384  # of the whitened space
-_MAX_COMPONENTS = 64
+_MAX_COMPONENTS = 128
 _MAX_SCATTER_VALUES = 30_000_000  # bounds the memory and time of learning the noise
 _MAX_SCATTER_ROWS = 30_000
 _NOISE_RIDGES = np.logspace(-7, 1, 33)
-_RIDGES = np.logspace(-5, 2, 29)  # as shares of the mean eigenvalue
+_RIDGE_SHARES = np.logspace(-5, 2, 29)  # of the mean eigenvalue
 
 
 class Projection(NamedTuple):
@@ -107,36 +107,56 @@ def balanced_weights(classes: Integers) -> Floats:
     return weights
 
 
-def discriminant(points: Floats, classes: Integers, count: int) -> tuple[Projection, Floats]:
-    """Ridge regression onto count - 1 class contrasts, and each row's leave-one-out image.
+def discriminant(points: Floats, classes: Integers, ridge: float) -> tuple[Floats, Floats]:
+    """Ridge regression onto class contrasts: the matrix (d, classes - 1), and each row's image.
 
-    A row's own image is drawn towards its class. Its leave-one-out image is not, and so shows
-    where a new frame like it would land.
+    A row's own image is drawn towards its class. These are leave-one-out images, which are not,
+    and so show where a new frame like it would land.
     """
-    corners = np.linalg.svd(np.eye(count) - 1 / count)[0][:, :-1]
+    corners = np.linalg.svd(np.eye(classes.max() + 1) - 1 / (classes.max() + 1))[0][:, :-1]
     targets = corners[classes] - corners[classes].mean(axis=0)
     mean = points.mean(axis=0)
     centred = points - mean
-    strengths, axes = principal_axes(centred)
-    along = centred @ axes
-    pulls = along.T @ targets
-
-    shrinks = 1 / (strengths[:, None] + _RIDGES * (strengths.mean() if len(strengths) else 1))
-    leverages = 1 / len(points) + np.square(along) @ shrinks
-    fitted = np.tensordot(along, shrinks[:, :, None] * pulls[:, None], axes=1)
-    misses = (targets[:, None] - fitted) / np.maximum(1 - leverages, 1e-9)[:, :, None]
-    costs = balanced_weights(classes) @ np.square(misses).sum(axis=2)
-    # Few labels cannot single out one ridge, so all are averaged by how well they predict.
-    trust = (costs.min() / np.maximum(costs, 1e-300)) ** (len(points) / 2) + 1e-300
-    trust /= trust.sum()
-    matrix = axes @ ((shrinks @ trust)[:, None] * pulls)
-    return Projection(mean, matrix), targets - np.tensordot(trust, misses, axes=(0, 1))
+    pulls = centred @ np.linalg.inv(centred.T @ centred + ridge * np.eye(points.shape[1]))
+    matrix = pulls.T @ targets
+    leverages = 1 / len(points) + (pulls * centred).sum(axis=1, keepdims=True)
+    misses = (targets - centred @ matrix) / np.maximum(1 - leverages, 1e-9)
+    return matrix, targets - misses + mean @ matrix
 
 
-def components(vectors: Floats) -> Projection:
-    """The leading principal components of the standardised features, of total variance one."""
+def likely_ridge(points: Floats, classes: Integers) -> float:
+    """The ridge on the scatter within classes under which each row is likeliest, given the rest.
+
+    Every coordinate of every row has a say, which makes this far steadier than counting errors.
+    """
+    rows, dimensions = points.shape
+    centres = np.array([points[classes == k].mean(axis=0) for k in range(classes.max() + 1)])
+    residuals = points - centres[classes]
+    strengths, axes = principal_axes(residuals)
+    if rows - len(centres) < 2 or not len(strengths):
+        return float(np.square(points - points.mean(axis=0)).sum()) / dimensions or 1.0
+    ridges = _RIDGE_SHARES * strengths.sum() / dimensions
+    leverages = np.square(residuals @ axes) @ (1 / (strengths[:, None] + ridges))
+    leverages = (leverages * rows / (rows - len(centres))).clip(1e-12, 1 - 1e-9)
+    costs = np.log(strengths[:, None] + ridges).sum(axis=0)
+    costs += (dimensions - len(strengths)) * np.log(ridges)
+    # Each row has its own scale, so that one outlier does not decide.
+    costs += (dimensions * np.log(leverages) - (dimensions - 1) * np.log1p(-leverages)).mean(axis=0)
+    # The class means are noisy too, which a discriminant feels and a covariance does not.
+    typical = np.median(np.pad(strengths, (0, dimensions - len(strengths)))) / rows
+    return float(max(2.5 * ridges[np.argmin(costs)], 3 * dimensions * typical))
+
+
+def softmax(logits: Floats) -> Floats:
+    powers = np.exp(logits - logits.max(axis=-1, keepdims=True))
+    shares: Floats = powers / powers.sum(axis=-1, keepdims=True)
+    return shares
+
+
+def components(vectors: Floats, scale: Floats | None = None) -> Projection:
+    """Leading principal components, of total variance one, of features divided by their `scale`."""
     mean = vectors.mean(axis=0, dtype=np.float64)
-    scale = spreads(vectors - mean)
+    scale = spreads(vectors - mean) if scale is None else scale
     strengths, axes = principal_axes((vectors - mean) / scale)
     size = np.sqrt(strengths[:_MAX_COMPONENTS].sum() / len(vectors)) or 1.0
     return Projection(mean, axes[:, :_MAX_COMPONENTS] / scale[:, None] / size)

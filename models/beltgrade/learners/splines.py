@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from operator import attrgetter
 from typing import Any, Self
 
@@ -27,6 +28,34 @@ _AXES = {
     "mars.knots": ("terms", "factors"),
     "mars.coefficients": ("terms", "outputs"),
 }
+# With a radial stage, the projection leads to its centres and its weights lead to the splines.
+_RADIAL_AXES = _AXES | {
+    "projection": ("features", "components"),
+    "radial.centres": ("bumps", "components"),
+    "radial.weights": ("bumps", "dimensions"),
+}
+
+
+@dataclass(frozen=True, eq=False)
+class Radial:
+    """Weighted sums of Gaussian bumps, for classes that no plane separates."""
+
+    centres: Floats  # (m, components)
+    weights: Floats  # (m, k)
+
+    @cached_property
+    def _exact(self) -> tuple[Floats, Floats]:
+        centres = self.centres.astype(np.float64)
+        return 2 * centres.T, np.square(centres).sum(axis=1)
+
+    def bumps(self, points: Floats) -> Floats:
+        """exp(-|point - centre|^2) for every point and centre."""
+        doubled, squares = self._exact
+        heights: Floats = np.exp(points @ doubled - squares - np.square(points).sum(1)[:, None])
+        return heights
+
+    def __call__(self, points: Floats) -> Floats:
+        return self.bumps(points) @ self.weights
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,6 +67,7 @@ class Splines:
     high: Floats
     tps: ThinPlateSpline
     mars: Mars
+    radial: Radial | None = None  # comes between the projection and the range
 
     @property
     def inputs(self) -> int:
@@ -50,6 +80,8 @@ class Splines:
     def project(self, vectors: Floats) -> Floats:
         """Map feature vectors (n, d) to the points (n, k) that both splines read."""
         points = (np.asarray(vectors, np.float64) - self.mean) @ self.projection
+        if self.radial is not None:
+            points = self.radial(points)
         return np.minimum(np.maximum(points, self.low), self.high)
 
     def decide(self, vectors: Floats) -> Floats:
@@ -58,13 +90,15 @@ class Splines:
         return (self.tps.predict(points) + self.mars.predict(points)) / 2
 
     def to_arrays(self) -> dict[str, NDArray[Any]]:
-        return {name: attrgetter(name)(self) for name in _AXES}
+        names = _AXES if self.radial is None else _RADIAL_AXES
+        return {name: attrgetter(name)(self) for name in names}
 
     @classmethod
     def from_arrays(cls, arrays: Mapping[str, NDArray[Any]]) -> Self:
         """The inverse of `to_arrays`; other keys are ignored. Raises ValueError for damage."""
         lengths: dict[str, int] = {}
-        for name, axes in _AXES.items():
+        layout = _RADIAL_AXES if "radial.centres" in arrays else _AXES
+        for name, axes in layout.items():
             if name not in arrays:
                 raise ValueError(f"the array {name} is missing")
             array = arrays[name]
@@ -85,7 +119,9 @@ class Splines:
             raise ValueError("the array low exceeds the array high")
 
         def fields(prefix: str) -> dict[str, NDArray[Any]]:
-            return {n.removeprefix(prefix): arrays[n] for n in _AXES if n.startswith(prefix)}
+            return {n.removeprefix(prefix): arrays[n] for n in layout if n.startswith(prefix)}
 
         tps, mars = ThinPlateSpline(**fields("tps.")), Mars(**fields("mars."))
-        return cls(arrays["mean"], arrays["projection"], arrays["low"], arrays["high"], tps, mars)
+        radial = Radial(**fields("radial.")) if layout is _RADIAL_AXES else None
+        mean, projection, low, high = (arrays[n] for n in ("mean", "projection", "low", "high"))
+        return cls(mean, projection, low, high, tps, mars, radial)

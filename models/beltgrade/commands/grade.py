@@ -1,0 +1,56 @@
+"""`beltgrade grade`."""
+
+import json
+import sys
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Exit, Option
+
+from beltgrade.errors import BeltgradeError
+from beltgrade.features.extractor import try_images
+from beltgrade.images import find_images
+from beltgrade.model import Verdict
+from beltgrade.model_file import read_model
+
+ModelFile = Annotated[Path, Argument(metavar="MODEL", help="From `train` or `export`.")]
+Images = Annotated[list[Path], Argument(metavar="PATH...", help="Images, or folders of them.")]
+AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
+
+
+def grade(
+    model_file: ModelFile,
+    paths: Images,
+    as_json: AsJson = False,
+    reject: Annotated[
+        list[str] | None, Option(metavar="CLASS", help="Eject these instead of the model's.")
+    ] = None,
+    sensitivity: Annotated[
+        float | None, Option(min=0, max=1, help="Use this instead of the model's.")
+    ] = None,
+) -> None:
+    """Print a line for each image. One that cannot be graded is named, and the rest go on."""
+    model = read_model(model_file).with_settings(reject, sensitivity)
+    files, failed = find_images(paths), False
+    for file, verdict in zip(files, try_images(model.grade, files, "Grading"), strict=True):
+        if isinstance(verdict, BeltgradeError):
+            print(f"beltgrade: {verdict}", file=sys.stderr)
+            failed = True
+        else:
+            print(_json_line(file, verdict) if as_json else _text_line(file, verdict))
+    raise Exit(int(failed))
+
+
+def _flags(verdict: Verdict) -> dict[str, bool]:
+    return {"reject": verdict.reject, "unfamiliar": verdict.unfamiliar, "cut_off": verdict.cut_off}
+
+
+def _json_line(file: Path, verdict: Verdict) -> str:
+    graded = {"file": str(file), "label": verdict.label, "score": round(verdict.score, 4)}
+    return json.dumps(graded | _flags(verdict))
+
+
+def _text_line(file: Path, verdict: Verdict) -> str:
+    notes = ["EJECT"] * verdict.reject + ["unfamiliar"] * verdict.unfamiliar
+    notes += ["cut off"] * verdict.cut_off
+    return "\t".join([str(file), verdict.label, f"{verdict.score:.1%}", *notes])

@@ -1,0 +1,35 @@
+"""`beltgrade inspect`."""
+
+import json
+
+from beltgrade.commands.grade import AsJson, ModelFile
+from beltgrade.commands.summary import print_scores
+from beltgrade.model_file import read_model
+from beltgrade.onnx_classifier import OnnxClassifier
+
+
+def inspect(model_file: ModelFile, as_json: AsJson = False) -> None:
+    """Show a model's features, training geometry, classes and scores."""
+    model = read_model(model_file)
+    spec, geometry = model.spec, model.geometry
+    form = "ONNX" if isinstance(model.classifier, OnnxClassifier) else "TPS and MARS arrays"
+    if as_json:
+        fields = model.header.model_dump(mode="json", exclude={"familiarity"})
+        fields["scores"]["balanced_error"] = model.scores.balanced_error
+        print(json.dumps({"form": form, "fingerprint": spec.fingerprint} | fields))
+        return
+    size = geometry.tile_size_px
+    rows = {
+        "Classifier": form,
+        "Classes": ", ".join(model.classes),
+        "Looks at": "one part on a plain belt" if spec.part else "the whole frame",
+        "Features": f"{spec.length:,} values, fingerprint {spec.fingerprint}",
+        "Blocks": " ".join(block.name for block in spec.blocks),
+        "Needs colour": "yes" if spec.needs_colour else "no",
+        "Frame size": f"{size[1]}x{size[0]} px" if size else "mixed",
+        "Scale": f"{geometry.mm_per_px:g} mm/px" if geometry.mm_per_px else "not known",
+        "Correction": geometry.correction or "not known",
+    }
+    for name, value in rows.items():
+        print(f"{name + ':':<14}{value}")
+    print_scores(model)

@@ -1,0 +1,30 @@
+"""`beltgrade suggest`."""
+
+import json
+from typing import Annotated
+
+import numpy as np
+from typer import Option
+
+from beltgrade.commands.grade import AsJson, Images, ModelFile
+from beltgrade.features.extractor import map_images
+from beltgrade.images import find_images
+from beltgrade.model_file import read_model
+from beltgrade.querying import choose_to_label
+
+
+def suggest(
+    model_file: ModelFile,
+    paths: Images,
+    count: Annotated[int, Option("--count", "-n", min=1, max=10_000, help="How many.")] = 10,
+    as_json: AsJson = False,
+) -> None:
+    """Print the images whose labels would teach the model most, best first."""
+    model, files = read_model(model_file), find_images(paths)
+    graded = zip(files, map_images(model.grade, files, "Grading"), strict=True)
+    candidates = [(file, verdict) for file, verdict in graded if not verdict.empty]
+    for row in choose_to_label(model, np.array([v.vector for _, v in candidates]), count):
+        file, verdict = candidates[row]
+        guess = {"label": verdict.label, "score": round(verdict.score, 4)}
+        record = {"file": str(file), **guess, "unfamiliar": verdict.unfamiliar}
+        print(json.dumps(record) if as_json else file)

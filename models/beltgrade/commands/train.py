@@ -1,0 +1,52 @@
+"""`beltgrade train`."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from beltgrade.commands.destination import check_destination
+from beltgrade.commands.summary import print_scores
+from beltgrade.dataset import read_dataset
+from beltgrade.geometry import Geometry
+from beltgrade.images import find_images
+from beltgrade.model_file import write_model
+from beltgrade.training import train_frames
+
+Folder = Annotated[Path, Argument(metavar="DIR", help="One folder of images per class.")]
+Unlabelled = Annotated[
+    Path | None, Option(metavar="DIR", help="Images of the same product, with no labels.")
+]
+Reject = Annotated[
+    list[str] | None,
+    Option(metavar="CLASS", help="A class to eject; repeatable. Default: `reject` and `bad`."),
+]
+
+
+def train(
+    folder: Folder,
+    output: Annotated[Path, Option("--output", "-o", metavar="MODEL", help="The file to write.")],
+    unlabelled: Unlabelled = None,
+    preset: Annotated[str, Option(metavar="NAME", help="bulk, parts or paper.")] = "bulk",
+    reject: Reject = None,
+    sensitivity: Annotated[
+        float, Option(min=0, max=1, help="Higher ejects more: fewer bad missed, more good lost.")
+    ] = 0.5,
+) -> None:
+    """Train a model, and show how it did under cross-validation."""
+    check_destination(output)
+    dataset = read_dataset(folder)
+    model = train_frames(
+        dataset.paths,
+        dataset.labels,
+        groups=dataset.groups,
+        pool=find_images([unlabelled]) if unlabelled else (),
+        preset=preset,
+        reject_classes=reject,
+        geometry=Geometry.of_folder(folder),
+    ).with_settings(sensitivity=sensitivity)
+    write_model(model, output)
+    print(f"Wrote {output} ({output.stat().st_size / 1000:.0f} kB).")
+    if left_out := len(dataset.paths) - model.scores.labelled:
+        print(f"No part was found in {left_out} of the labelled images; they were left out.")
+    print_scores(model)

@@ -1,0 +1,29 @@
+"""How the training frames were taken. A board refuses a model that was trained otherwise."""
+
+from pathlib import Path
+from typing import Literal, Self
+
+from pydantic import BaseModel, ConfigDict, PositiveFloat, PositiveInt, ValidationError
+
+from beltgrade.errors import BeltgradeError, first_problem
+
+GEOMETRY_FILE = "geometry.json"  # beside the class folders, where `beltgrade capture` leaves it
+
+
+class Geometry(BaseModel):
+    """None means not known, and is not checked."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    version: Literal[1] = 1
+    tile_size_px: tuple[PositiveInt, PositiveInt] | None = None  # (height, width)
+    mm_per_px: PositiveFloat | None = None
+    correction: str | None = None  # "none", "dark" or "flat-field"
+
+    @classmethod
+    def of_folder(cls, folder: Path) -> Self:
+        path = folder / GEOMETRY_FILE
+        try:
+            return cls.model_validate_json(path.read_bytes()) if path.exists() else cls()
+        except ValidationError as error:
+            raise BeltgradeError(f"{path}: {first_problem(error)}; mend or delete it") from error

@@ -1,0 +1,63 @@
+"""Fitting the TPS and MARS ensemble on a discriminant. Classes are numbered from zero."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from beltgrade.arrays import Floats, Integers
+from beltgrade.learners.mars_fit import fit_mars
+from beltgrade.learners.projection import balanced_weights, discriminant
+from beltgrade.learners.space import Space
+from beltgrade.learners.splines import Radial, Splines
+from beltgrade.learners.tps import fit_tps
+
+_DRAWS = 64  # rows drawn for each class
+_DRAWN_WEIGHT = 40  # of them all, in labels
+_DRAWN_SPREAD = 1.4  # a few labels show less than the whole spread of a class
+
+
+class Ensemble(NamedTuple):
+    splines: Splines
+    discriminant: Floats  # from points in the space to contrasts, which are what the splines read
+    # Leave-one-out values for the training rows.
+    contrasts: Floats  # (n, classes - 1)
+    tps_scores: Floats  # (n, classes)
+    mars_scores: Floats
+
+
+def fit_ensemble(space: Space, points: Floats, classes: Integers) -> Ensemble:
+    """Fit to `points`, which are ``space(vectors)``. Every class counts equally."""
+    matrix, contrasts = discriminant(points, classes, space.ridge(points, classes))
+    rows, row_classes, weights = _filled_in(contrasts, classes)
+    targets = np.eye(classes.max() + 1)[row_classes]
+    tps, tps_scores = fit_tps(rows, targets, weights)
+    mars, mars_scores = fit_mars(rows, targets, weights)
+
+    mean, projection = space.projection
+    radial = None
+    if space.radial is None:
+        projection = projection @ matrix
+    else:
+        radial = Radial(space.radial.centres, space.radial.weights @ matrix)
+    low, high = rows.min(axis=0), rows.max(axis=0)
+    splines = Splines(mean, projection.astype(np.float32), low, high, tps, mars, radial)
+    return Ensemble(
+        splines, matrix, contrasts, tps_scores[: len(points)], mars_scores[: len(points)]
+    )
+
+
+def _filled_in(contrasts: Floats, classes: Integers) -> tuple[Floats, Integers, Floats]:
+    """Add rows drawn from a Gaussian for each class: (rows, their classes, their weights).
+
+    A few labels leave a gap between the classes, and a spline would put the border wherever the
+    two nearest happen to lie. Many labels outweigh the drawn rows.
+    """
+    count = int(classes.max()) + 1
+    centres = np.array([contrasts[classes == k].mean(axis=0) for k in range(count)])
+    residuals = contrasts - centres[classes]
+    _, sizes, axes = np.linalg.svd(residuals / np.sqrt(len(residuals)), full_matrices=False)
+    normal = np.random.default_rng(0).standard_normal((_DRAWS // 2, len(sizes)))
+    offsets = np.concatenate([normal, -normal]) * sizes @ axes * _DRAWN_SPREAD
+    rows = np.concatenate([contrasts, *(centre + offsets for centre in centres)])
+    weights = np.append(balanced_weights(classes), np.full(count * _DRAWS, _DRAWN_WEIGHT / _DRAWS))
+    return rows, np.append(classes, np.repeat(np.arange(count), _DRAWS)), weights

@@ -1,0 +1,58 @@
+"""Cross-validation folds, and turning held-out scores into calibrated probabilities."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from beltgrade.arrays import Floats, Integers
+from beltgrade.learners.projection import balanced_weights, softmax
+
+_FOLDS = 5
+_SHARPNESSES = np.geomspace(0.01, 100, 241)
+
+
+def deal_folds(classes: Integers, groups: Sequence[str] | None, seed: int = 0) -> Integers:
+    """Give each row a fold. Groups stay whole, and every class is spread over the folds.
+
+    A class that is all one group has to be split by row, since holding it out would hide the class.
+    """
+    units = np.arange(len(classes)) if groups is None else np.unique(groups, return_inverse=True)[1]
+    count = int(classes.max()) + 1
+    for k in range(count):
+        if len(set(units[classes == k])) == 1:
+            units = np.where(classes == k, units.max() + 1 + np.arange(len(classes)), units)
+    sizes = np.zeros((units.max() + 1, count))
+    np.add.at(sizes, (units, classes), 1)
+    sizes /= sizes.sum(axis=0)
+    loads, fold_of = np.zeros((_FOLDS, count)), np.zeros(len(sizes), np.int64)
+    shuffled = np.random.default_rng(seed).permutation(len(sizes))
+    for unit in shuffled[np.argsort(-sizes[shuffled].max(axis=1), kind="stable")]:
+        fold_of[unit] = np.argmin(loads @ sizes[unit] + 1e-9 * loads.sum(axis=1))
+        loads[fold_of[unit]] += sizes[unit]
+    return fold_of[units]
+
+
+def splits(classes: Integers, groups: Sequence[str] | None) -> list[tuple[Integers, Integers]]:
+    """(Rows to train on, rows held out) for each fold that leaves every class something."""
+    folds = deal_folds(classes, groups)
+    pairs = [(np.flatnonzero(folds != k), np.flatnonzero(folds == k)) for k in np.unique(folds)]
+    return [(rest, held) for rest, held in pairs if len(set(classes[rest])) == len(set(classes))]
+
+
+def standard_errors_worse(losses: Floats, reference: Floats) -> float:
+    """How clearly one method's loss on each row exceeds another's."""
+    excess = losses - reference
+    return float(excess.mean() * np.sqrt(len(excess)) / (excess.std() + 1e-12))
+
+
+def fit_sharpness(scores: Floats, classes: Integers) -> float:
+    """The factor on held-out scores that makes their softmax a probability for an even class mix.
+
+    As in Platt's method the targets stop short of 1, so that a few easy labels claim no certainty.
+    """
+    count = scores.shape[1]
+    doubt = (1 / (np.bincount(classes)[classes] + 2))[:, None]
+    targets = np.where(np.eye(count, dtype=bool)[classes], 1 - doubt, doubt / (count - 1))
+    targets *= balanced_weights(classes)[:, None]
+    losses = [-np.sum(targets * np.log(softmax(s * scores) + 1e-300)) for s in _SHARPNESSES]
+    return float(_SHARPNESSES[np.argmin(losses)])

@@ -1,0 +1,195 @@
+"""From images or their descriptions to a Model."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from beltgrade.arrays import Floats, Integers
+from beltgrade.errors import BeltgradeError
+from beltgrade.features.block import Block
+from beltgrade.features.extractor import Extractor, Image, describe_files, map_images
+from beltgrade.features.presets import preset as named_preset
+from beltgrade.features.spec import FeatureSpec
+from beltgrade.geometry import Geometry
+from beltgrade.learners.cosc import MAX_POOL, CoscFit, CoscSettings, PoolUse, fit_cosc
+from beltgrade.learners.familiarity import Familiarity
+from beltgrade.learners.projection import balanced_weights, softmax
+from beltgrade.learners.space import Samples
+from beltgrade.learners.validation import fit_sharpness
+from beltgrade.model import Classifier, Header, Model, Scores, match_classes
+
+_REJECT_NAMES = ("reject", "bad")
+_LEARNING_FRAMES = 64  # how many frames a block may learn a codebook from
+_MAX_SCORED = 2000  # held-out frames kept in the model
+
+
+def train_frames(
+    frames: Sequence[Image],
+    labels: Sequence[str],
+    *,
+    groups: Sequence[str] | None = None,
+    pool: Sequence[Image] = (),
+    preset: str | FeatureSpec = "bulk",
+    reject_classes: Iterable[str] | None = None,
+    geometry: Geometry = Geometry(),  # noqa: B008 - immutable
+) -> Model:
+    """Train on frames or image files. Images in which a parts spec finds no part are left out."""
+    rejects = choose_rejects(reject_classes, class_names(labels))
+    shapes = list(map_images(np.shape, frames, "Checking images"))
+    spec = spec_for(preset, frames, shapes)
+    described = describe_files(spec, frames)
+    kept = [i for i, rows in enumerate(described) if rows is not None]
+    if lacking := [name for name in set(labels) if sum(labels[i] == name for i in kept) < 2]:
+        raise BeltgradeError(
+            f"a part was found in fewer than two images of {min(lacking)!r}; parts must stand out "
+            "from a plain belt, and product that fills the frame needs --preset bulk"
+        )
+    sizes = {shape[:2] for shape in shapes}
+    if len(sizes) == 1 and geometry.tile_size_px is None:
+        geometry = geometry.model_copy(update={"tile_size_px": sizes.pop()})
+    # The learner would sample a larger pool anyway, so the rest is not even read.
+    drawn = np.sort(np.random.default_rng(0).permutation(len(pool))[:MAX_POOL])
+    return fit_model(
+        spec,
+        [rows for rows in described if rows is not None],
+        [labels[i] for i in kept],
+        groups=None if groups is None else [groups[i] for i in kept],
+        pool=[rows for rows in describe_files(spec, [pool[i] for i in drawn]) if rows is not None],
+        reject_classes=rejects,
+        geometry=geometry,
+    )
+
+
+def spec_for(
+    preset: str | FeatureSpec, images: Sequence[Image], shapes: Sequence[Any] | None = None
+) -> FeatureSpec:
+    """Fit a spec to its training images: colour if they all have it, and any codebooks learned."""
+    if isinstance(preset, str):
+        named_preset(preset)  # a mistyped name should not wait for the images
+        shapes = shapes or list(map_images(np.shape, images, "Checking images"))
+        preset = named_preset(preset, colour=all(len(shape) == 3 for shape in shapes))
+    if all(type(block).learn is Block.learn for block in preset.blocks):
+        return preset
+    some = images[:: 1 + len(images) // _LEARNING_FRAMES]
+    finder = Extractor(preset)
+    views = [view for view, _ in map_images(finder.view, some, "Learning") if view is not None]
+    return FeatureSpec(blocks=tuple(b.learn(views) for b in preset.blocks), part=preset.part)
+
+
+def fit_model(
+    spec: FeatureSpec,
+    descriptions: Sequence[Floats],
+    labels: Sequence[str],
+    *,
+    groups: Sequence[str] | None = None,
+    pool: Sequence[Floats] = (),
+    reject_classes: Iterable[str] | None = None,
+    geometry: Geometry = Geometry(),  # noqa: B008 - immutable
+    seed: int = 0,
+) -> Model:
+    """Train on what Extractor.describe returns: a frame's vector, then any sub-image vectors."""
+    classes = class_names(labels)
+    if any(rows.ndim != 2 or rows.shape[1] != spec.length for rows in (*descriptions, *pool)):
+        raise BeltgradeError(f"some vectors were not made with the feature spec {spec.fingerprint}")
+    if not all(np.isfinite(rows).all() for rows in descriptions):
+        raise BeltgradeError("a labelled vector holds a value that is not a number")
+    truth = np.array([classes.index(label) for label in labels])
+    labelled = Samples.of(descriptions, core=spec.blocks[0].length if spec.part else 0)
+    unlabelled = Samples.of([rows for rows in pool if np.isfinite(rows).all()])
+    fit = fit_cosc(labelled, truth, unlabelled, groups, CoscSettings(seed=seed))
+
+    seen = labelled.vectors, truth
+    if fit.pseudo_labelled:  # they show more of the normal range than a few labels do
+        taken = fit.pool_labels >= 0
+        vectors = np.concatenate([labelled.vectors, unlabelled.vectors[taken]])
+        seen = vectors, np.append(truth, fit.pool_labels[taken])
+    return build_model(
+        spec,
+        fit.splines,
+        classes,
+        truth,
+        fit.held_out[fit.use],
+        Familiarity.fit(*seen),
+        reject_classes=reject_classes,
+        geometry=geometry,
+        unlabelled=len(pool),
+        pseudo_labelled=fit.pseudo_labelled,
+        note=_pool_note(fit, truth, len(pool)),
+    )
+
+
+def build_model(
+    spec: FeatureSpec,
+    classifier: Classifier,
+    classes: Sequence[str],
+    truth: Integers,
+    held_out: Floats,
+    familiarity: Familiarity,
+    *,
+    reject_classes: Iterable[str] | None = None,
+    geometry: Geometry = Geometry(),  # noqa: B008 - immutable
+    unlabelled: int = 0,
+    pseudo_labelled: int = 0,
+    note: str = "",
+) -> Model:
+    """Wrap any classifier, calibrated and scored on its cross-validated scores `held_out`."""
+    sharpness = fit_sharpness(held_out, truth)
+    confusion = np.zeros((len(classes), len(classes)), int)
+    np.add.at(confusion, (truth, held_out.argmax(axis=1)), 1)
+    each = _MAX_SCORED // len(classes) + 1
+    members = [np.flatnonzero(truth == k) for k in range(len(classes))]
+    sample = np.concatenate([rows[:: 1 + len(rows) // each] for rows in members])
+    scores = Scores(
+        confusion=confusion.tolist(),
+        unlabelled=unlabelled,
+        pseudo_labelled=pseudo_labelled,
+        note=note,
+        truth=truth[sample].tolist(),
+        probabilities=softmax(sharpness * held_out[sample]).round(5).tolist(),
+    )
+    header = Header(
+        spec=spec,
+        classes=tuple(classes),
+        reject_classes=choose_rejects(reject_classes, classes),
+        sharpness=sharpness,
+        geometry=geometry,
+        scores=scores,
+        familiarity=familiarity,
+    )
+    return Model(header, classifier)
+
+
+def class_names(labels: Sequence[str]) -> list[str]:
+    """The classes in a model's order, refused if there are too few to train on."""
+    counts = Counter(labels)
+    if len(counts) < 2:
+        raise BeltgradeError(f"training needs at least two classes, not {len(counts)}")
+    if (rarest := min(counts, key=counts.__getitem__)) and counts[rarest] < 2:
+        raise BeltgradeError(f"the class {rarest!r} has one image; training needs at least two")
+    return sorted(counts)
+
+
+def choose_rejects(names: Iterable[str] | None, classes: Sequence[str]) -> tuple[str, ...]:
+    if names is None:
+        return tuple(name for name in classes if name.casefold() in _REJECT_NAMES)
+    return match_classes(names, classes)
+
+
+def _pool_note(fit: CoscFit, truth: Integers, pool: int) -> str:
+    if not pool:
+        return "No unlabelled frames were used."
+    junk = f" {fit.junk:,} were unlike any labelled frame and were left out." if fit.junk else ""
+    if fit.use is PoolUse.NONE:
+        return f"The {pool:,} unlabelled frames did not help: this is the labels-only model.{junk}"
+    alone, helped = (
+        np.mean(balanced_weights(truth) * (fit.held_out[use].argmax(axis=1) != truth))
+        for use in (PoolUse.NONE, fit.use)
+    )
+    labelled = f"{fit.pseudo_labelled:,} were pseudo-labelled"
+    return (
+        f"The {pool:,} unlabelled frames refined the noise model"
+        f"{f' and {labelled}' if fit.pseudo_labelled else ''}; "
+        f"cross-validated error is {helped:.1%} with them and {alone:.1%} without.{junk}"
+    )
