@@ -5,7 +5,7 @@ from typing import Annotated
 import numpy as np
 from pydantic import BaseModel, ConfigDict, Field
 
-from beltgrade.arrays import Flags, Floats, Pixels
+from beltgrade.arrays import Flags, Floats, Integers, Pixels
 from beltgrade.features.parts_belt import Belt, Window
 from beltgrade.features.parts_regions import Regions, outline_sharpness
 from beltgrade.features.parts_view import HALF_COVER, Part
@@ -13,12 +13,12 @@ from beltgrade.features.parts_view import HALF_COVER, Part
 __all__ = ["Part", "PartFinder"]
 
 _SEARCH_SQUARES = 20_000  # the frame is searched at about this resolution
-_OUTLINE_SQUARES = 12_000  # and the part outlined at this one
+_OUTLINE_SQUARES = 1_000_000  # a part is outlined at the frame's own, unless it is larger still
 _NOISE_MULTIPLE = 6  # of the median difference: four standard deviations of Gaussian noise
 _RAIL_SHARE = 0.9  # an edge row or column so full is a rail or a dead line, not a part
+_WIDEST_RAIL = 0.1  # of the frame
 _CUT_OFF_HANDICAP = 0.3  # a whole part is preferred to a larger one that is partly out of view
 _LEVELS = np.linspace(0.25, 0.7, 7)  # where the outline may lie, as shares of the part's contrast
-_SHARP_ENOUGH = 0.9
 _SMALLEST_HOLE = 0.01  # of the part's area; smaller ones are glints and pale spots
 
 
@@ -34,24 +34,34 @@ class PartFinder(BaseModel):
         """Return None if the frame shows only belt."""
         height, width = frame.shape[:2]
         pixels = np.ascontiguousarray(frame).reshape(height, width, -1)
-        window = Window.over(0, 0, height, width, _SEARCH_SQUARES)
-        means = window.read(pixels)
+        search = Window.over(0, 0, height, width, _SEARCH_SQUARES)
+        means = search.read(pixels)
         belt = Belt.fit(means, (height, width))
         floor = max(self.min_contrast, _NOISE_MULTIPLE * belt.noise)
-        differences, window = _without_rails(belt.difference(means, window), window, floor)
+        differences, search = _without_rails(belt.difference(means, search), search, floor)
 
         regions = Regions.of(differences > floor)
         edges, steepest = regions.steps(differences)
         # Shadows and pools of light fade gradually; a part has an edge.
-        plausible = (regions.areas * window.step**2 >= self.min_area_px) & (steepest > floor)
+        plausible = (regions.areas * search.step**2 >= self.min_area_px) & (steepest > floor)
         if not plausible.any():
             return None
         prominence = edges * plausible * np.where(regions.touch_edge(), _CUT_OFF_HANDICAP, 1)
         chosen = int(prominence.argmax())
-        inside = np.sort(differences[regions.labels == chosen])
-        contrast = float(inside[int(0.7 * len(inside))])
-        close_up = window.close_up(regions.boxes[chosen], _OUTLINE_SQUARES)
-        return _outline(pixels, belt, close_up, np.maximum(contrast * _LEVELS, 0.75 * floor))
+        rows, columns = np.nonzero(regions.labels == chosen)
+        contrast = float(np.sort(differences[rows, columns])[int(0.7 * len(rows))])
+
+        window = search.close_up(regions.boxes[chosen], _OUTLINE_SQUARES)
+        ys_px, xs_px = search.centres_px()
+        cover, sides = _outline(
+            _smoothed(belt.difference(window.read(pixels), window)),
+            levels=np.maximum(contrast * _LEVELS, 0.75 * floor),
+            seeds=window.squares_at(ys_px[rows], xs_px[columns]),
+        )
+        if np.count_nonzero(cover > HALF_COVER) * window.step**2 < self.min_area_px:
+            return None
+        at_limit = np.abs(window.box_px - search.box_px) < window.step
+        return Part.of(pixels, belt, window, cover, sides & at_limit)
 
 
 def _without_rails(differences: Floats, window: Window, floor: float) -> tuple[Floats, Window]:
@@ -65,29 +75,43 @@ def _without_rails(differences: Floats, window: Window, floor: float) -> tuple[F
 
 def _between_rails(full: Flags) -> tuple[int, int]:
     """One line more is dropped at each end: a rail's blurred edge, or the sensor's dim one."""
-    start, end = int(full.argmin()), len(full) - int(full[::-1].argmin())
-    return (start + 1, end - 1) if end - start > 2 else (start, end)
+    if len(full) < 5:
+        return 0, len(full)
+    rails = int(full.argmin()), int(full[::-1].argmin())
+    before, after = (1 + (lines if lines <= _WIDEST_RAIL * len(full) else 0) for lines in rails)
+    return before, len(full) - after
 
 
-def _outline(pixels: Pixels, belt: Belt, window: Window, levels: Floats) -> Part | None:
-    """Trace the part at the lowest level whose outline is about as sharp as any.
+def _smoothed(image: Floats) -> Floats:
+    """Filter with [1 2 1] / 4, so that pixel noise is not taken for a rough edge."""
+    smooth = image.copy()
+    for lines in (smooth, smooth.T):
+        lines[1:-1] = 0.25 * (lines[:-2] + lines[2:]) + 0.5 * lines[1:-1]
+    return smooth
 
-    A lower level would run out into the part's shadow, and a higher would lose its paler areas.
+
+def _outline(
+    differences: Floats, levels: Floats, seeds: tuple[Integers, Integers]
+) -> tuple[Pixels, Flags]:
+    """The cover of the piece that holds most seeds, and which sides of the window it reaches.
+
+    Too low a level runs out into the part's shadow, where the outline is soft. Too high a level
+    loses the part's paler areas. So levels are judged by sharpness and size together.
     """
-    differences = belt.difference(window.read(pixels), window)
-    sharpness = outline_sharpness(differences, levels)
-    level = float(levels[np.argmax(sharpness >= _SHARP_ENOUGH * sharpness.max())])
+    areas = np.array([np.count_nonzero(differences > level) for level in levels.tolist()])
+    level = float(levels[np.argmax(outline_sharpness(differences, levels) * areas)])
     unlike = differences > level
     pieces = Regions.of(unlike)
-    if not len(pieces.areas):
-        return None
-    largest = int(pieces.areas.argmax())
-    body = pieces.labels == largest
+    votes = np.bincount(pieces.labels[seeds] + 1)[1:]
+    if not len(votes):
+        return np.zeros(unlike.shape, np.uint8), np.zeros(4, np.bool_)
+    piece = int(votes.argmax())
+    body = pieces.labels == piece
     gaps = Regions.of(~body)
-    body |= gaps.select(~gaps.touch_edge() & (gaps.areas < _SMALLEST_HOLE * pieces.areas[largest]))
+    body |= gaps.select(~gaps.touch_edge() & (gaps.areas < _SMALLEST_HOLE * pieces.areas[piece]))
     # The grey values along the edge place the outline between pixels.
-    cover = np.where(
-        body == unlike, np.minimum(differences * (HALF_COVER / level), 255), 255 * body
-    )
-    cut_sides = pieces.boxes[largest] == (0, 0, window.rows, window.columns)
-    return Part.of(pixels, belt, window, cover.round().astype(np.uint8), cut_sides)
+    gain = HALF_COVER / float(levels[-1])
+    cover = np.clip((differences - level) * gain + (HALF_COVER + 0.5), 0, 255).astype(np.uint8)
+    changed = body != unlike
+    cover[changed] = 255 * body[changed]
+    return cover, pieces.boxes[piece] == (0, 0, *unlike.shape)

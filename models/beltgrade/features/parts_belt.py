@@ -36,6 +36,18 @@ class Window(NamedTuple):
         step = min(int(np.ceil(np.sqrt(height * width / squares))), height, width)
         return cls(top, left, height // step, width // step, step)
 
+    @property
+    def box_px(self) -> Integers:
+        """Top, left, bottom and right in the frame; the last two are exclusive."""
+        bottom, right = self.top + self.rows * self.step, self.left + self.columns * self.step
+        return np.array([self.top, self.left, bottom, right])
+
+    def squares_at(self, ys_px: Floats, xs_px: Floats) -> tuple[Integers, Integers]:
+        """The row and column of the square at, or else nearest to, each point of the frame."""
+        rows = np.clip((ys_px - self.top) / self.step, 0, self.rows - 1)
+        columns = np.clip((xs_px - self.left) / self.step, 0, self.columns - 1)
+        return rows.astype(np.intp), columns.astype(np.intp)
+
     def close_up(self, box: Integers, squares: int) -> "Window":
         """A finer window on a box of this one's squares, with a margin where there is room."""
         box = np.clip(box + np.array([-2, -2, 2, 2]), 0, (self.rows, self.columns) * 2)
@@ -103,7 +115,7 @@ def _median(values: Floats) -> float:
 
 
 @lru_cache(maxsize=8)
-def _sample_points(rows: int, columns: int) -> tuple[Floats, Floats, Floats, Flags]:
+def _sample_points(rows: int, columns: int) -> tuple[Integers, Integers, Floats, Flags]:
     i, j = np.indices((_SAMPLES, _SAMPLES)).reshape(2, -1)
     ys, xs = (2 * i + 1) * rows // (2 * _SAMPLES), (2 * j + 1) * columns // (2 * _SAMPLES)
     points = np.stack([(2 * ys + 1) / rows - 1, (2 * xs + 1) / columns - 1], axis=1)

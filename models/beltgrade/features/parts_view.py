@@ -4,16 +4,19 @@ import math
 import zlib
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Self
+from typing import Self, TypeAlias
 
 import numpy as np
+from numpy.typing import NDArray
 
 from beltgrade.arrays import Flags, Floats, Pixels
 from beltgrade.compiled import kernel, reads, writes
 from beltgrade.features.parts_belt import Belt, Window
 from beltgrade.features.pyramid import Pyramid
 
-HALF_COVER = 127.5  # a cover image is 0 on the belt, 255 on the part, and this on the outline
+Points: TypeAlias = NDArray[np.complex128]  # x + iy
+
+HALF_COVER = 127.5  # a cover image is higher than this on the part, and lower on the belt
 
 _MARGIN_PX = 4
 _WHOLE_VIEWS, _CUT_VIEWS = 4, 4
@@ -55,9 +58,10 @@ class PartView(Pyramid):
     def depth_px(self) -> Floats:
         """Each pixel's distance from the belt. A part that is cut off is taken to go on."""
         height, width = self.inside.shape
-        clear = self.is_clear_of_cuts(np.arange(height)[:, None] * 1.0, np.arange(width) * 1.0)
-        depth = np.zeros((height + 2, width + 2), np.float32)
-        depth[1:-1, 1:-1] = (self.inside | ~clear) * np.float32(height + width)
+        ys, xs = np.arange(-1.0, height + 1), np.arange(-1.0, width + 1)
+        solid = ~self.is_clear_of_cuts(ys[:, None], xs)
+        solid[1:-1, 1:-1] |= self.inside
+        depth: Floats = solid * np.float32(max(height, width))
         _chamfer(depth)
         return depth[1:-1, 1:-1] * self.inside
 
@@ -73,8 +77,7 @@ class Part:
     @classmethod
     def of(cls, pixels: Pixels, belt: Belt, window: Window, cover: Pixels, cut: Flags) -> Self:
         """`cut` says which sides of the window the part reaches: top, left, bottom, right."""
-        top, left, step = window.top, window.left, window.step
-        bottom, right = top + window.rows * step - 1, left + window.columns * step - 1
+        top, left, bottom, right = window.box_px - (0, 0, 1, 1)
         sides = np.array([(1, 0, -top), (0, 1, -left), (-1, 0, bottom), (0, -1, right)], float)
         return cls(pixels, belt, window, cover, sides[cut])
 
@@ -88,6 +91,13 @@ class Part:
         """The centroid's y and x in the frame."""
         centre = complex(self._points.mean())
         return centre.imag, centre.real
+
+    @property
+    def box_px(self) -> tuple[int, int, int, int]:
+        """Its top, left, bottom and right in the frame; the last two are exclusive."""
+        ys, xs, half = self._points.imag, self._points.real, self._window.step / 2
+        top, left = round(ys.min() + 0.5 - half), round(xs.min() + 0.5 - half)
+        return top, left, round(ys.max() + 0.5 + half), round(xs.max() + 0.5 + half)
 
     def view(self) -> PartView:
         """The part at the frame's scale, its long axis level and its heavier end to the left."""
@@ -103,13 +113,13 @@ class Part:
         return [part._disturb(number, rng) for number, part in enumerate(parts)]
 
     @cached_property
-    def _points(self) -> Floats:
-        """The centre of each square that the part covers, as x + iy."""
+    def _points(self) -> Points:
+        """The centre of each square that the part covers."""
         ys, xs = self._window.centres_px()
         return np.asarray((xs + 1j * ys[:, None])[self._cover > HALF_COVER])
 
     @cached_property
-    def _offsets(self) -> Floats:
+    def _offsets(self) -> Points:
         return np.asarray(self._points - self._points.mean())
 
     @cached_property
@@ -175,7 +185,7 @@ def _sample(source: Pixels, to_source: Floats, height: int, width: int) -> Pixel
 
 
 @kernel(reads("complex128", 1))
-def _circular_moments(offsets: Floats) -> Floats:
+def _circular_moments(offsets: Points) -> Points:
     """The sums of r^2 exp(i k angle) for k = 2 to 8. Each is large for a shape with k lobes."""
     moments = np.zeros(7, np.complex128)
     for offset in offsets:

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from typing import TypeAlias, get_args
 
-from beltgrade.features.block import Block
 from beltgrade.features.descriptors.colour import ColourStatistics
 from beltgrade.features.descriptors.gabor import GaborLbp
 from beltgrade.features.descriptors.glcm import Glcm
@@ -39,9 +38,9 @@ def catalogue(
     grid: Grid = 1,
     levels: Sequence[int] = (0, 1, 2),
     merged: bool = True,
-) -> list[Block]:
+) -> list[DescriptorBlock]:
     """The thirteen descriptors on each level, then whatever suits colour images and parts."""
-    blocks: list[Block] = []
+    blocks: list[DescriptorBlock] = []
     for level in levels:
         blocks += [
             Pattern(pattern=pattern, level=level, grid=grid, merged=merged)
@@ -57,7 +56,7 @@ def catalogue(
     return blocks
 
 
-def parts_blocks(colour: bool) -> tuple[Block, ...]:
+def parts_blocks(colour: bool) -> tuple[DescriptorBlock, ...]:
     """The blocks of the parts preset. The first is the one to trust when labels are few."""
     grey = (
         PartShape(aspect="geometry"),

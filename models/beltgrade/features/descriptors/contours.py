@@ -1,46 +1,51 @@
-"""A part's outlines as closed curves, placed between pixels. Points are complex: x + iy."""
+"""A part's outlines as closed curves, placed between pixels."""
+
+from typing import TypeVar
 
 import numpy as np
+from numpy.typing import NDArray
 
 from beltgrade.arrays import Floats, Pixels
 from beltgrade.compiled import kernel, reads
-from beltgrade.features.parts_view import HALF_COVER
+from beltgrade.features.parts_view import HALF_COVER, Points
+
+T = TypeVar("T", bound=np.generic)
 
 
-def trace_contours(cover: Pixels) -> list[Floats]:
+def trace_contours(cover: Pixels) -> list[Points]:
     """The closed curves where the cover is a half. Those round holes have a negative area."""
     bordered = np.zeros((cover.shape[0] + 2, cover.shape[1] + 2), np.uint8)
     bordered[1:-1, 1:-1] = cover
     return list(_trace(bordered))
 
 
-def following(values: Floats, steps: int = 1) -> Floats:
+def following(values: NDArray[T], steps: int = 1) -> NDArray[T]:
     """Each point's successor round a closed curve; np.roll takes five times as long."""
     steps %= len(values)
     return np.concatenate([values[steps:], values[:steps]])
 
 
-def area(curve: Floats) -> float:
+def area(curve: Points) -> float:
     return float(np.vdot(curve, following(curve)).imag / 2)
 
 
-def perimeter(curve: Floats) -> float:
+def perimeter(curve: Points) -> float:
     return float(np.abs(following(curve) - curve).sum())
 
 
-def evenly_spaced(curve: Floats, points: int) -> Floats:
+def evenly_spaced(curve: Points, points: int) -> Points:
     closed = np.concatenate([curve, curve[:1]])
     along = np.concatenate([[0], np.abs(closed[1:] - closed[:-1]).cumsum()])
     return np.asarray(np.interp(np.arange(points) * (along[-1] / points), along, closed))
 
 
-def turns(curve: Floats, steps: int) -> Floats:
-    """The angle between the chords that reach so many steps behind and ahead; convex is positive."""
+def turns(curve: Points, steps: int) -> Floats:
+    """The angle between the chords so many steps behind and ahead; convex is positive."""
     ahead = following(curve, steps) - curve
     return np.asarray(np.angle(ahead * following(ahead, -steps).conj()))
 
 
-def inertia(curve: Floats) -> tuple[complex, float, complex]:
+def inertia(curve: Points) -> tuple[complex, float, complex]:
     """The enclosed area's centroid, and the means of |z|^2 and of z^2 about it."""
     start = curve.mean()
     a = curve - start
@@ -54,7 +59,7 @@ def inertia(curve: Floats) -> tuple[complex, float, complex]:
 
 
 @kernel(reads("uint8", 2))
-def _trace(cover: Pixels) -> list[Floats]:
+def _trace(cover: Pixels) -> list[Points]:
     """Walk the cracks between part and belt. (dy, dx) points from a part pixel to a belt pixel."""
     height, width = cover.shape
     walked = np.zeros((height, width), np.bool_)  # the crack above each pixel

@@ -20,6 +20,7 @@ Grid: TypeAlias = Literal[1, 4, 8]
 TURNS = tuple(tuple((j + start) % 8 for j in range(8)) for start in (0, 2, 4, 6))
 FLIPS_AND_TURNS = TURNS + tuple(order[:1] + order[:0:-1] for order in TURNS)
 
+_TALLIES = 8
 _UNWEIGHTED = np.empty((0, 0), np.int32)
 
 
@@ -112,7 +113,7 @@ def number_classes(keys: Integers) -> Integers:
 
 def reorder_bits(codes: Integers, order: Sequence[int]) -> Integers:
     """Bit j of the result is bit ``order[j]`` of the code."""
-    return np.sum([(codes >> source & 1) << j for j, source in enumerate(order)], axis=0)
+    return np.asarray(sum((codes >> source & 1) << j for j, source in enumerate(order)))
 
 
 def lowest_equivalent(codes: Integers, orders: Sequence[Sequence[int]]) -> Integers:
@@ -123,20 +124,18 @@ def lowest_equivalent(codes: Integers, orders: Sequence[Sequence[int]]) -> Integ
 @inline
 def _count_line(line: Pixels, tally: Integers) -> None:
     # Neighbours often share a code, and adding to one counter twice running stalls the CPU.
-    fours = len(line) // 4
-    for i in range(fours):
-        tally[0, line[4 * i]] += 1
-        tally[1, line[4 * i + 1]] += 1
-        tally[2, line[4 * i + 2]] += 1
-        tally[3, line[4 * i + 3]] += 1
-    for code in line[4 * fours :]:
-        tally[0, code] += 1
+    rounds = len(line) // _TALLIES
+    for i in range(rounds):
+        for k in range(_TALLIES):
+            tally[k, line[_TALLIES * i + k]] += 1
+    for k, code in enumerate(line[_TALLIES * rounds :]):
+        tally[k, code] += 1
 
 
 @inline
 def _weigh_line(line: Pixels, weights: Integers, tally: Integers) -> None:
     for x in range(len(line)):
-        tally[x & 3, line[x]] += weights[x]
+        tally[x % _TALLIES, line[x]] += weights[x]
 
 
 @kernel(reads("uint8", 3), reads("int64", 2), reads("int32", 2), *["int64"] * 3, writes("int64", 4))
@@ -152,7 +151,9 @@ def _count(
     """Count in patches so fine that both the frame's cells and each tile's are made of them."""
     planes, height, width = codes.shape
     down, across = grid * tile_rows, grid * tile_columns
-    tally = np.empty((4, CODES + 8), np.int64)  # padded, so that the rows do not alias in cache
+    tally = np.empty(
+        (_TALLIES, CODES + 8), np.int64
+    )  # padded, so that the rows do not alias in cache
     for plane, i, j in np.ndindex(planes, down, across):
         top = max(i * height // down, margins[plane, 0])
         bottom = min((i + 1) * height // down, height - margins[plane, 1])
@@ -167,7 +168,8 @@ def _count(
         total = tally[0]
         whole = counts[plane, 0, i // tile_rows * grid + j // tile_columns]
         for code in range(CODES):
-            total[code] += tally[1, code] + tally[2, code] + tally[3, code]
+            for k in range(1, _TALLIES):
+                total[code] += tally[k, code]
             whole[code] += total[code]
         if counts.shape[1] > 1:
             tile = i // grid * tile_columns + j // grid

@@ -48,7 +48,7 @@ class Hog(Descriptor, SeparateBlock):
         images = CodeImages(directions, _NO_MARGINS, votes)
         cells = count_codes(images, frame, self.level, self.grid, tiling)[0, :, :, :BINS]
         if self.grid == 1:
-            return np.sqrt(cells[:, 0] / np.maximum(cells.sum(axis=2), 1), dtype=np.float32)
+            return np.asarray(np.sqrt(cells[:, 0] / np.maximum(cells.sum(axis=2), 1)), np.float32)
         square = cells.reshape(-1, self.grid, self.grid, BINS).astype(np.float64)
         corners = square[:, :-1, :-1], square[:, :-1, 1:], square[:, 1:, :-1], square[:, 1:, 1:]
         blocks = _unit(np.minimum(_unit(np.concatenate(corners, axis=3)), _CLIP))

@@ -61,7 +61,7 @@ class Lqp(Descriptor, SeparateBlock):
                 patterns = patterns[:, mask[:: 2**self.level, :: 2**self.level][2:-2, 2:-2]]
             counts += np.bincount(patterns.ravel(), minlength=_PATTERNS)
         counts[0] += 1  # frames too small to code must still give a codebook
-        words = _cluster(np.bincount(_representatives(self.merged), counts, _PATTERNS))
+        words = _cluster(np.bincount(_representatives(self.merged), counts).astype(np.float64))
         return self.model_copy(update={"codebook": "".join(f"{digit:x}" for digit in words.flat)})
 
     def describe(self, frame: Pyramid, tiling: Tiling) -> Floats:

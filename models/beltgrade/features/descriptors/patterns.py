@@ -6,7 +6,7 @@ docs/descriptors.md gives each formula and tie rule. The one-pixel border is not
 
 from collections.abc import Sequence
 from functools import cache
-from typing import Literal, Self, TypeAlias
+from typing import Any, Literal, Self, TypeAlias
 
 import numpy as np
 
@@ -31,13 +31,15 @@ from beltgrade.features.pyramid import Pyramid
 PatternName: TypeAlias = Literal["bgc1", "bgc2", "bgc3", "lbp", "ltp", "mts", "stu+", "stux", "wld"]
 
 LTP_THRESHOLD = 5  # grey levels
+_TOLERANCE, _BRIGHTEST_CENTRE = np.uint8(LTP_THRESHOLD - 1), np.uint8(256 - LTP_THRESHOLD)
 
 # The one-byte codes that the pass can make. MTS is four bits of LBP, so it needs none.
 _LBP, _LTP_UPPER, _LTP_LOWER, _STU_PLUS, _STU_CROSS, _BGC1, _BGC2, _BGC3, _WLD = range(9)
 
 _TAN_22, _TAN_67 = np.float32(np.tan(np.pi / 8)), np.float32(np.tan(3 * np.pi / 8))
 
-Ring: TypeAlias = tuple[int, int, int, int, int, int, int, int]
+Grey: TypeAlias = Any  # a pixel inside a kernel, where numba does the typing
+Ring: TypeAlias = tuple[Grey, Grey, Grey, Grey, Grey, Grey, Grey, Grey]
 
 
 class Pattern(Descriptor):
@@ -121,7 +123,7 @@ def _texture_unit_bins(orders: Sequence[Sequence[int]], first: int) -> Integers:
 
 def _contour_binning(pattern: PatternName, merged: bool) -> Binning:
     """A flip reverses each comparison, which ties make ambiguous, so only turns are merged."""
-    codes = np.arange(CODES)
+    codes: Integers = np.arange(CODES)
     orders: Sequence[Sequence[int]] = TURNS
     # A closed loop cannot rise at every step, so a loop's code is never zero and gets no bin.
     if pattern == "bgc2":
@@ -140,7 +142,7 @@ def _ring(above: Pixels, row: Pixels, below: Pixels, x: int) -> Ring:
 
 
 @inline
-def _bits(a: Ring, b: Ring) -> int:
+def _bits(a: Ring, b: Ring) -> Grey:
     """Bit j is set where a[j] >= b[j]."""
     low = (a[0] >= b[0]) | (a[1] >= b[1]) << 1 | (a[2] >= b[2]) << 2 | (a[3] >= b[3]) << 3
     high = (a[4] >= b[4]) | (a[5] >= b[5]) << 1 | (a[6] >= b[6]) << 2 | (a[7] >= b[7]) << 3
@@ -148,7 +150,7 @@ def _bits(a: Ring, b: Ring) -> int:
 
 
 @inline
-def _all(c: int) -> Ring:
+def _all(c: Grey) -> Ring:
     return c, c, c, c, c, c, c, c
 
 
@@ -159,7 +161,7 @@ def _texture_unit(a: int, b: int, d: int, e: int, c: int) -> int:
 
 
 @inline
-def _weber(n: Ring, c: int) -> int:
+def _weber(n: Ring, c: Grey) -> Grey:
     """8 * excitation bin + orientation bin, by comparing tangents where the formula takes atan."""
     centre = np.float32(c)
     total = np.float32(np.int32(n[0] + n[1] + n[2] + n[3] + n[4] + n[5] + n[6] + n[7]))
@@ -167,7 +169,7 @@ def _weber(n: Ring, c: int) -> int:
     excitation = (rise >= -_TAN_67 * run) + (rise >= -run) + (rise >= -_TAN_22 * run)
     excitation += (rise >= 0) + (rise >= _TAN_22 * run) + (rise >= run) + (rise >= _TAN_67 * run)
     sine, cosine = np.float32(n[4]) - np.float32(n[0]), np.float32(n[6]) - np.float32(n[2])
-    eighths = (abs(sine) > _TAN_22 * abs(cosine)) + (abs(sine) > _TAN_67 * abs(cosine))
+    eighths: Grey = (abs(sine) > _TAN_22 * abs(cosine)) + (abs(sine) > _TAN_67 * abs(cosine))
     eighths = 4 - eighths if cosine < 0 else eighths
     eighths = -eighths & 7 if sine < 0 else eighths
     return 8 * excitation + eighths
@@ -187,15 +189,11 @@ def _code(image: Pixels, wanted: Integers, codes: Pixels) -> None:
             elif code == _LTP_UPPER:
                 for x in range(width - 2):
                     # n >= c + t is "not c + t - 1 >= n", whose left side may saturate in a byte.
-                    limit = np.uint8(
-                        min(row[x + 1], np.uint8(256 - LTP_THRESHOLD)) + (LTP_THRESHOLD - 1)
-                    )
+                    limit = np.uint8(min(row[x + 1], _BRIGHTEST_CENTRE) + _TOLERANCE)
                     out[x] = ~_bits(_all(limit), _ring(above, row, below, x))
             elif code == _LTP_LOWER:
                 for x in range(width - 2):
-                    limit = np.uint8(
-                        max(row[x + 1], np.uint8(LTP_THRESHOLD - 1)) - (LTP_THRESHOLD - 1)
-                    )
+                    limit = np.uint8(max(row[x + 1], _TOLERANCE) - _TOLERANCE)
                     out[x] = ~_bits(_ring(above, row, below, x), _all(limit))
             elif code == _STU_PLUS:
                 for x in range(width - 2):

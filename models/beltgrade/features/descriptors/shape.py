@@ -28,7 +28,7 @@ _CORNER_STEPS = (4, 10)
 _CORNER_SHARES = (0, 0.1, 0.5, 0.9, 1)
 
 _LENGTHS = {
-    "geometry": 9 + len(_CHORDS_PX) * len(_ROUGHNESS_SHARES),
+    "geometry": 8 + len(_CHORDS_PX) * len(_ROUGHNESS_SHARES),
     "form": 7 + len(_LOBE_BANDS) + len(_CORNER_STEPS) * len(_CORNER_SHARES),
 }
 
@@ -74,7 +74,6 @@ class _Outline:
         self.widths = (self.hull * _DIRECTIONS).real.reshape(2, -1).sum(axis=0)
 
     def geometry(self) -> Floats:
-        depths_px = self.view.depth_px[self.view.inside]
         sizes_px = [
             np.sqrt(max(self.filled_area - self.hole_area, 0)),
             np.sqrt(self.filled_area),
@@ -82,8 +81,7 @@ class _Outline:
             self.widths.min(),
             perimeter(self.hull),
             np.sqrt(2 * self.spread),
-            depths_px.max(),
-            depths_px.mean(),
+            self.view.depth_px.max(),
         ]
         hole_share = self.hole_area / self.filled_area
         sizes = np.log(np.maximum(sizes_px, 0.5))
