@@ -7,8 +7,9 @@ import numpy as np
 from numpy.typing import NDArray
 from onnx import NodeProto, TensorProto, helper, numpy_helper
 
+from beltgrade.arrays import Floats
 from beltgrade.learners.mars import Mars
-from beltgrade.learners.splines import Splines
+from beltgrade.learners.splines import Radial, Splines
 from beltgrade.learners.tps import ThinPlateSpline
 from beltgrade.onnx_classifier import INPUT, OUTPUT
 
@@ -54,6 +55,8 @@ class _Graph:
 def splines_graph(splines: Splines) -> bytes:
     graph = _Graph()
     points = graph.add("MatMul", graph.add("Sub", INPUT, splines.mean), splines.projection)
+    if splines.radial is not None:
+        points = _radial(graph, points, splines.radial)
     points = graph.add("Min", graph.add("Max", points, splines.low), splines.high)
     both = _tps(graph, points, splines.tps), _mars(graph, points, splines.mars)
     return graph.finish(graph.add("Mean", *both), splines.inputs, splines.outputs)
@@ -86,10 +89,19 @@ def pipeline_graph(pipeline: Any) -> bytes:
     return bytes(model.SerializeToString())
 
 
-def _tps(graph: _Graph, points: str, tps: ThinPlateSpline) -> str:
+def _squared_distances(graph: _Graph, points: str, centres: Floats) -> str:
     # Differences, not the expanded square, which would lose too much in float32.
-    offsets = graph.add("Sub", graph.add("Unsqueeze", points, np.array([1])), tps.centres)
-    squares = graph.add("ReduceSumSquare", offsets, axes=[2], keepdims=0)
+    offsets = graph.add("Sub", graph.add("Unsqueeze", points, np.array([1])), centres)
+    return graph.add("ReduceSumSquare", offsets, axes=[2], keepdims=0)
+
+
+def _radial(graph: _Graph, points: str, radial: Radial) -> str:
+    squares = _squared_distances(graph, points, radial.centres)
+    return graph.add("MatMul", graph.add("Exp", graph.add("Neg", squares)), radial.weights)
+
+
+def _tps(graph: _Graph, points: str, tps: ThinPlateSpline) -> str:
+    squares = _squared_distances(graph, points, tps.centres)
     logs = graph.add("Log", graph.add("Max", squares, np.array(1e-30)))
     bent = graph.add("MatMul", graph.add("Mul", squares, logs), tps.bends / 2)
     return graph.add("Add", bent, graph.add("Gemm", points, tps.slopes, tps.intercept))

@@ -8,8 +8,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from onnx.reference import ReferenceEvaluator
+from sklearn.datasets import make_circles
 
 from beltgrade.errors import BeltgradeError
+from beltgrade.learners.estimators import SplineEnsemble
 from beltgrade.onnx_classifier import OnnxClassifier, with_metadata
 from beltgrade.onnx_export import splines_graph
 
@@ -26,6 +28,15 @@ def test_both_forms_give_the_same_labels(splines, graph, vectors):
     np.testing.assert_allclose(theirs, ours, atol=1e-3)
     np.testing.assert_array_equal(theirs.argmax(axis=1), ours.argmax(axis=1))
     assert classifier.decide(vectors[:0]).shape == (0, 3)
+
+
+def test_a_curved_model_gives_the_same_labels_too():
+    points, truth = make_circles(1000, noise=0.08, factor=0.6, random_state=0)
+    splines = SplineEnsemble().fit(points[:200], truth[:200]).splines_
+    assert splines.radial is not None
+    ours, theirs = splines.decide(points), OnnxClassifier(splines_graph(splines)).decide(points)
+    np.testing.assert_allclose(theirs, ours, atol=1e-3)
+    np.testing.assert_array_equal(theirs.argmax(axis=1), ours.argmax(axis=1))
 
 
 def test_other_tools_can_read_run_and_resave_it(splines, graph, vectors):
