@@ -2,14 +2,15 @@
 
     python -m benchmarks.paper_tables [--frames N] [--repeats N] [--sets NAME...]
 
-Prints Markdown. Features are cached until the code that computes them changes.
+Prints Markdown. The default size takes about five minutes of CPU, and three more on the first run:
+features are cached until the code that computes them changes.
 """
 
 import argparse
 import hashlib
 import os
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 
@@ -22,6 +23,7 @@ from beltgrade.evaluation.extraction import Features, extract_features, plain_fe
 from beltgrade.evaluation.protocol import COSC, LABELS_ONLY, PAPER_RATE, PRINTED, Protocol, cross
 from beltgrade.evaluation.results import Evaluation
 from beltgrade.evaluation.runner import run_protocol
+from beltgrade.evaluation.textures import TEXTURES
 from benchmarks.data import BELTS, labelled_set
 from benchmarks.peer import peer_embedding, peer_session
 
@@ -48,30 +50,36 @@ TABLES = {
 
 def thinned(dataset: Dataset, frames: int) -> Dataset:
     """At most this many images: the first of each class."""
-    kept = [
-        index
-        for name in dataset.classes
-        for index in [i for i, label in enumerate(dataset.labels) if label == name][
-            : frames // len(dataset.classes)
-        ]
-    ]
+    kept = []
+    for name in dataset.classes:
+        members = [i for i, label in enumerate(dataset.labels) if label == name]
+        kept += members[: frames // len(dataset.classes)]
     columns = dataset.paths, dataset.labels, dataset.groups
     return Dataset(dataset.folder, *([column[i] for i in kept] for column in columns))
 
 
-def feature_code_digest() -> str:
-    package = Path(beltgrade.__file__).parent
-    sources = [
-        *sorted((package / "features").rglob("*.py")),
-        package / "evaluation" / "textures.py",
-        package / "evaluation" / "extraction.py",
-    ]
-    return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()[:16]
+def cached_features(dataset: Dataset, names: Sequence[str]) -> dict[str, Features]:
+    """Each family has its own cache, so that work on one does not recompute the others."""
+    textures = [name for name in names if name.split("+")[0] in TEXTURES]
+    own = [name for name in names if name not in (*textures, PEER)]
+    return (
+        cache_for("evaluation/textures.py")(extract_features)(dataset, textures)
+        | cache_for("features/**/*.py")(extract_features)(dataset, own)
+        | {PEER: cache_for("evaluation/extraction.py")(peer_features)(dataset)}
+    )
 
 
-def extract(dataset: Dataset, names: Sequence[str]) -> dict[str, Features]:
-    embeddings = plain_features(dataset, partial(peer_embedding, peer_session()), PEER)
-    return extract_features(dataset, [name for name in names if name != PEER]) | {PEER: embeddings}
+def cache_for(sources: str) -> Callable:
+    """A caching decorator that starts afresh when these files of the package change."""
+    paths = sorted(Path(beltgrade.__file__).parent.glob(sources))
+    digest = hashlib.sha256(b"".join(path.read_bytes() for path in paths)).hexdigest()[:16]
+    folder = Path(tempfile.gettempdir()) / f"beltgrade-features-{os.getuid()}"
+    folder.mkdir(mode=0o700, exist_ok=True)
+    return Memory(folder / digest, verbose=0).cache
+
+
+def peer_features(dataset: Dataset) -> Features:
+    return plain_features(dataset, partial(peer_embedding, peer_session()), PEER)
 
 
 def print_tables(evaluation: Evaluation) -> None:
@@ -92,19 +100,16 @@ def print_tables(evaluation: Evaluation) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--frames", type=int, default=300, help="for each set; a belt has 800")
-    parser.add_argument("--repeats", type=int, default=4)
+    parser.add_argument("--frames", type=int, default=200, help="for each set; a belt has 800")
+    parser.add_argument("--repeats", type=int, default=3, help="at least 2")
     parser.add_argument("--sets", nargs="+", default=SETS, choices=SETS)
     parser.add_argument("--jobs", type=int, default=os.cpu_count())
     args = parser.parse_args()
 
-    cache = Path(tempfile.gettempdir()) / f"beltgrade-features-{os.getuid()}"
-    cache.mkdir(mode=0o700, exist_ok=True)
-    cached = Memory(cache / feature_code_digest(), verbose=0).cache(extract)
     datasets = [thinned(labelled_set(name), args.frames) for name in args.sets]
     plan = Protocol((*protocol.PAPER_TRIALS, *OTHERS), args.repeats, test_on_pool=True)
     with parallel_config(n_jobs=args.jobs):
-        print_tables(run_protocol(datasets, plan, cached))
+        print_tables(run_protocol(datasets, plan, cached_features))
 
 
 if __name__ == "__main__":

@@ -49,7 +49,8 @@ def _learning_curves(evaluation: Evaluation, curves: dict[str, list[Trial]]) -> 
         if number == 0:
             axes.fill_between(rates, lows, highs, color=line.get_color(), alpha=0.15, linewidth=0)
     axes.set(xlabel="Share of images labelled", ylabel="Error", ylim=(0, None))
-    axes.xaxis.set_major_formatter(PercentFormatter(1))
+    axes.set_xticks(sorted({trial.label_rate for trials in curves.values() for trial in trials}))
+    axes.xaxis.set_major_formatter(PercentFormatter(1, decimals=0))
     axes.yaxis.set_major_formatter(PercentFormatter(1))
     axes.spines[["top", "right"]].set_visible(False)
     axes.grid(axis="y", alpha=0.3)

@@ -1,8 +1,10 @@
 """Running every trial on every split."""
 
+import io
 import os
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import redirect_stderr
 from pathlib import Path
 
 import numpy as np
@@ -98,7 +100,8 @@ def _run_split(
     predicted = np.full(len(classes), count)
     if len(visible.test):
         known = classes[visible.labelled], groups[visible.labelled]
-        with threadpool_limits(1):
+        # Each fit would otherwise draw a progress bar of its own over ours.
+        with threadpool_limits(1), redirect_stderr(io.StringIO()):
             predicted[visible.test] = predict(trial, features, visible, *known, seed)
     confusion = np.zeros((count, count + 1), np.int64)
     np.add.at(confusion, (classes[split.test], predicted[split.test]), 1)
