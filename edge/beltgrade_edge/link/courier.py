@@ -61,6 +61,8 @@ class Courier:
         self._tended_s = 0.0
 
     def run(self) -> None:
+        self._pipe.send(None)  # the spool is open
+        os.nice(5)  # threads started from here on inherit it
         self._connection.start()
         for job in (self._read_parcels, self._pass_orders):
             threading.Thread(target=job, daemon=True).start()
@@ -186,7 +188,6 @@ if __name__ == "__main__":
     # A terminal or systemd signals every process at once; the last verdicts are still to come.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
-    os.nice(5)
     logging.basicConfig(level=logging.INFO, format="link: %(message)s")
-    with contextlib.suppress(EOFError):
+    with contextlib.suppress(EOFError, ConnectionError):
         Courier(Pipe(int(sys.argv[1]))).run()

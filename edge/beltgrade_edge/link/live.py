@@ -45,6 +45,7 @@ class Health(Message):
     # Image health, temperature and the like; docs/mqtt.md lists the names.
     gauges: Annotated[dict[Name, float], Field(max_length=64)] = Field(default_factory=dict)
     spooled_bytes: Count = 0
+    backlog_s: Seconds = 0.0  # how long the oldest record that is still waiting has waited
     records_lost: Count = 0  # during this boot
 
 

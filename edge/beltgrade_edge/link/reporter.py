@@ -23,7 +23,7 @@ from beltgrade_edge.link.connection import Connection
 from beltgrade_edge.link.live import Health, Preview, Status
 from beltgrade_edge.link.parcels import Briefing, Draft, Glimpse, Overflow, Standing
 from beltgrade_edge.link.segments import Entry
-from beltgrade_edge.link.spool import Spool
+from beltgrade_edge.link.spool import TIERS, Spool
 from beltgrade_edge.link.uplink import MAX_UNSENT_BYTES, Uplink
 from beltgrade_edge.link.wire import Message, sentence
 
@@ -231,9 +231,20 @@ class Reporter:
             budget_ms=round(health.budget_ms, 2),
             gauges={name: round(value, 3) for name, value in gauges.items()},
             spooled_bytes=self.spool.size,
+            backlog_s=round(self._backlog_s(), 1),
             records_lost=self.records_lost,
         )
         self._connection.send(message)
+
+    def _backlog_s(self) -> float:
+        """For a record from before a reboot, all that is known is that it is older than that."""
+        oldest = [next(self.spool.waiting(tier), (None, None))[1] for tier in TIERS]
+        ages_s = [
+            time.monotonic() - (entry.end_s if entry.clock == self._clock else 0.0)
+            for entry in oldest
+            if entry
+        ]
+        return max([0.0, *ages_s])
 
     def _send_preview(self, glimpse: Glimpse) -> None:
         if not self._connection.connected or self._connection.backlog_bytes > MAX_UNSENT_BYTES:

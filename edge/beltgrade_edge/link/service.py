@@ -42,7 +42,8 @@ log = logging.getLogger(__name__)
 
 TICK_S = 0.05
 SILENCE_S = 30.0  # after which a courier is taken to be hung
-RESTART_S = 0.5
+START_S = 3.0
+RESTART_S = 0.2
 CLOSE_S = 6.0
 MAX_VERDICTS = 20_000
 MAX_PARCELS = 1000
@@ -101,6 +102,9 @@ class Link(Observer):
 
     def start(self) -> None:
         self._updater.restore()
+        # Until the spool is open, a kill would lose every verdict; but a hung disk must not keep
+        # the belt waiting.
+        self._courier.pipe.poll(START_S)
         for job in (self._hand_over, self._updater.step, self._listen, self._sample):
             thread = threading.Thread(target=self._repeat, args=[job], name="link", daemon=True)
             self._threads.append(thread)

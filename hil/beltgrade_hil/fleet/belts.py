@@ -3,7 +3,7 @@
 import subprocess
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -52,6 +52,17 @@ class FleetBelt(BoardProcess):
         """The hash of the model that it sorts with."""
         model_id: str | None = self.health.get("settings", {}).get("model_id")
         return model_id
+
+    def process_ids(self) -> dict[str, int]:
+        """Of `run` and its children, by the last word of their module's name."""
+        assert self._process is not None
+        found = {"run": self._process.pid}
+        for listing in Path(f"/proc/{self._process.pid}/task").glob("*/children"):
+            with suppress(OSError, ValueError):  # it has just ended, or only just begun
+                for child in listing.read_text().split():
+                    words = Path(f"/proc/{child}/cmdline").read_text().split("\0")
+                    found[words[words.index("-m") + 1].rpartition(".")[2]] = int(child)
+        return found
 
     def wait_ready(self) -> None:
         self.wait_until(lambda: self.health.get("ready"), "it was ready", 300)

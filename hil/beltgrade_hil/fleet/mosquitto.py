@@ -14,6 +14,10 @@ from beltgrade_edge.link.config import BrokerConfig
 from beltgrade_hil.fleet.waiting import wait_for
 
 
+def find_mosquitto() -> str | None:
+    return shutil.which("mosquitto", path=f"{os.environ.get('PATH', '')}:/usr/sbin")
+
+
 def free_port() -> int:
     with socket.create_server(("127.0.0.1", 0)) as listener:
         return int(listener.getsockname()[1])
@@ -33,7 +37,7 @@ class Mosquitto:
         config_file: Path | None = None,
         port: int | None = None,
     ) -> None:
-        program = shutil.which("mosquitto", path=f"{os.environ.get('PATH', '')}:/usr/sbin")
+        program = find_mosquitto()
         if program is None:
             raise BeltgradeError("Mosquitto is not installed; try `apt install mosquitto`")
         folder.mkdir(parents=True, exist_ok=True)

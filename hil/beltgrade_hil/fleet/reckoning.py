@@ -8,7 +8,7 @@ from beltgrade_edge.link.bookmark import Mark
 from beltgrade_hil.fleet.belts import FleetBelt
 from beltgrade_trainer.ingest.ledger import missing_records
 from beltgrade_trainer.store.database import Store
-from beltgrade_trainer.store.schema import losses, received
+from beltgrade_trainer.store.schema import OUTCOMES, losses, received, runs
 
 
 def records_lost(store: Store, belts: Sequence[FleetBelt]) -> int:
@@ -24,3 +24,9 @@ def records_lost(store: Store, belts: Sequence[FleetBelt]) -> int:
             missing += (mark.seq or 0) - (-1 if last is None else last)
         reported = db.scalar(select(func.sum(losses.c.records))) or 0
     return max(missing, int(reported))
+
+
+def verdicts_counted(store: Store) -> int:
+    """Those in the totals that reports are made from."""
+    with store.read() as db:
+        return sum(map(sum, db.execute(select(*runs.c[OUTCOMES]))))

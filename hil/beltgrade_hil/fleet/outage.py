@@ -1,0 +1,127 @@
+"""One real board: what it sends, and whether it notices when nobody is listening."""
+
+import re
+import time
+from collections import Counter
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+
+from beltgrade_edge.hardware import SECOND
+from beltgrade_edge.link.config import TRAFFIC_BYTES_PER_S
+from beltgrade_hil.fleet.belts import PATIENT, FleetBelt, running
+from beltgrade_hil.fleet.reckoning import records_lost
+from beltgrade_hil.fleet.site import open_site
+from beltgrade_hil.fleet.waiting import wait_for
+from beltgrade_hil.rig.outcome import Check, Outcome, at_least, at_most
+from beltgrade_hil.rig.replay import Replay
+from beltgrade_hil.rig.scenario import Scenario
+from beltgrade_hil.rig.stage import Recording
+
+LINE_SCAN = {
+    "camera": {"size_px": [2048, 128], "fps": 76},
+    "belt": {"speed_mm_s": 76 * 128 * 0.2},
+    "nozzles": [{"pin": 17, "distance_mm": 600, "lead_ms": 8}],
+}
+FRAMING_BYTES = 12  # MQTT's header, packet id and PUBACK
+IMAGES = ("frames", "preview")
+MEMORY_SLACK_MB = 3.0
+EDGE_ERROR_MS = 1.0
+
+
+def traffic(folder: Path, seconds: float) -> Outcome:
+    with open_site(folder) as site:
+        belt = site.add_belt("belt-1", PATIENT, LINE_SCAN)
+        with running([belt]):
+            site.trainer.wait_connected()
+            _, heard = site.listen()
+            time.sleep(1)
+            start_s, first = time.monotonic(), len(heard)
+            time.sleep(seconds)
+            messages, span_s = heard[first:], time.monotonic() - start_s
+        sizes: Counter[str] = Counter()
+        for topic, payload, *_ in messages:
+            sizes[topic.rpartition("/")[2]] += len(topic) + len(payload) + FRAMING_BYTES
+        per_s = sum(size for kind, size in sizes.items() if kind not in IMAGES) / span_s
+        shares = ", ".join(f"{kind} {size / span_s:.0f}" for kind, size in sizes.most_common())
+        verdicts = sum(
+            start_s <= line.time_ns / SECOND <= start_s + span_s
+            for line in belt.heard
+            if line.record["type"] == "verdict"
+        )
+        checks = [
+            at_least("verdicts", verdicts / span_s, 74, "a second", timed=True),
+            at_most(
+                "traffic both ways, images aside", per_s / 1e3, TRAFFIC_BYTES_PER_S / 1e3, "kB/s"
+            ),
+            Check("bytes a second, by kind", shares, "verdicts among them", "verdicts" in sizes),
+        ]
+        return Outcome(checks, log=site.log)
+
+
+def outage(folder: Path, seconds: float) -> Outcome:
+    """The same measurements with the broker up, frozen and gone, and while catching up."""
+    with open_site(folder) as site:
+        # Short lots give many pulses to time.
+        belt = site.add_belt(
+            "belt-1", PATIENT, LINE_SCAN, {"simulator": {"belt": {"lot_frames": 3}}}
+        )
+        broker = site.broker
+        phases: dict[str, Callable[[], object]] = {
+            "up": lambda: None,
+            "frozen": broker.freeze,
+            "gone": broker.kill,
+            "back": broker.start,
+        }
+        spans_ns, memory_mb, missed = {}, {}, {}
+        with running([belt]):
+            site.trainer.wait_connected()
+            time.sleep(3)
+            for name, begin in phases.items():
+                begin()
+                start_ns, before = time.monotonic_ns(), frames_missed(belt)
+                time.sleep(seconds)
+                spans_ns[name] = (start_ns, time.monotonic_ns())
+                memory_mb[name], missed[name] = _memory_mb(belt), frames_missed(belt) - before
+            wait_for(lambda: not (belt.config.state_dir / "link/problem.txt").exists())
+            time.sleep(1)
+        errors_ms = {name: _edge_error_ms(belt, *span) for name, span in spans_ns.items()}
+        limit_ms = max(EDGE_ERROR_MS, 2 * errors_ms["up"])
+        checks = []
+        for name in phases:
+            when = f"broker {name}:"
+            checks += [
+                at_most(f"{when} pulse-edge error, p99", errors_ms[name], limit_ms, "ms", True),
+                at_most(f"{when} frames missed or late", missed[name], 0, "frames", True),
+                at_most(f"{when} memory", memory_mb[name], memory_mb["up"] + MEMORY_SLACK_MB, "MB"),
+            ]
+        checks.append(at_most("records lost", records_lost(site.store, [belt]), 0, "records"))
+        return Outcome(checks, log=site.log)
+
+
+def frames_missed(belt: FleetBelt) -> int:
+    counters = belt.health["counters"]
+    return int(counters["skipped"] + counters["dropped"] + counters["late"])
+
+
+def _memory_mb(belt: FleetBelt) -> float:
+    """Resident, over all of the board's processes."""
+    statuses = [Path(f"/proc/{pid}/status").read_text() for pid in belt.process_ids().values()]
+    return sum(int(kb) for text in statuses for kb in re.findall(r"VmRSS:\s*(\d+)", text)) / 1000
+
+
+def _edge_error_ms(belt: FleetBelt, start_ns: int, end_ns: int) -> float:
+    config = belt.config
+    assert config.pins.ready is not None
+    recording = Recording(
+        Scenario(summary="", seconds=(end_ns - start_ns) / SECOND),
+        config,
+        belt.belt,
+        belt.world.timeline,
+        start_ns,
+        end_ns,
+        edges={p: belt.world.wire(p).edges() for p in (config.nozzles[0].pin, config.pins.ready)},
+        heard=belt.heard,
+    )
+    return float(np.percentile(Replay(recording).edge_errors_ms or [np.inf], 99, method="higher"))

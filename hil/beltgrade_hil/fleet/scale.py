@@ -1,0 +1,154 @@
+"""A large fleet against one trainer: how soon records are stored, and how soon models arrive."""
+
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+from sqlalchemy import select
+
+from beltgrade.images import encode_png
+from beltgrade_edge.link.wire import sha256
+from beltgrade_hil.belt import OBVIOUS, Belt, BeltSpec
+from beltgrade_hil.fleet.belts import PATIENT, RECIPE, running
+from beltgrade_hil.fleet.crowd import FPS, SIZE_PX, Crowd
+from beltgrade_hil.fleet.outage import LINE_SCAN, frames_missed
+from beltgrade_hil.fleet.reckoning import verdicts_counted
+from beltgrade_hil.fleet.site import ACTOR, Site, model_file, open_site
+from beltgrade_hil.fleet.waiting import wait_for
+from beltgrade_hil.rig.outcome import Check, Outcome, at_least, at_most
+from beltgrade_trainer import uploads
+from beltgrade_trainer.rollout import decisions
+from beltgrade_trainer.store.schema import boards, deployments, rollouts, trainings
+from beltgrade_trainer.training.queue import request_training
+
+LAG_S = 2.0
+ROLLOUT_S = 5.0
+SETTLE_S = 3.0
+REAL_BOARDS = 2
+
+
+def load(folder: Path, belts: int, seconds: float) -> Outcome:
+    """Lag runs from a batch's last verdict to the belt's receipt of the trainer's Ack."""
+    with open_site(folder) as site:
+        crowd = Crowd(site, belts)
+        _make_live(site, model_file(size_px=SIZE_PX))
+        _upload_labels(site)
+        site.trainer.wait_connected()
+        with crowd.running(tick_s=0.2, updating=False):
+            _wait_online(site, belts)
+            time.sleep(SETTLE_S)
+            start_s, before = time.monotonic(), sum(belt.verdicts for belt in crowd.belts)
+            time.sleep(seconds / 2)
+            training_s, trained = time.monotonic(), 0
+            while not trained or time.monotonic() < training_s + seconds / 2:
+                trained += _train(site)
+            end_s, after = time.monotonic(), sum(belt.verdicts for belt in crowd.belts)
+            crowd.moving = False
+            time.sleep(1.5)  # for the last batches to close
+            wait_for(lambda: all(b.reporter.spool.empty for b in crowd.belts), "the last Acks")
+        sent = sum(belt.verdicts for belt in crowd.belts)
+        stored = verdicts_counted(site.store)
+        rate = (after - before) / (end_s - start_s)
+        checks = [at_least("verdicts offered", rate, 0.98 * FPS * belts, "a second", timed=True)]
+        phases = {"": (start_s, training_s), f", during {trained} trainings": (training_s, end_s)}
+        for name, (from_s, to_s) in phases.items():
+            lags_s = [lag for b in crowd.belts for at_s, lag in b.lags_s if from_s <= at_s < to_s]
+            median_s, p99_s, worst_s = np.percentile(lags_s or [np.inf], [50, 99, 100])
+            measured = f"median {median_s:.2f} s, p99 {p99_s:.2f} s, worst {worst_s:.2f} s"
+            passed = bool(worst_s < LAG_S)
+            checks.append(Check(f"ingest lag{name}", measured, f"under {LAG_S:g} s", passed, True))
+        checks.append(Check("verdicts stored", f"{stored:,}", f"{sent:,}", stored == sent))
+        return Outcome(checks, log=site.log)
+
+
+def rollout(folder: Path, belts: int) -> Outcome:
+    with open_site(folder) as site:
+        real = [site.add_belt(f"belt-{n + 1}", PATIENT, LINE_SCAN) for n in range(REAL_BOARDS)]
+        crowd = Crowd(site, belts - len(real))
+        first, second, third = (model_file(seed, SIZE_PX) for seed in range(3))
+        _make_live(site, first)
+
+        def until_all_run(model: bytes, decide: Callable[[], object]) -> float:
+            def everywhere() -> bool:
+                running_now = {belt.controls.settings.model_id for belt in crowd.belts}
+                return running_now | {belt.model_id for belt in real} == {digest}
+
+            digest, start_s = sha256(model), time.monotonic()
+            decide()
+            wait_for(everywhere, "every board to change its model")
+            taken_s = time.monotonic() - start_s
+            _wait_settled(site)
+            return taken_s
+
+        def approve(model_id: int) -> None:
+            with site.store.write() as db:
+                decisions.approve(db, model_id, actor=ACTOR)
+
+        def roll_back() -> None:
+            with site.store.write() as db:
+                decisions.roll_back(db, RECIPE, actor=ACTOR)
+
+        site.trainer.wait_connected()
+        with running(real), crowd.running(tick_s=0.05, updating=True):
+            _wait_online(site, belts)
+            _wait_answers(site, "confirmed", belts)
+            before = sum(map(frames_missed, real))
+            candidate = uploads.add_model(site.store, RECIPE, second, actor=ACTOR)
+            _wait_answers(site, "shadow_passed", belts)
+            adoption_s = until_all_run(second, lambda: approve(candidate))
+            rollback_s = until_all_run(first, roll_back)
+            unseen_s = until_all_run(
+                third, lambda: approve(uploads.add_model(site.store, RECIPE, third, actor=ACTOR))
+            )
+            time.sleep(1)
+            missed = sum(map(frames_missed, real)) - before
+        checks = [
+            at_most(f"approval to adoption on {belts} boards", adoption_s, ROLLOUT_S, "s", True),
+            at_most(f"rollback on {belts} boards", rollback_s, ROLLOUT_S, "s", True),
+            Check("the same for a model approved on upload", f"{unseen_s:.2f} s", "any", True),
+            at_most("frames that the real boards missed", missed, 0, "frames", True),
+        ]
+        return Outcome(checks, log=site.log)
+
+
+def _make_live(site: Site, model: bytes) -> None:
+    model_id = uploads.add_model(site.store, RECIPE, model, actor=ACTOR)
+    with site.store.write() as db:
+        decisions.approve(db, model_id, actor=ACTOR)
+    site.trainer.wait_connected()
+    _wait_settled(site)
+
+
+def _upload_labels(site: Site) -> None:
+    spec = BeltSpec(seed=11, width_px=SIZE_PX[0], height_px=SIZE_PX[1], products=OBVIOUS)
+    for number, (frame, label) in enumerate(zip(*Belt(spec).labelled(20), strict=True)):
+        png = encode_png(frame)
+        uploads.upload_image(site.store, RECIPE, f"{number}.png", png, actor=ACTOR, label=label)
+
+
+def _train(site: Site) -> bool:
+    with site.store.write() as db:
+        training_id = request_training(db, RECIPE, actor=ACTOR)
+    ended = select(trainings).where(
+        trainings.c.id == training_id, trainings.c.finished_s.is_not(None)
+    )
+    [training] = wait_for(lambda: site.rows(ended), "a training", 300)
+    if training.state != "done":
+        raise RuntimeError(training.message)
+    return True
+
+
+def _wait_settled(site: Site) -> None:
+    under_way = select(rollouts.c.id).where(rollouts.c.stage.in_(decisions.UNDER_WAY))
+    wait_for(lambda: not site.rows(under_way), "the rollout to end")
+
+
+def _wait_online(site: Site, count: int) -> None:
+    online = select(boards.c.name).where(boards.c.online, boards.c.recipe.is_not(None))
+    wait_for(lambda: len(site.rows(online)) == count, "every board to be online")
+
+
+def _wait_answers(site: Site, state: str, count: int) -> None:
+    answered = select(deployments.c.board).where(deployments.c.state == state).distinct()
+    wait_for(lambda: len(site.rows(answered)) == count, f"every board to say {state}", 120)
