@@ -9,7 +9,7 @@ from beltgrade.evaluation.extraction import Features
 from beltgrade.evaluation.protocol import COSC, LABELS_ONLY, PRINTED, Trial
 from beltgrade.evaluation.splits import Split
 from beltgrade.learners.cosc import CoscSettings, fit_cosc
-from beltgrade.learners.ensemble import Samples
+from beltgrade.learners.space import Samples
 
 _BASELINES = SEMI_SUPERVISED | SUPERVISED
 LEARNERS = (COSC, LABELS_ONLY, PRINTED, *_BASELINES)
