@@ -4,20 +4,25 @@ import asyncio
 import logging
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager, suppress
 from functools import partial
 
+from amqtt.adapters import StreamWriterAdapter
 from amqtt.broker import Broker
 
 from beltgrade_trainer.listening import LOOPBACK, listen
 
 SHUTDOWN_S = 3
+# Every CONNECT is longer than this, and names its protocol version within it.
+HEAD_BYTES = 12
+VERSION_5 = b"\x00\x04MQTT\x05"
+UNACCEPTABLE_VERSION = b"\x20\x02\x00\x01"  # a CONNACK
 
 
 @contextmanager
 def embedded_broker(port: int) -> Iterator[int]:
     """Run a broker, and yield its port: `port` itself, or a free one if that is 0."""
-    # amqtt logs each dropped connection, and each MQTT 5 attempt, as a warning or an error.
+    # amqtt logs each dropped connection as a warning or an error.
     for name in ("amqtt", "transitions"):
         logging.getLogger(name).setLevel(logging.CRITICAL)
     ready, finish = threading.Event(), threading.Event()
@@ -32,8 +37,7 @@ def embedded_broker(port: int) -> Iterator[int]:
             }
         )
         await broker.start()
-        accept = partial(broker.stream_connected, listener_name="default")
-        server = await asyncio.start_server(accept, sock=socket)
+        server = await asyncio.start_server(partial(_accept, broker), sock=socket)
         ready.set()
         while not finish.is_set():
             await asyncio.sleep(0.1)
@@ -51,3 +55,30 @@ def embedded_broker(port: int) -> Iterator[int]:
         finally:
             finish.set()
             thread.join(SHUTDOWN_S)
+
+
+async def _accept(
+    broker: Broker, reader: asyncio.StreamReader, writer: asyncio.StreamWriter
+) -> None:
+    """Refuse MQTT 5 at once, so that clients fall back. amqtt would misread it, and hang."""
+    with suppress(OSError, EOFError, asyncio.CancelledError), closing(writer):
+        head = await reader.readexactly(HEAD_BYTES)
+        if VERSION_5 in head:
+            writer.write(UNACCEPTABLE_VERSION)
+            return
+        rewound = _Rewound(head, reader)
+        await broker.external_connected(rewound, StreamWriterAdapter(writer), "default")
+
+
+class _Rewound:
+    """What amqtt reads from: the bytes that were looked at, and then the rest."""
+
+    def __init__(self, head: bytes, rest: asyncio.StreamReader) -> None:
+        self._head, self._rest = head, rest
+
+    async def read(self, n: int) -> bytes:
+        taken, self._head = self._head[:n], self._head[n:]
+        return taken + await self._rest.readexactly(n - len(taken))
+
+    def feed_eof(self) -> None:
+        self._rest.feed_eof()

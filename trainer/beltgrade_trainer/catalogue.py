@@ -120,7 +120,8 @@ def find_same(db: Connection, recipe: str, data: bytes) -> int | None:
         models.c.sha256 == sha256(data),
         models.c.state.in_(("candidate", "rolling out", "live")),
     )
-    return db.scalar(same)
+    model_id: int | None = db.scalar(same)
+    return model_id
 
 
 def offer_with_new_rejects(db: Connection, recipe: Row, *, actor: str) -> None:

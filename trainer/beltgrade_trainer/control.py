@@ -48,7 +48,7 @@ def set_recipe(db: Connection, board: str, recipe: str, *, actor: str) -> int:
     own = (find(db, boards, board).status or {}).get("recipes", ())
     if recipe not in own:
         find(db, recipes, recipe)
-    return _order(db, board, "recipe", recipe, actor, recipe=recipe, life_s=RECIPE_LIFE_S)
+    return _order(db, board, "recipe", recipe, actor, recipe=recipe)
 
 
 def snapshot(db: Connection, board: str, *, actor: str) -> int:
@@ -117,7 +117,8 @@ def _order(
             boot=row.health["boot"],
             seen_s=row.health["at_s"],
             action=action,
-            **{"life_s": COMMAND_LIFE_S} | arguments,
+            life_s=RECIPE_LIFE_S if action == "recipe" else COMMAND_LIFE_S,
+            **arguments,
         )
     except ValidationError as error:
         raise BeltgradeError(first_problem(error)) from None

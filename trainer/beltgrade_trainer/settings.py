@@ -50,25 +50,27 @@ class Web(Section):
 
 
 class Training(Section):
-    new_labels: int = Field(5, ge=1)  # train once this many have changed...
-    quiet_s: float = Field(30, ge=0)  # ...and labelling has paused for this long
+    new_labels: int = Field(default=5, ge=1)  # train once this many have changed...
+    quiet_s: float = Field(default=30, ge=0)  # ...and labelling has paused for this long
     drift_hours: Span = 6  # the least time between two trainings for drift
-    pool_size: int = Field(1000, ge=0, le=20_000)  # unlabelled vectors drawn for one training
+    pool_size: int = Field(
+        default=1000, ge=0, le=20_000
+    )  # unlabelled vectors drawn for one training
 
 
 class Retention(Section):
     verdict_hours: Span = 24
     minute_days: Span = 35
     history_days: Span = 1095
-    unlabelled_frames: int = Field(2000, ge=1)  # for each recipe
-    vectors: int = Field(20_000, ge=1)  # for each recipe
+    unlabelled_frames: int = Field(default=2000, ge=1)  # for each recipe
+    vectors: int = Field(default=20_000, ge=1)  # for each recipe
 
 
 class Settings(Section):
-    version: int = Field(1, ge=1)
+    version: int = Field(default=1, ge=1)
     folder: Path  # not a key of the file: it is where the file is
     database: SecretStr | None = None  # a URL; by default, SQLite in the folder
-    ingest_workers: int = Field(1, ge=1, le=64)
+    ingest_workers: int = Field(default=1, ge=1, le=64)
     signing_key_file: ConfigPath | None = None
     timezone: str = "UTC"  # of reports
     embedded_broker_port: Port = 1883

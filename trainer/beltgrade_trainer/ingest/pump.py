@@ -26,6 +26,9 @@ QUEUE_MESSAGES = 20_000
 QUEUE_BYTES = 256_000_000
 
 
+_Queued = tuple[Arrival, Callable[[], object]]  # with what acknowledges it to the broker
+
+
 class Pump:
     """Shares the boards among the workers by name, so that each board's messages stay in order."""
 
@@ -63,7 +66,7 @@ class _Lane:
     def __init__(
         self, intake: Callable[[Sequence[Arrival]], Receipt], deliver: Callable[[Receipt], None]
     ) -> None:
-        self.queue: deque[tuple[Arrival, Callable[[], object]]] = deque()
+        self.queue: deque[_Queued] = deque()
         self._intake, self._deliver = intake, deliver
         self._bytes_in = self._bytes_out = 0  # each has one writer, so neither needs a lock
         self._stopping = threading.Event()
@@ -101,8 +104,9 @@ class _Lane:
             if len(self.queue) < BATCH_MESSAGES:
                 self._stopping.wait(GATHER_S - (time.monotonic() - started_s))
 
-    def _take(self) -> list[tuple[Arrival, Callable[[], object]]]:
-        batch, limit = [], self._bytes_out + BATCH_BYTES
+    def _take(self) -> list[_Queued]:
+        batch: list[_Queued] = []
+        limit = self._bytes_out + BATCH_BYTES
         while self.queue and len(batch) < BATCH_MESSAGES and self._bytes_out < limit:
             batch.append(self.queue.popleft())
             self._bytes_out += len(batch[-1][0].payload)

@@ -50,7 +50,8 @@ def alike(labelled: Sequence[Row]) -> tuple[list[Row], Geometry]:
 
 def describe(store: Store, spec: FeatureSpec, frame_ids: Sequence[int]) -> dict[int, Floats]:
     """Describe stored frames, each only once. Those that the spec cannot read are left out."""
-    extractor, packed = Extractor(spec), {}
+    extractor = Extractor(spec)
+    packed: dict[int, bytes | None] = {}
     remaining = iter(frame_ids)
     while some := list(islice(remaining, FRAMES_AT_ONCE)):
         with store.read() as db:

@@ -108,13 +108,14 @@ def queue_for_drift(db: Connection, recipe: str, finding: str) -> None:
 
 
 def _finding_it_unfamiliar(db: Connection, recipe: str, since_s: float) -> str | None:
-    return db.scalar(
+    board: str | None = db.scalar(
         select(alarms.c.board)
         .join(boards, boards.c.name == alarms.c.board)
         .where(alarms.c.cleared_s.is_(None), alarms.c.kind == "unfamiliar")
         .where(boards.c.recipe == recipe, alarms.c.raised_s > since_s)
         .limit(1)
     )
+    return board
 
 
 def _shift(db: Connection, model: Row, since_s: float) -> float:

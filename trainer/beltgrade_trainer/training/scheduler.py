@@ -69,7 +69,7 @@ class Scheduler:
             # One cut short by a shutdown starts again with `serve`.
             if job.training_id is not None and not self._stopping:
                 with self._store.write() as db:
-                    fail(db, job, f"{error}; check that the machine has memory to spare")
+                    fail(db, job, f"{error}; read the log, and check that there is memory to spare")
 
     def _is_time(self, task: str, every_s: float) -> bool:
         if time.monotonic() < self._next_s.get(task, 0):

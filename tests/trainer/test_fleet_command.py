@@ -1,0 +1,128 @@
+import json
+import sys
+import threading
+from contextlib import contextmanager
+
+import pytest
+
+import beltgrade
+from beltgrade import cli
+from beltgrade.images import encode_png, read_image
+from beltgrade_edge.link import live, records
+from beltgrade_trainer.commands import fleet_models
+from tests.trainer.helpers import Belt, Bench, model_file, texture
+
+
+@pytest.fixture
+def fleet(sqlite_store, tmp_path, monkeypatch, capsys):
+    """Run `beltgrade fleet` in this process. With --json, the lines come back parsed."""
+    monkeypatch.setenv("BELTGRADE_DATA", str(tmp_path))
+    monkeypatch.setattr(fleet_models, "TAKEN_UP_S", 0)
+
+    def run(*arguments, fails=False):
+        monkeypatch.setattr(sys, "argv", ["beltgrade", "fleet", *map(str, arguments)])
+        with pytest.raises(SystemExit) as ended:
+            cli.main()
+        printed = capsys.readouterr()
+        assert bool(ended.value.code) == fails, (ended.value.code, printed.err)
+        if "--json" in arguments:
+            return [json.loads(line) for line in printed.out.splitlines()]
+        return ended.value.code if fails else printed.out
+
+    return run
+
+
+@contextmanager
+def answering(bench, belt):
+    """Step the trainer on a thread, with a board that does every command but a test pulse."""
+    stop, heard = threading.Event(), []
+
+    def serve():
+        while not stop.wait(0.02):
+            for command in list(bench.step(belt.health())):
+                heard.append(command)
+                done = command.action != "test_pulse"
+                bench.hear(
+                    live.Reply(board=belt.name, command=command.id, done=done, reason="open")
+                )
+
+    thread = threading.Thread(target=serve)
+    thread.start()
+    try:
+        yield heard
+    finally:
+        stop.set()
+        thread.join()
+
+
+def test_from_folders_to_a_live_model_and_back(fleet, sqlite_store, tmp_path):
+    bench = Bench(sqlite_store)
+    for label in ("good", "broken"):
+        (tmp_path / "set" / label).mkdir(parents=True)
+        for n in range(8):
+            (tmp_path / "set" / label / f"{n}.png").write_bytes(encode_png(texture(label, n)))
+    (tmp_path / "set/geometry.json").write_text('{"mm_per_px": 0.25}')
+    assert fleet("upload", "rice", tmp_path / "set") == "16 images\n"
+    fleet("recipe", "rice", "--reject", "broken")
+    assert "Candidate: balanced error 0.0%" in fleet("train", "rice")
+    fleet("download", 1, "-o", tmp_path / "rice.model")
+    model = beltgrade.load(tmp_path / "rice.model")
+    assert model.grade(texture("broken", 99)).reject and model.geometry.mm_per_px == 0.25
+
+    (tmp_path / "other.model").write_bytes(model_file())
+    for number in (1, 2):
+        fleet("approve", number)
+        bench.step()
+        assert fleet("add-model", "rice", tmp_path / "other.model") == "2\n"
+    assert fleet("show", 2, "--json")[0]["rollout"]["stage"] == "done"
+    assert fleet("rollback", "rice") == "Model 1 is live.\n"
+    assert [one["state"] for one in fleet("models", "rice", "--json")] == ["live", "rolled back"]
+    assert "only a candidate" in fleet("reject", 1, fails=True)
+    assert fleet("audit", "--count", 1, "--json")[0]["actor"].endswith("(command line)")
+
+    fleet("backup", tmp_path / "fleet.backup")
+    fleet("restore", tmp_path / "fleet.backup", "--data", tmp_path / "new")
+    assert fleet("recipes", "--data", tmp_path / "new") == fleet("recipes")
+
+
+def test_labelling(fleet, sqlite_store, tmp_path):
+    bench = Bench(sqlite_store)
+    belt = bench.join(Belt())
+    bench.hear(belt.frame(texture("good", 0)))
+    fleet("recipe", "rice", "--class", "good", "--reject", "broken")
+    [waiting] = fleet("queue", "rice", "-o", tmp_path / "look", "--json")
+    assert (read_image(tmp_path / f"look/{waiting['frame']}.png") == texture("good", 0)).all()
+    assert fleet("label", "broken", 1) == fleet("label", "", 1) == "1 changed\n"
+    assert [change["label"] for change in fleet("history", 1, "--json")] == ["broken", None]
+
+
+def test_commands_wait_for_the_boards_answer(fleet, sqlite_store, tmp_path):
+    bench = Bench(sqlite_store)
+    belt = bench.join(Belt())
+    fleet("recipe", "rice", "--class", "good", "--class", "broken")
+    with answering(bench, belt) as heard:
+        for command in (["arm"], ["lot", "L1"], ["lot", ""], ["sensitivity", 0.7], ["snapshot"]):
+            assert fleet(*command, "belt-1") == "belt-1: done\n"
+        assert "--yes" in fleet("pulse", "belt-1", fails=True)
+        assert fleet("pulse", "belt-1", "--yes", fails=True) == "beltgrade: belt-1: open"
+        bag = fleet("sample", "belt-1").strip()
+    assert [(c.lot, c.sensitivity) for c in heard[1:4]] == [("L1", None), (None, None), (None, 0.7)]
+    calibration = belt.record(records.CalibrationRecord, files={"calibration.json": b"{}"})
+    bench.hear(belt.frame(texture("good", 0), "sample", bag=bag), calibration)
+    assert fleet("label-bag", "good", bag.lower()) == "1 changed\n"
+    fleet("calibration", "belt-1", "-o", tmp_path / "spare")
+    assert (tmp_path / "spare/calibration.json").read_text() == "{}"
+
+
+def test_lists_keep_a_boards_text_from_steering_the_terminal(fleet, sqlite_store):
+    bench, belt = Bench(sqlite_store), Belt()
+    belt.change(lot="\x1b[2J")
+    bench.hear(belt.status(alarms=["focus"]), belt.health())
+    assert "?[2J" in fleet("boards")
+    fleet("acknowledge", 1)
+    assert fleet("alarms", "--json")[0]["acknowledged_by"]
+
+
+def test_a_mistyped_folder_is_not_taken_for_a_new_fleet(fleet, tmp_path):
+    assert "not a trainer's data folder" in fleet("boards", "--data", tmp_path / "x", fails=True)
+    assert not (tmp_path / "x").exists()
