@@ -61,6 +61,7 @@ def test_files_as_spreadsheets_save_them_give_the_clean_result(plan):
         "\ufeffBag ID;Broken (%);Analyst\r\n{a};5,0;kl\r\n;;\r\n{b};12,500;kl\r\n",
         "Lab results\n\nSample\tResult\n{a}\t5 %\n{b}\t12.5%\n",
         'measurement,bag no\n5.0E+00,{a}\n"12,5", {b} \n',
+        "bag,value\n{a},\uff15\n{b},\uff11\uff12\uff0e\uff15\n",
         "bag,grade,% broken\n{a},GOOD,5\n{b},Fail,12.5\n",
         lambda bags: f"bag,value\n{bags['a'].lower()},5\n{'-'.join(bags['b'])},12.5".encode(),
         workbook,

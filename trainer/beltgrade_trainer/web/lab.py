@@ -1,6 +1,7 @@
 """Turning a lab's spreadsheet into labels for the bags that it names."""
 
 import re
+import unicodedata
 from collections import defaultdict
 from collections.abc import Sequence
 from itertools import chain
@@ -134,8 +135,17 @@ def _read(
     return table.rows, columns
 
 
+def _plain(text: str) -> str:
+    """East Asian keyboards type full-width letters, digits and signs."""
+    return unicodedata.normalize("NFKC", text)
+
+
+def _number(cell: str) -> re.Match[str] | None:
+    return _NUMBER.fullmatch(_plain(cell))
+
+
 def _bag_id(typed: str) -> str:
-    return "".join(filter(str.isalnum, typed)).upper()
+    return "".join(filter(str.isalnum, _plain(typed))).upper()
 
 
 def _judge(
@@ -143,7 +153,7 @@ def _judge(
 ) -> tuple[str | None, float | None]:
     """A row's class and its measurement. Either cell may be blank; if not, they must agree."""
     # A column headed "result" may hold grades.
-    if not grade and _class(measured, classes) and not (limit and _NUMBER.fullmatch(measured)):
+    if not grade and _class(measured, classes) and not (limit and _number(measured)):
         grade, measured = measured, ""
     label = _class(grade, classes)
     if measured.casefold() in NO_RESULT or (label and limit is None):
@@ -166,7 +176,7 @@ def _class(cell: str, classes: Sequence[str]) -> str | None:
 
 
 def _against_limit(text: str, limit: Row, marks: set[str]) -> tuple[float, bool]:
-    match = _NUMBER.fullmatch(text)
+    match = _number(text)
     if match is None:
         raise BeltgradeError(f"{text!r} is not a number; write it like 4.5")
     bound, digits, percent_sign = match.groups()
@@ -187,7 +197,7 @@ def _against_limit(text: str, limit: Row, marks: set[str]) -> tuple[float, bool]
 
 def _decimal_marks(cells: Sequence[str]) -> set[str]:
     """The marks that this file plainly uses before decimals."""
-    numbers = (match[2] for cell in cells if (match := _NUMBER.fullmatch(cell)))
+    numbers = (match[2] for cell in cells if (match := _number(cell)))
     plain = (number for number in numbers if not _MAY_BE_THOUSANDS.fullmatch(number))
     return set(chain.from_iterable(plain)) & {".", ","}
 

@@ -1,5 +1,6 @@
 """What the API's requests and answers are built from."""
 
+import unicodedata
 from typing import Annotated, Any, Self, TypeAlias
 from urllib.parse import quote
 
@@ -9,15 +10,15 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 from beltgrade_trainer.store.lookup import Row
 
 
-def _printable(text: str) -> str:
-    if not text.isprintable():
+def _one_line(text: str) -> str:
+    if any(unicodedata.category(letter) in ("Cc", "Cs") for letter in text):
         raise ValueError("use printable characters, on one line")
     return text
 
 
-Line: TypeAlias = Annotated[str, Field(max_length=255), AfterValidator(_printable)]
+Line: TypeAlias = Annotated[str, Field(max_length=255), AfterValidator(_one_line)]
 Name: TypeAlias = Annotated[
-    str, Field(min_length=1, max_length=100, pattern=r"\S"), AfterValidator(_printable)
+    str, Field(min_length=1, max_length=100, pattern=r"\S"), AfterValidator(_one_line)
 ]
 Id: TypeAlias = Annotated[int, Field(ge=0, lt=2**63)]
 

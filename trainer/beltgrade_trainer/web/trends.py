@@ -91,6 +91,14 @@ def reject_rate(steps: Sequence[Step]) -> float | None:
     return sum(step.rejects for step in steps) / graded if graded else None
 
 
+def settled_rates(steps: Sequence[Step]) -> list[float | None]:
+    """Each step's rate, but not the last one's while it has too few verdicts to mean much."""
+    rates = [round(step.rejects / step.graded, 4) if step.graded else None for step in steps]
+    if steps[-1].graded < steps[-2].graded / 2:
+        rates[-1] = None
+    return rates
+
+
 def control_chart(steps: Sequence[Step], step_s: int) -> Chart:
     """Laney's p' chart.
 

@@ -24,6 +24,7 @@ from beltgrade_trainer.web.trends import (
     control_chart,
     read_steps,
     reject_rate,
+    settled_rates,
 )
 
 router = APIRouter(tags=["Belts"], dependencies=[VIEWERS])
@@ -101,7 +102,7 @@ def list_trends(db: Reading, period: Literal["5m", "1h"] = "1h") -> dict[str, Tr
     return {
         name: Trend(
             reject_rate=reject_rate(steps),
-            rates=[round(s.rejects / s.graded, 4) if s.graded else None for s in steps],
+            rates=settled_rates(steps),
         )
         for name, steps in read_steps(db, names, period, time.time()).items()
     }

@@ -16,6 +16,7 @@ from beltgrade_trainer.web.tables import lab_limits
 
 router = APIRouter(tags=["Recipes"])
 
+Preset = Literal["bulk", "parts", "paper"]
 Classes = Annotated[list[Name], Field(max_length=50)]
 
 
@@ -23,7 +24,7 @@ class NewRecipe(Wanted):
     name: Name
     classes: Classes = Field(min_length=2)
     reject_classes: Classes
-    preset: Literal["bulk", "parts", "paper"] = "bulk"
+    preset: Preset = "bulk"
     automatic: bool = Field(False, description="Roll better models out without approval.")
 
 
@@ -31,6 +32,8 @@ class RecipeChange(Wanted):
     classes: Classes | None = None
     reject_classes: Classes | None = None
     automatic: bool | None = None
+    preset: Preset | None = None
+    trial_frames: int | None = Field(None, description="Compared at each stage of a rollout.")
 
 
 class Recipe(Answer):

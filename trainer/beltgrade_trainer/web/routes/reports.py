@@ -5,11 +5,12 @@ from typing import Annotated, Any
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 from fastapi import APIRouter, Depends, Query, Response
+from pydantic import Field
 from sqlalchemy import Connection, Select, func, or_, select
 
 from beltgrade.errors import BeltgradeError
 from beltgrade_trainer.store.lookup import find
-from beltgrade_trainer.store.schema import audit, boards, runs
+from beltgrade_trainer.store.schema import audit, boards, runs, stretches
 from beltgrade_trainer.web.access import VIEWERS, Here, Reading
 from beltgrade_trainer.web.reports import Change, Report, lot_report, shift_report
 from beltgrade_trainer.web.shapes import Answer, Id, Line, download
@@ -48,7 +49,7 @@ class Lot(Answer):
     passed: int
     ejected: int
     suppressed: int
-    uninspected: int
+    stretches: int = Field(description="Uninspected ones, gaps in the records included.")
 
 
 @router.get("/lots")
@@ -61,13 +62,15 @@ def list_lots(db: Reading, search: Line = "", limit: Limit = 50) -> list[Lot]:
         .order_by(func.max(runs.c.end_s).desc())
         .limit(limit)
     )
-    counts = ("passed", "ejected", "suppressed", "uninspected")
+    counts = ("passed", "ejected", "suppressed")
+    unseen = select(func.count()).where(stretches.c.lot == runs.c.lot).scalar_subquery()
     query = (
         select(
             runs.c.lot,
             func.min(runs.c.start_s).label("start_s"),
             func.max(runs.c.end_s).label("end_s"),
             func.count(runs.c.board.distinct()).label("belts"),
+            unseen.label("stretches"),
             *(func.sum(runs.c[name]).label(name) for name in counts),
         )
         .where(runs.c.lot.in_(latest))

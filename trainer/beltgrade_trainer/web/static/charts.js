@@ -91,7 +91,7 @@ export function intervalChart(rows) {
     h(".track", { class: tone },
       h("i.range", { style: `left: ${place(low)}; width: ${place(high - low)}` }),
       h("i.point", { style: `left: ${place(value)}` })),
-    h("span", h("strong", percent(value)), h("span.muted", ` ${percent(low, 0)} to ${percent(high, 0)}`)),
+    h("span", h("strong", percent(value)), h("span.muted", ` (${number(100 * low)}–${percent(high, 0)})`)),
   ]));
 }
 

@@ -11,6 +11,7 @@ const timeFormat = (options) => {
 };
 
 export const clock = timeFormat(CLOCK);
+export const zonedClock = timeFormat({ ...CLOCK, timeZoneName: "short" });
 export const day = timeFormat(DAY);
 export const time = timeFormat({ ...CLOCK, second: "2-digit", timeZoneName: "short" });
 export const moment = timeFormat({ ...DAY, year: "numeric", ...CLOCK, second: "2-digit", timeZoneName: "short" });
@@ -44,7 +45,7 @@ export function duration(seconds) {
 export const sentence = (text) => text.charAt(0).toUpperCase() + text.slice(1);
 
 /** "camera_stalled" becomes "Camera stalled". For the service's own words, not for names. */
-export const words = (code) => sentence(code.replace(/[_-]/g, " "));
+export const words = (code) => sentence(code.replace(/_/g, " "));
 
 /** A date as <input type="datetime-local"> spells it. */
 export function localInput(date) {

@@ -1,7 +1,7 @@
 import { get, path, query } from "../api.js";
 import { legend, lineChart, polarChart } from "../charts.js";
 import { h, hooks } from "../dom.js";
-import { clock, day, number, percent, time, withUnit, words } from "../format.js";
+import { clock, day, number, percent, time, withUnit, words, zonedClock } from "../format.js";
 import { card, choices, empty, heading, meter, notice, stat } from "../ui.js";
 import { alarmList, modelName, silence, slowly, stateBadge } from "./belts.js";
 import { beltActions, sensitivityCard, settingsCard } from "./controls.js";
@@ -46,11 +46,12 @@ export function beltPage({ name = "" }) {
       heading([belt.name, stateBadge(belt)], [recipe, recipe && " · ", modelName(belt)], beltActions(belt)),
       belt.state === "offline" && notice("warn", `${silence(belt)}. This is how it was then, and it takes no commands.`),
       alarmList(belt.alarms),
-      h(".with-side.belt",
+      h(".with-side",
         h(".stack",
           liveCard(belt),
-          card("Reject rate", choices("Period", PERIODS, state.period, choosePeriod), controlChart(chart)),
-          h(".columns", latencyCard(belt, chart), textureCard(state))),
+          h(".stack.later",
+            card("Reject rate", choices("Period", PERIODS, state.period, choosePeriod), controlChart(chart)),
+            h(".columns", latencyCard(belt, chart), textureCard(state)))),
         h(".stack", settingsCard(belt), sensitivityCard(belt, tradeOff, state), healthCard(belt))),
     ];
   }
@@ -62,12 +63,12 @@ function liveCard({ preview, health, state }) {
   if (!preview) return card("Live", null, empty("camera", "No picture yet", "It appears once the board's camera is running."));
   const lane = ({ lane: index, box: [left, top, right, bottom], grade }) => {
     const style = `inset: ${100 * top}% ${100 - 100 * right}% ${100 - 100 * bottom}% ${100 * left}%`;
-    const verdict = grade ? `${grade.label} ${percent(grade.score, 0)}${grade.reject ? " · reject" : ""}` : "not graded";
+    const verdict = grade ? `${grade.reject ? "✕ " : ""}${grade.label} ${percent(grade.score, 0)}` : "not graded";
     return h(".lane", { style, class: grade && (grade.reject ? "reject" : "pass") },
-      h("span", preview.lanes.length > 1 && `${index} · `, verdict));
+      h("span", preview.lanes.length > 1 && h("span.which", `Lane ${index} · `), verdict));
   };
   const pace = [withUnit(health.frames_per_s, "frames/s"), withUnit(health.speed_mm_s, "mm/s"), time(preview.taken_s)];
-  return card("Live", pace.join(" · "),
+  return card(state === "offline" ? "Last frame" : "Live", pace.join(" · "),
     h(".stage", h(".framed", { class: state === "offline" ? "lost" : null },
       h("img", { alt: "The latest frame", src: `data:image/jpeg;base64,${preview.jpeg_base64}`, onload: fitFrame }),
       preview.lanes.map(lane))));
@@ -79,8 +80,11 @@ function fitFrame({ target }) {
 }
 
 function timeAxis({ points, step_s }) {
-  const label = step_s > 3600 ? (at) => `${day(at)} ${clock(at)}` : clock;
-  return (index) => label(points[index].start_s);
+  return (index) => {
+    const at_s = points[index].start_s;
+    const hour = (index === points.length - 1 ? zonedClock : clock)(at_s);
+    return step_s > 600 ? `${day(at_s)} ${hour}` : hour;
+  };
 }
 
 function controlChart(chart) {
@@ -88,6 +92,10 @@ function controlChart(chart) {
   if (centre == null) return empty("models", "Nothing graded in this period", "Choose a longer period, or give the belt a model.");
   const outside = (point) => point.high != null && (point.reject_rate > point.high || point.reject_rate < point.low);
   const values = (pick) => points.map(pick);
+  // A step that has only just begun is mostly noise, and its wide limits would flatten the chart.
+  const [before, last] = points.slice(-2);
+  const unsettled = last.graded < before.graded / 2 && !outside(last) ? last : null;
+  const settled = (name) => values((point) => (point === unsettled ? null : point[name]));
   return lineChart({
     label: `Reject rate, ${percent(centre)} on average, with ${points.filter(outside).length} points outside the limits`,
     least: 0.01,
@@ -95,9 +103,9 @@ function controlChart(chart) {
     yLabel: (share) => percent(share),
     series: [
       { name: `Mean ${percent(centre)}`, tone: "quiet", style: "thin", values: values(() => centre) },
-      { name: "Control limits", tone: "warn", style: "dashed", values: values((point) => point.high) },
-      { tone: "warn", style: "dashed", values: values((point) => point.low) },
-      { name: "Rejected", tone: "info", values: values((point) => point.reject_rate) },
+      { name: "Control limits", tone: "warn", style: "dashed", values: settled("high") },
+      { tone: "warn", style: "dashed", values: settled("low") },
+      { name: "Rejected", tone: "info", values: settled("reject_rate") },
       { name: "Outside the limits", tone: "bad", style: "dots", values: values((p) => (outside(p) ? p.reject_rate : null)) },
     ],
   });
@@ -114,8 +122,8 @@ function latencyCard({ health }, chart) {
   };
   return card("Latency against budget", null,
     h(".pair.compact",
-      against("Camera to verdict, slowest 1%", health.latency_p99_ms, deadline_ms),
-      against("Grading a frame, median", grade_ms, health.budget_ms)),
+      against("Verdict, slowest 1%", health.latency_p99_ms, deadline_ms),
+      against("Grading, median", grade_ms, health.budget_ms)),
     lineChart({
       label: "The slowest 1% of verdicts against their deadline",
       xLabel: timeAxis(chart),
@@ -154,7 +162,7 @@ function healthCard({ health, alarms, software }) {
   const board = [
     software && `Software ${software}`,
     gauges.frames > 0 && `${number(gauges.frames_missed)} of ${number(gauges.frames)} frames missed`,
-    health.spooled_bytes > 1e5 && `${withUnit(health.spooled_bytes / 1e6, "MB", 1)} waiting to be sent`,
+    health.spooled_bytes > 1e6 && `${withUnit(health.spooled_bytes / 1e6, "MB", 1)} waiting to be sent`,
   ];
   return card("Image health", verdict,
     h(".stats.three", IMAGE_GAUGES.map((name) => stat(words(name), number(gauges[name], gauges[name] < 10 ? 2 : 0)))),

@@ -19,7 +19,9 @@ export function modelName({ model, model_id }) {
 }
 
 /** A board's alarm is one text, whose first sentence is the problem and the rest the cure. */
-export function alarmText({ message, advice }) {
+export function alarmText({ board, message, advice }) {
+  // The board's name is shown beside it.
+  if (message.startsWith(`${board} `)) message = message.slice(board.length + 1).replace(/^is /, "");
   const [, problem, cure] = advice ? [null, message, advice] : message.match(/^(.*?(?:\.\s|$))(.*)/s);
   return { problem: sentence(problem.trim().replace(/\.$/, "")), cure };
 }

@@ -7,7 +7,8 @@ import { count, number, percent, sentence, withUnit } from "../format.js";
 import { ask, button, card, change, checkbox, facts, field, select, stat, toast } from "../ui.js";
 
 const POLL_MS = 200;
-const PATIENCE_MS = 20000;
+const PATIENCE_MS = 40000; // the longest that a command lives is 30 s
+const ENOUGH_LABELS = 50;
 
 async function confirmed(commandId) {
   for (let waited = 0; waited < PATIENCE_MS; waited += POLL_MS) {
@@ -147,12 +148,15 @@ export function sensitivityCard(belt, tradeOff, state) {
     h("div",
       h("input", { type: "range", min: 0, max: 100, value: chosen, "aria-label": "Sensitivity", "aria-valuetext": setting(chosen), oninput }),
       h(".spread.muted", h("small", "Ejects less"), h("small", "Ejects more"))),
+    tradeOff?.settings && h("small.muted", tradeOff.labelled < ENOUGH_LABELS
+      ? `A rough guide: it rests on only ${count(tradeOff.labelled, "labelled frame")}.`
+      : `Estimated from ${count(tradeOff.labelled, "labelled frame")}.`),
     chosen !== inForce && h(".actions.end",
       button("Reset", () => (state.sensitivity = null)),
       may("operator") && button("Apply", apply, { kind: "primary", disabled: belt.state === "offline" })));
 }
 
-function costs({ settings, labelled }, chosen, inForce) {
+function costs({ settings }, chosen, inForce) {
   const amount = (step, cost) => {
     const kg = settings[step][`${cost}_kg_h`];
     return kg == null ? percent(settings[step][cost]) : withUnit(kg, "kg/h", kg < 100 ? 1 : 0);
@@ -172,6 +176,5 @@ function costs({ settings, labelled }, chosen, inForce) {
         { name: "Bad missed", tone: "warn", values: settings.map((one) => one.bad_missed) },
       ],
     })),
-    h("small.muted", `Estimated from ${count(labelled, "labelled frame")}.`),
   ];
 }

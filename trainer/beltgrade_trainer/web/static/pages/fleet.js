@@ -2,7 +2,7 @@ import { get, path, session, url } from "../api.js";
 import { sparkline } from "../charts.js";
 import { h } from "../dom.js";
 import { count, percent, words } from "../format.js";
-import { choices, empty, heading, icon, notice } from "../ui.js";
+import { choices, empty, heading, icon, linkButton, notice } from "../ui.js";
 import { alarmList, alarmTone, beltAddress, modelName, silence, slowly, stateBadge } from "./belts.js";
 
 // The trainer gives up on a board after 4 s of silence, and that must show within 5.
@@ -36,7 +36,7 @@ export function fleetPage() {
       alarmList(alarms, { most: state.allAlarms ? Infinity : 3, showAll: () => (state.allAlarms = true) }),
       !belts.length && empty("camera", "No belts yet",
         "A belt appears here a few seconds after its board is switched on and reaches the network. " +
-        "Meanwhile, you can set up a recipe for its product under Models."),
+        "Meanwhile, you can set up a recipe for its product.", linkButton("Go to Models", "#/models")),
       belts.length > 0 && !shown.length && empty("check", state.search ? "No belt matches" : "Every belt is sorting",
         "Clear the search, or choose All, to see the others."),
       h(".tiles", shown.map((belt) => tile(belt, trends[belt.name], alarmsOf(belt), pictureEveryS))),
@@ -59,6 +59,7 @@ export function fleetPage() {
 function tile(belt, trend, alarms, pictureEveryS) {
   const offline = belt.state === "offline";
   const picture = url(path`belts/${belt.name}/preview.jpg`, { at: Math.floor(belt.preview_s / pictureEveryS) });
+  const flags = alarms.filter((alarm) => alarm.kind !== "offline");
   const trouble = offline || belt.state === "fault";
   return h("a.tile", { key: belt.name, href: beltAddress(belt.name), class: trouble ? "trouble" : null },
     h(".picture", { class: offline ? "lost" : null },
@@ -68,7 +69,7 @@ function tile(belt, trend, alarms, pictureEveryS) {
       h(".spread", h("h2", belt.name), stateBadge(belt)),
       h("p.muted.clipped", [belt.recipe ?? "No recipe", modelName(belt), belt.lot && `Lot ${belt.lot}`].filter(Boolean).join(" · ")),
       h(".trend",
-        h(".stat", h("strong", percent(trend?.reject_rate)), h("small.muted", "rejected")),
+        h(".stat", { class: offline ? "muted" : null }, h("strong", percent(trend?.reject_rate)), h("small.muted", "rejected")),
         sparkline(trend?.rates ?? [])),
-      alarms.length > 0 && h("p.flag.clipped", { class: alarmTone(alarms) }, icon("alarm"), alarms.map((alarm) => words(alarm.kind)).join(", "))));
+      flags.length > 0 && h("p.flag.clipped", { class: alarmTone(flags) }, icon("alarm"), flags.map((alarm) => words(alarm.kind)).join(", "))));
 }

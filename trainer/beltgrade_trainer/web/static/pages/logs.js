@@ -32,10 +32,14 @@ export function auditPage() {
     return pages.restart();
   };
   const view = (changes) => [
-    reportsHeading("Audit log", searchBox("Search the log", find),
-      linkButton("CSV", url("audit.csv", { search, zone: ZONE }), { icon: "download", download: true })),
-    card("Who changed what", "Entries cannot be edited or removed",
-      changeTable(changes, "No entry matches."), pages.buttons(changes)),
+    reportsHeading("Audit log"),
+    card("Who changed what",
+      [
+        searchBox("Search the log", find),
+        linkButton("CSV", url("audit.csv", { search, zone: ZONE }), { icon: "download", download: true }),
+      ],
+      changeTable(changes, "No entry matches."), pages.buttons(changes),
+      h("small.muted", "Entries cannot be edited or removed.")),
   ];
   return { title: "Audit log", load: () => get("audit", { search, ...pages.query() }), view };
 }

@@ -43,7 +43,7 @@ export function modelsPage(parameters) {
           !live && !candidate && firstSteps(recipe, busy, train),
           candidate && candidateCard(candidate, recipe),
           live && liveCard(live, recipe, candidate, data.previous_model_id),
-          models.length > 0 && historyCard(models, recipe)),
+          models.length > 0 && h(".later", historyCard(models, recipe))),
         h(".stack", rollout && rolloutCard(rollout), recipeCard(recipe))),
     ];
   }
@@ -141,8 +141,8 @@ function ownScores({ summary }) {
 
 function learntFrom({ labelled, unlabelled, pseudo_labelled, note }) {
   return h(".stack.tight.ruled", h("h3", "What the unlabelled data added"),
-    h(".stats", stat("Labelled frames", number(labelled)), stat("Unlabelled seen", number(unlabelled)),
-      stat("Of those, learnt from", number(pseudo_labelled))),
+    h(".stats.three", stat("Labelled", number(labelled)), stat("Unlabelled", number(unlabelled)),
+      stat("Of those, used", number(pseudo_labelled))),
     note && h("p.muted", sentence(note)));
 }
 

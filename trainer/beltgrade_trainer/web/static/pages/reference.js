@@ -2,6 +2,7 @@
 
 import { get, url } from "../api.js";
 import { h } from "../dom.js";
+import { sentence } from "../format.js";
 import { card, table } from "../ui.js";
 import { settingsHeading } from "./settings.js";
 
@@ -32,7 +33,7 @@ function operationView(operation, schemas) {
     ["Meaning", (row) => row.schema.description],
   ], rows)];
   return h("details.operation",
-    h("summary", h("span.mono", h("strong", method.toUpperCase()), " ", path), h("span", summary),
+    h("summary", h("span.mono", h("strong", method.toUpperCase()), " ", path), h("span", sentence(summary.toLowerCase())),
       h("span.muted", security?.[0].token[0] ?? "anyone")),
     h(".stack.tight",
       description && h("p", description),

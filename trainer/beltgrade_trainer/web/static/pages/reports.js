@@ -7,7 +7,14 @@ import { bagTable } from "./lab.js";
 
 const ROWS_AT_FIRST = 200;
 const SHIFT_STARTS_H = [6, 14, 22];
+const GAPS = {
+  not_running: "Board not running",
+  unclean_stop: "Board crashed or lost power",
+  records_lost: "Records lost",
+  no_records_yet: "Board offline, no records yet",
+};
 const REASONS = {
+  ...GAPS,
   late: "Graded too late",
   no_frame: "No frame from the camera",
   gap: "Gap between frames",
@@ -16,10 +23,6 @@ const REASONS = {
   cut_off: "Part cut off by the frame",
   no_model: "No model",
   stopped: "Board stopping",
-  not_running: "Board not running",
-  unclean_stop: "Board crashed or lost power",
-  records_lost: "Records lost",
-  no_records_yet: "Board offline, no records yet",
 };
 
 const reasonText = (reason) => (Object.hasOwn(REASONS, reason) ? REASONS[reason] : words(reason));
@@ -27,10 +30,10 @@ const rejectRate = ({ passed, ejected, suppressed }) =>
   (passed + ejected + suppressed ? (ejected + suppressed) / (passed + ejected + suppressed) : null);
 const lotLink = (lot) => (lot ? h("a", { href: `#/reports/lot${query({ lot })}` }, lot) : NONE);
 
-export function reportsHeading(current, ...actions) {
+export function reportsHeading(current) {
   const sections = [["Lots", ""], ["Shifts", "/shift"], ["Alarms", "/alarms"], ["Audit log", "/audit"]];
   return [
-    h(".on-screen", heading("Reports", null, actions)),
+    h(".on-screen", heading("Reports")),
     tabs(sections.map(([text, page]) => [text, `#/reports${page}`]), current),
   ];
 }
@@ -45,18 +48,18 @@ export function lotsPage() {
     return hooks.reload();
   };
   const view = ({ lots, searched }) => [
-    reportsHeading("Lots", searchBox("Search lots", find)),
+    reportsHeading("Lots"),
     !lots.length && !searched
       ? empty("reports", "No lots yet", "Start a lot on a belt's page. Everything that the belt sorts from then on is reported under its name.",
         linkButton("Go to the fleet", "#/fleet"))
-      : card(searched ? "Lots that match" : "Latest lots", null, table([
+      : card(searched ? "Lots that match" : "Latest lots", searchBox("Search lots", find), table([
         ["Lot", (row) => h("strong", lotLink(row.lot))],
         ["From", (row) => moment(row.start_s), "when"],
         ["To", (row) => moment(row.end_s), "when"],
         ["Belts", (row) => row.belts, "number"],
         ["Passed", (row) => number(row.passed), "number"],
         ["Ejected", (row) => number(row.ejected), "number"],
-        ["Uninspected", (row) => number(row.uninspected), "number"],
+        ["Uninspected stretches", (row) => number(row.stretches), "number"],
         ["Reject rate", (row) => percent(rejectRate(row)), "number"],
       ], lots, "No lot has that in its name.")),
   ];
@@ -121,6 +124,7 @@ export function shiftPage(parameters) {
 
 function reportBody({ totals, belts, reasons, runs, stretches, changes, bags }) {
   const total = (label, name, tone) => stat(label, number(totals[name]), metres(totals[`${name}_mm`]), totals[name] ? tone : null);
+  const gaps_s = reasons.reduce((sum, { reason, duration_s }) => sum + (Object.hasOwn(GAPS, reason) ? duration_s : 0), 0);
   const counts = [
     ["Passed", "passed"], ["Ejected", "ejected"], ["Not ejected", "suppressed"], ["Empty", "empty"], ["Uninspected", "uninspected"],
   ].map(([label, name]) => [label, (row) => number(row[name]), "number"]);
@@ -132,6 +136,7 @@ function reportBody({ totals, belts, reasons, runs, stretches, changes, bags }) 
       h(".stats", total("Passed", "passed"), total("Ejected", "ejected"), total("Rejects not ejected", "suppressed", "warn"),
         total("Empty", "empty"), total("Uninspected", "uninspected", "warn"),
         stat("Reject rate", percent(rejectRate(totals)), "of what was graded")),
+      gaps_s > 0 && notice("warn", `There are no verdicts at all for ${duration(gaps_s)}, so these counts leave that time out.`),
       belts.length > 1 && table([belt, ...counts, ["Reject rate", (row) => percent(rejectRate(row)), "number"]], belts)),
     card("Uninspected stretches", null,
       reasons.length > 0 && h(".stats", reasons.map(({ reason, stretches: times, duration_s }) =>

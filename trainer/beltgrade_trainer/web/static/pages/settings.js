@@ -15,7 +15,7 @@ export function settingsHeading(current) {
     location.replace(location.pathname); // a fresh page keeps nothing of this person's
   };
   return [
-    heading("Settings", `Signed in as ${session.user.name}, ${session.user.role}`, button("Sign out", signOut)),
+    heading("Settings", `${session.user.name} · ${session.user.role} role`, button("Sign out", signOut)),
     tabs([
       ["Account", "#/settings"],
       may("admin") && ["People", "#/settings/people"],
