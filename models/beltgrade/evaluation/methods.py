@@ -29,8 +29,10 @@ def predict(
         baseline = _BASELINES[trial.learner]
         return baseline(scaler.fit_transform(seen), known, scaler.transform(test), seed)
     settings = CoscSettings(pool_size=trial.pool_size, seed=seed)
+    spec = features.spec
+    core = spec.blocks[0].length if spec and spec.part else 0  # as `fit_model` has it
     fit = fit_cosc(
-        Samples.of(features.descriptions(split.labelled)),
+        Samples.of(features.descriptions(split.labelled), core=core),
         classes,
         Samples.of(features.descriptions(pool)) if len(pool) else None,
         list(map(str, groups)),
