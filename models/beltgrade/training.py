@@ -15,9 +15,9 @@ from beltgrade.features.spec import FeatureSpec
 from beltgrade.geometry import Geometry
 from beltgrade.learners.cosc import MAX_POOL, CoscFit, CoscSettings, PoolUse, fit_cosc
 from beltgrade.learners.familiarity import Familiarity
-from beltgrade.learners.projection import balanced_weights, softmax
+from beltgrade.learners.projection import softmax
 from beltgrade.learners.space import Samples
-from beltgrade.learners.validation import fit_sharpness
+from beltgrade.learners.validation import balanced_error, fit_sharpness
 from beltgrade.model import Classifier, Header, Model, Scores, match_classes
 
 _REJECT_NAMES = ("reject", "bad")
@@ -41,11 +41,7 @@ def train_frames(
     spec = spec_for(preset, frames, shapes)
     described = describe_files(spec, frames)
     kept = [i for i, rows in enumerate(described) if rows is not None]
-    if lacking := [name for name in set(labels) if sum(labels[i] == name for i in kept) < 2]:
-        raise BeltgradeError(
-            f"a part was found in fewer than two images of {min(lacking)!r}; parts must stand out "
-            "from a plain belt, and product that fills the frame needs --preset bulk"
-        )
+    check_parts_found(labels, [rows is not None for rows in described])
     sizes = {shape[:2] for shape in shapes}
     if len(sizes) == 1 and geometry.tile_size_px is None:
         geometry = geometry.model_copy(update={"tile_size_px": sizes.pop()})
@@ -96,7 +92,7 @@ def fit_model(
     if not all(np.isfinite(rows).all() for rows in descriptions):
         raise BeltgradeError("a labelled vector holds a value that is not a number")
     truth = np.array([classes.index(label) for label in labels])
-    labelled = Samples.of(descriptions, core=spec.blocks[0].length if spec.part else 0)
+    labelled = samples_of(spec, descriptions)
     unlabelled = Samples.of([rows for rows in pool if np.isfinite(rows).all()])
     fit = fit_cosc(labelled, truth, unlabelled, groups, CoscSettings(seed=seed))
 
@@ -161,12 +157,27 @@ def build_model(
     return Model(header, classifier)
 
 
+def samples_of(spec: FeatureSpec, descriptions: Sequence[Floats]) -> Samples:
+    """A parts spec's first block, the geometry, is the one to trust when labels are few."""
+    return Samples.of(descriptions, core=spec.blocks[0].length if spec.part else 0)
+
+
+def check_parts_found(labels: Sequence[str], found: Sequence[bool]) -> None:
+    counts = Counter(label for label, seen in zip(labels, found, strict=True) if seen)
+    if lacking := [name for name in set(labels) if counts[name] < 2]:
+        raise BeltgradeError(
+            f"a part was found in fewer than two images of {min(lacking)!r}; parts must stand out "
+            "from a plain belt, and product that fills the frame needs --preset bulk"
+        )
+
+
 def class_names(labels: Sequence[str]) -> list[str]:
     """The classes in a model's order, refused if there are too few to train on."""
     counts = Counter(labels)
     if len(counts) < 2:
         raise BeltgradeError(f"training needs at least two classes, not {len(counts)}")
-    if (rarest := min(counts, key=counts.__getitem__)) and counts[rarest] < 2:
+    rarest, count = counts.most_common()[-1]
+    if count < 2:
         raise BeltgradeError(f"the class {rarest!r} has one image; training needs at least two")
     return sorted(counts)
 
@@ -183,10 +194,7 @@ def _pool_note(fit: CoscFit, truth: Integers, pool: int) -> str:
     junk = f" {fit.junk:,} were unlike any labelled frame and were left out." if fit.junk else ""
     if fit.use is PoolUse.NONE:
         return f"The {pool:,} unlabelled frames did not help: this is the labels-only model.{junk}"
-    alone, helped = (
-        np.mean(balanced_weights(truth) * (fit.held_out[use].argmax(axis=1) != truth))
-        for use in (PoolUse.NONE, fit.use)
-    )
+    alone, helped = (balanced_error(fit.held_out[use], truth) for use in (PoolUse.NONE, fit.use))
     labelled = f"{fit.pseudo_labelled:,} were pseudo-labelled"
     return (
         f"The {pool:,} unlabelled frames refined the noise model"

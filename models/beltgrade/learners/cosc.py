@@ -17,7 +17,7 @@ from beltgrade.learners.printed_rule import training_error_drops
 from beltgrade.learners.projection import balanced_weights, softmax
 from beltgrade.learners.space import Samples, Space, fit_space
 from beltgrade.learners.splines import Splines
-from beltgrade.learners.validation import splits, standard_errors_worse
+from beltgrade.learners.validation import balanced_error, splits, standard_errors_worse
 from beltgrade.progress import track
 
 # A larger pool is sampled down to this: more changes the fit little, and it bounds the cost.
@@ -109,7 +109,10 @@ def _cross_validate(
 
 
 def _choose(held_out: dict[PoolUse, Floats], classes: Integers) -> PoolUse:
-    """The fullest use of the pool that the held-out labels do not show to be worse."""
+    """The fullest use of the pool that does no harm on the held-out labels.
+
+    Harm is a clearly larger squared error, or any larger one that comes with more mistakes.
+    """
     targets, weights = np.eye(classes.max() + 1)[classes], balanced_weights(classes)
     losses = {
         use: weights * np.square(scores.clip(0, 1) - targets).sum(axis=1)
@@ -117,7 +120,11 @@ def _choose(held_out: dict[PoolUse, Floats], classes: Integers) -> PoolUse:
     }
     chosen = PoolUse.NONE
     for use in list(losses)[1:]:
-        if standard_errors_worse(losses[use], losses[chosen]) <= 1:
+        worse = standard_errors_worse(losses[use], losses[chosen])
+        errs_more = balanced_error(held_out[use], classes) > balanced_error(
+            held_out[chosen], classes
+        )
+        if worse <= (0 if errs_more else 2):
             chosen = use
     return chosen
 

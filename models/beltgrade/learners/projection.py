@@ -121,7 +121,8 @@ def discriminant(points: Floats, classes: Integers, ridge: float) -> tuple[Float
     matrix = pulls.T @ targets
     leverages = 1 / len(points) + (pulls * centred).sum(axis=1, keepdims=True)
     misses = (targets - centred @ matrix) / np.maximum(1 - leverages, 1e-9)
-    return matrix, targets - misses + mean @ matrix
+    # Leaving a row out also tips the intercept away from its class, which a new frame does not.
+    return matrix, targets - misses + targets / (len(points) - 1) + mean @ matrix
 
 
 def likely_ridge(points: Floats, classes: Integers) -> float:

@@ -11,25 +11,31 @@ _FOLDS = 5
 _SHARPNESSES = np.geomspace(0.01, 100, 241)
 
 
-def deal_folds(classes: Integers, groups: Sequence[str] | None, seed: int = 0) -> Integers:
-    """Give each row a fold. Groups stay whole, and every class is spread over the folds.
+def units(classes: Integers, groups: Sequence[str] | None) -> Integers:
+    """Number the sets of rows that must be held out together.
 
     A class that is all one group has to be split by row, since holding it out would hide the class.
     """
-    units = np.arange(len(classes)) if groups is None else np.unique(groups, return_inverse=True)[1]
-    count = int(classes.max()) + 1
-    for k in range(count):
-        if len(set(units[classes == k])) == 1:
-            units = np.where(classes == k, units.max() + 1 + np.arange(len(classes)), units)
-    sizes = np.zeros((units.max() + 1, count))
-    np.add.at(sizes, (units, classes), 1)
+    rows = np.arange(len(classes))
+    numbers = rows if groups is None else np.unique(groups, return_inverse=True)[1]
+    for k in np.unique(classes):
+        if len(set(numbers[classes == k])) == 1:
+            numbers = np.where(classes == k, numbers.max() + 1 + rows, numbers)
+    return np.unique(numbers, return_inverse=True)[1]
+
+
+def deal_folds(classes: Integers, groups: Sequence[str] | None, seed: int = 0) -> Integers:
+    """Give each row a fold. Groups stay whole, and every class is spread over the folds."""
+    unit_of, count = units(classes, groups), int(classes.max()) + 1
+    sizes = np.zeros((unit_of.max() + 1, count))
+    np.add.at(sizes, (unit_of, classes), 1)
     sizes /= sizes.sum(axis=0)
     loads, fold_of = np.zeros((_FOLDS, count)), np.zeros(len(sizes), np.int64)
     shuffled = np.random.default_rng(seed).permutation(len(sizes))
     for unit in shuffled[np.argsort(-sizes[shuffled].max(axis=1), kind="stable")]:
         fold_of[unit] = np.argmin(loads @ sizes[unit] + 1e-9 * loads.sum(axis=1))
         loads[fold_of[unit]] += sizes[unit]
-    return fold_of[units]
+    return fold_of[unit_of]
 
 
 def splits(classes: Integers, groups: Sequence[str] | None) -> list[tuple[Integers, Integers]]:
@@ -37,6 +43,11 @@ def splits(classes: Integers, groups: Sequence[str] | None) -> list[tuple[Intege
     folds = deal_folds(classes, groups)
     pairs = [(np.flatnonzero(folds != k), np.flatnonzero(folds == k)) for k in np.unique(folds)]
     return [(rest, held) for rest, held in pairs if len(set(classes[rest])) == len(set(classes))]
+
+
+def balanced_error(scores: Floats, classes: Integers) -> float:
+    """The mean over classes of the share of rows whose best score is another class's."""
+    return float(np.mean(balanced_weights(classes) * (scores.argmax(axis=1) != classes)))
 
 
 def standard_errors_worse(losses: Floats, reference: Floats) -> float:
