@@ -19,7 +19,7 @@ class Mark(Part):
     boot: Token
     clock: Token
     seq: Count | None = None
-    end_s: Seconds | None = None  # of its last verdict
+    end_s: Seconds | None = None  # of its last verdict, or with none, of its start
     wall_s: float | None = None
     clean: bool = False
 
@@ -48,7 +48,8 @@ class Bookmark:
 
     def advance(self, entry: Entry) -> None:
         """Not synced, so after a power cut the mark may be some seconds behind the records."""
-        times = {"end_s": entry.end_s, "wall_s": entry.wall_s} if entry.kind == "verdicts" else {}
+        covers = entry.kind in ("boot", "verdicts")
+        times = {"end_s": entry.end_s, "wall_s": entry.wall_s} if covers else {}
         self._mark = self._mark.model_copy(update={"seq": entry.seq, **times})
         self._write(sync=False)
 

@@ -5,11 +5,14 @@ import sys
 import threading
 import time
 from collections.abc import Callable
+from functools import cache
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 
 from sqlalchemy import func, select
 
+from beltgrade.arrays import Pixels
 from beltgrade.errors import BeltgradeError
 from beltgrade.images import encode_png
 from beltgrade_hil.belt import Belt, BeltSpec
@@ -26,15 +29,16 @@ from beltgrade_trainer.training.queue import request_training
 from beltgrade_trainer.web.accounts import Accounts
 
 ACTOR = "demo"
-LABELS_EACH = 3
-LABELS_SEED = 100
+LABELS_EACH = 4
+LABELS_SEED = 117
+CHECK_EACH, CHECK_SEED = 60, 99
 WIDTH_PX, HEIGHT_PX, FPS, MM_PER_PX = 1024, 128, 30, 0.2
 # Rejects that are only a little worse than good rice, so that a few labels leave room to learn.
 PRODUCT = {
     "lot_frames": 12,
     "products": {
         "good": {"weight": 2},
-        "reject": {"weight": 1, "broken": 0.15, "discoloured": 0.02},
+        "reject": {"weight": 1, "broken": 0.18, "discoloured": 0.02},
     },
 }
 POOL_VECTORS = 300
@@ -53,6 +57,13 @@ def say(text: str) -> None:
     print(text, file=sys.stderr, flush=True)
 
 
+@cache
+def _tray(seed: int, each: int) -> tuple[list[Pixels], list[str]]:
+    """Frames of known product that never pass along a belt."""
+    size = {"width_px": WIDTH_PX, "height_px": HEIGHT_PX, "mm_per_px": MM_PER_PX}
+    return Belt(BeltSpec.model_validate({**PRODUCT, **size, "seed": seed})).labelled(each)
+
+
 class Showcase:
     def __init__(
         self, folder: Path, belts: int, seconds: float | None, stop: threading.Event
@@ -62,6 +73,7 @@ class Showcase:
         self._seconds = math.inf if seconds is None else seconds
         self._stop = stop
         self._belts: list[FleetBelt] = []
+        self._without_lot: list[FleetBelt] = []
         self._scoreboard: Scoreboard | None = None
         self._start_s = math.inf
 
@@ -76,7 +88,8 @@ class Showcase:
         with Service(settings) as service:
             self._store = service.store
             try:
-                self._set_up_belts(service, self._first_model())
+                first_id = self._first_model()
+                self._set_up_belts(service, first_id)
             except _Over:
                 return None
             with running(self._belts):
@@ -84,32 +97,31 @@ class Showcase:
                 self._scoreboard = scoreboard = Scoreboard(self._belts, start_ns)
                 on_link(Accounts(service.store).sign_in_link(ACTOR, service.url))
                 try:
-                    self._improve()
+                    self._improve(first_id)
                     self._keep_sorting(scoreboard)
                 except _Over:
                     end_ns = time.monotonic_ns()
                 say("Stopping.")
             return scoreboard.results(end_ns) | {"records_lost": self._records_lost()}
 
-    def _first_model(self) -> bytes:
+    def _first_model(self) -> int:
         say(f"Training a first model on {2 * LABELS_EACH} labelled frames. On a new machine this")
         say("also compiles the kernels, which takes up to a minute, once.")
-        size = {"width_px": WIDTH_PX, "height_px": HEIGHT_PX, "mm_per_px": MM_PER_PX}
-        tray = Belt(BeltSpec.model_validate({**PRODUCT, **size, "seed": LABELS_SEED}))
         with self._store.write() as db:
             recipes.create_recipe(
                 db, RECIPE, actor=ACTOR, classes=["good", "reject"], reject_classes=["reject"]
             )
             recipes.change_recipe(db, RECIPE, actor=ACTOR, trial_frames=TRIAL_FRAMES)
-        for number, (frame, label) in enumerate(zip(*tray.labelled(LABELS_EACH), strict=True)):
+        for number, (frame, label) in enumerate(zip(*_tray(LABELS_SEED, LABELS_EACH), strict=True)):
             name, png = f"tray-{number + 1}.png", encode_png(frame)
             uploads.upload_image(self._store, RECIPE, name, png, actor=ACTOR, label=label)
-        model_id = self._train().model_id
+        model_id: int = self._train().model_id
         self._roll_out(model_id)
-        with self._store.read() as db:
-            return catalogue.model_data(db, model_id)
+        return model_id
 
-    def _set_up_belts(self, service: Service, model: bytes) -> None:
+    def _set_up_belts(self, service: Service, model_id: int) -> None:
+        with self._store.read() as db:
+            model = catalogue.model_data(db, model_id)
         say(f"Starting {self._count} simulated belt{'s' * (self._count > 1)}.")
         for number in range(1, self._count + 1):
             own = {
@@ -124,31 +136,44 @@ class Showcase:
             folder, table = self._folder / f"belt-{number}", board_table(PATIENT, own)
             broker, key_file = service.broker.broker, service.public_key_file
             self._belts.append(FleetBelt(folder, table, model, broker, key_file))
+        self._without_lot = list(self._belts)
 
-    def _improve(self) -> None:
+    def _improve(self, first_id: int) -> None:
         self._tell("The belts are sorting, and sending the trainer unlabelled vectors.")
-        unnamed = list(self._belts)
+        live_error, wanted = self._tray_error(first_id), POOL_VECTORS
+        while True:
+            pool = self._gather(wanted)
+            self._tell(f"Training again: the same {2 * LABELS_EACH} labels, and {pool} vectors.")
+            model_id = self._train().model_id
+            error = self._tray_error(model_id)
+            scores = f"On a tray of known product it errs on {error:.1%}, against {live_error:.1%}"
+            if model_id != first_id and (error < live_error or not error):
+                break
+            self._tell(f"{scores}. That is no better, so it is not approved.")
+            wanted = round(1.5 * pool)
+        self._tell(f"{scores}. Approving it, as a person would.")
+        rollout = self._roll_out(model_id)
+        if rollout.stage == "done":
+            self._tell(f"Model {model_id} is live on every belt.")
+        else:
+            self._tell(f"The rollout was {rollout.stage}: {rollout.message}")
+
+    def _gather(self, wanted: int) -> int:
+        """Wait for so many vectors, and return how many there are."""
         while True:
             self._pause()
-            unnamed = [belt for belt in unnamed if not self._start_lot(belt)]
+            self._without_lot = [belt for belt in self._without_lot if not self._start_lot(belt)]
             with self._store.read() as db:
                 pool = db.scalar(select(func.count()).select_from(vectors)) or 0
-            short_of_time = self._elapsed_s >= POOL_SHARE * self._seconds
-            if pool >= POOL_VECTORS or (pool and short_of_time):
-                break
-        self._tell(f"Training again: the same {2 * LABELS_EACH} labels, and {pool} vectors.")
-        model_id = self._train().model_id
+            if pool >= wanted or (pool and self._elapsed_s >= POOL_SHARE * self._seconds):
+                return pool
+
+    def _tray_error(self, model_id: int) -> float:
+        """The check that stands in for a person's judgement. Nothing is trained on these frames."""
         with self._store.read() as db:
-            model = catalogue.get_model(db, model_id)
-        if model.state != "candidate":
-            self._tell("The vectors changed nothing, so the first model stays.")
-            return
-        self._tell(f"Approving model {model_id}, as a person would in the dashboard.")
-        rollout = self._roll_out(model_id)
-        if rollout.stage != "done":
-            self._tell(f"The rollout was {rollout.stage}: {rollout.message}")
-            return
-        self._tell(f"Model {model_id} is live on every belt.")
+            model = catalogue.parse(catalogue.model_data(db, model_id))
+        frames, labels = _tray(CHECK_SEED, CHECK_EACH)
+        return fmean(model.grade(f).label != label for f, label in zip(frames, labels, strict=True))
 
     def _start_lot(self, belt: FleetBelt) -> bool:
         """Give the dashboard's lot report something to show."""

@@ -1,5 +1,6 @@
 """A plant on one machine: Mosquitto, `beltgrade serve` and boards, each a process of its own."""
 
+import re
 import signal
 import subprocess
 import sys
@@ -120,7 +121,8 @@ class Site:
 
     @property
     def log(self) -> str:
-        logs = {"trainer": self.trainer.log_file.read_text(errors="replace")}
+        said = self.trainer.log_file.read_text(errors="replace")
+        logs = {"trainer": re.sub(r"(?m)^Sign in.*\n", "", said)}
         logs |= {belt.host.folder.name: "".join(belt.log) for belt in self.belts}
         return "".join(f"[{name}]\n{text[-20_000:]}" for name, text in logs.items())
 
