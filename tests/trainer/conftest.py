@@ -4,6 +4,7 @@ import shutil
 import signal
 import subprocess
 import tempfile
+import time
 from contextlib import closing, suppress
 from pathlib import Path
 
@@ -67,3 +68,18 @@ def store(database_url):
 def sqlite_store(tmp_path):
     with closing(Store(f"sqlite:///{tmp_path}/fleet.db")) as opened:
         yield opened
+
+
+@pytest.fixture
+def clock(monkeypatch):
+    """Time all but stands still, however slow the machine. `clock(seconds)` moves it on."""
+    elapsed_s = 0.0
+
+    def advance(seconds):
+        nonlocal elapsed_s
+        elapsed_s += seconds
+        return elapsed_s
+
+    for name, start_s in (("time", time.time()), ("monotonic", time.monotonic())):
+        monkeypatch.setattr(time, name, lambda start_s=start_s: start_s + advance(1e-5))
+    return advance

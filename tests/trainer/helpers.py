@@ -171,11 +171,12 @@ class Bench:
     """Real ingest and a real conductor. It stands where the broker would, and checks signatures."""
 
     problem = None
+    ingest_behind_s = 0
 
     def __init__(self, store):
         self.store, self.intake = store, Intake(store)
         self._key = Ed25519PrivateKey.generate()
-        self.conductor = Conductor(store, self, self._key)
+        self.conductor = Conductor(store, self, self._key, lambda: self.ingest_behind_s)
         self.belts, self.sent = {}, []
 
     def send(self, message, payload):

@@ -1,4 +1,3 @@
-import functools
 import time
 
 import pytest
@@ -14,25 +13,21 @@ from beltgrade_trainer.recipes import create_recipe
 from beltgrade_trainer.store import schema
 from tests.trainer.helpers import Belt, Bench, open_alarms, rows
 
+pytestmark = pytest.mark.usefixtures("clock")
+
 
 def outcomes(store):
     return [(command.state, command.reason) for command in rows(store, schema.commands)]
 
 
-def skip(monkeypatch, seconds):
-    for clock in (time.time, time.monotonic):
-        ahead = functools.wraps(clock)(lambda now=clock: now() + seconds)
-        monkeypatch.setattr(time, clock.__name__, ahead)
-
-
-def test_a_command_is_tied_to_the_boards_clock_and_repeated_until_answered(store, monkeypatch):
+def test_a_command_is_tied_to_the_boards_clock_and_repeated_until_answered(store, clock):
     bench = Bench(store)
     belt = bench.join(Belt())
     bench.do(control.set_lot, "belt-1", " =L 7 ", actor="qa")
     [command] = bench.step()
     assert (command.action, command.lot, command.boot) == ("lot", "=L 7", belt.boot)
     assert command.seen_s == rows(store, schema.boards)[0].health["at_s"]
-    skip(monkeypatch, 2.5)
+    clock(2.5)
     assert bench.step(belt.health()) == [command]
     bench.step(live.Reply(board="another", command=command.id, done=True))
     assert outcomes(store) == [("waiting", "")]
@@ -42,27 +37,27 @@ def test_a_command_is_tied_to_the_boards_clock_and_repeated_until_answered(store
     assert (entry.actor, entry.board, entry.detail) == ("qa", "belt-1", "=L 7")
 
 
-def test_an_unanswered_command_expires_and_is_never_sent_again(sqlite_store, monkeypatch):
+def test_an_unanswered_command_expires_and_is_never_sent_again(sqlite_store, clock):
     bench = Bench(sqlite_store)
     belt = bench.join(Belt())
     bench.do(control.arm, "belt-1", True)
-    skip(monkeypatch, 13)
+    clock(13)
     assert bench.step(belt.health()) == []
     assert outcomes(sqlite_store)[0][0] == "expired"
 
 
-def test_a_lost_arm_is_not_repeated_after_a_disarm(sqlite_store, monkeypatch):
+def test_a_lost_arm_is_not_repeated_after_a_disarm(sqlite_store, clock):
     bench = Bench(sqlite_store)
     belt = bench.join(Belt())
     bench.do(control.arm, "belt-1", True)
     bench.do(control.snapshot, "belt-1")
     bench.step()
     bench.do(control.arm, "belt-1", False)
-    skip(monkeypatch, 2.5)
+    clock(2.5)
     assert [command.action for command in bench.step(belt.health())] == ["snapshot", "disarm"]
 
 
-def test_what_cannot_work_is_refused_at_once(sqlite_store, monkeypatch):
+def test_what_cannot_work_is_refused_at_once(sqlite_store, clock):
     bench = Bench(sqlite_store)
     bench.join(Belt())
     for error, complaint, operation, *arguments in [
@@ -78,7 +73,7 @@ def test_what_cannot_work_is_refused_at_once(sqlite_store, monkeypatch):
     ]:
         with pytest.raises(error, match=complaint):
             bench.do(operation, *arguments)
-    skip(monkeypatch, 5)
+    clock(5)
     with pytest.raises(BeltgradeError, match="offline"):
         bench.do(control.arm, "belt-1", True)
     assert not outcomes(sqlite_store) and not rows(sqlite_store, schema.audit)
@@ -100,13 +95,13 @@ def test_the_trainers_recipes_are_deployed_and_a_boards_own_are_commanded(sqlite
     assert [type(order) for order in bench.step()] == [Command]
 
 
-def test_a_switch_that_expired_is_withdrawn(sqlite_store, monkeypatch):
+def test_a_switch_that_expired_is_withdrawn(sqlite_store, clock):
     bench = Bench(sqlite_store)
     belt = bench.join(Belt(recipe="own"))
     bench.do(create_recipe, "beans")
     bench.do(control.set_recipe, "belt-1", "beans")
     bench.step()
-    skip(monkeypatch, 40)
+    clock(40)
     bench.step()
     assert (belt.deployment.recipe, belt.deployment.counter) == ("own", 2)
 
@@ -127,18 +122,18 @@ def test_acknowledging_closes_an_event_but_not_a_condition(store):
     assert not open_alarms(store)
 
 
-def test_a_lost_broker_is_one_alarm_and_not_one_for_each_board(sqlite_store, monkeypatch):
+def test_a_lost_broker_is_one_alarm_and_not_one_for_each_board(sqlite_store, clock):
     bench = Bench(sqlite_store)
     a, _ = bench.join(Belt("a"), Belt("b"))
     bench.step()
     bench.problem = "cannot reach it"
     bench.step()
-    skip(monkeypatch, 7)
+    clock(7)
     bench.step()
     assert open_alarms(sqlite_store).keys() == {"broker_down"}
     bench.problem = None
     bench.step()
     assert not open_alarms(sqlite_store)
-    skip(monkeypatch, 7)
+    clock(7)
     bench.step(a.health())
     assert [alarm.board for alarm in rows(sqlite_store, schema.alarms)] == [None, "b"]

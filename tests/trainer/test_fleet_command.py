@@ -12,6 +12,8 @@ from beltgrade_edge.link import live, records
 from beltgrade_trainer.commands import fleet_models
 from tests.trainer.helpers import Belt, Bench, model_file, texture
 
+pytestmark = pytest.mark.usefixtures("clock")
+
 
 @pytest.fixture
 def fleet(sqlite_store, tmp_path, monkeypatch, capsys):

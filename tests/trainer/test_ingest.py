@@ -16,6 +16,8 @@ from beltgrade_trainer.ingest.records import calibration_files
 from beltgrade_trainer.store import schema
 from tests.trainer.helpers import Belt, Bench, acknowledged, count, open_alarms, rows, texture
 
+pytestmark = pytest.mark.usefixtures("clock")
+
 YEAR_S = 365 * 86400
 
 
@@ -245,14 +247,22 @@ def test_a_will_marks_a_board_offline_unless_it_is_an_old_one(store):
     assert not open_alarms(store)
 
 
-def test_silence_marks_a_board_offline_within_five_seconds(sqlite_store, monkeypatch):
+def test_silence_marks_a_board_offline_within_five_seconds(sqlite_store, clock):
     bench = Bench(sqlite_store)
     bench.join(Belt())
-    [board] = rows(sqlite_store, schema.boards)
-    for silent_s, online in ((3, True), (4.5, False)):
-        monkeypatch.setattr(time, "time", lambda s=silent_s: board.seen_s + s)
+    for more_s, online in ((3, True), (1.5, False)):
+        clock(more_s)
         bench.step()
         assert rows(sqlite_store, schema.boards)[0].online == online
+
+
+def test_a_board_is_not_silent_while_ingest_is_behind(sqlite_store, clock):
+    bench = Bench(sqlite_store)
+    bench.join(Belt())
+    clock(60)
+    bench.ingest_behind_s = 60
+    bench.step()
+    assert rows(sqlite_store, schema.boards)[0].online
 
 
 def test_alarms_follow_the_status_and_records_fill_in_an_outage(store):

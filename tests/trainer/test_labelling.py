@@ -8,6 +8,8 @@ from beltgrade_trainer.recipes import change_recipe, create_recipe
 from beltgrade_trainer.store import schema
 from tests.trainer.helpers import Belt, Bench, count, model_file, rows, texture
 
+pytestmark = pytest.mark.usefixtures("clock")
+
 
 def with_frames(store, reasons):
     bench = Bench(store)

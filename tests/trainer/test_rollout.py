@@ -1,5 +1,3 @@
-import time
-
 import pytest
 
 from beltgrade.errors import BeltgradeError
@@ -11,6 +9,8 @@ from beltgrade_trainer.recipes import change_recipe
 from beltgrade_trainer.rollout.decisions import approve, reject, roll_back
 from beltgrade_trainer.store import schema
 from tests.trainer.helpers import Belt, Bench, model_file, open_alarms, rows
+
+pytestmark = pytest.mark.usefixtures("clock")
 
 
 def digest(seed):
@@ -202,13 +202,12 @@ def test_a_model_that_every_belt_refuses_is_rolled_back(sqlite_store):
     assert states(sqlite_store) == ["live", "rolled back"]
 
 
-def test_deployments_are_repeated_until_seen_and_after_a_reconnection(sqlite_store, monkeypatch):
+def test_deployments_are_repeated_until_seen_and_after_a_reconnection(sqlite_store, clock):
     bench, (a, b, c) = running(sqlite_store)
     offer(bench, 1)
     bench.step()
     all_answer(bench, [a, b], "shadowing")
-    later_s = time.monotonic() + 3
-    monkeypatch.setattr(time, "monotonic", lambda: later_s)
+    clock(3)
     assert bench.step() == [c.deployment]
     bench.conductor.reconnected()
     assert bench.step() == [a.deployment, b.deployment, c.deployment]

@@ -156,7 +156,7 @@ def test_from_nothing_to_a_deployed_model_with_no_broker_configured(tmp_path):
         )
         with pytest.raises(BeltgradeError, match=r"running in .* already"):
             Service(service.settings).__enter__()
-    assert not children("training")
+    assert not children("training") and not children("ingest")
     wait_for(lambda: set(threading.enumerate()) <= threads, "every thread to end", 10)
 
 
@@ -244,8 +244,8 @@ def test_tls_to_the_broker_and_https_with_a_token_for_the_metrics(tmp_path, prog
             assert service.url.startswith("https://")
             assert web.get(f"{service.url}/metrics").status_code == 401
             accounts = Accounts(service.store)
-            accounts.sign_in_link("prometheus", service.url, role="viewer")
-            token = accounts.create_token("prometheus", "metrics", "viewer", actor="tester")
+            user = accounts.add("prometheus", "viewer", actor="tester")
+            token = accounts.create_token(user, "metrics", "viewer", actor="tester")
             scraped = web.get(
                 f"{service.url}/metrics", headers={"Authorization": f"Bearer {token}"}
             )

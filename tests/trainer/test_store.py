@@ -22,6 +22,8 @@ from beltgrade_trainer.store.retention import prune
 from beltgrade_trainer.store.schema import DAY_S
 from tests.trainer.helpers import Belt, Bench, count, model_file, rows, texture
 
+pytestmark = pytest.mark.usefixtures("clock")
+
 
 def fill(store):
     bench = Bench(store)

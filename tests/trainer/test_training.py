@@ -1,4 +1,3 @@
-import time
 from collections import Counter
 
 import numpy as np
@@ -20,6 +19,8 @@ from beltgrade_trainer.training.comparison import score
 from beltgrade_trainer.training.holdout import Example, choose_holdout
 from beltgrade_trainer.training.scheduler import Job
 from tests.trainer.helpers import Belt, Bench, count, model_file, open_alarms, rows, texture
+
+pytestmark = pytest.mark.usefixtures("clock")
 
 
 def start(store):
@@ -130,13 +131,12 @@ def test_the_queue_starts_with_what_the_model_is_unsure_of(sqlite_store):
     assert np.mean(scores[:5]) < np.mean(scores[5:])
 
 
-def test_new_labels_queue_one_training_once_labelling_pauses(store, monkeypatch):
+def test_new_labels_queue_one_training_once_labelling_pauses(store, clock):
     bench, belt = start(store)
 
     def queued(after_s):
-        now_s = time.time() + after_s
-        with monkeypatch.context() as patch, store.write() as db:
-            patch.setattr(time, "time", lambda: now_s)
+        clock(after_s)
+        with store.write() as db:
             queue.queue_for_new_labels(db, Training())
         return [training.cause for training in rows(store, schema.trainings)]
 

@@ -1,7 +1,7 @@
 """The loop that acts on the store: it sends commands and deployments, and notices silence."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from sqlalchemy import Connection, select
@@ -24,7 +24,14 @@ SETTLING_S = 6.0
 
 
 class Conductor:
-    def __init__(self, store: Store, broker: Broker, key: Ed25519PrivateKey) -> None:
+    def __init__(
+        self,
+        store: Store,
+        broker: Broker,
+        key: Ed25519PrivateKey,
+        ingest_behind_s: Callable[[], float],
+    ) -> None:
+        self._ingest_behind_s = ingest_behind_s
         self._store, self._broker, self._key = store, broker, key
         self._sent_s: dict[tuple[str, int | str], float] = {}
         self._republish = True
@@ -38,8 +45,10 @@ class Conductor:
         republish, self._republish = self._republish, False
         now_s = time.monotonic()
         self._sent_s = {key: at_s for key, at_s in self._sent_s.items() if now_s - at_s < RESEND_S}
+        # A board is not silent just because its heartbeat is still waiting to be stored.
+        heard_until_s = time.time() - self._ingest_behind_s()
         with self._store.write() as db:
-            _mark_silent_boards(db)
+            _mark_silent_boards(db, heard_until_s)
             fleet = deploying.read_fleet(db)
             self._watch_connections(db, fleet)
             waiting, switches = _settle_commands(db, fleet)
@@ -70,7 +79,7 @@ class Conductor:
         problem = self._broker.problem
         if self._connected != (problem is None):
             self._connected, self._since_s = problem is None, time.monotonic()
-        settled = time.monotonic() - self._since_s > SETTLING_S
+        settled = time.monotonic() - self._since_s > SETTLING_S + self._ingest_behind_s()
         is_open = select(alarms.c.board).where(
             alarms.c.cleared_s.is_(None),
             alarms.c.kind.in_((Kind.OFFLINE.code, Kind.BROKER_DOWN.code)),
@@ -89,8 +98,8 @@ class Conductor:
                     raise_alarm(db, Kind.OFFLINE, f"{board.name} is offline.", board=board.name)
 
 
-def _mark_silent_boards(db: Connection) -> None:
-    silent = boards.c.seen_s < time.time() - SILENCE_S
+def _mark_silent_boards(db: Connection, heard_until_s: float) -> None:
+    silent = boards.c.seen_s < heard_until_s - SILENCE_S
     db.execute(boards.update().where(boards.c.online, silent).values(online=False))
 
 

@@ -65,8 +65,6 @@ class Service:
         stack.enter_context(_sole_trainer(settings))
         key = signing.ensure_private_key(settings.private_key_file)
         write_atomically(self.public_key_file, signing.public_pem(key))
-        if settings.database is None:
-            settings.sqlite_file.touch(0o600)  # it holds password hashes
         self.store = stack.enter_context(closing(Store(settings.database_url)))
         self.broker = _checked(settings.mqtt) or _embed_broker(stack, settings)
 
@@ -79,10 +77,10 @@ class Service:
             durable=True,
         )
         self.metrics = Metrics(self.store, lambda: self._mqtt.connected, lambda: pump.queued)
-        conductor = Conductor(self.store, self._mqtt, key)
         # Stopped in reverse: ingest finishes its batch while its acknowledgements can still leave.
         stack.callback(self._mqtt.stop)
-        pump = stack.enter_context(closing(Pump(settings, self.store, self._deliver)))
+        pump = stack.enter_context(closing(Pump(settings, self._deliver)))
+        conductor = Conductor(self.store, self._mqtt, key, pump.behind_s)
         scheduler = Scheduler(self.store, settings)
         self.url = stack.enter_context(hosted(self))
         self._mqtt.start()

@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 from sqlalchemy import select
+from sqlalchemy.exc import DBAPIError
 
 from beltgrade.errors import BeltgradeError
 from beltgrade.files import write_atomically
@@ -19,6 +20,7 @@ from beltgrade_trainer.commands.output import AsJson, print_rows
 from beltgrade_trainer.ingest.records import calibration_files
 from beltgrade_trainer.settings import read_settings
 from beltgrade_trainer.store import backup
+from beltgrade_trainer.store.database import cause
 from beltgrade_trainer.store.schema import audit
 
 app = typer.Typer()
@@ -64,4 +66,7 @@ def back_up(file: Path, data: DataFolder = DEFAULT_FOLDER) -> None:
 @app.command()
 def restore(file: Path, data: DataFolder = DEFAULT_FOLDER) -> None:
     """Fill a new data folder, or the empty database that it names, from a backup."""
-    backup.restore(file, read_settings(data), actor=shell_user())
+    try:
+        backup.restore(file, read_settings(data), actor=shell_user())
+    except DBAPIError as error:
+        raise BeltgradeError(f"nothing was restored from {file}: {cause(error)}") from None

@@ -2,6 +2,7 @@
 
 import logging
 import signal
+import sys
 import threading
 from pathlib import Path
 from typing import Annotated
@@ -33,6 +34,8 @@ def serve(
     stop = threading.Event()
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda *_: stop.set())
+    # The conductor holds the store's write lock, so a busy page must yield the GIL to it quickly.
+    sys.setswitchinterval(0.0005)
     logging.basicConfig(format=LOG_FORMAT)
     for package in ("beltgrade_edge", "beltgrade_trainer"):
         logging.getLogger(package).setLevel(logging.INFO)

@@ -12,13 +12,13 @@ from beltgrade_edge.link import topics
 from beltgrade_edge.link.connection import Incoming
 from beltgrade_trainer.ingest.intake import Arrival, Intake, Receipt
 from beltgrade_trainer.settings import Settings
-from beltgrade_trainer.store.database import Store
 from beltgrade_trainer.worker import Worker, WorkerDied
 
 log = logging.getLogger(__name__)
 
 # One commit costs a disk flush, so messages are gathered for a moment.
 GATHER_S = 0.05
+STOP_S = 2.0  # to finish a batch; one that is cut short is simply sent again
 BATCH_MESSAGES = 500
 BATCH_BYTES = 16_000_000
 # A broker holds back QoS 1 messages until they are acknowledged, but not the others.
@@ -32,16 +32,16 @@ _Queued = tuple[Arrival, Callable[[], object]]  # with what acknowledges it to t
 class Pump:
     """Shares the boards among the workers by name, so that each board's messages stay in order."""
 
-    def __init__(
-        self, settings: Settings, store: Store, deliver: Callable[[Receipt], None]
-    ) -> None:
-        self._workers: list[Worker[Sequence[Arrival], Receipt]] = []
-        if settings.ingest_workers == 1:
-            self._lanes = [_Lane(Intake(store), deliver)]
-        else:
-            build = partial(Intake.at, settings.database_url)
-            self._workers = [Worker("ingest", build) for _ in range(settings.ingest_workers)]
-            self._lanes = [_Lane(worker, deliver) for worker in self._workers]
+    def __init__(self, settings: Settings, deliver: Callable[[Receipt], None]) -> None:
+        # Even one worker is a process: as a thread, it would wait for the GIL after every
+        # statement whenever the dashboard was busy.
+        build = partial(Intake.at, settings.database_url)
+        workers = range(settings.ingest_workers)
+        self._lanes = [_Lane(Worker("ingest", build), deliver) for _ in workers]
+
+    def behind_s(self) -> float:
+        """How long the oldest message that is not stored yet has been waiting."""
+        return max(lane.behind_s for lane in self._lanes)
 
     @property
     def queued(self) -> int:
@@ -58,17 +58,16 @@ class Pump:
     def close(self) -> None:
         for lane in self._lanes:
             lane.close()
-        for worker in self._workers:
-            worker.close()
 
 
 class _Lane:
     def __init__(
-        self, intake: Callable[[Sequence[Arrival]], Receipt], deliver: Callable[[Receipt], None]
+        self, intake: Worker[Sequence[Arrival], Receipt], deliver: Callable[[Receipt], None]
     ) -> None:
         self.queue: deque[_Queued] = deque()
         self._intake, self._deliver = intake, deliver
         self._bytes_in = self._bytes_out = 0  # each has one writer, so neither needs a lock
+        self._busy_since_s: float | None = None
         self._stopping = threading.Event()
         self._thread = threading.Thread(target=self._run, name="ingest", daemon=True)
         self._thread.start()
@@ -82,7 +81,14 @@ class _Lane:
 
     def close(self) -> None:
         self._stopping.set()
-        self._thread.join(10)
+        self._thread.join(STOP_S)
+        self._intake.close()
+        self._thread.join()
+
+    @property
+    def behind_s(self) -> float:
+        since_s = self._busy_since_s
+        return 0.0 if since_s is None else time.time() - since_s
 
     def _run(self) -> None:
         waiting = True  # an empty first batch starts a worker's process before it is needed
@@ -90,17 +96,20 @@ class _Lane:
             started_s = time.monotonic()
             batch = self._take()
             if batch or waiting:
+                self._busy_since_s = batch[0][0].arrived_s if batch else time.time()
                 try:
                     receipt = self._intake([arrival for arrival, _ in batch])
                     self._deliver(receipt)
                     waiting = receipt.waiting
                 except WorkerDied as error:
-                    log.error("%s; its boards will send their records again", error)
+                    if not self._stopping.is_set():
+                        log.error("%s; its boards will send their records again", error)
                     self._stopping.wait(1)
                 except Exception:
                     log.exception("ingest failed; the boards will send their records again")
                 for _, ack in batch:
                     ack()
+            self._busy_since_s = self.queue[0][0].arrived_s if self.queue else None
             if len(self.queue) < BATCH_MESSAGES:
                 self._stopping.wait(GATHER_S - (time.monotonic() - started_s))
 

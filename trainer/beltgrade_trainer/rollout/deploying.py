@@ -13,7 +13,7 @@ from sqlalchemy import Connection, and_, select
 from beltgrade_edge.link.orders import Deployment, Guard, ModelFile
 from beltgrade_trainer.rollout import decisions
 from beltgrade_trainer.store.lookup import Row
-from beltgrade_trainer.store.schema import boards, deployments, models, recipes
+from beltgrade_trainer.store.schema import boards, deployments, models, recipes, rollouts
 
 
 class Switch(NamedTuple):
@@ -166,13 +166,18 @@ def _needs_probation(db: Connection, board: Row, target: _Target) -> bool:
     """Not when the model to be replaced is for another product, or is itself being withdrawn."""
     if board.recipe != target.recipe or target.model is None:
         return False
-    replaced = {board.model, board.sent_model} - {None, target.model.sha256}
-    withdrawn = select(models.c.id).where(
-        models.c.recipe == target.recipe,
-        models.c.sha256.in_(replaced),
-        models.c.state.not_in(("live", "retired")),
-    )
-    return db.scalar(withdrawn.limit(1)) is None
+    for replaced in {board.model, board.sent_model} - {None, target.model.sha256}:
+        stage = db.scalar(
+            select(rollouts.c.stage)
+            .join(models, models.c.id == rollouts.c.model_id)
+            .where(rollouts.c.recipe == target.recipe, models.c.sha256 == replaced)
+            .where(rollouts.c.approved_by.is_not(None))
+            .order_by(rollouts.c.id.desc())
+            .limit(1)
+        )
+        if stage not in (None, "all", "done"):
+            return False
+    return True
 
 
 def _model_file(db: Connection, model_id: int | None) -> ModelFile | None:

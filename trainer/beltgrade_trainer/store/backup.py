@@ -29,7 +29,6 @@ def back_up(store: Store, settings: Settings, path: Path, *, actor: str) -> None
     if not path.parent.is_dir():
         raise BeltgradeError(f"{path.parent} is not a folder; create it first")
     with _scratch(path.parent) as partial:
-        partial.touch(0o600)  # it holds the key, and password hashes
         with closing(_open(partial)) as copy, copy.write() as target, store.snapshot() as source:
             _copy(source, target)
             _key.create(target)

@@ -49,6 +49,8 @@ class Store:
         # Waiting on a lock is fair and prompt, where SQLite's own busy handler polls.
         self._writer: AbstractContextManager[Any] = nullcontext()
         if self.is_sqlite:
+            if address.database and not Path(address.database).exists():
+                Path(address.database).touch(0o600)  # it will hold password hashes
             self.engine = create_engine(
                 address, connect_args={"timeout": BUSY_TIMEOUT_S}, max_overflow=-1
             )
