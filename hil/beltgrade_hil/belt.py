@@ -13,9 +13,10 @@ from typing import Annotated, NamedTuple, Self
 
 import numpy as np
 from PIL import Image, ImageFilter
-from pydantic import BaseModel, ConfigDict, Field, model_validator
+from pydantic import Field, model_validator
 
 from beltgrade.arrays import Floats, Pixels
+from beltgrade_edge.section import Section
 from beltgrade_hil import grains
 from beltgrade_hil.grains import BAND_PX, SPRITE_PX
 
@@ -28,29 +29,23 @@ GREY_STAIN = 0.62
 RGB_STAINS = (0.85, 0.6, 0.3)  # discoloured grains are brown
 
 
-class Data(BaseModel):
-    """Settings that people type: fixed once read, with no unknown keys and no NaN."""
-
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
-
-
-class Product(Data):
+class Product(Section):
     """One class of product."""
 
-    weight: float = Field(0, ge=0)  # how often it turns up by itself, against the others
+    weight: float = Field(default=0, ge=0)  # how often it turns up by itself, against the others
     broken: Share = 0.03
     discoloured: Share = 0.01
-    depth: float = Field(1.3, ge=0, le=4)  # grain area for each unit of belt area
-    size: float = Field(0, ge=-1, le=1)  # -1 is short and round, 1 long and slender
+    depth: float = Field(default=1.3, ge=0, le=4)  # grain area for each unit of belt area
+    size: float = Field(default=0, ge=-1, le=1)  # -1 is short and round, 1 long and slender
 
 
-class Stretch(Data):
+class Stretch(Section):
     """Product of one class between two belt positions, on one lane or on all."""
 
     start_mm: float
     end_mm: float
     label: str
-    lane: int | None = Field(None, ge=0)
+    lane: int | None = Field(default=None, ge=0)
 
 
 class Lighting(NamedTuple):
@@ -61,20 +56,20 @@ class Lighting(NamedTuple):
     card_mm: tuple[float, float] | None = None  # where a white card lies on the belt
 
 
-SUBTLE = {"good": Product(weight=3), "reject": Product(weight=1, broken=0.3, discoloured=0.05)}
+SUBTLE = {"good": Product(weight=3), "reject": Product(weight=1, broken=0.09, discoloured=0.015)}
 OBVIOUS = {"good": Product(weight=3), "reject": Product(weight=1, broken=0.7, discoloured=0.3)}
 EMPTY = "empty"  # a stretch may be bare belt
 
 
-class BeltSpec(Data):
-    seed: int = Field(0, ge=0, lt=2**63)
-    width_px: int = Field(2048, ge=32, le=8192)
-    height_px: int = Field(128, ge=16, le=4096)
-    mm_per_px: float = Field(0.2, gt=0)
-    lanes: int = Field(1, ge=1, le=32)
+class BeltSpec(Section):
+    seed: int = Field(default=0, ge=0, lt=2**63)
+    width_px: int = Field(default=2048, ge=32, le=8192)
+    height_px: int = Field(default=128, ge=16, le=4096)
+    mm_per_px: float = Field(default=0.2, gt=0)
+    lanes: int = Field(default=1, ge=1, le=32)
     colour: bool = False
     products: dict[str, Product] = SUBTLE
-    lot_frames: int = Field(8, ge=1)  # the product may change after this many frame lengths
+    lot_frames: int = Field(default=8, ge=1)  # the product may change after this many frame lengths
     variation: Share = 0.3  # how much the depth, grain size and light differ from lot to lot
     falloff: Share = 0.1  # light lost at the edges of the belt
     stretches: tuple[Stretch, ...] = ()  # laid over the random lots; a later one wins

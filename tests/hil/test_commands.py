@@ -72,7 +72,7 @@ def test_a_board_that_cannot_start_fails_its_scenario_with_the_cause(tmp_path, l
 def test_a_bench_plays_all_that_needs_no_camera_or_kernel_fault():
     left_out = {name for name, s in built_in().items() if bench.unplayable(s) and not s.long}
     camera = {"camera-hang", "frozen-frames", "dropped-frames"}
-    assert left_out == camera | {"encoder-overflow", "wall-clock-step"}
+    assert left_out == camera | {"encoder-dead", "encoder-overflow", "wall-clock-step"}
 
 
 def test_simulate_saves_a_data_set_and_never_overwrites(tmp_path):

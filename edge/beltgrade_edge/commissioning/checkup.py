@@ -19,6 +19,7 @@ from beltgrade_edge.correction import Correction
 from beltgrade_edge.geometry import GAP_SHARE, View
 from beltgrade_edge.hardware import MS, SECOND
 from beltgrade_edge.image_health import look_of
+from beltgrade_edge.link.courier import PROBLEM_FILE
 from beltgrade_edge.nozzle.guard import NozzleGuard
 from beltgrade_edge.nozzle.wiring import plan_for
 from beltgrade_edge.recipes import load_recipe
@@ -73,6 +74,15 @@ def frame_time(name: str, usual_ms: float, slow_ms: float, budget_ms: float) -> 
     return Diagnosis(check, "warning" if usual_ms <= budget_ms else "failed", found, cure)
 
 
+def broker(state_dir: Path) -> Diagnosis:
+    """What a running board's link says of itself."""
+    try:
+        problem = (state_dir / "link" / PROBLEM_FILE).read_text(errors="replace").strip()
+    except FileNotFoundError:
+        return Diagnosis("broker", "ok", "the link reports no problem")
+    return Diagnosis("broker", "warning", "out of reach; sorting goes on without it", problem)
+
+
 def _idle_board(config: Config, calibration: Calibration) -> Iterator[Diagnosis]:
     yield from _pins(config)
     try:
@@ -109,6 +119,8 @@ def _running_board(config: Config, health: Mapping[str, Any]) -> Iterator[Diagno
     for alarm in health["alarms"]:
         level: Any = "failed" if alarm["severity"] == "fault" else "warning"
         yield Diagnosis("alarm", level, alarm["code"], alarm["message"])
+    if config.fleet:
+        yield broker(config.state_dir)
     yield _inputs(health["inputs"], ())
     dropped = counters["dropped"] / max(counters["frames"], 1)
     yield _camera_rate(config, f"{counters['frames']} frames", health["fps"], dropped)

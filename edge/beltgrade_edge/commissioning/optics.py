@@ -117,7 +117,8 @@ def flat_field(config: Config, dark: Pixels) -> Pixels:
 
 
 def empty_belt_look(config: Config, calibration: Calibration, seconds: float) -> Look:
-    looks, first_ns = [], 0
+    looks: list[Look] = []
+    first_ns = 0
     with live_feed(config) as feed:
         correct = Correction(calibration, feed.shape)
         for frame in frames_of(feed):

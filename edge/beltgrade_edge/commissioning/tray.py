@@ -26,6 +26,7 @@ from beltgrade_edge.image_health import LaneWatch, look_of
 
 PAUSE_NS = 500 * MS  # a tray must be still for this long, and a belt must have moved on for as long
 CHANGED_LEVELS = 25
+SMALLEST_PART = 0.002  # of the picture
 STILL, NEW = 0.1, 0.5  # shares of the product's pixels that have changed
 INDEX_FILE, INDEX_HEADING = "index.csv", "file,group\r\n"
 
@@ -60,10 +61,8 @@ def new_views(
 def _change(before: Pixels, after: Pixels) -> float:
     """Changed pixels over those that stand out, so one small part counts as much as a full tray."""
     first, second = (grey(pixels)[::4, ::4].astype(np.int16) for pixels in (before, after))
-    product = np.count_nonzero(np.abs(first - np.median(first)) > CHANGED_LEVELS)
-    return np.count_nonzero(np.abs(second - first) > CHANGED_LEVELS) / max(
-        product, first.size / 500
-    )
+    product = float(np.mean(np.abs(first - np.median(first)) > CHANGED_LEVELS))
+    return float(np.mean(np.abs(second - first) > CHANGED_LEVELS)) / max(product, SMALLEST_PART)
 
 
 class Collection:

@@ -176,7 +176,7 @@ class Picamera2:
 
     def _stream(self) -> None:
         clock, buffer_count = self.world.clock, self._config["buffer_count"]
-        period_ns = 1000 * max(self._controls["FrameDurationLimits"][0], self._shortest_us)
+        period_ns = round(1000 * max(self._controls["FrameDurationLimits"][0], self._shortest_us))
         free = [self._new_buffer() for _ in range(buffer_count)]
         # The sensor starts on its own exposure; the one asked for comes through late.
         exposures = deque([(optics.NOMINAL_EXPOSURE_US // 2, 1.0)] * CONTROL_LAG_FRAMES)

@@ -22,18 +22,18 @@ from pydantic import Field
 
 from beltgrade.errors import BeltgradeError
 from beltgrade.images import encode_png
-from beltgrade_edge.config import INPUTS, Config
+from beltgrade_edge.config import Config
 from beltgrade_edge.hardware import MS, SECOND
-from beltgrade_edge.nozzle.gpio import GpioPins, header_chip, use_simulator
+from beltgrade_edge.nozzle.gpio import header_chip, use_simulator
 from beltgrade_edge.nozzle.wiring import plan_for
 from beltgrade_edge.section import Section
 from beltgrade_hil.belt import Belt
 from beltgrade_hil.fakes.sensor import photograph
 from beltgrade_hil.fakes.timeline import Timeline
 from beltgrade_hil.fakes.wires import Transition
-from beltgrade_hil.fakes.world import sensed
 from beltgrade_hil.rig.board import BoardProcess, Host, write_config
-from beltgrade_hil.rig.director import Director, environment_for, sleep_until
+from beltgrade_hil.rig.director import Director, environment_for
+from beltgrade_hil.rig.pacer import Pacer
 from beltgrade_hil.rig.scenario import Scenario, merged
 from beltgrade_hil.rig.stage import Recording, set_up
 
@@ -41,7 +41,6 @@ ENCODER_PIN = 25
 PULSES_A_FRAME = 8
 MOST_FRAMES = 10_000
 SPARE_S = 10  # of frames, for a scenario that waits for the board to recover
-INPUT_POLL_NS = 2 * MS
 
 
 class Bench(Section):
@@ -61,6 +60,8 @@ def unplayable(scenario: Scenario) -> str | None:
             return "A bench cannot make the board's kernel lose events."
         if event.wall_clock_s:
             return "The rig does not set a real board's clock."
+    if any(alarm.code == "encoder" for alarm in scenario.expect.alarms):
+        return "A bench paces its frames by the encoder, so a dead one would lose their place."
     if scenario.seconds * scenario.board_table["camera"]["fps"] > MOST_FRAMES:
         return f"A bench replays at most {MOST_FRAMES} frames."
     return None
@@ -73,13 +74,14 @@ def play(scenario: Scenario, folder: Path, bench: Bench) -> Recording:
     _render(belt, _timeline(scenario, 0, start_mm_s), scenario.seconds + SPARE_S, folder / "frames")
     config = write_config(folder, _replaying(table, config, belt, bench))
     host = Host(bench.folder / secrets.token_hex(4), bench.shell, bench.beltgrade)
-    if bench.simulated_wires:
-        use_simulator({"folder": str(bench.simulated_wires), "host": "rig"})
+    wires, plan = bench.simulated_wires, plan_for(config)
+    simulator = {"folder": str(wires), "host": "rig"} if wires else None
+    use_simulator(simulator)
     _upload(folder, host)
     try:
         with (
-            closing(Probe(plan_for(config).output_pins)) as probe,
-            closing(Pacer(config)) as pacer,
+            closing(Pacer(plan, simulator)) as pacer,
+            closing(Probe(plan.output_pins)) as probe,
             BoardProcess(host, environment_for(scenario)) as board,
             closing(
                 Director(board, lambda: probe.any_high(n.pin for n in config.nozzles))
@@ -88,7 +90,7 @@ def play(scenario: Scenario, folder: Path, bench: Bench) -> Recording:
             board.start("--arm")
             board.wait_until(lambda: board.health, "it reported its health")
             start_ns = time.monotonic_ns() + 100 * MS
-            pacer.timeline = _timeline(scenario, start_ns, start_mm_s)
+            pacer.follow(timeline := _timeline(scenario, start_ns, start_mm_s))
             end_ns = director.perform(scenario, start_ns)
             exit_status = board.stop()
     finally:
@@ -97,7 +99,7 @@ def play(scenario: Scenario, folder: Path, bench: Bench) -> Recording:
         scenario,
         config,
         belt,
-        pacer.timeline,
+        timeline,
         start_ns,
         end_ns,
         probe.edges,
@@ -138,41 +140,6 @@ class Probe:
             for event in self._request.read_edge_events() if waiting else ():
                 edge = Transition(event.timestamp_ns, event.event_type == self._rising)
                 self.edges[event.line_offset].append(edge)
-
-
-class Pacer:
-    """Drives the board's encoder and its other inputs. The belt stands until it gets a timeline."""
-
-    def __init__(self, config: Config) -> None:
-        assert config.pins.encoder is not None and config.belt.encoder_mm_per_pulse
-        self._encoder_pin, self._half_mm = config.pins.encoder, config.belt.encoder_mm_per_pulse / 2
-        self._inputs, self._active_low = config.pins.wired(*INPUTS), config.pins.active_low
-        self._pins = GpioPins([self._encoder_pin, *self._inputs.values()], {})
-        self.timeline = Timeline({"speed_mm_s": 0})
-        self._closing = threading.Event()
-        self._thread = threading.Thread(target=self._drive, daemon=True)
-        self._thread.start()
-
-    def close(self) -> None:
-        self._closing.set()
-        self._thread.join()
-        self._pins.close()
-
-    def _drive(self) -> None:
-        halves = 1  # the pin rises after each whole pitch of belt, and falls half-way to the next
-        while not self._closing.is_set():
-            timeline, now_ns = self.timeline, time.monotonic_ns()
-            due_ns = timeline.reaches_ns(halves * self._half_mm) or now_ns + INPUT_POLL_NS
-            if due_ns <= now_ns:
-                silent = timeline.value("encoder", due_ns) == "silent"
-                self._pins.write(self._encoder_pin, halves % 2 == 0 and not silent)
-                halves += 1
-                continue
-            for name, pin in self._inputs.items():
-                self._pins.write(
-                    pin, sensed(timeline, name, now_ns, {}) != (name in self._active_low)
-                )
-            sleep_until(min(due_ns, now_ns + INPUT_POLL_NS))
 
 
 def _timeline(scenario: Scenario, start_ns: int, speed_mm_s: float) -> Timeline:

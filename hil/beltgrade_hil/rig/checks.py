@@ -104,6 +104,8 @@ def _frames(replay: Replay) -> Iterator[Check]:
     # The camera's rate says how many frames there were, whatever the board counted.
     exposed = totals["frames"] + totals["dropped"]
     due = int(replay.config.camera.fps * (recording.end_ns - recording.start_ns) / SECOND)
+    if recording.on_bench:
+        due = int(replay.position_mm(recording.end_ns) / replay.frame_mm)
     yield at_least("frames seen or counted as dropped", exposed, due - 1, "frames")
     in_time = 100 * (totals["graded"] - totals["late"]) / exposed
     yield at_least("frames graded in time", in_time, 100 * wanted, "%", timed=True)

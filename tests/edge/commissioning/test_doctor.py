@@ -130,6 +130,13 @@ def test_boot_settings(tmp_path, line, level):
     assert host.boot_settings(tmp_path / "config.txt").level == level
 
 
+def test_a_link_that_cannot_connect_is_a_warning(tmp_path):
+    assert checkup.broker(tmp_path).level == "ok"
+    (tmp_path / "link").mkdir()
+    (tmp_path / "link" / checkup.PROBLEM_FILE).write_text("Set the clock.\n")
+    assert checkup.broker(tmp_path)[1::2] == ("warning", "Set the clock.")
+
+
 def test_the_disk(tmp_path, monkeypatch):
     (tmp_path / "file").touch()
     assert host.disk(tmp_path / "file/state").level == "failed"
