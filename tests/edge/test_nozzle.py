@@ -5,8 +5,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from beltgrade_edge.hardware import MS
+from beltgrade_edge.hardware import MS, Edge
 from beltgrade_edge.nozzle.messages import Intent, Pulse
+from beltgrade_edge.nozzle.odometer import EncoderWheel
 from tests.edge.helpers import NozzleBench, make_config
 
 WIRED = {"enable": 5, "air_ok": 6, "bin_full": 12, "ready": 22, "fault": 23, "heartbeat": 24}
@@ -293,6 +294,17 @@ def test_missing_encoder_pulses_do_not_move_a_shot(bench, fault, lasting_ms):
     b.run_to(600)
     assert b.pulses() == about([(400, 425)], ms=0.5)
     assert b.status.encoder_missed == pytest.approx(2 * lasting_ms, abs=10)
+
+
+def test_edges_that_are_stamped_late_do_not_shift_the_odometer():
+    wheel, held_until_ms = EncoderWheel(1, 0), 0
+    holds_ms = np.random.default_rng(0).uniform(0, 25, 100)
+    for number in range(1, 2010):
+        if number % 20 == 0:
+            held_until_ms = 3 * number + holds_ms[number // 20 - 1] * (number < 2000)
+        time_ns = round(max(3 * number, held_until_ms) * MS)
+        wheel.update(time_ns, [Edge(time_ns, number)], running=True)
+    assert (wheel.position_mm, wheel.missed) == (2009, 0)
 
 
 def test_a_dead_encoder_on_a_running_belt_is_a_fault(bench):

@@ -38,6 +38,7 @@ class EncoderWheel:
         self._mm_per_pulse = mm_per_pulse
         self._origin_mm = position_mm
         self._pulses = 0
+        self._owed = self._owed_ns = 0
         self._last: Edge | None = None
         self._recent: deque[tuple[int, int]] = deque()  # (time, pulses so far)
         self._period_ns = 0.0  # 0 while unknown
@@ -69,9 +70,7 @@ class EncoderWheel:
             pulses = edge.number - self._last.number
             silence_ns = edge.time_ns - self._last.time_ns
             if self._brisk and silence_ns <= COAST_NS and self._steady:
-                expected = silence_ns / self._period_ns
-                if expected > pulses + 0.8:
-                    pulses = round(expected)
+                pulses += self._made_up(silence_ns / self._period_ns - pulses, edge.time_ns)
             self.missed += pulses - 1
             pause_ns = max(COAST_NS, 3 * self._period_ns) if self._period_ns else STANDING_NS
             if pulses == 1 and silence_ns > pause_ns:
@@ -84,6 +83,22 @@ class EncoderWheel:
             recent.popleft()
         first_ns, first_pulses = recent[0]
         self._period_ns = (edge.time_ns - first_ns) / max(1, self._pulses - first_pulses)
+
+    def _made_up(self, lateness: float, time_ns: int) -> int:
+        """Pulses to add for an edge that is so many periods late.
+
+        Edges that seemed lost may only have been held up. They then come in a burst, and each takes
+        back one that was made up.
+        """
+        if time_ns - self._owed_ns > COAST_NS:
+            self._owed = 0
+        if lateness > 0.8:
+            self._owed, self._owed_ns = self._owed + round(lateness), time_ns
+            return round(lateness)
+        if lateness < -0.5 and self._owed:
+            self._owed -= 1
+            return -1
+        return 0
 
     @property
     def _steady(self) -> bool:
