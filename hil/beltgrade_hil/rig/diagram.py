@@ -38,7 +38,11 @@ def timing_diagram(replay: Replay) -> str:
         share = (time_ns - shown.start) / (shown.end - shown.start)
         return round(LEFT + share * (WIDTH - LEFT - RIGHT), 1)
 
-    parts = []
+    # Until position 0 gets there, the nozzles work on product from before the scenario.
+    reach_mm = max(nozzle.distance_mm for nozzle in replay.config.nozzles)
+    origin_mm = recording.timeline.value("origin_mm", recording.start_ns)
+    arrives_ns = min(recording.timeline.reaches_ns(origin_mm + reach_mm) or shown.end, shown.end)
+    parts = [f'<path class="before" d="M{LEFT} {top}H{x(arrives_ns)}V{bottom}H{LEFT}z"/>']
     for second in range(int((shown.end - shown.start) / SECOND) + 1):
         at = x(recording.at_ns(second))
         parts.append(f'<path class="grid" d="M{at} {top}V{bottom}"/>')
@@ -93,8 +97,8 @@ def _rows(replay: Replay, shown: Span) -> Iterator[Row]:
         yield Row(f"bad product at pin {nozzle.pin}", when(bad), "bad")
         yield Row(f"valve on pin {nozzle.pin}", replay.high(nozzle.pin), "pin")
         for name, key in (("uninspected", "judgement"), ("suppressed", "action")):
-            if spans := replay.said(nozzle.lane, **{key: name}):
-                yield Row(f"recorded as {name}", when(spans), "warning")
+            if spans := overlap(when(replay.said(nozzle.lane, **{key: name})), [shown]):
+                yield Row(f"recorded as {name}", spans, "warning")
     for name in ("ready", "fault", "heartbeat"):
         yield Row(name, replay.high(getattr(pins, name)), "pin")
     for code, spans in replay.alarms.items():
