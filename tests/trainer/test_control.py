@@ -33,7 +33,8 @@ def test_a_command_is_tied_to_the_boards_clock_and_repeated_until_answered(store
     assert outcomes(store) == [("waiting", "")]
     bench.step(live.Reply(board="belt-1", command=command.id, done=False, reason="busy"))
     assert outcomes(store) == [("refused", "busy")]
-    [entry] = rows(store, schema.audit)
+    entry, refusal = rows(store, schema.audit)
+    assert (refusal.action, refusal.detail) == ("command refused", "lot by qa: busy")
     assert (entry.actor, entry.board, entry.detail) == ("qa", "belt-1", "=L 7")
 
 

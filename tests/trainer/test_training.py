@@ -82,6 +82,16 @@ def test_a_candidate_is_compared_on_lots_that_neither_model_has_seen(store):
     assert comparison["candidate"]["balanced_error"] == 0
 
 
+def test_frames_that_a_model_picked_are_not_scored_while_there_are_random_ones(sqlite_store):
+    bench, belt = start(sqlite_store)
+    label_lots(bench, belt, "ABCD", reason="uncertain")
+    comparison = train(bench)[1].comparison
+    assert comparison["frames"] == 6 and "picked for being hard" in comparison["note"]
+    label_lots(bench, belt, "ABCD", each=1)
+    comparison = train(bench)[1].comparison
+    assert comparison["frames"] == 2 and "picked" not in comparison["note"]
+
+
 def test_frames_from_before_a_recalibration_are_left_out(sqlite_store):
     bench, belt = start(sqlite_store)
     label_lots(bench, belt, "A", each=2)

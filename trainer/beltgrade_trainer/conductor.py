@@ -10,7 +10,7 @@ from beltgrade_edge.link import signing
 from beltgrade_edge.link.connection import Connection as Broker
 from beltgrade_edge.link.orders import Command, Deployment
 from beltgrade_trainer.alarms import Kind, clear_alarm, raise_alarm
-from beltgrade_trainer.control import SILENCE_S
+from beltgrade_trainer.control import SILENCE_S, settle
 from beltgrade_trainer.rollout import deploying, stages
 from beltgrade_trainer.rollout.deploying import Switch
 from beltgrade_trainer.store.database import Store
@@ -127,6 +127,5 @@ def _settle_commands(
         else:
             to_send.append(command)
         if outcome:
-            this = commands.update().where(commands.c.id == row.id)
-            db.execute(this.values(state=outcome[0], reason=outcome[1]))
+            settle(db, row, *outcome)
     return to_send, switches

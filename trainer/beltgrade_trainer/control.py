@@ -93,6 +93,18 @@ def retire(db: Connection, board: str, *, actor: str) -> None:
     audit.record(db, actor, "retire board", board=board)
 
 
+def settle(db: Connection, command: Row, state: str, reason: str) -> None:
+    """Record how a command ended. The audit log must not suggest a change that never happened."""
+    db.execute(
+        commands.update().where(commands.c.id == command.id).values(state=state, reason=reason)
+    )
+    if state != "done" or command.state == "expired":
+        detail = f"{_in_words(command.action)} by {command.actor}" + (
+            f": {reason}" if reason else ""
+        )
+        audit.record(db, audit.TRAINER, f"command {state}", detail, board=command.board)
+
+
 def is_online(board: Row) -> bool:
     """The `online` column alone would stay true while `serve` is not running."""
     return bool(board.online and time.time() - board.seen_s < SILENCE_S)
@@ -123,12 +135,10 @@ def _order(
     except ValidationError as error:
         raise BeltgradeError(first_problem(error)) from None
     # If an earlier "arm" were lost and sent again, it would undo a later "disarm".
-    db.execute(
-        commands.update()
-        .where(commands.c.state == "waiting", commands.c.board == board)
-        .where(commands.c.action.in_(next((same for same in _SETTINGS if action in same), ())))
-        .values(state="expired", reason="a later command replaced it")
-    )
+    rivals = commands.c.action.in_(next((same for same in _SETTINGS if action in same), ()))
+    waiting = commands.select().where(commands.c.state == "waiting", commands.c.board == board)
+    for earlier in db.execute(waiting.where(rivals)).all():
+        settle(db, earlier, "expired", "a later command replaced it")
     insert = commands.insert().values(
         board=board,
         action=action,
@@ -137,9 +147,13 @@ def _order(
         token=command.id,
         message=command.model_dump(mode="json"),
     )
-    audit.record(db, actor, action.replace("_", " "), detail, board=board, recipe=row.recipe)
+    audit.record(db, actor, _in_words(action), detail, board=board, recipe=row.recipe)
     command_id: int = db.execute(insert.returning(commands.c.id)).scalar_one()
     return command_id
+
+
+def _in_words(action: str) -> str:
+    return action.replace("_", " ")
 
 
 def _new_bag_id(db: Connection) -> str:

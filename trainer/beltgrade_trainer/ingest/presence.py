@@ -8,6 +8,7 @@ from sqlalchemy import ColumnElement, Connection, bindparam, select
 from beltgrade_edge.link.live import Health, Preview, Reply, Status
 from beltgrade_edge.link.records import Alarm, AlarmRecord
 from beltgrade_trainer.alarms import Kind, raise_alarm
+from beltgrade_trainer.control import settle
 from beltgrade_trainer.store.database import upsert
 from beltgrade_trainer.store.schema import alarms, boards, commands, previews
 
@@ -154,9 +155,10 @@ def store_reply(db: Connection, reply: Reply) -> None:
         message = f"The board refused a command that it could not trust: {reply.reason}"
         raise_alarm(db, Kind.BAD_COMMAND, message, board=reply.board)
     # An answer that comes after the trainer stopped waiting is still the truth.
-    db.execute(
-        commands.update()
-        .where(commands.c.token == reply.command, commands.c.board == reply.board)
-        .where(commands.c.state.in_(("waiting", "expired")))
-        .values(state="done" if reply.done else "refused", reason=reply.reason)
+    answered = commands.select().where(
+        commands.c.token == reply.command,
+        commands.c.board == reply.board,
+        commands.c.state.in_(("waiting", "expired")),
     )
+    if command := db.execute(answered).first():
+        settle(db, command, "done" if reply.done else "refused", reply.reason)

@@ -1,5 +1,6 @@
 """Moving each rollout on, or back, as the boards' reports come in."""
 
+import logging
 import time
 from collections import defaultdict
 from collections.abc import Sequence
@@ -11,6 +12,8 @@ from beltgrade_trainer.rollout import decisions
 from beltgrade_trainer.store import audit
 from beltgrade_trainer.store.lookup import Row, find
 from beltgrade_trainer.store.schema import deployments, models, recipes, rollouts
+
+log = logging.getLogger(__name__)
 
 WAITING_FOR_A_PERSON = "waiting for approval"
 
@@ -201,6 +204,7 @@ class _Step:
 
     def _log(self, action: str, board: str | None) -> None:
         detail, recipe = f"model {self._model.id}", self._rollout.recipe
+        log.info("%s: %s: %s", recipe, detail, action)
         audit.record(self._db, audit.TRAINER, action, detail, board=board, recipe=recipe)
 
 

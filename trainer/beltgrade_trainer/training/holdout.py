@@ -15,6 +15,7 @@ class Example(NamedTuple):
     label: str
     group: str  # its lot, or else its bag, or else the frame alone
     bag: str | None = None
+    blind: bool = True  # false if a model had it sent for being uncertain or odd
 
 
 class Holdout(NamedTuple):
@@ -47,8 +48,12 @@ def _spare_groups(examples: Sequence[Example], seen_by_live: Collection[int]) ->
     newest = max(examples).group if examples else None
     counts: Counter[str] = Counter()
     held: set[int] = set()
-    # Ordering by hash keeps to the same lots from one training to the next.
-    for name in sorted(unseen, key=lambda name: hashlib.sha256(name.encode()).digest()):
+
+    def preference(name: str) -> tuple[bool, bytes]:
+        # The hash keeps to the same lots from one training to the next.
+        return not any(one.blind for one in groups[name]), hashlib.sha256(name.encode()).digest()
+
+    for name in sorted(unseen, key=preference):
         adds = Counter(member.label for member in groups[name])
         wanted = any(counts[label] < WANTED_SHARE * totals[label] for label in adds)
         spare = all(

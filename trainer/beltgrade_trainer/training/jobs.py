@@ -33,6 +33,7 @@ from beltgrade_trainer.training.scheduler import Job, fail
 log = logging.getLogger(__name__)
 
 RANKED_FROM, RANKED = 500, 100  # the best of the newest
+PICKED_BY_MODEL = ("uncertain", "unfamiliar")
 
 
 class Jobs:
@@ -110,6 +111,10 @@ class Jobs:
         held = [one for one in examples if one.frame_id in holdout.frame_ids]
         if not held:
             return None
+        # Frames that the live model was unsure of would count unfairly against it.
+        blind = [one for one in held if one.blind]
+        is_fair = {one.label for one in blind} == {one.label for one in held}
+        held = blind if is_fair else held
         classes = sorted({*candidate.classes, *(live.classes if live else ())})
         truth = [one.label for one in held]
         unseen = "neither model has seen" if live else "it has not seen"
@@ -118,6 +123,8 @@ class Jobs:
             note += ", and no lot is on both sides."
         else:
             note += ", but from lots seen in training, which flatters. Label another lot."
+        if not is_fair:
+            note += " Some were picked for being hard, so errors on the belt should be fewer."
         return {
             "classes": classes,
             "frames": len(held),
@@ -211,7 +218,9 @@ def _usable(labelled: list[Row]) -> list[Example]:
             "were taken with other camera settings; label some recent frames"
         )
     return [
-        Example(frame.id, frame.label, _group(frame), frame.bag)
+        Example(
+            frame.id, frame.label, _group(frame), frame.bag, frame.reason not in PICKED_BY_MODEL
+        )
         for frame in labelled
         if counts[frame.label] >= FEWEST_LABELS
     ]
