@@ -3,9 +3,10 @@
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Option
+from typer import Option
 
 from beltgrade.commands.destination import check_destination
+from beltgrade.commands.grade import ModelFile
 from beltgrade.errors import BeltgradeError
 from beltgrade.learners.splines import Splines
 from beltgrade.model import Model
@@ -15,7 +16,7 @@ from beltgrade.onnx_export import splines_graph
 
 
 def export(
-    path: Annotated[Path, Argument(metavar="MODEL", help="A file from `beltgrade train`.")],
+    path: ModelFile,
     output: Annotated[
         Path | None,
         Option("--output", "-o", metavar="FILE", help="Default: MODEL, ending in .onnx."),

@@ -1,13 +1,15 @@
 """`beltgrade train`."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
 from beltgrade.commands.destination import check_destination
 from beltgrade.commands.summary import print_scores
+from beltgrade.costs import Costs
 from beltgrade.dataset import read_dataset
+from beltgrade.errors import BeltgradeError
 from beltgrade.geometry import Geometry
 from beltgrade.images import find_images
 from beltgrade.model_file import write_model
@@ -21,6 +23,12 @@ Reject = Annotated[
     list[str] | None,
     Option(metavar="CLASS", help="A class to eject; repeatable. Default: `reject` and `bad`."),
 ]
+BudgetMs = Annotated[
+    float | None, Option(metavar="N", help="Select the best features that take this long a frame.")
+]
+CostFile = Annotated[
+    Path | None, Option(metavar="FILE", help="From `bench -o` on the board. Default: time here.")
+]
 
 
 def train(
@@ -32,19 +40,32 @@ def train(
     sensitivity: Annotated[
         float, Option(min=0, max=1, help="Higher ejects more: fewer bad missed, more good lost.")
     ] = 0.5,
+    budget_ms: BudgetMs = None,
+    costs: CostFile = None,
 ) -> None:
     """Train a model, and show how it did under cross-validation."""
+    if costs and budget_ms is None:
+        raise BeltgradeError("--costs only says what fits a budget; add --budget-ms")
     check_destination(output)
     dataset = read_dataset(folder)
-    model = train_frames(
-        dataset.paths,
-        dataset.labels,
-        groups=dataset.groups,
-        pool=find_images([unlabelled]) if unlabelled else (),
-        preset=preset,
-        reject_classes=reject,
-        geometry=Geometry.of_folder(folder),
-    ).with_settings(sensitivity=sensitivity)
+    options: dict[str, Any] = {
+        "groups": dataset.groups,
+        "pool": find_images([unlabelled]) if unlabelled else (),
+        "preset": preset,
+        "reject_classes": reject,
+        "geometry": Geometry.of_folder(folder),
+    }
+    if budget_ms is None:
+        model = train_frames(dataset.paths, dataset.labels, **options)
+    else:
+        # Imported here, because plain training should not wait for scikit-learn.
+        from beltgrade.selection.report import conclusion
+        from beltgrade.selection.training import select_model
+
+        options |= {"budget_ms": budget_ms, "costs": Costs.read(costs) if costs else None}
+        model, selection = select_model(dataset.paths, dataset.labels, **options)
+        print(conclusion(selection))
+    model = model.with_settings(sensitivity=sensitivity)
     write_model(model, output)
     print(f"Wrote {output} ({output.stat().st_size / 1000:.0f} kB).")
     if left_out := len(dataset.paths) - model.scores.labelled:

@@ -1,0 +1,264 @@
+"""From labelled images to a model on the best blocks that fit the time for a frame."""
+
+import math
+from collections.abc import Iterable, Sequence
+from functools import cache
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from beltgrade.arrays import Integers, Pixels
+from beltgrade.costs import Costs, measure_costs
+from beltgrade.errors import BeltgradeError
+from beltgrade.features.extractor import Image, describe_files, map_images
+from beltgrade.features.presets import preset as named_preset
+from beltgrade.geometry import Geometry
+from beltgrade.images import read_image
+from beltgrade.learners.classifiers import CLASSIFIERS, paper_classifier
+from beltgrade.learners.validation import splits
+from beltgrade.model import Classifier, Model
+from beltgrade.onnx_classifier import OnnxClassifier
+from beltgrade.onnx_export import pipeline_graph
+from beltgrade.progress import track
+from beltgrade.selection.candidates import Candidates, candidates
+from beltgrade.selection.search import Budget, Search, Subset
+from beltgrade.selection.selector import (
+    PRESET,
+    SELECTED,
+    SPLINES,
+    Choice,
+    Recipe,
+    Settings,
+    choose,
+    describe_blocks,
+    sample_rows,
+)
+from beltgrade.selection.trial import Described, Result, compare
+from beltgrade.training import (
+    build_model,
+    check_parts_found,
+    choose_rejects,
+    class_names,
+    spec_for,
+    train_frames,
+)
+
+# A real spline model may have more centres than the one that `bench` times, or a curved space.
+_VERDICT_ALLOWANCE = 2
+
+
+class Contender(NamedTuple):
+    recipe: Recipe  # chosen on all the images
+    result: Result  # of choosing likewise in each fold
+
+
+class Selection(NamedTuple):
+    offered: Candidates  # those that fit the budget
+    preset_fits: bool
+    costs: Costs
+    budget: Budget
+    search: Search
+    searched: int  # how many images
+    contenders: dict[str, Contender]
+    winner: str
+    described: Described
+
+    @property
+    def recipe(self) -> Recipe:
+        return self.contenders[self.winner].recipe
+
+    @property
+    def is_the_preset(self) -> bool:
+        return self.preset_fits and self.recipe == Recipe(self.offered.preset)
+
+    def names(self, subset: Subset) -> list[str]:
+        return [self.offered.spec.blocks[block].name for block in sorted(subset)]
+
+
+def select_model(
+    frames: Sequence[Image],
+    labels: Sequence[str],
+    *,
+    groups: Sequence[str] | None = None,
+    pool: Sequence[Image] = (),
+    preset: str = "bulk",
+    reject_classes: Iterable[str] | None = None,
+    geometry: Geometry = Geometry(),  # noqa: B008 - immutable
+    budget_ms: float | None = None,
+    costs: Costs | None = None,
+    settings: Settings = Settings(),  # noqa: B008 - immutable
+) -> tuple[Model, Selection]:
+    """Like `train_frames`, on the best blocks. Without `costs`, they are measured here."""
+    rejects = choose_rejects(reject_classes, class_names(labels))
+    if budget_ms is not None and not 0 < budget_ms < math.inf:
+        raise BeltgradeError(f"the budget must be a positive number of ms, not {budget_ms}")
+    if unknown := set(settings.classifiers) - {SPLINES, *CLASSIFIERS}:
+        raise BeltgradeError(
+            f"there is no classifier {min(unknown)!r}; choose {SPLINES}, {', '.join(CLASSIFIERS)}"
+        )
+    if pool:
+        settings = settings._replace(deploy_splines=True)
+    task = _prepare(frames, labels, groups, preset, costs, settings.grid)
+
+    def attempt(verdict_ms: float) -> tuple[Model, Selection]:
+        selection = _select(task, verdict_ms, budget_ms or math.inf, settings)
+        spec, _ = selection.described.keep(selection.recipe)
+        model = train_frames(
+            frames,
+            labels,
+            groups=groups,
+            pool=pool,
+            preset=spec,
+            reject_classes=rejects,
+            geometry=geometry,
+        )
+        return (model if selection.is_the_preset else _deploy(model, selection)), selection
+
+    model, selection = attempt(_VERDICT_ALLOWANCE * task.costs.verdict_ms)
+    # What the paper's classifiers cost is known only once one is fitted.
+    while selection.recipe.classifier != SPLINES:
+        verdict_ms = task.costs.verdict_ms_of(model)
+        features_ms = task.costs.features_ms(selection.names(selection.recipe.subset))
+        if features_ms + verdict_ms <= selection.budget.limit_ms:
+            break
+        # It exceeded what was set aside, so each round sets aside more, until nothing fits.
+        model, selection = attempt(1.2 * verdict_ms)
+    return model, selection
+
+
+class _Task(NamedTuple):
+    offered: Candidates
+    costs: Costs
+    frames: list[Image]
+    truth: Integers
+    groups: list[str]
+
+
+def _prepare(
+    frames: Sequence[Image],
+    labels: Sequence[str],
+    groups: Sequence[str] | None,
+    preset: str,
+    costs: Costs | None,
+    grid: int,
+) -> _Task:
+    """Leave out images that show no part, and find the candidates and their costs."""
+    finder = named_preset(preset).part
+
+    def look(frame: Pixels) -> tuple[tuple[int, ...], bool]:
+        return frame.shape, finder is None or finder.find(frame) is not None
+
+    shapes, found = zip(*map_images(look, frames, "Checking images"), strict=True)
+    check_parts_found(labels, found)
+    kept = np.flatnonzero(found)
+    colour = all(len(shape) == 3 for shape in shapes)
+    offered = candidates(preset, colour, grid)
+    if costs is None:
+        # The budget must hold for every frame, so the largest is timed.
+        largest = frames[max(kept, key=lambda row: math.prod(shapes[row][:2]))]
+        frame = read_image(largest) if isinstance(largest, Path) else largest
+        costs = measure_costs(offered.spec, frame)
+    elif not costs.covers(offered.spec):
+        raise BeltgradeError(
+            "the costs are for other features; make them with `beltgrade bench --preset "
+            f"{preset}{' --colour' * colour}{f' --grid {grid}' * (grid > 1)} -o FILE`"
+        )
+    classes = class_names(labels)
+    truth = np.array([classes.index(labels[row]) for row in kept])
+    kept_groups = [str(row) if groups is None else groups[row] for row in kept]
+    return _Task(offered, costs, [frames[row] for row in kept], truth, kept_groups)
+
+
+def _select(task: _Task, verdict_ms: float, limit_ms: float, settings: Settings) -> Selection:
+    """Search each fold's training images and then all of them; test the folds' choices."""
+    offered, costs, frames, truth, groups = task
+    offered = _affordable(offered, costs, verdict_ms, limit_ms)
+    names = [block.name for block in offered.spec.blocks]
+    budget = Budget(
+        cache(lambda subset: costs.features_ms([names[i] for i in subset]) + verdict_ms), limit_ms
+    )
+    spec = spec_for(offered.spec, frames)
+    sample = sample_rows(truth, groups)
+    blocks = describe_blocks(spec, [frames[row] for row in sample])
+
+    def choose_on(rows: Integers) -> Choice:
+        places = np.flatnonzero(np.isin(sample, rows))
+        seen = [block.take(places) for block in blocks]
+        seen_groups = [groups[row] for row in sample[places]]
+        return choose(seen, truth[sample[places]], seen_groups, offered.preset, budget, settings)
+
+    folds = splits(truth, groups)
+    trainings = [*(rest for rest, _ in folds), sample]
+    *choices, final = (choose_on(rows) for rows in track(trainings, "Searching", len(trainings)))
+
+    needed = sorted({i for c in (*choices, final) for r in c.recipes.values() for i in r.subset})
+    used, _ = spec.keep(needed)
+    descriptions = [np.asarray(rows) for rows in describe_files(used, frames)]
+    described = Described(used, needed, descriptions, truth, groups)
+    scores = {name: np.zeros((len(truth), truth.max() + 1)) for name in final.recipes}
+    for (rest, held), choice in track(zip(folds, choices, strict=True), "Testing", len(folds)):
+        tested = {r: described.test(r, rest, held) for r in set(choice.recipes.values())}
+        for name, recipe in choice.recipes.items():
+            scores[name][held] = tested[recipe]
+
+    results = {name: compare(own, scores[PRESET], truth, groups) for name, own in scores.items()}
+    better = [name for name, result in results.items() if result.clearly_beats(results[PRESET])]
+    winner = max(better, key=lambda name: results[name].f1, default=PRESET)
+    contenders = {name: Contender(final.recipes[name], results[name]) for name in results}
+    return Selection(
+        offered,
+        len(offered.preset) == len(task.offered.preset) and budget.allows(offered.preset),
+        costs,
+        budget,
+        final.search,
+        len(sample),
+        contenders,
+        SELECTED if settings.keep_selected else winner,
+        described,
+    )
+
+
+def _affordable(
+    offered: Candidates, costs: Costs, verdict_ms: float, limit_ms: float
+) -> Candidates:
+    """Drop the blocks that exceed the budget by themselves, before any image is described."""
+    alone_ms = [costs.features_ms([block.name]) + verdict_ms for block in offered.spec.blocks]
+    kept = [block for block, cost_ms in enumerate(alone_ms) if cost_ms <= limit_ms]
+    if not kept:
+        raise BeltgradeError(
+            f"nothing fits {limit_ms:g} ms: the cheapest block and the classifier take "
+            f"{min(alone_ms):.3g} ms at {costs.setting}; raise the budget or use smaller frames"
+        )
+    preset = frozenset(new for new, old in enumerate(kept) if old in offered.preset)
+    return Candidates(offered.spec.keep(kept)[0], preset)
+
+
+def _deploy(model: Model, selection: Selection) -> Model:
+    """Give the model the winner's classifier, and scores that the search did not flatter."""
+    described, name = selection.described, selection.recipe.classifier
+    classifier: Classifier = model.classifier
+    if name != SPLINES:
+        _, columns = described.keep(selection.recipe)
+        vectors = np.array([rows[0, columns] for rows in described.descriptions])
+        pipeline = paper_classifier(name, len(columns)).fit(vectors, described.truth)
+        classifier = OnnxClassifier(pipeline_graph(pipeline))
+    note = "The blocks were selected afresh in each fold of the cross-validation."
+    if model.scores.unlabelled:
+        note += (
+            f" It did not use the {model.scores.unlabelled:,} unlabelled frames, of which the "
+            f"model pseudo-labelled {model.scores.pseudo_labelled:,}."
+        )
+    return build_model(
+        model.spec,
+        classifier,
+        model.classes,
+        described.truth,
+        selection.contenders[selection.winner].result.scores,
+        model.header.familiarity,
+        reject_classes=model.reject_classes,
+        geometry=model.geometry,
+        unlabelled=model.scores.unlabelled,
+        pseudo_labelled=model.scores.pseudo_labelled,
+        note=note,
+    )

@@ -1,0 +1,68 @@
+"""Testing whole selection procedures on images that their searches never saw."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from beltgrade.arrays import Floats, Integers
+from beltgrade.features.spec import FeatureSpec
+from beltgrade.learners.classifiers import class_scores, paper_classifier
+from beltgrade.learners.ensemble import fit_ensemble
+from beltgrade.learners.projection import balanced_weights, softmax
+from beltgrade.learners.space import fit_space
+from beltgrade.learners.validation import fit_sharpness, standard_errors_worse, units
+from beltgrade.selection.scorers import macro_f1
+from beltgrade.selection.selector import SPLINES, Recipe
+from beltgrade.training import samples_of
+
+# The best of many subsets often beats a good preset by luck, so the evidence must be this clear.
+CLEARLY = 2.0  # standard errors
+
+
+class Described(NamedTuple):
+    """Labelled images, described by some of the candidate blocks."""
+
+    spec: FeatureSpec
+    numbers: list[int]  # each of the spec's blocks' number among the candidates
+    descriptions: Sequence[Floats]
+    truth: Integers
+    groups: Sequence[str]
+
+    def keep(self, recipe: Recipe) -> tuple[FeatureSpec, Integers]:
+        return self.spec.keep([self.numbers.index(block) for block in sorted(recipe.subset)])
+
+    def test(self, recipe: Recipe, seen: Integers, unseen: Integers) -> Floats:
+        """Class scores for the rows `unseen`, by the recipe's own classifier fitted to `seen`."""
+        spec, columns = self.keep(recipe)
+        samples = samples_of(spec, [self.descriptions[row][:, columns] for row in seen])
+        truth = self.truth[seen]
+        vectors = np.array([self.descriptions[row][0, columns] for row in unseen])
+        if recipe.classifier != SPLINES:
+            pipeline = paper_classifier(recipe.classifier, spec.length)
+            return class_scores(pipeline.fit(samples.vectors, truth), vectors)
+        space = fit_space(samples, truth, [self.groups[row] for row in seen])
+        return fit_ensemble(space, space(samples.vectors), truth).splines.decide(vectors)
+
+
+class Result(NamedTuple):
+    """How one procedure did."""
+
+    scores: Floats  # (n, classes), each row from the fold that held it out
+    f1: float
+    lead: float  # over the preset, in standard errors
+
+    def clearly_beats(self, preset: "Result") -> bool:
+        return self.f1 > preset.f1 and self.lead > CLEARLY
+
+
+def compare(scores: Floats, preset: Floats, truth: Integers, groups: Sequence[str]) -> Result:
+    """Pair two procedures' Brier losses by group, since a group's images err together."""
+    unit_of = np.unique(units(truth, groups), return_inverse=True)[1]
+
+    def losses(raw: Floats) -> Floats:
+        misses = softmax(fit_sharpness(raw, truth) * raw) - np.eye(raw.shape[1])[truth]
+        return np.bincount(unit_of, balanced_weights(truth) * np.square(misses).sum(axis=1))
+
+    lead = standard_errors_worse(losses(preset), losses(scores))
+    return Result(scores, macro_f1(truth, scores.argmax(axis=1)), lead)
