@@ -63,11 +63,9 @@ def motion_blur(config: Config) -> Diagnosis:
     return Diagnosis("motion blur", "warning" if blur <= BLUR_FAILURE_PX else "failed", found, cure)
 
 
-def frame_time(name: str, usual_ms: float, slow_ms: float, budget_ms: float) -> Diagnosis:
+def frame_time(name: str, usual_ms: float, budget_ms: float) -> Diagnosis:
     check = "frame time"
-    found = (
-        f"{name}: {usual_ms:.1f} ms (slowest {slow_ms:.1f}) of {budget_ms:.1f} ms between frames"
-    )
+    found = f"{name}: {usual_ms:.1f} ms of {budget_ms:.1f} ms between frames"
     if usual_ms <= TIGHT_BUDGET * budget_ms:
         return Diagnosis(check, "ok", found)
     cure = f"train with --budget-ms {TIGHT_BUDGET * budget_ms:.1f}, raise threads, or slow the belt"
@@ -94,7 +92,7 @@ def _idle_board(config: Config, calibration: Calibration) -> Iterator[Diagnosis]
     yield _camera_rate(config, f"{shape[1]}x{shape[0]}", fps, dropped)
     if config.camera.live:
         yield _picture(frames)
-        yield _camera_clock(statistics.median(ages_ms), fps)
+        yield _camera_clock(min(ages_ms), fps)
     try:
         view = View.of(config, shape, fps)
     except BeltgradeError as error:
@@ -133,7 +131,7 @@ def _running_board(config: Config, health: Mapping[str, Any]) -> Iterator[Diagno
     else:
         yield Diagnosis("belt coverage", "warning", found, "stop the board and run this again")
     recipe = health["settings"]["recipe"]
-    yield frame_time(recipe, health["grade_ms"], health["latency_p99_ms"], health["budget_ms"])
+    yield frame_time(recipe, health["grade_ms"], health["budget_ms"])
 
 
 def _pins(config: Config) -> Iterator[Diagnosis]:
@@ -234,7 +232,7 @@ def _time_recipe(name: str, view: View, calibration: Calibration, frames: list[F
         if sum(times_ms[1:]) > 2000:
             break
     # The first frame loads the kernels.
-    return frame_time(name, statistics.median(times_ms[1:]), max(times_ms[1:]), view.budget_ms)
+    return frame_time(name, statistics.median(times_ms[1:]), view.budget_ms)
 
 
 def _failure(check: str, error: Exception) -> Diagnosis:

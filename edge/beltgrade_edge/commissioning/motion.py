@@ -130,8 +130,10 @@ def card_distances_mm(config: Config, patience_s: float) -> Generator[float, Non
     pin, mm_per_px = config.pins.marker, config.camera.mm_per_px
     if pin is None:
         raise BeltgradeError("wire a sensor that looks where the nozzle aims, and set pins.marker")
-    if mm_per_px is None:
-        raise BeltgradeError("set camera.mm_per_px, or run `beltgrade calibrate speed` first")
+    if mm_per_px is None or "speed_mm_s" not in config.belt.model_fields_set:
+        raise BeltgradeError(
+            "set camera.mm_per_px and belt.speed_mm_s, or run `beltgrade calibrate speed` first"
+        )
     with (
         NozzleGuard(plan_for(config)) as guard,
         closing(GpiodEdges(pin)) as sensor,

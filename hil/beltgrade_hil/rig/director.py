@@ -40,7 +40,7 @@ class Director:
             text=True,
             bufsize=1,
         )
-        self._run("trap 'kill $hogs 2>/dev/null' EXIT")
+        self._run("trap 'kill $hogs 2>/dev/null' EXIT; trap exit HUP INT TERM")
 
     def close(self) -> None:
         self._shell.communicate()

@@ -88,7 +88,7 @@ def test_a_running_board_answers_for_itself(trained):
 
 @pytest.mark.parametrize(("usual_ms", "level"), [(6, "ok"), (9, "warning"), (11, "failed")])
 def test_the_frame_budget(usual_ms, level):
-    assert checkup.frame_time("rice", usual_ms, 12, 10).level == level
+    assert checkup.frame_time("rice", usual_ms, 10).level == level
 
 
 @pytest.mark.parametrize(
