@@ -2,8 +2,8 @@
 
     python -m benchmarks.dashboard
 
-The history is written straight into SQLite, at the size that ingest would leave it (about 1 GB,
-which takes a minute or two). A real `beltgrade serve` then answers over HTTP. A page's time is
+The history is written straight into SQLite, at the size that ingest would leave it (0.6 GB,
+which takes a few minutes). A real `beltgrade serve` then answers over HTTP. A page's time is
 the sum of all the requests that it makes, one after the other.
 """
 
@@ -46,7 +46,7 @@ VERDICTS_PER_S = 76
 FRAMES_PER_RECIPE, LABELS_PER_RECIPE = 2500, 500
 CLASSES = ["good", "reject"]
 TARGET_MS = 300
-ROUNDS = 15
+ROUNDS = 9
 
 
 def main() -> None:
@@ -207,7 +207,11 @@ def belt_history(
             yield schema.bags, bag | {"start_s": start_s, "end_s": start_s + 10, "actor": "qa"}
     for index in range(FRAMES_PER_RECIPE // BELTS_PER_RECIPE):
         labelled = index < LABELS_PER_RECIPE // BELTS_PER_RECIPE
-        frame = {"taken_s": now_s - index * MINUTE_S, "recipe": recipe, "details": {}}
+        frame = {
+            "taken_s": now_s - index * MINUTE_S,
+            "recipe": recipe,
+            "details": {"geometry": {"tile_size_px": [128, 512]}},
+        }
         frame["label"] = chance.choice(CLASSES) if labelled else None
         yield schema.frames, frame | {"reason": "random", "sha256": chance.randbytes(32).hex()}
     yield schema.boards, settings | {"name": f"belt-{number:03}", "lot": lot}
@@ -238,6 +242,10 @@ def write_present(db: Connection, now_s: int) -> None:
     """Keep the belts looking alive for as long as the measuring takes."""
     health = {"state": "sorting", "frames_per_s": 76, "latency_p99_ms": 9.5, "budget_ms": 13.2}
     db.execute(schema.boards.update().values(online=True, seen_s=now_s + HOUR_S, health=health))
+    # These labels have been trained on, or the service would start on twenty trainings.
+    done = {"cause": "labels", "actor": "qa", "state": "done", "last_label_id": 10**9}
+    for recipe in db.scalars(schema.recipes.select()).all():
+        db.execute(schema.trainings.insert().values(recipe=recipe, requested_s=now_s, **done))
     write_tallies(db, RECENT_S, now_s - 15 * MINUTE_S, now_s + 5 * MINUTE_S)
 
 

@@ -220,7 +220,7 @@ def test_bad_requests_get_one_line(either_web):
         ("GET", "reports/shift?start=soon&end=2027-01-01", None, 422, "start"),
         ("GET", "audit.csv?zone=../x", None, 400, "not a time zone"),
         ("POST", "belts/belt-1/sensitivity", {"sensitivity": 2}, 422, "sensitivity"),
-        ("POST", "belts/belt-1/test-pulse", {"nozzle": 0}, 422, "confirm"),
+        ("POST", "belts/belt-1/test-pulse", {"lane": 0}, 422, "confirm"),
         ("POST", "belts/belt-1/arm", {"armed": True, "force": 1}, 422, "force"),
         ("POST", "frames?recipe=rice&name=a.png", "not a picture", 400, "a.png"),
         ("POST", "models?recipe=rice", "not a model", 400, "model"),

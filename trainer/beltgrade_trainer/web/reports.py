@@ -2,8 +2,10 @@
 
 import math
 import time
-from collections.abc import Iterable, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any
 
 from pydantic import Field
@@ -17,7 +19,7 @@ from sqlalchemy import (
     literal,
     or_,
     select,
-    union_all,
+    true,
 )
 
 from beltgrade.errors import BeltgradeError
@@ -123,13 +125,12 @@ class Report(Answer):
 
 @dataclass(frozen=True)
 class _Scope:
-    """What a report covers. `amounts` has a run_id and that run's totals within the scope."""
+    """A lot, or else a window of time; on one board, or on all."""
 
     lot: str | None
     board: str | None
     start_s: float
     end_s: float
-    amounts: Select[*tuple[Any, ...]]
 
     def covers(self, columns: Any) -> list[ColumnElement[bool]]:
         """Conditions on the rows of runs, stretches or bags."""
@@ -138,15 +139,20 @@ class _Scope:
             return [*conditions, columns.lot == self.lot]
         return [*conditions, columns.end_s > self.start_s, columns.start_s < self.end_s]
 
+    @property
+    def holds_run(self) -> ColumnElement[bool]:
+        """Such a run's own totals can be used. Those across an edge are summed from tallies."""
+        if self.lot is not None:
+            return true()
+        return and_(runs.c.start_s >= self.start_s, runs.c.end_s <= self.end_s)
+
 
 def lot_report(db: Connection, lot: str, board: str | None, limit: int | None) -> Report:
-    in_lot = [runs.c.lot == lot, *([runs.c.board == board] if board else [])]
-    times = select(func.min(runs.c.start_s), func.max(runs.c.end_s)).where(*in_lot)
-    start_s, end_s = db.execute(times).one()
+    times = select(func.min(runs.c.start_s), func.max(runs.c.end_s))
+    start_s, end_s = db.execute(times.where(*_Scope(lot, board, 0, 0).covers(runs.c))).one()
     if start_s is None:
         raise NotFound(f"{board or 'the fleet'} has no records of lot {lot!r}")
-    amounts = select(runs.c.id.label("run_id"), *runs.c[TOTALS]).where(*in_lot)
-    return _report(db, _Scope(lot, board, start_s, end_s, amounts), limit)
+    return _report(db, _Scope(lot, board, start_s, end_s), {}, limit)
 
 
 def shift_report(
@@ -157,38 +163,30 @@ def shift_report(
         raise BeltgradeError("the end must come after the start, and within 31 days of it")
     names = [board] if board else db.scalars(select(boards.c.name)).all()
     start_s, end_s = _whole(db, names, start_s, math.floor), _whole(db, names, end_s, math.ceil)
+    scope = _Scope(None, board, start_s, end_s)
     hours_from_s = min(end_s, math.ceil(start_s / HOUR_S) * HOUR_S)
     hours_to_s = max(hours_from_s, end_s // HOUR_S * HOUR_S)
-    parts = [
+    cut = db.scalars(select(runs.c.id).where(*scope.covers(runs.c), ~scope.holds_run)).all()
+    parts: dict[int, list[BeltTotals]] = {run_id: [] for run_id in cut}
+    for span_s, from_s, to_s in (
         (MINUTE_S, start_s, hours_from_s),
         (HOUR_S, hours_from_s, hours_to_s),
         (MINUTE_S, hours_to_s, end_s),
-    ]
-    # A run that lies inside the window has its totals ready; only those across an edge are summed.
-    within = and_(runs.c.start_s >= start_s, runs.c.end_s < end_s)
-    touching = [runs.c.board.in_(names), runs.c.end_s >= start_s, runs.c.start_s < end_s]
-    cut = select(*runs.c["id", "board", "start_s", "end_s"]).where(*touching, ~within).cte("cut")
-    pieces = union_all(
-        select(runs.c.id.label("run_id"), *runs.c[TOTALS]).where(*touching, within),
-        *(
-            select(tallies.c.run_id, *tallies.c[TOTALS])
-            .join_from(
-                cut, tallies, and_(tallies.c.board == cut.c.board, tallies.c.run_id == cut.c.id)
-            )
-            .where(
-                tallies.c.span_s == span_s,
-                tallies.c.start_s >= larger(cut.c.start_s - span_s, literal(from_s)),
-                tallies.c.start_s <= smaller(cut.c.end_s, literal(to_s - span_s)),
-            )
-            for span_s, from_s, to_s in parts
-            if from_s < to_s
-        ),
-    ).subquery()
-    amounts = select(pieces.c.run_id, *_sums(pieces.c)).group_by(pieces.c.run_id)
-    return _report(db, _Scope(None, board, start_s, end_s, amounts), limit)
+    ):
+        query = (
+            select(tallies.c.run_id, tallies.c.board, *_sums(tallies.c))
+            .where(tallies.c.span_s == span_s, tallies.c.board.in_(names))
+            .where(tallies.c.start_s >= from_s, tallies.c.start_s < to_s, tallies.c.run_id.in_(cut))
+            .group_by(tallies.c.board, tallies.c.run_id)
+        )
+        for row in db.execute(query):
+            parts[row.run_id].append(BeltTotals.of(row))
+    return _report(db, scope, parts, limit)
 
 
-def _whole(db: Connection, names: Sequence[str], at_s: float, to_integer: Any) -> int:
+def _whole(
+    db: Connection, names: Sequence[str], at_s: float, to_integer: Callable[[float], int]
+) -> int:
     hour_s = at_s // HOUR_S * HOUR_S
     in_hour = select(tallies.c.start_s).where(
         tallies.c.board.in_(names), tallies.c.start_s.between(hour_s, hour_s + HOUR_S - 1)
@@ -198,34 +196,37 @@ def _whole(db: Connection, names: Sequence[str], at_s: float, to_integer: Any) -
         for span_s in (HOUR_S, MINUTE_S)
     )
     step_s = HOUR_S if has_hour and not has_minutes else MINUTE_S
-    return int(to_integer(at_s / step_s) * step_s)
+    return to_integer(at_s / step_s) * step_s
 
 
-def _report(db: Connection, scope: _Scope, limit: int | None) -> Report:
-    amounts = scope.amounts.subquery()
-    with_runs = amounts.join(runs, runs.c.id == amounts.c.run_id)
-    by_belt = select(runs.c.board, *_sums(amounts.c)).select_from(with_runs).group_by(runs.c.board)
-    belts = [BeltTotals.of(row) for row in db.execute(by_belt.order_by(runs.c.board))]
+def _report(
+    db: Connection, scope: _Scope, parts: Mapping[int, list[BeltTotals]], limit: int | None
+) -> Report:
+    """`parts` has, for each run across an edge, what lies inside."""
+    whole_runs = select(runs.c.board, *_sums(runs.c)).where(*scope.covers(runs.c), scope.holds_run)
+    by_belt: dict[str, list[BeltTotals]] = defaultdict(list)
+    for part in chain(
+        map(BeltTotals.of, db.execute(whole_runs.group_by(runs.c.board))), *parts.values()
+    ):
+        by_belt[part.board].append(part)
+    belts = [BeltTotals(board=board, **_add(by_belt[board])) for board in sorted(by_belt)]
     model_id = select(func.max(models.c.id)).where(
         models.c.sha256 == runs.c.model, models.c.recipe == runs.c.recipe
     )
-    settings = runs.c["recipe", "lot", "model", "sensitivity", "reject_classes", "armed"]
     each_run = (
-        select(
-            *runs.c["board", "time_estimated"],
-            *settings,
-            *_clipped(runs.c, scope),
-            *amounts.c[TOTALS],
-        )
-        .add_columns(model_id.scalar_subquery().label("model_id"))
-        .select_from(with_runs)
+        select(*(column for column in runs.c if column.name not in ("start_s", "end_s")))
+        .add_columns(*_clipped(runs.c, scope), model_id.scalar_subquery().label("model_id"))
+        .where(*scope.covers(runs.c))
         .order_by(runs.c.start_s, runs.c.id)
     )
     each_bag = BAGS.where(*scope.covers(bags.c)).order_by(bags.c.start_s)
     fetch = None if limit is None else limit + 1
     silences = _silences(db, scope)
     lists: dict[str, list[Any]] = {
-        "runs": [Run.of(row) for row in db.execute(each_run.limit(fetch))],
+        "runs": [
+            Run.of(row, **(_add(parts[row.id]) if row.id in parts else {}))
+            for row in db.execute(each_run.limit(fetch))
+        ],
         "stretches": [*map(Stretch.of, db.execute(_stretches(scope).limit(fetch))), *silences],
         "changes": [Change.of(row) for row in db.execute(_changes(scope).limit(fetch))],
         "bags": [Bag.of(row) for row in db.execute(each_bag.limit(fetch))],
@@ -236,7 +237,7 @@ def _report(db: Connection, scope: _Scope, limit: int | None) -> Report:
         start_s=scope.start_s,
         end_s=scope.end_s,
         made_s=time.time(),
-        totals=Totals(**{name: sum(getattr(belt, name) for belt in belts) for name in TOTALS}),
+        totals=Totals(**_add(belts)),
         belts=belts,
         reasons=_reasons(db, scope, silences),
         complete=limit is None or all(len(rows) <= limit for rows in lists.values()),
@@ -313,6 +314,10 @@ def _changes(scope: _Scope) -> Select[*tuple[Any, ...]]:
         .where(or_(to_belt, to_recipe), audit.c.action.not_in(NOT_CHANGES))
         .order_by(audit.c.at_s, audit.c.id)
     )
+
+
+def _add(parts: Sequence[Totals]) -> dict[str, Any]:
+    return {name: sum(getattr(part, name) for part in parts) for name in TOTALS}
 
 
 def _sums(columns: Any) -> list[ColumnElement[Any]]:

@@ -64,6 +64,7 @@ class Preview(Answer):
 class BeltDetail(Belt):
     health: dict[str, Any] = Field(description="The board's latest health message.")
     software: str | None
+    lanes: int
     recipes: list[str] = Field(description="Those in the board's own config.")
     kg_per_h: float | None
     preview: Preview | None
@@ -119,6 +120,7 @@ def get_belt(name: str, db: Reading) -> BeltDetail:
         **_liveness(row),
         health=board.health or {},
         software=status.get("software"),
+        lanes=(status.get("geometry") or {}).get("lanes", 1),
         recipes=status.get("recipes", []),
         kg_per_h=db.scalar(select(throughputs.c.kg_per_h).where(throughputs.c.board == name)),
         preview=preview

@@ -39,7 +39,7 @@ class Sensitivity(Wanted):
 
 
 class Pulse(Wanted):
-    nozzle: int = Field(0, ge=0, le=255)
+    lane: int = Field(0, ge=0, le=255)
     confirm: Literal[True] = Field(description="That nobody is near the nozzle.")
 
 
@@ -103,9 +103,9 @@ def take_snapshot(name: str, site: Here, caller: Operator) -> Created:
 
 @router.post("/belts/{name}/test-pulse", status_code=202)
 def fire_test_pulse(name: str, wanted: Pulse, site: Here, caller: Operator) -> Created:
-    """Fire one nozzle once, even if the belt is disarmed."""
+    """Fire a lane's nozzles once, even if the belt is disarmed."""
     with site.store.write() as db:
-        return Created(id=control.test_pulse(db, name, wanted.nozzle, actor=caller.name))
+        return Created(id=control.test_pulse(db, name, wanted.lane, actor=caller.name))
 
 
 @router.get("/commands/{command_id}")

@@ -68,17 +68,17 @@ export function beltActions(belt) {
   ];
 }
 
-function testPulse({ name }) {
+function testPulse({ name, lanes }) {
   ask({
     title: `Fire a test pulse on ${name}?`,
     text: "The nozzle blows once, even if the belt is disarmed.",
     body: [
-      field("Nozzle", "nozzle", { type: "number", min: 0, max: 255, value: 0, required: true, hint: "They count from 0." }),
+      lanes > 1 && select("Lane", "lane", [...Array(lanes).keys()]),
       checkbox("Nobody is near the nozzle", "clear", { required: true }),
     ],
     confirm: "Fire",
     danger: true,
-    action: ({ nozzle }) => command(name, "test-pulse", { nozzle: Number(nozzle), confirm: true }, "Pulse fired"),
+    action: ({ lane = 0 }) => command(name, "test-pulse", { lane: Number(lane), confirm: true }, "Pulse fired"),
   });
 }
 
