@@ -37,6 +37,14 @@ def test_every_change_is_kept_and_each_person_undoes_their_own(store):
     assert [change.label for change in history] == ["good", "broken", "good", None]
 
 
+@pytest.mark.parametrize("name", ["a\u200cb", "x'; DROP TABLE recipes; --", "%s/+#"])
+def test_any_text_can_name_a_recipe(store, name):
+    bench = Bench(store)
+    bench.do(create_recipe, name)
+    bench.do(change_recipe, name, classes=[name])
+    assert rows(store, schema.recipes)[0].classes == [name]
+
+
 def test_a_wrong_class_or_frame_labels_nothing(store):
     bench, _ = with_frames(store, ["random"])
     with pytest.raises(BeltgradeError, match="not a class of 'rice' \\(good, broken\\)"):

@@ -205,6 +205,9 @@ def test_deployments_are_published_again_to_a_wiped_broker(tmp_path, mosquitto):
         mosquitto.start()
         with Link(belt, service.broker, service.public_key_file) as link:
             assert link.orders.get(timeout=60) == belt.deployment
+    service.settings.private_key_file.unlink()
+    with pytest.raises(BeltgradeError, match="trust no other key"):
+        Service(service.settings).__enter__()
 
 
 def self_signed(folder):

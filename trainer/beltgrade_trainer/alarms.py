@@ -25,6 +25,7 @@ class Kind(Enum):
     ROLLED_BACK = "Look at the model's evidence and recent labels before approving it again."
     TRAINING_FAILED = "Remove the cause, then ask for training again."
     DRIFT = "Check the product, light and lens, then label some recent frames."
+    CERTIFICATE = "Run `beltgrade provision renew` on the site, then `provision push` to boards."
     BROKER_DOWN = "Check the broker. Boards keep sorting, and spool their records meanwhile."
 
     @property

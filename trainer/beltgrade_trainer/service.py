@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from typing import Self
 
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from sqlalchemy.exc import DBAPIError
 
 from beltgrade.errors import BeltgradeError
@@ -24,6 +25,7 @@ from beltgrade_trainer.metrics import Metrics
 from beltgrade_trainer.settings import Settings
 from beltgrade_trainer.store.database import Store, cause
 from beltgrade_trainer.store.retention import prune
+from beltgrade_trainer.store.schema import deployments
 from beltgrade_trainer.training.scheduler import Scheduler
 
 log = logging.getLogger(__name__)
@@ -63,9 +65,9 @@ class Service:
         settings = self.settings
         settings.folder.mkdir(0o700, parents=True, exist_ok=True)
         stack.enter_context(_sole_trainer(settings))
-        key = signing.ensure_private_key(settings.private_key_file)
-        write_atomically(self.public_key_file, signing.public_pem(key))
         self.store = stack.enter_context(closing(Store(settings.database_url)))
+        key = _signing_key(settings, self.store)
+        write_atomically(self.public_key_file, signing.public_pem(key))
         self.broker = _checked(settings.mqtt) or _embed_broker(stack, settings)
 
         self._mqtt = Connection(
@@ -144,6 +146,17 @@ def _sole_trainer(settings: Settings) -> Iterator[None]:
         except BlockingIOError:
             raise BeltgradeError(f"a trainer is running in {settings.folder} already") from None
         yield
+
+
+def _signing_key(settings: Settings, store: Store) -> Ed25519PrivateKey:
+    path = settings.private_key_file
+    with store.read() as db:
+        if not path.exists() and db.execute(deployments.select().limit(1)).first():
+            raise BeltgradeError(
+                f"{path} is missing, and the boards trust no other key; put it back, or restore "
+                "a backup"
+            )
+    return signing.ensure_private_key(path)
 
 
 def _checked(broker: BrokerConfig | None) -> BrokerConfig | None:

@@ -116,7 +116,7 @@ def _add(
         png,
         recipe=recipe,
         name=sentence(name).encode(errors="replace").decode(),
-        lot=lot,
+        lot=sentence(lot),
         reason="upload",
         sha256=digest,
         details={"geometry": view},

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from sqlalchemy import ColumnElement, Connection, Table, exists, select, tuple_
+from sqlalchemy import ColumnElement, Connection, Table, bindparam, exists, select
 
 from beltgrade_trainer.settings import Retention
 from beltgrade_trainer.store import schema
@@ -66,9 +66,15 @@ def _expired(
 
 
 def _delete_some(store: Store, table: Table, condition: ColumnElement[bool]) -> int:
-    some = select(*table.primary_key).where(condition).limit(ROWS_AT_ONCE).correlate(None)
-    with store.write() as db:
-        return db.execute(table.delete().where(tuple_(*table.primary_key).in_(some))).rowcount
+    # The search happens outside the write lock. What has expired cannot become wanted again.
+    with store.read() as db:
+        some = db.execute(select(*table.primary_key).where(condition).limit(ROWS_AT_ONCE))
+        keys = [row._asdict() for row in some]
+    if keys:
+        by_key = table.delete().where(*(key == bindparam(key.name) for key in table.primary_key))
+        with store.write() as db:
+            db.execute(by_key, keys)
+    return len(keys)
 
 
 def _delete_some_frames(store: Store, recipe: str, keep: int) -> int:
