@@ -180,6 +180,22 @@ def test_the_trial_moves_to_another_belt_when_its_own_goes_offline(sqlite_store)
     assert (plan(b), plan(c)) == ((digest(0), digest(1)), (digest(1), None))
 
 
+def test_the_trial_goes_to_the_busiest_belt_and_leaves_it_when_it_stops(store, clock):
+    bench, belts = running(store)
+    a, b, c = belts
+    candidate = offer(bench, 1)
+    bench.step()
+    all_answer(bench, belts, "shadow_passed")
+    bench.do(approve, candidate)
+    bench.step(b.verdicts(passed=5), c.verdicts(passed=9))
+    assert rollout(store).first_board == "c"
+    clock(40)
+    bench.step(*(belt.health() for belt in belts))
+    assert rollout(store).first_board == "c"
+    bench.step(a.verdicts(passed=0, ejected=0), b.verdicts())
+    assert (plan(b), plan(c)) == ((digest(1), None), (digest(0), digest(1)))
+
+
 def test_one_belt_that_refuses_does_not_stop_the_rest_and_retries_on_restart(sqlite_store):
     bench, (a, b, c) = running(sqlite_store)
     to_one_belt(bench, [a, b, c])

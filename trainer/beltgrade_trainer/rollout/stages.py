@@ -4,17 +4,19 @@ import logging
 import time
 from collections import defaultdict
 from collections.abc import Sequence
+from functools import cached_property
 
-from sqlalchemy import Connection, select
+from sqlalchemy import Connection, func, select
 
 from beltgrade_trainer.alarms import Kind, raise_alarm
 from beltgrade_trainer.rollout import decisions
 from beltgrade_trainer.store import audit
 from beltgrade_trainer.store.lookup import Row, find
-from beltgrade_trainer.store.schema import deployments, models, recipes, rollouts
+from beltgrade_trainer.store.schema import RECENT_S, deployments, models, recipes, rollouts, tallies
 
 log = logging.getLogger(__name__)
 
+LATELY_S = 30
 WAITING_FOR_A_PERSON = "waiting for approval"
 
 
@@ -123,6 +125,10 @@ class _Step:
                 self._go_to_one_belt(board)
             else:
                 self._say("waiting for a belt to be online")
+        elif not self._graded.get(name):
+            # It has stopped, or runs empty, so its trial would never end.
+            if (board := self._choose_first_board()) and self._graded.get(board.name):
+                self._go_to_one_belt(board)
 
     def _on_all_belts(self) -> None:
         if failure := _first(self._trials, "rolled_back"):
@@ -142,11 +148,22 @@ class _Step:
         """One on which the candidate has passed, or failing that one with no model to compare."""
         passed = [b for b in self._online if _state(self._shadows, b) == "shadow_passed"]
         if passed:
-            # The first to finish its shadow is likely to be the first to finish its probation.
-            return min(passed, key=lambda board: self._shadows[board.name].answered_s)
+            return max(passed, key=lambda board: self._graded.get(board.name, 0))
         unshadowed = [b for b in self._online if b.model in (None, self._model.sha256)]
         has_no_rival = len(unshadowed) == len(self._online)
         return next(iter(unshadowed), None) if has_no_rival else None
+
+    @cached_property
+    def _graded(self) -> dict[str, int]:
+        """How much each belt has graded lately. The busiest finishes a trial soonest."""
+        graded = func.sum(tallies.c.passed + tallies.c.ejected + tallies.c.suppressed)
+        lately = select(tallies.c.board, graded).where(
+            tallies.c.span_s == RECENT_S,
+            tallies.c.board.in_([board.name for board in self._online]),
+            tallies.c.start_s > int(time.time() - LATELY_S),
+        )
+        rows = self._db.execute(lately.group_by(tallies.c.board))
+        return {board: int(count) for board, count in rows}
 
     def _go_to_one_belt(self, board: Row) -> None:
         decisions.change(
