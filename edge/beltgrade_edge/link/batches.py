@@ -6,6 +6,7 @@ from typing import Any
 
 from beltgrade_edge import records as loop
 from beltgrade_edge.link.records import Columns, Outcome, Settings, Stretch
+from beltgrade_edge.link.wire import name
 
 _JUDGEMENTS = {"class": "graded", "empty": "empty", "uninspected": "uninspected"}
 _TOUCHING_MM = 0.01
@@ -13,11 +14,11 @@ _TOUCHING_MM = 0.01
 
 def wire_settings(settings: loop.Settings) -> Settings:
     return Settings(
-        recipe=settings.recipe,
+        recipe=name(settings.recipe),
         model=settings.model_id,
         sensitivity=settings.sensitivity,
-        reject_classes=settings.reject_classes,
-        lot=settings.lot or None,
+        reject_classes=tuple(map(name, settings.reject_classes)),
+        lot=name(settings.lot) if settings.lot else None,
         armed=settings.armed,
     )
 
@@ -42,7 +43,7 @@ def batch_fields(verdicts: Sequence[loop.BeltVerdict], speed_mm_s: float) -> dic
         "outcomes": [
             Outcome(
                 judgement=_JUDGEMENTS[judgement],  # type: ignore[arg-type]
-                label=label,
+                label=label and name(label),
                 reason=reason,
                 action=action,
                 suppressed_by=suppressed_by,

@@ -26,7 +26,7 @@ from paho.mqtt.reasoncodes import ReasonCode
 
 from beltgrade_edge.link import topics
 from beltgrade_edge.link.config import BrokerConfig
-from beltgrade_edge.link.wire import Message
+from beltgrade_edge.link.wire import MAX_MESSAGE_BYTES, Message
 
 log = logging.getLogger(__name__)
 
@@ -238,6 +238,8 @@ class Connection:
         if client.protocol == mqtt.MQTTv5:
             properties = Properties(PacketTypes.CONNECT)  # type: ignore[no-untyped-call]
             properties.ReceiveMaximum = 1000
+            # Room to receive an oversized message and say so, but not to run out of memory.
+            properties.MaximumPacketSize = 2 * MAX_MESSAGE_BYTES
             properties.SessionExpiryInterval = SESSION_EXPIRY_S if self._durable else 0
             options = {"clean_start": not self._durable, "properties": properties}
         client.connect(config.host, config.port, KEEPALIVE_S, **options)

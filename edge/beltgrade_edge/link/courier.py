@@ -11,7 +11,6 @@ import signal
 import sys
 import threading
 import time
-from collections import deque
 from datetime import UTC, datetime
 from multiprocessing.connection import Connection as Pipe
 from pathlib import Path
@@ -31,7 +30,7 @@ log = logging.getLogger(__name__)
 
 PROBLEM_FILE = "problem.txt"  # in the state folder's link/, while the broker is out of reach
 TICK_S = 0.05
-LAST_ACKS_S = 2.0  # how long a clean stop waits for the trainer
+LAST_ACKS_S = 1.0
 ALARM_S = 60.0  # how long an alarm about an event stays up
 RENEW_DAYS = 60
 MAX_ORDER_BYTES = 2 * Deployment.max_bytes + 1  # cut to this, an oversized order is still refused
@@ -55,7 +54,6 @@ class Courier:
             will=Status(board=config.board, boot=self._briefing.boot, online=False),
         )
         self._reporter = Reporter(self._briefing, self._connection)
-        self._strangers_s: deque[float] = deque(maxlen=8)
         self._problem: str | None = ""
         self._expires: datetime | None = None
         self._tended_s = 0.0
@@ -70,12 +68,19 @@ class Courier:
             pass
         self._reporter.flush()
         clean = isinstance(last, Farewell)
+        if clean and not self._delivered():
+            self._reporter.uplink.send_again(time.monotonic())
+            self._delivered()
+        self._reporter.close(clean)
+
+    def _delivered(self) -> bool:
+        """Give the trainer a moment to acknowledge. What it does not is kept for the next start."""
         deadline_s = time.monotonic() + LAST_ACKS_S
-        while clean and self._connection.connected and time.monotonic() < deadline_s:
+        while self._connection.connected and time.monotonic() < deadline_s:
             self._step()
             if self._reporter.spool.empty:
-                break
-        self._reporter.close(clean)
+                return True
+        return False
 
     def _step(self) -> object:
         try:
@@ -99,9 +104,7 @@ class Courier:
             self._expires = _expiry(self._briefing.config.cert_file)
         elif isinstance(event, Incoming):
             ack = Ack.decode(event.payload, self._briefing.config.board)
-            released = self._reporter.uplink.acknowledged(ack, event.received_s)
-            if not released and not self._reporter.spool.knows(ack.boot):
-                self._strangers_s.append(event.received_s)
+            self._reporter.uplink.acknowledged(ack, event.received_s)
         else:
             self._reporter.take(event)
 
@@ -131,9 +134,7 @@ class Courier:
 
     def _alarms(self, now_s: float) -> list[Alarm]:
         reporter, spool, texts = self._reporter, self._reporter.spool, {}
-        # A twin's acknowledgements keep coming; those of a board that this one replaced do not.
-        twin = self._strangers_s and self._strangers_s[-1] - self._strangers_s[0] > 3
-        if self._connection.flapping or (twin and now_s - self._strangers_s[0] < ALARM_S):
+        if self._connection.flapping and not reporter.uplink.too_big_bytes:
             texts["duplicate_id"] = (
                 f"Another board seems to use the id {self._briefing.config.board}. Give each "
                 "board its own id and certificate."

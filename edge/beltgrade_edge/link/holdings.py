@@ -65,11 +65,12 @@ class Holdings:
     def __init__(self, folder: Path) -> None:
         self._models = folder / "models"
         self._index_file = folder / "deployed.json"
+        self.forgotten = False
         try:
             self.index = read_stored(self._index_file, Index, "the trainer will send it again")
         except (BeltgradeError, OSError) as error:
             log.warning("%s", error)
-            self.index = Index()
+            self.index, self.forgotten = Index(), True
 
     def change(self, **changes: object) -> None:
         """A change that cannot be saved still holds until the next start."""

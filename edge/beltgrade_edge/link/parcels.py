@@ -47,8 +47,10 @@ class Standing(NamedTuple):
 
 
 class Overflow(NamedTuple):
-    """Verdicts that `run` had to drop, because the courier was not taking them."""
+    """What `run` had to drop, because the courier was not taking it."""
 
+    kind: str
+    times: int
     start_s: float
     end_s: float
 

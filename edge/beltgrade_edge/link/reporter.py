@@ -25,7 +25,7 @@ from beltgrade_edge.link.parcels import Briefing, Draft, Glimpse, Overflow, Stan
 from beltgrade_edge.link.segments import Entry
 from beltgrade_edge.link.spool import TIERS, Spool
 from beltgrade_edge.link.uplink import MAX_UNSENT_BYTES, Uplink
-from beltgrade_edge.link.wire import Message, sentence
+from beltgrade_edge.link.wire import Message, name, sentence
 
 log = logging.getLogger(__name__)
 
@@ -89,9 +89,10 @@ class Reporter:
                 self.record(kind, **fields)
             case Draft(kind, fields, pixels) if pixels is not None:
                 self.record(kind, **fields, png=encode_png(pixels))
-            case Overflow(start_s, end_s):
-                batches = math.ceil((end_s - start_s) / BATCH_S) or 1
-                self._lose("verdicts", batches, "the courier fell behind", start_s, end_s)
+            case Overflow(kind_name, count, start_s, end_s):
+                if kind_name == records.VerdictRecord.kind:
+                    count = math.ceil((end_s - start_s) / BATCH_S) or 1
+                self._lose(kind_name, count, "the disk kept the spool waiting", start_s, end_s)
             case Glimpse():
                 self._send_preview(parcel)
             case Message():
@@ -132,7 +133,7 @@ class Reporter:
     def connected(self) -> None:
         """A broker that was killed has forgotten its retained messages."""
         self._status = None
-        self.uplink.connected(time.monotonic())
+        self.uplink.send_again(time.monotonic())
 
     def tend(self, link_alarms: list[records.Alarm]) -> None:
         now_s = time.monotonic()
@@ -199,7 +200,7 @@ class Reporter:
             software=self._software,
             settings=wire_settings(self._health.settings),
             geometry=self._briefing.geometry,
-            recipes=self._standing.recipes,
+            recipes=tuple(map(name, self._standing.recipes)),
             counter=self._standing.counter,
             shadow=self._standing.shadow,
             alarms=tuple(self._alarms.values()),
@@ -229,7 +230,7 @@ class Reporter:
             latency_p50_ms=round(health.latency_ms, 2),
             latency_p99_ms=round(health.latency_p99_ms, 2),
             budget_ms=round(health.budget_ms, 2),
-            gauges={name: round(value, 3) for name, value in gauges.items()},
+            gauges={key: round(value, 3) for key, value in gauges.items() if math.isfinite(value)},
             spooled_bytes=self.spool.size,
             backlog_s=round(self._backlog_s(), 1),
             records_lost=self.records_lost,

@@ -20,6 +20,7 @@ from beltgrade_edge.link.records import (
     TileGeometry,
     VectorRecord,
 )
+from beltgrade_edge.link.wire import name
 from beltgrade_edge.records import GradedFrame, GradedTile
 
 if TYPE_CHECKING:
@@ -139,11 +140,12 @@ class Sampler:
         rows = self._extractor.describe(tile.pixels)
         if rows is None or setup.settings.recipe != frame.settings.recipe:
             return
+        settings = wire_settings(frame.settings)
         kept = self._chance.sample(range(1, len(rows)), min(SUB_IMAGES, len(rows) - 1))
         fields = {
             "at_s": round(at_s, 3),
-            "recipe": frame.settings.recipe,
-            "lot": frame.settings.lot or None,
+            "recipe": settings.recipe,
+            "lot": settings.lot,
             "spec": model.spec.fingerprint,
             "description": Description.pack(rows[[0, *kept]]),
         }
@@ -226,4 +228,4 @@ class Sampler:
 def _grade(tile: GradedTile) -> Grade | None:
     if (verdict := tile.verdict) is None:
         return None
-    return Grade(label=verdict.label, score=round(verdict.score, 4), reject=verdict.reject)
+    return Grade(label=name(verdict.label), score=round(verdict.score, 4), reject=verdict.reject)

@@ -30,7 +30,7 @@ from beltgrade_edge.link.parcels import (
     Parcel,
     Standing,
 )
-from beltgrade_edge.link.records import TileGeometry
+from beltgrade_edge.link.records import TileGeometry, VerdictRecord
 from beltgrade_edge.link.sampling import Sampler
 from beltgrade_edge.link.updater import Updater
 from beltgrade_edge.records import BeltVerdict, GradedFrame, Health, Observer
@@ -85,11 +85,11 @@ class Link(Observer):
         )
         self._briefing = Briefing(fleet, config.state_dir, "", geometry)
         self._verdicts: deque[BeltVerdict] = deque()
-        self._overflows: deque[tuple[int, int]] = deque()
+        self._overflows: dict[str, Overflow] = {}
         self._frames: deque[GradedFrame] = deque(maxlen=32)
         self._health: deque[Health] = deque(maxlen=100)
-        self._parcels: deque[Parcel] = deque(maxlen=MAX_PARCELS)
-        self._pictures: deque[Parcel] = deque(maxlen=MAX_PICTURES)
+        self._parcels: deque[Parcel] = deque()
+        self._pictures: deque[Parcel] = deque()
         self._standing: Standing | None = None
         self._sampler = Sampler(fleet, controls, geometry, self._send)
         self._commander = Commander(fleet.board, key, controls, self._sampler)
@@ -114,11 +114,7 @@ class Link(Observer):
         if len(self._verdicts) < MAX_VERDICTS:
             self._verdicts.extend(verdicts)
         elif verdicts:
-            try:
-                start_ns, _ = self._overflows.pop()
-            except IndexError:
-                start_ns = verdicts[0].time_ns
-            self._overflows.append((start_ns, verdicts[-1].time_ns))
+            self._drop(VerdictRecord.kind, verdicts[0].time_ns / 1e9, verdicts[-1].time_ns / 1e9)
 
     def graded(self, frame: GradedFrame) -> None:
         self._frames.append(frame)
@@ -147,8 +143,17 @@ class Link(Observer):
         if isinstance(parcel, Standing):
             self._standing = parcel
         heavy = isinstance(parcel, Glimpse | Draft) and parcel.pixels is not None
-        (self._pictures if heavy else self._parcels).append(parcel)
-        self._urgent.set()
+        waiting, limit = (self._pictures, MAX_PICTURES) if heavy else (self._parcels, MAX_PARCELS)
+        if len(waiting) < limit or isinstance(parcel, Standing):
+            waiting.append(parcel)
+            self._urgent.set()
+        elif isinstance(parcel, Draft):
+            self._drop(parcel.kind.kind, time.monotonic(), time.monotonic())
+
+    def _drop(self, kind: str, start_s: float, end_s: float) -> None:
+        # Taken out and put back, since another thread may be handing it over just now.
+        so_far = self._overflows.pop(kind, Overflow(kind, 0, start_s, end_s))
+        self._overflows[kind] = so_far._replace(times=so_far.times + 1, end_s=end_s)
 
     def _repeat(self, job: Callable[[], None]) -> None:
         while not self._closing.is_set():
@@ -179,9 +184,9 @@ class Link(Observer):
             courier.pipe.send(self._health.popleft())
         while count := min(len(self._verdicts), VERDICTS_AT_ONCE):
             courier.pipe.send([self._verdicts.popleft() for _ in range(count)])
-        with contextlib.suppress(IndexError):
-            start_ns, end_ns = self._overflows.popleft()
-            courier.pipe.send(Overflow(start_ns / 1e9, end_ns / 1e9))
+        for kind in list(self._overflows):
+            if overflow := self._overflows.pop(kind, None):
+                courier.pipe.send(overflow)
         for waiting in (self._parcels, self._pictures):
             for _ in range(len(waiting)):
                 courier.pipe.send(waiting.popleft())

@@ -31,7 +31,7 @@ def sign(message: Deployment | Command, key: Ed25519PrivateKey) -> bytes:
 
 def verify(kind: type[Signable], payload: bytes, board: str, key: Ed25519PublicKey) -> Signable:
     if len(payload) > 2 * kind.max_bytes:
-        raise BeltgradeError(f"oversized {kind.kind} message: {len(payload):,} bytes")
+        raise BeltgradeError(f"oversized {kind.kind} message: over {2 * kind.max_bytes:,} bytes")
     try:
         envelope = Envelope.model_validate_json(payload)
         body = envelope.signed.encode()

@@ -42,7 +42,6 @@ class Spool:
         self._folder = folder
         self._capacity = capacity_bytes
         self._segment_bytes = min(SEGMENT_BYTES, capacity_bytes // 16)
-        self._boots: set[str] = set()  # all that this spool has held records of
         self._tiers: dict[str, deque[Segment]] = {tier: deque() for tier in TIERS}
         self._indexed: dict[Segment, str] = {}  # and their tiers
         self._number = 0
@@ -66,12 +65,8 @@ class Spool:
     def empty(self) -> bool:
         return all(s.pending == {} for segments in self._tiers.values() for s in segments)
 
-    def knows(self, boot: str) -> bool:
-        return boot in self._boots
-
     def append(self, entry: Entry, payload: bytes, now_s: float) -> None:
         tier = tier_of(entry.kind)
-        self._boots.add(entry.boot)
         on_disk = True
         while True:
             segment = self._open_segment(tier, now_s, on_disk)
@@ -86,11 +81,12 @@ class Spool:
                 if not segment.pending:
                     self._remove(segment)
                 lesser = TIERS[max(TIERS.index(tier) + 1, TIERS.index("vectors")) :]
-                if error.errno != errno.ENOSPC or not self._evict(lesser, "the disk is full"):
+                full = error.errno == errno.ENOSPC
+                if not (full and self._evict(lesser, "the disk is full", on_disk=True)):
                     self.disk_problem = error.strerror or str(error)
                     on_disk = False
         self.size += segment.size - before
-        if segment.path is not None:
+        if self.disk_problem and not self._in_memory_bytes():
             self.disk_problem = None
         while self.size > self._capacity:
             self._evict(TIERS, "the spool is full")
@@ -172,9 +168,7 @@ class Spool:
 
     def _load(self, segment: Segment, tier: str) -> dict[tuple[str, int], Entry]:
         pending = segment.load()
-        if segment not in self._indexed:
-            self._indexed[segment] = tier
-            self._boots.update(boot for boot, _ in pending)
+        self._indexed[segment] = tier
         if segment.damaged:
             self.damaged[tier] += segment.damaged
             segment.damaged = 0

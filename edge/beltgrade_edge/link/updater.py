@@ -85,6 +85,11 @@ class Updater:
     def restore(self) -> None:
         """Put the models on disk back in force, before the first frame and with no network."""
         holdings = self._holdings
+        if holdings.forgotten:
+            # It would sort with the config's first model, which may be for another product.
+            log.warning("the board is disarmed; check its recipe, then arm it again")
+            self._controls.arm(False)
+            holdings.change()
         for recipe, held in holdings.index.recipes.items():
             try:
                 self._install(recipe, held)

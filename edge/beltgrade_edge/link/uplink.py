@@ -37,7 +37,7 @@ class Uplink:
         self._sender = sender
         self._window = 1
         self._resent: dict[tuple[str, int], float] = {}  # when each record in the window left
-        self._acked_s = self._connected_s = self._held_s = float("-inf")
+        self._acked_s = self._given_up_s = self._held_s = float("-inf")
         self._largest_acked = 0
 
     def add(self, entry: Entry, payload: bytes, now_s: float) -> None:
@@ -45,9 +45,9 @@ class Uplink:
         if self._has_room() and not self._too_big(entry):
             self._publish(entry, payload, now_s)
 
-    def connected(self, now_s: float) -> None:
-        """What was under way on the old connection is not worth waiting for."""
-        self._connected_s = now_s
+    def send_again(self, now_s: float) -> None:
+        """Stop waiting for what is under way, as when its connection has ended."""
+        self._given_up_s = now_s
         self._resent.clear()
 
     def acknowledged(self, ack: Ack, now_s: float) -> list[Entry]:
@@ -96,10 +96,10 @@ class Uplink:
             wait_s = min(RESEND_S * 2 ** (entry.failures - MAX_FAILURES), HOLD_S)
             if now_s - entry.sent_s <= wait_s:
                 return False
-        elif entry.sent_s >= self._connected_s and now_s - entry.sent_s <= RESEND_S:
+        elif entry.sent_s >= self._given_up_s and now_s - entry.sent_s <= RESEND_S:
             return False
         # A broker that hangs up on an oversized message takes it with the connection.
-        entry.failures += self._acked_s > entry.sent_s or self._connected_s > entry.sent_s
+        entry.failures += self._acked_s > entry.sent_s or self._given_up_s > entry.sent_s
         if entry.failures >= MAX_FAILURES and entry.size > max(2 * self._largest_acked, 64_000):
             self._hold(entry, now_s)
             return False

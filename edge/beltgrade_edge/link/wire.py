@@ -88,4 +88,10 @@ def sha256(data: bytes) -> str:
 
 def sentence(text: object) -> str:
     """Make any error fit a `Sentence`."""
-    return " ".join(str(text).replace("\0", "").split())[:1000]
+    words = str(text).replace("\0", "").encode(errors="replace").decode().split()
+    return " ".join(words)[:1000]
+
+
+def name(text: str) -> str:
+    """Make a board's own name for something fit a `Name`, so that it cannot cost a record."""
+    return text.replace("\0", "").encode(errors="replace").decode()[:200] or "?"

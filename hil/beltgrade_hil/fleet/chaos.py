@@ -24,7 +24,7 @@ from beltgrade_hil.fleet.site import Site, open_site
 from beltgrade_hil.fleet.waiting import wait_for
 from beltgrade_hil.rig.board import Heard
 from beltgrade_hil.rig.outcome import Check, Outcome, at_least, at_most
-from beltgrade_trainer.store.schema import boards, records, stretches
+from beltgrade_trainer.store.schema import records, stretches
 
 TARGETS = ("broker", "trainer", "board", "run", "courier")  # "board" is all its processes at once
 OUTAGE_S = 4.0
@@ -60,8 +60,7 @@ def chaos(folder: Path, kills: int, belts: int, seed: int = 0) -> Outcome:
             finally:
                 stalled.set()
                 bystander.stop()
-            site.trainer.wait_connected()
-            _drain(site)
+            site.drain()
             stop_all(site.belts)
         with suppress(TimeoutError):
             wait_for(lambda: not records_lost(site.store, site.belts), limit_s=10)
@@ -106,20 +105,6 @@ def _strike(site: Site, target: str, chance: random.Random) -> None:
             wait_for(lambda: not belt.running)
             belt.stop()
             belt.start()
-
-
-def _drain(site: Site) -> None:
-    """Wait until the boards are back and have nothing old left to send."""
-    for belt in site.belts:
-        belt.wait_ready()
-    time.sleep(2)
-
-    def drained() -> bool:
-        health = [row.health for row in site.rows(select(boards).where(boards.c.online))]
-        fresh = [one for one in health if one and time.monotonic() - one["at_s"] < 1.5]
-        return len(fresh) == len(site.belts) and not any(one["backlog_s"] > 2 for one in fresh)
-
-    wait_for(drained, "the spools to drain", 120)
 
 
 def _exactly_once(site: Site) -> Iterator[Check]:

@@ -13,7 +13,6 @@ from beltgrade_edge.link.config import TRAFFIC_BYTES_PER_S
 from beltgrade_hil.fleet.belts import PATIENT, FleetBelt, running
 from beltgrade_hil.fleet.reckoning import records_lost
 from beltgrade_hil.fleet.site import open_site
-from beltgrade_hil.fleet.waiting import wait_for
 from beltgrade_hil.rig.outcome import Check, Outcome, at_least, at_most
 from beltgrade_hil.rig.replay import Replay
 from beltgrade_hil.rig.scenario import Scenario
@@ -84,8 +83,7 @@ def outage(folder: Path, seconds: float) -> Outcome:
                 time.sleep(seconds)
                 spans_ns[name] = (start_ns, time.monotonic_ns())
                 memory_mb[name], missed[name] = _memory_mb(belt), frames_missed(belt) - before
-            wait_for(lambda: not (belt.config.state_dir / "link/problem.txt").exists())
-            time.sleep(1)
+            site.drain()
         errors_ms = {name: _edge_error_ms(belt, *span) for name, span in spans_ns.items()}
         limit_ms = max(EDGE_ERROR_MS, 2 * errors_ms["up"])
         checks = []
@@ -94,7 +92,9 @@ def outage(folder: Path, seconds: float) -> Outcome:
             checks += [
                 at_most(f"{when} pulse-edge error, p99", errors_ms[name], limit_ms, "ms", True),
                 at_most(f"{when} frames missed or late", missed[name], 0, "frames", True),
-                at_most(f"{when} memory", memory_mb[name], memory_mb["up"] + MEMORY_SLACK_MB, "MB"),
+                at_most(
+                    f"{when} memory", memory_mb[name], memory_mb["up"] + MEMORY_SLACK_MB, "MB", True
+                ),
             ]
         checks.append(at_most("records lost", records_lost(site.store, [belt]), 0, "records"))
         return Outcome(checks, log=site.log)

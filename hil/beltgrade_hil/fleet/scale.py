@@ -25,7 +25,6 @@ from beltgrade_trainer.training.queue import request_training
 LAG_S = 2.0
 ROLLOUT_S = 5.0
 SETTLE_S = 3.0
-REAL_BOARDS = 2
 
 
 def load(folder: Path, belts: int, seconds: float) -> Outcome:
@@ -54,7 +53,9 @@ def load(folder: Path, belts: int, seconds: float) -> Outcome:
         phases = {"": (start_s, training_s), f", during {trained} trainings": (training_s, end_s)}
         for name, (from_s, to_s) in phases.items():
             lags_s = [lag for b in crowd.belts for at_s, lag in b.lags_s if from_s <= at_s < to_s]
-            median_s, p99_s, worst_s = np.percentile(lags_s or [np.inf], [50, 99, 100])
+            median_s, p99_s, worst_s = np.percentile(
+                lags_s or [np.inf], [50, 99, 100], method="higher"
+            )
             measured = f"median {median_s:.2f} s, p99 {p99_s:.2f} s, worst {worst_s:.2f} s"
             passed = bool(worst_s < LAG_S)
             checks.append(Check(f"ingest lag{name}", measured, f"under {LAG_S:g} s", passed, True))
@@ -62,9 +63,10 @@ def load(folder: Path, belts: int, seconds: float) -> Outcome:
         return Outcome(checks, log=site.log)
 
 
-def rollout(folder: Path, belts: int) -> Outcome:
+def rollout(folder: Path, belts: int, real_boards: int) -> Outcome:
+    """The candidate has been in shadow, as it has by the time a person has looked at it."""
     with open_site(folder) as site:
-        real = [site.add_belt(f"belt-{n + 1}", PATIENT, LINE_SCAN) for n in range(REAL_BOARDS)]
+        real = [site.add_belt(f"belt-{n + 1}", PATIENT, LINE_SCAN) for n in range(real_boards)]
         crowd = Crowd(site, belts - len(real))
         first, second, third = (model_file(seed, SIZE_PX) for seed in range(3))
         _make_live(site, first)

@@ -4,6 +4,7 @@ import re
 import signal
 import subprocess
 import sys
+import time
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager
 from functools import cache
@@ -11,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 import tomlkit
-from sqlalchemy import Executable
+from sqlalchemy import Executable, select
 
 from beltgrade.errors import BeltgradeError
 from beltgrade.model_file import model_bytes
@@ -25,6 +26,7 @@ from beltgrade_hil.fleet.waiting import wait_for
 from beltgrade_trainer.settings import SETTINGS_FILE, read_settings
 from beltgrade_trainer.store.database import Store
 from beltgrade_trainer.store.lookup import Row
+from beltgrade_trainer.store.schema import boards
 
 ACTOR = "rig"
 SIZE_PX = (768, 96)  # the standard board's
@@ -114,6 +116,19 @@ class Site:
         self._stack.callback(connection.stop)
         wait_for(lambda: heard, "the listener to connect")  # it hears nothing until boards speak
         return connection, heard
+
+    def drain(self) -> None:
+        """Wait until the boards are back, and have nothing left to send from before now."""
+        self.trainer.wait_connected()
+        for belt in self.belts:
+            belt.wait_ready()
+        now_s = time.monotonic()
+
+        def drained() -> bool:
+            health = [row.health for row in self.rows(select(boards)) if row.health]
+            return len(self.belts) == sum(one["at_s"] - one["backlog_s"] > now_s for one in health)
+
+        wait_for(drained, "the spools to drain", 120)
 
     def rows(self, query: Executable) -> list[Row]:
         with self.store.read() as db:

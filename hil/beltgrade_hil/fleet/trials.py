@@ -29,7 +29,9 @@ TRIALS = [
         "outage", "Timing and memory with the broker frozen or gone", "outage:outage", seconds=6
     ),
     _trial("kills", "Ten kills and four kinds of outage", "chaos:chaos", kills=10, belts=2),
-    _trial("rollout", "A model out to 50 boards, and back", "scale:rollout", belts=50),
+    _trial(
+        "rollout", "A model out to 50 boards, and back", "scale:rollout", belts=50, real_boards=2
+    ),
     _trial("load", "200 belts against one trainer", "scale:load", belts=200, seconds=10),
     _trial("outage-long", "The same, a minute each", "outage:outage", long=True, seconds=60),
     _trial("kills-100", "100 kills and 16 outages", "chaos:chaos", long=True, kills=100, belts=3),

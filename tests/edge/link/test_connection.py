@@ -1,7 +1,12 @@
 import time
+from datetime import UTC, datetime, timedelta
 from types import SimpleNamespace
 
 import pytest
+from cryptography import x509
+from cryptography.hazmat.primitives import hashes
+from cryptography.hazmat.primitives.asymmetric import ec
+from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
 from paho.mqtt.client import MQTTv5, MQTTv311
 
 from beltgrade_edge.link import connection, topics
@@ -127,3 +132,24 @@ def test_it_falls_back_for_a_broker_that_speaks_only_3_1_1(connect):
         link.publish("t", b"hello")
         assert wait_for(lambda: link.got)[0].payload == b"hello"
         link.stop()
+
+
+def test_a_clock_behind_the_certificates_is_named_as_the_cause(program, tmp_path, connect):
+    program("mosquitto")
+    key, tomorrow = ec.generate_private_key(ec.SECP256R1()), datetime.now(UTC) + timedelta(1)
+    name = x509.Name.from_rfc4514_string("CN=localhost")
+    certificate = (
+        x509.CertificateBuilder(name, name, key.public_key(), 1, tomorrow, tomorrow + timedelta(1))
+        .add_extension(x509.SubjectAlternativeName([x509.DNSName("localhost")]), False)
+        .sign(key, hashes.SHA256())
+    )
+    pem = tmp_path / "both.pem"
+    pem.write_bytes(
+        certificate.public_bytes(Encoding.PEM)
+        + key.private_bytes(Encoding.PEM, PrivateFormat.PKCS8, NoEncryption())
+    )
+    with Mosquitto(tmp_path, f"cafile {pem}\ncertfile {pem}\nkeyfile {pem}") as broker:
+        url = f"mqtts://localhost:{broker.port}"
+        config = BrokerConfig(broker=url, ca_file=pem, cert_file=pem, key_file=pem)
+        link = connect(SimpleNamespace(config=config), "a", wait=False)
+        wait_for(lambda: "not yet valid" in link.problem and "set the clock" in link.problem)

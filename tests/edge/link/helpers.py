@@ -1,0 +1,72 @@
+"""Loop records and a board's controls, built without a camera."""
+
+import numpy as np
+
+from beltgrade.model import Verdict
+from beltgrade_edge import records as loop
+from beltgrade_edge.calibration import Calibration
+from beltgrade_edge.controls import Controls
+from beltgrade_edge.geometry import View
+from beltgrade_edge.link.segments import Entry
+from beltgrade_hil.belt import OBVIOUS, Belt, BeltSpec
+from beltgrade_hil.fleet.belts import board_table
+from beltgrade_hil.fleet.site import SIZE_PX, model_file
+from beltgrade_hil.rig.board import write_config
+
+BOOT, CLOCK = "b0" * 8, "c1" * 8
+SETTINGS = loop.Settings("rice", "a" * 64, ("reject",), 0.5, "", True)
+FLEET = {"broker": "mqtt://localhost", "board": "b1", "signing_key_file": "key"}
+BELT = Belt(BeltSpec(seed=5, width_px=SIZE_PX[0], height_px=SIZE_PX[1], products=OBVIOUS))
+
+
+def entry(kind, seq, size=100, boot=BOOT):
+    """A record made at second `seq`, and a payload that says which it is."""
+    payload = f"{kind} {seq} ".encode().ljust(size, b".")
+    return Entry(kind, boot, seq, CLOCK, seq, seq, 1e9 + seq, len(payload)), payload
+
+
+def belt_verdict(start_mm, end_mm, lane=0, label="good", reason=None, settings=SETTINGS, at_s=100):
+    """On a belt that moves 1 m a second."""
+    reject = label == "reject" or bool(reason)
+    return loop.BeltVerdict(
+        lane=lane,
+        start_mm=start_mm,
+        end_mm=end_mm,
+        time_ns=round((at_s + (start_mm + end_mm) / 2000) * 1e9),
+        judgement="uninspected" if reason else "class",
+        label=None if reason else label,
+        score=None if reason else 0.87,
+        reject=reject,
+        unfamiliar=False,
+        uninspected_reason=reason,
+        action="fired" if reject else "passed",
+        suppressed_reason=None,
+        nozzle=None,
+        frame=None,
+        source=None,
+        settings=settings,
+    )
+
+
+def make_controls(folder, *changes, model=True, pulse=None):
+    """Calling it again on the same folder is a restart."""
+    table = board_table({"fleet": FLEET}, *changes)
+    if not model:
+        del table["model"]
+    config = write_config(folder, table)
+    if model:
+        config.model.write_bytes(model_file())
+    config.state_dir.mkdir(exist_ok=True)
+    view = View.of(config, SIZE_PX[::-1], config.camera.fps)
+    return Controls(config, view, Calibration(), pulse)
+
+
+def frame(number, settings, verdict=None, problem=None, pixels=None, grade_ms=1.0, fps=50):
+    pixels = np.zeros((32, 32), np.uint8) if pixels is None else pixels
+    tiles = (loop.GradedTile(0, pixels, verdict, problem),)
+    exposed_ns = round((100 + number / fps) * 1e9)
+    return loop.GradedFrame(number, exposed_ns, number, pixels, tiles, settings, grade_ms, 2.0)
+
+
+def verdict(label="good", score=0.9, length=36):
+    return Verdict(label, score, label == "reject", vector=np.zeros(length, np.float32))

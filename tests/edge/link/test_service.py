@@ -1,0 +1,97 @@
+"""`beltgrade run` on real Mosquitto, with this test in the trainer's place."""
+
+import json
+import os
+import signal
+import subprocess
+from types import SimpleNamespace
+
+import pytest
+
+from beltgrade.images import decode_image
+from beltgrade.model_file import parse_model
+from beltgrade_edge.link import signing, topics
+from beltgrade_edge.link.connection import Connection
+from beltgrade_edge.link.messages import decode
+from beltgrade_edge.link.orders import Ack, Command
+from beltgrade_edge.link.records import Record
+from beltgrade_hil.fleet.belts import PATIENT, FleetBelt, board_table
+from beltgrade_hil.fleet.site import model_file
+from beltgrade_hil.fleet.waiting import wait_for
+
+
+@pytest.fixture
+def plant(broker, tmp_path):
+    key = signing.ensure_private_key(tmp_path / "key")
+    (tmp_path / "pub").write_bytes(signing.public_pem(key))
+    plant = SimpleNamespace(heard=[], acking=False, key=key)
+
+    def hear(incoming):
+        message = decode(incoming.topic, incoming.payload)
+        plant.heard.append(message)
+        if plant.acking and isinstance(message, Record):
+            trainer.send(Ack(board="b1", boot=message.boot, seqs=[(message.seq, message.seq)]))
+
+    def latest(kind, **fields):
+        matching = (m for m in reversed(plant.heard) if m.kind == kind)
+        return next((m for m in matching if fields.items() <= dict(m).items()), None)
+
+    plant.expect = lambda kind, **fields: wait_for(lambda: latest(kind, **fields), kind)
+    trainer = Connection(broker.config, "t", subscriptions=[topics.from_boards()], on_message=hear)
+    trainer.start()
+    table = board_table(PATIENT)
+    with FleetBelt(tmp_path / "b1", table, model_file(), broker.url, tmp_path / "pub") as belt:
+        plant.belt, plant.trainer, plant.link = belt, trainer, belt.config.state_dir / "link"
+        yield plant
+    trainer.stop()
+
+
+def test_records_wait_through_an_outage_and_a_kill_until_they_are_acknowledged(broker, plant):
+    belt, problem = plant.belt, plant.link / "problem.txt"
+    (belt.config.state_dir / "calibration.json").write_text('{"gain": 1}')
+    broker.kill()
+    belt.start("--arm")
+    wait_for(lambda: problem.exists() and "cannot reach" in problem.read_text())
+    wait_for(lambda: list(plant.link.glob("spool/*.verdicts")))
+    broker.start()
+    first = plant.expect("status", online=True).boot
+    plant.expect("verdicts")
+    assert not problem.exists()
+
+    # The broker has taken those records, but no trainer has said that it stored them.
+    os.killpg(belt.health["pid"], signal.SIGKILL)
+    plant.expect("status", online=False, boot=first)
+    belt.stop()
+    plant.heard.clear()
+    plant.acking = True
+    belt.start()
+    boot = plant.expect("boot", previous_boot=first)
+    for seq in range(boot.previous_seq + 1):
+        wait_for(
+            lambda s=seq: any(m.boot == first and dict(m).get("seq") == s for m in plant.heard)
+        )
+    assert boot.unclean and boot.previous_clock == boot.clock
+    assert plant.expect("calibration").files == {"calibration.json": b'{"gain": 1}'}
+
+    belt.wait_ready()
+    assert belt.stop() == 0
+    plant.expect("status", online=False, boot=boot.boot)
+    assert json.loads((plant.link / "bookmark").read_text())["clean"]
+
+
+def test_a_snapshot_is_lossless_and_other_tools_can_read_the_topics(broker, plant, program):
+    plant.belt.start("--arm")
+    health = plant.expect("health", state="sorting")
+    order = Command(
+        board="b1", id="s", boot=health.boot, seen_s=health.at_s, life_s=60, action="snapshot"
+    )
+    plant.trainer.send(order, signing.sign(order, plant.key))
+    assert plant.expect("reply", command="s").done
+    snapshot = plant.expect("frames", reason="snapshot")
+    again = parse_model(model_file()).grade(decode_image(snapshot.png, "snapshot"))
+    assert (again.label, round(again.score, 4)) == (snapshot.grade.label, snapshot.grade.score)
+    assert decode_image(plant.expect("preview").jpeg, "preview").shape == (96, 768)
+
+    reader = [program("mosquitto_sub"), "-h", "127.0.0.1", "-p", str(broker.port), "-C", "1"]
+    said = subprocess.check_output([*reader, "-t", "beltgrade/v1/+/up/status"], timeout=60)
+    assert json.loads(said)["settings"]["armed"] is True

@@ -1,0 +1,292 @@
+"""Deployments against the board's real controls and real models, with no broker and no camera."""
+
+import os
+import random
+import signal
+import time
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+import pytest
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+
+from beltgrade import files
+from beltgrade.errors import BeltgradeError
+from beltgrade.features.spec import FeatureSpec
+from beltgrade.model import Model
+from beltgrade.model_file import model_bytes, parse_model
+from beltgrade.onnx_classifier import OnnxClassifier
+from beltgrade.onnx_export import splines_graph
+from beltgrade.training import train_frames
+from beltgrade_edge.link import holdings, orders, signing, trial, updater
+from beltgrade_edge.link.download import Download
+from beltgrade_edge.link.live import ChunkRequest
+from beltgrade_edge.link.orders import Deployment, Guard, ModelFile, answer
+from beltgrade_edge.link.parcels import Draft
+from beltgrade_edge.link.wire import sha256
+from beltgrade_hil.fleet.site import model_file
+from tests.edge.link.helpers import BELT, frame, make_controls
+
+KEY = Ed25519PrivateKey.generate()
+
+
+class PowerCut(BaseException):
+    pass
+
+
+@cache
+def tiles():
+    return list(BELT.samples("good", 7)) + list(BELT.samples("reject", 3))
+
+
+class Board:
+    def __init__(self, folder, model=True):
+        self.folder, self.has_model = folder, model
+        self.served, self.reports, self.trials = {}, [], []
+        self.trial_ms, self.counter = 1.0, 0
+        self.restart()
+
+    def restart(self):
+        self.controls = make_controls(self.folder, model=self.has_model)
+        held = holdings.Holdings(self.folder / "link")
+        self.updater = updater.Updater(
+            "b1", KEY.public_key(), self.controls, held, self.take, self.trial
+        )
+        self.updater.restore()
+
+    def trial(self, path, *_):
+        self.trials.append(path.stem)
+        return self.trial_ms
+
+    def take(self, parcel):
+        if isinstance(parcel, ChunkRequest):
+            for chunk in answer(parcel, self.served[parcel.model]):
+                self.updater.hear("chunk", chunk.encode())
+        elif isinstance(parcel, Draft):
+            self.reports.append(parcel.fields)
+
+    def deploy(self, model=None, shadow=None, **fields):
+        self.counter += 1
+        self.served |= {sha256(data): data for data in (model, shadow) if data}
+        deployment = Deployment(
+            **{"board": "b1", "counter": self.counter, "recipe": "rice"} | fields,
+            model=model and ModelFile.of(model),
+            shadow=shadow and ModelFile.of(shadow),
+            guard=Guard(tiles=40),
+        )
+        self.retained = signing.sign(deployment, KEY)
+        return self.hear(self.retained)
+
+    def hear(self, payload):
+        self.reports.clear()
+        self.updater.hear("deployment", payload)
+        self.updater.step()
+        return self.states
+
+    def sort(self, frames=40, grade_ms=1.0):
+        self.reports.clear()
+        for number in range(frames):
+            setup, pixels = self.controls.setup, tiles()[number % 10]
+            graded = frame(
+                number, setup.settings, setup.model.grade(pixels), None, pixels, grade_ms
+            )
+            self.updater.frames.append(graded)
+            self.updater.step()
+        return self.states
+
+    @property
+    def states(self):
+        return [report["state"] for report in self.reports]
+
+    def runs(self, model):
+        return self.controls.settings.model_id == sha256(model)
+
+
+@pytest.fixture(autouse=True)
+def no_waiting(monkeypatch):
+    monkeypatch.setattr(updater, "TICK_S", 0)
+
+
+@pytest.fixture
+def board(tmp_path):
+    return Board(tmp_path)
+
+
+def test_a_model_goes_through_shadow_and_probation_and_survives_a_restart(board):
+    assert board.deploy(shadow=model_file(1)) == ["shadowing"]
+    assert board.sort() == ["shadow_passed"]
+    comparison = board.reports[0]["comparison"]
+    assert (comparison.tiles, comparison.live_rejects, comparison.candidate_rejects) == (40, 12, 12)
+    assert board.runs(model_file())
+    assert board.deploy(model_file(1)) == ["adopted"]
+    assert board.trials == [sha256(model_file(1))]
+    assert board.sort() == ["confirmed"]
+    assert board.hear(board.retained) == []
+    board.restart()
+    assert board.runs(model_file(1))
+    assert board.hear(board.retained) == ["adopted", "confirmed"]
+
+
+def test_a_candidate_with_other_features_is_shadowed_on_the_tiles_themselves(board):
+    spec = board.controls.model.spec
+    other = train_frames(*BELT.labelled(12), preset=FeatureSpec(blocks=spec.blocks[:-1]))
+    board.deploy(shadow=model_bytes(other))
+    for _ in range(500):
+        if board.sort(10):
+            break
+    assert board.states == ["shadow_passed"]
+    assert board.reports[0]["comparison"].disagreements == 0
+
+
+def test_a_bad_candidate_fails_in_shadow_without_sorting_anything(board):
+    board.deploy(shadow=model_file(inverted=True))
+    assert board.sort() == ["shadow_failed"]
+    assert board.runs(model_file())
+
+
+@pytest.mark.parametrize("restart", [False, True])
+@pytest.mark.parametrize("before", [None, 1])
+def test_a_departing_reject_rate_rolls_back_for_good(board, before, restart):
+    if before:
+        board.deploy(model_file(before), probation=False)
+    board.deploy(model_file(inverted=True))
+    if restart:
+        board.restart()
+    assert board.runs(model_file(inverted=True))
+    assert board.sort(6) == ["rolled_back"]
+    board.restart()
+    assert board.hear(board.retained) == []
+    assert board.runs(model_file(before) if before else model_file())
+
+
+def test_overrunning_the_budget_rolls_back_and_a_slow_trial_is_refused(board):
+    board.deploy(model_file(1))
+    assert board.sort(grade_ms=26) == ["rolled_back"]
+    assert "budget is 25.0 ms" in board.reports[0]["reason"]
+    board.trial_ms = 26
+    assert board.deploy(model_file(2)) == ["refused"]
+    assert board.runs(model_file())
+
+
+def test_a_model_that_keeps_bringing_the_board_down_is_given_up(board):
+    board.deploy(model_file(1))
+    for _ in range(updater.MAX_STARTS):
+        board.restart()
+        assert board.runs(model_file(1))
+    board.restart()
+    assert board.states[-1] == "rolled_back" and board.runs(model_file())
+
+
+def test_a_rollback_needs_neither_download_nor_trial(board):
+    board.deploy(model_file(1), probation=False)
+    board.deploy(model_file(2))
+    board.restart()
+    board.take = board.trials = None
+    assert board.deploy(model_file(1), probation=False) == ["adopted", "confirmed"]
+    assert board.runs(model_file(1))
+
+
+def test_an_old_deployment_is_refused_after_a_restart_too(board):
+    board.deploy(model_file(1))
+    old = board.retained
+    board.deploy(model_file(2))
+    board.restart()
+    assert board.hear(old) == ["refused"]
+    assert board.hear(old) == []
+    assert board.runs(model_file(2))
+
+
+@pytest.mark.parametrize("cut_at", range(3))
+@pytest.mark.parametrize("written", [False, True])
+def test_a_power_cut_at_any_write_leaves_a_whole_model(board, monkeypatch, cut_at, written):
+    board.deploy(model_file(1), probation=False)
+    writes = iter(range(10))
+
+    def write(path, data):
+        if next(writes) != cut_at:
+            return files.write_atomically(path, data)
+        if written:
+            files.write_atomically(path, data)
+        else:
+            path.with_name(".cut.partial").write_bytes(data[: len(data) // 2])
+        raise PowerCut
+
+    monkeypatch.setattr(holdings, "write_atomically", write)
+    with pytest.raises(PowerCut):
+        board.deploy(model_file(2))
+    board.restart()
+    assert board.runs(model_file(2) if written and cut_at == 2 else model_file(1))
+    assert board.hear(board.retained) == ["adopted"]
+    assert board.runs(model_file(2))
+
+
+def test_a_model_damaged_on_disk_is_fetched_again(board):
+    board.deploy(model_file(1), probation=False)
+    [path] = (board.folder / "link/models").iterdir()
+    path.write_bytes(b"")
+    board.restart()
+    assert board.runs(model_file())
+    board.hear(board.retained)
+    assert board.runs(model_file(1))
+
+
+@pytest.mark.parametrize("index", ["{", '{"version": 2}'])
+def test_a_board_that_cannot_tell_what_was_deployed_starts_disarmed(board, index):
+    board.deploy(model_file(1), recipe="beans")
+    board.controls.arm(True)
+    (board.folder / "link/deployed.json").write_text(index)
+    board.restart()
+    assert not board.controls.settings.armed
+    board.hear(board.retained)
+    assert board.runs(model_file(1))
+
+
+def test_a_collecting_board_takes_its_first_model_and_a_new_recipe(tmp_path):
+    board = Board(tmp_path, model=False)
+    board.deploy(model_file(1), sensitivity=0.7)
+    assert board.sort() == ["confirmed"]
+    board.deploy(model_file(2), recipe="beans", switch=False)
+    assert board.runs(model_file(1)) and board.controls.settings.sensitivity == 0.7
+    board.deploy(recipe="lentils")
+    board.restart()
+    assert (board.controls.settings.recipe, board.controls.model) == ("lentils", None)
+    board.controls.select_recipe("beans")
+    assert board.runs(model_file(2))
+
+
+def test_old_models_are_pruned(board):
+    for number in range(8):
+        board.deploy(shadow=model_file(1) + bytes(number))
+    assert len(list((board.folder / "link/models").iterdir())) <= holdings.SPARE_MODELS + 1
+
+
+def test_a_download_survives_lost_repeated_and_shuffled_chunks(monkeypatch):
+    monkeypatch.setattr(orders, "CHUNK_BYTES", 100)
+    chance = random.Random(0)
+    data = chance.randbytes(5050)
+    download = Download("b1", ModelFile.of(data), 0)
+    for now_s in range(200):
+        if request := download.request(now_s):
+            chunks = answer(request, data)
+            for chunk in chance.choices(chunks, k=len(chunks)):
+                download.take(chunk, now_s)
+    assert download.result() == data
+
+
+def test_the_trial_child_times_an_onnx_model_and_its_crash_is_survived(tmp_path):
+    path, given = tmp_path / "model", np.stack(tiles()[:2])
+    model = parse_model(model_file())
+    path.write_bytes(
+        model_bytes(Model(model.header, OnnxClassifier(splines_graph(model.classifier))))
+    )
+    assert 0 < trial.trial_run(path, given, 1, lambda: time.sleep(0.05)) < 1000
+
+    def crash_it():
+        children = Path(f"/proc/self/task/{os.getpid()}/children").read_text().split()
+        for child in children:
+            if str(path) in Path(f"/proc/{child}/cmdline").read_text():
+                os.kill(int(child), signal.SIGILL)
+
+    with pytest.raises(BeltgradeError, match="crashed: Illegal instruction"):
+        trial.trial_run(path, given, 1, crash_it)

@@ -1,0 +1,87 @@
+import json
+import os
+import signal
+import subprocess
+import sys
+import urllib.request
+from collections import Counter
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from beltgrade_hil.fleet.scoreboard import balanced_error
+from beltgrade_hil.fleet.waiting import wait_for
+
+
+def processes_of(folder):
+    """Every process of a demo inherits the folder through its environment."""
+    found = []
+    for path in Path("/proc").glob("[0-9]*/environ"):
+        with suppress(OSError):
+            if f"TMPDIR={folder}\0".encode() in path.read_bytes():
+                found.append(int(path.parent.name))
+    return found
+
+
+@contextmanager
+def demo(folder, *arguments, **environment):
+    with subprocess.Popen(
+        [sys.executable, "-m", "beltgrade", "demo", *arguments],
+        cwd=folder,
+        env=os.environ | {"TMPDIR": str(folder), **environment},
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        text=True,
+        start_new_session=True,
+    ) as process:
+        try:
+            yield process
+        finally:
+            process.kill()
+
+
+def test_a_better_model_reaches_the_belts_and_ctrl_c_leaves_nothing(tmp_path):
+    with demo(tmp_path, "--headless", "--json", "--belts", "2") as process:
+        link = process.stdout.readline().split()[-1]
+        assert urllib.request.urlopen(link).status == 200
+        story = []
+        while not story or "error by model" not in story[-1]:
+            story.append(process.stderr.readline())
+            assert story[-1], story
+        os.killpg(process.pid, signal.SIGINT)
+        output, rest = process.communicate()
+    assert process.returncode == 0 and "Traceback" not in "".join(story) + rest
+    results = json.loads(output.splitlines()[-1])
+    first, second = results["models"]
+    assert second["balanced_error"] < first["balanced_error"]
+    assert second["balanced_error"] < results["balanced_error"] < first["balanced_error"]
+    assert (results["model_updates"], results["records_lost"]) == (2, 0)
+    assert results["frames"] > 500 and results["ejections"] > 10
+    assert results["bad_caught"] > 0.7 > results["good_lost"]
+    wait_for(lambda: not processes_of(tmp_path))
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_short_run_opens_the_browser_and_reports(tmp_path):
+    browser = f"sh -c 'echo \"$0\" > {tmp_path}/opened' %s"
+    with demo(tmp_path, "--seconds", "1", "--belts", "1", BROWSER=browser) as process:
+        output, _ = process.communicate()
+    assert process.returncode == 0
+    assert output.splitlines()[0].endswith((tmp_path / "opened").read_text().strip())
+    assert "from exposure to verdict" in output and "0 records lost" in output
+
+
+def test_the_boards_do_not_outlive_a_killed_demo(tmp_path):
+    with demo(tmp_path, "--headless", "--belts", "1") as process:
+        assert "Dashboard" in process.stdout.readline()
+        assert len(processes_of(tmp_path)) >= 4
+    wait_for(lambda: not processes_of(tmp_path))
+
+
+def test_nonsense_seconds_are_refused(cli):
+    for seconds in ("0", "nan"):
+        assert "above 0" in cli("demo", "--seconds", seconds, check=False).stderr
+
+
+def test_balanced_error_weighs_both_classes_alike():
+    verdicts = Counter({(False, False): 990, (False, True): 10, (True, True): 1, (True, False): 1})
+    assert balanced_error(verdicts) == (0.01 + 0.5) / 2
