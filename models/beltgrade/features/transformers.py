@@ -12,15 +12,11 @@ from sklearn.utils.validation import check_is_fitted
 
 from beltgrade.arrays import Floats, Pixels
 from beltgrade.errors import BeltgradeError
-from beltgrade.features.extractor import Extractor, Image, check_frame, map_images
-from beltgrade.features.presets import preset
-from beltgrade.features.pyramid import Pyramid
+from beltgrade.features.extractor import Extractor, Image, map_images
 from beltgrade.features.spec import FeatureSpec
-from beltgrade.images import read_image
+from beltgrade.training import spec_for
 
 Images: TypeAlias = Sequence[Pixels | str | PathLike[str]] | Pixels
-
-_FRAMES_TO_LEARN_FROM = 64
 
 
 class FrameFeatures(TransformerMixin, BaseEstimator):  # type: ignore[misc]
@@ -37,17 +33,7 @@ class FrameFeatures(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         images = _as_images(X)
         if not images:
             raise BeltgradeError("there are no images to fit to")
-        spread = images[:: -(-len(images) // _FRAMES_TO_LEARN_FROM)]
-        frames = [read_image(image) if isinstance(image, Path) else image for image in spread]
-        for frame in frames:
-            check_frame(frame)
-        spec = self.spec
-        if isinstance(spec, str):
-            spec = preset(spec, colour=all(frame.ndim == 3 for frame in frames))
-        views = [Pyramid(frame) for frame in frames]
-        if spec.part is not None:
-            views = [part.view() for part in map(spec.part.find, frames) if part is not None]
-        self.spec_ = FeatureSpec(blocks=tuple(b.learn(views) for b in spec.blocks), part=spec.part)
+        self.spec_ = spec_for(self.spec, images)
         return self
 
     def transform(self, X: Images) -> Floats:

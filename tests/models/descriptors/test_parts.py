@@ -15,6 +15,7 @@ from beltgrade.features.parts import PartFinder
 from beltgrade.features.parts_regions import Regions
 from beltgrade.features.presets import preset
 from beltgrade.images import read_image
+from beltgrade.training import train_frames
 from tests.models.descriptors.helpers import (
     BAR,
     BOLT,
@@ -254,3 +255,27 @@ def test_real_belt_beside_a_part_is_empty(shared):
         frame = read_image(path)
         other_side = frame[:, 200:] if find(frame).centre_px[1] < 160 else frame[:, :120]
         assert (find(other_side) is None) == (other_side[8:, 4:-4].min() > 70), path
+
+
+def pill(flaw, rng):
+    """A yellow oval tablet on a blue belt, anywhere and at any angle."""
+    place = {"at": rng.uniform((45, 45), (75, 115)), "turn_deg": rng.uniform(0, 360)}
+    rim = regular(60, rng.uniform(29, 31))
+    cover = silhouette([rim.real + 0.6j * rim.imag], **place)
+    mark = rng.uniform(-8, 8) + 1j * rng.uniform(-8, 8) + regular(12, 3)
+    colour = np.full((120, 160, 3), (220.0, 200, 120))
+    if flaw == "chipped":
+        cover *= 1 - silhouette([30 * rng.choice([1, -1, 0.6j]) + regular(5, 7)], **place)
+    elif flaw == "specked":
+        colour -= silhouette([mark], **place)[..., None] * 70
+    elif flaw == "discoloured":
+        colour += (20, -12, 0)
+    return photograph(
+        cover, colour * rng.uniform(0.95, 1.05), (30, 60, 110), seed=rng.integers(999)
+    )
+
+
+def test_the_preset_learns_flaws_of_outline_surface_and_colour_from_a_few_labels():
+    rng, flaws = np.random.default_rng(0), ["good", "chipped", "specked", "discoloured"]
+    model = train_frames([pill(flaw, rng) for flaw in flaws * 6], flaws * 6, preset="parts")
+    assert [model.grade(pill(flaw, rng)).label for flaw in flaws * 6] == flaws * 6

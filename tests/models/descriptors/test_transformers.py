@@ -63,4 +63,4 @@ def test_misuse_is_named():
         FrameFeatures().transform(FRAMES)
     for images, message in (([], "no images"), ("a.png", "not one path"), (FRAMES / 255, "uint8")):
         with pytest.raises(BeltgradeError, match=message):
-            FrameFeatures().fit(images)
+            FrameFeatures().fit_transform(images)

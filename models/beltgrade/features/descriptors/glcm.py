@@ -58,10 +58,10 @@ def _binning(merged: bool) -> Binning:
 
 @kernel(reads("uint8", 2), reads("int64", 2), writes("uint8", 3))
 def _pair(image: Pixels, margins: Integers, codes: Pixels) -> None:
-    height, width = image.shape
+    """Rows are run together into one line; the pairs that wrap round fall in the margins."""
+    pixels = image.reshape(-1)
     for plane in range(len(margins)):
         _, down, left, right = margins[plane]
-        for y in range(height - down):
-            own, partner, out = image[y, left:], image[y + down, right:], codes[plane, y, left:]
-            for x in range(width - left - right):
-                out[x] = own[x] & 0xF0 | partner[x] >> 4
+        partners, out = pixels[down * image.shape[1] + right - left :], codes[plane].reshape(-1)
+        for i in range(len(partners)):
+            out[i] = pixels[i] & 0xF0 | partners[i] >> 4
