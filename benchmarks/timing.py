@@ -7,13 +7,19 @@ from pathlib import Path
 SHARED = Path(__file__).resolve().parents[2] / "shared"
 
 
-def race(contenders: dict[str, Callable[[], object]], rounds: int = 30) -> dict[str, float]:
-    """Return each contender's median time in ms. They take turns, so noise hits all alike."""
+def race(
+    contenders: dict[str, Callable[[], object]], rounds: int = 30, burst: int = 1
+) -> dict[str, float]:
+    """Return each contender's median time in ms. They take turns, so noise hits all alike.
+
+    A turn is `burst` calls in a row, as a board makes them.
+    """
     times_ms: dict[str, list[float]] = {name: [] for name in contenders}
     for _ in range(rounds + 1):
         for name, contender in contenders.items():
             start_s = time.perf_counter()
-            contender()
-            times_ms[name].append(1000 * (time.perf_counter() - start_s))
+            for _ in range(burst):
+                contender()
+            times_ms[name].append(1000 * (time.perf_counter() - start_s) / burst)
     # The first round compiles and fills caches.
     return {name: sorted(times[1:])[rounds // 2] for name, times in times_ms.items()}

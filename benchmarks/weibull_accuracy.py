@@ -35,7 +35,7 @@ def main():
     print("|---|---|---|---|")
     for name in ("jasmine", "karacadag", "rice-bulk", "fasteners", "coffee"):
         rng, paths = np.random.default_rng(0), labelled_set(name).paths
-        greys = [Pyramid(read_image(paths[i])).grey() for i in rng.choice(len(paths), 10)]
+        greys = [Pyramid(read_image(paths[i])).grey() for i in rng.choice(len(paths), 6)]
         beta, lam, lost = np.array([row for grey in greys for row in misses(grey, rng, 30)]).T
         cells = [f"{np.median(e):.2%}, {np.quantile(e, 0.95):.2%}" for e in (beta, lam)]
         print(f"| {name} | {' | '.join(cells)} | {np.quantile(lost, 0.9):.4f} |", flush=True)

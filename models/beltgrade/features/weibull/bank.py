@@ -59,13 +59,18 @@ class FilterBank:
     def sums(
         self, image: Pixels, boxes: Integers, centres: Floats | None = None, threads: int = 1
     ) -> Floats:
-        """Sums (boxes, responses, SUMS) over boxes (top, bottom, left, right), about `centres`."""
+        """Sums (boxes, responses, SUMS) over boxes (top, bottom, left, right).
+
+        With `centres` (boxes, responses) they are taken about those, and signs are counted.
+        """
         shape = (len(boxes), self.responses)
         about = np.zeros(shape, np.float32) if centres is None else centres.astype(np.float32)
 
         def measure(bands: Integers) -> Floats:
             sums = np.zeros((*shape, SUMS))
-            sum_responses(image, bands, *self._arrays, about, sums, *_scratch.arrays)
+            sum_responses(
+                image, bands, *self._arrays, about, centres is not None, sums, *_scratch.arrays
+            )
             return sums
 
         if threads == 1:

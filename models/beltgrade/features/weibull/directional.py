@@ -24,7 +24,10 @@ from beltgrade.features.weibull.templates import ODD_TEMPLATES, Template, period
 
 # The parameters are smooth in the angle, so this many are measured and the rest interpolated.
 # An odd count fixes a Fourier series exactly.
-_MEASURED: dict[Template, int] = {"T1": 7, "T2": 7, "T3": 7, "T4": 7, "T5": 7, "T6": 13}
+_MEASURED: dict[Template, int] = {"T1": 7, "T2": 7, "T3": 7, "T4": 7, "T5": 9, "T6": 11}
+_UNDERSAMPLED = 17
+# Strongly directional images, such as one part on a plain belt, are measured again at more angles.
+_SMOOTH, _CLOSER = 0.02, 29
 # Below this excess of responses on one side, moving mu gains under 0.003 a pixel in likelihood.
 _BALANCED = 0.08
 _MEDIAN_STEPS = 3
@@ -59,7 +62,12 @@ class DirectionalWeibull(SteeredBlock):
 
     @property
     def measured_rad(self) -> Floats:
-        count = _MEASURED[self.template]
+        # Sampled this coarsely, a fourth derivative changes quickly with the angle.
+        undersampled = self.template == "T5" and self.scale_px < 1
+        return self.spaced_rad(_UNDERSAMPLED if undersampled else _MEASURED[self.template])
+
+    def spaced_rad(self, count: int) -> Floats:
+        """`count` angles to interpolate between, or the directions themselves if those are fewer."""
         if self.directions <= count:
             return self.angles_rad
         return (np.arange(count) + 0.25) * period_rad(self.template) / count
@@ -71,29 +79,42 @@ class DirectionalWeibull(SteeredBlock):
             indices = [i for i, block in enumerate(blocks) if block.grid == grid]
             for level, members, bank in banks_for([blocks[i] for i in indices]):
                 groups.append((grid, level, [indices[member] for member in members], bank))
-        spreaders = [_spreader(block) for block in blocks]
 
         def describe(frame: Pyramid, tiling: Tiling) -> list[Floats]:
-            values: dict[int, Floats] = {}
+            values: list[list[Floats]] = [[] for _ in blocks]
             for grid, level, members, bank in groups:
                 image = frame.grey(level)
-                areas = [np.array([0, image.shape[0], 0, image.shape[1]])]
-                if tiling != WHOLE:
-                    areas.extend(cut(areas[0], tiling))
-                fits = np.array([_fit(bank, image, area, grid, frame.threads) for area in areas])
-                for member, span in zip(members, bank.spans, strict=True):
-                    spread = spreaders[member] @ fits[..., span, None]
-                    spread[:, :, 1:] = np.exp(spread[:, :, 1:])
-                    values[member] = spread.swapaxes(2, 3).reshape(len(areas), -1)
-            return [values[i].astype(np.float32) for i in range(len(blocks))]
+                whole = np.array([0, image.shape[0], 0, image.shape[1]])
+                for area in [whole] if tiling == WHOLE else [whole, *cut(whole, tiling)]:
+                    fits = _fit(bank, image, area, grid, frame.threads)
+                    for member, span in zip(members, bank.spans, strict=True):
+                        block, fit = blocks[member], fits[..., span]
+                        if fit.shape[2] < block.directions and _is_rough(fit):
+                            fit = _fit(_closer_look(block), image, area, grid, frame.threads)
+                        spread = _spreader(block, fit.shape[2]) @ fit[..., None]
+                        spread[:, 1:] = np.exp(spread[:, 1:])
+                        values[member].append(spread.swapaxes(1, 2).ravel())
+            return [np.array(rows, np.float32) for rows in values]
 
         return describe
+
+
+def _is_rough(fit: Floats) -> bool:
+    """Whether beta or lambda still ripples at the highest frequency that these angles can show."""
+    count = fit.shape[2]
+    ripple = fit[:, 1:] @ np.exp(2j * np.pi * (count // 2) / count * np.arange(count))
+    return bool(np.abs(ripple).mean() * 2 / count > _SMOOTH)
+
+
+@cache
+def _closer_look(block: DirectionalWeibull) -> FilterBank:
+    return FilterBank(block.scale_px, [(block.template, block.spaced_rad(_CLOSER))])
 
 
 def _fit(bank: FilterBank, image: Pixels, area: Integers, grid: int, threads: int) -> Floats:
     """(images, [mu, log beta, log lambda], responses) for an area and its sub-images."""
     boxes = cut(area, Tiling(grid, grid))
-    sums = bank.sums(image, boxes, threads=threads)
+    sums = bank.sums(image, boxes, np.zeros((len(boxes), bank.responses)), threads)
     if grid > 1:  # about a shared centre, sums add up
         boxes = np.vstack([area, boxes])
         sums = np.concatenate([sums.sum(axis=0, keepdims=True), sums])
@@ -121,12 +142,13 @@ def _fit(bank: FilterBank, image: Pixels, area: Integers, grid: int, threads: in
 
 
 @cache
-def _spreader(block: DirectionalWeibull) -> Floats:
-    """Matrices (3, directions, measured) that interpolate mu, log beta and log lambda."""
-    count = len(block.measured_rad)
+def _spreader(block: DirectionalWeibull, count: int) -> Floats:
+    """Matrices (3, directions, count) that interpolate mu, log beta and log lambda."""
     if count == block.directions:
         return np.tile(np.eye(count), (3, 1, 1))
-    gaps = (block.angles_rad[:, None] - block.measured_rad) * np.pi / period_rad(block.template)
+    gaps = (
+        (block.angles_rad[:, None] - block.spaced_rad(count)) * np.pi / period_rad(block.template)
+    )
     periodic = np.cos(gaps[..., None] * np.arange(1 - count, count, 2)).mean(axis=2)
     if block.template not in ODD_TEMPLATES:
         return np.array([periodic] * 3)

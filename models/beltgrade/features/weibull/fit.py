@@ -17,15 +17,15 @@ from beltgrade.features.weibull.kernels import (
     LOG,
     LOG_SQUARED,
     ROOT,
-    SIGN,
-    SIGNED_SQUARE,
+    SIGNED,
     SQUARE,
     SUMS,
 )
 
 LAMBDA_RANGE = (0.1, 4.0)
 
-# The columns of a fit. The first five are what a classifier is given.
+# The columns of a fit. The first five are what a classifier is given. SKEW holds for sums
+# that did not count signs, and the last two for sums that did.
 LOG_BETA, LOG_LAMBDA, LOG_RMS, LOG_KURTOSIS, SKEW, LIKELIHOOD, IMBALANCE, MEDIAN_STEP = range(8)
 _COLUMNS = 8
 
@@ -87,7 +87,7 @@ def _fit(all_sums: Floats, fits: Floats) -> None:
 
         fit[LOG_RMS] = math.log(sums[SQUARE] / count) / 2
         fit[LOG_KURTOSIS] = math.log(sums[FOURTH] * count / sums[SQUARE] ** 2)
-        fit[SKEW] = sums[SIGNED_SQUARE] / sums[SQUARE]
+        fit[SKEW] = sums[SIGNED] / sums[SQUARE]
         # More values on one side than the other, times their typical distance from the centre.
-        fit[IMBALANCE] = sums[SIGN] / count
+        fit[IMBALANCE] = sums[SIGNED] / count
         fit[MEDIAN_STEP] = fit[IMBALANCE] * math.exp(mean_log)

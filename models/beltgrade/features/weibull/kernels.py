@@ -1,8 +1,8 @@
 """The pass over the pixels: filter, steer and sum, one patch at a time, while it is in cache.
 
 For a fixed location the Weibull likelihood depends only on the means of |x|^p, so no response
-image is ever stored or searched. Every inner loop vectorises; none calls exp, log or sqrt.
-Helpers take literal counts (`orders`, `terms`), which inlining turns into branch-free loops.
+image is ever stored or searched. Every inner loop vectorises; none calls exp or log.
+Helpers take literal arguments such as `orders`, which inlining turns into branch-free loops.
 """
 
 import math
@@ -17,17 +17,18 @@ from beltgrade.compiled import VECTOR_SUMS, inline, kernel, reads, writes
 # give exact zeros, where the likelihood has no maximum.
 FLOOR = 1 / 32
 
-# What is summed for each response x, with a = max(|x|, FLOOR).
-COUNT, LOG, LOG_SQUARED, ROOT, ABS, SQUARE, FOURTH, SIGN, SIGNED_SQUARE = range(9)
-SUMS = 9
+# What is summed for each response x, with a = max(|x|, FLOOR). SIGNED is x / a where signs are
+# counted to find the median, and otherwise x * a, for the skew.
+COUNT, LOG, LOG_SQUARED, ROOT, ABS, SQUARE, FOURTH, SIGNED = range(8)
+SUMS = 8
 
 ORDERS = 5  # derivatives of order 0 to 4 along each axis
 TAP_PAIRS = 4  # a sweep applies this many, so a kernel's radius is a multiple of it
 MAX_RADIUS = 32
 MAX_TERMS = 8  # no template needs more of the 14 bases
 
-_PATCH_ROWS, _PATCH_COLUMNS = 32, 256
-_BATCH_PX = 1024  # the basis images of this many pixels stay in L1 while they are steered
+_PATCH_ROWS, _PATCH_COLUMNS = 64, 256
+_BATCH_PX = 2048  # the basis images of this many pixels stay in cache while they are steered
 _LINE = 16  # floats in a cache line
 
 _FLOOR_BITS = np.float32(FLOOR).view(np.int32)
@@ -35,8 +36,6 @@ _FLOOR_BITS = np.float32(FLOOR).view(np.int32)
 _LOG_PER_BIT = math.log(2) / 2**23
 _LOG_OF_ZERO_BITS = 1.5 * math.log(2) - 1
 _ONE_BITS = 127 << 23
-# 1 / sqrt(a) from the bits and one Newton step is good to 0.07% with these (Kadlec's constants).
-_ROOT_BITS, _NEWTON_OFFSET, _NEWTON_GAIN = 0x5F1FFFF9, np.float32(2.38924456), 0.703952253
 
 
 class Scratch(threading.local):
@@ -158,6 +157,7 @@ def _sum_response(
     weights: Floats,
     terms: int,
     centre: float,
+    count_signs: bool,
     count: int,
     sums: Floats,
 ) -> None:
@@ -165,7 +165,7 @@ def _sum_response(
     b4, b5, b6, b7 = bases[rows[4]], bases[rows[5]], bases[rows[6]], bases[rows[7]]
     w0, w1, w2, w3 = weights[0], weights[1], weights[2], weights[3]
     w4, w5, w6, w7 = weights[4], weights[5], weights[6], weights[7]
-    log = log_squared = root = total = square = fourth = sign = signed_square = np.float32(0)
+    log = log_squared = root = total = square = fourth = signed = np.float32(0)
     for i in range(count):
         x = w0 * b0[i] - centre + w1 * b1[i] + w2 * b2[i]
         if terms > 3:
@@ -173,30 +173,50 @@ def _sum_response(
         if terms > 6:
             x += w6 * b6[i] + w7 * b7[i]
         # Non-negative floats order as their bits do, and an integer maximum needs no NaN rule.
-        bits = max(np.int32(np.float32(x).view(np.int32) & 0x7FFFFFFF), _FLOOR_BITS)
+        size_bits = np.int32(np.float32(x).view(np.int32) & 0x7FFFFFFF)
+        bits = max(size_bits, _FLOOR_BITS)
         a = np.int32(bits).view(np.float32)
         log_bits = np.float32(np.int32(bits - _ONE_BITS))
-        guess = np.int32(_ROOT_BITS - (bits >> 1)).view(np.float32)
-        inverse_root = guess * (_NEWTON_OFFSET - a * guess * guess)
         log += log_bits
         log_squared += log_bits * log_bits
-        root += a * inverse_root
+        root += np.sqrt(a)
         total += a
         square += a * a
         fourth += (a * a) * (a * a)
-        sign += x * inverse_root * inverse_root
-        signed_square += x * a
+        if count_signs:
+            signed += np.copysign(np.int32(min(size_bits, _FLOOR_BITS)).view(np.float32), x)
+        else:
+            signed += x * a
     sums[COUNT] += count
     logs = log * _LOG_PER_BIT
     sums[LOG] += logs + count * _LOG_OF_ZERO_BITS
     sums[LOG_SQUARED] += log_squared * _LOG_PER_BIT**2
     sums[LOG_SQUARED] += _LOG_OF_ZERO_BITS * (2 * logs + count * _LOG_OF_ZERO_BITS)
-    sums[ROOT] += root * _NEWTON_GAIN
+    sums[ROOT] += root
     sums[ABS] += total
     sums[SQUARE] += square
     sums[FOURTH] += fourth
-    sums[SIGN] += sign * _NEWTON_GAIN**2
-    sums[SIGNED_SQUARE] += signed_square
+    sums[SIGNED] += signed / FLOOR if count_signs else signed
+
+
+@inline
+def _sum_responses(
+    bases: Floats,
+    rows: Integers,
+    steering: Floats,
+    centres: Floats,
+    count_signs: bool,
+    count: int,
+    sums: Floats,
+) -> None:
+    for r in range(len(steering)):
+        terms, weights = rows[r], steering[r]
+        if weights[3] == 0:
+            _sum_response(bases, terms, weights, 3, centres[r], count_signs, count, sums[r])
+        elif weights[6] == 0:
+            _sum_response(bases, terms, weights, 6, centres[r], count_signs, count, sums[r])
+        else:
+            _sum_response(bases, terms, weights, 8, centres[r], count_signs, count, sums[r])
 
 
 @kernel(
@@ -207,6 +227,7 @@ def _sum_response(
     reads("int64", 2),
     reads("float32", 2),
     reads("float32", 2),
+    "boolean",
     writes("float64", 3),
     writes("float32", 1),
     writes("float32", 2),
@@ -222,6 +243,7 @@ def sum_responses(
     rows: Integers,
     steering: Floats,
     centres: Floats,
+    count_signs: bool,
     sums: Floats,
     line: Floats,
     along_x: Floats,
@@ -251,11 +273,7 @@ def sum_responses(
                     for i in range(x_orders):
                         out = bases[ORDERS * i :]
                         _derive(along_x[i], first, width, halves, y_orders[i], out, 0, count)
-                    for r in range(len(steering)):
-                        weights, centre, total = steering[r], centres[box, r], sums[box, r]
-                        if weights[3] == 0:
-                            _sum_response(bases, rows[r], weights, 3, centre, count, total)
-                        elif weights[6] == 0:
-                            _sum_response(bases, rows[r], weights, 6, centre, count, total)
-                        else:
-                            _sum_response(bases, rows[r], weights, 8, centre, count, total)
+                    if count_signs:
+                        _sum_responses(bases, rows, steering, centres[box], True, count, sums[box])
+                    else:
+                        _sum_responses(bases, rows, steering, centres[box], False, count, sums[box])

@@ -1,0 +1,83 @@
+"""Frame to verdict against MobileNetV3-small, and the paper's vector against OpenCV and SciPy."""
+
+import time
+
+import cv2
+import numpy as np
+from scipy import stats
+from threadpoolctl import threadpool_limits
+
+from beltgrade.features.extractor import Extractor
+from beltgrade.features.presets import PAPER_SCALES_PX, preset
+from beltgrade.features.weibull import reference
+from beltgrade.features.weibull.templates import BASES, derivative_kernels
+from beltgrade.images import read_image
+from beltgrade.training import train_frames
+from benchmarks.data import labelled_set
+from benchmarks.peer import peer_input, peer_session
+from benchmarks.timing import race
+
+SAMPLED_FITS = 6
+
+
+def basis_images(frame):
+    """A function that has OpenCV make the 70 basis images, into one reused buffer."""
+    kernels = [derivative_kernels(scale).astype(np.float32) for scale in PAPER_SCALES_PX]
+    out = np.empty(frame.shape, np.float32)
+
+    def run():
+        image = frame.astype(np.float32)
+        for taps in kernels:
+            for x_order, y_order in BASES:
+                cv2.sepFilter2D(image, cv2.CV_32F, taps[x_order], taps[y_order], out)
+
+    return run
+
+
+def scipy_paper_ms(frame):
+    """Extrapolate from a few responses, each fitted whole and in four sub-images."""
+    blocks = preset("paper").blocks
+    start_s = time.perf_counter()
+    for block in blocks[:: len(blocks) // SAMPLED_FITS]:
+        response = reference.response(frame, block.template, block.scale_px, 1.0)
+        halves = np.array_split(response, 2)
+        for image in (response, *(q for half in halves for q in np.array_split(half, 2, axis=1))):
+            stats.gennorm.fit(image.ravel())
+    return 1000 * (time.perf_counter() - start_s) * len(blocks) * 60 / SAMPLED_FITS
+
+
+def main():
+    cv2.setNumThreads(1)
+    belt = labelled_set("jasmine")
+    model = train_frames(belt.paths[::4], belt.labels[::4])
+    frame = read_image(belt.paths[1])
+    photo = np.tile(read_image(labelled_set("rice-bulk").paths[0]), 5)[:128, :2048].copy()
+    session, tensor, paper = peer_session(), peer_input(frame), Extractor(preset("paper"))
+    split = model.with_settings(threads=2)
+    with threadpool_limits(1):
+        ms = race(
+            {
+                "MobileNetV3-small": lambda: session.run(None, {"image": tensor}),
+                "frame to verdict": lambda: model.grade(frame),
+                "frame to verdict, two threads": lambda: split.grade(frame),
+            },
+            rounds=50,
+            burst=10,
+        )
+        ms |= race(
+            {
+                "OpenCV, 70 basis images": basis_images(frame),
+                "paper vector": lambda: paper.vector(frame),
+                "paper vector, a photo": lambda: paper.vector(photo),
+            }
+        )
+        ms["SciPy filters and gennorm.fit"] = scipy_paper_ms(frame)
+    for name, time_ms in ms.items():
+        print(f"{name:32}{time_ms:12,.2f} ms")
+    print(f"verdict: {ms['MobileNetV3-small'] / ms['frame to verdict']:.2f}x faster than the peer")
+    print(f"paper: {ms['paper vector'] / ms['OpenCV, 70 basis images']:.2f}x OpenCV's time")
+    print(f"paper: {ms['SciPy filters and gennorm.fit'] / ms['paper vector']:,.0f}x SciPy's speed")
+
+
+if __name__ == "__main__":
+    main()
