@@ -7,6 +7,7 @@ from importlib.metadata import entry_points, version
 from pkgutil import resolve_name
 from typing import NamedTuple
 
+from beltgrade import progress
 from beltgrade.errors import BeltgradeError
 
 
@@ -51,6 +52,7 @@ def _usage(commands: dict[str, Command]) -> str:
 def _run(command: Command, arguments: list[str]) -> None:
     import typer
 
+    progress.wanted.set(True)
     target = resolve_name(command.target)
     app = target if isinstance(target, typer.Typer) else typer.Typer(add_completion=False)
     if app is not target:

@@ -6,15 +6,15 @@ from functools import cached_property
 from typing import Annotated, Any, Protocol, Self
 
 import numpy as np
-from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, PositiveFloat, model_validator
+from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, model_validator
 
 from beltgrade.arrays import Flags, Floats, Pixels
 from beltgrade.errors import BeltgradeError
 from beltgrade.features.extractor import Extractor
 from beltgrade.features.spec import FeatureSpec
 from beltgrade.geometry import Geometry
+from beltgrade.learners.calibration import Calibration
 from beltgrade.learners.familiarity import Familiarity
-from beltgrade.learners.projection import softmax
 
 EMPTY = "empty"  # the label of a frame in which a parts model finds no part
 
@@ -76,7 +76,7 @@ class Header(BaseModel):
     classes: Annotated[tuple[str, ...], Field(min_length=2)]
     reject_classes: tuple[str, ...]
     sensitivity: Annotated[float, Field(ge=0, le=1)] = 0.5
-    sharpness: PositiveFloat
+    calibration: Calibration
     geometry: Geometry
     scores: Scores
     familiarity: Familiarity
@@ -164,7 +164,7 @@ class Model:
         return np.where(self._rejects, sensitivity, 1 - sensitivity) + 1e-200
 
     def _verdicts(self, vectors: Floats, **part: Any) -> list[Verdict]:
-        probabilities = softmax(self.header.sharpness * self.classifier.decide(vectors))
+        probabilities = self.header.calibration(self.classifier.decide(vectors))
         choices = (probabilities * self._leaning).argmax(axis=1).tolist()
         known = self.header.familiarity.knows(vectors).tolist()
         return [

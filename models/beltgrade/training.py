@@ -13,11 +13,11 @@ from beltgrade.features.extractor import Extractor, Image, describe_files, map_i
 from beltgrade.features.presets import preset as named_preset
 from beltgrade.features.spec import FeatureSpec
 from beltgrade.geometry import Geometry
+from beltgrade.learners.calibration import fit_calibration
 from beltgrade.learners.cosc import MAX_POOL, CoscFit, CoscSettings, PoolUse, fit_cosc
 from beltgrade.learners.familiarity import Familiarity
-from beltgrade.learners.projection import softmax
 from beltgrade.learners.space import Samples
-from beltgrade.learners.validation import balanced_error, fit_sharpness
+from beltgrade.learners.validation import balanced_error
 from beltgrade.model import Classifier, Header, Model, Scores, match_classes
 
 _REJECT_NAMES = ("reject", "bad")
@@ -131,25 +131,25 @@ def build_model(
     note: str = "",
 ) -> Model:
     """Wrap any classifier, calibrated and scored on its cross-validated scores `held_out`."""
-    sharpness = fit_sharpness(held_out, truth)
     confusion = np.zeros((len(classes), len(classes)), int)
     np.add.at(confusion, (truth, held_out.argmax(axis=1)), 1)
     each = _MAX_SCORED // len(classes) + 1
     members = [np.flatnonzero(truth == k) for k in range(len(classes))]
     sample = np.concatenate([rows[:: 1 + len(rows) // each] for rows in members])
+    calibration = fit_calibration(held_out[sample], truth[sample])
     scores = Scores(
         confusion=confusion.tolist(),
         unlabelled=unlabelled,
         pseudo_labelled=pseudo_labelled,
         note=note,
         truth=truth[sample].tolist(),
-        probabilities=softmax(sharpness * held_out[sample]).round(5).tolist(),
+        probabilities=calibration(held_out[sample]).round(5).tolist(),
     )
     header = Header(
         spec=spec,
         classes=tuple(classes),
         reject_classes=choose_rejects(reject_classes, classes),
-        sharpness=sharpness,
+        calibration=calibration,
         geometry=geometry,
         scores=scores,
         familiarity=familiarity,
@@ -158,8 +158,7 @@ def build_model(
 
 
 def samples_of(spec: FeatureSpec, descriptions: Sequence[Floats]) -> Samples:
-    """A parts spec's first block, the geometry, is the one to trust when labels are few."""
-    return Samples.of(descriptions, core=spec.blocks[0].length if spec.part else 0)
+    return Samples.of(descriptions, spec.core)
 
 
 def check_parts_found(labels: Sequence[str], found: Sequence[bool]) -> None:

@@ -29,8 +29,7 @@ def predict(
         baseline = _BASELINES[trial.learner]
         return baseline(scaler.fit_transform(seen), known, scaler.transform(test), seed)
     settings = CoscSettings(pool_size=trial.pool_size, seed=seed)
-    spec = features.spec
-    core = spec.blocks[0].length if spec and spec.part else 0  # as `fit_model` has it
+    core = features.spec.core if features.spec else 0
     fit = fit_cosc(
         Samples.of(features.descriptions(split.labelled), core=core),
         classes,

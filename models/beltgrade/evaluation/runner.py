@@ -1,10 +1,8 @@
 """Running every trial on every split."""
 
-import io
 import os
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import redirect_stderr
 from pathlib import Path
 
 import numpy as np
@@ -100,8 +98,7 @@ def _run_split(
     predicted = np.full(len(classes), count)
     if len(visible.test):
         known = classes[visible.labelled], groups[visible.labelled]
-        # Each fit would otherwise draw a progress bar of its own over ours.
-        with threadpool_limits(1), redirect_stderr(io.StringIO()):
+        with threadpool_limits(1):
             predicted[visible.test] = predict(trial, features, visible, *known, seed)
     confusion = np.zeros((count, count + 1), np.int64)
     np.add.at(confusion, (classes[split.test], predicted[split.test]), 1)

@@ -53,6 +53,11 @@ class FeatureSpec(BaseModel):
     def needs_colour(self) -> bool:
         return any(block.needs_colour for block in self.blocks)
 
+    @property
+    def core(self) -> int:
+        """How many leading values to trust when labels are few: for parts, the first block's."""
+        return self.blocks[0].length if self.part else 0
+
     def keep(self, indices: Sequence[int]) -> tuple["FeatureSpec", Integers]:
         """The spec of just these blocks, and the columns of our vectors that make its vectors."""
         spans = self.spans

@@ -1,14 +1,13 @@
-"""Cross-validation folds, and turning held-out scores into calibrated probabilities."""
+"""Cross-validation folds that respect groups, and comparing held-out results."""
 
 from collections.abc import Sequence
 
 import numpy as np
 
 from beltgrade.arrays import Floats, Integers
-from beltgrade.learners.projection import balanced_weights, softmax
+from beltgrade.learners.projection import balanced_weights
 
 _FOLDS = 5
-_SHARPNESSES = np.geomspace(0.01, 100, 241)
 
 
 def units(classes: Integers, groups: Sequence[str] | None) -> Integers:
@@ -54,16 +53,3 @@ def standard_errors_worse(losses: Floats, reference: Floats) -> float:
     """How clearly one method's loss on each row exceeds another's."""
     excess = losses - reference
     return float(excess.mean() * np.sqrt(len(excess)) / (excess.std() + 1e-12))
-
-
-def fit_sharpness(scores: Floats, classes: Integers) -> float:
-    """The factor on held-out scores that makes their softmax a probability for an even class mix.
-
-    As in Platt's method the targets stop short of 1, so that a few easy labels claim no certainty.
-    """
-    count = scores.shape[1]
-    doubt = (1 / (np.bincount(classes)[classes] + 2))[:, None]
-    targets = np.where(np.eye(count, dtype=bool)[classes], 1 - doubt, doubt / (count - 1))
-    targets *= balanced_weights(classes)[:, None]
-    losses = [-np.sum(targets * np.log(softmax(s * scores) + 1e-300)) for s in _SHARPNESSES]
-    return float(_SHARPNESSES[np.argmin(losses)])

@@ -1,0 +1,24 @@
+import os
+import subprocess
+import sys
+
+import pytest
+
+SCRIPT = """
+import numpy as np
+from beltgrade.features.pyramid import Pyramid
+print(Pyramid(np.arange(16, dtype=np.uint8).reshape(4, 4) * 16).grey(1).ravel().tolist())
+"""
+
+
+@pytest.mark.parametrize("suffix", [".nbi", ".nbc"])
+def test_a_cache_emptied_by_a_power_cut_is_rebuilt(tmp_path, suffix):
+    def run():
+        env = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path)}
+        return subprocess.check_output([sys.executable, "-c", SCRIPT], env=env, text=True)
+
+    assert run() == "[50, 78, 162, 190]\n"
+    for file in tmp_path.rglob(f"*{suffix}"):
+        file.write_bytes(b"")
+    assert run() == "[50, 78, 162, 190]\n"
+    assert [file.stat().st_size > 0 for file in tmp_path.rglob(f"*{suffix}")] == [True]
