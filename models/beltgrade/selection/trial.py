@@ -7,11 +7,12 @@ import numpy as np
 
 from beltgrade.arrays import Floats, Integers
 from beltgrade.features.spec import FeatureSpec
+from beltgrade.learners.calibration import fit_calibration
 from beltgrade.learners.classifiers import class_scores, paper_classifier
 from beltgrade.learners.ensemble import fit_ensemble
-from beltgrade.learners.projection import balanced_weights, softmax
+from beltgrade.learners.projection import balanced_weights
 from beltgrade.learners.space import fit_space
-from beltgrade.learners.validation import fit_sharpness, standard_errors_worse, units
+from beltgrade.learners.validation import standard_errors_worse, units
 from beltgrade.selection.scorers import macro_f1
 from beltgrade.selection.selector import SPLINES, Recipe
 from beltgrade.training import samples_of
@@ -61,7 +62,7 @@ def compare(scores: Floats, preset: Floats, truth: Integers, groups: Sequence[st
     unit_of = np.unique(units(truth, groups), return_inverse=True)[1]
 
     def losses(raw: Floats) -> Floats:
-        misses = softmax(fit_sharpness(raw, truth) * raw) - np.eye(raw.shape[1])[truth]
+        misses = fit_calibration(raw, truth)(raw) - np.eye(raw.shape[1])[truth]
         return np.bincount(unit_of, balanced_weights(truth) * np.square(misses).sum(axis=1))
 
     lead = standard_errors_worse(losses(preset), losses(scores))
