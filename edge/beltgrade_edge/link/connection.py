@@ -68,6 +68,7 @@ class _Attempt:
         self.ended = threading.Event()
         self.accepted_s: float | None = None
         self.echoed = False
+        self.probed_s = self.heard_s = self.refused_s = float("-inf")
         self.failure = ""
         self.max_packet_bytes: float = float("inf")
         self.backlog: deque[_Sent] = deque()
@@ -252,14 +253,7 @@ class Connection:
         if not attempt.answered.wait(answer_s):
             attempt.failure = "it does not answer; check that it is not frozen or overloaded"
         while attempt.accepted_s is not None and not attempt.ended.wait(0.25):
-            age_s = time.monotonic() - attempt.accepted_s
-            if age_s > SHORT_LIFE_S:
-                self._flaps = 0
-            if age_s > ANSWER_S and not attempt.echoed and self.problem is None:
-                self._report(
-                    f"the broker does not deliver {self._echo} back to {self.client_id}; check "
-                    "its topic rights, and that the certificate was issued for this id"
-                )
+            self._report(self._diagnose(attempt, time.monotonic() - attempt.accepted_s))
             oldest = attempt.backlog[0] if self.backlog_bytes else None
             if self._stopping.is_set() or (oldest and time.monotonic() - oldest.at_s > STALL_S):
                 attempt.failure = "it stopped taking messages"
@@ -272,6 +266,28 @@ class Connection:
                 socket.socket.shutdown(connected, socket.SHUT_RDWR)
         attempt.client.loop_stop()
         return hung_up
+
+    def _diagnose(self, attempt: _Attempt, age_s: float) -> str | None:
+        """What is wrong with a connection that is up."""
+        now_s = time.monotonic()
+        if age_s > SHORT_LIFE_S:
+            self._flaps = 0
+        if not attempt.echoed and now_s - attempt.probed_s > ANSWER_S:
+            self._probe(attempt)  # a full queue may have dropped the last
+        rights = "check its topic rights, and that the certificate was issued for this id"
+        if now_s - attempt.refused_s < STALL_S:
+            return f"the broker refuses messages from {self.client_id}; {rights}"
+        # The echo may be behind whatever the broker kept for this client while it was away.
+        overdue = age_s > (STALL_S if now_s - attempt.heard_s < ANSWER_S else ANSWER_S)
+        if overdue and not attempt.echoed:
+            return f"the broker does not deliver {self._echo} back to {self.client_id}; {rights}"
+        return self.problem if self.flapping else None
+
+    def _probe(self, attempt: _Attempt) -> None:
+        # A broker grants a forbidden subscription, and on 3.1.1 takes a forbidden message, in
+        # silence. Only a message that comes back shows that this identity has its rights.
+        attempt.probed_s = time.monotonic()
+        attempt.client.publish(self._echo, b"{}", 1)
 
     def _why_ended(self, attempt: _Attempt) -> str:
         if self.flapping:
@@ -301,14 +317,12 @@ class Connection:
             return
         attempt.max_packet_bytes = getattr(properties, "MaximumPacketSize", float("inf"))
         attempt.accepted_s = time.monotonic()
-        attempt.answered.set()
-        # A broker grants a forbidden subscription, and on 3.1.1 takes a forbidden message, in
-        # silence. Only a message that comes back shows that this identity has its rights.
         attempt.client.subscribe([(topic, 1) for topic in [*self._subscriptions, self._echo]])
-        attempt.client.publish(self._echo, b"{}", 1)
+        self._probe(attempt)
         self._current = attempt
         if not self.flapping:
             self._report(None)
+        attempt.answered.set()
         self._on_connect()
 
     def _received(self, attempt: _Attempt, message: mqtt.MQTTMessage) -> None:
@@ -317,10 +331,9 @@ class Connection:
             if not attempt.ended.is_set():
                 attempt.client.ack(message.mid, message.qos)
 
+        attempt.heard_s = time.monotonic()
         if message.topic == self._echo:
             attempt.echoed = True
-            if not self.flapping and not attempt.failure:
-                self._report(None)
             ack()
             return
         if not next(self._wanted.iter_match(message.topic), False):
@@ -336,11 +349,7 @@ class Connection:
 
     def _published(self, attempt: _Attempt, _: int, reason: ReasonCode, __: object) -> None:
         if reason.is_failure:
-            attempt.failure = str(reason).lower()
-            self._report(
-                f"the broker refuses messages from {self.client_id} ({attempt.failure}); check "
-                "its topic rights, and that the certificate was issued for this id"
-            )
+            attempt.refused_s = time.monotonic()
 
     def _disconnected(self, attempt: _Attempt, _: object, reason: ReasonCode, __: object) -> None:
         if reason.is_failure and str(reason) != "Unspecified error":

@@ -232,12 +232,12 @@ class Reporter:
             budget_ms=round(health.budget_ms, 2),
             gauges={key: round(value, 3) for key, value in gauges.items() if math.isfinite(value)},
             spooled_bytes=self.spool.size,
-            backlog_s=round(self._backlog_s(), 1),
+            backlog_s=round(self.backlog_s(), 1),
             records_lost=self.records_lost,
         )
         self._connection.send(message)
 
-    def _backlog_s(self) -> float:
+    def backlog_s(self) -> float:
         """For a record from before a reboot, all that is known is that it is older than that."""
         oldest = [next(self.spool.waiting(tier), (None, None))[1] for tier in TIERS]
         ages_s = [

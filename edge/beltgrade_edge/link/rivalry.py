@@ -37,14 +37,19 @@ class Rivalry:
         self._loop_ms: deque[float] = deque(maxlen=TIMED_FRAMES)
         self._tiles = self._loop_rejects = self._rival_rejects = self._disagreements = 0
         self._rest_until_s = 0.0
+        self._position_mm = float("nan")
 
     def see(self, frames: Sequence[GradedFrame], running: "Model") -> None:
         """`running` is the model, with the settings in force, that graded these frames."""
         self.frames += len(frames)
         self._loop_ms.extend(frame.grade_ms for frame in frames)
+        # A stopped belt shows the same product again and again, which proves nothing.
+        moved = {frame.position_mm: frame for frame in frames}
+        moved.pop(self._position_mm, None)
+        self._position_mm = frames[-1].position_mm if frames else self._position_mm
         graded = [
             (tile.pixels, verdict.vector, verdict.reject)
-            for frame in frames
+            for frame in moved.values()
             for tile in frame.tiles
             if (verdict := tile.verdict) and verdict.vector is not None and not verdict.cut_off
         ][: self._guard.tiles - self._tiles]

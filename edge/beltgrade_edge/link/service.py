@@ -43,7 +43,7 @@ log = logging.getLogger(__name__)
 TICK_S = 0.05
 SILENCE_S = 30.0  # after which a courier is taken to be hung
 START_S = 3.0
-RESTART_S = 0.2
+RETRY_S = 5.0
 CLOSE_S = 6.0
 MAX_VERDICTS = 20_000
 MAX_PARCELS = 1000
@@ -173,7 +173,8 @@ class Link(Observer):
                 return
         except OSError:
             courier.process.kill()
-        if not self._closing.wait(RESTART_S):
+        # One that ended by itself has failed, and may well fail again.
+        if not self._closing.wait(RETRY_S if courier.process.wait() >= 0 else 0):
             log.warning("the courier process ended (%s); starting another", courier.process.wait())
             self._courier = self._new_courier()
             if self._standing:

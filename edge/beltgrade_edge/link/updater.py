@@ -90,6 +90,11 @@ class Updater:
             log.warning("the board is disarmed; check its recipe, then arm it again")
             self._controls.arm(False)
             holdings.change()
+        # Counted before the model is loaded, since loading it may be what brings the board down.
+        if (probation := holdings.index.probation) and probation.starts < MAX_STARTS:
+            holdings.change(probation=probation.model_copy(update={"starts": probation.starts + 1}))
+        elif probation:
+            self._roll_back(f"the board stopped {MAX_STARTS} times in a row soon after starting")
         for recipe, held in holdings.index.recipes.items():
             try:
                 self._install(recipe, held)
@@ -97,12 +102,8 @@ class Updater:
                 log.warning("the model deployed for %s cannot be used: %s", recipe, error)
                 self._install(recipe, Held())
                 holdings.change(recipes=holdings.index.recipes | {recipe: Held()}, applied=0)
-        if probation := holdings.index.probation:
-            self._begin_probation(probation.model_copy(update={"starts": probation.starts + 1}))
-            if probation.starts >= MAX_STARTS:
-                self._roll_back(
-                    f"the board stopped {MAX_STARTS} times in a row soon after starting"
-                )
+        if holdings.index.probation:
+            self._watch_probation(holdings.index.probation)
         self._tell_standing()
 
     def hear(self, kind: str, payload: bytes) -> None:
@@ -264,8 +265,10 @@ class Updater:
     def _begin_probation(self, probation: Probation | None, **changes: object) -> None:
         self._holdings.change(probation=probation, **changes)
         self._probation = None
-        if probation is None:
-            return
+        if probation:
+            self._watch_probation(probation)
+
+    def _watch_probation(self, probation: Probation) -> None:
         rival = None
         with contextlib.suppress(BeltgradeError):  # then only the time budget is watched
             rival = self._holdings.load(probation.previous)
@@ -305,8 +308,9 @@ class Updater:
                 self._report(deployment.counter, model, state, objection or "", rivalry.comparison)
 
     def _roll_back(self, reason: str) -> None:
-        probation, rivalry = self._holdings.index.probation, self._probation
-        assert probation is not None and rivalry is not None
+        probation = self._holdings.index.probation
+        assert probation is not None
+        comparison = self._probation.comparison if self._probation else None
         recipe, previous = probation.recipe, probation.previous
         failed = self._held(recipe).sha256
         try:
@@ -315,7 +319,7 @@ class Updater:
             reason, previous = f"{reason}; the model before it cannot be used: {error}", Held()
             self._install(recipe, previous)
         self._begin_probation(None, recipes=self._holdings.index.recipes | {recipe: previous})
-        self._report(probation.counter, failed, "rolled_back", reason, rivalry.comparison)
+        self._report(probation.counter, failed, "rolled_back", reason, comparison)
 
     def _install(self, recipe: str, held: Held) -> None:
         self._controls.install(recipe, self._holdings.load(held), held.sha256)

@@ -1,5 +1,6 @@
 """Real boards on simulated belts, joined to a broker."""
 
+import signal
 import subprocess
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -45,7 +46,22 @@ class FleetBelt(BoardProcess):
         self.name = self.config.fleet.board
         self.world = world_of(self.config)
         self.belt = belt_of(self.config)
+        self._tether: subprocess.Popen[bytes] | None = None
         super().__init__(Host(folder))
+
+    def start(self, *arguments: str) -> None:
+        super().start(*arguments)
+        assert self._process is not None
+        # Should this process be killed outright, its end of the pipe closes and the board goes too.
+        tether = ["sh", "-c", f"read line; kill {self._process.pid}"]
+        self._tether = subprocess.Popen(tether, stdin=subprocess.PIPE, start_new_session=True)
+
+    def stop(self, how: signal.Signals = signal.SIGTERM) -> int | None:
+        if self._tether:
+            self._tether.kill()
+            self._tether.communicate()
+            self._tether = None
+        return super().stop(how)
 
     @property
     def model_id(self) -> str | None:
@@ -71,12 +87,7 @@ class FleetBelt(BoardProcess):
 @contextmanager
 def running(belts: Sequence[FleetBelt]) -> Iterator[None]:
     """Start them all, armed, and at the end stop them all at once."""
-    # Should this process be killed outright, its end of the pipe closes and the boards go too.
-    tether = ["sh", "-c", "kill $(cat) 2>/dev/null"]
     with ExitStack() as stack:
-        reaper = subprocess.Popen(tether, stdin=subprocess.PIPE, text=True, start_new_session=True)
-        assert reaper.stdin is not None
-        stack.enter_context(reaper)
         for belt in belts:
             stack.enter_context(belt)
         stack.callback(stop_all, belts)
@@ -84,8 +95,6 @@ def running(belts: Sequence[FleetBelt]) -> Iterator[None]:
             belt.start("--arm")
         for belt in belts:
             belt.wait_ready()
-            print(belt.health["pid"], file=reaper.stdin, flush=True)
-        stack.callback(reaper.kill)
         yield
 
 

@@ -79,6 +79,7 @@ class VirtualBelt:
         config.state_dir.mkdir()
         self.lags_s: list[tuple[float, float]] = []  # when each batch was made, and its wait
         self.verdicts = 0
+        self.backlog_s = 0.0
         self._fleet, self._footage = config.fleet, footage
         self._chance = random.Random(name)
         view = View.of(config, SIZE_PX[::-1], FPS)
@@ -168,6 +169,7 @@ class VirtualBelt:
         description = self._footage.graded(settings.model_id, model)[number][1]
         if self._is_due("health", HEALTH_INTERVAL_S, now_s):
             reporter.take(self._health(now_s))
+            self.backlog_s = reporter.backlog_s()
         if self._is_due("vector", 60 / fleet.vectors_per_minute, now_s):
             spec = model.spec.fingerprint
             reporter.record(

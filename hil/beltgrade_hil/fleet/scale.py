@@ -43,6 +43,8 @@ def load(folder: Path, belts: int, seconds: float) -> Outcome:
             while not trained or time.monotonic() < training_s + seconds / 2:
                 trained += _train(site)
             end_s, after = time.monotonic(), sum(belt.verdicts for belt in crowd.belts)
+            time.sleep(LAG_S)  # the last batches that count are still under way
+            catch_up_s = _catch_up_s(site, crowd, seconds / 2)
             crowd.moving = False
             time.sleep(1.5)  # for the last batches to close
             wait_for(lambda: all(b.reporter.spool.empty for b in crowd.belts), "the last Acks")
@@ -59,8 +61,19 @@ def load(folder: Path, belts: int, seconds: float) -> Outcome:
             measured = f"median {median_s:.2f} s, p99 {p99_s:.2f} s, worst {worst_s:.2f} s"
             passed = bool(worst_s < LAG_S)
             checks.append(Check(f"ingest lag{name}", measured, f"under {LAG_S:g} s", passed, True))
+        name = f"caught up after {seconds / 2:g} s with no broker"
+        checks.append(Check(name, f"in {catch_up_s:.1f} s", "any", True))
         checks.append(Check("verdicts stored", f"{stored:,}", f"{sent:,}", stored == sent))
         return Outcome(checks, log=site.log)
+
+
+def _catch_up_s(site: Site, crowd: Crowd, outage_s: float) -> float:
+    site.broker.kill()
+    time.sleep(outage_s)
+    site.broker.start()
+    back_s = time.monotonic()
+    wait_for(lambda: max(belt.backlog_s for belt in crowd.belts) < LAG_S, "the backlog", 600)
+    return time.monotonic() - back_s
 
 
 def rollout(folder: Path, belts: int, real_boards: int) -> Outcome:

@@ -1,5 +1,6 @@
 """A plant on one machine: Mosquitto, `beltgrade serve` and boards, each a process of its own."""
 
+import logging
 import re
 import signal
 import subprocess
@@ -145,6 +146,10 @@ class Site:
 @contextmanager
 def open_site(folder: Path) -> Iterator[Site]:
     with ExitStack() as stack:
+        # The rig's own connections would each report the outages that it causes.
+        chatter = logging.getLogger("beltgrade_edge.link")
+        stack.callback(chatter.setLevel, chatter.level)
+        chatter.setLevel(logging.ERROR)
         site = Site(folder, stack)
         try:
             yield site

@@ -81,9 +81,13 @@ def test_a_durable_reader_gets_again_what_it_did_not_acknowledge(broker, connect
 
 
 @both_protocols
-def test_two_clients_with_one_id_say_so(broker, connect, protocol):
+def test_two_clients_with_one_id_say_so_until_one_goes(broker, connect, protocol, monkeypatch):
     twins = [connect(broker, "a", wait=False, protocols=[protocol]) for _ in range(2)]
     wait_for(lambda: any(twin.flapping and "same id" in (twin.problem or "") for twin in twins))
+    twins.sort(key=lambda twin: twin.flapping)
+    twins[0].stop()
+    monkeypatch.setattr(connection, "SHORT_LIFE_S", 0.1)
+    wait_for(lambda: twins[1].problem is None and not twins[1].flapping)
 
 
 @both_protocols

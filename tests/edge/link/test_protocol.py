@@ -1,4 +1,6 @@
 import json
+import re
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -119,3 +121,10 @@ def test_an_unsafe_fleet_section_is_refused(fields, reason):
     assert FleetConfig(**good).port == 1883
     with pytest.raises(ValidationError, match=reason):
         FleetConfig(**good | fields)
+
+
+def test_the_manual_lists_every_topic_and_its_example_is_a_real_message():
+    page = (Path(__file__).parents[3] / "docs/mqtt.md").read_text()
+    assert set(re.findall(r"(?m)^\| `up/(\w+)`", page)) == set(FROM_BOARDS)
+    [example] = re.findall(r"(?s)```json\n(.*?)```", page)
+    assert decode("beltgrade/v1/belt-1/up/verdicts", example.encode()).outcomes[1].reason == "late"

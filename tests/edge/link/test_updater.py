@@ -139,6 +139,11 @@ def test_a_candidate_with_other_features_is_shadowed_on_the_tiles_themselves(boa
     assert board.reports[0]["comparison"].disagreements == 0
 
 
+def test_a_stopped_belt_confirms_nothing(board):
+    board.deploy(model_file(1))
+    assert [state for _ in range(50) for state in board.sort(1)] == []
+
+
 def test_a_bad_candidate_fails_in_shadow_without_sorting_anything(board):
     board.deploy(shadow=model_file(inverted=True))
     assert board.sort() == ["shadow_failed"]
