@@ -1,0 +1,170 @@
+"""A belt as the engineer describes it: one row of a spreadsheet."""
+
+import re
+import unicodedata
+from collections.abc import Mapping
+from difflib import get_close_matches
+from ipaddress import IPv4Address, IPv4Interface
+from pathlib import Path
+from typing import Annotated, Any, Self
+
+from pydantic import (
+    BeforeValidator,
+    Field,
+    PositiveFloat,
+    PositiveInt,
+    SecretStr,
+    ValidationError,
+    field_validator,
+    model_validator,
+)
+
+from beltgrade.errors import BeltgradeError, first_problem
+from beltgrade.tables import read_table
+from beltgrade_edge.config import Pin
+from beltgrade_edge.section import ConfigPath, Section
+from beltgrade_provisioning.site import BROKER, DASHBOARD, TRAINER, VIEWER
+from beltgrade_trainer.names import clean_name
+
+MAX_BELTS = 1000
+ALIASES = {
+    "belt": ("name", "belt name", "belt id", "board", "hostname", "line"),
+    "recipe": ("product",),
+    "address": ("ip", "ip address"),
+    "gateway": ("router",),
+    "wifi_name": ("ssid", "wifi", "wifi ssid"),
+    "wifi_password": ("password", "psk"),
+    "wifi_country": ("country",),
+    "nozzle_pins": ("nozzle pin", "pin", "pins"),
+}
+
+
+def board_name(text: str) -> str:
+    """One name for host, certificate and topics: "Línea 3" is linea-3, and "7" is belt-7."""
+    plain = "".join(
+        letter
+        for letter in unicodedata.normalize("NFKD", text.casefold())
+        if not unicodedata.combining(letter)
+    )
+    name = "-".join(re.findall(r"[^\W_]+", plain))
+    if not name or not name.isascii():
+        raise BeltgradeError(f"{text!r} cannot be a host name; use the letters a-z and digits")
+    name = name if name[0].isalpha() else f"belt-{name}"
+    if len(name) > 63:
+        raise BeltgradeError(f"{text!r} is over 63 characters; shorten it")
+    return name
+
+
+def _number(cell: str) -> str:
+    if re.fullmatch(r"[1-9]\d{0,2}[.,]\d{3}", cell):
+        whole, fraction = re.sub("[.,]", "", cell), cell.replace(",", ".") + "0"
+        raise ValueError(f"{cell} can be read two ways; write {whole} or {fraction}")
+    return cell.replace(",", ".")
+
+
+def _pins(cell: str) -> list[str]:
+    return re.findall(r"[^\s,;/+]+", re.sub(r"(?i)gpio\s*|\.0+\b", "", cell))
+
+
+Measure = Annotated[PositiveFloat, BeforeValidator(_number)]
+
+
+class Belt(Section):
+    belt: str
+    recipe: str | None = None
+    config: ConfigPath | None = None  # a board config to start from
+    address: IPv4Interface | None = None  # none: DHCP
+    gateway: IPv4Address | None = None
+    dns: IPv4Address | None = None
+    wifi_name: str | None = None
+    wifi_password: SecretStr | None = None
+    wifi_country: str | None = None
+    camera: str | None = None  # the overlay of a sensor that a Pi does not find by itself
+    speed_mm_s: Measure | None = None
+    mm_per_px: Measure | None = None
+    fps: Measure | None = None
+    distance_mm: Measure | None = None
+    lanes: Annotated[PositiveInt, BeforeValidator(_number), Field(le=16)] | None = None
+    nozzle_pins: Annotated[tuple[Pin, ...], BeforeValidator(_pins)] = ()
+
+    @field_validator("belt")
+    @classmethod
+    def _free_name(cls, text: str) -> str:
+        if (name := board_name(text)) in (TRAINER, VIEWER, BROKER, DASHBOARD, "localhost"):
+            raise ValueError(f"the site itself uses the name {name!r}; choose another")
+        return name
+
+    @field_validator("recipe")
+    @classmethod
+    def _recipe_name(cls, text: str) -> str:
+        return clean_name(text, "recipe")
+
+    @field_validator("address", mode="before")
+    @classmethod
+    def _interface(cls, cell: str) -> IPv4Interface | None:
+        if cell.lower() in ("dhcp", "auto"):
+            return None
+        try:
+            interface = IPv4Interface(cell if "/" in cell else f"{cell}/24")
+        except ValueError:
+            raise ValueError(f"{cell!r} is no address; write it like 10.0.0.21/24") from None
+        if interface.ip in (interface.network.network_address, interface.network.broadcast_address):
+            raise ValueError(f"{interface.ip} is an end of {interface.network}; choose one inside")
+        return interface
+
+    @field_validator("wifi_country")
+    @classmethod
+    def _country(cls, cell: str) -> str:
+        if not re.fullmatch(r"[A-Za-z]{2}", cell):
+            raise ValueError(f"{cell!r} is no country code; write it like ES or GB")
+        return "GB" if cell.upper() == "UK" else cell.upper()
+
+    @field_validator("camera")
+    @classmethod
+    def _overlay(cls, cell: str) -> str:
+        if not re.fullmatch(r"[a-z][a-z0-9_-]*(,[a-z0-9_=-]+)*", cell.lower()):
+            raise ValueError(f"{cell!r} is no camera overlay; write it like ov9281 or imx296,cam0")
+        return cell.lower()
+
+    @model_validator(mode="after")
+    def _check_network(self) -> Self:
+        wifi = (self.wifi_name, self.wifi_password, self.wifi_country)
+        if (self.wifi_name or self.wifi_password) and not all(wifi):
+            raise ValueError("Wi-Fi needs all of wifi_name, wifi_password and wifi_country")
+        if self.wifi_name and len(self.wifi_name.encode()) > 32:
+            raise ValueError("wifi_name is over 32 bytes, so no network has it")
+        if self.wifi_password and not 8 <= len(self.wifi_password.get_secret_value()) <= 63:
+            raise ValueError("wifi_password must have 8 to 63 characters")
+        if self.gateway and self.address and self.gateway not in self.address.network:
+            raise ValueError(f"the gateway {self.gateway} is outside {self.address.network}")
+        return self
+
+
+COLUMNS = tuple(Belt.model_fields)
+
+
+def parse_belt(cells: Mapping[str, Any], where: str, folder: Path = Path()) -> Belt:
+    try:
+        filled = {column: cell for column, cell in cells.items() if cell}
+        return Belt.model_validate(filled, context={"folder": folder})
+    except ValidationError as error:
+        raise BeltgradeError(f"{where}: {first_problem(error)}") from None
+
+
+def read_belts(path: Path) -> tuple[dict[str, Belt], tuple[str, ...]]:
+    """The belts by the row that each came from, and the headings that were not used."""
+    table = read_table(path.read_bytes(), path.name, COLUMNS[:1], COLUMNS[1:], ALIASES)
+    if not 0 < len(table.rows) <= MAX_BELTS:
+        raise BeltgradeError(f"{path.name} has {len(table.rows)} belts; give 1 to {MAX_BELTS}")
+    # A misspelt heading would quietly leave a board without its address or its nozzles.
+    absent = [column for column in COLUMNS if column not in table.columns]
+    for heading in table.ignored:
+        if near := get_close_matches(heading.lower().replace(" ", "_"), absent, 1, 0.8):
+            raise BeltgradeError(f"{path.name}: rename the column {heading!r} to {near[0]}")
+    belts = {row.where: parse_belt(row.cells, row.where, path.parent) for row in table.rows}
+    taken: dict[object, str] = {}
+    for where, belt in belts.items():
+        for mark in [belt.belt, *([belt.address.ip] if belt.address else [])]:
+            if taken.setdefault(mark, where) != where:
+                raise BeltgradeError(f"{where}: {mark} is in {taken[mark]} too; each needs its own")
+    return belts, table.ignored

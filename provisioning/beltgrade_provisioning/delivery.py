@@ -1,0 +1,99 @@
+"""Getting a board's files to it: on its SD card, or over SSH."""
+
+import contextlib
+import os
+import shutil
+import subprocess
+import tarfile
+from pathlib import Path
+
+from beltgrade.errors import BeltgradeError
+from beltgrade_provisioning.boards import LOGIN, Board, is_revoked
+from beltgrade_provisioning.bundle import suite_of
+from beltgrade_provisioning.site import Site
+
+PINS_FILE = "beltgrade-pins.txt"
+FIRST_RUN = (
+    " systemd.run=/boot/firmware/firstrun.sh systemd.run_success_action=reboot"
+    " systemd.unit=kernel-command-line.target"
+)
+# As a unit of its own, the installation survives a dropped connection.
+REMOTE_INSTALL = (
+    'folder=$(mktemp -d -p /var/tmp) && tar -x -C "$folder" && '
+    "sudo systemd-run --quiet --wait --pipe --collect sh -c "
+    """'sh "$0/install.sh"; status=$?; rm -rf "$0"; exit $status' "$folder\""""
+)
+
+
+def write_card(site: Site, board: Board, boot: Path, bundle: Path) -> None:
+    """Add a board's files to the boot partition of a freshly flashed card."""
+    _refuse_revoked(site, board)
+    suite = suite_of(bundle)
+    config, cmdline = boot / "config.txt", boot / "cmdline.txt"
+    if not (config.is_file() and cmdline.is_file()):
+        raise BeltgradeError(f"{boot} is not a Pi's boot partition; flash the card and mount it")
+    if (boot / PINS_FILE).exists() and not (boot / "beltgrade").exists():
+        raise BeltgradeError(f"the card in {boot} has been booted already; flash it again first")
+    shutil.rmtree(boot / "beltgrade", ignore_errors=True)
+    (boot / "beltgrade").mkdir()
+    files = _files(board.card, Path()) | _files(bundle, Path("beltgrade/bundle"))
+    files[Path(PINS_FILE)] = board.setup / "system" / PINS_FILE
+    needed, free = sum(path.stat().st_size for path in files.values()), shutil.disk_usage(boot).free
+    if needed > free:
+        raise BeltgradeError(
+            f"{boot} has {free // 10**6} MB free, and the files need {needed // 10**6} MB"
+        )
+    for name, source in files.items():
+        (boot / name).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(source, boot / name)  # without modes, which FAT does not have
+    if f"include {PINS_FILE}" not in (text := config.read_text()):
+        config.write_text(f"{text}\n[all]\ninclude {PINS_FILE}\n")
+    # Later images start firstrun.sh through cloud-init.
+    line = cmdline.read_text().strip().replace(FIRST_RUN, "")
+    cmdline.write_text(f"{line}{FIRST_RUN if suite == 'bookworm' else ''}\n")
+    os.sync()
+    board.outgoing.unlink(missing_ok=True)
+
+
+def push(site: Site, board: Board, bundle: Path | None) -> bool:
+    """Run the installer on a board. It speaks for itself, on this terminal."""
+    _refuse_revoked(site, board)
+    files = _files(board.setup, Path())
+    if bundle:
+        suite_of(bundle)
+        files |= _files(bundle, Path("bundle"))
+    command = [*ssh_command(site, board), REMOTE_INSTALL]
+    with (
+        subprocess.Popen(command, stdin=subprocess.PIPE, bufsize=0) as ssh,
+        contextlib.suppress(BrokenPipeError),  # ssh has said why, and its status tells the rest
+        tarfile.open(fileobj=ssh.stdin, mode="w|") as tar,
+    ):
+        for name, source in files.items():
+            tar.add(source, name)
+    if ssh.returncode == 0:
+        board.outgoing.unlink(missing_ok=True)
+    return ssh.returncode == 0
+
+
+def ssh_command(site: Site, board: Board) -> list[str]:
+    """A board's host key is trusted when first seen, and forgotten when the board is replaced."""
+    options = {
+        "IdentityFile": f'"{site.ssh_key}"',
+        "IdentitiesOnly": "yes",
+        "UserKnownHostsFile": f'"{board.host_key}"',
+        "HostKeyAlias": board.name,
+        "StrictHostKeyChecking": "accept-new",
+        "ConnectTimeout": "10",
+        "BatchMode": "yes",
+    }
+    return ["ssh", *(f"-o{k}={v}" for k, v in options.items()), f"{LOGIN}@{board.address}"]
+
+
+def _refuse_revoked(site: Site, board: Board) -> None:
+    if is_revoked(site, board):
+        raise BeltgradeError(f"{board.name} is revoked; `provision replace` gives it a new key")
+
+
+def _files(folder: Path, under: Path) -> dict[Path, Path]:
+    found = sorted(path for path in folder.rglob("*") if path.is_file())
+    return {under / path.relative_to(folder): path for path in found}

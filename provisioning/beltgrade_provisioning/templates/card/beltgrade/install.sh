@@ -1,0 +1,272 @@
+#!/bin/sh
+# Installs the files beside this script on a board, and the software in ./bundle if it is there.
+# Run it as root, as often as you like: it restarts the sorting only if something has changed,
+# and puts the old software and config back if the board was healthy and no longer is.
+set -eu
+umask 022
+here=$(cd "$(dirname "$0")" && pwd)
+root=${BELTGRADE_ROOT:-} # for tests: a folder that stands for /
+boot=$root/boot/firmware
+etc=$root/etc/beltgrade
+opt=$root/opt/beltgrade
+state=$root/var/lib/beltgrade
+unit=$root/etc/systemd/system/beltgrade.service
+fallback=$opt/fallback # exists only while a change is on trial
+bundle=$here/bundle
+healthy_s=30 # twice the watchdog's time
+
+fail() {
+    echo "beltgrade: $*" >&2
+    exit 1
+}
+
+# place MODE TARGET: writes standard input there, and succeeds only if that changed the file.
+place() {
+    mkdir -p "$(dirname "$2")"
+    (umask 077 && cat >"$2.new") || fail "cannot write $2"
+    if cmp -s "$2.new" "$2"; then
+        rm "$2.new"
+        return 1
+    fi
+    chmod "$1" "$2.new" && sync "$2.new" && mv "$2.new" "$2" && return
+    fail "cannot write $2"
+}
+
+link() {
+    ln -sfn "$1" "$2.new"
+    mv -T "$2.new" "$2"
+}
+
+as_service() {
+    (cd "$state" && runuser -u beltgrade -- env NUMBA_CACHE_DIR="$release/kernels" "$@")
+}
+
+set_up_network() {
+    if echo "$name" | place 644 "$root/etc/hostname"; then hostname "$name"; fi
+    {
+        sed '/^127\.0\.1\.1\s/d; /# beltgrade$/d' "$root/etc/hosts"
+        echo "127.0.1.1 $name"
+        [ -z "$server_line" ] || echo "$server_line # beltgrade"
+    } | place 644 "$root/etc/hosts" || true
+    # cloud-init would write /etc/hosts afresh at every boot.
+    [ ! -d "$root/etc/cloud" ] || touch "$root/etc/cloud/cloud-init.disabled"
+    [ -z "$wifi_country" ] || raspi-config nonint do_wifi_country "$wifi_country"
+    if place 600 "$root/etc/NetworkManager/system-connections/beltgrade.nmconnection" \
+        <"$here/system/beltgrade.nmconnection"; then
+        nmcli connection reload || true
+        # Over SSH, a new address now would cut this installation short.
+        [ -L "$opt/current" ] || nmcli --wait 0 connection up beltgrade || true
+    fi
+    if place 644 "$root/etc/systemd/timesyncd.conf.d/beltgrade.conf" \
+        <"$here/system/timesyncd.conf"; then
+        systemctl try-restart systemd-timesyncd.service
+    fi
+}
+
+set_up_users() {
+    for group in gpio video; do groupadd --force --system "$group"; done
+    id beltgrade >/dev/null 2>&1 || useradd --system --user-group --groups gpio,video \
+        --home-dir /var/lib/beltgrade --shell /usr/sbin/nologin beltgrade
+    id "$login" >/dev/null 2>&1 || useradd --create-home --shell /bin/bash "$login"
+    echo "$login ALL=(ALL) NOPASSWD:ALL" | place 440 "$root/etc/sudoers.d/beltgrade" || true
+    keys=$root/home/$login/.ssh/authorized_keys
+    mkdir -p "$(dirname "$keys")"
+    grep -qsF "$ssh_key" "$keys" || echo "$ssh_key" >>"$keys"
+    chown -R "$login": "$(dirname "$keys")"
+    # The image would wait at the console for someone to type a user's name.
+    systemctl disable --now userconfig.service 2>/dev/null || true
+    systemctl enable --now ssh.service
+}
+
+set_up_boot() {
+    if place 644 "$boot/beltgrade-pins.txt" <"$here/system/beltgrade-pins.txt"; then
+        echo "Reboot this board to apply its new pin settings."
+    fi
+    if ! grep -q '^include beltgrade-pins.txt' "$boot/config.txt"; then
+        printf '\n[all]\ninclude beltgrade-pins.txt\n' >>"$boot/config.txt"
+    fi
+    if place 644 "$root/etc/systemd/system.conf.d/beltgrade.conf" <"$here/system/watchdog.conf"; then
+        systemctl daemon-reexec
+    fi
+    place 755 "$root/usr/local/bin/beltgrade" <"$here/system/beltgrade.sh" || true
+    install -d -m 755 "$opt/releases"
+    install -d -m 700 "$state"
+    # What a spare takes over must never replace what it has since measured itself.
+    for file in "$here"/state/*; do
+        [ ! -f "$file" ] || [ -e "$state/${file##*/}" ] || [ -L "$opt/current" ] || cp "$file" "$state"
+    done
+    chown -R beltgrade: "$state"
+}
+
+check_bundle() {
+    (cd "$bundle" && sha256sum --check --quiet SHA256SUMS) ||
+        fail "the bundle is damaged; copy it again"
+    # shellcheck source=/dev/null
+    . "$bundle/bundle.env"
+    [ "${format:?}" -le 1 ] || fail "the bundle is newer than this installer; provision again"
+    [ "$(dpkg --print-architecture)" = arm64 ] || fail "flash the 64-bit Raspberry Pi OS"
+    grep -qx "VERSION_CODENAME=${suite:?}" "$root/etc/os-release" ||
+        fail "the bundle is for $suite, and this system is not; make another with --os"
+}
+
+# apt sees the bundle as its only archive, and leaves alone what is installed, numpy above all.
+install_packages() {
+    lists=$(mktemp -d)
+    mkdir "$lists/partial"
+    ln -s "$bundle/debs" "$lists/debs"
+    echo "deb [trusted=yes] file:$lists/debs ./" >"$lists/bundle.list"
+    set -- -o Dir::Etc::sourcelist="$lists/bundle.list" -o Dir::Etc::sourceparts=- \
+        -o Dir::State::lists="$lists" -o APT::Sandbox::User=root -o DPkg::Lock::Timeout=300 -qq
+    export DEBIAN_FRONTEND=noninteractive
+    dpkg --configure --pending # after a power cut
+    apt-get "$@" update
+    # shellcheck disable=SC2086
+    apt-get "$@" install --no-install-recommends --no-upgrade --no-remove ${packages:?}
+    rm -rf "$lists"
+}
+
+# A release is named after its bundle, and is built beside the one that is running.
+build_release() {
+    release=$opt/releases/$(sha256sum <"$bundle/SHA256SUMS" | cut -c 1-12)
+    [ ! -f "$release/complete" ] || return 0
+    check_bundle
+    install_packages
+    rm -rf "$release"
+    python3 -m venv --system-site-packages "$release"
+    nice "$release/bin/python" -m pip install --quiet --no-index --no-deps --ignore-installed \
+        "$bundle"/wheels/*.whl
+    install -d "$release/kernels"
+    chown beltgrade: "$release/kernels"
+    echo "Compiling the kernels, which takes some minutes."
+    as_service nice "$release/bin/python" -m beltgrade_provisioning.kernels ||
+        fail "the new software does not load, so it was not started"
+    sync
+    touch "$release/complete"
+}
+
+# A renewed certificate is no reason to stop sorting: the board reads it at its next connection.
+needs_restart() {
+    [ "$(readlink "$opt/current")" != "$release" ] ||
+        ! cmp -s "$here/system/beltgrade.service" "$unit" ||
+        ! diff -rq -x board.crt -x board.state "$here/etc" "$etc" >/dev/null 2>&1
+}
+
+place_config() {
+    install -d -m 750 "$etc"
+    for file in "$here"/etc/*; do place 640 "$etc/${file##*/}" <"$file" || true; done
+    for file in "$etc"/*; do [ -L "$file" ] || [ -e "$here/etc/${file##*/}" ] || rm "$file"; done
+    [ -L "$etc/board.state" ] || ln -s ../../var/lib/beltgrade "$etc/board.state"
+    chown -R root:beltgrade "$etc"
+}
+
+connected() {
+    [ ! -s "$state/link/problem.txt" ]
+}
+
+# The unit is active only once frames flow, and its watchdog ends it if they stop.
+healthy() {
+    systemctl is-active --quiet beltgrade.service &&
+        as_service "$release/bin/beltgrade" control "$etc/board.toml" status >/dev/null &&
+        { ! $was_connected || connected; }
+}
+
+stays_healthy() {
+    systemctl start beltgrade.service || return 1
+    started=$(systemctl show --property=InvocationID beltgrade.service)
+    sleep "$healthy_s"
+    [ "$(systemctl show --property=InvocationID beltgrade.service)" = "$started" ] && healthy
+}
+
+keep_fallback() {
+    rm -rf "$fallback.new"
+    mkdir "$fallback.new"
+    cp -a "$etc" "$fallback.new/etc"
+    cp -a "$unit" "$opt/current" "$fallback.new"
+    sync
+    mv -T "$fallback.new" "$fallback"
+}
+
+drop_fallback() {
+    rm -rf "$fallback.old"
+    [ ! -d "$fallback" ] || mv -T "$fallback" "$fallback.old"
+    rm -rf "$fallback.old"
+}
+
+go_back() {
+    systemctl stop beltgrade.service
+    cp -a "$fallback/etc/." "$etc"
+    cp -a "$fallback/beltgrade.service" "$unit"
+    link "$(readlink "$fallback/current")" "$opt/current"
+    sync
+    drop_fallback
+    systemctl daemon-reload
+    systemctl start --no-block beltgrade.service
+}
+
+drop_older_releases() {
+    for old in "$opt"/releases/*; do
+        [ "$old" = "$release" ] || [ "$old" = "$before" ] || rm -rf "$old"
+    done
+}
+
+switch_over() {
+    before=$(readlink "$opt/current" || true)
+    was_connected=false
+    if systemctl is-active --quiet beltgrade.service; then
+        if connected; then was_connected=true; fi
+        keep_fallback
+    fi
+    # Stopped first, so that the stop hook shuts the valves of the old config.
+    [ ! -f "$unit" ] || systemctl stop beltgrade.service
+    place_config
+    place 644 "$unit" <"$here/system/beltgrade.service" || true
+    link "$release" "$opt/current"
+    sync
+    systemctl daemon-reload
+    systemctl enable beltgrade.service
+    if stays_healthy; then
+        drop_fallback
+        [ "$release" = "$before" ] || drop_older_releases
+        echo "$name is running release ${release##*/}."
+        return
+    fi
+    journalctl --unit=beltgrade.service --lines=12 --no-pager --output=cat || true
+    [ ! -d "$fallback" ] ||
+        fail "$name failed its health check, and goes back to its old software and config"
+    echo "$name is installed but not sorting yet; the lines above say what it lacks."
+}
+
+[ "$(id -u)" -eq 0 ] || fail "run this with sudo"
+name='' login='' ssh_key='' server_line='' wifi_country=''
+# shellcheck source=/dev/null
+. "$here/board.env"
+# A wrong address, or a mixed-up card, must not give one belt's identity to another.
+if [ -f "$etc/board.toml" ] && ! grep -qx "board = \"$name\"" "$etc/board.toml"; then
+    fail "these files are for $name, and this is another board; flash its card to rename it"
+fi
+mkdir -p "$opt"
+exec 9>"$opt/lock"
+flock --nonblock 9 || fail "another installation is under way"
+if [ -d "$fallback" ]; then
+    echo "The last change was cut short before its health check ended, so it is undone first."
+    go_back
+    systemctl start beltgrade.service || true
+fi
+trap '[ ! -d "$fallback" ] || go_back' EXIT
+trap 'exit 1' HUP INT PIPE TERM
+
+# The network and the login come first, so that a board can be reached even if the rest fails.
+set_up_network
+set_up_users
+set_up_boot
+if [ -d "$bundle" ]; then
+    build_release
+else
+    release=$(readlink "$opt/current") || fail "there is no software yet; give a bundle"
+fi
+if needs_restart; then
+    switch_over
+else
+    place_config
+    echo "$name is up to date."
+fi

@@ -1,0 +1,129 @@
+"""After the first day: expiry, renewal, revocation and spares."""
+
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from datetime import datetime, timedelta
+from pathlib import Path
+from typing import NamedTuple
+
+from sqlalchemy import Connection, select
+
+from beltgrade_edge.config import read_uncalibrated
+from beltgrade_edge.controls import SETTINGS_FILE, Adjustment, Remembered
+from beltgrade_provisioning import authority
+from beltgrade_provisioning.boards import Board, all_boards
+from beltgrade_provisioning.site import VIEWER, Site
+from beltgrade_provisioning.writing import inherit_owner, put
+from beltgrade_trainer import alarms
+from beltgrade_trainer.commands.options import shell_user, writing
+from beltgrade_trainer.ingest.records import calibration_files
+from beltgrade_trainer.store import audit, schema
+
+WARNING = timedelta(days=90)
+
+
+class Expiry(NamedTuple):
+    name: str
+    ends: datetime
+    undelivered: bool = False  # renewed, but the board still has the old one
+
+    @property
+    def soon(self) -> bool:
+        return self.ends - authority.now() < WARNING
+
+
+def expiries(site: Site) -> list[Expiry]:
+    """Of the certificates in use, soonest first."""
+    found = []
+    for name, path in _in_force(site).items():
+        outgoing = Board(site, name).outgoing
+        found.append(Expiry(name, _end(outgoing if outgoing.exists() else path), outgoing.exists()))
+    return sorted(found, key=lambda expiry: (expiry.ends, expiry.name))
+
+
+def warn_of_expiry(site: Site) -> str | None:
+    """Raise or clear the dashboard's alarm, and return its message."""
+    message = None
+    if soon := [expiry for expiry in expiries(site) if expiry.soon]:
+        names = ", ".join(expiry.name for expiry in soon)
+        message = f"These certificates run out, the first on {soon[0].ends:%Y-%m-%d}: {names}."
+    with _store(site) as db:
+        if message:
+            alarms.raise_alarm(db, alarms.Kind.CERTIFICATE, message)
+        else:
+            alarms.clear_alarm(db, alarms.Kind.CERTIFICATE)
+    return message
+
+
+def renew(site: Site, everything: bool = False) -> list[str]:
+    """Renew what expires soon, and return the names."""
+    paths = _in_force(site)
+    due = [name for name, path in paths.items() if everything or Expiry(name, _end(path)).soon]
+    for name in due:
+        outgoing = Board(site, name).outgoing
+        if name not in site.certificates and not outgoing.exists():
+            put(outgoing, paths[name].read_bytes())
+        site.authority.renew(paths[name])
+    return due
+
+
+def revoke(site: Site, name: str) -> None:
+    site.authority.revoke(name)
+    with _store(site) as db:
+        audit.record(db, shell_user(), "revoke certificate", name)
+
+
+def replace_viewer(site: Site) -> None:
+    revoke(site, VIEWER)
+    _rekey(site, VIEWER, site.certificates[VIEWER])
+
+
+def replace(site: Site, board: Board) -> list[str]:
+    """Shut the old board out and prepare a spare. Returns what the spare takes over."""
+    with _store(site) as db:
+        files = calibration_files(db, board.name)
+        last = db.execute(select(schema.boards).where(schema.boards.c.name == board.name)).first()
+    taken = ["the calibration"] if files else []
+    if last and last.recipe:
+        recipe = read_uncalibrated(board.config).all_recipes.get(last.recipe)
+        adjustments = {}
+        if last.sensitivity is not None:
+            configured = recipe.sensitivity if recipe else None
+            adjustments[last.recipe] = Adjustment(
+                sensitivity=last.sensitivity, configured=configured
+            )
+        remembered = Remembered(recipe=last.recipe, lot=last.lot, adjustments=adjustments)
+        files = files | {SETTINGS_FILE: remembered.model_dump_json().encode()}
+        taken.append(f"the recipe {last.recipe!r}")
+    revoke(site, board.name)
+    shutil.rmtree(board.inheritance, ignore_errors=True)
+    for name, data in files.items():
+        put(board.inheritance / name, data)
+    board.outgoing.unlink(missing_ok=True)
+    board.host_key.unlink(missing_ok=True)
+    _rekey(site, board.name, board.certificate)
+    return taken
+
+
+def _in_force(site: Site) -> dict[str, Path]:
+    paths = site.certificates | {board.name: board.certificate for board in all_boards(site)}
+    return {name: path for name, path in paths.items() if not site.authority.is_revoked(path)}
+
+
+def _rekey(site: Site, name: str, certificate: Path) -> None:
+    certificate.with_suffix(".key").unlink(missing_ok=True)
+    site.authority.ensure(certificate, name)
+
+
+def _end(path: Path) -> datetime:
+    return authority.read_certificate(path).not_valid_after_utc
+
+
+@contextmanager
+def _store(site: Site) -> Iterator[Connection]:
+    with writing(site.trainer) as db:
+        yield db
+    for path in site.trainer.iterdir():  # opening a store for the first time makes its files
+        with suppress(FileNotFoundError):
+            inherit_owner(path)
