@@ -127,7 +127,8 @@ class _Step:
                 self._say("waiting for a belt to be online")
         elif not self._graded.get(name):
             # It has stopped, or runs empty, so its trial would never end.
-            if (board := self._choose_first_board()) and self._graded.get(board.name):
+            board = self._choose_first_board()
+            if board and self._graded.get(board.name):
                 self._go_to_one_belt(board)
 
     def _on_all_belts(self) -> None:
