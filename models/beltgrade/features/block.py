@@ -53,5 +53,5 @@ class Block(BaseModel):
         """Prepare to compute these blocks together, sharing whatever work they can."""
 
     def learn(self, frames: Sequence[Pyramid]) -> Self:
-        """Return this block with anything that it takes from training images, such as a codebook."""
+        """Return this block with what it takes from training images, such as a codebook."""
         return self

@@ -59,7 +59,7 @@ class Extractor:
         if part is not None:
             return np.concatenate([self._rows(v, WHOLE) for v in (view, *part.other_views())])
         most = _SUB_IMAGES if self._length <= _LONG_VECTOR else 4
-        return self._rows(view, _square_tiling(*frame.shape[:2], most))
+        return self._rows(view, _square_tiling(frame.shape[0], frame.shape[1], most))
 
     def view(self, frame: Pixels) -> tuple[Pyramid | None, Part | None]:
         """What the blocks read: the frame, or the part in it."""

@@ -24,13 +24,15 @@ from beltgrade.progress import track
 MAX_POOL = 3000
 _SETTLING_ROUNDS = 3  # rounds after the last draw, in which pseudo-labels are only re-judged
 _CONFIDENT = 0.9
-_MIX_STEPS = 30
+_MIX_STEPS = 15
+_DRIFTED = 1.5  # standard errors
+_MOST_UNDECIDED = 0.25  # with more of the pool than this on the border, it has no gap to find
 
 
 class CoscSettings(NamedTuple):
     rule: Literal["loo", "printed"] = "loo"
     pool_size: int | None = None  # the paper's M'; by default, enough to visit the whole pool
-    rounds: int = 10
+    rounds: int = 8  # of drawing from the pool
     seed: int = 0
 
 
@@ -98,7 +100,7 @@ def _cross_validate(
     groups: Sequence[str] | None,
 ) -> dict[PoolUse, Floats]:
     count = int(classes.max()) + 1
-    held_out = {use: np.zeros((len(classes), count)) for use in uses}
+    held_out: dict[PoolUse, Floats] = {use: np.zeros((len(classes), count)) for use in uses}
     folds = splits(classes, groups)
     for rest, held in track(folds, "Cross-validating", len(folds)):
         fits = fit(rest)
@@ -118,13 +120,11 @@ def _choose(held_out: dict[PoolUse, Floats], classes: Integers) -> PoolUse:
         use: weights * np.square(scores.clip(0, 1) - targets).sum(axis=1)
         for use, scores in held_out.items()
     }
+    errors = {use: balanced_error(scores, classes) for use, scores in held_out.items()}
     chosen = PoolUse.NONE
     for use in list(losses)[1:]:
         worse = standard_errors_worse(losses[use], losses[chosen])
-        errs_more = balanced_error(held_out[use], classes) > balanced_error(
-            held_out[chosen], classes
-        )
-        if worse <= (0 if errs_more else 2):
+        if worse <= (0 if errors[use] > errors[chosen] else 2):
             chosen = use
     return chosen
 
@@ -135,41 +135,60 @@ class _Learner(NamedTuple):
     classes: Integers
     pool: Floats
 
-    def fit(self, pool_labels: Integers) -> Ensemble:
-        """The true labels come first among the ensemble's rows, then the pseudo-labelled ones."""
+    def fit(self, pool_labels: Integers, anchored: bool = False) -> Ensemble:
+        """The true labels come first among the ensemble's rows, then the pseudo-labelled ones.
+
+        Anchored, the true labels together have as much say as all the pseudo-labels.
+        """
         taken = pool_labels >= 0
         points = np.concatenate([self.points, self.pool[taken]])
-        return fit_ensemble(self.space, points, np.append(self.classes, pool_labels[taken]))
+        trust = np.ones(len(points))
+        if anchored:
+            trust[: len(self.points)] = max(taken.sum() / len(self.points), 1)
+        return fit_ensemble(self.space, points, np.append(self.classes, pool_labels[taken]), trust)
+
+    def mistakes(self, ensemble: Ensemble) -> Floats:
+        """The weight of each true label that the ensemble, leaving it out, gets wrong."""
+        scores = (ensemble.tps_scores + ensemble.mars_scores)[: len(self.classes)]
+        wrong: Floats = balanced_weights(self.classes) * (scores.argmax(axis=1) != self.classes)
+        return wrong
 
 
 def _grow(learner: _Learner, settings: CoscSettings) -> tuple[Ensemble, Integers]:
-    """Draw M' more rows each round, and judge every row so far by a fit that leaves it out."""
-    total, labelled = len(learner.pool), len(learner.classes)
-    draws = max(settings.rounds - _SETTLING_ROUNDS, 1)
-    labels = np.full(total, -1)
-    ensemble = learner.fit(labels)
-    for round_number in range(1, settings.rounds + 1):
-        # The pool is already in random order.
-        drawn = min(total, round_number * (settings.pool_size or math.ceil(total / draws)))
-        splines, members = ensemble.splines, labels[:drawn] >= 0
-        points = learner.pool[:drawn] @ ensemble.discriminant
-        inside = points.clip(splines.low, splines.high)
-        by_tps, by_mars = splines.tps.predict(inside), splines.mars.predict(inside)
-        # Otherwise each pseudo-label would vote for itself, and no mistake would ever be undone.
-        points[members] = ensemble.contrasts[labelled:]
-        by_tps[members] = ensemble.tps_scores[labelled:]
-        by_mars[members] = ensemble.mars_scores[labelled:]
+    """Draw M' more rows each round, and judge every row so far by a fit that leaves it out.
 
-        guesses = by_tps.argmax(axis=1)
-        chances = _posteriors(ensemble.contrasts[:labelled], learner.classes, points)
-        accepted = guesses == by_mars.argmax(axis=1)
-        accepted &= chances[np.arange(drawn), guesses] >= _CONFIDENT
-        judged = np.append(np.where(accepted, guesses, -1), labels[drawn:])
-        if drawn == total and np.array_equal(judged, labels):
-            break
-        labels = judged
-        ensemble = learner.fit(labels)
+    Left to themselves, pseudo-labels can drift to whatever varies most, such as the lighting. So
+    the true labels anchor the growing rounds, and must still agree with the result at the end.
+    """
+    total = len(learner.pool)
+    step = settings.pool_size or math.ceil(total / settings.rounds)
+    labels = np.full(total, -1)
+    ensemble = start = learner.fit(labels)
+    for round_number in range(1, settings.rounds + _SETTLING_ROUNDS + 1):
+        drawn = min(round_number, settings.rounds) * step  # the pool is already in random order
+        labels[:drawn] = _judge(learner, ensemble, labels[:drawn])
+        ensemble = learner.fit(labels, anchored=round_number < settings.rounds)
+    drifted = standard_errors_worse(learner.mistakes(ensemble), learner.mistakes(start)) > _DRIFTED
+    if drifted or np.mean(labels[:drawn] < 0) > _MOST_UNDECIDED:
+        return start, np.full(total, -1)
     return ensemble, labels
+
+
+def _judge(learner: _Learner, ensemble: Ensemble, labels: Integers) -> Integers:
+    """New labels for the first pool rows: -1 unless both learners agree, and confidently."""
+    splines, members, labelled = ensemble.splines, labels >= 0, len(learner.classes)
+    points = learner.pool[: len(labels)] @ ensemble.discriminant
+    inside = points.clip(splines.low, splines.high)
+    by_tps, by_mars = splines.tps.predict(inside), splines.mars.predict(inside)
+    # Otherwise each pseudo-label would vote for itself, and no mistake would ever be undone.
+    points[members] = ensemble.contrasts[labelled:]
+    by_tps[members] = ensemble.tps_scores[labelled:]
+    by_mars[members] = ensemble.mars_scores[labelled:]
+
+    guesses = by_tps.argmax(axis=1)
+    chances = _posteriors(ensemble.contrasts[:labelled], learner.classes, points)
+    confident = chances[np.arange(len(labels)), guesses] >= _CONFIDENT
+    return np.where(confident & (guesses == by_mars.argmax(axis=1)), guesses, -1)
 
 
 def _posteriors(anchors: Floats, classes: Integers, points: Floats) -> Floats:
@@ -180,7 +199,8 @@ def _posteriors(anchors: Floats, classes: Integers, points: Floats) -> Floats:
     """
     count = int(classes.max()) + 1
     rows, truth = np.concatenate([anchors, points]), np.eye(count)[classes]
-    chances, mix = np.zeros((len(points), count)), np.full(count, 1 / count)
+    chances: Floats = np.zeros((len(points), count))
+    mix = np.full(count, 1 / count)
     for _ in range(_MIX_STEPS):
         shares = np.concatenate([truth, chances])
         offsets = rows[:, None] - shares.T @ rows / shares.sum(axis=0)[:, None]

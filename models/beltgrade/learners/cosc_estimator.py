@@ -24,7 +24,7 @@ class COSCBoosting(SplineEnsemble):
         self,
         rule: Literal["loo", "printed"] = "loo",
         pool_size: int | None = None,
-        rounds: int = 10,
+        rounds: int = 8,
         random_state: int | None = 0,
     ) -> None:
         self.rule, self.pool_size, self.rounds = rule, pool_size, rounds

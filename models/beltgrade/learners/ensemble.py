@@ -6,11 +6,12 @@ import numpy as np
 
 from beltgrade.arrays import Floats, Integers
 from beltgrade.learners.mars_fit import fit_mars
-from beltgrade.learners.projection import balanced_weights, discriminant
+from beltgrade.learners.projection import balanced_weights, class_means, discriminant
 from beltgrade.learners.space import Space
 from beltgrade.learners.splines import Radial, Splines
 from beltgrade.learners.tps import fit_tps
 
+_LEAST_GAP = 0.2  # between classes, as a share of the gap between the rows fitted
 _DRAWS = 64  # rows drawn for each class
 _DRAWN_WEIGHT = 40  # of them all, in labels
 _DRAWN_SPREAD = 1.4  # a few labels show less than the whole spread of a class
@@ -25,9 +26,15 @@ class Ensemble(NamedTuple):
     mars_scores: Floats
 
 
-def fit_ensemble(space: Space, points: Floats, classes: Integers) -> Ensemble:
-    """Fit to `points`, which are ``space(vectors)``. Every class counts equally."""
-    matrix, contrasts = discriminant(points, classes, space.ridge(points, classes))
+def fit_ensemble(
+    space: Space, points: Floats, classes: Integers, trust: Floats | None = None
+) -> Ensemble:
+    """Fit to `points`, which are ``space(vectors)``. Every class counts equally.
+
+    `trust` is each row's say in the direction of the discriminant.
+    """
+    matrix, contrasts = discriminant(points, classes, space.ridge(points, classes), trust)
+    contrasts = _right_way_round(contrasts, points @ matrix, classes)
     rows, row_classes, weights = _filled_in(contrasts, classes)
     targets = np.eye(classes.max() + 1)[row_classes]
     tps, tps_scores = fit_tps(rows, targets, weights)
@@ -41,9 +48,17 @@ def fit_ensemble(space: Space, points: Floats, classes: Integers) -> Ensemble:
         radial = Radial(space.radial.centres, space.radial.weights @ matrix)
     low, high = rows.min(axis=0), rows.max(axis=0)
     splines = Splines(mean, projection.astype(np.float32), low, high, tps, mars, radial)
-    return Ensemble(
-        splines, matrix, contrasts, tps_scores[: len(points)], mars_scores[: len(points)]
-    )
+    given = slice(len(points))
+    return Ensemble(splines, matrix, contrasts, tps_scores[given], mars_scores[given])
+
+
+def _right_way_round(contrasts: Floats, fitted: Floats, classes: Integers) -> Floats:
+    """With very few labels, leaving rows out can swap the classes by chance. Undo that."""
+    fitted_means, means = (class_means(rows, classes) for rows in (fitted, contrasts))
+    fitted_means -= fitted_means.mean(axis=0)
+    kept = np.sum(means * fitted_means) / (np.square(fitted_means).sum() or 1)
+    shifted: Floats = contrasts + max(_LEAST_GAP - kept, 0) * fitted_means[classes]
+    return shifted
 
 
 def _filled_in(contrasts: Floats, classes: Integers) -> tuple[Floats, Integers, Floats]:
@@ -53,7 +68,7 @@ def _filled_in(contrasts: Floats, classes: Integers) -> tuple[Floats, Integers, 
     two nearest happen to lie. Many labels outweigh the drawn rows.
     """
     count = int(classes.max()) + 1
-    centres = np.array([contrasts[classes == k].mean(axis=0) for k in range(count)])
+    centres = class_means(contrasts, classes)
     residuals = contrasts - centres[classes]
     _, sizes, axes = np.linalg.svd(residuals / np.sqrt(len(residuals)), full_matrices=False)
     normal = np.random.default_rng(0).standard_normal((_DRAWS // 2, len(sizes)))

@@ -7,7 +7,7 @@ import numpy as np
 from pydantic import BaseModel, ConfigDict, NonNegativeInt, PositiveFloat, model_validator
 
 from beltgrade.arrays import Flags, Floats, Integers
-from beltgrade.learners.projection import spreads
+from beltgrade.learners.projection import class_means, spreads
 
 _MAX_COLUMNS = 256  # an even sample of a longer vector says as much
 # Multiples of the distance that nine in ten training frames stay within.
@@ -36,14 +36,14 @@ class Familiarity(BaseModel):
         length = vectors.shape[1]
         columns = np.linspace(0, length - 1, min(length, _MAX_COLUMNS)).astype(int)
         values = vectors[:, columns].astype(np.float64)
-        present, classes, counts = np.unique(classes, return_inverse=True, return_counts=True)
-        centres = np.array([values[classes == k].mean(axis=0) for k in range(len(present))])
+        _, classes, counts = np.unique(classes, return_inverse=True, return_counts=True)
+        centres = class_means(values, classes)
         # As seen from the centre of the other rows, which is how a new frame is seen.
         offsets = (values - centres[classes]) * (counts / np.maximum(counts - 1, 1))[classes, None]
         spread = spreads(offsets)
         usual = np.quantile(np.sqrt(np.square(offsets / spread).mean(axis=1)), 0.9)
         # A handful of frames shows only part of the normal range.
-        limit = _MARGIN * max(usual, 1) * (1 + 2 / max(len(values) - len(present), 1))
+        limit = _MARGIN * max(usual, 1) * (1 + 2 / max(len(values) - len(centres), 1))
         return cls(
             columns=columns.tolist(), centres=centres.tolist(), spreads=spread.tolist(), limit=limit
         )

@@ -42,7 +42,8 @@ def spreads(rows: Floats) -> Floats:
     """Each column's root mean square, kept off zero so that a rare bin cannot dominate."""
     spread = np.sqrt(np.square(rows).mean(axis=0))
     varying = spread[spread > 1e-12]
-    return np.maximum(spread, 0.05 * np.median(varying) if len(varying) else 1.0)
+    floored: Floats = np.maximum(spread, 0.05 * np.median(varying) if len(varying) else 1.0)
+    return floored
 
 
 def whitening(vectors: Floats, sub_images: Sequence[Floats] = ()) -> Projection:
@@ -54,11 +55,11 @@ def whitening(vectors: Floats, sub_images: Sequence[Floats] = ()) -> Projection:
     mean = vectors.mean(axis=0, dtype=np.float64)
     centred = vectors - mean
     scatter = _scatter(sub_images, vectors.shape[1])
-    if scatter is None:
-        scale, axes, gains = spreads(centred), np.zeros((len(mean), 0)), np.zeros(0)
-    else:
+    axes: Floats = np.zeros((len(mean), 0))
+    scale, gains = spreads(centred), np.zeros(0)
+    if scatter is not None:
         # A feature that sub-images share (a part's size, say) still varies between frames.
-        scale = spreads(scatter) + 0.01 * spreads(centred)
+        scale = spreads(scatter) + 0.01 * scale
         scatter /= scale
         strengths, axes = principal_axes(scatter)
         gains = 1 / np.sqrt(1 + strengths / len(scatter) / _noise_ridge(scatter)) - 1
@@ -107,22 +108,32 @@ def balanced_weights(classes: Integers) -> Floats:
     return weights
 
 
-def discriminant(points: Floats, classes: Integers, ridge: float) -> tuple[Floats, Floats]:
+def class_means(rows: Floats, classes: Integers) -> Floats:
+    return np.array([rows[classes == k].mean(axis=0) for k in range(classes.max() + 1)])
+
+
+def discriminant(
+    points: Floats, classes: Integers, ridge: float, weights: Floats | None = None
+) -> tuple[Floats, Floats]:
     """Ridge regression onto class contrasts: the matrix (d, classes - 1), and each row's image.
 
     A row's own image is drawn towards its class. These are leave-one-out images, which are not,
     and so show where a new frame like it would land.
     """
+    weights = np.ones(len(points)) if weights is None else weights
+    shares = weights / weights.sum()
     corners = np.linalg.svd(np.eye(classes.max() + 1) - 1 / (classes.max() + 1))[0][:, :-1]
-    targets = corners[classes] - corners[classes].mean(axis=0)
-    mean = points.mean(axis=0)
+    targets = corners[classes] - shares @ corners[classes]
+    mean = shares @ points
     centred = points - mean
-    pulls = centred @ np.linalg.inv(centred.T @ centred + ridge * np.eye(points.shape[1]))
+    weighted = centred * weights[:, None]
+    pulls = weighted @ np.linalg.inv(weighted.T @ centred + ridge * np.eye(points.shape[1]))
     matrix = pulls.T @ targets
-    leverages = 1 / len(points) + (pulls * centred).sum(axis=1, keepdims=True)
-    misses = (targets - centred @ matrix) / np.maximum(1 - leverages, 1e-9)
+    leverages = shares + (pulls * centred).sum(axis=1)
+    misses = (targets - centred @ matrix) / np.maximum(1 - leverages, 1e-9)[:, None]
     # Leaving a row out also tips the intercept away from its class, which a new frame does not.
-    return matrix, targets - misses + targets / (len(points) - 1) + mean @ matrix
+    tipped = targets * (shares / (1 - shares))[:, None]
+    return matrix, targets - misses + tipped + mean @ matrix
 
 
 def likely_ridge(points: Floats, classes: Integers) -> float:
@@ -131,7 +142,7 @@ def likely_ridge(points: Floats, classes: Integers) -> float:
     Every coordinate of every row has a say, which makes this far steadier than counting errors.
     """
     rows, dimensions = points.shape
-    centres = np.array([points[classes == k].mean(axis=0) for k in range(classes.max() + 1)])
+    centres = class_means(points, classes)
     residuals = points - centres[classes]
     strengths, axes = principal_axes(residuals)
     if rows - len(centres) < 2 or not len(strengths):

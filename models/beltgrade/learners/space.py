@@ -9,6 +9,7 @@ from beltgrade.arrays import Floats, Integers
 from beltgrade.learners.projection import (
     Projection,
     balanced_weights,
+    class_means,
     components,
     discriminant,
     likely_ridge,
@@ -115,7 +116,7 @@ def _errors(
     ridge = space.ridge(points, classes)
     for rest, held in folds:
         contrasts = points @ discriminant(points[rest], classes[rest], ridge)[0]
-        centres = [contrasts[rest[classes[rest] == k]].mean(axis=0) for k in np.unique(classes)]
+        centres = class_means(contrasts[rest], classes[rest])
         nearest = np.square(contrasts[held, None] - centres).sum(axis=2).argmin(axis=1)
         errors[held] = nearest != classes[held]
     return errors * balanced_weights(classes)

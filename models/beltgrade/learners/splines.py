@@ -79,7 +79,7 @@ class Splines:
 
     def project(self, vectors: Floats) -> Floats:
         """Map feature vectors (n, d) to the points (n, k) that both splines read."""
-        points = (np.asarray(vectors, np.float64) - self.mean) @ self.projection
+        points: Floats = (np.asarray(vectors, np.float64) - self.mean) @ self.projection
         if self.radial is not None:
             points = self.radial(points)
         return np.minimum(np.maximum(points, self.low), self.high)

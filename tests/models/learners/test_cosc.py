@@ -70,6 +70,31 @@ def test_a_misleading_pool_is_overruled_by_the_labels():
     assert fit.use is PoolUse.NONE
 
 
+def test_pseudo_labels_do_not_drift_to_the_lighting():
+    results = []
+    for seed in range(4):
+        belt = Belt(seed)
+        frames, truth = belt.frames(300, 300)
+        for rows in frames:  # a frame's tiles share its light, so they cannot show it as noise
+            rows += belt.rng.uniform(-15, 15) * belt.mixing[20]
+        samples, known = Samples.of(frames), np.r_[:6, 300:306]
+        pool = samples.take(np.arange(0, 600, 2))
+        fits = [fit_cosc(samples.take(known), truth[known], p) for p in (pool, None)]
+        results.append([balanced_error(f.splines.decide(samples.vectors), truth) for f in fits])
+    assert all(helped <= alone + 0.01 for helped, alone in results)
+    helped, alone = np.mean(results, axis=0)
+    assert helped < alone
+
+
+def test_a_few_weak_labels_never_turn_the_classes_round():
+    for seed in range(25):
+        belt = Belt(seed, separation=2)
+        labelled, classes = belt.frames(3, 3)
+        samples = Samples.of(labelled)
+        scores = fit_cosc(samples, classes).splines.decide(samples.vectors)
+        assert balanced_error(scores, classes) < 0.5
+
+
 def test_the_printed_rule_accepts_almost_nothing():
     _, _, fits = errors((200, 200), settings=CoscSettings(rule="printed", pool_size=100))
     assert max(fit.pseudo_labelled for fit in fits) <= 20

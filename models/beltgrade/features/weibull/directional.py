@@ -67,7 +67,7 @@ class DirectionalWeibull(SteeredBlock):
         return self.spaced_rad(_UNDERSAMPLED if undersampled else _MEASURED[self.template])
 
     def spaced_rad(self, count: int) -> Floats:
-        """`count` angles to interpolate between, or the directions themselves if those are fewer."""
+        """`count` angles to interpolate between, or the directions if those are fewer."""
         if self.directions <= count:
             return self.angles_rad
         return (np.arange(count) + 0.25) * period_rad(self.template) / count

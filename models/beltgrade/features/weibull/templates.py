@@ -1,4 +1,4 @@
-"""Jacob and Unser's steerable templates T1-T6, written as sums of 14 separable Gaussian derivatives.
+"""Jacob and Unser's steerable templates T1-T6, as sums of 14 separable Gaussian derivatives.
 
 A scale is the Gaussian's standard deviation in pixels. The published coefficients assume
 G = exp(-r^2 / sigma^2), so sigma is sqrt(2) times the scale; every template then has unit energy.
