@@ -19,7 +19,7 @@ FIRST_RUN = (
 )
 # As a unit of its own, the installation survives a dropped connection.
 REMOTE_INSTALL = (
-    'folder=$(mktemp -d -p /var/tmp) && tar -x -C "$folder" && '
+    'folder=$(mktemp -d -p "${TMPDIR:-/var/tmp}") && tar -x -C "$folder" && '
     "sudo systemd-run --quiet --wait --pipe --collect sh -c "
     """'sh "$0/install.sh"; status=$?; rm -rf "$0"; exit $status' "$folder\""""
 )

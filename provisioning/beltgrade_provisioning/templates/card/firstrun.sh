@@ -20,6 +20,8 @@ for secret in etc/board.key system/beltgrade.nmconnection; do
     [ ! -f "$boot/beltgrade/$secret" ] || shred --iterations=1 --remove "$boot/beltgrade/$secret"
 done
 rm -rf "$boot/beltgrade"
-sed -i -E 's/ systemd\.(run|run_success_action|unit)=[^ ]*//g' "$boot/cmdline.txt"
+if grep -q firstrun.sh "$boot/cmdline.txt"; then
+    sed -i -E 's/ systemd\.(run|run_success_action|unit)=[^ ]*//g' "$boot/cmdline.txt"
+fi
 sync
 [ "${1:-}" != --now ] || systemctl start --no-block beltgrade-setup.service

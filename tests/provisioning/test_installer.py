@@ -1,0 +1,147 @@
+"""The real scripts, on a temporary root with stand-in system commands."""
+
+import shutil
+
+import pytest
+
+from beltgrade.errors import BeltgradeError
+from beltgrade_edge.config import read_uncalibrated
+from beltgrade_provisioning import upkeep
+from beltgrade_provisioning.delivery import write_card
+from tests.provisioning.helpers import CMDLINE, Pi, add_belt, small_bundle, snapshot
+
+STOP = "systemctl stop beltgrade.service"
+
+
+@pytest.fixture
+def pi(site, tmp_path):
+    pi = Pi(tmp_path / "pi")
+    pi.first_boot(site, add_belt(site, "a"), small_bundle(tmp_path / "first", "first"))
+    pi.calls()
+    return pi
+
+
+@pytest.fixture
+def push(site, pi, provision, tmp_path):
+    def run(behaviour=None):
+        options = ["--bundle", small_bundle(tmp_path / behaviour, behaviour)] if behaviour else []
+        provision("push", site.folder, *options, environment=pi.environment)
+
+    return run
+
+
+@pytest.mark.parametrize("suite", ["bookworm", "trixie"])
+def test_first_boot_takes_the_keys_off_the_card_and_starts_sorting(site, tmp_path, suite):
+    board = add_belt(site, "a", wifi_name="mill", wifi_password="12345678", wifi_country="es")
+    pi, bundle = Pi(tmp_path / "pi", suite), small_bundle(tmp_path / "bundle", suite=suite)
+    for _ in range(2):
+        write_card(site, board, pi.boot, bundle)
+    assert (pi.boot / "cmdline.txt").read_text().count("firstrun.sh") == (suite == "bookworm")
+    pi.run(pi.boot / "firstrun.sh", *(["--now"] if suite == "trixie" else []))
+    left = b"".join(data for data, _ in snapshot(pi.boot).values())
+    assert b"PRIVATE KEY" not in left
+    assert b"psk" not in left
+    assert (pi.boot / "cmdline.txt").read_text() == CMDLINE
+
+    assert "a is running" in pi.install().stdout
+    assert pi.sorting
+    config = read_uncalibrated(pi.etc / "board.toml")
+    assert config.state_dir.resolve() == pi.state
+    assert config.fleet.key_file.stat().st_mode & 0o777 == 0o640
+    config.fleet.tls_context()
+    assert (pi.boot / "config.txt").read_text().endswith("1\n[all]\ninclude beltgrade-pins.txt\n")
+    hosts = (pi.root / "etc/hosts").read_text().splitlines()
+    assert hosts[1:] == ["127.0.1.1 a", "10.0.0.2 trainer.plant # beltgrade"]
+    calls = "\n".join(pi.calls())
+    for expected in ("do_wifi_country ES", "venv --system-site-packages", "--no-upgrade"):
+        assert expected in calls
+    with pytest.raises(BeltgradeError, match="booted already"):
+        write_card(site, board, pi.boot, bundle)
+
+
+def test_installing_again_changes_nothing_and_does_not_stop_the_belt(pi):
+    def files():
+        return {path: found for path, found in snapshot(pi.root).items() if path.name != "lock"}
+
+    before = files()
+    pi.run(pi.boot / "firstrun.sh")
+    assert "up to date" in pi.install().stdout
+    assert files() == before
+    assert not [call for call in pi.calls() if call == STOP or call.startswith(("apt", "python"))]
+
+
+def test_an_upgrade_is_built_while_the_old_release_sorts(pi, push):
+    push("second")
+    calls = pi.calls()
+    assert calls.index("python -m beltgrade_provisioning.kernels") < calls.index(STOP)
+    push("third")
+    assert (pi.release, pi.sorting) == ("third", True)
+    assert {path.read_text() for path in pi.opt.glob("releases/*/wheels")} == {"second", "third"}
+
+
+@pytest.mark.parametrize("fault", ["unloadable", "crashes", "restarts", "offline"])
+def test_a_bad_upgrade_goes_back(site, pi, push, fault):
+    add_belt(site, "a", recipe="new")
+    with pytest.raises(BeltgradeError, match=r"not updated.*: a"):
+        push(fault)
+    assert (pi.release, pi.sorting) == ("first", True)
+    assert read_uncalibrated(pi.etc / "board.toml").recipe is None
+    assert (STOP in pi.calls()) == (fault != "unloadable")
+
+
+def test_a_bad_config_goes_back(site, pi, push):
+    add_belt(site, "a", recipe="impossible")
+    with pytest.raises(BeltgradeError):
+        push()
+    assert pi.sorting
+    assert read_uncalibrated(pi.etc / "board.toml").recipe is None
+
+
+def test_an_upgrade_that_was_cut_short_is_undone_by_the_next_run(pi, push):
+    with pytest.raises(BeltgradeError):
+        push("power-cut")
+    assert pi.release == "power-cut"
+    push()
+    assert (pi.release, pi.sorting) == ("first", True)
+
+
+def test_a_renewed_certificate_arrives_without_a_stop(site, pi, push):
+    board = add_belt(site, "a")
+    upkeep.renew(site, everything=True)
+    (pi.root / "unplugged").touch()
+    with pytest.raises(BeltgradeError):
+        push()
+    assert board.outgoing.read_bytes() == (pi.etc / "board.crt").read_bytes()
+    (pi.root / "unplugged").unlink()
+    push()
+    assert (pi.etc / "board.crt").read_bytes() == board.certificate.read_bytes()
+    assert not board.outgoing.exists()
+    assert STOP not in pi.calls()
+
+
+def test_one_belts_files_are_refused_by_another(site, pi):
+    refusal = pi.run(add_belt(site, "b").setup / "install.sh", check=False)
+    assert "these files are for b" in refusal.stderr
+    assert (pi.root / "etc/hostname").read_text() == "a\n"
+
+
+@pytest.mark.parametrize("fault", ["damaged", "for trixie"])
+def test_a_wrong_bundle_is_named_and_the_board_can_still_be_reached(site, tmp_path, fault):
+    pi, bundle = Pi(tmp_path / "pi"), small_bundle(tmp_path / "bundle", suite="trixie")
+    if fault == "damaged":
+        (bundle / "wheels/beltgrade.whl").write_text("wo")
+    write_card(site, add_belt(site, "a"), pi.boot, bundle)
+    pi.run(pi.boot / "firstrun.sh")
+    assert f"the bundle is {fault}" in pi.install(check=False).stderr
+    assert site.ssh_public_key in (pi.root / "home/engineer/.ssh/authorized_keys").read_bytes()
+
+
+def test_a_card_that_is_not_a_pis_or_is_too_small_is_refused(site, tmp_path, monkeypatch):
+    board, bundle = add_belt(site, "a"), small_bundle(tmp_path / "bundle")
+    with pytest.raises(BeltgradeError, match="not a Pi's boot partition"):
+        write_card(site, board, tmp_path, bundle)
+    pi, usage = Pi(tmp_path / "pi"), shutil.disk_usage(tmp_path)
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: usage._replace(free=100))
+    with pytest.raises(BeltgradeError, match="0 MB free"):
+        write_card(site, board, pi.boot, bundle)
+    assert (pi.boot / "cmdline.txt").read_text() == CMDLINE
