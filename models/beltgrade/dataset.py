@@ -26,14 +26,21 @@ class Dataset:
         return tuple(sorted(set(self.labels)))
 
 
-def read_dataset(folder: Path) -> Dataset:
-    """List the images without opening them. One that the index gives no group is its own group."""
+def read_dataset(folder: Path, unlabelled: Path | None = None) -> Dataset:
+    """List the images without decoding them. One that the index gives no group is its own group.
+
+    The `unlabelled` folder is not taken for a class, should it lie beside the class folders.
+    """
     folder = Path(folder)
     if not folder.is_dir():
         problem = "is not a folder" if folder.exists() else "does not exist"
         raise BeltgradeError(f"{folder} {problem}; give a folder that holds one folder per class")
     entries = sorted(entry for entry in folder.iterdir() if not is_hidden(entry.name))
     class_folders = [entry for entry in entries if entry.is_dir()]
+    if unlabelled:
+        class_folders = [
+            entry for entry in class_folders if entry.resolve() != unlabelled.resolve()
+        ]
     if len(class_folders) < 2:
         found = f"only {class_folders[0].name!r}" if class_folders else "none"
         raise BeltgradeError(
@@ -52,6 +59,20 @@ def read_dataset(folder: Path) -> Dataset:
         labels=[name.partition("/")[0] for name in names],
         groups=[groups.get(name, name) for name in names],
     )
+
+
+def find_pool(unlabelled: Path | None, dataset: Dataset) -> list[Path]:
+    """The images in `unlabelled` that are not the data set's own."""
+    if unlabelled is None:
+        return []
+    labelled = {path.resolve() for path in dataset.paths}
+    pool = [path for path in find_images([unlabelled]) if path.resolve() not in labelled]
+    if not pool:
+        raise BeltgradeError(
+            f"every image in {unlabelled} is one of the labelled ones; give --unlabelled a folder "
+            "of other images, outside the class folders"
+        )
+    return pool
 
 
 def printable(name: str) -> str:

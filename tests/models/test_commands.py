@@ -82,6 +82,18 @@ def test_an_unhelpful_pool_is_reported(photos, run, tmp_path):
     assert "did not help: this is the labels-only model" in output
 
 
+def test_the_pool_may_lie_in_the_labelled_folder_or_hold_it(photos, run, tmp_path):
+    root, _ = photos
+    shutil.copytree(root / "labelled", tmp_path / "rice")
+    shutil.copytree(root / "new", tmp_path / "rice" / "new")
+    run("train", tmp_path / "rice", "-o", tmp_path / "m", "--unlabelled", tmp_path / "rice/new")
+    inside = beltgrade.load(tmp_path / "m")
+    assert (inside.classes, inside.scores.unlabelled) == (("BAD", "[b]süß"), 30)
+
+    run("train", root / "labelled", "-o", tmp_path / "m", "--unlabelled", root)
+    assert (tmp_path / "m").read_bytes() == (root / "m").read_bytes()
+
+
 def test_mixed_sizes_and_colours_train_with_the_paper_preset(run, tmp_path):
     save_textures(tmp_path / "a", 2, 3)
     save_textures(tmp_path / "b", 6, 3)
@@ -99,6 +111,7 @@ def test_mixed_sizes_and_colours_train_with_the_paper_preset(run, tmp_path):
         ("train labelled -o out --preset rice", "choose bulk, parts, paper"),
         ("train labelled -o nowhere/out", "choose a folder that exists"),
         ("train labelled -o out --unlabelled nowhere", "nowhere"),
+        ("train labelled -o out --unlabelled labelled", "is one of the labelled ones"),
         ("train new/fine -o out", "class"),
         ("train labelled", "--output"),
         ("grade nothing new", "cannot read the model nothing"),

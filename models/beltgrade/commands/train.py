@@ -8,10 +8,9 @@ from typer import Argument, Option
 from beltgrade.commands.destination import check_destination
 from beltgrade.commands.summary import print_scores
 from beltgrade.costs import Costs
-from beltgrade.dataset import read_dataset
+from beltgrade.dataset import find_pool, read_dataset
 from beltgrade.errors import BeltgradeError
 from beltgrade.geometry import Geometry
-from beltgrade.images import find_images
 from beltgrade.model_file import write_model
 from beltgrade.training import train_frames
 
@@ -47,10 +46,10 @@ def train(
     if costs and budget_ms is None:
         raise BeltgradeError("--costs only says what fits a budget; add --budget-ms")
     check_destination(output)
-    dataset = read_dataset(folder)
+    dataset = read_dataset(folder, unlabelled)
     options: dict[str, Any] = {
         "groups": dataset.groups,
-        "pool": find_images([unlabelled]) if unlabelled else (),
+        "pool": find_pool(unlabelled, dataset),
         "preset": preset,
         "reject_classes": reject,
         "geometry": Geometry.of_folder(folder),
