@@ -5,7 +5,6 @@
 
 import contextlib
 import logging
-import os
 import queue
 import signal
 import sys
@@ -60,7 +59,6 @@ class Courier:
 
     def run(self) -> None:
         self._pipe.send(None)  # the spool is open
-        os.nice(5)  # threads started from here on inherit it
         self._connection.start()
         for job in (self._read_parcels, self._pass_orders):
             threading.Thread(target=job, daemon=True).start()

@@ -8,6 +8,8 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+from beltgrade_edge.link.bookmark import Mark
+from beltgrade_hil.fleet.waiting import wait_for
 from beltgrade_hil.rig.board import BoardProcess, Host, world_of, write_config
 from beltgrade_hil.rig.scenario import Scenario, merged
 from beltgrade_hil.rig.stage import belt_of
@@ -68,6 +70,18 @@ class FleetBelt(BoardProcess):
         """The hash of the model that it sorts with."""
         model_id: str | None = self.health.get("settings", {}).get("model_id")
         return model_id
+
+    @property
+    def bookmark(self) -> Mark:
+        """Where the records of its latest boot end."""
+
+        def read() -> Mark | None:
+            with suppress(OSError, ValueError):  # not there yet, or being rewritten
+                return Mark.model_validate_json(path.read_bytes())
+            return None
+
+        path = self.config.state_dir / "link" / "bookmark"
+        return wait_for(read, "the spool to be open")
 
     def process_ids(self) -> dict[str, int]:
         """Of `run` and its children, by the last word of their module's name."""

@@ -95,16 +95,16 @@ def _strike(site: Site, target: str, chance: random.Random) -> None:
             belt = chance.choice(site.belts)
             belt.wait_ready()
             time.sleep(chance.uniform(0, 1.5))
-            wait_for(lambda: "courier" in belt.process_ids())
-            ids = belt.process_ids()
+            ids, boot = belt.process_ids(), belt.bookmark.boot
             if target == "courier":
                 os.kill(ids["courier"], signal.SIGKILL)
-                wait_for(lambda: belt.process_ids().get("courier") not in (None, ids["courier"]))
-                return
-            (os.killpg if target == "board" else os.kill)(ids["run"], signal.SIGKILL)
-            wait_for(lambda: not belt.running)
-            belt.stop()
-            belt.start()
+            else:
+                (os.killpg if target == "board" else os.kill)(ids["run"], signal.SIGKILL)
+                wait_for(lambda: not belt.running)
+                belt.stop()
+                belt.start()
+            # Or the next strike could add its loss to this one's, and the two would pass for one.
+            wait_for(lambda: belt.bookmark.boot != boot, "the spool to be open again")
 
 
 def _exactly_once(site: Site) -> Iterator[Check]:

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 
 from sqlalchemy import func, select
 
-from beltgrade_edge.link.bookmark import Mark
 from beltgrade_hil.fleet.belts import FleetBelt
 from beltgrade_trainer.ingest.ledger import missing_records
 from beltgrade_trainer.store.database import Store
@@ -17,8 +16,7 @@ def records_lost(store: Store, belts: Sequence[FleetBelt]) -> int:
         missing = sum(missing_records(db).values())
         for belt in belts:
             # A hole shows only once something after it has arrived, so look at the end too.
-            bookmark = belt.config.state_dir / "link" / "bookmark"
-            mark = Mark.model_validate_json(bookmark.read_bytes())
+            mark = belt.bookmark
             own = (received.c.board == belt.name, received.c.boot == mark.boot)
             last = db.scalar(select(func.max(received.c.last)).where(*own))
             missing += (mark.seq or 0) - (-1 if last is None else last)

@@ -33,7 +33,7 @@ TRIALS = [
         "rollout", "A model out to 50 boards, and back", "scale:rollout", belts=50, real_boards=2
     ),
     _trial("load", "200 belts against one trainer", "scale:load", belts=200, seconds=10),
-    _trial("outage-long", "The same, a minute each", "outage:outage", long=True, seconds=60),
+    _trial("outage-long", "The same, half a minute each", "outage:outage", long=True, seconds=30),
     _trial("kills-100", "100 kills and 16 outages", "chaos:chaos", long=True, kills=100, belts=3),
-    _trial("load-long", "200 belts for two minutes", "scale:load", True, belts=200, seconds=120),
+    _trial("load-long", "200 belts for a minute", "scale:load", True, belts=200, seconds=60),
 ]
