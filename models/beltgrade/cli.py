@@ -1,5 +1,6 @@
 """The `beltgrade` command. Each package lists its subcommands; one is imported when called."""
 
+import io
 import os
 import sys
 from difflib import get_close_matches
@@ -10,6 +11,8 @@ from typing import NamedTuple
 from beltgrade import progress
 from beltgrade.errors import BeltgradeError
 
+_INTERRUPTED = 130  # the status that shells give Ctrl-C
+
 
 class Command(NamedTuple):
     name: str
@@ -18,29 +21,42 @@ class Command(NamedTuple):
 
 
 def main() -> None:
-    commands: dict[str, Command] = {
-        command.name: command
-        for package in entry_points(group="beltgrade.commands")
-        for command in package.load()
-    }
-    name, *arguments = sys.argv[1:] or ["--help"]
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # A file name that is not valid UTF-8 goes out as the bytes that it came in as.
+        sys.stdout.reconfigure(errors="surrogateescape")
     try:
-        if name in ("-h", "--help"):
-            print(_usage(commands))
-        elif name == "--version":
-            print(f"beltgrade {version('beltgrade')}")
-        elif name in commands:
-            _run(commands[name], arguments)
-        else:
-            near = get_close_matches(name, commands, n=1)
-            cure = f"did you mean {near[0]!r}?" if near else "`beltgrade --help` lists them"
-            raise BeltgradeError(f"there is no command {name!r}; {cure}")
+        try:
+            _dispatch(*sys.argv[1:] or ["--help"])
+        finally:
+            # Left to Python's exit, a closed pipe would be reported as a crash.
+            if sys.stdout:
+                sys.stdout.flush()
+    except KeyboardInterrupt:  # Typer handles it too, but only once the command is imported
+        sys.exit(_INTERRUPTED)
     except BrokenPipeError:
         # The reader (such as `head`) has had enough; keep Python's final flush quiet too.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         sys.exit(1)
     except (BeltgradeError, OSError) as error:
         sys.exit(f"beltgrade: {error}")
+
+
+def _dispatch(name: str, *arguments: str) -> None:
+    commands: dict[str, Command] = {
+        command.name: command
+        for package in entry_points(group="beltgrade.commands")
+        for command in package.load()
+    }
+    if name in ("-h", "--help"):
+        print(_usage(commands))
+    elif name == "--version":
+        print(f"beltgrade {version('beltgrade')}")
+    elif name in commands:
+        _run(commands[name], list(arguments))
+    else:
+        near = get_close_matches(name, commands, n=1)
+        cure = f"did you mean {near[0]!r}?" if near else "`beltgrade --help` lists them"
+        raise BeltgradeError(f"there is no command {name!r}; {cure}")
 
 
 def _usage(commands: dict[str, Command]) -> str:
@@ -65,5 +81,5 @@ def _run(command: Command, arguments: list[str]) -> None:
         print(f"{program}: {error.format_message()} See `{program} --help`.", file=sys.stderr)
         status = 2
     except typer.Abort:
-        status = 130
+        status = _INTERRUPTED
     sys.exit(status or 0)
