@@ -8,7 +8,7 @@ from beltgrade.errors import BeltgradeError
 from beltgrade.images import find_images, is_hidden
 from beltgrade.tables import MAX_TABLE_BYTES, Row, read_table
 
-_INDEX_NAMES = ("index.csv", "index.xlsx")
+INDEX_NAMES = ("index.csv", "index.xlsx")
 _ALIASES = {"file": ("file name", "path", "image"), "group": ("lot",)}
 
 
@@ -49,7 +49,7 @@ def read_dataset(folder: Path, unlabelled: Path | None = None) -> Dataset:
         )
     paths = find_images(class_folders)
     names = [printable(path.relative_to(folder).as_posix()) for path in paths]
-    indexes = [entry for entry in entries if entry.name.lower() in _INDEX_NAMES]
+    indexes = [entry for entry in entries if entry.name.lower() in INDEX_NAMES]
     if len(indexes) > 1:
         raise BeltgradeError(f"{folder} has both {indexes[0].name} and {indexes[1].name}; keep one")
     groups = _read_groups(indexes[0], names) if indexes else {}

@@ -66,7 +66,7 @@ def test_mistakes_are_refused_and_overwrite_nothing(folder):
     for options, message in [
         ({"output": folder / "v.txt"}, "ends in .npz or .csv or .jsonl"),
         ({"output": folder / "gone" / "v.csv"}, "a folder that exists"),
-        ({"plot": folder / NAMES[0]}, "is one of the images"),
+        ({"plot": folder / NAMES[0]}, "would be overwritten"),
         ({"templates": "T7"}, "T1 to T6"),
         ({"output": folder / "old.csv"}, "z.png is damaged"),
     ]:

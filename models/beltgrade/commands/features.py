@@ -54,8 +54,6 @@ def features(
         check_destination(plot, (".png", ".svg", ".pdf"))
     chosen = _templates(templates)
     images = find_images(paths)
-    if plot and plot.resolve() in map(Path.resolve, images):
-        raise BeltgradeError(f"{plot} is one of the images; give --plot a file somewhere else")
     spec = spec_for(preset, images)
     vectors = zip(images, map_images(Extractor(spec).vector, images, "Describing"), strict=True)
     if output:
