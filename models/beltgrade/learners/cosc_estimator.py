@@ -43,7 +43,10 @@ class COSCBoosting(SplineEnsemble):
         if self.rounds < 1 or (self.pool_size is not None and self.pool_size < 1):
             raise ValueError("rounds and pool_size must be at least 1")
         samples, labels = self._checked_samples(X, y, sub_images)
-        unlabelled = np.asarray(labels == -1)
+        if groups is not None and len(groups) != len(labels):
+            raise ValueError("groups must hold one name for each row of X, labelled or not")
+        # In a list or a column of class names, -1 has become text by now.
+        unlabelled = np.asarray((labels == -1) | (labels == "-1"))
         known, unknown = np.flatnonzero(~unlabelled), np.flatnonzero(unlabelled)
         classes = self._number_classes(labels[known])
         seed = check_random_state(self.random_state).randint(2**31)

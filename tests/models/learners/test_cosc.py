@@ -134,3 +134,15 @@ def test_the_estimator_passes_scikit_learns_checks():
     exempt = {"check_classifiers_classes": "-1 marks an unlabelled row, so it is no class"}
     results = check_estimator(COSCBoosting(), expected_failed_checks=exempt)
     assert sum(result["status"] == "passed" for result in results) > 40
+
+
+@pytest.mark.parametrize("container", [list, np.array, lambda y: np.array(y, object)])
+def test_minus_one_among_class_names_is_not_a_class(container):
+    vectors = np.random.default_rng(0).normal(size=(40, 3)) + 8 * (np.arange(40) % 2)[:, None]
+    names = ["good", "bad"] * 20
+    y = container(names[:10] + [-1] * 30)
+    learner = COSCBoosting().fit(vectors, y)
+    assert list(learner.classes_) == ["bad", "good"]
+    assert list(learner.predict(vectors)) == names
+    with pytest.raises(ValueError, match="one name for each row"):
+        learner.fit(vectors, y, groups=names[:10])
