@@ -1,5 +1,6 @@
 """From images or their descriptions to a Model."""
 
+import logging
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -9,7 +10,7 @@ import numpy as np
 from beltgrade.arrays import Floats, Integers
 from beltgrade.errors import BeltgradeError
 from beltgrade.features.block import Block
-from beltgrade.features.extractor import Extractor, Image, describe_files, map_images
+from beltgrade.features.extractor import Extractor, Image, describe_files, map_images, map_usable
 from beltgrade.features.presets import preset as named_preset
 from beltgrade.features.spec import FeatureSpec
 from beltgrade.geometry import Geometry
@@ -23,6 +24,8 @@ from beltgrade.model import Classifier, Header, Model, Scores, match_classes
 _REJECT_NAMES = ("reject", "bad")
 _LEARNING_FRAMES = 64  # how many frames a block may learn a codebook from
 _MAX_SCORED = 2000  # held-out frames kept in the model
+
+_log = logging.getLogger(__name__)
 
 
 def train_frames(
@@ -45,17 +48,27 @@ def train_frames(
     sizes = {shape[:2] for shape in shapes}
     if len(sizes) == 1 and geometry.tile_size_px is None:
         geometry = geometry.model_copy(update={"tile_size_px": sizes.pop()})
-    # The learner would sample a larger pool anyway, so the rest is not even read.
-    drawn = np.sort(np.random.default_rng(0).permutation(len(pool))[:MAX_POOL])
     return fit_model(
         spec,
         [rows for rows in described if rows is not None],
         [labels[i] for i in kept],
         groups=None if groups is None else [groups[i] for i in kept],
-        pool=[rows for rows in describe_files(spec, [pool[i] for i in drawn]) if rows is not None],
+        pool=_describe_pool(spec, pool),
         reject_classes=rejects,
         geometry=geometry,
     )
+
+
+def _describe_pool(spec: FeatureSpec, pool: Sequence[Image]) -> list[Floats]:
+    # The learner would sample a larger pool anyway, so the rest is not even read.
+    drawn = [pool[i] for i in np.sort(np.random.default_rng(0).permutation(len(pool))[:MAX_POOL])]
+    if len(drawn) < len(pool):
+        _log.warning("Drew %d of the %d unlabelled images; more add little.", MAX_POOL, len(pool))
+    described = map_usable(Extractor(spec).describe, drawn, "Describing the pool")
+    found = [rows for rows in described.values() if rows is not None]
+    if empty := len(described) - len(found):
+        _log.warning("No part was found in %d of the unlabelled images.", empty)
+    return found
 
 
 def spec_for(
@@ -112,7 +125,7 @@ def fit_model(
         geometry=geometry,
         unlabelled=len(pool),
         pseudo_labelled=fit.pseudo_labelled,
-        note=_pool_note(fit, truth, len(pool)),
+        note=_pool_note(fit, truth, min(len(pool), MAX_POOL)),
     )
 
 

@@ -66,6 +66,20 @@ def test_one_corrupt_image_costs_only_its_own_line(photos, run, tmp_path):
     assert "55.png" in errors
 
 
+def test_one_corrupt_image_does_not_waste_a_pool(photos, run, tmp_path, caplog):
+    root, _ = photos
+    pool = shutil.copytree(root / "new" / "fine", tmp_path / "pool")
+    (pool / "55.png").write_bytes(b"not a picture")
+    train = "train", root / "labelled", "-o", tmp_path / "m", "--unlabelled", pool
+    assert "The 14 unlabelled frames" in run(*train)[1]
+    assert len(run("suggest", root / "m", pool, "-n", 20)[1].splitlines()) == 14
+    assert ["55.png is damaged" in line for line in caplog.messages] == [True, True]
+
+    for seed in range(50, 60):
+        (pool / f"{seed}.png").write_bytes(b"")
+    assert "50.png is damaged" in run(*train)[0]
+
+
 def test_inspect_and_suggest(photos, run):
     root, _ = photos
     assert "128x64 px" in run("inspect", root / "m")[1]

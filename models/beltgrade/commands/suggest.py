@@ -7,7 +7,8 @@ import numpy as np
 from typer import Option
 
 from beltgrade.commands.grade import AsJson, Images, ModelFile
-from beltgrade.features.extractor import map_images
+from beltgrade.errors import BeltgradeError
+from beltgrade.features.extractor import map_usable
 from beltgrade.images import find_images
 from beltgrade.model_file import read_model
 from beltgrade.querying import choose_to_label
@@ -21,8 +22,10 @@ def suggest(
 ) -> None:
     """Print the images whose labels would teach the model most, best first."""
     model, files = read_model(model_file), find_images(paths)
-    graded = zip(files, map_images(model.grade, files, "Grading"), strict=True)
-    candidates = [(file, verdict) for file, verdict in graded if not verdict.empty]
+    graded = map_usable(model.grade, files, "Grading")
+    candidates = [(files[i], verdict) for i, verdict in graded.items() if not verdict.empty]
+    if not candidates:
+        raise BeltgradeError("no part was found in any of the images; give images that show one")
     for row in choose_to_label(model, np.array([v.vector for _, v in candidates]), count):
         file, verdict = candidates[row]
         guess = {"label": verdict.label, "score": round(verdict.score, 4)}

@@ -1,5 +1,6 @@
 """The one feature pipeline: training, the command line and the board all describe frames here."""
 
+import logging
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -24,6 +25,8 @@ _SUB_IMAGES = 16
 _SMALLEST_SUB_IMAGE_PX = 32
 _LONG_VECTOR = 4000  # beyond this, four sub-images, to bound the memory that training needs
 _FILES_AT_ONCE = 256
+
+_log = logging.getLogger(__name__)
 
 
 class Extractor:
@@ -67,7 +70,7 @@ class Extractor:
         if self._needs_colour and frame.ndim == 2:
             raise BeltgradeError(
                 "the model reads colour but the image is grey; "
-                "grade colour images, or train on grey ones"
+                "use colour images, or train on grey ones"
             )
         if self.spec.part is None:
             return Pyramid(frame, threads=self.threads), None
@@ -117,7 +120,7 @@ def try_images(
         try:
             frame = read_image(image) if isinstance(image, Path) else image
         except BeltgradeError as error:
-            return error
+            return BeltgradeError(str(error))  # without its traceback, which holds the pixels
         try:
             return job(frame)
         except BeltgradeError as error:
@@ -137,6 +140,22 @@ def map_images(job: Callable[[Pixels], T], images: Sequence[Image], doing: str) 
         if isinstance(result, BeltgradeError):
             raise result
         yield result
+
+
+def map_usable(job: Callable[[Pixels], T], images: Sequence[Image], doing: str) -> dict[int, T]:
+    """Results by position, for unlabelled images: a few bad ones are logged and left out."""
+    results: dict[int, T] = {}
+    errors = []
+    for position, result in enumerate(try_images(job, images, doing)):
+        if isinstance(result, BeltgradeError):
+            errors.append(result)
+        else:
+            results[position] = result
+        if 2 * len(errors) > len(images):
+            raise errors[0]
+    for error in errors:
+        _log.warning("Left out: %s", error)
+    return results
 
 
 def describe_files(spec: FeatureSpec, images: Sequence[Image]) -> list[Floats | None]:
