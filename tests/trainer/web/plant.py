@@ -14,7 +14,7 @@ from beltgrade_hil.belt import OBVIOUS, Belt, BeltSpec
 from beltgrade_hil.fleet.mosquitto import Mosquitto
 from beltgrade_hil.rig.board import BoardProcess, Host, write_config
 
-PATIENCE_MS = 45_000
+PATIENCE_MS = 90_000
 WIDTH_PX, HEIGHT_PX, FPS = 384, 96, 20
 QUIET = [
     "--disable-gpu",

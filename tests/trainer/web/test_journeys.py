@@ -231,12 +231,25 @@ def test_lot_report(qa, plant):
     qa.page.emulate_media(media="screen")
 
 
+def test_a_page_that_has_lost_the_service_says_so_and_recovers(qa):
+    qa.go("Fleet")
+    main = qa.page.get_by_role("main")
+    expect(main).to_contain_text("belt-1")
+    qa.page.context.set_offline(True)
+    try:
+        expect(main).to_contain_text(re.compile(r"does not answer.*What you see is from \d\d:"))
+    finally:
+        qa.page.context.set_offline(False)
+    expect(main).not_to_contain_text("does not answer")
+
+
 def invite(qa, browser, name, role):
     qa.visit("settings/people")
     qa.press("Add a person")
     qa.confirm("Add", name=name, role=role)
     person = Person(browser, qa.url, **PHONE)
-    person.page.goto(qa.page.get_by_label("Copy it now").input_value())
+    person.link = qa.page.get_by_label("Copy it now").input_value()
+    person.page.goto(person.link)
     qa.press("Close")
     return person
 
@@ -267,6 +280,9 @@ def test_an_operator_works_a_belt_from_a_phone_and_a_viewer_only_looks(qa, plant
     expect(night.page.get_by_role("main")).to_contain_text("This needs the admin role")
 
     guest = invite(qa, browser, "guest", "viewer")
+    expect(guest.page.locator(".tile")).to_be_visible()
+    guest.page.goto(guest.link)
+    expect(guest.page.get_by_role("status")).to_contain_text("still signed in as guest")
     guest.page.locator(".tile").click()
     expect(guest.card("In force")).to_contain_text("Armed")
     assert not guest.page.get_by_role("button", name=re.compile("arm|Change|pulse|sample")).count()

@@ -110,11 +110,13 @@ def list_trends(db: Reading, period: Literal["5m", "1h"] = "1h") -> dict[str, Tr
 
 
 @router.get("/belts/{name}")
-def get_belt(name: str, db: Reading) -> BeltDetail:
+def get_belt(name: str, db: Reading, have_preview_s: float | None = None) -> BeltDetail:
+    """The preview is left out if it is still the one taken at `have_preview_s`."""
     board = find(db, boards, name)
     row = db.execute(_BELTS.where(boards.c.name == name)).one()
     status = board.status or {}
-    preview = db.execute(previews.select().where(previews.c.board == name)).first()
+    newer = previews.select().where(previews.c.board == name, previews.c.taken_s != have_preview_s)
+    preview = db.execute(newer).first()
     return BeltDetail.of(
         row,
         **_liveness(row),

@@ -12,7 +12,7 @@ const IMAGE_GAUGES = ["brightness", "contrast", "sharpness"];
 const IMAGE_ALARMS = ["focus", "lighting", "no_light", "camera_frozen", "camera_hung", "unfamiliar", "empty_belt"];
 
 export function beltPage({ name = "" }) {
-  const state = { period: "5m", filter: 0, sensitivity: null, texture: null };
+  const state = { period: "5m", filter: 0, sensitivity: null, texture: null, preview: null };
   const route = path`belts/${name}`;
   // A belt with no model, or with one that the trainer does not hold, has no such data.
   const orReason = (request) => request.catch((error) => {
@@ -27,7 +27,8 @@ export function beltPage({ name = "" }) {
   });
 
   async function load() {
-    const belt = await get(route);
+    const belt = await get(route, { have_preview_s: state.preview?.taken_s });
+    state.preview = belt.preview ??= state.preview;
     const [chart, tradeOff] = await Promise.all([
       loadChart(state.period),
       belt.model && loadTradeOff(belt.model, belt.kg_per_h),

@@ -1,7 +1,7 @@
-import { post, session } from "../api.js";
+import { get, post, session } from "../api.js";
 import { h, hooks } from "../dom.js";
 import { sentence } from "../format.js";
-import { field, form } from "../ui.js";
+import { field, form, toast } from "../ui.js";
 
 let problem = null;
 
@@ -14,7 +14,13 @@ async function signIn(route, details) {
   }
 }
 
-export const useLink = (secret) => signIn("session/link", { secret });
+export async function useLink(secret) {
+  await signIn("session/link", { secret });
+  if (session.user) return;
+  // Whoever opens their link a second time is still signed in from the first.
+  session.user = await get("session").catch(() => null);
+  if (session.user) toast(`That link has been used. You are still signed in as ${session.user.name}.`, "quiet");
+}
 
 export function signInView() {
   const submit = async (values) => {
