@@ -144,7 +144,7 @@ def push(
         raise BeltgradeError(f"not updated, for the reasons above: {', '.join(failed)}")
 
 
-@provision.command(context_settings={"ignore_unknown_options": True})
+@provision.command(context_settings={"allow_interspersed_args": False})
 def ssh(
     folder: Folder,
     belt: BeltName,

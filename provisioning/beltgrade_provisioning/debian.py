@@ -48,7 +48,9 @@ def download(
         apt = ("apt-get", "--config-file", state / "apt.conf", "--quiet", "--yes")
         run(*apt, "update", "--error-on=any")
         run(*apt, "install", "--download-only", "--no-install-recommends", *packages)
-        for package in (state / "archives").glob("*.deb"):
+        if not (downloaded := list((state / "archives").glob("*.deb"))):
+            raise BeltgradeError("apt fetched nothing; write a local archive as copy:/PATH")
+        for package in downloaded:
             # apt spells a version's colon as %3a, and would decode it again when installing.
             shutil.move(package, folder / package.name.replace("%3a", "_"))
 

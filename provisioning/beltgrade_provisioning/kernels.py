@@ -1,16 +1,13 @@
-"""Run on a board by the installer: `python -m beltgrade_provisioning.kernels [CONFIG]`.
+"""Run on a board by the installer: `python -m beltgrade_provisioning.kernels`.
 
 It fails unless this release can load all that a board runs, and it fills the kernel cache.
 """
 
 import sys
 from importlib import import_module
-from pathlib import Path
 from typing import Any
 
 from beltgrade.compiled import Kernel
-from beltgrade.errors import BeltgradeError
-from beltgrade_edge.config import read_config
 
 BOARD_MODULES = (
     "beltgrade.model_file",
@@ -35,15 +32,6 @@ def board_kernels() -> dict[str, Kernel[Any, Any]]:
     }
 
 
-def main(configs: list[str]) -> None:
-    try:
-        for config in configs:
-            read_config(Path(config))
-    except (BeltgradeError, OSError) as error:
-        sys.exit(f"beltgrade: {error}")
-    compiled = [kernel._compiled for kernel in board_kernels().values()]
-    print(f"{len(compiled)} kernels are compiled.")
-
-
 if __name__ == "__main__":
-    main(sys.argv[1:])
+    for kernel in board_kernels().values():
+        kernel.compile()

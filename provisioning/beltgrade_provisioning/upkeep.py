@@ -7,15 +7,17 @@ from datetime import datetime, timedelta
 from pathlib import Path
 from typing import NamedTuple
 
-from sqlalchemy import Connection, select
+from sqlalchemy import Connection, exists, select
 
-from beltgrade_edge.config import read_uncalibrated
+import beltgrade
+from beltgrade_edge.config import RecipeConfig, read_uncalibrated
 from beltgrade_edge.controls import SETTINGS_FILE, Adjustment, Remembered
 from beltgrade_provisioning import authority
 from beltgrade_provisioning.boards import Board, all_boards
 from beltgrade_provisioning.site import VIEWER, Site
 from beltgrade_provisioning.writing import inherit_owner, put
 from beltgrade_trainer import alarms
+from beltgrade_trainer.catalogue import load_model
 from beltgrade_trainer.commands.options import shell_user, writing
 from beltgrade_trainer.ingest.records import calibration_files
 from beltgrade_trainer.store import audit, schema
@@ -83,19 +85,11 @@ def replace(site: Site, board: Board) -> list[str]:
     """Shut the old board out and prepare a spare. Returns what the spare takes over."""
     with _store(site) as db:
         files = calibration_files(db, board.name)
-        last = db.execute(select(schema.boards).where(schema.boards.c.name == board.name)).first()
+        remembered = _last_settings(db, board)
     taken = ["the calibration"] if files else []
-    if last and last.recipe:
-        recipe = read_uncalibrated(board.config).all_recipes.get(last.recipe)
-        adjustments = {}
-        if last.sensitivity is not None:
-            configured = recipe.sensitivity if recipe else None
-            adjustments[last.recipe] = Adjustment(
-                sensitivity=last.sensitivity, configured=configured
-            )
-        remembered = Remembered(recipe=last.recipe, lot=last.lot, adjustments=adjustments)
+    if remembered:
         files = files | {SETTINGS_FILE: remembered.model_dump_json().encode()}
-        taken.append(f"the recipe {last.recipe!r}")
+        taken.append(f"the recipe {remembered.recipe!r}")
     revoke(site, board.name)
     shutil.rmtree(board.inheritance, ignore_errors=True)
     for name, data in files.items():
@@ -104,6 +98,24 @@ def replace(site: Site, board: Board) -> list[str]:
     board.host_key.unlink(missing_ok=True)
     _rekey(site, board.name, board.certificate)
     return taken
+
+
+def _last_settings(db: Connection, board: Board) -> Remembered | None:
+    last = db.execute(select(schema.boards).where(schema.boards.c.name == board.name)).first()
+    if not (last and last.recipe):
+        return None
+    recipe = read_uncalibrated(board.config).all_recipes.get(last.recipe, RecipeConfig())
+    # An operator's sensitivity carries over. A model's own must not be pinned on later models.
+    usual = recipe.sensitivity
+    if usual is None and db.scalar(select(exists().where(schema.models.c.sha256 == last.model))):
+        usual = load_model(db, last.model).sensitivity
+    elif usual is None and recipe.model:
+        usual = beltgrade.load(recipe.model).sensitivity
+    adjustments = {}
+    if usual is not None and last.sensitivity not in (None, usual):
+        change = Adjustment(sensitivity=last.sensitivity, configured=recipe.sensitivity)
+        adjustments[last.recipe] = change
+    return Remembered(recipe=last.recipe, lot=last.lot, adjustments=adjustments)
 
 
 def _in_force(site: Site) -> dict[str, Path]:

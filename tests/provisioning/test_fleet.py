@@ -16,7 +16,7 @@ from sqlalchemy import select
 
 from beltgrade_edge.calibration import Calibration, read_calibration, write_calibration
 from beltgrade_edge.link.topics import ROOT
-from beltgrade_hil.fleet.belts import board_table, stop_all
+from beltgrade_hil.fleet.belts import board_table
 from beltgrade_hil.fleet.mosquitto import Mosquitto, free_port
 from beltgrade_hil.fleet.site import model_file
 from beltgrade_hil.fleet.waiting import wait_for
@@ -193,7 +193,6 @@ def test_three_boards_sort_take_a_model_and_outlive_a_death_and_a_wrong_clock(
         trainer = stack.enter_context(subprocess.Popen(serve, stdout=subprocess.DEVNULL))
         stack.callback(trainer.terminate)
         pis, processes = zip(*(boot(name, name) for name in NAMES), strict=True)
-        stack.callback(stop_all, processes)
         measured = Calibration(gain=1.25, distance_mm={17: 612.5})
         write_calibration(pis[0].state, measured)
         for process in processes:
@@ -206,6 +205,7 @@ def test_three_boards_sort_take_a_model_and_outlive_a_death_and_a_wrong_clock(
             recipes.change_recipe(db, "rice", actor="test", trial_frames=10)
             approve(db, model_id, actor="test")
         until("verdicts from the new model", lambda: all(map(graded_with_model, NAMES)))
+        processes[2].stop()
 
         browser = ssl.create_default_context(cafile=site.folder / "viewer/ca.crt")
         browser.verify_flags |= ssl.VERIFY_X509_STRICT

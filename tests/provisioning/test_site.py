@@ -1,4 +1,3 @@
-import os
 import ssl
 import subprocess
 from datetime import timedelta
@@ -7,12 +6,13 @@ import pytest
 from sqlalchemy import select
 
 from beltgrade.errors import BeltgradeError
+from beltgrade_edge.controls import Remembered
 from beltgrade_provisioning import authority, upkeep
-from beltgrade_provisioning.delivery import write_card
+from beltgrade_provisioning.delivery import ssh_command, write_card
 from beltgrade_provisioning.site import Site, set_up_site
-from beltgrade_trainer.commands.options import reading
+from beltgrade_trainer.commands.options import reading, writing
 from beltgrade_trainer.settings import read_settings
-from beltgrade_trainer.store.schema import alarms
+from beltgrade_trainer.store.schema import alarms, boards
 from tests.provisioning.helpers import Pi, add_belt, small_bundle, snapshot
 
 
@@ -70,7 +70,7 @@ def test_a_bad_site_is_refused_before_anything_is_written(tmp_path, name, option
     (tmp_path / "notes.txt").touch()
     with pytest.raises(BeltgradeError, match=message):
         set_up_site(tmp_path / name, **options)
-    assert os.listdir(tmp_path) == ["notes.txt"]  # noqa: PTH208
+    assert list(tmp_path.iterdir()) == [tmp_path / "notes.txt"]
 
 
 def test_a_newer_site_is_refused(site):
@@ -157,3 +157,21 @@ def test_activation_installs_and_starts_every_unit(site, tmp_path):
     enabled = {call.split()[-1] for call in server.calls() if call.startswith("systemctl enable")}
     assert enabled == {"chrony.service", *(u.name for u in units if "[Install]" in u.read_text())}
     assert len(enabled) == 5
+
+
+@pytest.mark.parametrize(("in_force", "carried"), [(0.6, {}), (0.8, {"rice": 0.8})])
+def test_a_spare_takes_an_operators_sensitivity_and_no_other(site, tmp_path, in_force, carried):
+    (tmp_path / "common.toml").write_text("sensitivity = 0.6")
+    board = add_belt(site, "a", tmp_path / "common.toml", recipe="rice")
+    with writing(site.trainer) as db:
+        db.execute(boards.insert().values(name="a", recipe="rice", lot="L7", sensitivity=in_force))
+    upkeep.replace(site, board)
+    taken = Remembered.model_validate_json((board.inheritance / "settings.json").read_text())
+    assert (taken.recipe, taken.lot) == ("rice", "L7")
+    assert {name: change.sensitivity for name, change in taken.adjustments.items()} == carried
+
+
+def test_openssh_reads_the_options_for_a_board(site, program):
+    _, *words = ssh_command(site, add_belt(site, "a", address="10.0.0.21"))
+    said = subprocess.check_output([program("ssh"), "-G", "-T", *words], text=True).splitlines()
+    assert {"hostname 10.0.0.21", "user engineer", f"identityfile {site.ssh_key}"} <= set(said)

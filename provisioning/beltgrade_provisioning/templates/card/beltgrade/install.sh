@@ -255,9 +255,9 @@ fi
 trap '[ ! -d "$fallback" ] || go_back' EXIT
 trap 'exit 1' HUP INT PIPE TERM
 
-# The network and the login come first, so that a board can be reached even if the rest fails.
-set_up_network
+# The login and the network come first, so that a board can be reached even if the rest fails.
 set_up_users
+set_up_network
 set_up_boot
 if [ -d "$bundle" ]; then
     build_release

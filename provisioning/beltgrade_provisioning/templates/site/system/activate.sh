@@ -28,4 +28,5 @@ for unit in chrony.service $units; do
     systemctl enable "$unit"
     systemctl restart "$unit"
 done
-echo "The dashboard is at https://{{ site.host }}:{{ site.web_port }}"
+echo "The dashboard is at https://{{ site.host }}:{{ site.web_port }}. For the first sign-in link, run:"
+echo "  sudo '$python' -m beltgrade users add NAME --role admin --data '$site/trainer'"
