@@ -60,6 +60,13 @@ def decode_image(data: bytes, name: str) -> Pixels:
     return _to_pixels(samples, samples.stated_bits or _bits_needed(samples.values))
 
 
+def has_colour(path: Path) -> bool:
+    """Whether `read_image` gives RGB. Only the header is read."""
+    with _opened(path) as file, _explaining(str(path)):
+        image = Image.open(file, formats=_FORMATS)
+        return not (_is_grey(image) or _is_deep_grey_with_alpha(image))
+
+
 def encode_png(pixels: Pixels) -> bytes:
     buffer = io.BytesIO()
     # Camera noise barely compresses, so higher levels cost a board time and save little.
@@ -103,9 +110,15 @@ def _search(folder: Path, ancestors: frozenset[Path]) -> Iterator[Path]:
 
 
 def _read_samples(path: Path) -> _Samples:
+    with _opened(path) as file:
+        return _decode(file, str(path))
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[BinaryIO]:
     try:
         with path.open("rb") as file:
-            return _decode(file, str(path))
+            yield file
     except OSError as error:
         raise BeltgradeError(f"cannot read {path}: {error.strerror}") from error
 
@@ -171,7 +184,12 @@ def _is_grey(image: Image.Image) -> bool:
     if image.mode in ("P", "PA"):
         palette = image.getpalette() or []
         return palette[0::3] == palette[1::3] == palette[2::3]
-    return image.mode in ("1", "L", "LA")
+    return Image.getmodebase(image.mode) == "L"
+
+
+def _is_deep_grey_with_alpha(image: ImageFile) -> bool:
+    """Pillow calls this RGBA."""
+    return bool(image.tile) and image.tile[0].args == "LA;16B"
 
 
 def _upright(image: Image.Image, mode: str | None = None) -> Integers:
@@ -198,7 +216,7 @@ def _decode_deep_colour(image: ImageFile, file: BinaryIO, name: str) -> _Samples
     if image.format == "PPM":
         image.tile = [tile._replace(codec_name="raw", args="RGB;16B") for tile in image.tile]
     bits, tiles = _stated_bits(image), image.tile
-    if tiles[0].args == "LA;16B":
+    if _is_deep_grey_with_alpha(image):
         image.tile = [tile._replace(args="RGBA") for tile in tiles]
         pairs = _upright(image).view(">u2")
         return _Samples(pairs[..., 0], pairs[..., 1], bits)

@@ -3,23 +3,25 @@
 import logging
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from typing import Any
+from pathlib import Path
 
 import numpy as np
 
-from beltgrade.arrays import Floats, Integers
+from beltgrade.arrays import Floats, Integers, Pixels
 from beltgrade.errors import BeltgradeError
 from beltgrade.features.block import Block
-from beltgrade.features.extractor import Extractor, Image, describe_files, map_images, map_usable
+from beltgrade.features.extractor import Extractor, Image, map_images, map_usable
 from beltgrade.features.presets import preset as named_preset
 from beltgrade.features.spec import FeatureSpec
 from beltgrade.geometry import Geometry
+from beltgrade.images import has_colour
 from beltgrade.learners.calibration import fit_calibration
 from beltgrade.learners.cosc import MAX_POOL, CoscFit, CoscSettings, PoolUse, fit_cosc
 from beltgrade.learners.familiarity import Familiarity
 from beltgrade.learners.space import Samples
 from beltgrade.learners.validation import balanced_error
 from beltgrade.model import Classifier, Header, Model, Scores, match_classes
+from beltgrade.progress import track
 
 _REJECT_NAMES = ("reject", "bad")
 _LEARNING_FRAMES = 64  # how many frames a block may learn a codebook from
@@ -40,12 +42,16 @@ def train_frames(
 ) -> Model:
     """Train on frames or image files. Images in which a parts spec finds no part are left out."""
     rejects = choose_rejects(reject_classes, class_names(labels))
-    shapes = list(map_images(np.shape, frames, "Checking images"))
-    spec = spec_for(preset, frames, shapes)
-    described = describe_files(spec, frames)
+    spec = spec_for(preset, frames)
+    extractor = Extractor(spec)
+
+    def describe(frame: Pixels) -> tuple[Floats | None, tuple[int, ...]]:
+        return extractor.describe(frame), frame.shape[:2]
+
+    described, shapes = zip(*map_images(describe, frames, "Describing images"), strict=True)
     kept = [i for i, rows in enumerate(described) if rows is not None]
     check_parts_found(labels, [rows is not None for rows in described])
-    sizes = {shape[:2] for shape in shapes}
+    sizes = set(shapes)
     if len(sizes) == 1 and geometry.tile_size_px is None:
         geometry = geometry.model_copy(update={"tile_size_px": sizes.pop()})
     return fit_model(
@@ -71,20 +77,30 @@ def _describe_pool(spec: FeatureSpec, pool: Sequence[Image]) -> list[Floats]:
     return found
 
 
-def spec_for(
-    preset: str | FeatureSpec, images: Sequence[Image], shapes: Sequence[Any] | None = None
-) -> FeatureSpec:
+def spec_for(preset: str | FeatureSpec, images: Sequence[Image]) -> FeatureSpec:
     """Fit a spec to its training images: colour if they all have it, and any codebooks learned."""
     if isinstance(preset, str):
         named_preset(preset)  # a mistyped name should not wait for the images
-        shapes = shapes or list(map_images(np.shape, images, "Checking images"))
-        preset = named_preset(preset, colour=all(len(shape) == 3 for shape in shapes))
+        preset = named_preset(preset, colour=all_in_colour(images))
     if all(type(block).learn is Block.learn for block in preset.blocks):
         return preset
     some = images[:: 1 + len(images) // _LEARNING_FRAMES]
     finder = Extractor(preset)
     views = [view for view, _ in map_images(finder.view, some, "Learning") if view is not None]
     return FeatureSpec(blocks=tuple(b.learn(views) for b in preset.blocks), part=preset.part)
+
+
+def all_in_colour(images: Sequence[Image]) -> bool:
+    """One grey image hides discolouration in all of them, so a mix is logged."""
+    grey = [
+        image if isinstance(image, Path) else f"frame {position}"
+        for position, image in enumerate(track(images, "Checking images", len(images)))
+        if not (has_colour(image) if isinstance(image, Path) else np.ndim(image) == 3)
+    ]
+    if 0 < len(grey) < len(images):
+        message = "Colour is ignored, because %d of the %d images lack it, such as %s."
+        _log.warning(message, len(grey), len(images), grey[0])
+    return not grey
 
 
 def fit_model(

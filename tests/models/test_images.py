@@ -1,6 +1,8 @@
 import io
 import struct
+import tempfile
 import zlib
+from pathlib import Path
 
 import cv2
 import numpy as np
@@ -11,7 +13,7 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from beltgrade.errors import BeltgradeError
-from beltgrade.images import decode_image, encode_png, find_images, read_image
+from beltgrade.images import decode_image, encode_png, find_images, has_colour, read_image
 
 pytestmark = pytest.mark.filterwarnings("ignore:::PIL[.]")
 
@@ -53,6 +55,9 @@ def same(data, expected):
     pixels = decode_image(data, "image")
     assert pixels.flags.c_contiguous and pixels.flags.writeable
     np.testing.assert_array_equal(pixels, expected, strict=True)
+    with tempfile.NamedTemporaryFile(buffering=0) as file:
+        file.write(data)
+        assert has_colour(Path(file.name)) == (expected.ndim == 3)
 
 
 @pytest.mark.parametrize("form", ["PNG", "TIFF", "BMP", "PPM"])
