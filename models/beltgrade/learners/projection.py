@@ -17,6 +17,7 @@ _MAX_SCATTER_VALUES = 30_000_000  # bounds the memory and time of learning the n
 _MAX_SCATTER_ROWS = 30_000
 _NOISE_RIDGES = np.logspace(-7, 1, 33)
 _RIDGE_SHARES = np.logspace(-5, 2, 29)  # of the mean eigenvalue
+_LEAST_RIDGE = 1e-7  # of the total scatter's; below it, rounding swamps the leave-one-out images
 
 
 class Projection(NamedTuple):
@@ -145,8 +146,10 @@ def likely_ridge(points: Floats, classes: Integers) -> float:
     centres = class_means(points, classes)
     residuals = points - centres[classes]
     strengths, axes = principal_axes(residuals)
-    if rows - len(centres) < 2 or not len(strengths):
-        return float(np.square(points - points.mean(axis=0)).sum()) / dimensions or 1.0
+    total = float(np.square(points - points.mean(axis=0)).sum())
+    # Copies of one frame leave residuals of rounding error, which are no guide to the noise.
+    if rows - len(centres) < 2 or strengths.sum() <= 1e-12 * total:
+        return total / dimensions or 1.0
     ridges = _RIDGE_SHARES * strengths.sum() / dimensions
     leverages = np.square(residuals @ axes) @ (1 / (strengths[:, None] + ridges))
     leverages = (leverages * rows / (rows - len(centres))).clip(1e-12, 1 - 1e-9)
@@ -156,7 +159,8 @@ def likely_ridge(points: Floats, classes: Integers) -> float:
     costs += (dimensions * np.log(leverages) - (dimensions - 1) * np.log1p(-leverages)).mean(axis=0)
     # The class means are noisy too, which a discriminant feels and a covariance does not.
     typical = np.median(np.pad(strengths, (0, dimensions - len(strengths)))) / rows
-    return float(max(2.5 * ridges[np.argmin(costs)], 3 * dimensions * typical))
+    least = _LEAST_RIDGE * total / dimensions
+    return float(max(2.5 * ridges[np.argmin(costs)], 3 * dimensions * typical, least))
 
 
 def softmax(logits: Floats) -> Floats:
