@@ -1,6 +1,8 @@
 """A labelled data set: one folder per class, and an optional index.csv of groups."""
 
+import hashlib
 import unicodedata
+from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -53,6 +55,7 @@ def read_dataset(folder: Path, unlabelled: Path | None = None) -> Dataset:
     if len(indexes) > 1:
         raise BeltgradeError(f"{folder} has both {indexes[0].name} and {indexes[1].name}; keep one")
     groups = _read_groups(indexes[0], names) if indexes else {}
+    groups |= _groups_of_copies(dict(zip(names, paths, strict=True)), groups)
     return Dataset(
         folder,
         paths,
@@ -80,6 +83,21 @@ def printable(name: str) -> str:
     # Bytes that are not UTF-8, from an old archive say, could not be stored in a model or printed.
     text = name.encode(errors="surrogateescape").decode(errors="backslashreplace")
     return unicodedata.normalize("NFC", text)
+
+
+def _groups_of_copies(paths: dict[str, Path], groups: dict[str, str]) -> dict[str, str]:
+    """Put each image that has no group with any copy of it, so that neither tests the other."""
+    sizes = {name: path.stat().st_size for name, path in paths.items() if path.is_file()}
+    counts = Counter(sizes.values())
+    suspects = [name for name, size in sizes.items() if size and counts[size] > 1]
+    by_digest: dict[bytes, str] = {}
+    joined = {}
+    for name in sorted(suspects, key=lambda name: name not in groups):
+        with paths[name].open("rb") as file:
+            digest = hashlib.file_digest(file, "sha256").digest()
+        group = by_digest.setdefault(digest, groups.get(name, name))
+        joined[name] = groups.get(name, group)
+    return joined
 
 
 def _read_groups(index: Path, names: list[str]) -> dict[str, str]:

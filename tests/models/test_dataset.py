@@ -59,3 +59,11 @@ def test_bad_folders(folder):
     (folder / "chalky").mkdir()
     with pytest.raises(BeltgradeError, match="chalky holds no images"):
         read_dataset(folder)
+
+
+def test_copies_of_an_image_share_a_group(folder):
+    for name, content in zip(NAMES, [b"one", b"two", b"one", b"two"], strict=True):
+        (folder / name).write_bytes(content)
+    assert read_dataset(folder).groups == [*NAMES[:2], *NAMES[:2]]
+    (folder / "index.csv").write_text("file,group\n3.png,lot 7\n")
+    assert read_dataset(folder).groups == [NAMES[0], "lot 7", NAMES[0], "lot 7"]
