@@ -1,5 +1,6 @@
 """A trained model: everything needed to turn a frame into a verdict."""
 
+import unicodedata
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -175,13 +176,18 @@ class Model:
 
 def match_classes(names: Iterable[str], classes: Sequence[str]) -> tuple[str, ...]:
     """The classes that a user means, whatever the letter case, in the model's order."""
-    folded = {name.casefold(): name for name in classes}
+    folded = {_folded(name): name for name in classes}
     meant = set()
     for name in [names] if isinstance(names, str) else names:
-        if name.casefold() not in folded:
+        if _folded(name) not in folded:
             raise BeltgradeError(f"there is no class {name!r}; choose from {', '.join(classes)}")
-        meant.add(name if name in classes else folded[name.casefold()])
+        meant.add(name if name in classes else folded[_folded(name)])
     return tuple(name for name in classes if name in meant)
+
+
+def _folded(name: str) -> str:
+    # A shell completes a folder's name with a slash, and on macOS with its accents apart.
+    return unicodedata.normalize("NFC", name).casefold().rstrip("/")
 
 
 def _share(flags: Flags) -> float:

@@ -14,6 +14,7 @@ from scipy import ndimage
 import beltgrade
 from beltgrade.features.presets import preset
 from beltgrade.images import read_image
+from beltgrade.model import match_classes
 from beltgrade.model_file import model_bytes, parse_model, write_model
 from beltgrade.querying import choose_to_label
 from beltgrade.training import fit_model, train_frames
@@ -97,6 +98,10 @@ def test_odd_frames_are_unfamiliar_and_never_nan(model, frame):
 def test_a_wrong_frame_is_refused(model, frame, cause):
     with pytest.raises(beltgrade.BeltgradeError, match=cause):
         model.grade(frame)
+
+
+def test_a_class_may_be_named_as_a_shell_completes_its_folder():
+    assert match_classes(["Rejete\u0301/"], ["bon", "rejeté"]) == ("rejeté",)
 
 
 def test_vectors_of_another_spec_are_refused(model):
