@@ -92,14 +92,10 @@ def _as_json_lines(spec: FeatureSpec, vectors: Vectors) -> bytes:
     return "".join(_json_lines(spec, vectors)).encode()
 
 
-def _column_names(spec: FeatureSpec) -> list[str]:
-    return [f"{block.name}[{i}]" for block in spec.blocks for i in range(block.length)]
-
-
 def _as_csv(spec: FeatureSpec, vectors: Vectors) -> bytes:
     text = io.StringIO()
     writer = csv.writer(text)
-    writer.writerow(["file", "fingerprint", *_column_names(spec)])
+    writer.writerow(["file", "fingerprint", *spec.column_names])
     for path, vector in vectors:
         values = [""] * spec.length if vector is None else _digits(vector)
         writer.writerow([spreadsheet_safe(str(path)), spec.fingerprint, *values])
@@ -115,7 +111,7 @@ def _as_npz(spec: FeatureSpec, vectors: Vectors) -> bytes:
         version=NPZ_VERSION,
         fingerprint=spec.fingerprint,
         spec=spec.model_dump_json(),
-        columns=_column_names(spec),
+        columns=spec.column_names,
         files=list(map(str, paths)),
         vectors=np.stack([no_part if row is None else row for row in rows]),
     )

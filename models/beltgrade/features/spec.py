@@ -50,6 +50,10 @@ class FeatureSpec(BaseModel):
         return [slice(*span) for span in pairwise(ends)]
 
     @property
+    def column_names(self) -> list[str]:
+        return [f"{block.name}[{i}]" for block in self.blocks for i in range(block.length)]
+
+    @property
     def needs_colour(self) -> bool:
         return any(block.needs_colour for block in self.blocks)
 

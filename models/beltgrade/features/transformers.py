@@ -48,8 +48,7 @@ class FrameFeatures(TransformerMixin, BaseEstimator):  # type: ignore[misc]
 
     def get_feature_names_out(self, input_features: object = None) -> NDArray[np.object_]:
         check_is_fitted(self)
-        names = [f"{block.name}[{i}]" for block in self.spec_.blocks for i in range(block.length)]
-        return np.array(names, dtype=object)
+        return np.array(self.spec_.column_names, dtype=object)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
