@@ -151,6 +151,8 @@ class Jobs:
         comparison: dict[str, Any] | None,
         message: str,
     ) -> None:
+        # Reading the file back is slow at this priority, so it must not hold up other writers.
+        catalogue.parse(data)
         with self._store.write() as db:
             recipe = get_recipe(db, training.recipe)
             model_id = catalogue.find_same(db, recipe.name, data)
