@@ -49,6 +49,10 @@ class Kernel(Generic[P, R]):
         dispatcher.disable_compile()
         return cast(Callable[P, R], dispatcher)
 
+    def compile(self) -> None:
+        """Do now what the first call would: load the machine code, or make and cache it."""
+        _ = self._compiled
+
     def compile_uncached(self) -> Any:
         """Compile afresh. Only such a dispatcher can show its machine code."""
         return numba.njit(self.types, **self.options)(self.function)

@@ -22,3 +22,10 @@ def test_a_cache_emptied_by_a_power_cut_is_rebuilt(tmp_path, suffix):
         file.write_bytes(b"")
     assert run() == "[50, 78, 162, 190]\n"
     assert [file.stat().st_size > 0 for file in tmp_path.rglob(f"*{suffix}")] == [True]
+
+
+def test_compiling_ahead_fills_the_cache(tmp_path):
+    script = "from beltgrade.features.pyramid import _luma; _luma.compile()"
+    env = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path)}
+    subprocess.run([sys.executable, "-c", script], env=env, check=True)
+    assert len(list(tmp_path.rglob("*_luma*.nbc"))) == 1
