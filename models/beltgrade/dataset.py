@@ -49,6 +49,7 @@ def read_dataset(folder: Path, unlabelled: Path | None = None) -> Dataset:
             f"{folder} needs a folder of images for each of two or more classes, "
             f"such as good and reject, and has {found}"
         )
+    _check_distinct(class_folders)
     paths = find_images(class_folders)
     names = [printable(path.relative_to(folder).as_posix()) for path in paths]
     indexes = [entry for entry in entries if entry.name.lower() in INDEX_NAMES]
@@ -83,6 +84,18 @@ def printable(name: str) -> str:
     # Bytes that are not UTF-8, from an old archive say, could not be stored in a model or printed.
     text = name.encode(errors="surrogateescape").decode(errors="backslashreplace")
     return unicodedata.normalize("NFC", text)
+
+
+def _check_distinct(class_folders: list[Path]) -> None:
+    """Sets merged from two machines can hold both `Reject` and `reject`, meant as one class."""
+    seen: dict[str, Path] = {}
+    for entry in class_folders:
+        first = seen.setdefault(printable(entry.name).casefold().strip(), entry)
+        if first != entry:
+            raise BeltgradeError(
+                f"{entry.parent} has class folders {first.name!r} and {entry.name!r}; "
+                "merge them, or give them names that differ by more than letter case"
+            )
 
 
 def _groups_of_copies(paths: dict[str, Path], groups: dict[str, str]) -> dict[str, str]:

@@ -67,3 +67,11 @@ def test_copies_of_an_image_share_a_group(folder):
     assert read_dataset(folder).groups == [*NAMES[:2], *NAMES[:2]]
     (folder / "index.csv").write_text("file,group\n3.png,lot 7\n")
     assert read_dataset(folder).groups == [NAMES[0], "lot 7", NAMES[0], "lot 7"]
+
+
+def test_one_class_spelt_in_two_ways_is_refused(folder):
+    if (folder / "Good").exists():
+        pytest.skip("this file system ignores letter case")
+    (folder / "Good").mkdir()
+    with pytest.raises(BeltgradeError, match="'Good' and 'good'; merge them"):
+        read_dataset(folder)
