@@ -20,7 +20,7 @@ from beltgrade.learners.cosc import MAX_POOL, CoscFit, CoscSettings, PoolUse, fi
 from beltgrade.learners.familiarity import Familiarity
 from beltgrade.learners.space import Samples
 from beltgrade.learners.validation import balanced_error
-from beltgrade.model import Classifier, Header, Model, Scores, match_classes
+from beltgrade.model import EMPTY, Classifier, Header, Model, Scores, match_classes
 from beltgrade.progress import track
 
 _REJECT_NAMES = ("reject", "bad")
@@ -141,7 +141,7 @@ def fit_model(
         geometry=geometry,
         unlabelled=len(pool),
         pseudo_labelled=fit.pseudo_labelled,
-        note=_pool_note(fit, truth, min(len(pool), MAX_POOL)),
+        note=_pool_note(fit, truth, min(len(pool), MAX_POOL)) + groups_note(labels, groups),
     )
 
 
@@ -192,6 +192,10 @@ def samples_of(spec: FeatureSpec, descriptions: Sequence[Floats]) -> Samples:
 
 def check_parts_found(labels: Sequence[str], found: Sequence[bool]) -> None:
     counts = Counter(label for label, seen in zip(labels, found, strict=True) if seen)
+    if bare := [name for name in set(labels) if name.casefold() == EMPTY and counts[name] < 2]:
+        raise BeltgradeError(
+            f"a parts model knows an empty belt without examples; remove the class {bare[0]!r}"
+        )
     if lacking := [name for name in set(labels) if counts[name] < 2]:
         raise BeltgradeError(
             f"a part was found in fewer than two images of {min(lacking)!r}; parts must stand out "
@@ -214,6 +218,19 @@ def choose_rejects(names: Iterable[str] | None, classes: Sequence[str]) -> tuple
     if names is None:
         return tuple(name for name in classes if name.casefold() in _REJECT_NAMES)
     return match_classes(names, classes)
+
+
+def groups_note(labels: Sequence[str], groups: Sequence[str] | None) -> str:
+    """A caveat, with a space before it, if cross-validation had to split a class's only group."""
+    pairs = set() if groups is None else set(zip(labels, groups, strict=True))
+    counts = Counter(label for label, _ in pairs)
+    lone = sorted(name for name, count in counts.items() if count == 1)
+    if not lone:
+        return ""
+    return (
+        f" All images of {', '.join(lone)} are from one group, so the scores may flatter; "
+        "add another lot."
+    )
 
 
 def _pool_note(fit: CoscFit, truth: Integers, pool: int) -> str:

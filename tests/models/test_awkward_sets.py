@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from beltgrade.errors import BeltgradeError
 from beltgrade.features import extractor
 from beltgrade.images import read_image
 from beltgrade.training import train_frames
@@ -59,3 +60,20 @@ def test_a_grey_image_among_colour_ones_is_named_and_each_is_decoded_once(
     assert caplog.messages == [
         f"Colour is ignored, because 1 of the 4 images lack it, such as {paths[2]}."
     ]
+
+
+def test_a_class_of_one_group_is_scored_with_a_caveat():
+    frames = [texture(grain_px, seed) for grain_px in (2, 5) for seed in range(4)]
+    scores = train_frames(frames, list("aaaabbbb"), groups=list("xxyyxxxx")).scores
+    assert scores.confusion == [[4, 0], [0, 4]]
+    assert "All images of b are from one group" in scores.note
+    assert "group" not in train_frames(frames, list("aaaabbbb"), groups=list("xy" * 4)).scores.note
+
+
+def test_a_class_named_empty_is_a_class_in_bulk_and_needless_for_parts():
+    with_part = np.pad(np.full((20, 40), 200, np.uint8), 20, constant_values=10)
+    frames, labels = [with_part] * 2 + [flat(10)] * 2, ["nut", "nut", "empty", "empty"]
+    verdict = train_frames(frames, labels, reject_classes=["empty"]).grade(flat(10))
+    assert (verdict.label, verdict.empty, verdict.reject) == ("empty", False, True)
+    with pytest.raises(BeltgradeError, match="remove the class 'empty'"):
+        train_frames(frames, labels, preset="parts")
