@@ -6,6 +6,7 @@ from PIL import Image
 
 import beltgrade
 from beltgrade.cli import main
+from beltgrade.commands.summary import print_scores
 from tests.models.helpers import save_textures, texture
 
 
@@ -87,6 +88,11 @@ def test_inspect_and_suggest(photos, run):
     suggested = run("suggest", root / "m", root / "new", "-n", 4)[1].splitlines()
     assert len(set(suggested)) == 4
     assert set(suggested) < {str(path) for path in (root / "new").rglob("*.png")}
+
+
+def test_the_confusion_matrix_says_which_sensitivity_it_is_for(photos, capsys):
+    print_scores(beltgrade.load(photos[0] / "m").with_settings(sensitivity=0.9))
+    assert "12 labelled images, at sensitivity 0.5:" in capsys.readouterr().out
 
 
 def test_an_unhelpful_pool_is_reported(photos, run, tmp_path):

@@ -27,7 +27,8 @@ def print_scores(model: Model) -> None:
                 for s in sorted({*_SENSITIVITIES, model.sensitivity})
             ],
         )
-    print(f"\nCross-validated on {scores.labelled:,} labelled images:")
+    neutral = "" if model.sensitivity == 0.5 else ", at sensitivity 0.5"
+    print(f"\nCross-validated on {scores.labelled:,} labelled images{neutral}:")
     print_table(
         ["truth \\ graded", *model.classes],
         [[name, *map(str, row)] for name, row in zip(model.classes, scores.confusion, strict=True)],
