@@ -7,6 +7,7 @@ from beltgrade.learners.projection import components
 from beltgrade.model import Model
 
 _UNFAMILIAR_EVERY = 5  # so that junk cannot take over the queue
+_MAX_SHAPING_ROWS = 2000  # with long vectors, the components cost the cube of their number
 
 
 def choose_to_label(model: Model | None, vectors: Floats, count: int, seed: int = 0) -> list[int]:
@@ -25,7 +26,9 @@ def choose_to_label(model: Model | None, vectors: Floats, count: int, seed: int 
         ranked = np.sort([verdict.probabilities for verdict in verdicts], axis=1)
         doubt = ranked[:, -2] / ranked[:, -1]
         odd = np.array([verdict.unfamiliar for verdict in verdicts])
-    points = components(vectors if odd.all() else vectors[~odd])(vectors)
+    usual = np.flatnonzero(~odd | odd.all())
+    project = components(vectors[usual[:: 1 + len(usual) // _MAX_SHAPING_ROWS]])
+    points = project(vectors)
 
     gaps, free = np.full(len(points), np.inf), np.ones(len(points), bool)
     chosen: list[int] = []

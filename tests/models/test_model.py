@@ -12,8 +12,10 @@ from hypothesis import strategies as st
 from scipy import ndimage
 
 import beltgrade
+from beltgrade import querying
 from beltgrade.features.presets import preset
 from beltgrade.images import read_image
+from beltgrade.learners.projection import components
 from beltgrade.model import match_classes
 from beltgrade.model_file import model_bytes, parse_model, write_model
 from beltgrade.querying import choose_to_label
@@ -139,6 +141,14 @@ def test_suggestions_without_a_model_cover_every_kind():
     vectors = np.repeat(np.eye(4), [500, 5, 5, 5], axis=0)
     assert np.array_equal(vectors[choose_to_label(None, vectors, 4)].sum(axis=0), np.ones(4))
     assert sorted(choose_to_label(None, vectors[:3], 10)) == [0, 1, 2]
+
+
+def test_a_sample_of_a_large_pool_shapes_the_suggestions(monkeypatch):
+    sizes = []
+    monkeypatch.setattr(querying, "components", lambda v: sizes.append(len(v)) or components(v))
+    vectors = np.repeat(np.eye(4), [9700, 100, 100, 100], axis=0)
+    assert np.array_equal(vectors[choose_to_label(None, vectors, 4)].sum(axis=0), np.ones(4))
+    assert max(sizes) <= 2000
 
 
 def test_junk_cannot_take_over_the_suggestions(overlapping):
