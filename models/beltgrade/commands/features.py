@@ -60,7 +60,9 @@ def features(
         write_atomically(output, writers[output.suffix.lower()](spec, vectors))
         print(f"Wrote {len(images)} x {spec.length} values to {output}", file=sys.stderr)
     else:
-        sys.stdout.writelines(_json_lines(spec, vectors))
+        # A progress bar swaps sys.stdout once it starts, so it is looked up for each line.
+        for line in _json_lines(spec, vectors):
+            print(line, end="")
     if plot:
         from beltgrade.plots import picture_bytes, weibull_figure  # matplotlib is slow to import
 
