@@ -13,11 +13,14 @@ import typer
 
 from beltgrade.errors import BeltgradeError
 
+JSON_SECONDS = 30.0
+
 
 def demo(
     headless: Annotated[bool, typer.Option("--headless", help="Open no browser.")] = False,
     seconds: Annotated[
-        float | None, typer.Option(help="How long the belts run; by default, until Ctrl-C.")
+        float | None,
+        typer.Option(help="How long the belts run; by default until Ctrl-C, or 30 with --json."),
     ] = None,
     belts: Annotated[int, typer.Option(min=1, max=16, help="How many belts.")] = 3,
     port: Annotated[
@@ -30,6 +33,8 @@ def demo(
     """Run a broker, a trainer and simulated belts, and watch a better model reach the belts."""
     if seconds is not None and not seconds > 0:
         raise BeltgradeError("--seconds must be above 0; about 20 is enough to see a model update")
+    if seconds is None and as_json:
+        seconds = JSON_SECONDS  # a script is waiting for that last line
     stop = threading.Event()
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, lambda *_: stop.set())

@@ -29,8 +29,8 @@ from beltgrade_trainer.training.queue import request_training
 from beltgrade_trainer.web.accounts import Accounts
 
 ACTOR = "demo"
-LABELS_EACH = 4
-LABELS_SEED = 117
+LABELS_EACH = 10
+LABELS_SEED = 101
 CHECK_EACH, CHECK_SEED = 60, 99
 WIDTH_PX, HEIGHT_PX, FPS, MM_PER_PX = 1024, 128, 30, 0.2
 # Rejects that are only a little worse than good rice, so that a few labels leave room to learn.
@@ -38,7 +38,7 @@ PRODUCT = {
     "lot_frames": 12,
     "products": {
         "good": {"weight": 2},
-        "reject": {"weight": 1, "broken": 0.18, "discoloured": 0.02},
+        "reject": {"weight": 1, "broken": 0.13, "discoloured": 0.015},
     },
 }
 POOL_VECTORS = 300

@@ -40,7 +40,7 @@ def demo(folder, *arguments, **environment):
 
 
 def test_a_better_model_reaches_the_belts_and_ctrl_c_leaves_nothing(tmp_path):
-    with demo(tmp_path, "--headless", "--json", "--belts", "2") as process:
+    with demo(tmp_path, "--headless", "--json", "--belts", "2", "--seconds", "9999") as process:
         link = process.stdout.readline().split()[-1]
         assert urllib.request.urlopen(link).status == 200
         story = []
