@@ -307,6 +307,12 @@ def test_edges_that_are_stamped_late_do_not_shift_the_odometer():
     assert (wheel.position_mm, wheel.missed) == (2009, 0)
 
 
+def test_edges_newer_than_the_clock_reading_do_not_move_the_belt_ahead():
+    wheel = EncoderWheel(1, 0)
+    wheel.update(100 * MS, [Edge(number * MS, number) for number in range(1, 166)], running=True)
+    assert wheel.position_mm == pytest.approx(100)
+
+
 def test_a_dead_encoder_on_a_running_belt_is_a_fault(bench):
     b = bench(belt=ENCODER["belt"], pins={"encoder": 16, "belt_running": 13})
     b.run_to(200)

@@ -51,7 +51,8 @@ class EncoderWheel:
             self._count(edge)
         ahead, self.speed_mm_s = 0.0, 0.0
         if self._last and self._period_ns:
-            silence_ns = max(0, now_ns - self._last.time_ns)
+            # Negative if we were held up between reading the clock and reading the edges.
+            silence_ns = now_ns - self._last.time_ns
             ahead = silence_ns / self._period_ns
             if not (self._brisk and silence_ns <= COAST_NS):
                 ahead = min(ahead, 1.0)
