@@ -118,7 +118,7 @@ def measure_costs(spec: FeatureSpec, frame: Pixels, threads: int = 1) -> Costs:
     for block in spec.blocks:
         key = type(block), *(getattr(block, name, None) for name in ("level", "scale_px"))
         groups.setdefault(key, []).append(block)
-    jobs = [partial(_time_ms, view), _verdict_job(_yardstick())]
+    jobs: list[Callable[[], float]] = [partial(_time_ms, view), _verdict_job(_yardstick())]
     for blocks in groups.values():
         jobs += [job([block]) for block in blocks] + [job(blocks)] * (len(blocks) > 1)
 
@@ -158,7 +158,7 @@ def made_up_frame(height: int, width: int, colour: bool, part: bool, seed: int =
         y, x = np.ogrid[:height, :width]
         grey = np.where((y / height - 0.5) ** 2 + (x / width - 0.5) ** 2 < 1 / 16, grey, 200)
     pixels = np.dstack([grey] * 3) if colour else grey
-    return pixels.astype(np.uint8) + rng.integers(0, 6, pixels.shape, np.uint8)
+    return np.asarray(pixels + rng.integers(0, 6, pixels.shape, np.uint8), np.uint8)
 
 
 def made_up_model(preset: str, colour: bool) -> Model:

@@ -15,8 +15,6 @@ from sklearn.tree import DecisionTreeClassifier
 
 from beltgrade.arrays import Floats
 
-SVM_DEGREE = 2
-
 
 def _random_trees(count: int, bootstrap: bool, features: int) -> Any:
     """Weka's RandomTree: information gain over int(log2(d) + 1) features at each split."""
@@ -34,7 +32,7 @@ CLASSIFIERS: dict[str, Callable[[int], Any]] = {
     "knn": lambda _: KNeighborsClassifier(1),
     # A bin that is empty throughout one class would otherwise decide every verdict alone.
     "naive-bayes": lambda _: GaussianNB(var_smoothing=1e-3),
-    "svm": lambda _: SVC(C=1, kernel="poly", degree=SVM_DEGREE, gamma=1, coef0=0, tol=1e-3),
+    "svm": lambda _: SVC(C=1, kernel="poly", degree=2, gamma=1, coef0=0, tol=1e-3),
     "svm-sgd": lambda _: SGDClassifier(
         "hinge",
         alpha=1e-4,

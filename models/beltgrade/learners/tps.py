@@ -114,7 +114,7 @@ def _spread_out(points: Floats) -> Floats:
         return np.unique(points, axis=0)
     columns = np.ascontiguousarray(points.T)
     gaps = np.full(len(points), np.inf)
-    chosen = []
+    chosen: list[int] = []
     farthest = int(np.argmax(points[:, 0]))
     while len(chosen) < MAX_CENTRES and gaps[farthest] > 0:
         chosen.append(farthest)

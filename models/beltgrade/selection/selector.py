@@ -26,7 +26,7 @@ SPLINES = "splines"
 PRESET, SELECTED, COMBINED = "preset", "selected", "combined"
 MAX_SEARCHED = 600  # images; scoring one subset costs the cube of this
 
-_CLOSED_FORM = {SPLINES, "knn"}
+_NEED_NO_REFIT = {SPLINES, "knn", "svm"}
 _MAX_WHITENED = 512  # a longer block, such as a gridded one, is only standardised
 
 
@@ -40,7 +40,7 @@ class Settings(NamedTuple):
 
     @property
     def leaves_one_out(self) -> bool:
-        return self.leave_one_out or set(self.classifiers) <= _CLOSED_FORM
+        return self.leave_one_out or set(self.classifiers) <= _NEED_NO_REFIT
 
 
 class Recipe(NamedTuple):
@@ -55,7 +55,7 @@ class Choice(NamedTuple):
 
 def sample_rows(truth: Integers, groups: Sequence[str]) -> Integers:
     """At most about MAX_SEARCHED rows, spread evenly over the classes and their groups."""
-    order = np.random.default_rng(0).permutation(len(truth))
+    order: Integers = np.random.default_rng(0).permutation(len(truth))
     if len(truth) > MAX_SEARCHED:
         for keys in (list(zip(truth, groups, strict=True)), truth.tolist()):
             order = _in_turns(order, keys)

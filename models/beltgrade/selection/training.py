@@ -24,7 +24,6 @@ from beltgrade.progress import track
 from beltgrade.selection.candidates import Candidates, candidates
 from beltgrade.selection.search import Budget, Search, Subset
 from beltgrade.selection.selector import (
-    PRESET,
     SELECTED,
     SPLINES,
     Choice,
@@ -34,7 +33,7 @@ from beltgrade.selection.selector import (
     describe_blocks,
     sample_rows,
 )
-from beltgrade.selection.trial import Described, Result, compare
+from beltgrade.selection.trial import Described, Result, run_trial, winner_of
 from beltgrade.training import (
     build_model,
     check_parts_found,
@@ -151,7 +150,7 @@ def _prepare(
 
     shapes, found = zip(*map_images(look, frames, "Checking images"), strict=True)
     check_parts_found(labels, found)
-    kept = np.flatnonzero(found)
+    kept = [row for row, seen in enumerate(found) if seen]
     colour = all(len(shape) == 3 for shape in shapes)
     offered = candidates(preset, colour, grid)
     if costs is None:
@@ -196,15 +195,7 @@ def _select(task: _Task, verdict_ms: float, limit_ms: float, settings: Settings)
     used, _ = spec.keep(needed)
     descriptions = [np.asarray(rows) for rows in describe_files(used, frames)]
     described = Described(used, needed, descriptions, truth, groups)
-    scores = {name: np.zeros((len(truth), truth.max() + 1)) for name in final.recipes}
-    for (rest, held), choice in track(zip(folds, choices, strict=True), "Testing", len(folds)):
-        tested = {r: described.test(r, rest, held) for r in set(choice.recipes.values())}
-        for name, recipe in choice.recipes.items():
-            scores[name][held] = tested[recipe]
-
-    results = {name: compare(own, scores[PRESET], truth, groups) for name, own in scores.items()}
-    better = [name for name, result in results.items() if result.clearly_beats(results[PRESET])]
-    winner = max(better, key=lambda name: results[name].f1, default=PRESET)
+    results = run_trial(described, folds, choices)
     contenders = {name: Contender(final.recipes[name], results[name]) for name in results}
     return Selection(
         offered,
@@ -214,7 +205,7 @@ def _select(task: _Task, verdict_ms: float, limit_ms: float, settings: Settings)
         final.search,
         len(sample),
         contenders,
-        SELECTED if settings.keep_selected else winner,
+        SELECTED if settings.keep_selected else winner_of(results),
         described,
     )
 

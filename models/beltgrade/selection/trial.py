@@ -13,8 +13,9 @@ from beltgrade.learners.ensemble import fit_ensemble
 from beltgrade.learners.projection import balanced_weights
 from beltgrade.learners.space import fit_space
 from beltgrade.learners.validation import standard_errors_worse, units
+from beltgrade.progress import track
 from beltgrade.selection.scorers import macro_f1
-from beltgrade.selection.selector import SPLINES, Recipe
+from beltgrade.selection.selector import PRESET, SPLINES, Choice, Recipe
 from beltgrade.training import samples_of
 
 # The best of many subsets often beats a good preset by luck, so the evidence must be this clear.
@@ -57,13 +58,32 @@ class Result(NamedTuple):
         return self.f1 > preset.f1 and self.lead > CLEARLY
 
 
+def run_trial(
+    described: Described, folds: Sequence[tuple[Integers, Integers]], choices: Sequence[Choice]
+) -> dict[str, Result]:
+    """Test the recipes chosen on each fold's training rows on the rows that it held out."""
+    truth, groups = described.truth, described.groups
+    scores = {name: np.zeros((len(truth), truth.max() + 1)) for name in choices[0].recipes}
+    for (rest, held), choice in track(zip(folds, choices, strict=True), "Testing", len(folds)):
+        tested = {r: described.test(r, rest, held) for r in set(choice.recipes.values())}
+        for name, recipe in choice.recipes.items():
+            scores[name][held] = tested[recipe]
+    return {name: compare(own, scores[PRESET], truth, groups) for name, own in scores.items()}
+
+
+def winner_of(results: dict[str, Result]) -> str:
+    better = [name for name, result in results.items() if result.clearly_beats(results[PRESET])]
+    return max(better, key=lambda name: results[name].f1, default=PRESET)
+
+
 def compare(scores: Floats, preset: Floats, truth: Integers, groups: Sequence[str]) -> Result:
     """Pair two procedures' Brier losses by group, since a group's images err together."""
     unit_of = np.unique(units(truth, groups), return_inverse=True)[1]
 
     def losses(raw: Floats) -> Floats:
         misses = fit_calibration(raw, truth)(raw) - np.eye(raw.shape[1])[truth]
-        return np.bincount(unit_of, balanced_weights(truth) * np.square(misses).sum(axis=1))
+        each = balanced_weights(truth) * np.square(misses).sum(axis=1)
+        return np.asarray(np.bincount(unit_of, each), np.float64)
 
     lead = standard_errors_worse(losses(preset), losses(scores))
     return Result(scores, macro_f1(truth, scores.argmax(axis=1)), lead)
