@@ -56,6 +56,8 @@ def board_name(text: str) -> str:
 
 
 def _number(cell: str) -> str:
+    if not re.fullmatch(r"[0-9]*[.,]?[0-9]+([eE][+-]?[0-9]+)?", cell):
+        raise ValueError(f"{cell!r} is no plain number; write it like 1200 or 0.25")
     if re.fullmatch(r"[1-9]\d{0,2}[.,]\d{3}", cell):
         whole, fraction = re.sub("[.,]", "", cell), cell.replace(",", ".") + "0"
         raise ValueError(f"{cell} can be read two ways; write {whole} or {fraction}")
@@ -92,6 +94,8 @@ class Belt(Section):
     def _free_name(cls, text: str) -> str:
         if (name := board_name(text)) in (TRAINER, VIEWER, BROKER, DASHBOARD, "localhost"):
             raise ValueError(f"the site itself uses the name {name!r}; choose another")
+        if name in ("total", "totals", "grand-total", "sum"):
+            raise ValueError(f"{text!r} looks like a row of sums, not a belt; delete the row")
         return name
 
     @field_validator("recipe")
@@ -144,6 +148,8 @@ COLUMNS = tuple(Belt.model_fields)
 
 
 def parse_belt(cells: Mapping[str, Any], where: str, folder: Path = Path()) -> Belt:
+    if not cells["belt"]:
+        raise BeltgradeError(f"{where}: the belt has no name; name it, or delete the row")
     try:
         filled = {column: cell for column, cell in cells.items() if cell}
         return Belt.model_validate(filled, context={"folder": folder})

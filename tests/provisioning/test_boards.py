@@ -82,6 +82,8 @@ def test_a_card_has_no_key_but_its_own(site):
     [
         ("", "GOOD", "row 3: good is in belts.csv, row 2 too"),
         ("", "Trainer", "uses the name 'trainer'"),
+        ("", "Total:", "row of sums"),
+        ("speed_mm_s", ",mm/s", "row 3: the belt has no name"),
         ("", "Линия 1", "letters a-z"),
         ("address", "b,10.0.0.2", "the site's server"),
         ("address", "b,10.0.0.9", "the address of older"),
