@@ -76,7 +76,9 @@ def _accounting(replay: Replay) -> Iterator[Check]:
         false_mm += length(claimed) - length(overlap(claimed, hits))
         false_mm += length(overlap(overlap(passed, replay.answerable_mm), hits))
     name = "belt where records and pins disagree"
-    yield at_most(name, round(false_mm, 1), AIM_SLACK_MM, "mm", timed=True)
+    # A belt that sets off has no known speed, and so gets no air, until the second encoder pulse.
+    slack_mm = AIM_SLACK_MM + 2 * (replay.config.belt.encoder_mm_per_pulse or 0)
+    yield at_most(name, round(false_mm, 1), slack_mm, "mm", timed=True)
 
     expect = recording.scenario.expect
     for kind, reasons in (("uninspected", expect.uninspected), ("suppressed", expect.suppressed)):

@@ -4,10 +4,12 @@ import json
 import os
 import subprocess
 import sys
+import tempfile
 import time
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
+from typing import Any
 
 from beltgrade_edge.hardware import MS
 from beltgrade_edge.nozzle.wiring import plan_for
@@ -21,9 +23,15 @@ NOTICE_NS = 200 * MS  # so that no frame is drawn before the board's processes k
 
 
 def play(scenario: Scenario, folder: Path) -> Recording:
-    table = scenario.board_table
-    if any(event.wall_clock_s for event in scenario.events):
-        table = merged({"simulator": {"wall_clock_s": 0}}, table)
+    # In memory, since a real pin never waits for a busy disk.
+    with tempfile.TemporaryDirectory(prefix="beltgrade-wires-", dir="/dev/shm") as wires:
+        simulator: dict[str, object] = {"folder": wires}
+        if any(event.wall_clock_s for event in scenario.events):
+            simulator["wall_clock_s"] = 0
+        return _play(scenario, merged({"simulator": simulator}, scenario.board_table), folder)
+
+
+def _play(scenario: Scenario, table: dict[str, Any], folder: Path) -> Recording:
     config, belt = set_up(table, folder)
     world = world_of(config)
     wires = {pin: world.wire(pin) for pin in plan_for(config).output_pins}
