@@ -73,8 +73,12 @@ def _bare_timer(nozzle_pid: int) -> Iterator[list[float]]:
     """Run the timer at the nozzle process's priority. The list is filled at the end."""
     errors_ms: list[float] = []
     command = [sys.executable, "-m", timer.__name__]
-    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
+    with subprocess.Popen(
+        command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, process_group=0
+    ) as process:
         policy = os.sched_getscheduler(nozzle_pid), os.sched_getparam(nozzle_pid)
         os.sched_setscheduler(process.pid, *policy)
-        yield errors_ms
-        errors_ms += json.loads(process.communicate()[0])
+        try:
+            yield errors_ms
+        finally:
+            errors_ms += json.loads(process.communicate()[0])
