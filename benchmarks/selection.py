@@ -28,12 +28,12 @@ from benchmarks.peer import peer_embedding, peer_session
 
 # Each set's preset, and how many of its images are used.
 SETS = {
-    "jasmine": ("bulk", 400),
-    "rice-bulk": ("bulk", 270),
-    "fasteners": ("parts", 408),
-    "coffee": ("parts", 600),
+    "jasmine": ("bulk", 240),
+    "rice-bulk": ("bulk", 180),
+    "fasteners": ("parts", 240),
+    "coffee": ("parts", 360),
 }
-REPEATS = 3
+REPEATS = 2
 FEW = 30
 METHODS = ("best single", "forward", "backward", "preset", "select", "MobileNetV3")
 

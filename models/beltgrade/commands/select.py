@@ -13,10 +13,9 @@ from beltgrade.commands.grade import AsJson
 from beltgrade.commands.summary import print_scores, print_table
 from beltgrade.commands.train import BudgetMs, CostFile, Folder, Reject, Unlabelled
 from beltgrade.costs import Costs
-from beltgrade.dataset import read_dataset
+from beltgrade.dataset import find_pool, read_dataset
 from beltgrade.files import write_atomically
 from beltgrade.geometry import Geometry
-from beltgrade.images import find_images
 from beltgrade.learners.classifiers import CLASSIFIERS
 from beltgrade.model_file import write_model
 from beltgrade.plots import picture_bytes
@@ -64,12 +63,12 @@ def select(
     settings = Settings(
         _ALL if "all" in names else tuple(names), backward, leave_one_out, grid, keep_selected
     )
-    dataset = read_dataset(folder)
+    dataset = read_dataset(folder, unlabelled)
     model, selection = select_model(
         dataset.paths,
         dataset.labels,
         groups=dataset.groups,
-        pool=find_images([unlabelled]) if unlabelled else (),
+        pool=find_pool(unlabelled, dataset),
         preset=preset,
         reject_classes=reject,
         geometry=Geometry.of_folder(folder),

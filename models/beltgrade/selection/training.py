@@ -35,10 +35,12 @@ from beltgrade.selection.selector import (
 )
 from beltgrade.selection.trial import Described, Result, run_trial, winner_of
 from beltgrade.training import (
+    all_in_colour,
     build_model,
     check_parts_found,
     choose_rejects,
     class_names,
+    groups_note,
     spec_for,
     train_frames,
 )
@@ -151,7 +153,7 @@ def _prepare(
     shapes, found = zip(*map_images(look, frames, "Checking images"), strict=True)
     check_parts_found(labels, found)
     kept = [row for row, seen in enumerate(found) if seen]
-    colour = all(len(shape) == 3 for shape in shapes)
+    colour = all_in_colour(frames)
     offered = candidates(preset, colour, grid)
     if costs is None:
         # The budget must hold for every frame, so the largest is timed.
@@ -251,5 +253,5 @@ def _deploy(model: Model, selection: Selection) -> Model:
         geometry=model.geometry,
         unlabelled=model.scores.unlabelled,
         pseudo_labelled=model.scores.pseudo_labelled,
-        note=note,
+        note=note + groups_note([model.classes[k] for k in described.truth], described.groups),
     )
