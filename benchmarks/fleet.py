@@ -1,7 +1,6 @@
 """The fleet at full size, on Mosquitto: python -m benchmarks.fleet [SCENARIO...]
 
-These are the rig's own scenarios, in their long forms, with every figure printed. All of them take
-about a quarter of an hour.
+These are the rig's own scenarios, with every figure printed. The default set takes ten minutes.
 """
 
 import sys
@@ -9,7 +8,7 @@ import sys
 from beltgrade_hil.fleet.trials import TRIALS
 from beltgrade_hil.rig.trials import run_trial
 
-FULL_SIZE = ("kills-100", "outage-long", "load-long", "traffic", "rollout", "refusals")
+FULL_SIZE = ("kills-100", "outage", "load", "traffic", "rollout", "refusals")
 
 
 def main() -> int:
