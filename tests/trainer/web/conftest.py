@@ -1,6 +1,13 @@
 import pytest
 
+from beltgrade_trainer import control
 from tests.trainer.web.helpers import running
+
+
+@pytest.fixture(autouse=True)
+def patient(monkeypatch):
+    """A scripted belt speaks only when told to, and a slow machine must not make it seem dead."""
+    monkeypatch.setattr(control, "SILENCE_S", 3600)
 
 
 @pytest.fixture

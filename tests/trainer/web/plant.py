@@ -15,7 +15,7 @@ from beltgrade_hil.fleet.mosquitto import Mosquitto
 from beltgrade_hil.rig.board import BoardProcess, Host, write_config
 
 PATIENCE_MS = 90_000
-WIDTH_PX, HEIGHT_PX, FPS = 384, 96, 20
+WIDTH_PX, HEIGHT_PX, FPS = 384, 96, 10
 QUIET = [
     "--disable-gpu",
     "--disable-quic",
@@ -49,20 +49,23 @@ def board_table(name, broker, key_file):
             "mm_per_px": 0.2,
         },
         "belt": {"speed_mm_s": FPS * HEIGHT_PX * 0.2},
-        "nozzles": [{"pin": 17, "distance_mm": 400}],
+        "nozzles": [{"pin": 17, "distance_mm": 250}],
         "ejection": {"watchdog_ms": 2000, "max_pulse_ms": 2000, "max_duty": 0.9},
         "pins": {"driver": "simulated"},
         "simulator": {
             "belt": {
                 "lot_frames": 10,
-                "products": {label: product.model_dump() for label, product in OBVIOUS.items()},
+                "products": {
+                    label: product.model_dump() | {"weight": 1}
+                    for label, product in OBVIOUS.items()
+                },
             }
         },
         "fleet": {
             "board": name,
             "broker": broker,
             "signing_key_file": str(key_file),
-            "frames_per_hour": 18_000,
+            "frames_per_hour": 9000,
         },
     }
 
@@ -83,8 +86,8 @@ class Plant:
         self.link = re.search(r"\S+/welcome/\S+", printed)[0]
         self.url = self.link.partition("/#")[0]
 
-    def board(self, name, **changes):
-        table = board_table(name, self.broker, self.folder / "signing.pub") | changes
+    def board(self, name):
+        table = board_table(name, self.broker, self.folder / "signing.pub")
         write_config(self.folder / name, table)
         board = self._stack.enter_context(BoardProcess(Host(self.folder / name)))
         board.start("--arm")

@@ -122,7 +122,6 @@ def test_a_cookie_changes_nothing_without_its_own_csrf_token(web):
     # This is the only kind of body that a form on another site can make look like JSON.
     as_form = {"content": f'{{"name": "night", "password": "{PASSWORD}"}}'}
     refusal(web.client().post("session", headers={"Content-Type": "text/plain"}, **as_form), 422)
-    web.bench.join(Belt())
     answer(browser.post("belts/belt-1/snapshot"))
 
 

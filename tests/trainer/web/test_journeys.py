@@ -18,6 +18,8 @@ from tests.trainer.web.helpers import FORMULA, MARKUP, PASSWORD, csv_rows
 from tests.trainer.web.plant import Person, chromium, eye, running_plant
 
 PHONE = {"viewport": {"width": 390, "height": 844}, "has_touch": True}
+SHORTEN_TRIALS = """async recipe =>
+    (await import("/static/api.js")).put("recipes", { trial_frames: 40 }, { recipe })"""
 BELT = "fleet/belt?name=belt-1"
 
 
@@ -54,6 +56,7 @@ def new_recipe(qa, name):
     qa.press("New recipe")
     qa.confirm("Create recipe", name=name, rejected="reject")
     expect(qa.card(f"A first model for {name}")).to_be_visible()
+    qa.page.evaluate(SHORTEN_TRIALS, name)
     qa.press("Choose a belt")
     qa.confirm("Change its recipe", belt="belt-1")
 

@@ -16,7 +16,7 @@ LIMIT = {"measurement": "% broken", "limit": 5, "at_or_below": "good", "above": 
 
 
 def fill_bag(bench, belt, frames=2):
-    bench.hear(*belt.hello())
+    bench.join(belt)
     bag = bench.do(take_sample, belt.name, 10)
     bench.hear(*(belt.frame(texture("good", n), "sample", bag=bag) for n in range(frames)))
     return bag

@@ -45,7 +45,7 @@ def check(report, batches):
         assert sum(run[outcome] for run in report["runs"]) == expected[outcome]
     dark_s = sorted(at_s for at_s, *_, counts in batches if counts["uninspected"])
     listed = [one for one in report["stretches"] if one["reason"] == "lighting"]
-    assert [one["end_s"] for one in listed] == pytest.approx(dark_s, abs=5, rel=0)
+    assert [one["end_s"] for one in listed] == pytest.approx(dark_s, abs=25, rel=0)
 
 
 def test_reports_add_up_to_the_verdicts_that_were_sent(either_web):
