@@ -28,15 +28,6 @@ from tests.models.descriptors.helpers import BAR, BOLT, NUT, WASHER, photograph,
 
 FRAMES = 40
 TOLERANCE = 0.01  # of a probability: the two processors add in different orders
-# Where each kind of model spends its time.
-HOT_KERNELS = (
-    "weibull.kernels.sum_responses",
-    "pyramid._halve",
-    "descriptors.surface._blur",
-    "descriptors.surface._sum_detail",
-    "descriptors.patterns._code",
-    "parts_belt._differ",
-)
 # A crawling belt, so that no verdict is late even at a twentieth of the speed.
 BOARD = """
 model = "bulk.model"
@@ -113,20 +104,26 @@ def train(work: Path) -> None:
     (work / "board.toml").write_text(BOARD)
 
 
-def compare(work: Path, answers: dict[str, dict]) -> bool:
-    same = True
-    for name, theirs in answers.items():
-        model = beltgrade.load(work / name)
-        ours = [model.grade(frame) for frame in np.load((work / name).with_suffix(".npy"))]
-        labels = [verdict.label for verdict in ours]
-        agreed = sum(a == b for a, b in zip(labels, theirs["labels"], strict=True))
-        gap = np.abs(np.array([v.probabilities for v in ours]) - theirs["probabilities"]).max()
-        print(
-            f"{name:12} {agreed} of {len(ours)} labels agree ({len(set(labels))} classes met); "
-            f"probabilities differ by at most {gap:.1e}"
-        )
-        same &= agreed == len(ours) and gap < TOLERANCE
-    return same
+def judge(work: Path, found: dict) -> bool:
+    """Print one of the probe's findings, and say whether it is as it should be."""
+    if "system" in found:
+        print(found["system"])
+        return True
+    if "kernel" in found:
+        counts = found["neon"]
+        print(f"{found['kernel']}: {sum(counts.values())} NEON instructions in loops, {counts}")
+        return bool(counts)
+    path = work / found["model"]
+    model = beltgrade.load(path)
+    ours = [model.grade(frame) for frame in np.load(path.with_suffix(".npy"))]
+    labels = [verdict.label for verdict in ours]
+    agreed = sum(a == b for a, b in zip(labels, found["labels"], strict=True))
+    gap = np.abs(np.array([v.probabilities for v in ours]) - found["probabilities"]).max()
+    print(
+        f"{path.name}: {agreed} of {len(ours)} labels agree ({len(set(labels))} classes met); "
+        f"probabilities differ by at most {gap:.1e}"
+    )
+    return agreed == len(ours) and gap < TOLERANCE
 
 
 def sort_belt(python: Path | str, work: Path) -> Counter[str]:
@@ -139,13 +136,10 @@ def main(source: Path, work: Path) -> None:
     work.mkdir(parents=True, exist_ok=True)
     python = unpack(source, work)
     train(work)
-    probe = [python, "-P", Path(__file__).with_name("emulated_probe.py"), work, *HOT_KERNELS]
-    found = json.loads(subprocess.run(probe, stdout=subprocess.PIPE, check=True).stdout)
-    print(found["system"])
-    passed = compare(work, found["answers"])
-    for name, counts in found["neon"].items():
-        print(f"{name}: {sum(counts.values())} NEON instructions in loops, {counts}")
-        passed &= bool(counts)
+    command = [python, "-P", Path(__file__).with_name("emulated_probe.py"), work]
+    with subprocess.Popen(command, stdout=subprocess.PIPE) as probe:
+        results = [judge(work, json.loads(line)) for line in probe.stdout]
+    passed = all(results) and probe.returncode == 0
     there, here = sort_belt(python, work), sort_belt(sys.executable, work)
     print(f"`beltgrade run`: {dict(there)} emulated, {dict(here)} here")
     sys.exit(0 if passed and there == here else "FAILED")

@@ -1,4 +1,4 @@
-"""The half of `emulated_pi` that runs on the emulated board. It prints its findings as JSON."""
+"""The half of `emulated_pi` that runs on the emulated board. It prints JSON Lines."""
 
 import json
 import platform
@@ -13,6 +13,16 @@ from llvmlite import binding
 import beltgrade
 from beltgrade_provisioning.kernels import board_kernels
 
+# The kernels whose loops run over whole rows of pixels.
+HOT_KERNELS = {
+    "bulk": ("weibull.kernels.sum_responses", "pyramid._halve"),
+    "parts": (
+        "descriptors.surface._blur",
+        "descriptors.surface._sum_detail",
+        "descriptors.patterns._code",
+        "parts_belt._differ",
+    ),
+}
 # Arithmetic on a whole vector register, such as `fmla v0.4s, v1.4s, v2.4s`.
 VECTOR = re.compile(r"\s+(?!mov|dup|ins|ld|st)(\w+)\s+v\d+\.(?:16b|8b|8h|4h|4s|2d)\b")
 
@@ -27,28 +37,28 @@ def neon_in_loops(assembly: str) -> dict[str, int]:
     return dict(counts.most_common())
 
 
-def main(work: Path, hot: list[str]) -> None:
+def tell(**finding: object) -> None:
+    print(json.dumps(finding), flush=True)
+
+
+def main(work: Path) -> None:
+    cpu = f"{platform.machine()} {binding.get_host_cpu_name()}"
+    tell(system=f"{cpu}, Python {platform.python_version()}, numpy {np.__version__}")
     kernels = board_kernels()
-    answers = {}
-    for name in ("bulk.model", "bulk.onnx", "parts.model", "parts.onnx"):
-        print(f"Grading with {name}...", file=sys.stderr)
-        model = beltgrade.load(work / name)
-        verdicts = [model.grade(frame) for frame in np.load((work / name).with_suffix(".npy"))]
-        answers[name] = {
-            "labels": [verdict.label for verdict in verdicts],
-            "probabilities": [list(map(float, verdict.probabilities)) for verdict in verdicts],
-        }
-    neon = {}
-    for name in hot:
-        print(f"Reading the machine code of {name}...", file=sys.stderr)
-        dispatcher = kernels[f"beltgrade.features.{name}"].compile_uncached()
-        neon[name] = neon_in_loops(dispatcher.inspect_asm(dispatcher.signatures[0]))
-    system = (
-        f"{platform.machine()} {binding.get_host_cpu_name()}, Python {platform.python_version()}, "
-        f"numpy {np.__version__}"
-    )
-    print(json.dumps({"system": system, "answers": answers, "neon": neon}))
+    for kind, hot in HOT_KERNELS.items():
+        for name in (f"{kind}.model", f"{kind}.onnx"):
+            model = beltgrade.load(work / name)
+            verdicts = [model.grade(frame) for frame in np.load(work / f"{kind}.npy")]
+            tell(
+                model=name,
+                labels=[verdict.label for verdict in verdicts],
+                probabilities=[list(map(float, verdict.probabilities)) for verdict in verdicts],
+            )
+        for name in hot:
+            # The very code that graded. It can be read because the cache started empty.
+            dispatcher = kernels[f"beltgrade.features.{name}"]._compiled
+            tell(kernel=name, neon=neon_in_loops(dispatcher.inspect_asm(dispatcher.signatures[0])))
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]), sys.argv[2:])
+    main(Path(sys.argv[1]))

@@ -145,3 +145,11 @@ def test_a_card_that_is_not_a_pis_or_is_too_small_is_refused(site, tmp_path, mon
     with pytest.raises(BeltgradeError, match="0 MB free"):
         write_card(site, board, pi.boot, bundle)
     assert (pi.boot / "cmdline.txt").read_text() == CMDLINE
+
+
+def test_the_options_for_apt_survive_its_cleaning_of_the_lists_folder(site, tmp_path):
+    pi = Pi(tmp_path / "pi")
+    pi.first_boot(site, add_belt(site, "a"), small_bundle(tmp_path / "bundle"))
+    update = next(call for call in pi.calls() if call.startswith("apt-get"))
+    options = dict(word.split("=") for word in update.split() if "=" in word)
+    assert not options["Dir::Etc::sourcelist"].startswith(options["Dir::State::lists"])

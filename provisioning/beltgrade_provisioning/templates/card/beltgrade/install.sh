@@ -111,18 +111,18 @@ check_bundle() {
 
 # apt sees the bundle as its only archive, and leaves alone what is installed, numpy above all.
 install_packages() {
-    lists=$(mktemp -d)
-    mkdir "$lists/partial"
-    ln -s "$bundle/debs" "$lists/debs"
-    echo "deb [trusted=yes] file:$lists/debs ./" >"$lists/bundle.list"
-    set -- -o Dir::Etc::sourcelist="$lists/bundle.list" -o Dir::Etc::sourceparts=- \
-        -o Dir::State::lists="$lists" -o APT::Sandbox::User=root -o DPkg::Lock::Timeout=300 -qq
+    apt=$(mktemp -d)
+    mkdir -p "$apt/lists/partial" "$apt/sources"
+    ln -s "$bundle/debs" "$apt/debs"
+    echo "deb [trusted=yes] file:$apt/debs ./" >"$apt/bundle.list"
+    set -- -o Dir::Etc::sourcelist="$apt/bundle.list" -o Dir::Etc::sourceparts="$apt/sources" \
+        -o Dir::State::lists="$apt/lists" -o APT::Sandbox::User=root -o DPkg::Lock::Timeout=300 -qq
     export DEBIAN_FRONTEND=noninteractive
     dpkg --configure --pending # after a power cut
     apt-get "$@" update
     # shellcheck disable=SC2086
     apt-get "$@" install --no-install-recommends --no-upgrade --no-remove ${packages:?}
-    rm -rf "$lists"
+    rm -rf "$apt"
 }
 
 # A release is named after its bundle, and is built beside the one that is running.
