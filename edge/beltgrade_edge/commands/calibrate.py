@@ -156,11 +156,11 @@ def delay(
     """Time a card from the camera to a sensor that looks where the nozzles aim."""
     with idle_board(path) as (config, calibration):
         aimed = [config.nozzles[number] for number in _chosen(config, nozzles)]
-        if not nozzles and len({(nozzle.distance_mm, nozzle.lane) for nozzle in aimed}) > len(
-            {nozzle.lane for nozzle in aimed}
-        ):
+        staggered = len({nozzle.distance_mm for nozzle in aimed}) > 1
+        if not nozzles and (staggered or len(aimed) > config.belt.lanes):
             raise BeltgradeError(
-                "a lane has several nozzles; say with --nozzle which the sensor is at"
+                "the nozzles are not one row across the belt; say with --nozzle which the sensor "
+                "is at"
             )
         print("Run the belt empty, and send one card past the camera and the sensor.", flush=True)
         found_mm = []

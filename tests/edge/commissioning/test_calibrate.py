@@ -185,6 +185,15 @@ def test_a_delay_that_cannot_be_measured_says_why(board):
         calibrate.delay(board(pins={"marker": 21}, simulator={"belt": BARE}).path, wait_s=0.1)
 
 
+@pytest.mark.parametrize(
+    ("lanes", "second"), [(2, {"lane": 1, "distance_mm": 400}), (1, {"classes": ["stone"]})]
+)
+def test_one_delay_is_not_given_to_nozzles_in_different_places(board, lanes, second):
+    nozzles = [{"pin": 17}, {"pin": 18} | second]
+    with pytest.raises(BeltgradeError, match="say with --nozzle"):
+        calibrate.delay(board(belt={"lanes": lanes}, nozzles=nozzles, pins={"marker": 21}).path)
+
+
 def test_a_running_board_is_left_alone(board, cli):
     board = board()
     with sole_use(board.config.state_dir):
