@@ -39,7 +39,8 @@ def frames_of(feed: Feed) -> Iterator[Frame]:
         yield frame
         if feed.ended:
             return
-    raise BeltgradeError("the camera sends no frames; check its cable and power")
+    if not (feed.ended and feed.delivered):
+        raise BeltgradeError("the camera sends no frames; check its cable and power")
 
 
 def take(config: Config, count: int, **camera_changes: Any) -> list[Frame]:

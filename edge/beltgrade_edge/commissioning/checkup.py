@@ -9,6 +9,7 @@ from typing import Any
 
 from beltgrade.errors import BeltgradeError
 from beltgrade_edge.alarms import ALARMS
+from beltgrade_edge.board import sole_use
 from beltgrade_edge.calibration import Calibration
 from beltgrade_edge.cameras.feed import Frame, open_feed
 from beltgrade_edge.commissioning import host
@@ -43,7 +44,12 @@ def examine(path: Path) -> Iterator[Diagnosis]:
     try:
         health = ask(config.state_dir, "status")
     except BeltgradeError:
-        yield from _idle_board(config, calibration)
+        try:
+            with sole_use(config.state_dir):
+                yield from _idle_board(config, calibration)
+        except (BeltgradeError, OSError) as error:
+            cure = "run this as the board's user, once it has started or `calibrate` has ended"
+            yield _failure("board", error)._replace(cure=cure)
     else:
         yield from _running_board(config, health)
     yield motion_blur(config)

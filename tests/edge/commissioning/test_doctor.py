@@ -4,8 +4,10 @@ import shutil
 import tomllib
 
 import pytest
+from PIL import Image
 
-from beltgrade_edge.commissioning import checkup, host
+from beltgrade_edge.board import sole_use
+from beltgrade_edge.commissioning import camera, checkup, host
 from beltgrade_hil.rig.board import BoardProcess, Host
 from beltgrade_hil.rig.stage import set_up
 
@@ -84,6 +86,23 @@ def test_a_running_board_answers_for_itself(trained):
         assert process.running
     assert ("alarm", "failed", "air_pressure") in [diagnosis[:3] for diagnosis in found]
     assert {"board", "camera", "frame time", "disk"} < {diagnosis.check for diagnosis in found}
+
+
+def test_a_board_that_is_still_starting_keeps_its_camera_and_pins(board):
+    board = board()
+    with sole_use(board.config.state_dir):
+        found = findings(board)
+    assert found["board"].level == "failed" and "already running" in found["board"].found
+    assert not {"pins", "camera"} & found.keys()
+
+
+def test_a_short_folder_that_ends_in_a_corrupt_photo_is_no_silent_camera(board, monkeypatch):
+    monkeypatch.setattr(camera, "SILENCE_S", 2)
+    board = board(camera={"source": "folder", "path": "photos"})
+    (photos := board.path.parent / "photos").mkdir()
+    Image.new("L", (64, 64)).save(photos / "0.png")
+    (photos / "1.png").write_bytes(b"not a picture")
+    assert findings(board)["camera"].level == "ok"
 
 
 @pytest.mark.parametrize(("usual_ms", "level"), [(6, "ok"), (9, "warning"), (11, "failed")])
