@@ -45,6 +45,8 @@ def train(
     """Train a model, and show how it did under cross-validation."""
     if costs and budget_ms is None:
         raise BeltgradeError("--costs only says what fits a budget; add --budget-ms")
+    if output.suffix.lower() == ".onnx":
+        raise BeltgradeError(f"{output} would not be ONNX; train to a .model, then `export` that")
     check_destination(output)
     dataset = read_dataset(folder, unlabelled)
     options: dict[str, Any] = {
