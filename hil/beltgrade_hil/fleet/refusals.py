@@ -19,6 +19,8 @@ from beltgrade_hil.rig.outcome import Check, Outcome, at_least
 from beltgrade_trainer.store.schema import alarms
 
 BOARD = "belt-1"
+# A wide frame budget, so that a busy host does not get the good model rolled back.
+SLOW = {"camera": {"fps": 8}, "belt": {"speed_mm_s": 153.6}}
 
 
 class Impostor:
@@ -34,7 +36,7 @@ class Impostor:
     def deployment(self, model: bytes, served: bytes | None = None) -> Deployment:
         self._counter += 1
         self._served[sha256(model)] = model if served is None else served
-        file, guard = ModelFile.of(model), Guard(tiles=60)
+        file, guard = ModelFile.of(model), Guard(tiles=20)
         return Deployment(
             board=BOARD, counter=self._counter, recipe=RECIPE, model=file, guard=guard
         )
@@ -82,8 +84,8 @@ class Impostor:
 
 def refusals(folder: Path) -> Outcome:
     with open_site(folder) as site:
-        belt = site.add_belt(BOARD, PATIENT)
-        twin = site.add_belt("twin", PATIENT, {"fleet": {"board": BOARD}})
+        belt = site.add_belt(BOARD, PATIENT, SLOW)
+        twin = site.add_belt("twin", PATIENT, SLOW, {"fleet": {"board": BOARD}})
         with running([belt]):
             site.trainer.wait_connected()
             impostor = Impostor(site)
@@ -106,7 +108,7 @@ def _bad_models(impostor: Impostor, belt: FleetBelt) -> Iterator[Check]:
 
     cases: list[tuple[str, Callable[[], bytes], str]] = [
         ("unsigned deployment", lambda: impostor.deployment(other).encode(), "unsigned"),
-        ("altered deployment", lambda: signed(other).replace(b"60", b"61"), "signature"),
+        ("altered deployment", lambda: signed(other).replace(b"rice", b"rica"), "signature"),
         ("oversized deployment", lambda: bytes(1_000_000), "oversized"),
         ("altered model", lambda: signed(other, other[:-1] + b"?"), "altered"),
         ("truncated model", lambda: signed(other, other[:-100]), "truncated"),

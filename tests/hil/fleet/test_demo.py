@@ -51,6 +51,7 @@ def test_a_better_model_reaches_the_belts_and_ctrl_c_leaves_nothing(tmp_path):
         output, rest = process.communicate()
     assert process.returncode == 0 and "Traceback" not in "".join(story) + rest
     results = json.loads(output.splitlines()[-1])
+    assert "live on every belt" in "".join(story), story
     first, second = results["models"]
     assert second["balanced_error"] < first["balanced_error"]
     assert second["balanced_error"] < results["balanced_error"] < first["balanced_error"]
