@@ -10,6 +10,7 @@ from sqlalchemy import Connection, exists, select
 from beltgrade.errors import BeltgradeError, first_problem
 from beltgrade_edge.link.orders import Action, Command
 from beltgrade_trainer.errors import NotFound
+from beltgrade_trainer.ingest.gaps import give_up_on
 from beltgrade_trainer.names import clean_name
 from beltgrade_trainer.store import audit
 from beltgrade_trainer.store.lookup import Row, find
@@ -90,6 +91,7 @@ def retire(db: Connection, board: str, *, actor: str) -> None:
     db.execute(boards.update().where(boards.c.name == board).values(retired=True, online=False))
     still_open = alarms.update().where(alarms.c.board == board, alarms.c.cleared_s.is_(None))
     db.execute(still_open.values(cleared_s=time.time()))
+    give_up_on(db, board, time.time())
     audit.record(db, actor, "retire board", board=board)
 
 

@@ -131,7 +131,8 @@ class Intake:
                     raise_alarm(db, Kind.BAD_MESSAGE, content.reason, board=content.board)
                     if content.board and content.record:
                         boot, seq = content.record.boot, content.record.seq
-                        writer.refuse(content.board, boot, seq, arrival.payload, content.reason)
+                        topic = topics.parse(arrival.topic)
+                        writer.refuse(topic, boot, seq, arrival.payload, content.reason)
                         acks[content.board, boot].append(seq)
                 elif isinstance(content, Record):
                     epoch = self._dating.find(db, content.board, content.clock)

@@ -4,8 +4,10 @@ import time
 import zlib
 from collections import defaultdict
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
+from pydantic import ValidationError
 from sqlalchemy import Connection, select
 
 from beltgrade_edge.link.records import (
@@ -19,15 +21,28 @@ from beltgrade_edge.link.records import (
     VectorRecord,
     VerdictRecord,
 )
+from beltgrade_edge.link.topics import Topic
+from beltgrade_edge.link.wire import Part, Seconds, Token
 from beltgrade_trainer import labelling
 from beltgrade_trainer.alarms import Kind, clear_alarm, raise_alarm
 from beltgrade_trainer.ingest import ledger
 from beltgrade_trainer.ingest.dating import Dating, Epoch
+from beltgrade_trainer.ingest.gaps import LOST, Coverage, add_gap
 from beltgrade_trainer.ingest.presence import store_alarm_history
-from beltgrade_trainer.ingest.verdicts import Rollup, add_gap
+from beltgrade_trainer.ingest.verdicts import Rollup
 from beltgrade_trainer.store.database import upsert
 from beltgrade_trainer.store.lookup import Row
 from beltgrade_trainer.store.schema import calibrations, deployments, losses, records, vectors
+
+USUAL_BATCH_S = 1.0
+
+
+class _Times(Part):
+    """All that is needed of a refused verdict batch to show the gap that it leaves."""
+
+    clock: Token
+    start_s: Seconds
+    at_s: Seconds
 
 
 class RecordWriter:
@@ -38,8 +53,10 @@ class RecordWriter:
         self._dating = dating
         self._now_s = time.time()
         self._rollup = Rollup(db)
+        self._coverage: dict[str, Coverage] = {}
         self._records: list[dict[str, Any]] = []
         self._vectors: list[dict[str, Any]] = []
+        self._refused: list[tuple[str, bytes]] = []
 
     def add(self, board: str, boot: str, arrived: Sequence[tuple[Record, bytes]]) -> int:
         """Store those of one boot's records that are new, and count them."""
@@ -50,6 +67,9 @@ class RecordWriter:
         for record, payload in map(by_seq.__getitem__, new):
             epoch = self._epoch(board, record.clock, record.at_s, record.wall_s)
             at_s = epoch.epoch_s + record.at_s
+            if board not in self._coverage:
+                self._coverage[board] = Coverage(self._db, board, at_s)
+            self._coverage[board].add(record, epoch.epoch_s)
             if isinstance(record, VerdictRecord):
                 batches[epoch].append(record)
                 self._log(board, boot, record.seq, record.kind, at_s, payload)
@@ -62,8 +82,9 @@ class RecordWriter:
             self._add_other(record, payload, at_s)
         return len(new)
 
-    def refuse(self, board: str, boot: str, seq: int, payload: bytes, reason: str) -> None:
+    def refuse(self, topic: Topic, boot: str, seq: int, payload: bytes, reason: str) -> None:
         """Keep a bad record aside, so that its board can stop sending it."""
+        board = topic.board
         if ledger.claim(self._db, board, boot, [seq]):
             self._log(board, boot, seq, "refused", self._now_s, payload[: VerdictRecord.max_bytes])
             self._db.execute(
@@ -71,12 +92,26 @@ class RecordWriter:
                     board=board, kind="refused", records=1, reason=reason, end_s=self._now_s
                 )
             )
+            if topic.kind == VerdictRecord.kind:
+                self._refused.append((board, payload))
 
     def flush(self) -> None:
         self._rollup.flush()
         for table, rows in ((records, self._records), (vectors, self._vectors)):
             if rows:
                 self._db.execute(table.insert(), rows)
+        # Only now are the runs stored that say which lot a gap is in.
+        for board, payload in self._refused:
+            add_gap(self._db, board, *self._span_of_refused(board, payload), LOST)
+        for coverage in self._coverage.values():
+            coverage.settle()
+
+    def _span_of_refused(self, board: str, payload: bytes) -> tuple[float, float]:
+        with suppress(ValidationError):
+            times = _Times.model_validate_json(payload)
+            if epoch := self._dating.find(self._db, board, times.clock):
+                return epoch.epoch_s + times.start_s, epoch.epoch_s + times.at_s
+        return self._now_s - USUAL_BATCH_S, self._now_s
 
     def _epoch(self, board: str, clock: str, at_s: float, wall_s: float) -> Epoch:
         return self._dating.epoch(self._db, board, clock, at_s, wall_s, self._now_s)
@@ -150,7 +185,7 @@ class RecordWriter:
             )
         )
         if loss.kind == VerdictRecord.kind:
-            add_gap(self._db, board, epoch_s + loss.start_s, epoch_s + loss.end_s, "records_lost")
+            add_gap(self._db, board, epoch_s + loss.start_s, epoch_s + loss.end_s, LOST)
         message = f"{loss.records:,} records of {loss.kind} were lost: {record.reason}"
         raise_alarm(self._db, Kind.RECORDS_LOST, message, board=board)
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from functools import cache
 from typing import Any, NamedTuple
 
-from sqlalchemy import Connection, Executable, bindparam, select
+from sqlalchemy import Connection, Executable, bindparam
 
 from beltgrade_edge.link.records import Outcome, VerdictRecord
 from beltgrade_trainer.ingest.dating import Epoch
@@ -119,21 +119,6 @@ class Rollup:
         old = [_Stretch(*row) for row in self._db.execute(_TAKE_OUT_STRETCHES, run | window)]
         run["lot"] = batches[0].settings.lot or ""
         self._db.execute(stretches.insert(), [run | one._asdict() for one in _join(old + new)])
-
-
-def add_gap(db: Connection, board: str, start_s: float, end_s: float, reason: str) -> None:
-    """Account for a time from which there are no verdicts, under the lot that was running."""
-    lot = db.scalar(
-        select(runs.c.lot)
-        .where(runs.c.board == board, runs.c.start_s <= start_s)
-        .order_by(runs.c.end_s.desc())
-        .limit(1)
-    )
-    db.execute(
-        stretches.insert().values(
-            board=board, lot=lot or "", start_s=min(start_s, end_s), end_s=end_s, reason=reason
-        )
-    )
 
 
 def _count(totals: dict[str, float], outcomes: list[Outcome]) -> None:

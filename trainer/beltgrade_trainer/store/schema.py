@@ -158,7 +158,8 @@ stretches = _numbered(
     _required("lot", Text, ""),
     _required("start_s", Double),
     _required("end_s", Double),
-    # The board's own reason, or for a gap "not_running", "unclean_stop" or "records_lost".
+    # The board's own reason. For a gap: "not_running", "unclean_stop", "records_lost", or
+    # "records_missing", which shrinks if the records still come.
     _required("reason", Text),
     Index("stretches_by_board", "board", "end_s"),
     Index("stretches_by_end", "end_s"),

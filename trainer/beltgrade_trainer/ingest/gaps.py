@@ -1,0 +1,166 @@
+"""Times from which a board has no verdicts, so that no report passes over them in silence.
+
+A board explains most of them itself: a restart, or a spool that was full. The rest are `MISSING`:
+records still on their way, lost with a damaged spool, or acknowledged by a store that was then
+restored from a backup. Such a stretch opens when verdicts leave a time uncovered, and shrinks as
+records arrive. A belt that merely stood still leaves none, since its records have no hole.
+"""
+
+from collections.abc import Iterable
+from typing import TypeAlias
+
+from sqlalchemy import Connection, bindparam, func, select
+
+from beltgrade_edge.link.records import BootRecord, Record, VerdictRecord
+from beltgrade_trainer.store.schema import received, records, runs, stretches
+
+Span: TypeAlias = tuple[float, float]
+
+LOST, MISSING = "records_lost", "records_missing"
+NEGLIGIBLE_S = 0.3  # under half a batch, and over the jitter between two batches' times
+REACH_S = 60.0  # a record that fills a hole may be dated a little after the hole's end
+
+_board = bindparam("board")
+_own_runs = select(runs.c.start_s).where(runs.c.board == _board)
+_is_near = (stretches.c.board == _board) & (stretches.c.end_s > bindparam("low_s"))
+_is_missing = _is_near & (stretches.c.reason == MISSING)
+_KNOWN = select(
+    _own_runs.order_by(runs.c.end_s).limit(1).scalar_subquery().label("start_s"),
+    _own_runs.with_only_columns(func.max(runs.c.end_s)).scalar_subquery().label("end_s"),
+    select(stretches.c.id).where(_is_missing).exists().label("has_missing"),
+)
+_TAKE_OUT = stretches.delete().where(_is_missing).returning(*stretches.c["start_s", "end_s"])
+_OTHER_GAPS = select(*stretches.c["start_s", "end_s"]).where(_is_near, stretches.c.run_id.is_(None))
+
+
+class Coverage:
+    """One board's new records in one transaction. Make it before they are stored."""
+
+    def __init__(self, db: Connection, board: str, earliest_s: float) -> None:
+        self._db, self._board = db, board
+        self._low_s = earliest_s - REACH_S
+        known = db.execute(_KNOWN, {"board": board, "low_s": self._low_s}).one()
+        self._known: list[Span] = [] if known.end_s is None else [(known.start_s, known.end_s)]
+        self._may_have_missing = bool(known.has_missing)
+        self._new: list[tuple[Record, float]] = []
+
+    def add(self, record: Record, epoch_s: float) -> None:
+        self._new.append((record, epoch_s))
+        if (at_s := epoch_s + record.at_s) < self._low_s:  # as from an earlier boot
+            self._low_s, self._may_have_missing = at_s - REACH_S, True
+
+    def settle(self) -> None:
+        """Call it once the records are stored."""
+        batches = [
+            (epoch_s + record.start_s, epoch_s + record.at_s)
+            for record, epoch_s in self._new
+            if isinstance(record, VerdictRecord)
+        ]
+        covered = _union([*self._known, *batches])
+        opened = _without([(covered[0][0], covered[-1][1])], covered) if covered else []
+        if opened or self._may_have_missing:
+            low_s = min([self._low_s, *(start_s for start_s, _ in opened)])
+            unbroken, since_long = self._unbroken()
+            opened = [span for span in opened if span[1] not in since_long]
+            _redraw(self._db, self._board, low_s, opened, [*batches, *unbroken])
+
+    def _unbroken(self) -> tuple[list[Span], set[float]]:
+        """The times spanned by the ranges without a hole that the new records are part of.
+
+        Also the starts of the new batches in ranges so old that their beginning has been pruned.
+        """
+        db, spans, since_long = self._db, [], set()
+        boot, last, is_pruned = "", -1, False
+        for record, epoch_s in sorted(self._new, key=lambda new: (new[0].boot, new[0].seq)):
+            if record.boot != boot or record.seq > last:
+                boot = record.boot
+                first, last = db.execute(
+                    select(received.c.first, received.c.last)
+                    .where(received.c.board == self._board, received.c.boot == boot)
+                    .where(received.c.last >= record.seq)
+                    .order_by(received.c.last)
+                    .limit(1)
+                ).one()
+                own = select(records.c.at_s).where(
+                    records.c.board == self._board, records.c.boot == boot
+                )
+                is_pruned = db.scalar(own.where(records.c.seq == first)) is None
+                timed = own.where(
+                    records.c.seq.between(first, last),
+                    records.c.kind.in_((BootRecord.kind, VerdictRecord.kind)),
+                ).limit(1)
+                if (start_s := db.scalar(timed.order_by(records.c.seq))) is not None:
+                    spans.append((start_s, db.scalars(timed.order_by(records.c.seq.desc())).one()))
+            if is_pruned and isinstance(record, VerdictRecord):
+                since_long.add(epoch_s + record.start_s)
+        return spans, since_long
+
+
+def add_gap(db: Connection, board: str, start_s: float, end_s: float, reason: str) -> None:
+    """Account for a time from which there will be no verdicts, for a known reason."""
+    start_s = min(start_s, end_s)
+    # Records are often lost one after another, and each need not be a line of a report.
+    follows_on = stretches.update().where(
+        stretches.c.board == board,
+        stretches.c.reason == LOST,
+        stretches.c.end_s.between(start_s - NEGLIGIBLE_S, min(end_s, start_s + NEGLIGIBLE_S)),
+    )
+    if not (reason == LOST and db.execute(follows_on.values(end_s=end_s)).rowcount):
+        _insert(db, board, (start_s, end_s), reason)
+    _redraw(db, board, start_s, [], [])
+
+
+def give_up_on(db: Connection, board: str, now_s: float) -> None:
+    """Keep the time since a board's last verdict in reports, when it is no longer waited for."""
+    last_s = db.execute(_KNOWN, {"board": board, "low_s": now_s}).one().end_s
+    if last_s is not None:
+        _redraw(db, board, last_s, [(last_s, now_s)], [])
+
+
+def _redraw(
+    db: Connection, board: str, low_s: float, opened: list[Span], explained: list[Span]
+) -> None:
+    """Bring the missing stretches that end after `low_s` up to date."""
+    old = db.execute(_TAKE_OUT, {"board": board, "low_s": low_s})
+    if spans := _union([*opened, *((start_s, end_s) for start_s, end_s in old)]):
+        others = db.execute(_OTHER_GAPS, {"board": board, "low_s": spans[0][0]})
+        for span in _without(spans, [*explained, *((start_s, end_s) for start_s, end_s in others)]):
+            _insert(db, board, span, MISSING)
+
+
+def _insert(db: Connection, board: str, span: Span, reason: str) -> None:
+    """A gap goes under the lot that was running when it began."""
+    start_s, end_s = span
+    lot = db.scalar(
+        select(runs.c.lot)
+        .where(runs.c.board == board, runs.c.start_s <= start_s)
+        .order_by(runs.c.end_s.desc())
+        .limit(1)
+    )
+    db.execute(
+        stretches.insert().values(
+            board=board, lot=lot or "", start_s=start_s, end_s=end_s, reason=reason
+        )
+    )
+
+
+def _union(spans: Iterable[Span]) -> list[Span]:
+    joined: list[Span] = []
+    for start_s, end_s in sorted(spans):
+        if joined and start_s <= joined[-1][1]:
+            joined[-1] = (joined[-1][0], max(joined[-1][1], end_s))
+        else:
+            joined.append((start_s, end_s))
+    return joined
+
+
+def _without(spans: Iterable[Span], cuts: Iterable[Span]) -> list[Span]:
+    """What is left of the spans outside the cuts, apart from slivers."""
+    left, cuts = [], _union(cuts)
+    for start_s, end_s in spans:
+        for from_s, to_s in cuts:
+            if from_s < end_s and to_s > start_s:
+                left.append((start_s, from_s))
+                start_s = to_s
+        left.append((start_s, end_s))
+    return [(start_s, end_s) for start_s, end_s in left if end_s - start_s > NEGLIGIBLE_S]
