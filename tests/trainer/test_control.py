@@ -96,14 +96,18 @@ def test_the_trainers_recipes_are_deployed_and_a_boards_own_are_commanded(sqlite
     assert [type(order) for order in bench.step()] == [Command]
 
 
-def test_a_switch_that_expired_is_withdrawn(sqlite_store, clock):
+@pytest.mark.parametrize("board_is", ["cut off", "still fetching", "refusing"])
+def test_a_switch_that_did_not_happen_is_withdrawn(sqlite_store, clock, board_is):
     bench = Bench(sqlite_store)
     belt = bench.join(Belt(recipe="own"))
     bench.do(create_recipe, "beans")
     bench.do(control.set_recipe, "belt-1", "beans")
     bench.step()
     clock(40)
-    bench.step()
+    belt.counter = int(board_is != "cut off")
+    if board_is == "refusing":
+        bench.hear(*belt.answer("refused"))
+    bench.step(*(belt.hello() if belt.counter else ()))
     assert (belt.deployment.recipe, belt.deployment.counter) == ("own", 2)
 
 

@@ -256,27 +256,83 @@ def test_a_newer_candidate_replaces_one_that_waits_but_not_one_that_is_approved(
     assert plan(belts[0]) == (digest(0), None)
 
 
+def compared(bench, model_id, error=0.1, confusion=((4, 1), (0, 5)), **changes):
+    comparison = {
+        "by_lot": True,
+        "live_model_id": 1,
+        "classes": ["broken", "good"],
+        "candidate": {"balanced_error": error, "confusion": confusion},
+        "live": {"balanced_error": 0.2},
+    }
+    with bench.store.write() as db:
+        this = schema.models.update().where(schema.models.c.id == model_id)
+        db.execute(this.values(comparison=comparison | changes))
+    bench.step()
+
+
 @pytest.mark.parametrize(
-    ("error", "by_lot", "against", "approver"),
-    [(0.1, True, 1, "trainer"), (0.3, True, 1, None), (0.1, False, 1, None), (0.1, True, 9, None)],
+    ("changes", "approver"),
+    [
+        ({}, "trainer"),
+        ({"error": 0.3}, None),
+        ({"by_lot": False}, None),
+        ({"live_model_id": 9}, None),
+        ({"confusion": ((0, 0), (0, 5))}, None),
+    ],
 )
-def test_automatic_approval_needs_a_fair_win(sqlite_store, error, by_lot, against, approver):
+def test_automatic_approval_needs_a_fair_win(sqlite_store, changes, approver):
     bench, _ = running(sqlite_store)
     bench.do(change_recipe, "rice", automatic=True)
     candidate = offer(bench, 1)
     bench.step()
     assert rollout(sqlite_store).approved_by is None
-    comparison = {
-        "by_lot": by_lot,
-        "live_model_id": against,
-        "candidate": {"balanced_error": error},
-        "live": {"balanced_error": 0.2},
-    }
-    with sqlite_store.write() as db:
-        this = schema.models.update().where(schema.models.c.id == candidate)
-        db.execute(this.values(comparison=comparison))
-    bench.step()
+    compared(bench, candidate, **changes)
     assert rollout(sqlite_store).approved_by == approver
+
+
+def test_a_model_that_was_rolled_back_is_not_approved_automatically_again(sqlite_store):
+    bench, _ = running(sqlite_store)
+    bench.do(change_recipe, "rice", automatic=True)
+    compared(bench, offer(bench, 1))
+    bench.do(roll_back, "rice")
+    compared(bench, offer(bench, 1))
+    assert states(sqlite_store) == ["live", "rolled back", "candidate"]
+
+
+def test_a_model_that_ejects_other_classes_is_not_approved_automatically(sqlite_store):
+    bench, _ = running(sqlite_store)
+    bench.do(change_recipe, "rice", automatic=True, reject_classes=["good"])
+    compared(bench, 2)
+    assert states(sqlite_store) == ["live", "candidate"]
+
+
+def crash_back_to(belt, seed):
+    """The model brought the board down, and a new boot has gone back to the one before."""
+    belt.boot = "ab" * 4
+    belt.change(model=digest(seed))
+    return belt.answer("rolled_back", reason="the board stopped 3 times")
+
+
+def test_a_crash_on_trial_counts_even_if_the_status_overtakes_its_report(sqlite_store):
+    bench, (a, b, c) = running(sqlite_store)
+    to_one_belt(bench, [a, b, c])
+    all_answer(bench, [a], "adopted")
+    report, *hello = crash_back_to(a, 0)
+    bench.step(*hello)
+    bench.step(report)
+    assert states(sqlite_store) == ["live", "rolled back"]
+    assert plan(a) == (digest(0), None)
+
+
+def test_a_late_board_is_not_sent_the_model_that_crashed_it_until_it_is_restarted(sqlite_store):
+    bench, (a, b, c) = running(sqlite_store)
+    bench.step(c.status(online=False))
+    to_all(bench, [a, b])
+    bench.step(*c.hello())
+    all_answer(bench, [c], "adopted")
+    assert bench.step(*crash_back_to(c, 0)) == []
+    c.boot = "cd" * 4
+    assert [order.board for order in bench.step(*c.hello())] == ["c"]
 
 
 def test_new_reject_classes_reach_boards_only_through_a_rollout(sqlite_store):

@@ -39,7 +39,15 @@ def read_fleet(db: Connection) -> Sequence[Row]:
         deployments.c.board == boards.c.name, deployments.c.counter == boards.c.counter_sent
     )
     sent = deployments.c[
-        "recipe", "model", "shadow", "boot", "state", "reason", "rollout_id", "created_s"
+        "recipe",
+        "model",
+        "shadow",
+        "boot",
+        "state",
+        "reason",
+        "rollout_id",
+        "created_s",
+        "answer_boot",
     ]
     query = select(
         *boards.c["name", "online", "seen_s", "boot", "recipe", "model"],
@@ -70,7 +78,9 @@ def issue(db: Connection, fleet: Sequence[Row], switches: Mapping[str, Switch]) 
             continue
         if plan is None:  # the recipe is the board's own
             target = _Target(board.recipe, None, None, None)
-            due = uncollected and board.sent_recipe != board.recipe
+            # A switch that did not happen must be withdrawn: the board may still be fetching its
+            # model, and tries a refused one again at each start.
+            due = board.sent_state in ("sent", "refused") and board.sent_recipe != board.recipe
         else:
             target = plan.target(board)
             due = _is_due(board, target) or _limit_was_lifted(db, board, target)
@@ -128,6 +138,8 @@ def _is_due(board: Row, target: _Target) -> bool:
         return True  # the same model, approved again
     if board.counter_seen > board.counter_sent:
         return True  # the store was restored from a backup
+    if board.sent_state == "rolled_back" and board.sent_answer_boot == board.boot:
+        return False  # the restarts since it was sent may be the model's own doing
     # A restart may have cured whatever made the board refuse, or have cost it its model.
     wrong = model is not None and board.model != model
     return bool(wrong and board.boot != board.sent_boot and board.sent_state != "sent")

@@ -5,6 +5,7 @@ import time
 from collections import defaultdict
 from collections.abc import Sequence
 from functools import cached_property
+from typing import Any
 
 from sqlalchemy import Connection, func, select
 
@@ -75,6 +76,8 @@ class _Step:
         rows = db.execute(sent.order_by(deployments.c.counter)).all()
         # A trial under the usual limit says nothing once a person has lifted that limit.
         rows = [row for row in rows if not self._is_outdated(row)]
+        # A board that crashed may be sent the model again before its report of that arrives.
+        rows.sort(key=lambda row: row.state == "rolled_back")
         self._shadows = {row.board: row for row in rows if row.shadow == self._model.sha256}
         self._trials = {row.board: row for row in rows if row.model == self._model.sha256}
 
@@ -184,16 +187,29 @@ class _Step:
     def _may_approve_itself(self) -> bool:
         """Only a first model, or one shown to be no worse on lots that neither has seen."""
         recipe, comparison = find(self._db, recipes, self._rollout.recipe), self._model.comparison
-        if not recipe.automatic:
+        if not recipe.automatic or self._was_turned_down():
             return False
         if recipe.live_model_id is None:
             return True
+        live = find(self._db, models, recipe.live_model_id).summary
         return bool(
             comparison
             and comparison["by_lot"]
             and comparison["live_model_id"] == recipe.live_model_id
             and comparison["candidate"]["balanced_error"] <= comparison["live"]["balanced_error"]
+            # Scores say nothing about a class that has no held-out labels.
+            and set(live["classes"]) <= _scored_classes(comparison)
+            and set(live["reject_classes"]) == set(self._model.summary["reject_classes"])
         )
+
+    def _was_turned_down(self) -> bool:
+        """Training again on the same labels can give the very same model."""
+        earlier = select(models.c.id).where(
+            models.c.recipe == self._model.recipe,
+            models.c.sha256 == self._model.sha256,
+            models.c.state.in_(("rejected", "rolled back")),
+        )
+        return self._db.scalar(earlier.limit(1)) is not None
 
     def _is_outdated(self, deployment: Row) -> bool:
         strict = deployment.message["guard"]["max_reject_shift"] < 1
@@ -224,6 +240,11 @@ class _Step:
         detail, recipe = f"model {self._model.id}", self._rollout.recipe
         log.info("%s: %s: %s", recipe, detail, action)
         audit.record(self._db, audit.TRAINER, action, detail, board=board, recipe=recipe)
+
+
+def _scored_classes(comparison: dict[str, Any]) -> set[str]:
+    by_class = zip(comparison["classes"], comparison["candidate"]["confusion"], strict=True)
+    return {name for name, answers in by_class if any(answers)}
 
 
 def _state(sent: dict[str, Row], board: Row) -> str | None:
