@@ -25,6 +25,8 @@ from beltgrade.progress import track
 
 _REJECT_NAMES = ("reject", "bad")
 _LEARNING_FRAMES = 64  # how many frames a block may learn a codebook from
+_MAX_POOL_VALUES = 10_000_000  # bounds the memory of a pool of long vectors
+_CHROMA_FRAMES = 16
 _MAX_SCORED = 2000  # held-out frames kept in the model
 
 _log = logging.getLogger(__name__)
@@ -67,9 +69,10 @@ def train_frames(
 
 def _describe_pool(spec: FeatureSpec, pool: Sequence[Image]) -> list[Floats]:
     # The learner would sample a larger pool anyway, so the rest is not even read.
-    drawn = [pool[i] for i in np.sort(np.random.default_rng(0).permutation(len(pool))[:MAX_POOL])]
+    most = min(MAX_POOL, _MAX_POOL_VALUES // spec.length)
+    drawn = [pool[i] for i in np.sort(np.random.default_rng(0).permutation(len(pool))[:most])]
     if len(drawn) < len(pool):
-        _log.warning("Drew %d of the %d unlabelled images; more add little.", MAX_POOL, len(pool))
+        _log.warning("Drew %d of the %d unlabelled images; more add little.", most, len(pool))
     described = map_usable(Extractor(spec).describe, drawn, "Describing the pool")
     found = [rows for rows in described.values() if rows is not None]
     if empty := len(described) - len(found):
@@ -100,7 +103,13 @@ def all_in_colour(images: Sequence[Image]) -> bool:
     if 0 < len(grey) < len(images):
         message = "Colour is ignored, because %d of the %d images lack it, such as %s."
         _log.warning(message, len(grey), len(images), grey[0])
-    return not grey
+    # A mono camera's pictures are often saved as RGB, and its board will deliver them grey.
+    some = images[:: 1 + len(images) // _CHROMA_FRAMES]
+    return not grey and any(map_images(_has_chroma, some, "Checking colour"))
+
+
+def _has_chroma(frame: Pixels) -> bool:
+    return frame.ndim == 3 and bool((frame != frame[..., :1]).any())
 
 
 def fit_model(

@@ -73,6 +73,13 @@ def test_colour_and_strided_frames_grade_as_grey_ones(model):
     assert model.grade(np.asfortranarray(frame)).probabilities == expected
 
 
+@pytest.mark.parametrize("tint", [0, 9])
+def test_colour_is_read_only_where_the_frames_really_have_it(tint):
+    greys = [texture(grain_px, seed) for grain_px in (2, 6) for seed in range(3)]
+    frames = [np.dstack([grey, grey, grey + tint]) for grey in greys]
+    assert train_frames(frames, list("aaabbb")).spec.needs_colour == bool(tint)
+
+
 @pytest.mark.parametrize(
     "frame",
     [
