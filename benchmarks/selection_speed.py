@@ -16,7 +16,7 @@ from beltgrade.features.parts import PartFinder
 from beltgrade.features.spec import FeatureSpec
 from beltgrade.learners.classifiers import CLASSIFIERS, class_scores
 from beltgrade.learners.projection import balanced_weights
-from beltgrade.learners.validation import units
+from beltgrade.learners.validation import deal_folds, units
 from beltgrade.selection.scorers import RIDGE, best_of, paper_held_out, ridge
 from beltgrade.selection.search import search_forward
 from beltgrade.selection.selector import describe_blocks, even_out
@@ -70,9 +70,13 @@ def main() -> None:
     blocks = describe_blocks(spec, paths)
     plain, even = [block.vectors for block in blocks], [even_out(block) for block in blocks]
 
-    folds = units(truth, groups)
-    ours("svm", plain[:1], truth, folds)(frozenset({0}))  # compiles
-    for name, vectors in (("svm", plain), ("knn", plain), ("ridge", even)):
+    cases = (
+        ("ridge", even, np.arange(IMAGES)),
+        ("ridge", even, units(truth, groups)),
+        ("knn", plain, units(truth, groups)),
+        ("svm", plain, deal_folds(truth, groups)),
+    )
+    for name, vectors, folds in cases:
         times_s, subsets = [], []
         for method in (ours, looped):
             start_s = time.process_time()
@@ -80,7 +84,7 @@ def main() -> None:
             subsets.append(search_forward(scorer, range(len(vectors))).subset)
             times_s.append(time.process_time() - start_s)
         print(
-            f"{name}, leaving out each of {len(set(folds))} groups: {times_s[0]:.2f} s against "
+            f"{name}, {len(set(folds))} folds: {times_s[0]:.2f} s against "
             f"{times_s[1]:.1f} s, {times_s[1] / times_s[0]:.1f}x faster;",
             "the same subset:" if subsets[0] == subsets[1] else "ANOTHER SUBSET than",
             " + ".join(spec.blocks[block].family for block in sorted(subsets[0])),

@@ -6,17 +6,17 @@ read only dot products, a subset costs the same however many features it has.
 
 from collections.abc import Callable, Sequence
 from functools import cache
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 from scipy.linalg import lapack
+from sklearn import config_context
 from sklearn.preprocessing import minmax_scale
 
-from beltgrade.arrays import Floats, Integers
+from beltgrade.arrays import Flags, Floats, Integers
 from beltgrade.learners.classifiers import CLASSIFIERS, class_scores
 from beltgrade.learners.projection import balanced_weights
 from beltgrade.selection.search import Score, Scorer, Subset
-from beltgrade.selection.svm import held_out_scores
 
 RIDGE = 1.0  # times the mean squared length of a row
 
@@ -109,19 +109,12 @@ def paper_held_out(
     if name == "knn":
         return _nearest_neighbour(SummedGram(scaled), truth, folds)
     if name == "svm":
-        gram, svm = SummedGram(scaled), CLASSIFIERS[name](0)
-        return lambda s: held_out_scores(gram(s) ** svm.degree, truth, folds, svm.C, svm.tol)
+        return _svm(SummedGram(scaled), truth, folds)
 
     def held_out(subset: Subset) -> Floats:
         vectors = np.hstack([scaled[block] for block in sorted(subset)])
         classifier = CLASSIFIERS[name](vectors.shape[1])
-        scores = np.zeros((len(truth), truth.max() + 1))
-        for fold in np.unique(folds):
-            seen = folds != fold
-            if np.isin(truth, truth[seen]).all():  # else a class has a single image
-                classifier.fit(vectors[seen], truth[seen])
-                scores[~seen] = class_scores(classifier, vectors[~seen])
-        return scores
+        return _refit(classifier, lambda rows, _: vectors[rows], truth, folds)
 
     return held_out
 
@@ -137,3 +130,27 @@ def _nearest_neighbour(gram: SummedGram, truth: Integers, folds: Integers) -> He
         return scores
 
     return held_out
+
+
+def _svm(gram: SummedGram, truth: Integers, folds: Integers) -> HeldOut:
+    classifier = CLASSIFIERS["svm"](0).set_params(kernel="precomputed")
+
+    def held_out(subset: Subset) -> Floats:
+        kernel = gram(subset) ** classifier.degree
+        return _refit(classifier, lambda rows, seen: kernel[rows][:, seen], truth, folds)
+
+    return held_out
+
+
+def _refit(
+    classifier: Any, inputs: Callable[[Flags, Flags], Floats], truth: Integers, folds: Integers
+) -> Floats:
+    """Fit once for each fold. `inputs(rows, seen)` is what a fit to `seen` reads of `rows`."""
+    scores = np.zeros((len(truth), truth.max() + 1))
+    with config_context(assume_finite=True, skip_parameter_validation=True):
+        for fold in np.unique(folds):
+            seen = folds != fold
+            if np.isin(truth, truth[seen]).all():  # else a class has a single image
+                classifier.fit(inputs(seen, seen), truth[seen])
+                scores[~seen] = class_scores(classifier, inputs(~seen, seen))
+    return scores

@@ -26,7 +26,7 @@ SPLINES = "splines"
 PRESET, SELECTED, COMBINED = "preset", "selected", "combined"
 MAX_SEARCHED = 600  # images; scoring one subset costs the cube of this
 
-_NEED_NO_REFIT = {SPLINES, "knn", "svm"}
+_NEED_NO_REFIT = {SPLINES, "knn"}
 _MAX_WHITENED = 512  # a longer block, such as a gridded one, is only standardised
 
 
