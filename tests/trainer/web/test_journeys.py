@@ -301,7 +301,7 @@ def test_markup_in_names_stays_text_and_every_page_fits_a_phone(qa, browser):
     person = invite(qa, browser, MARKUP, "admin")
     start_lot(person, MARKUP)
     person.go("Label")
-    person.page.get_by_label("Recipe").select_option(MARKUP)
+    person.page.get_by_role("combobox", name="Recipe").select_option(MARKUP)
     expect(person.card("Labelled so far")).to_contain_text(MARKUP)
     picture = {"name": "<b>.png", "mimeType": "", "buffer": encode_png(texture("good", 0))}
     person.page.get_by_label("Pictures", exact=True).set_input_files(picture)

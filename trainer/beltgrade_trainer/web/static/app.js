@@ -44,6 +44,7 @@ const SECTIONS = [
   ["reports", "Reports", "r"],
   ["settings", "Settings", "s"],
 ];
+const LINGER_MS = 150; // the old page stays this long, so that a quick change does not flash
 const RETRY_MS = 2000;
 const ALARMS_EVERY_MS = 2000;
 
@@ -64,6 +65,7 @@ async function navigate() {
   const open = Object.hasOwn(PAGES, name) ? PAGES[name] : missingPage;
   const page = open(Object.fromEntries(new URLSearchParams(parameters)));
   current = { name, page, asked: 0, answered: 0 };
+  setTimeout(redraw, LINGER_MS);
   await reload();
   scrollTo(0, 0);
   if (!document.querySelector("dialog")) document.querySelector("main")?.focus({ preventScroll: true });
