@@ -51,7 +51,7 @@ ROUNDS = 9
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--data", type=Path, help="keep the history here, to measure it again")
+    parser.add_argument("--data", type=Path, help="keep the history here, to measure again soon")
     with tempfile.TemporaryDirectory() as scratch:
         folder = parser.parse_args().data or Path(scratch)
         folder.mkdir(exist_ok=True)
@@ -247,6 +247,7 @@ def write_present(db: Connection, now_s: int) -> None:
     for recipe in db.scalars(schema.recipes.select()).all():
         db.execute(schema.trainings.insert().values(recipe=recipe, requested_s=now_s, **done))
     write_tallies(db, RECENT_S, now_s - 15 * MINUTE_S, now_s + 5 * MINUTE_S)
+    write_tallies(db, MINUTE_S, now_s - HOUR_S, now_s + 5 * MINUTE_S)
 
 
 if __name__ == "__main__":
