@@ -28,6 +28,11 @@ def test_the_reference_agrees_with_gennorm(lam):
     assert reference.log_likelihood(values, ours) == pytest.approx(expected, abs=1e-4)
 
 
+def test_the_reference_does_not_stick_at_the_end_of_lambdas_range():
+    values = stats.gennorm.rvs(0.15, size=4000, random_state=0)
+    assert reference.fit(values, mu=0).lam == pytest.approx(0.15, rel=0.03)
+
+
 @given(
     height=st.integers(1, 70),
     width=st.integers(1, 300),

@@ -31,9 +31,9 @@ _COLUMNS = 8
 
 _POWERS = np.array([0, 0.5, 1, 2, 4])
 _LAMBDAS = np.geomspace(*LAMBDA_RANGE, 48)
-# A quartic in p / (p + 2) follows real responses to about 0.3%; one in p does not.
-_INTERPOLATION = np.vander(_LAMBDAS / (_LAMBDAS + 2), 5) @ np.linalg.inv(
-    np.vander(_POWERS / (_POWERS + 2))
+# A quartic in p / (p + 3) follows real responses to about 0.3%; one in p does not.
+_INTERPOLATION = np.vander(_LAMBDAS / (_LAMBDAS + 3), 5) @ np.linalg.inv(
+    np.vander(_POWERS / (_POWERS + 3))
 )
 _LIKELIHOOD_AT_UNIT_BETA = np.array(
     [math.log(p / 2) - (1 + math.log(p)) / p - math.lgamma(1 / p) for p in _LAMBDAS]

@@ -76,17 +76,19 @@ def fit(values: Floats, mu: float | None = None) -> Parameters:
     """Maximum likelihood by Nelder-Mead: over all three parameters, or two if `mu` is given."""
     start_mu = float(np.median(values)) if mu is None else mu
     unit = float(np.maximum(np.abs(values - start_mu), FLOOR).mean())
+    least, most = LAMBDA_RANGE
 
     def parameters(point: Floats) -> Parameters:
         location = start_mu + unit * point[2] if mu is None else mu
-        return Parameters(float(location), unit * math.exp(point[0]), math.exp(point[1]))
+        # A smooth map into lambda's range, because a simplex collapses against a hard bound.
+        lam = least * (most / least) ** float(special.expit(point[1]))
+        return Parameters(float(location), unit * math.exp(point[0]), lam)
 
     free = 3 if mu is None else 2
     best = optimize.minimize(
         lambda point: -log_likelihood(values, parameters(point)),
         np.zeros(free),
         method="Nelder-Mead",
-        bounds=[(None, None), tuple(np.log(LAMBDA_RANGE)), (None, None)][:free],
         options={
             "initial_simplex": -0.3 * np.eye(free + 1, free, -1),
             "xatol": 1e-3,
