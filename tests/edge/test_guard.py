@@ -30,6 +30,14 @@ with NozzleGuard(plan_for(read_uncalibrated(Path(sys.argv[1])))) as guard:
     time.sleep(60)
 """
 
+# A job in the background would inherit these signals ignored.
+AS_IN_A_TERMINAL = """
+import resource, signal
+resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+signal.signal(signal.SIGQUIT, signal.SIG_DFL)
+signal.signal(signal.SIGTSTP, signal.SIG_DFL)
+"""
+
 
 def open_for_ms(wire):
     rise, fall = wire.edges()
@@ -65,6 +73,20 @@ def test_the_nozzle_process_shuts_the_valve_when_its_parent_is_lost(tmp_path, nu
         finally:
             parent.kill()
     wait_for(lambda: not wire.driven)
+
+
+@pytest.mark.parametrize("number", [signal.SIGTSTP, signal.SIGQUIT])
+def test_a_key_that_signals_both_processes_leaves_no_valve_open(tmp_path, number):
+    wire = world_of(make_config(tmp_path, ejection=SLOW)).wire(17)
+    command = [sys.executable, "-c", AS_IN_A_TERMINAL + HOLD_OPEN, tmp_path / "board.toml"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, process_group=0) as parent:
+        try:
+            parent.stdout.readline()
+            os.killpg(parent.pid, number)
+            wait_for(lambda: not wire.high)
+            assert open_for_ms(wire) < 4000
+        finally:
+            parent.kill()
 
 
 def test_valves_off_shuts_what_two_dead_processes_left_open(tmp_path, cli):

@@ -23,8 +23,10 @@ MCL_CURRENT, MCL_ONFAULT = 1, 4
 
 def main() -> None:
     stops: list[int] = []
-    for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
-        signal.signal(number, lambda number, _: stops.append(number))
+    signal.signal(signal.SIGTERM, lambda number, _: stops.append(number))
+    # A terminal signals both processes at once. Ctrl-Z or Ctrl-\ must leave one to shut the valves.
+    for name in ("SIGINT", "SIGHUP", "SIGQUIT", "SIGTSTP", "SIGTTIN", "SIGTTOU"):
+        signal.signal(signal.Signals[name], signal.SIG_IGN)
     channel = Channel(socket.socket(fileno=sys.stdin.fileno()))
     messages = channel.receive(10 * SECOND)
     if not messages:
