@@ -21,6 +21,7 @@ from beltgrade_edge.config import CameraConfig
 from beltgrade_edge.correction import Correction
 from beltgrade_edge.hardware import MS
 from beltgrade_hil.belt import Belt, BeltSpec
+from beltgrade_hil.fakes import picamera2
 from tests.edge.helpers import make_config, wait_for, world_of
 
 
@@ -75,6 +76,21 @@ def test_what_a_camera_cannot_do_is_refused(tmp_path, camera, sensor, message):
     config = make_config(tmp_path, camera=camera, simulator={"sensor": sensor})
     with pytest.raises(BeltgradeError, match=message), open_feed(config) as feed:
         take(feed, 1)
+
+
+def test_a_sensor_whose_least_gain_is_just_over_one_takes_the_default(tmp_path, monkeypatch):
+    monkeypatch.setitem(picamera2.CONTROLS, "AnalogueGain", (1.1228, 16.0, None))
+    with open_feed(make_config(tmp_path)) as feed:
+        assert take(feed, 1)[0].pixels.shape == (128, 256)
+
+
+def test_a_camera_that_does_not_start_gets_one_line(tmp_path, monkeypatch):
+    def refuse(_):
+        raise RuntimeError("Failed to start camera: Remote I/O error")
+
+    monkeypatch.setattr(picamera2.Picamera2, "start", refuse)
+    with pytest.raises(BeltgradeError, match="check its cable"):
+        all_frames(make_config(tmp_path))
 
 
 def test_a_hung_camera_is_reopened_and_its_lost_frames_counted(tmp_path):

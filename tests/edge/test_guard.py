@@ -13,6 +13,7 @@ from beltgrade.errors import BeltgradeError
 from beltgrade_edge.nozzle.gpio import GpiodEdges, GpioPins, use_simulator
 from beltgrade_edge.nozzle.guard import NozzleGuard
 from beltgrade_edge.nozzle.wiring import plan_for
+from beltgrade_hil.fakes.rpi_gpio import Gpio, LgpioError
 from tests.edge.helpers import make_config, wait_for, world_of
 
 # Long pulses and much patience: these tests are about what happens, not how soon.
@@ -121,6 +122,16 @@ def test_a_pin_that_another_program_holds_is_named(tmp_path):
     with pytest.raises(BeltgradeError, match="pin 17 cannot be claimed"):
         NozzleGuard(plan_for(config)).__enter__()
     claim.release()
+
+
+def test_a_chip_that_this_user_may_not_open_gets_one_line(tmp_path, monkeypatch):
+    def refuse(*_):
+        raise LgpioError("can not open gpiochip")
+
+    use_simulator(plan_for(make_config(tmp_path)).simulator)
+    monkeypatch.setattr(Gpio, "setmode", refuse)
+    with pytest.raises(BeltgradeError, match="add this user to the gpio group"):
+        GpioPins([17], {})
 
 
 def test_claiming_a_line_that_was_left_high_drives_it_low(tmp_path):

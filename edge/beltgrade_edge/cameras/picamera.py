@@ -13,6 +13,7 @@ SETTLING_FRAMES = 10  # exposure and gain take effect two frames late
 # A sensor rounds exposure to whole rows and gain to its own steps.
 ROUNDING_SHARE = 0.1
 ROUNDING_US = 30
+GAIN_SHARE = 0.2  # an IMX708 goes no lower than 1.12, and must still take the default of 1
 
 
 class PiCamera:
@@ -59,7 +60,10 @@ class PiCamera:
         self._sink, self._unsettled = sink, 0
         # picamera2 keeps one finished frame at most, so only this callback sees them all.
         self._camera.post_callback = self._take
-        self._camera.start()
+        try:
+            self._camera.start()
+        except RuntimeError as error:
+            raise BeltgradeError(f"the camera does not start ({error}); check its cable") from error
 
     def close(self) -> None:
         camera, self._camera = self._camera, None
@@ -110,12 +114,12 @@ class PiCamera:
     def _check_limits(self, advertised: dict[str, Any]) -> None:
         """The limits are those of the sensor mode, so they are known only once it is configured."""
         config = self._config
-        for key, value, control in (
-            ("exposure_us", config.exposure_us, "ExposureTime"),
-            ("gain", config.gain, "AnalogueGain"),
+        for key, value, control, share in (
+            ("exposure_us", config.exposure_us, "ExposureTime", ROUNDING_SHARE),
+            ("gain", config.gain, "AnalogueGain", GAIN_SHARE),
         ):
             low, high, _ = advertised[control]
-            if not low * (1 - ROUNDING_SHARE) <= value <= (high or math.inf):
+            if not low * (1 - share) <= value <= (high or math.inf):
                 raise BeltgradeError(f"set camera.{key} from {low:g} to {high:g} for this camera")
         self._check_period(advertised["FrameDurationLimits"][0])
 
@@ -142,7 +146,7 @@ class PiCamera:
         config, exposure_us, gain = self._config, metadata["ExposureTime"], metadata["AnalogueGain"]
         if math.isclose(
             exposure_us, config.exposure_us, rel_tol=ROUNDING_SHARE, abs_tol=ROUNDING_US
-        ) and math.isclose(gain, config.gain, rel_tol=2 * ROUNDING_SHARE):
+        ) and math.isclose(gain, config.gain, rel_tol=GAIN_SHARE):
             self._unsettled = 0
             self._check_period(metadata["FrameDuration"])
             return True

@@ -38,7 +38,13 @@ class GpioPins:
         self._outputs: list[int] = []
         self._active_low: dict[int, bool] = {}
         gpio.setwarnings(False)
-        gpio.setmode(gpio.BCM)
+        try:
+            gpio.setmode(gpio.BCM)  # this is what opens the chip
+        except Exception as error:  # lgpio's error derives straight from Exception
+            raise BeltgradeError(
+                f"the GPIO chip cannot be opened ({error}); add this user to the gpio group, "
+                "and upgrade python3-rpi-lgpio with apt"
+            ) from error
         try:
             for pin in outputs:
                 # Without `initial`, a line keeps the level that a dead process left it at.
@@ -48,7 +54,7 @@ class GpioPins:
                 # Pulled to the inactive level, so that a cut wire never reads as "enabled".
                 gpio.setup(pin, gpio.IN, pull_up_down=gpio.PUD_UP if active_low else gpio.PUD_DOWN)
                 self._active_low[pin] = active_low
-        except Exception as error:  # lgpio's error derives straight from Exception
+        except Exception as error:
             self.close()
             raise BeltgradeError(
                 f"pin {pin} cannot be claimed ({error}); stop the program that holds it, "
