@@ -25,7 +25,8 @@ _FAULTS = {
     "enable": "The guard is open or the emergency stop is pressed. Close or release it.",
     "air_pressure": "Air pressure is low. Check the compressor, the regulator and the hoses.",
     "bin_full": "The reject bin is full. Empty it.",
-    "encoder": "The belt moves but the encoder is silent. Check its wheel and cable.",
+    "encoder": "The belt moves but the encoder is silent, so nothing is ejected. Check its wheel "
+    "and cable, or with no encoder the belt_running input, and re-sort what passed.",
 }
 _WARNINGS = {
     "empty_belt": "The belt is running empty. Check the feed.",

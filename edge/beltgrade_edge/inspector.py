@@ -17,7 +17,7 @@ from beltgrade_edge.grader import Grade, LaneGrader
 from beltgrade_edge.hardware import MS, SECOND, Clock
 from beltgrade_edge.image_health import LaneWatch, has_moved, look_of
 from beltgrade_edge.ledger import Finding, Ledger
-from beltgrade_edge.monitor import EMPTY_OF_PARTS_NS, Monitor
+from beltgrade_edge.monitor import EMPTY_OF_PARTS_NS, RUN_DOWN_NS, Monitor
 from beltgrade_edge.nozzle.messages import Intent, Order, Outcome, Status
 from beltgrade_edge.nozzle.odometer import Track
 from beltgrade_edge.records import BeltVerdict, GradedFrame, GradedTile, Health, Observer, State
@@ -225,14 +225,18 @@ class Inspector:
         return same
 
     def _check_encoder(self, frame: Frame, previous: Frame | None) -> None:
-        """Once raised, this holds until the encoder turns or the board is disarmed: an empty or
-        stopped belt, which the fault itself brings about, is no sign of a repair."""
+        """A moving picture gives away a dead encoder, or a dead `belt_running` input.
+
+        Once raised, this holds until the odometer runs or the board is disarmed: an empty or
+        stopped belt, which the fault itself brings about, is no sign of a repair.
+        """
         now_ns, monitor = self._clock(), self.monitor
-        if self._track.speed_mm_s or self._view.config.pins.encoder is None or not self._live:
+        if self._track.speed_mm_s or not self._live:
             monitor.condition("encoder", False, now_ns)
         elif self.intent.fault != "encoder" or not self.intent.armed:
             moved = previous and has_moved(previous.pixels, frame.pixels, monitor.look.contrast)
-            monitor.condition("encoder", bool(moved), now_ns)
+            run_down_ns = RUN_DOWN_NS if self._view.config.pins.encoder is None else 0
+            monitor.condition("encoder", bool(moved), now_ns, run_down_ns)
 
     def _late(self, position_mm: float, time_ns: int) -> bool:
         """Whether the belt that a frame speaks for has begun to reach the nozzles by then."""

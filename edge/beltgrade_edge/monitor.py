@@ -20,6 +20,7 @@ PATIENCE_NS = {
     "empty_belt": 3 * SECOND,
 }
 EMPTY_OF_PARTS_NS = 60 * SECOND  # parts come with gaps between them
+RUN_DOWN_NS = 10 * SECOND  # a belt may run on for a while after `belt_running` goes off
 HOLD_NS = 10 * SECOND  # a passing event keeps its alarm up for this long
 
 

@@ -231,6 +231,19 @@ def test_a_moving_picture_gives_away_a_dead_encoder(board):
     assert b.high(READY)
 
 
+def test_a_moving_picture_gives_away_a_cut_belt_running_wire(board):
+    b = board(pins={"belt_running": 13})
+    b.play_to(500)
+    b.inputs["belt_running"] = False
+    b.play_to(10_000)
+    assert b.high(READY), "so far it could be a belt that is running down"
+    b.play_to(11_000)
+    assert b.alarms() == ["encoder"] and not b.high(READY)
+    b.inputs["belt_running"] = True
+    b.play_to(12_000)
+    assert b.high(READY)
+
+
 def test_a_standing_belt_is_counted_once_and_is_no_fault(board):
     b = board(
         travel_mm=lambda ms: min(ms, 500), pins={"encoder": 16}, belt={"encoder_mm_per_pulse": 1}
