@@ -105,6 +105,7 @@ class Board:
             from beltgrade_edge.link.service import start_link
 
             yield stack.enter_context(closing(start_link(config, controls)))
+            controls.check_recipe()  # the link has now put its models back
 
     def _turn(
         self, feed: Feed, inspector: Inspector, seconds: float | None, frames: int | None

@@ -30,6 +30,7 @@ log = logging.getLogger(__name__)
 ARMED_FILE = "armed"  # a file of its own, since even a full disk lets it be deleted
 SETTINGS_FILE = "settings.json"
 MAX_NAME_LENGTH = 200
+LOST_RECIPE_CURE = "check the recipe, then arm the board again"
 
 
 class Adjustment(Section):
@@ -86,6 +87,8 @@ class Controls:
             match_classes([name for nozzle in config.nozzles for name in nozzle.classes], classes)
         self._recipes = dict(self._configured)
         self._publish()
+        if config.fleet is None:
+            self.check_recipe()
 
     @property
     def settings(self) -> Settings:
@@ -120,6 +123,13 @@ class Controls:
             self._armed = armed
             self._publish()
         self._store(ARMED_FILE, self._write_armed)
+
+    def check_recipe(self) -> None:
+        """Once every recipe is installed: disarm rather than sort with another product's."""
+        if (recipe := self._remembered.recipe) is not None and recipe not in self._recipes:
+            log.error("recipe %r is no longer on this board; %s", recipe, LOST_RECIPE_CURE)
+            self.arm(False)
+            self._change(recipe=None)
 
     def select_recipe(self, name: str) -> None:
         if name not in self._recipes:
@@ -173,20 +183,14 @@ class Controls:
 
     def _recall(self) -> None:
         """A board that no longer knows its product still starts, so that it can be reached."""
-        config, cure = self._config, "check the recipe, then arm the board again"
+        path = self._config.state_dir / SETTINGS_FILE
         try:
-            self._remembered = read_stored(config.state_dir / SETTINGS_FILE, Remembered, cure)
-            recipe = self._remembered.recipe
-            if config.fleet or recipe is None or recipe in config.all_recipes:
-                return
-            log.error("recipe %r is no longer in the config; %s", recipe, cure)
-            self._remember(recipe=None)
+            self._remembered = read_stored(path, Remembered, LOST_RECIPE_CURE)
         except Damaged as error:
             log.error("%s", error)
-            self._remembered = Remembered()
-        self._armed = False
-        self._store(ARMED_FILE, self._write_armed)
-        self._store(SETTINGS_FILE, self._write_settings)
+            self._remembered, self._armed = Remembered(), False
+            self._store(ARMED_FILE, self._write_armed)
+            self._store(SETTINGS_FILE, self._write_settings)
 
     def _table(self, recipe: str) -> RecipeConfig:
         return self._config.all_recipes.get(recipe, RecipeConfig())

@@ -65,14 +65,20 @@ def test_an_installed_model_goes_live_and_can_be_taken_back(tmp_path):
     assert controls.settings.model_id == own_id
 
 
-def test_a_fleet_board_comes_back_on_the_recipe_that_it_was_sent(tmp_path):
+def test_a_fleet_board_comes_back_on_the_recipe_that_it_was_sent_or_disarmed(tmp_path):
     fleet = {"broker": "mqtt://127.0.0.1", "board": "belt-1", "signing_key_file": "key.pub"}
     controls, model = start(tmp_path, fleet=fleet), parse_model(trained_model_bytes())
     controls.install("other", model, "newer")
     controls.select_recipe("other")
+    controls.arm(True)
     again = start(tmp_path, fleet=fleet)
     again.install("other", model, "newer")
-    assert again.settings == controls.settings
+    again.check_recipe()
+    assert again.settings == controls.settings and again.settings.armed
+
+    without = start(tmp_path, fleet=fleet)
+    without.check_recipe()
+    assert not without.settings.armed and not start(tmp_path, fleet=fleet).settings.armed
 
 
 def test_a_board_whose_recipe_has_left_the_config_starts_disarmed(tmp_path):
