@@ -100,6 +100,8 @@ class LaneWatch:
 
     def bare(self, look: Look) -> bool:
         flat = look.contrast < min(FLAT_CONTRAST, look.brightness / 4)
+        if self._empty_belt and look.brightness > 2 * self._empty_belt.brightness + BLACK:
+            return False  # product behind a fogged lens is flat too, and must not pass as empty
         return flat or self._like_empty_belt(look)
 
     def follow(self, look: Look, unfamiliar: bool, time_ns: int) -> str | None:

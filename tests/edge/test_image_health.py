@@ -38,3 +38,12 @@ def test_a_black_or_ribbed_belt_is_empty_once_it_is_calibrated(brightness, contr
     unknown, known = LaneWatch(None, None), LaneWatch(look, None)
     assert unknown.unlit(look) or not unknown.bare(look)
     assert known.bare(look) and not known.unlit(look)
+
+
+def test_a_fogged_picture_of_product_is_not_the_measured_empty_belt():
+    belt = obvious_belt()
+    product, empty = next(belt.samples("good", 1)), next(belt.samples("empty", 1))
+    watch = LaneWatch(look_of(empty), look_of(product))
+    fog = look_of(np.full_like(product, product.mean()))
+    assert not watch.bare(fog) and watch.follow(fog, True, 0) == "focus"
+    assert watch.bare(look_of((1.5 * empty).astype(np.uint8))), "a drifting lamp is allowed for"
