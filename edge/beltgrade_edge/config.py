@@ -245,3 +245,18 @@ def calibrated(config: Config, calibration: Calibration) -> Config:
     camera = config.camera.model_copy(update=measured("exposure_us", "gain", "mm_per_px"))
     belt = config.belt.model_copy(update=measured("speed_mm_s"))
     return config.model_copy(update={"camera": camera, "belt": belt, "nozzles": nozzles})
+
+
+def overruled(stated: Config, in_force: Config) -> list[str]:
+    """The values of a config that its calibration has replaced, for a person to read."""
+    tables: list[tuple[str, Section, Section]] = [
+        ("camera", stated.camera, in_force.camera),
+        ("belt", stated.belt, in_force.belt),
+        *((f"nozzles.{i}", nozzle, in_force.nozzles[i]) for i, nozzle in enumerate(stated.nozzles)),
+    ]
+    return [
+        f"{name}.{key} = {getattr(measured, key):g} (not {value:g})"
+        for name, typed, measured in tables
+        for key, value in typed
+        if key in typed.model_fields_set and value != getattr(measured, key)
+    ]

@@ -2,7 +2,7 @@ import pytest
 
 from beltgrade.errors import BeltgradeError
 from beltgrade_edge.calibration import Calibration, read_calibration, write_calibration
-from beltgrade_edge.config import read_config
+from beltgrade_edge.config import overruled, read_config, read_uncalibrated
 from beltgrade_edge.geometry import View
 from beltgrade_edge.nozzle.wiring import nozzle_for
 from tests.edge.helpers import make_config
@@ -119,3 +119,13 @@ def test_classes_go_to_the_nozzle_that_names_them(tmp_path):
     config = make_config(tmp_path, nozzles=nozzles, belt={"lanes": 2})
     assert [nozzle_for(config, 0, label) for label in ("stone", "husk", None)] == [0, 1, 1]
     assert nozzle_for(config, 1, "stone") == 2
+
+
+def test_typed_values_that_a_calibration_replaces_are_named(tmp_path):
+    measured = Calibration(speed_mm_s=640, mm_per_px=0.2, gain=2, distance_mm={17: 183.5})
+    write_calibration(tmp_path / "board.state", measured)
+    config = make_config(tmp_path, nozzles=[{"pin": 17, "distance_mm": 200}])
+    assert overruled(read_uncalibrated(tmp_path / "board.toml"), config) == [
+        "belt.speed_mm_s = 640 (not 1000)",
+        "nozzles.0.distance_mm = 183.5 (not 200)",
+    ]

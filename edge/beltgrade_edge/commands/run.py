@@ -14,7 +14,7 @@ import typer
 from beltgrade.errors import BeltgradeError
 from beltgrade_edge.board import Board
 from beltgrade_edge.cameras.feed import CameraStuck
-from beltgrade_edge.config import Config, calibrated, read_config, read_uncalibrated
+from beltgrade_edge.config import Config, overruled, read_config, read_uncalibrated
 from beltgrade_edge.console import EventLog, JsonLines, LineWriter, LogLines, summary_text
 from beltgrade_edge.records import Observer
 
@@ -46,8 +46,8 @@ def run(
     if reject:
         settings = _rejecting(settings, recipe or settings.first_recipe, tuple(reject))
     with closing(LineWriter(sys.stdout.fileno())) as out, closing(_log_lines()) as errors:
-        if calibrated(stated := read_uncalibrated(config), calibration) != stated:
-            log.info("values measured by `beltgrade calibrate` take the place of the config's")
+        if values := overruled(read_uncalibrated(config), settings):
+            log.info("as measured by `beltgrade calibrate`: %s", ", ".join(values))
         board = Board(settings, calibration)
         observers: list[Observer] = [EventLog()]
         if as_json:
