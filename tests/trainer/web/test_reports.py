@@ -7,6 +7,7 @@ import pytest
 
 from beltgrade_trainer import control
 from beltgrade_trainer.store import schema
+from beltgrade_trainer.web import reports
 from tests.trainer.helpers import Belt
 from tests.trainer.web.helpers import FORMULA, MARKUP, csv_rows
 
@@ -92,6 +93,49 @@ def test_a_report_names_who_changed_what_and_owns_up_to_a_silent_board(either_we
     assert [(one["actor"], one["detail"]) for one in report["changes"]] == [("night shift", "0.7")]
     [silence] = report["stretches"]
     assert (silence["reason"], silence["start_s"]) == ("no_records_yet", report["end_s"])
+
+
+def test_a_lot_report_has_the_changes_made_while_its_belt_stood_still(either_web):
+    web = either_web
+    belt = web.bench.join(Belt(uptime_s=9000))
+    for lot, at_s in (("A", 1000), ("B", 3000), ("B", 5000), ("C", 7000)):
+        belt.change(lot=lot)
+        web.bench.hear(belt.verdicts(at_s))
+    with web.store.write() as db:
+        for at_s in (500, 2000, 4000, 6000):
+            change = {"actor": "qa", "action": "sensitivity", "detail": str(at_s)}
+            db.execute(
+                schema.audit.insert().values(at_s=belt.epoch_s + at_s, board=belt.name, **change)
+            )
+    assert [one["detail"] for one in web.get("reports/lot", lot="B")["changes"]] == ["2000", "4000"]
+
+
+def test_missing_records_in_which_the_lot_changed_are_in_both_reports(either_web):
+    web = either_web
+    belt, sent = web.bench.join(Belt()), []
+    for lot, start_s in (("A", 100), ("B", 110), ("C", 120)):
+        belt.change(lot=lot)
+        sent += [belt.verdicts(start_s + second) for second in range(10)]
+    web.bench.hear(*sent[:5], *sent[15:])
+    for lot, gaps in (("A", 1), ("B", 1), ("C", 0)):
+        report = web.get("reports/lot", lot=lot)
+        for listed in (report["stretches"], report["reasons"]):
+            assert [one["reason"] for one in listed] == ["records_missing"] * gaps
+
+
+def test_a_report_adds_up_though_verdicts_arrive_while_it_is_made(either_web, monkeypatch):
+    web = either_web
+    belt = web.bench.join(Belt())
+    belt.change(lot="A")
+    web.bench.hear(belt.verdicts(100))
+
+    def silences_with_a_new_batch(*_):
+        web.bench.hear(belt.verdicts(101))
+        return []
+
+    monkeypatch.setattr(reports, "_silences", silences_with_a_new_batch)
+    report = web.get("reports/lot", lot="A")
+    assert report["totals"]["passed"] == report["runs"][0]["passed"]
 
 
 def test_a_night_shift_keeps_its_local_hours_when_the_clocks_change(web):

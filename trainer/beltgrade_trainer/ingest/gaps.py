@@ -9,7 +9,7 @@ records arrive. A belt that merely stood still leaves none, since its records ha
 from collections.abc import Iterable
 from typing import TypeAlias
 
-from sqlalchemy import Connection, bindparam, func, select
+from sqlalchemy import Connection, Text, bindparam, func, select
 
 from beltgrade_edge.link.records import BootRecord, Record, VerdictRecord
 from beltgrade_trainer.store.schema import received, records, runs, stretches
@@ -20,7 +20,7 @@ LOST, MISSING = "records_lost", "records_missing"
 NEGLIGIBLE_S = 0.3  # under half a batch, and over the jitter between two batches' times
 REACH_S = 60.0  # a record that fills a hole may be dated a little after the hole's end
 
-_board = bindparam("board")
+_board = bindparam("board", type_=Text)
 _own_runs = select(runs.c.start_s).where(runs.c.board == _board)
 _is_near = (stretches.c.board == _board) & (stretches.c.end_s > bindparam("low_s"))
 _is_missing = _is_near & (stretches.c.reason == MISSING)

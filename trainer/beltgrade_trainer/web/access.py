@@ -35,7 +35,8 @@ Here: TypeAlias = Annotated[Site, Depends(_site)]
 
 
 def _reading(site: Here) -> Iterator[Connection]:
-    with site.store.read() as db:
+    # A report's totals and its lists must agree, though its lot is still running.
+    with site.store.snapshot() as db:
         yield db
 
 

@@ -24,6 +24,7 @@ from sqlalchemy import (
 
 from beltgrade.errors import BeltgradeError
 from beltgrade_trainer.errors import NotFound
+from beltgrade_trainer.ingest.gaps import LOST, MISSING
 from beltgrade_trainer.store.database import larger, smaller
 from beltgrade_trainer.store.schema import (
     DAY_S,
@@ -43,6 +44,7 @@ from beltgrade_trainer.web.shapes import Answer
 
 MAX_SHIFT_S = 31 * DAY_S
 LEAD_IN_S = MINUTE_S  # a change is logged a moment before the run that it starts
+ADJOINING_S = 2.0  # between the end of a gap and the run that follows it
 SILENT = "no_records_yet"
 # Labelling changes no belt, and one session of it would bury the changes that did.
 NOT_CHANGES = ("label", "undo label", "upload")
@@ -138,6 +140,21 @@ class _Scope:
         if self.lot is not None:
             return [*conditions, columns.lot == self.lot]
         return [*conditions, columns.end_s > self.start_s, columns.start_s < self.end_s]
+
+    @property
+    def has_stretch(self) -> ColumnElement[bool]:
+        """Records that are gone may have been of the lot after them as well as the one before."""
+        own = and_(*self.covers(stretches.c))
+        if self.lot is None:
+            return own
+        gap = stretches.alias()
+        adjoins = gap.c.end_s.between(runs.c.start_s - ADJOINING_S, runs.c.start_s + ADJOINING_S)
+        leading_in = (
+            select(gap.c.id)
+            .join_from(gap, runs, and_(runs.c.board == gap.c.board, adjoins))
+            .where(*self.covers(runs.c), gap.c.reason.in_((LOST, MISSING)))
+        )
+        return own | stretches.c.id.in_(leading_in)
 
     @property
     def holds_run(self) -> ColumnElement[bool]:
@@ -253,7 +270,7 @@ def _stretches(scope: _Scope) -> Select[*tuple[Any, ...]]:
     length = (stretches.c.length_mm * share).label("length_mm")
     return (
         select(*stretches.c["board", "lot", "reason"], start, end, length)
-        .where(*scope.covers(stretches.c))
+        .where(scope.has_stretch)
         .order_by(stretches.c.start_s, stretches.c.id)
     )
 
@@ -281,7 +298,7 @@ def _silences(db: Connection, scope: _Scope) -> list[Stretch]:
 def _reasons(db: Connection, scope: _Scope, silences: Iterable[Stretch]) -> list[Reason]:
     start, end = _clipped(stretches.c, scope)
     query = select(stretches.c.reason, func.count(), func.sum(end - start))
-    found = db.execute(query.where(*scope.covers(stretches.c)).group_by(stretches.c.reason))
+    found = db.execute(query.where(scope.has_stretch).group_by(stretches.c.reason))
     reasons = [
         Reason(reason=reason, stretches=n, duration_s=total_s) for reason, n, total_s in found
     ]
@@ -294,23 +311,32 @@ def _reasons(db: Connection, scope: _Scope, silences: Iterable[Stretch]) -> list
 
 def _changes(scope: _Scope) -> Select[*tuple[Any, ...]]:
     """What was done to these belts, or to the recipes that they ran, while they ran them."""
-    margin_s = 0 if scope.lot is None else LEAD_IN_S
+    from_s = scope.start_s - (0 if scope.lot is None else LEAD_IN_S)
+    meanwhile = audit.c.at_s.between(from_s, scope.end_s)
     covered = scope.covers(runs.c)
     to_recipe = and_(
-        audit.c.board.is_(None), audit.c.recipe.in_(select(runs.c.recipe).where(*covered))
+        meanwhile,
+        audit.c.board.is_(None),
+        audit.c.recipe.in_(select(runs.c.recipe).where(*covered)),
     )
     if scope.lot is not None:
-        during = audit.c.at_s.between(runs.c.start_s - LEAD_IN_S, runs.c.end_s)
+        # A lot is set up while the belt stands still, however long before it starts.
+        earlier = runs.alias()
+        stopped_s = select(func.coalesce(func.max(earlier.c.end_s), 0)).where(
+            earlier.c.board == runs.c.board, earlier.c.end_s < runs.c.end_s
+        )
+        since_s = smaller(stopped_s.correlate(runs).scalar_subquery(), runs.c.start_s - LEAD_IN_S)
+        during = audit.c.at_s.between(since_s, runs.c.end_s)
         to_belt: ColumnElement[bool] = audit.c.id.in_(
             select(audit.c.id)
-            .join(runs, and_(runs.c.board == audit.c.board, during))
+            .join_from(audit, runs, and_(runs.c.board == audit.c.board, during))
             .where(*covered)
         )
     else:
-        to_belt = audit.c.board == scope.board if scope.board else audit.c.board.is_not(None)
+        named = audit.c.board == scope.board if scope.board else audit.c.board.is_not(None)
+        to_belt = meanwhile & named
     return (
         audit.select()
-        .where(audit.c.at_s.between(scope.start_s - margin_s, scope.end_s))
         .where(or_(to_belt, to_recipe), audit.c.action.not_in(NOT_CHANGES))
         .order_by(audit.c.at_s, audit.c.id)
     )

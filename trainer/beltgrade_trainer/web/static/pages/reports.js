@@ -11,6 +11,7 @@ const GAPS = {
   not_running: "Board not running",
   unclean_stop: "Board crashed or lost power",
   records_lost: "Records lost",
+  records_missing: "Records missing",
   no_records_yet: "Board offline, no records yet",
 };
 const REASONS = {
