@@ -1,6 +1,7 @@
 import hmac
 import json
 import threading
+from contextlib import closing
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
@@ -8,6 +9,7 @@ import pytest
 from beltgrade.errors import BeltgradeError
 from beltgrade_hil.fleet.waiting import wait_for
 from beltgrade_trainer.alarms import Kind, raise_alarm
+from beltgrade_trainer.store.database import Store
 from beltgrade_trainer.web.tables import webhooks
 from beltgrade_trainer.web.webhooks import add_webhook, send_pending
 from tests.trainer.helpers import rows
@@ -79,6 +81,25 @@ def test_alarms_wait_in_order_for_a_receiver_that_is_failing(store, receiver):
     told = [alarm["board"] for *_, body in receiver.calls for alarm in json.loads(body)["alarms"]]
     assert told == boards
     assert rows(store, webhooks)[0].problem is None
+
+
+def test_an_alarm_that_one_ingest_worker_commits_late_is_not_skipped(
+    new_postgresql_database, receiver
+):
+    with closing(Store(new_postgresql_database())) as store:
+        with store.write() as db:
+            add_webhook(db, receiver.url, actor="x")
+        sender = threading.Thread(target=send_pending, args=[store])
+        with store.write(alone=False) as slow:
+            raise_alarm(slow, Kind.OFFLINE, "It is silent", board="first")
+            with store.write(alone=False) as quick:
+                raise_alarm(quick, Kind.OFFLINE, "It is silent", board="second")
+            sender.start()
+            sender.join(0.3)
+        sender.join()
+        send_pending(store)
+    told = [alarm["board"] for *_, body in receiver.calls for alarm in json.loads(body)["alarms"]]
+    assert told == ["first", "second"]
 
 
 def test_an_address_that_cannot_be_called_is_not_stored(sqlite_store):

@@ -127,7 +127,8 @@ def sending(store: Store) -> Iterator[None]:
 
 def _alarms_after(store: Store, alarm_id: int) -> list[dict[str, Any]]:
     query = select(*alarms.c[FIELDS]).where(alarms.c.id > alarm_id).order_by(alarms.c.id)
-    with store.read() as db:
+    # Ingest workers commit in any order. Waiting for them all keeps a lower id from being skipped.
+    with store.write() as db:
         return [alarm._asdict() for alarm in db.execute(query.limit(ALARMS_PER_CALL))]
 
 
