@@ -85,12 +85,11 @@ const download = (model, text = "Download") => linkButton(text, url(`models/${mo
   { icon: "download", kind: text ? null : "small", download: true, "aria-label": `Download model ${model.id}` });
 
 function approve(model, recipe) {
-  const wasRolledBack = model.state === "rolled back";
   ask({
     title: `Approve model ${model.id}?`,
     text: `It goes to one belt of ${recipe.name} first, and then to the rest. It is rolled back by itself if it is ` +
       "too slow, or if its reject rate departs from the live model's.",
-    body: recipe.live_model_id && checkbox("I expect the reject rate to change", "expected", { checked: wasRolledBack }),
+    body: recipe.live_model_id && checkbox("I expect the reject rate to change", "expected"),
     confirm: "Approve",
     action: (values) => post(`models/${model.id}/approve`, { accept_rate_change: "expected" in values }),
   });
