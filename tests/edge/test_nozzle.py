@@ -203,12 +203,22 @@ def test_the_fault_clears_on_a_belt_that_it_has_stopped(bench):
 
 def test_a_stalled_process_owns_up_to_the_shots_that_it_missed(bench):
     b = bench()
-    b.lay((100, 120), (140, 200))
+    b.lay((100, 120), (140, 170), (170, 200))
     b.run_to(390)
     b.now_ns += 55 * MS
     b.run_to(600)
     assert b.pulses() == about([(445, 500)])
-    assert ejections(b) == [("suppressed", "late"), ("fired", None)]
+    assert ejections(b) == [("suppressed", "late"), ("suppressed", "late"), ("fired", None)]
+    assert b.status.late_pulses == 1
+
+
+def test_a_valve_that_shuts_late_is_counted(bench):
+    b = bench()
+    b.lay((100, 120), (200, 200.2), (300, 320))
+    b.run_to(415)
+    b.now_ns += 13 * MS
+    b.run_to(700)
+    assert b.pulses() == about([(400, 428), (500, 505), (600, 620)])
     assert b.status.late_pulses == 1
 
 

@@ -4,6 +4,7 @@ Everything is kept in millimetres of belt and turned into time only at the last 
 that speeds up, slows down or stops needs no rescheduling.
 """
 
+import math
 from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -12,7 +13,7 @@ from beltgrade_edge.hardware import MS, SECOND
 from beltgrade_edge.nozzle.messages import Nozzle, Order, Outcome, Plan
 from beltgrade_edge.nozzle.valve import Valve
 
-LATE_NS = 2 * MS  # a pulse that starts later than this is counted as late
+LATE_NS = 2 * MS  # a pulse that starts or ends later than this is counted as late
 OVERDUE_STEP_NS = 5 * MS  # belt without an order is given up on in steps of this much travel
 MAX_OVERDUE_MM = 100  # and reported in stretches of at most about this length
 # Inspected belt pays off uninspected belt at this rate, so losing over a fifth for long is a fault.
@@ -50,6 +51,7 @@ class Jet:
     valve: Valve
     targets: deque[Stretch] = field(default_factory=deque)
     aim_mm: float = 0  # the belt that air would hit if the valve were switched now
+    blowing_to_mm: float = math.inf  # where the open valve is due to shut
     test_until_ns: int = 0
     late_pulses: int = 0
 
@@ -181,6 +183,8 @@ class Lane:
     def _fire(self, jet: Jet, now_ns: int, block: str | None) -> None:
         margin_mm, valve, aim_mm = self._plan.margin_mm, jet.valve, jet.aim_mm
         late_mm = self._travel_mm(LATE_NS)
+        # On a belt that speeds up, the odometer itself jumps by up to an encoder pulse.
+        slack_mm = max(late_mm, self._plan.mm_per_pulse or 0)
         # A gap too short for the valve to shut in joins two rejects into one pulse.
         reach_mm = aim_mm + margin_mm + valve.is_open * self._travel_mm(self._plan.min_pulse_ns)
         wanted = []
@@ -201,6 +205,8 @@ class Lane:
         refusal = valve.drive(now_ns, testing or (bool(wanted) and not block))
         if refusal:
             jet.test_until_ns = 0
+        jet.late_pulses += not valve.is_open and aim_mm > jet.blowing_to_mm + slack_mm
+        jet.blowing_to_mm = wanted[-1].end_mm + margin_mm if wanted and valve.is_open else math.inf
         for target in wanted:
             if block or refusal:
                 target.reason = block or refusal
@@ -208,6 +214,7 @@ class Lane:
                 continue
             if not (was_open or target.hit or target.reason):
                 jet.late_pulses += aim_mm > target.start_mm - margin_mm + late_mm
-                target.spoiled |= aim_mm > (target.start_mm + target.end_mm) / 2 + late_mm
+                half_mm = (target.end_mm - target.start_mm) / 2
+                target.spoiled |= aim_mm > target.start_mm + min(slack_mm, half_mm + late_mm)
                 was_open = True
             target.hit |= target.start_mm - margin_mm <= aim_mm
