@@ -10,8 +10,9 @@ demo: install
 
 install: $(VENV)/.installed
 
+# Two workers with spinning BLAS threads would slow each other many times over.
 test: $(VENV)/.installed-dev
-	$(BIN)/pytest -n 2 --dist loadfile $(ARGS)
+	OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist loadfile $(ARGS)
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .

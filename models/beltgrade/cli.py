@@ -68,6 +68,8 @@ def _usage(commands: dict[str, Command]) -> str:
 def _run(command: Command, arguments: list[str]) -> None:
     import typer
 
+    # Our matrices are small, and on busy cores BLAS threads spin far longer than they work.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     progress.wanted.set(True)
     target = resolve_name(command.target)
     app = target if isinstance(target, typer.Typer) else typer.Typer(add_completion=False)
