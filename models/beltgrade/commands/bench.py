@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Annotated
 
 import numpy as np
-from threadpoolctl import threadpool_limits
 from typer import Argument, Option
 
 from beltgrade.arrays import Pixels
@@ -71,9 +70,8 @@ def bench(
     if model.grade(frame).empty:
         raise BeltgradeError(f"no part was found in {image or 'so small a frame'}; try another")
 
-    with threadpool_limits(1):
-        times_ms = grading_times_ms(model, frame, seconds)
-        costs = measure_costs(offered.spec, frame, threads) if output else None
+    times_ms = grading_times_ms(model, frame, seconds)
+    costs = measure_costs(offered.spec, frame, threads) if output else None
     if output and costs:
         write_atomically(output, costs.model_dump_json(indent=2).encode() + b"\n")
 
