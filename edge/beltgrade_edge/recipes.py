@@ -3,10 +3,9 @@
 import hashlib
 from dataclasses import dataclass
 
+from beltgrade.errors import BeltgradeError
 from beltgrade.model import Model
 from beltgrade.model_file import read_model
-
-from beltgrade.errors import BeltgradeError
 from beltgrade_edge.config import RecipeConfig
 
 

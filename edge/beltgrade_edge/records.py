@@ -7,9 +7,8 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal
 
 if TYPE_CHECKING:
-    from beltgrade.model import Verdict
-
     from beltgrade.arrays import Pixels
+    from beltgrade.model import Verdict
     from beltgrade_edge.alarms import Alarm
 
 Judgement = Literal["class", "empty", "uninspected"]

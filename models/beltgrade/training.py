@@ -105,7 +105,7 @@ def all_in_colour(images: Sequence[Image]) -> bool:
         _log.warning(message, len(grey), len(images), grey[0])
     # A mono camera's pictures are often saved as RGB, and its board will deliver them grey.
     some = images[:: 1 + len(images) // _CHROMA_FRAMES]
-    return not grey and any(map_images(_has_chroma, some, "Checking colour"))
+    return not grey and any(next(map_images(_has_chroma, [image], "")) for image in some)
 
 
 def _has_chroma(frame: Pixels) -> bool:

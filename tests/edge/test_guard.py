@@ -96,6 +96,7 @@ def test_valves_off_shuts_what_two_dead_processes_left_open(tmp_path, cli):
     with subprocess.Popen(command, stdout=subprocess.PIPE) as parent:
         nozzle = int(parent.stdout.readline())
         parent.send_signal(signal.SIGSTOP)
+        os.waitpid(parent.pid, os.WUNTRACED)  # until then its guard could still shut the valve
         os.kill(nozzle, signal.SIGKILL)
         parent.kill()
     assert wire.high

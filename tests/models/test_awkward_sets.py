@@ -49,11 +49,13 @@ def test_a_grey_image_among_colour_ones_is_named_and_each_is_decoded_once(
 ):
     paths = [tmp_path / f"{seed}.png" for seed in range(4)]
     for seed, path in enumerate(paths):
-        Image.fromarray(texture(2 + seed // 2, seed)).convert("RGB").save(path)
+        grey = texture(2 + seed // 2, seed)
+        Image.fromarray(np.dstack([grey, grey, grey // 2])).save(path)
     decoded = []
     monkeypatch.setattr(extractor, "read_image", lambda p: decoded.append(p) or read_image(p))
     assert train_frames(paths, list("aabb")).spec.needs_colour
-    assert (sorted(decoded), caplog.messages) == (paths, [])
+    # The first is also looked at to see that its colour is real.
+    assert (sorted(decoded), caplog.messages) == ([paths[0], *paths], [])
 
     Image.fromarray(texture(3, 2)).save(paths[2])
     assert not train_frames(paths, list("aabb")).spec.needs_colour
