@@ -129,7 +129,7 @@ def judge(work: Path, found: dict) -> bool:
 def sort_belt(python: Path | str, work: Path) -> Counter[str]:
     command = [python, "-m", "beltgrade", "run", work / "board.toml", "--arm", "--json"]
     summary = json.loads(run(*command).splitlines()[-1])
-    return Counter(summary["labels"] | {"ejected": summary["ejected"]})
+    return Counter(summary["labels"] | {"fired": summary["fired"]})
 
 
 def main(source: Path, work: Path) -> None:
