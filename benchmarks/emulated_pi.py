@@ -28,12 +28,13 @@ from tests.models.descriptors.helpers import BAR, BOLT, NUT, WASHER, photograph,
 
 FRAMES = 40
 TOLERANCE = 0.01  # of a probability: the two processors add in different orders
-# A crawling belt, so that no verdict is late even at a twentieth of the speed.
+# A crawling belt, so that no verdict is late even at a twentieth of the speed, though
+# not so slow that a run of rejects outlasts the longest pulse.
 BOARD = """
 model = "bulk.model"
 camera = { source = "folder", path = "photos", mm_per_px = 0.2 }
-belt = { speed_mm_s = 10 }
-nozzles = [{ pin = 17, distance_mm = 100 }]
+belt = { speed_mm_s = 40 }
+nozzles = [{ pin = 17, distance_mm = 200 }]
 ejection = { watchdog_ms = 5000, max_pulse_ms = 5000, max_duty = 1 }
 pins = { driver = "simulated" }
 """
