@@ -130,7 +130,7 @@ def fit_model(
     if not all(np.isfinite(rows).all() for rows in descriptions):
         raise BeltgradeError("a labelled vector holds a value that is not a number")
     truth = np.array([classes.index(label) for label in labels])
-    labelled = samples_of(spec, descriptions)
+    labelled = Samples.of(descriptions, spec.core)
     unlabelled = Samples.of([rows for rows in pool if np.isfinite(rows).all()])
     fit = fit_cosc(labelled, truth, unlabelled, groups, CoscSettings(seed=seed))
 
@@ -193,10 +193,6 @@ def build_model(
         familiarity=familiarity,
     )
     return Model(header, classifier)
-
-
-def samples_of(spec: FeatureSpec, descriptions: Sequence[Floats]) -> Samples:
-    return Samples.of(descriptions, spec.core)
 
 
 def check_parts_found(labels: Sequence[str], found: Sequence[bool]) -> None:

@@ -23,14 +23,14 @@ def units(classes: Integers, groups: Sequence[str] | None) -> Integers:
     return np.unique(numbers, return_inverse=True)[1]
 
 
-def deal_folds(classes: Integers, groups: Sequence[str] | None, seed: int = 0) -> Integers:
+def deal_folds(classes: Integers, groups: Sequence[str] | None) -> Integers:
     """Give each row a fold. Groups stay whole, and every class is spread over the folds."""
     unit_of, count = units(classes, groups), int(classes.max()) + 1
     sizes = np.zeros((unit_of.max() + 1, count))
     np.add.at(sizes, (unit_of, classes), 1)
     sizes /= sizes.sum(axis=0)
     loads, fold_of = np.zeros((_FOLDS, count)), np.zeros(len(sizes), np.int64)
-    shuffled = np.random.default_rng(seed).permutation(len(sizes))
+    shuffled = np.random.default_rng(0).permutation(len(sizes))
     for unit in shuffled[np.argsort(-sizes[shuffled].max(axis=1), kind="stable")]:
         fold_of[unit] = np.argmin(loads @ sizes[unit] + 1e-9 * loads.sum(axis=1))
         loads[fold_of[unit]] += sizes[unit]

@@ -11,12 +11,11 @@ from beltgrade.learners.calibration import fit_calibration
 from beltgrade.learners.classifiers import class_scores, paper_classifier
 from beltgrade.learners.ensemble import fit_ensemble
 from beltgrade.learners.projection import balanced_weights
-from beltgrade.learners.space import fit_space
+from beltgrade.learners.space import Samples, fit_space
 from beltgrade.learners.validation import standard_errors_worse, units
 from beltgrade.progress import track
 from beltgrade.selection.scorers import macro_f1
 from beltgrade.selection.selector import PRESET, SPLINES, Choice, Recipe
-from beltgrade.training import samples_of
 
 # The best of many subsets often beats a good preset by luck, so the evidence must be this clear.
 CLEARLY = 2.0  # standard errors
@@ -37,7 +36,7 @@ class Described(NamedTuple):
     def test(self, recipe: Recipe, seen: Integers, unseen: Integers) -> Floats:
         """Class scores for the rows `unseen`, by the recipe's own classifier fitted to `seen`."""
         spec, columns = self.keep(recipe)
-        samples = samples_of(spec, [self.descriptions[row][:, columns] for row in seen])
+        samples = Samples.of([self.descriptions[row][:, columns] for row in seen], spec.core)
         truth = self.truth[seen]
         vectors = np.array([self.descriptions[row][0, columns] for row in unseen])
         if recipe.classifier != SPLINES:
