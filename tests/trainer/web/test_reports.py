@@ -6,8 +6,8 @@ from datetime import UTC, datetime
 import pytest
 
 from beltgrade_trainer import control
+from beltgrade_trainer.reports import compiling as reports
 from beltgrade_trainer.store import schema
-from beltgrade_trainer.web import reports
 from tests.trainer.helpers import Belt
 from tests.trainer.web.helpers import FORMULA, MARKUP, csv_rows
 

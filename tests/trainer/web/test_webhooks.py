@@ -9,8 +9,8 @@ import pytest
 from beltgrade.errors import BeltgradeError
 from beltgrade_hil.fleet.waiting import wait_for
 from beltgrade_trainer.alarms import Kind, raise_alarm
+from beltgrade_trainer.store.dashboard_schema import webhooks
 from beltgrade_trainer.store.database import Store
-from beltgrade_trainer.web.tables import webhooks
 from beltgrade_trainer.web.webhooks import add_webhook, send_pending
 from tests.trainer.helpers import rows
 from tests.trainer.web.helpers import answer, refusal

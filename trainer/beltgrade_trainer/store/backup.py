@@ -11,9 +11,12 @@ from sqlalchemy import URL, Column, Connection, LargeBinary, MetaData, Table, fu
 from beltgrade.errors import BeltgradeError
 from beltgrade.files import write_atomically
 from beltgrade_trainer.settings import Settings
-from beltgrade_trainer.store import audit, schema
+from beltgrade_trainer.store import (
+    audit,
+    dashboard_schema,  # noqa: F401 (adds its tables to the schema)
+    schema,
+)
 from beltgrade_trainer.store.database import Store
-from beltgrade_trainer.web import tables as _accounts  # noqa: F401 (adds its tables to the schema)
 
 ROWS_AT_ONCE, IMAGES_AT_ONCE = 5000, 20
 SQLITE_HEADER = b"SQLite format 3\0"

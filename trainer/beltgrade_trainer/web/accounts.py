@@ -17,10 +17,10 @@ from sqlalchemy import Connection, select
 from beltgrade.errors import BeltgradeError
 from beltgrade_trainer.errors import NotFound
 from beltgrade_trainer.store import audit
+from beltgrade_trainer.store.dashboard_schema import credentials, users
 from beltgrade_trainer.store.database import Store
 from beltgrade_trainer.store.lookup import Row, find
 from beltgrade_trainer.store.schema import DAY_S, HOUR_S
-from beltgrade_trainer.web.tables import credentials, users
 
 Role: TypeAlias = Literal["viewer", "operator", "admin"]
 Kind: TypeAlias = Literal["link", "session", "token"]

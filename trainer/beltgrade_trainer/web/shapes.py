@@ -1,13 +1,13 @@
 """What the API's requests and answers are built from."""
 
 import unicodedata
-from typing import Annotated, Any, Self, TypeAlias
+from typing import Annotated, TypeAlias
 from urllib.parse import quote
 
 from fastapi import Response
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 
-from beltgrade_trainer.store.lookup import Row
+from beltgrade_trainer.answers import Answer
 
 
 def _one_line(text: str) -> str:
@@ -27,13 +27,6 @@ class Wanted(BaseModel):
     """A request's body. A misspelt key is refused, not ignored."""
 
     model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
-
-
-class Answer(BaseModel):
-    @classmethod
-    def of(cls, row: Row, **more: Any) -> Self:
-        """Take the fields from the columns of the same names. Other columns are left behind."""
-        return cls.model_validate(row._asdict() | more)
 
 
 class Created(Answer):

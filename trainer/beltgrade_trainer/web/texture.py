@@ -16,12 +16,12 @@ from sqlalchemy import Select, select
 
 from beltgrade.arrays import Floats
 from beltgrade.images import decode_image
+from beltgrade_trainer.answers import Answer
 from beltgrade_trainer.errors import NotFound
 from beltgrade_trainer.labelling import frame_png
 from beltgrade_trainer.store.database import Store
 from beltgrade_trainer.store.lookup import find
 from beltgrade_trainer.store.schema import boards, frames, recipes
-from beltgrade_trainer.web.shapes import Answer
 
 if TYPE_CHECKING:
     from beltgrade.features.extractor import Extractor

@@ -20,10 +20,10 @@ from sqlalchemy.exc import SQLAlchemyError
 
 from beltgrade.errors import BeltgradeError
 from beltgrade_trainer.store import audit
+from beltgrade_trainer.store.dashboard_schema import webhooks
 from beltgrade_trainer.store.database import Store
 from beltgrade_trainer.store.lookup import Row, find
 from beltgrade_trainer.store.schema import alarms
-from beltgrade_trainer.web.tables import webhooks
 
 log = logging.getLogger(__name__)
 

@@ -8,11 +8,12 @@ from sqlalchemy import Connection
 
 from beltgrade.errors import BeltgradeError
 from beltgrade_trainer.alarms import acknowledge
+from beltgrade_trainer.answers import Answer
+from beltgrade_trainer.store.dashboard_schema import webhooks
 from beltgrade_trainer.store.lookup import find
 from beltgrade_trainer.store.schema import alarms
 from beltgrade_trainer.web.access import Admin, Here, Operator, Reading, Viewer
-from beltgrade_trainer.web.shapes import Answer, Id, Line, Wanted
-from beltgrade_trainer.web.tables import webhooks
+from beltgrade_trainer.web.shapes import Id, Line, Wanted
 from beltgrade_trainer.web.webhooks import add_webhook, call, remove_webhook
 
 router = APIRouter(tags=["Alarms"])

@@ -8,14 +8,14 @@ from fastapi import APIRouter, Response
 from pydantic import Field
 from sqlalchemy import select
 
+from beltgrade_trainer.answers import Answer
 from beltgrade_trainer.control import is_online
 from beltgrade_trainer.errors import NotFound
+from beltgrade_trainer.store.dashboard_schema import throughputs
 from beltgrade_trainer.store.lookup import Row, find
 from beltgrade_trainer.store.schema import boards, models, previews
 from beltgrade_trainer.web.access import VIEWERS, Here, Reading
 from beltgrade_trainer.web.routes.alarms import Alarm, open_alarms
-from beltgrade_trainer.web.shapes import Answer
-from beltgrade_trainer.web.tables import throughputs
 from beltgrade_trainer.web.texture import Texture, belt_texture
 from beltgrade_trainer.web.trends import (
     PERIODS,

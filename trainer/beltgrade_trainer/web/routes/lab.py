@@ -8,13 +8,13 @@ from pydantic import Field
 from beltgrade.errors import BeltgradeError
 from beltgrade.tables import MAX_TABLE_BYTES
 from beltgrade_trainer.control import take_sample
+from beltgrade_trainer.lab import BAGS, Bag, Result, apply_import, plan_import
 from beltgrade_trainer.recipes import get_recipe
 from beltgrade_trainer.store import audit
+from beltgrade_trainer.store.dashboard_schema import lab_limits
 from beltgrade_trainer.store.schema import bags
 from beltgrade_trainer.web.access import Admin, Here, Operator, Reading, Upload, Viewer, file_body
-from beltgrade_trainer.web.lab import BAGS, Bag, Result, apply_import, plan_import
 from beltgrade_trainer.web.shapes import Line, Name, Wanted
-from beltgrade_trainer.web.tables import lab_limits
 
 router = APIRouter(tags=["Lab"])
 

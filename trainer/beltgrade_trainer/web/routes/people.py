@@ -3,10 +3,11 @@
 from fastapi import APIRouter, HTTPException, Request
 from pydantic import Field
 
+from beltgrade_trainer.answers import Answer
 from beltgrade_trainer.errors import NotFound
 from beltgrade_trainer.web.access import Admin, Here, Viewer
 from beltgrade_trainer.web.accounts import Role
-from beltgrade_trainer.web.shapes import Answer, Name, Wanted
+from beltgrade_trainer.web.shapes import Name, Wanted
 
 router = APIRouter(tags=["People and tokens"])
 

@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from itertools import chain
 from typing import Any
 
-from pydantic import Field
 from sqlalchemy import (
     ColumnElement,
     Connection,
@@ -25,6 +24,16 @@ from sqlalchemy import (
 from beltgrade.errors import BeltgradeError
 from beltgrade_trainer.errors import NotFound
 from beltgrade_trainer.ingest.gaps import LOST, MISSING
+from beltgrade_trainer.lab import BAGS, Bag
+from beltgrade_trainer.reports.contents import (
+    BeltTotals,
+    Change,
+    Reason,
+    Report,
+    Run,
+    Stretch,
+    Totals,
+)
 from beltgrade_trainer.store.database import larger, smaller
 from beltgrade_trainer.store.schema import (
     DAY_S,
@@ -39,8 +48,6 @@ from beltgrade_trainer.store.schema import (
     stretches,
     tallies,
 )
-from beltgrade_trainer.web.lab import BAGS, Bag
-from beltgrade_trainer.web.shapes import Answer
 
 MAX_SHIFT_S = 31 * DAY_S
 LEAD_IN_S = MINUTE_S  # a change is logged a moment before the run that it starts
@@ -48,81 +55,6 @@ ADJOINING_S = 2.0  # between the end of a gap and the run that follows it
 SILENT = "no_records_yet"
 # Labelling changes no belt, and one session of it would bury the changes that did.
 NOT_CHANGES = ("label", "undo label", "upload")
-
-
-class Totals(Answer):
-    """Counts of verdicts, and their lengths of belt summed over lanes."""
-
-    passed: int = 0
-    ejected: int = 0
-    suppressed: int = Field(0, description="Rejects that were not ejected, so reached the product.")
-    empty: int = 0
-    uninspected: int = 0
-    passed_mm: float = 0
-    ejected_mm: float = 0
-    suppressed_mm: float = 0
-    empty_mm: float = 0
-    uninspected_mm: float = 0
-
-
-class BeltTotals(Totals):
-    board: str
-
-
-class Run(BeltTotals):
-    """A time in which no setting changed."""
-
-    start_s: float
-    end_s: float
-    time_estimated: bool = Field(description="The trainer never heard this boot live.")
-    recipe: str | None
-    lot: str
-    model: str | None
-    model_id: int | None
-    sensitivity: float | None
-    reject_classes: list[str]
-    armed: bool
-
-
-class Stretch(Answer):
-    board: str
-    lot: str
-    start_s: float
-    end_s: float
-    length_mm: float | None = Field(description="Unknown for a gap in the records.")
-    reason: str
-
-
-class Reason(Answer):
-    reason: str
-    stretches: int
-    duration_s: float
-
-
-class Change(Answer):
-    id: int
-    at_s: float
-    actor: str
-    action: str
-    board: str | None
-    recipe: str | None
-    detail: str
-
-
-class Report(Answer):
-    lot: str | None
-    board: str | None
-    start_s: float
-    end_s: float
-    made_s: float
-    totals: Totals
-    belts: list[BeltTotals]
-    reasons: list[Reason] = Field(description="All the stretches, even where the list is cut.")
-    runs: list[Run]
-    stretches: list[Stretch]
-    changes: list[Change]
-    bags: list[Bag]
-    complete: bool = Field(description="False if `limit` has cut one of the lists.")
 
 
 @dataclass(frozen=True)

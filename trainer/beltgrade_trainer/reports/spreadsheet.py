@@ -8,8 +8,8 @@ from typing import Any
 from zoneinfo import ZoneInfo
 
 from beltgrade.tables import spreadsheet_safe
+from beltgrade_trainer.reports.contents import Change, Report
 from beltgrade_trainer.store.schema import TOTALS
-from beltgrade_trainer.web.reports import Change, Report
 
 _REPORT_COLUMNS = (
     *("record", "board", "lot", "start", "end", *TOTALS),

@@ -13,13 +13,13 @@ from sqlalchemy import Connection, func, select
 from beltgrade.errors import BeltgradeError
 from beltgrade.tables import Row as SheetRow
 from beltgrade.tables import heading_key, read_table
+from beltgrade_trainer.answers import Answer
 from beltgrade_trainer.labelling import label_bag
 from beltgrade_trainer.names import match_class
 from beltgrade_trainer.store import audit
+from beltgrade_trainer.store.dashboard_schema import lab_limits, lab_measurements
 from beltgrade_trainer.store.lookup import Row
 from beltgrade_trainer.store.schema import bags, frames, recipes
-from beltgrade_trainer.web.shapes import Answer
-from beltgrade_trainer.web.tables import lab_limits, lab_measurements
 
 MAX_RESULTS = 5000
 HEADINGS = {

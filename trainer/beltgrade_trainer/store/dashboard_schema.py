@@ -1,4 +1,4 @@
-"""The tables that only the dashboard uses."""
+"""The tables of accounts, webhooks, lab limits and throughputs."""
 
 from sqlalchemy import BigInteger, Column, Double, Index, Table, Text
 

@@ -1,0 +1,1 @@
+"""Lot and shift reports, for the dashboard and for commands."""
