@@ -1,10 +1,29 @@
-"""The base of what the API and the commands answer with."""
+"""What the requests and answers of the API and the commands are built from."""
 
-from typing import Any, Self
+import unicodedata
+from typing import Annotated, Any, Self, TypeAlias
 
-from pydantic import BaseModel
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 
 from beltgrade_trainer.store.lookup import Row
+
+
+def _one_line(text: str) -> str:
+    if any(unicodedata.category(letter) in ("Cc", "Cs") for letter in text):
+        raise ValueError("use printable characters, on one line")
+    return text
+
+
+Line: TypeAlias = Annotated[str, Field(max_length=255), AfterValidator(_one_line)]
+Name: TypeAlias = Annotated[
+    str, Field(min_length=1, max_length=100, pattern=r"\S"), AfterValidator(_one_line)
+]
+
+
+class Wanted(BaseModel):
+    """A request's body. A misspelt key is refused, not ignored."""
+
+    model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
 
 
 class Answer(BaseModel):

@@ -13,9 +13,10 @@ from sqlalchemy import Connection, func, select
 from beltgrade.errors import BeltgradeError
 from beltgrade.tables import Row as SheetRow
 from beltgrade.tables import heading_key, read_table
-from beltgrade_trainer.answers import Answer
+from beltgrade_trainer.answers import Answer, Name, Wanted
 from beltgrade_trainer.labelling import label_bag
 from beltgrade_trainer.names import match_class
+from beltgrade_trainer.recipes import get_recipe
 from beltgrade_trainer.store import audit
 from beltgrade_trainer.store.dashboard_schema import lab_limits, lab_measurements
 from beltgrade_trainer.store.lookup import Row
@@ -63,6 +64,31 @@ class Result(Answer):
     frames: int | None = None
     measurement: float | None = None
     label: str | None = None
+
+
+class Limit(Wanted):
+    measurement: Name = Field(description='The heading of the lab\'s column, such as "% broken".')
+    limit: float
+    at_or_below: Name = Field(description="The class of a bag that is within the limit.")
+    above: Name
+
+
+def list_bags(db: Connection, waiting: bool = False, limit: int = 100) -> list[Bag]:
+    """Newest first. With `waiting`, only those that have no result yet."""
+    query = BAGS.where(bags.c.label.is_(None)) if waiting else BAGS
+    return [Bag.of(row) for row in db.execute(query.order_by(bags.c.start_s.desc()).limit(limit))]
+
+
+def set_limit(db: Connection, recipe: str, limit: Limit, *, actor: str) -> None:
+    classes = get_recipe(db, recipe).classes
+    if limit.above == limit.at_or_below or {limit.above, limit.at_or_below} - {*classes}:
+        raise BeltgradeError(f"choose two different classes from {', '.join(classes)}")
+    if not heading_key(limit.measurement):
+        raise BeltgradeError("name the measurement in words, such as '% broken'")
+    db.execute(lab_limits.delete().where(lab_limits.c.recipe == recipe))
+    db.execute(lab_limits.insert().values(recipe=recipe, **limit.model_dump()))
+    detail = f"{limit.measurement}: {limit.at_or_below} up to {limit.limit:g}, {limit.above} above"
+    audit.record(db, actor, "set lab limit", detail, recipe=recipe)
 
 
 def plan_import(db: Connection, data: bytes, name: str) -> list[Result]:

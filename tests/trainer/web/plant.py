@@ -80,11 +80,13 @@ class Plant:
         service = stack.enter_context(subprocess.Popen(command, stdout=subprocess.PIPE, text=True))
         stack.callback(service.terminate)
         printed = ""
-        while "/welcome/" not in printed:
+        while "beltgrade users link" not in printed:
             printed += (line := service.stdout.readline())
             assert line, "the service stopped"
-        self.link = re.search(r"\S+/welcome/\S+", printed)[0]
-        self.url = self.link.partition("/#")[0]
+        assert "/welcome/" not in printed  # its output is no terminal, so may well be a log
+        self.url = re.search(r"Dashboard: +(\S+)", printed)[1]
+        command = [*command[:3], "users", "link", "admin", "--data", folder, "--url", self.url]
+        self.link = subprocess.check_output(command, text=True).strip()
 
     def board(self, name):
         table = board_table(name, self.broker, self.folder / "signing.pub")

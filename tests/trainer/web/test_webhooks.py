@@ -113,3 +113,17 @@ def test_an_address_that_cannot_be_called_is_not_stored(sqlite_store):
         with sqlite_store.write() as db, pytest.raises(BeltgradeError, match="address"):
             add_webhook(db, url, actor="x")
     assert not rows(sqlite_store, webhooks)
+
+
+def test_alarms_never_leave_the_machine_unencrypted(web, receiver, monkeypatch):
+    """The receiver is on loopback, and is only made out to be elsewhere."""
+    answer(web.admin.post("webhooks", json={"url": receiver.url}))
+    monkeypatch.setattr("beltgrade_trainer.web.webhooks.is_loopback", lambda _: False)
+    assert "https://" in refusal(web.admin.post("webhooks", json={"url": receiver.url}), 400)
+
+    [stored_earlier] = web.get("webhooks")
+    assert "https://" in stored_earlier["problem"]
+    assert "https://" in refusal(web.admin.post("webhooks/1/test"), 400)
+    go_offline(web.store, "belt-1")
+    send_pending(web.store)
+    assert receiver.calls == []

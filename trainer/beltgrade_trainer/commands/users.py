@@ -5,14 +5,16 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from beltgrade.errors import BeltgradeError
 from beltgrade_trainer.commands.options import DEFAULT_FOLDER, DataFolder, open_store, shell_user
-from beltgrade_trainer.settings import read_settings
-from beltgrade_trainer.web.accounts import Accounts, Role
+from beltgrade_trainer.web.roles import Role
+
+if TYPE_CHECKING:
+    from beltgrade_trainer.web.accounts import Accounts
 
 users = typer.Typer(add_completion=False, help="Manage dashboard accounts and API tokens.")
 
@@ -44,6 +46,8 @@ def add(
 @users.command()
 def link(name: str, url: Address = None, data: DataFolder = DEFAULT_FOLDER) -> None:
     """Print a link that signs in once, and lets its holder choose a new password."""
+    from beltgrade_trainer.settings import read_settings
+
     with _accounts(data) as accounts:
         url = url or read_settings(data).web.url()
         print(accounts.link(accounts.named(name).id, url, actor=shell_user()))
@@ -97,6 +101,8 @@ def revoke(number: int, data: DataFolder = DEFAULT_FOLDER) -> None:
 
 
 @contextmanager
-def _accounts(folder: Path) -> Iterator[Accounts]:
+def _accounts(folder: Path) -> Iterator["Accounts"]:
+    from beltgrade_trainer.web.accounts import Accounts
+
     with open_store(folder) as store:
         yield Accounts(store)

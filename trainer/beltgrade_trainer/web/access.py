@@ -11,7 +11,8 @@ from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 from sqlalchemy import Connection
 
 from beltgrade_trainer.store.database import Store
-from beltgrade_trainer.web.accounts import Accounts, Caller, Role
+from beltgrade_trainer.web.accounts import Accounts, Caller
+from beltgrade_trainer.web.roles import Role
 from beltgrade_trainer.web.throttle import Throttle
 
 COOKIE = "beltgrade_session"

@@ -8,7 +8,7 @@ import unicodedata
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
-from typing import Literal, TypeAlias, get_args
+from typing import Literal, TypeAlias
 
 from argon2 import PasswordHasher
 from argon2.exceptions import VerifyMismatchError
@@ -21,10 +21,9 @@ from beltgrade_trainer.store.dashboard_schema import credentials, users
 from beltgrade_trainer.store.database import Store
 from beltgrade_trainer.store.lookup import Row, find
 from beltgrade_trainer.store.schema import DAY_S, HOUR_S
+from beltgrade_trainer.web.roles import ROLES, Role
 
-Role: TypeAlias = Literal["viewer", "operator", "admin"]
 Kind: TypeAlias = Literal["link", "session", "token"]
-ROLES: tuple[Role, ...] = get_args(Role)
 
 MAX_NAME_LENGTH = 64
 MIN_PASSWORD_LENGTH = 10
@@ -140,12 +139,18 @@ class Accounts:
             user_id = self.add(name, role, actor=audit.TRAINER)
         return self.link(user_id, base_url, actor=audit.TRAINER)
 
-    def first_link(self, base_url: str) -> str | None:
-        """The way in to a new installation; none once an admin has a password."""
+    def first_admin(self) -> str | None:
+        """The way in to a new installation, made if need be; none once an admin has a password."""
         admins = [user for user in self.everyone() if user.role == "admin"]
         if any(admin.password_hash for admin in admins):
             return None
-        return self.sign_in_link(admins[0].name if admins else FIRST_ADMIN, base_url)
+        if not admins:
+            self.add(FIRST_ADMIN, "admin", actor=audit.TRAINER)
+        return str(admins[0].name) if admins else FIRST_ADMIN
+
+    def first_link(self, base_url: str) -> str | None:
+        name = self.first_admin()
+        return name and self.sign_in_link(name, base_url)
 
     def use_link(self, secret: str) -> str | None:
         """Exchange a link's secret for a session's."""

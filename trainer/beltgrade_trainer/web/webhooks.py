@@ -19,6 +19,7 @@ from sqlalchemy import Connection, func, select
 from sqlalchemy.exc import SQLAlchemyError
 
 from beltgrade.errors import BeltgradeError
+from beltgrade_edge.link.config import is_loopback
 from beltgrade_trainer.store import audit
 from beltgrade_trainer.store.dashboard_schema import webhooks
 from beltgrade_trainer.store.database import Store
@@ -32,6 +33,7 @@ FIELDS = ("id", "board", "recipe", "kind", "severity", "message", "advice", "rai
 TIMEOUT_S = 5
 RETRY_S = 30
 ALARMS_PER_CALL = 20  # a power cut raises an alarm for every belt at once
+NEEDS_HTTPS = "use an https:// address; http:// is only for a receiver on the trainer's own machine"
 
 
 def add_webhook(db: Connection, url: str, *, actor: str) -> str:
@@ -43,9 +45,11 @@ def add_webhook(db: Connection, url: str, *, actor: str) -> str:
     except ValueError:
         usable = False
     if not usable or " " in url or not url.isascii():
-        raise BeltgradeError("write the whole address, starting with https:// or http://")
+        raise BeltgradeError("write the whole address, starting with https://")
     if address.username is not None:
         raise BeltgradeError("leave the name and password out of the address; calls are signed")
+    if _travels_unencrypted(url):
+        raise BeltgradeError(NEEDS_HTTPS)
     secret = secrets.token_hex(32)
     latest = db.scalar(select(func.max(alarms.c.id))) or 0
     db.execute(webhooks.insert().values(url=url, secret=secret, sent_to=latest))
@@ -61,6 +65,8 @@ def remove_webhook(db: Connection, webhook_id: int, *, actor: str) -> None:
 
 def call(webhook: Row, text: str, raised: list[dict[str, Any]]) -> str | None:
     """Post one message, and return what went wrong, if anything. Redirects are not followed."""
+    if _travels_unencrypted(webhook.url):  # an earlier release stored such addresses
+        return NEEDS_HTTPS
     # Chat programs show `text`, and take these three characters for markup.
     text = text.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
     body = json.dumps({"version": MESSAGE_VERSION, "text": text, "alarms": raised}).encode()
@@ -88,6 +94,11 @@ def call(webhook: Row, text: str, raised: list[dict[str, Any]]) -> str | None:
     return None if 200 <= status < 300 else f"it answered with status {status}"
 
 
+def problem_of(webhook: Row) -> str | None:
+    """Why it is not being told of alarms, even before the next one is raised."""
+    return NEEDS_HTTPS if _travels_unencrypted(webhook.url) else webhook.problem
+
+
 def send_pending(store: Store, now_s: Callable[[], float] = time.time) -> None:
     with store.read() as db:
         hooks = db.execute(webhooks.select()).all()
@@ -108,6 +119,11 @@ def send_pending(store: Store, now_s: Callable[[], float] = time.time) -> None:
 def sending(store: Store) -> Iterator[None]:
     """Keep calling webhooks in the background."""
     stop = threading.Event()
+
+    with store.read() as db:
+        for webhook in db.execute(webhooks.select()):
+            if _travels_unencrypted(webhook.url):
+                log.warning("the webhook at %s is not called: %s", _host(webhook.url), NEEDS_HTTPS)
 
     def run() -> None:
         while not stop.wait(1):
@@ -135,6 +151,12 @@ def _alarms_after(store: Store, alarm_id: int) -> list[dict[str, Any]]:
 def _line(alarm: dict[str, Any]) -> str:
     source = alarm["board"] or alarm["recipe"] or "fleet"
     return f"{source}: {alarm['message'].rstrip('.')}. {alarm['advice']}".rstrip()
+
+
+def _travels_unencrypted(url: str) -> bool:
+    """The address often holds a password, and alarms tell of the plant."""
+    address = urlsplit(url)
+    return address.scheme != "https" and not is_loopback(address.hostname or "")
 
 
 def _host(url: str) -> str:

@@ -8,13 +8,13 @@ from sqlalchemy import Connection
 
 from beltgrade.errors import BeltgradeError
 from beltgrade_trainer.alarms import acknowledge
-from beltgrade_trainer.answers import Answer
+from beltgrade_trainer.answers import Answer, Line, Wanted
 from beltgrade_trainer.store.dashboard_schema import webhooks
 from beltgrade_trainer.store.lookup import find
 from beltgrade_trainer.store.schema import alarms
 from beltgrade_trainer.web.access import Admin, Here, Operator, Reading, Viewer
-from beltgrade_trainer.web.shapes import Id, Line, Wanted
-from beltgrade_trainer.web.webhooks import add_webhook, call, remove_webhook
+from beltgrade_trainer.web.shapes import Id
+from beltgrade_trainer.web.webhooks import add_webhook, call, problem_of, remove_webhook
 
 router = APIRouter(tags=["Alarms"])
 
@@ -45,7 +45,7 @@ class Webhook(Answer):
     id: int
     url: str
     tried_s: float | None
-    problem: str | None = Field(description="Why the last call failed.")
+    problem: str | None = Field(description="Why it is not being told of alarms.")
 
 
 class WebhookSecret(Answer):
@@ -94,7 +94,8 @@ def acknowledge_alarms(wanted: Acknowledgement, site: Here, caller: Operator) ->
 
 @router.get("/webhooks")
 def list_webhooks(_: Admin, db: Reading) -> list[Webhook]:
-    return [Webhook.of(row) for row in db.execute(webhooks.select().order_by(webhooks.c.id))]
+    rows = db.execute(webhooks.select().order_by(webhooks.c.id))
+    return [Webhook.of(row, problem=problem_of(row)) for row in rows]
 
 
 @router.post("/webhooks", status_code=201)

@@ -8,14 +8,14 @@ from sqlalchemy import select
 
 from beltgrade.errors import BeltgradeError
 from beltgrade_trainer import control
-from beltgrade_trainer.answers import Answer
+from beltgrade_trainer.answers import Answer, Line, Name, Wanted
 from beltgrade_trainer.catalogue import load_model
 from beltgrade_trainer.store import audit
 from beltgrade_trainer.store.dashboard_schema import throughputs
 from beltgrade_trainer.store.lookup import find
 from beltgrade_trainer.store.schema import boards, commands, runs
 from beltgrade_trainer.web.access import Admin, Here, Operator, Reading, Viewer
-from beltgrade_trainer.web.shapes import Created, Line, Name, Wanted
+from beltgrade_trainer.web.shapes import Created
 
 router = APIRouter(tags=["Control"])
 

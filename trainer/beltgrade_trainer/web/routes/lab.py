@@ -5,29 +5,19 @@ from typing import Annotated
 from fastapi import APIRouter, Query
 from pydantic import Field
 
-from beltgrade.errors import BeltgradeError
 from beltgrade.tables import MAX_TABLE_BYTES
+from beltgrade_trainer import lab
+from beltgrade_trainer.answers import Line, Name, Wanted
 from beltgrade_trainer.control import take_sample
-from beltgrade_trainer.lab import BAGS, Bag, Result, apply_import, plan_import
-from beltgrade_trainer.recipes import get_recipe
-from beltgrade_trainer.store import audit
-from beltgrade_trainer.store.dashboard_schema import lab_limits
+from beltgrade_trainer.lab import BAGS, Bag, Limit, Result, apply_import, plan_import
 from beltgrade_trainer.store.schema import bags
 from beltgrade_trainer.web.access import Admin, Here, Operator, Reading, Upload, Viewer, file_body
-from beltgrade_trainer.web.shapes import Line, Name, Wanted
 
 router = APIRouter(tags=["Lab"])
 
 
 class Sample(Wanted):
     seconds: float = Field(10, ge=1, le=600, description="How long the bag is being filled.")
-
-
-class Limit(Wanted):
-    measurement: Name = Field(description='The heading of the lab\'s column, such as "% broken".')
-    limit: float
-    at_or_below: Name = Field(description="The class of a bag that is within the limit.")
-    above: Name
 
 
 @router.post("/belts/{name}/samples", status_code=202)
@@ -46,8 +36,7 @@ def list_bags(
     limit: Annotated[int, Query(ge=1, le=10_000)] = 100,
 ) -> list[Bag]:
     """Newest first. With `waiting`, only those that have no result yet."""
-    query = BAGS.where(bags.c.label.is_(None)) if waiting else BAGS
-    return [Bag.of(row) for row in db.execute(query.order_by(bags.c.start_s.desc()).limit(limit))]
+    return lab.list_bags(db, waiting, limit)
 
 
 @router.post("/lab/preview", **file_body(MAX_TABLE_BYTES))
@@ -76,15 +65,4 @@ def import_lab_results(
 def set_lab_limit(recipe: Name, wanted: Limit, site: Here, caller: Admin) -> None:
     """Bags that are labelled already keep their labels until their file is imported again."""
     with site.store.write() as db:
-        classes = get_recipe(db, recipe).classes
-        if wanted.above == wanted.at_or_below or {wanted.above, wanted.at_or_below} - {*classes}:
-            raise BeltgradeError(f"choose two different classes from {', '.join(classes)}")
-        if not any(map(str.isalnum, wanted.measurement)):
-            raise BeltgradeError("name the measurement in words, such as '% broken'")
-        db.execute(lab_limits.delete().where(lab_limits.c.recipe == recipe))
-        db.execute(lab_limits.insert().values(recipe=recipe, **wanted.model_dump()))
-        detail = (
-            f"{wanted.measurement}: {wanted.at_or_below} up to {wanted.limit:g}, "
-            f"{wanted.above} above"
-        )
-        audit.record(db, caller.name, "set lab limit", detail, recipe=recipe)
+        lab.set_limit(db, recipe, wanted, actor=caller.name)

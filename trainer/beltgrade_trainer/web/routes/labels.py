@@ -6,7 +6,7 @@ from fastapi import APIRouter, HTTPException, Query, Response
 from pydantic import Field
 from sqlalchemy import select
 
-from beltgrade_trainer.answers import Answer
+from beltgrade_trainer.answers import Answer, Line, Name, Wanted
 from beltgrade_trainer.labelling import frame_png, labelling_queue, set_label, undo_label
 from beltgrade_trainer.recipes import get_recipe
 from beltgrade_trainer.store.lookup import Row, find
@@ -14,7 +14,7 @@ from beltgrade_trainer.store.schema import frames, labels
 from beltgrade_trainer.uploads import upload_image
 from beltgrade_trainer.web.access import Here, Operator, Reading, Upload, Viewer, file_body
 from beltgrade_trainer.web.routes.belts import Grade
-from beltgrade_trainer.web.shapes import Created, Id, Line, Name, Wanted
+from beltgrade_trainer.web.shapes import Created, Id
 
 router = APIRouter(tags=["Labelling"])
 

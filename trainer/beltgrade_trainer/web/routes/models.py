@@ -7,7 +7,7 @@ from pydantic import Field
 from sqlalchemy import Connection, Table, select
 
 from beltgrade_edge.link.orders import MAX_MODEL_BYTES
-from beltgrade_trainer.answers import Answer
+from beltgrade_trainer.answers import Answer, Name, Wanted
 from beltgrade_trainer.catalogue import get_model, model_data
 from beltgrade_trainer.recipes import get_recipe
 from beltgrade_trainer.rollout.decisions import approve, reject, roll_back, that_made_live
@@ -16,7 +16,7 @@ from beltgrade_trainer.store.schema import boards, deployments, models, rollouts
 from beltgrade_trainer.training.queue import request_training
 from beltgrade_trainer.uploads import add_model
 from beltgrade_trainer.web.access import Admin, Here, Operator, Reading, Upload, Viewer, file_body
-from beltgrade_trainer.web.shapes import Created, Name, Wanted, download
+from beltgrade_trainer.web.shapes import Created, download
 
 router = APIRouter(tags=["Models"])
 

@@ -3,11 +3,10 @@
 from fastapi import APIRouter, HTTPException, Request
 from pydantic import Field
 
-from beltgrade_trainer.answers import Answer
+from beltgrade_trainer.answers import Answer, Name, Wanted
 from beltgrade_trainer.errors import NotFound
 from beltgrade_trainer.web.access import Admin, Here, Viewer
-from beltgrade_trainer.web.accounts import Role
-from beltgrade_trainer.web.shapes import Name, Wanted
+from beltgrade_trainer.web.roles import Role
 
 router = APIRouter(tags=["People and tokens"])
 

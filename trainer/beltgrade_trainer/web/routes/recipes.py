@@ -7,13 +7,12 @@ from fastapi import APIRouter
 from pydantic import Field
 from sqlalchemy import func, select
 
-from beltgrade_trainer.answers import Answer
+from beltgrade_trainer.answers import Answer, Name, Wanted
+from beltgrade_trainer.lab import Limit
 from beltgrade_trainer.recipes import change_recipe, create_recipe
 from beltgrade_trainer.store.dashboard_schema import lab_limits
 from beltgrade_trainer.store.schema import boards, frames, models, recipes
 from beltgrade_trainer.web.access import Admin, Here, Reading, Viewer
-from beltgrade_trainer.web.routes.lab import Limit
-from beltgrade_trainer.web.shapes import Name, Wanted
 
 router = APIRouter(tags=["Recipes"])
 

@@ -9,14 +9,14 @@ from pydantic import Field
 from sqlalchemy import Connection, Select, func, or_, select
 
 from beltgrade.errors import BeltgradeError
-from beltgrade_trainer.answers import Answer
+from beltgrade_trainer.answers import Answer, Line
 from beltgrade_trainer.reports.compiling import lot_report, shift_report
 from beltgrade_trainer.reports.contents import Change, Report
 from beltgrade_trainer.reports.spreadsheet import audit_csv, report_csv
 from beltgrade_trainer.store.lookup import find
 from beltgrade_trainer.store.schema import audit, boards, runs, stretches
 from beltgrade_trainer.web.access import VIEWERS, Here, Reading
-from beltgrade_trainer.web.shapes import Id, Line, download
+from beltgrade_trainer.web.shapes import Id, download
 
 router = APIRouter(tags=["Reports"], dependencies=[VIEWERS])
 

@@ -7,12 +7,12 @@ from typing import Annotated
 from fastapi import APIRouter, HTTPException, Request, Response
 from pydantic import Field
 
-from beltgrade_trainer.answers import Answer
+from beltgrade_trainer.answers import Answer, Line, Wanted
 from beltgrade_trainer.store import audit
 from beltgrade_trainer.store.lookup import Row
 from beltgrade_trainer.web.access import COOKIE, Here, Site, Viewer, csrf_token
-from beltgrade_trainer.web.accounts import LIFE_S, Caller, Role, account_name
-from beltgrade_trainer.web.shapes import Line, Wanted
+from beltgrade_trainer.web.accounts import LIFE_S, Caller, account_name
+from beltgrade_trainer.web.roles import Role
 
 log = logging.getLogger(__name__)
 router = APIRouter(tags=["Session"])

@@ -114,7 +114,7 @@ export function webhooksPage() {
     },
   }), { kind: "primary", icon: "plus" });
   const status = ({ problem, tried_s }) => {
-    if (problem) return h("span.bad", `Retrying: ${problem}`);
+    if (problem) return h("span.bad", `Not delivered: ${problem}`);
     return tried_s ? `Delivered ${moment(tried_s)}` : "No alarm yet";
   };
   const view = (webhooks) => [

@@ -34,5 +34,5 @@ export function signInView() {
     problem && h("p.notice.bad", { role: "alert" }, problem),
     h("button.button.primary", "Sign in"),
     h("small.muted", "No password yet, or forgotten it? An admin can give you a sign-in link. ",
-      "The first admin's link is printed when the service starts.")));
+      "For the first admin's, run ", h("code", "beltgrade users link admin"), " on the trainer's machine.")));
 }
