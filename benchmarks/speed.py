@@ -14,6 +14,7 @@ from beltgrade.features.weibull.templates import BASES, derivative_kernels
 from beltgrade.images import read_image
 from beltgrade.training import train_frames
 from benchmarks.data import labelled_set
+from benchmarks.limit import limit_ms, peak_contenders, work_of
 from benchmarks.peer import peer_input, peer_session
 from benchmarks.timing import race
 
@@ -54,29 +55,35 @@ def main():
     photo = np.tile(read_image(labelled_set("rice-bulk").paths[0]), 5)[:128, :2048].copy()
     session, tensor, paper = peer_session(), peer_input(frame), Extractor(preset("paper"))
     split = model.with_settings(threads=2)
+    verdicts = {
+        "MobileNetV3-small": lambda: session.run(None, {"image": tensor}),
+        "frame to verdict": lambda: model.grade(frame),
+    }
+    vectors = {
+        "OpenCV, 70 basis images": basis_images(frame),
+        "paper vector": lambda: paper.vector(frame),
+        "paper vector, a photo": lambda: paper.vector(photo),
+    }
     with threadpool_limits(1):
-        ms = race(
-            {
-                "MobileNetV3-small": lambda: session.run(None, {"image": tensor}),
-                "frame to verdict": lambda: model.grade(frame),
-                "frame to verdict, two threads": lambda: split.grade(frame),
-            },
-            rounds=50,
-            burst=10,
-        )
-        ms |= race(
-            {
-                "OpenCV, 70 basis images": basis_images(frame),
-                "paper vector": lambda: paper.vector(frame),
-                "paper vector, a photo": lambda: paper.vector(photo),
-            }
-        )
+        threaded = {"frame to verdict, two threads": lambda: split.grade(frame)}
+        ms = race(verdicts | threaded, rounds=50, burst=10)
+        ms |= {f"{name}, single calls": t for name, t in race(verdicts, rounds=200).items()}
+        ms |= race(vectors)
+        peak_ms = race(peak_contenders(), rounds=100)
+        for name in ("frame to verdict", "paper vector"):
+            ms[f"{name}, arithmetic alone"] = limit_ms(work_of((verdicts | vectors)[name]), peak_ms)
         ms["SciPy filters and gennorm.fit"] = scipy_paper_ms(frame)
     for name, time_ms in ms.items():
-        print(f"{name:32}{time_ms:12,.2f} ms")
-    print(f"verdict: {ms['MobileNetV3-small'] / ms['frame to verdict']:.2f}x faster than the peer")
-    print(f"paper: {ms['paper vector'] / ms['OpenCV, 70 basis images']:.2f}x OpenCV's time")
-    print(f"paper: {ms['SciPy filters and gennorm.fit'] / ms['paper vector']:,.0f}x SciPy's speed")
+        print(f"{name:36}{time_ms:12,.2f} ms")
+    for slower, faster in (
+        ("MobileNetV3-small", "frame to verdict"),
+        ("MobileNetV3-small, single calls", "frame to verdict, single calls"),
+        ("frame to verdict", "frame to verdict, arithmetic alone"),
+        ("paper vector", "OpenCV, 70 basis images"),
+        ("paper vector", "paper vector, arithmetic alone"),
+        ("SciPy filters and gennorm.fit", "paper vector"),
+    ):
+        print(f"{slower} / {faster}: {ms[slower] / ms[faster]:,.2f}")
 
 
 if __name__ == "__main__":

@@ -10,6 +10,7 @@ import numpy as np
 from beltgrade.arrays import Floats, Integers, Pixels
 from beltgrade.features.block import Tiling
 from beltgrade.features.weibull.kernels import (
+    BASIS_STEP,
     MAX_TERMS,
     ORDERS,
     SUMS,
@@ -43,16 +44,15 @@ class FilterBank:
         terms = np.where(steering == 0, terms[:, :1], terms)  # spare terms reread a cached row
         x_order, y_order = np.array(BASES).T
         y_orders = np.zeros(ORDERS, np.int64)
-        np.maximum.at(y_orders, x_order[terms], y_order[terms] + 1)
-        y_orders = np.maximum.accumulate(y_orders[::-1])[::-1]
+        np.bitwise_or.at(y_orders, x_order[terms], 1 << y_order[terms])
 
         taps = derivative_kernels(scale_px)
         radius = taps.shape[1] // 2
         halves = np.pad(taps[:, radius:], ((0, 0), (0, -radius % TAP_PAIRS)))
         self._arrays = (
             np.ascontiguousarray(halves, np.float32),
-            np.ascontiguousarray(y_orders[y_orders > 0]),
-            np.ascontiguousarray(ORDERS * x_order[terms] + y_order[terms], np.int64),
+            y_orders,
+            np.ascontiguousarray((ORDERS * x_order + y_order)[terms] * BASIS_STEP, np.int64),
             np.ascontiguousarray(steering, np.float32),
         )
 
@@ -67,10 +67,8 @@ class FilterBank:
         about = np.zeros(shape, np.float32) if centres is None else centres.astype(np.float32)
 
         def measure(bands: Integers) -> Floats:
-            sums = np.zeros((*shape, SUMS))
-            sum_responses(
-                image, bands, *self._arrays, about, centres is not None, sums, *_scratch.arrays
-            )
+            sums, scratch = np.zeros((*shape, SUMS)), _scratch.arrays(self.responses)
+            sum_responses(image, bands, *self._arrays, about, centres is not None, sums, *scratch)
             return sums
 
         if threads == 1:

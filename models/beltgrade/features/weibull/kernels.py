@@ -1,17 +1,30 @@
-"""The pass over the pixels: filter, steer and sum, one patch at a time, while it is in cache.
+"""The pass over the pixels: filter, steer and sum, one strip at a time, while it is in cache.
 
 For a fixed location the Weibull likelihood depends only on the means of |x|^p, so no response
-image is ever stored or searched. Every inner loop vectorises; none calls exp or log.
-Helpers take literal arguments such as `orders`, which inlining turns into branch-free loops.
+image is ever stored or searched. A strip is one register wide, so each lane keeps to its own
+column of pixels. Helpers take literal arguments such as `terms`, which inlining folds away.
 """
 
 import math
 import threading
+from typing import TypeAlias
 
 import numpy as np
 
 from beltgrade.arrays import Floats, Integers, Pixels
-from beltgrade.compiled import VECTOR_SUMS, inline, kernel, reads, writes
+from beltgrade.compiled import kernel, reads, writes
+from beltgrade.lanes import (
+    LANES,
+    Lanes,
+    bits_above_one,
+    clip,
+    helper,
+    load,
+    root,
+    size_at_least,
+    spread,
+    store,
+)
 
 # |x - mu| is floored at a ninth of the quantisation noise (0.29 grey levels): clipped regions
 # give exact zeros, where the likelihood has no maximum.
@@ -28,36 +41,42 @@ MAX_RADIUS = 32
 MAX_TERMS = 8  # no template needs more of the 14 bases
 
 _PATCH_ROWS, _PATCH_COLUMNS = 64, 256
-_BATCH_PX = 2048  # the basis images of this many pixels stay in cache while they are steered
-_LINE = 16  # floats in a cache line
+_LINE = 16  # floats in a cache line, and in the widest register
+# Floats from one row of the patch, or one derivative of a strip, to the next. Each is an odd
+# number of cache lines, so that they fall in different cache sets.
+_PATCH_STEP = _PATCH_COLUMNS + 2 * MAX_RADIUS + _LINE
+_ALONG_X_STEP = (_PATCH_ROWS + 2 * MAX_RADIUS) * LANES + _LINE
+BASIS_STEP = _PATCH_ROWS * LANES + _LINE
 
-_FLOOR_BITS = np.float32(FLOOR).view(np.int32)
 # A float's bits, read as an integer, are a piecewise linear log2 that reads 0.057 low on average.
 _LOG_PER_BIT = math.log(2) / 2**23
 _LOG_OF_ZERO_BITS = 1.5 * math.log(2) - 1
-_ONE_BITS = 127 << 23
+
+Several: TypeAlias = tuple[Lanes, ...]
 
 
 class Scratch(threading.local):
-    """The kernel's working rows, one set for each thread."""
+    """The kernel's working memory, one set for each thread."""
 
     def __init__(self) -> None:
-        self.arrays = (
-            _aligned_rows(1, _PATCH_COLUMNS + 2 * MAX_RADIUS)[0],
-            _aligned_rows(ORDERS, (_PATCH_ROWS + 2 * MAX_RADIUS) * _PATCH_COLUMNS),
-            _aligned_rows(ORDERS * ORDERS, _BATCH_PX),
-        )
+        self._patch = _aligned((_PATCH_ROWS + 2 * MAX_RADIUS) * _PATCH_STEP)
+        self._along_x = _aligned(ORDERS * _ALONG_X_STEP)
+        self._bases = _aligned(ORDERS * ORDERS * BASIS_STEP)
+        self._totals = _aligned(0)
+
+    def arrays(self, responses: int) -> tuple[Floats, Floats, Floats, Floats]:
+        if len(self._totals) < responses * SUMS * LANES:
+            self._totals = _aligned(responses * SUMS * LANES)
+        return self._patch, self._along_x, self._bases, self._totals
 
 
-def _aligned_rows(count: int, length: int) -> Floats:
-    """Zeroed rows that start on cache lines and have a spare line for overruns."""
-    stride = ((length // _LINE + 2) | 1) * _LINE  # odd, so that rows fall in different cache sets
-    flat = np.zeros(count * stride + _LINE, np.float32)
-    skip = -(flat.ctypes.data // 4) % _LINE
-    return flat[skip : skip + count * stride].reshape(count, stride)
+def _aligned(length: int) -> Floats:
+    """Zeros that start on a cache line."""
+    zeros = np.zeros(length + _LINE, np.float32)
+    return zeros[-(zeros.ctypes.data // 4) % _LINE :][:length]
 
 
-@inline
+@helper
 def _mirror(index: int, size: int) -> int:
     if 0 <= index < size:
         return index
@@ -65,8 +84,8 @@ def _mirror(index: int, size: int) -> int:
     return index if index < size else 2 * size - 1 - index
 
 
-@inline
-def _load(pixels: Pixels, start: int, count: int, out: Floats) -> None:
+@helper
+def _copy(pixels: Pixels, start: int, count: int, out: Floats) -> None:
     """Copy pixels[start : start + count], mirrored where that runs past either end."""
     before, after = max(-start, 0), max(start + count - len(pixels), 0)
     source, target = pixels[start + before :], out[before:]
@@ -78,145 +97,183 @@ def _load(pixels: Pixels, start: int, count: int, out: Floats) -> None:
         out[i] = pixels[_mirror(start + i, len(pixels))]
 
 
-@inline
-def _taps(half: Floats, tap: int) -> tuple[float, ...]:
-    return half[0], half[tap], half[tap + 1], half[tap + 2], half[tap + 3]
+@helper
+def _four(values: Floats, at: int) -> Several:
+    return (
+        spread(values[at]),
+        spread(values[at + 1]),
+        spread(values[at + 2]),
+        spread(values[at + 3]),
+    )
 
 
-@inline
-def _weigh(taps: tuple[float, ...], pairs: tuple[float, ...]) -> float:
-    return taps[1] * pairs[0] + taps[2] * pairs[1] + taps[3] * pairs[2] + taps[4] * pairs[3]
+@helper
+def _load_four(source: Floats, at: int, step: int) -> Several:
+    near, next_ = load(source, at), load(source, at + step)
+    return near, next_, load(source, at + 2 * step), load(source, at + 3 * step)
 
 
-@inline
+@helper
+def _apply(taps: Several, pairs: Several, start: Lanes, adds: bool, out: Floats, at: int) -> None:
+    total = load(out, at) if adds else start
+    total = total + taps[0] * pairs[0] + taps[1] * pairs[1]
+    store(out, at, total + taps[2] * pairs[2] + taps[3] * pairs[3])
+
+
+@helper
 def _sweep(
     source: Floats,
-    centre: int,
-    step: int,
+    row_step: int,
+    tap_step: int,
     halves: Floats,
     tap: int,
     orders: int,
     out: Floats,
+    order_step: int,
+    rows: int,
     start: int,
-    count: int,
 ) -> None:
     """Apply four pairs of taps for several orders at once, so that they share their loads."""
-    k0, k1, k2 = _taps(halves[0], tap), _taps(halves[1], tap), _taps(halves[2], tap)
-    k3, k4 = _taps(halves[3], tap), _taps(halves[4], tap)
-    back, ahead = centre - tap * step, centre + tap * step
-    b0, b1 = source[back:], source[back - step :]
-    b2, b3 = source[back - 2 * step :], source[back - 3 * step :]
-    a0, a1 = source[ahead:], source[ahead + step :]
-    a2, a3 = source[ahead + 2 * step :], source[ahead + 3 * step :]
-    o0, o1, o2 = out[0, start:], out[1, start:], out[2, start:]
-    o3, o4 = out[3, start:], out[4, start:]
-    middle, first = source[centre:], tap == 1
-    for i in range(count):
-        even = b0[i] + a0[i], b1[i] + a1[i], b2[i] + a2[i], b3[i] + a3[i]
-        odd = b0[i] - a0[i], b1[i] - a1[i], b2[i] - a2[i], b3[i] - a3[i]
-        own = middle[i]
-        o0[i] = _weigh(k0, even) + (k0[0] * own if first else o0[i])
-        o1[i] = _weigh(k1, odd) if first else _weigh(k1, odd) + o1[i]
-        if orders > 2:
-            o2[i] = _weigh(k2, even) + (k2[0] * own if first else o2[i])
-        if orders > 3:
-            o3[i] = _weigh(k3, odd) if first else _weigh(k3, odd) + o3[i]
-            o4[i] = _weigh(k4, even) + (k4[0] * own if first else o4[i])
+    k0, k1, k2 = _four(halves[0], tap), _four(halves[1], tap), _four(halves[2], tap)
+    k3, k4 = _four(halves[3], tap), _four(halves[4], tap)
+    c0, c2, c4 = spread(halves[0, 0]), spread(halves[2, 0]), spread(halves[4, 0])
+    zero, adds = spread(-0.0), tap > 1  # adding -0.0 takes no instruction
+    for row in range(rows):
+        centre, at = start + row * row_step, row * LANES
+        own = load(source, centre)
+        b0, b1, b2, b3 = _load_four(source, centre - tap * tap_step, -tap_step)
+        a0, a1, a2, a3 = _load_four(source, centre + tap * tap_step, tap_step)
+        if orders & 0b10101:
+            even = b0 + a0, b1 + a1, b2 + a2, b3 + a3
+            if orders & 1:
+                _apply(k0, even, c0 * own, adds, out, at)
+            if orders & 4:
+                _apply(k2, even, c2 * own, adds, out, at + 2 * order_step)
+            if orders & 16:
+                _apply(k4, even, c4 * own, adds, out, at + 4 * order_step)
+        if orders & 0b01010:
+            odd = b0 - a0, b1 - a1, b2 - a2, b3 - a3
+            if orders & 2:
+                _apply(k1, odd, zero, adds, out, at + order_step)
+            if orders & 8:
+                _apply(k3, odd, zero, adds, out, at + 3 * order_step)
 
 
-@inline
+@helper
 def _derive(
     source: Floats,
-    centre: int,
-    step: int,
+    row_step: int,
+    tap_step: int,
     halves: Floats,
     orders: int,
     out: Floats,
-    start: int,
-    count: int,
+    order_step: int,
+    rows: int,
 ) -> None:
-    """Write at least `orders` derivatives of source[centre:], taps `step` apart, to out's rows."""
-    count = (count + _LINE - 1) // _LINE * _LINE  # overrun rather than finish in a scalar loop
-    if orders <= 2:
-        _sweep(source, centre, step, halves, 1, 2, out, start, count)
-    elif orders == 3:
-        _sweep(source, centre, step, halves, 1, 3, out, start, count)
-    else:
-        _sweep(source, centre, step, halves, 1, 5, out, start, count)
+    """Write the derivatives of a strip whose orders have their bit set in `orders`."""
+    start = (halves.shape[1] - 1) * tap_step
+    _sweep(source, row_step, tap_step, halves, 1, orders, out, order_step, rows, start)
     for tap in range(1 + TAP_PAIRS, halves.shape[1], TAP_PAIRS):
-        if orders <= 3:
-            _sweep(source, centre, step, halves, max(tap, 2), 3, out, start, count)
-        else:
-            _sweep(source, centre, step, halves, max(tap, 2), 5, out, start, count)
+        _sweep(
+            source, row_step, tap_step, halves, max(tap, 2), orders, out, order_step, rows, start
+        )
 
 
-@inline
+@helper
+def _steer(bases: Floats, at: int, b: tuple[int, ...], w: Several, terms: int, mu: Lanes) -> Lanes:
+    x = w[0] * load(bases, at + b[0]) - mu + w[1] * load(bases, at + b[1])
+    if terms > 2:
+        x = x + w[2] * load(bases, at + b[2])
+    if terms <= 3:
+        return x
+    y = w[3] * load(bases, at + b[3]) + w[4] * load(bases, at + b[4])  # a second, parallel chain
+    if terms > 5:
+        y = y + w[5] * load(bases, at + b[5])
+    if terms > 6:
+        x, y = x + w[6] * load(bases, at + b[6]), y + w[7] * load(bases, at + b[7])
+    return x + y
+
+
+@helper
 def _sum_response(
     bases: Floats,
-    rows: Integers,
-    weights: Floats,
+    starts: Integers,
+    steering: Floats,
     terms: int,
     centre: float,
     count_signs: bool,
-    count: int,
-    sums: Floats,
-) -> None:
-    b0, b1, b2, b3 = bases[rows[0]], bases[rows[1]], bases[rows[2]], bases[rows[3]]
-    b4, b5, b6, b7 = bases[rows[4]], bases[rows[5]], bases[rows[6]], bases[rows[7]]
-    w0, w1, w2, w3 = weights[0], weights[1], weights[2], weights[3]
-    w4, w5, w6, w7 = weights[4], weights[5], weights[6], weights[7]
-    log = log_squared = root = total = square = fourth = signed = np.float32(0)
-    for i in range(count):
-        x = w0 * b0[i] - centre + w1 * b1[i] + w2 * b2[i]
-        if terms > 3:
-            x += w3 * b3[i] + w4 * b4[i] + w5 * b5[i]
-        if terms > 6:
-            x += w6 * b6[i] + w7 * b7[i]
-        # Non-negative floats order as their bits do, and an integer maximum needs no NaN rule.
-        size_bits = np.int32(np.float32(x).view(np.int32) & 0x7FFFFFFF)
-        bits = max(size_bits, _FLOOR_BITS)
-        a = np.int32(bits).view(np.float32)
-        log_bits = np.float32(np.int32(bits - _ONE_BITS))
-        log += log_bits
-        log_squared += log_bits * log_bits
-        root += np.sqrt(a)
-        total += a
-        square += a * a
-        fourth += (a * a) * (a * a)
-        if count_signs:
-            signed += np.copysign(np.int32(min(size_bits, _FLOOR_BITS)).view(np.float32), x)
-        else:
-            signed += x * a
-    sums[COUNT] += count
-    logs = log * _LOG_PER_BIT
-    sums[LOG] += logs + count * _LOG_OF_ZERO_BITS
-    sums[LOG_SQUARED] += log_squared * _LOG_PER_BIT**2
-    sums[LOG_SQUARED] += _LOG_OF_ZERO_BITS * (2 * logs + count * _LOG_OF_ZERO_BITS)
-    sums[ROOT] += root
-    sums[ABS] += total
-    sums[SQUARE] += square
-    sums[FOURTH] += fourth
-    sums[SIGNED] += signed / FLOOR if count_signs else signed
+    rows: int,
+) -> Several:
+    """The sums from LOG to SIGNED down a strip, in the units of `_collect`."""
+    b = starts[0], starts[1], starts[2], starts[3], starts[4], starts[5], starts[6], starts[7]
+    weights, mu, floor = _four(steering, 0) + _four(steering, 4), spread(centre), spread(FLOOR)
+    log = log_squared = roots = total = square = fourth = signed = spread(0.0)
+    # Each row is steered a turn early, which hides the wait for its chain of products.
+    ahead = _steer(bases, 0, b, weights, terms, mu)
+    for row in range(rows):
+        x, ahead = ahead, _steer(bases, (row + 1) * LANES, b, weights, terms, mu)
+        a = size_at_least(x, floor)
+        bits, squared = bits_above_one(a), a * a
+        log, log_squared = log + bits, log_squared + bits * bits
+        roots, total = roots + root(a), total + a
+        square, fourth = square + squared, fourth + squared * squared
+        signed = signed + clip(x, floor) if count_signs else signed + x * a
+    return log, log_squared, roots, total, square, fourth, signed
 
 
-@inline
+@helper
 def _sum_responses(
     bases: Floats,
-    rows: Integers,
+    starts: Integers,
     steering: Floats,
     centres: Floats,
     count_signs: bool,
-    count: int,
-    sums: Floats,
+    rows: int,
+    inside: Lanes,
+    totals: Floats,
 ) -> None:
     for r in range(len(steering)):
-        terms, weights = rows[r], steering[r]
-        if weights[3] == 0:
-            _sum_response(bases, terms, weights, 3, centres[r], count_signs, count, sums[r])
+        at, weights, centre = starts[r], steering[r], centres[r]
+        if weights[2] == 0:
+            sums = _sum_response(bases, at, weights, 2, centre, count_signs, rows)
+        elif weights[3] == 0:
+            sums = _sum_response(bases, at, weights, 3, centre, count_signs, rows)
+        elif weights[5] == 0:
+            sums = _sum_response(bases, at, weights, 5, centre, count_signs, rows)
         elif weights[6] == 0:
-            _sum_response(bases, terms, weights, 6, centres[r], count_signs, count, sums[r])
+            sums = _sum_response(bases, at, weights, 6, centre, count_signs, rows)
         else:
-            _sum_response(bases, terms, weights, 8, centres[r], count_signs, count, sums[r])
+            sums = _sum_response(bases, at, weights, 8, centre, count_signs, rows)
+        for k in range(LOG, SUMS):
+            slot = (r * SUMS + k) * LANES
+            store(totals, slot, load(totals, slot) + inside * sums[k - LOG])
+
+
+@helper
+def _take(totals: Floats, slot: int) -> float:
+    """Add up one slot's lanes, and leave it empty."""
+    total = 0.0
+    for lane in range(LANES):
+        total += totals[slot * LANES + lane]
+    store(totals, slot * LANES, spread(0.0))
+    return total
+
+
+@helper
+def _collect(totals: Floats, count: int, count_signs: bool, sums: Floats) -> None:
+    """Move a patch's totals to the sums (responses, SUMS), before float32 loses precision."""
+    for r in range(len(sums)):
+        logs, offset = _take(totals, r * SUMS + LOG) * _LOG_PER_BIT, count * _LOG_OF_ZERO_BITS
+        sums[r, COUNT] += count
+        sums[r, LOG] += logs + offset
+        sums[r, LOG_SQUARED] += _take(totals, r * SUMS + LOG_SQUARED) * _LOG_PER_BIT**2
+        sums[r, LOG_SQUARED] += _LOG_OF_ZERO_BITS * (2 * logs + offset)
+        for k in range(ROOT, SIGNED):
+            sums[r, k] += _take(totals, r * SUMS + k)
+        sums[r, SIGNED] += _take(totals, r * SUMS + SIGNED) / (FLOOR if count_signs else 1)
+
+
+_WITHIN = np.repeat(np.array([1, 0], np.float32), LANES)
 
 
 @kernel(
@@ -229,10 +286,7 @@ def _sum_responses(
     reads("float32", 2),
     "boolean",
     writes("float64", 3),
-    writes("float32", 1),
-    writes("float32", 2),
-    writes("float32", 2),
-    fastmath=VECTOR_SUMS,
+    *[writes("float32", 1)] * 4,
     allocates=False,
 )
 def sum_responses(
@@ -240,40 +294,49 @@ def sum_responses(
     boxes: Integers,
     halves: Floats,
     y_orders: Integers,
-    rows: Integers,
+    starts: Integers,
     steering: Floats,
     centres: Floats,
     count_signs: bool,
     sums: Floats,
-    line: Floats,
+    patch: Floats,
     along_x: Floats,
     bases: Floats,
+    totals: Floats,
 ) -> None:
     """Add one scale's sums, about centres[box, response], to sums[box, response].
 
-    A box is (top, bottom, left, right). halves[order] holds taps 0 to radius. y_orders[i] is how
-    many y orders are needed of x order i; that basis is row ORDERS * i + y order. A response
-    weighs the bases in rows[response] by steering[response], whose zeros come last.
-    The last three arguments are a Scratch.
+    A box is (top, bottom, left, right). halves[order] holds taps 0 to radius. Bit k of
+    y_orders[i] asks for the basis of x order i and y order k, which starts at
+    (ORDERS * i + k) * BASIS_STEP. A response weighs the bases at starts[response] by
+    steering[response], whose zeros come last. The last four arguments are a Scratch's.
     """
-    radius = halves.shape[1] - 1
-    x_orders = len(y_orders)
+    radius, x_orders = halves.shape[1] - 1, 0
+    for i in range(ORDERS):
+        x_orders |= (y_orders[i] > 0) << i
     for box in range(len(boxes)):
         top, bottom, left, right = boxes[box, 0], boxes[box, 1], boxes[box, 2], boxes[box, 3]
+        about = centres[box]
         for y in range(top, bottom, _PATCH_ROWS):
             for x in range(left, right, _PATCH_COLUMNS):
-                height, width = min(_PATCH_ROWS, bottom - y), min(_PATCH_COLUMNS, right - x)
-                for row in range(height + 2 * radius):
+                rows, width = min(_PATCH_ROWS, bottom - y), min(_PATCH_COLUMNS, right - x)
+                read_rows = rows + 2 * radius
+                for row in range(read_rows):
                     pixels = image[_mirror(y - radius + row, len(image))]
-                    _load(pixels, x - radius, width + 2 * radius, line)
-                    _derive(line, radius, 1, halves, x_orders, along_x, row * width, width)
-                # The patch's rows now lie end to end, so a batch need not be whole rows.
-                for done in range(0, height * width, _BATCH_PX):
-                    count, first = min(_BATCH_PX, height * width - done), radius * width + done
-                    for i in range(x_orders):
-                        out = bases[ORDERS * i :]
-                        _derive(along_x[i], first, width, halves, y_orders[i], out, 0, count)
+                    _copy(pixels, x - radius, width + 2 * radius, patch[row * _PATCH_STEP :])
+                for column in range(0, width, LANES):
+                    strip = patch[column:]
+                    _derive(
+                        strip, _PATCH_STEP, 1, halves, x_orders, along_x, _ALONG_X_STEP, read_rows
+                    )
+                    for i in range(ORDERS):
+                        strip, out = along_x[i * _ALONG_X_STEP :], bases[ORDERS * i * BASIS_STEP :]
+                        if y_orders[i]:
+                            _derive(strip, LANES, LANES, halves, y_orders[i], out, BASIS_STEP, rows)
+                    # Lanes beyond the box hold leftovers, which are finite and count for nothing.
+                    inside = load(_WITHIN, max(LANES - (width - column), 0))
                     if count_signs:
-                        _sum_responses(bases, rows, steering, centres[box], True, count, sums[box])
+                        _sum_responses(bases, starts, steering, about, True, rows, inside, totals)
                     else:
-                        _sum_responses(bases, rows, steering, centres[box], False, count, sums[box])
+                        _sum_responses(bases, starts, steering, about, False, rows, inside, totals)
+                _collect(totals, rows * width, count_signs, sums[box])

@@ -1,0 +1,147 @@
+"""One vector register of float32, as a type for numba kernels.
+
+Left to itself the compiler vectorises one loop at a time, and adds up the lanes after each. With
+`Lanes` a kernel keeps sums apart by lane, and may branch inside a loop. Nothing checks bounds.
+After an edit here, touch the kernels' files: the cache does not see this one.
+"""
+
+import operator
+from collections.abc import Callable
+from typing import Any, ParamSpec, Protocol, TypeVar, cast
+
+import numba
+from llvmlite import ir
+from numba.core import cgutils, codegen
+from numba.core.typing import templates
+from numba.extending import lower_builtin, models, register_model
+
+from beltgrade.compiled import reads, writes
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+_FEATURES = numba.config.CPU_FEATURES
+if _FEATURES is None:
+    _FEATURES = codegen.get_host_cpu_features()
+# Any count gives right answers on any processor; the register's own is the quickest.
+LANES = 16 if "+avx512f" in _FEATURES else 8 if "+avx" in _FEATURES else 4
+
+_FLOATS = ir.VectorType(ir.FloatType(), LANES)
+_BITS = ir.VectorType(ir.IntType(32), LANES)
+_ONE_BITS = 127 << 23
+_ALL_BUT_SIGN = 0x7FFFFFFF
+
+
+class Lanes(Protocol):
+    """Arithmetic is lane by lane, and a product that is added becomes one instruction."""
+
+    def __add__(self, other: "Lanes") -> "Lanes": ...
+    def __sub__(self, other: "Lanes") -> "Lanes": ...
+    def __mul__(self, other: "Lanes") -> "Lanes": ...
+
+
+def helper(function: Callable[P, R]) -> Callable[P, R]:
+    """As `compiled.inline`, but quicker to compile: these kernels have no fastmath to pass on."""
+    private = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, "_nrt": False}
+    compiled = numba.njit(forceinline=True, error_model="numpy", **private)(function)
+    return cast(Callable[P, R], compiled)
+
+
+class _LanesType(numba.types.Type):  # type: ignore[misc]
+    pass
+
+
+_LANES = _LanesType("Lanes")
+register_model(_LanesType)(lambda dmm, kind: models.PrimitiveModel(dmm, kind, _FLOATS))
+
+
+def _native(result: Any, *arguments: Any, called: Any = None) -> Callable[..., Callable[..., Any]]:
+    """Let kernels call a function that emits its own instructions. An array arrives as a pointer.
+
+    Kernels leave out its first argument, the builder.
+    """
+
+    def register(emit: Callable[..., Any]) -> Callable[..., Any]:
+        class Typing(templates.ConcreteTemplate):  # type: ignore[misc]
+            key = called or emit
+            cases = (result(*arguments),)
+
+        def lower(context: Any, builder: Any, _: Any, values: list[Any]) -> Any:
+            given = [
+                context.make_array(kind)(context, builder, value).data
+                if isinstance(kind, numba.types.Array)
+                else value
+                for kind, value in zip(arguments, values, strict=True)
+            ]
+            return emit(builder, *given) or context.get_dummy_value()
+
+        templates.infer_global(Typing.key, numba.types.Function(Typing))
+        lower_builtin(Typing.key, *arguments)(lower)
+        return emit
+
+    return register
+
+
+def _call(builder: Any, name: str, *values: Any) -> Any:
+    kind = values[0].type
+    suffix = f"v{LANES}{'f32' if kind == _FLOATS else 'i32'}"
+    signature = ir.FunctionType(kind, [kind] * len(values))
+    function = cgutils.get_or_insert_function(builder.module, signature, f"llvm.{name}.{suffix}")
+    return builder.call(function, values)
+
+
+def _address(builder: Any, array: Any, index: Any) -> Any:
+    return builder.bitcast(builder.gep(array, [index], inbounds=True), _FLOATS.as_pointer())
+
+
+_binary = (_LANES, _LANES, _LANES)
+_native(*_binary, called=operator.add)(lambda builder, a, b: builder.fadd(a, b, flags=["contract"]))
+_native(*_binary, called=operator.sub)(lambda builder, a, b: builder.fsub(a, b, flags=["contract"]))
+_native(*_binary, called=operator.mul)(lambda builder, a, b: builder.fmul(a, b, flags=["contract"]))
+
+
+@_native(_LANES, reads("float32", 1), numba.intp)
+def load(builder: Any, array: Any, index: Any) -> Any:
+    """array[index : index + LANES]"""
+    return builder.load(_address(builder, array, index), align=4)
+
+
+@_native(numba.none, writes("float32", 1), numba.intp, _LANES)
+def store(builder: Any, array: Any, index: Any, lanes: Any) -> None:
+    builder.store(lanes, _address(builder, array, index), align=4)
+
+
+@_native(_LANES, numba.float32)
+def spread(builder: Any, value: Any) -> Any:
+    """The value in every lane."""
+    first = builder.insert_element(_FLOATS(None), value, ir.IntType(32)(0))
+    return builder.shuffle_vector(first, first, _BITS(None))
+
+
+@_native(_LANES, _LANES)
+def root(builder: Any, lanes: Any) -> Any:
+    return _call(builder, "sqrt", lanes)
+
+
+def _bound_size(builder: Any, name: str, lanes: Any, bound: Any) -> Any:
+    # Non-negative floats order as their bits do, and integers need no rule for NaN.
+    size = builder.and_(builder.bitcast(lanes, _BITS), _BITS(_ALL_BUT_SIGN))
+    return builder.bitcast(_call(builder, name, size, builder.bitcast(bound, _BITS)), _FLOATS)
+
+
+@_native(*_binary)
+def size_at_least(builder: Any, lanes: Any, least: Any) -> Any:
+    """max(|lanes|, least)"""
+    return _bound_size(builder, "smax", lanes, least)
+
+
+@_native(*_binary)
+def clip(builder: Any, lanes: Any, most: Any) -> Any:
+    """Limit to between -most and most."""
+    return _call(builder, "copysign", _bound_size(builder, "smin", lanes, most), lanes)
+
+
+@_native(_LANES, _LANES)
+def bits_above_one(builder: Any, lanes: Any) -> Any:
+    """The floats' bits less those of 1.0, as numbers: 2^23 times a piecewise linear log2."""
+    return builder.sitofp(builder.sub(builder.bitcast(lanes, _BITS), _BITS(_ONE_BITS)), _FLOATS)
