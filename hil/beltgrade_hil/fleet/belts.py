@@ -8,9 +8,12 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+import psutil
+
 from beltgrade_edge.link.bookmark import Mark
+from beltgrade_hil.fakes.wires import Wire
 from beltgrade_hil.fleet.waiting import wait_for
-from beltgrade_hil.rig.board import BoardProcess, Host, world_of, write_config
+from beltgrade_hil.rig.board import BoardProcess, Heard, Host, world_of, write_config
 from beltgrade_hil.rig.scenario import Scenario, merged
 from beltgrade_hil.rig.stage import belt_of
 
@@ -46,6 +49,7 @@ class FleetBelt(BoardProcess):
         assert self.config.model and self.config.fleet
         self.config.model.write_bytes(model)
         self.name = self.config.fleet.board
+        self.link_folder = self.config.state_dir / "link"
         self.world = world_of(self.config)
         self.belt = belt_of(self.config)
         self._tether: subprocess.Popen[bytes] | None = None
@@ -53,9 +57,8 @@ class FleetBelt(BoardProcess):
 
     def start(self, *arguments: str) -> None:
         super().start(*arguments)
-        assert self._process is not None
         # Should this process be killed outright, its end of the pipe closes and the board goes too.
-        tether = ["sh", "-c", f"read line; kill {self._process.pid}"]
+        tether = ["sh", "-c", f"read line; kill {self.pid}"]
         self._tether = subprocess.Popen(tether, stdin=subprocess.PIPE, start_new_session=True)
 
     def stop(self, how: signal.Signals = signal.SIGTERM) -> int | None:
@@ -80,19 +83,42 @@ class FleetBelt(BoardProcess):
                 return Mark.model_validate_json(path.read_bytes())
             return None
 
-        path = self.config.state_dir / "link" / "bookmark"
+        path = self.link_folder / "bookmark"
         return wait_for(read, "the spool to be open")
+
+    @property
+    def pid(self) -> int:
+        assert self._process is not None
+        return self._process.pid
 
     def process_ids(self) -> dict[str, int]:
         """Of `run` and its children, by the last word of their module's name."""
-        assert self._process is not None
-        found = {"run": self._process.pid}
-        for listing in Path(f"/proc/{self._process.pid}/task").glob("*/children"):
-            with suppress(OSError, ValueError):  # it has just ended, or only just begun
-                for child in listing.read_text().split():
-                    words = Path(f"/proc/{child}/cmdline").read_text().split("\0")
-                    found[words[words.index("-m") + 1].rpartition(".")[2]] = int(child)
+        found = {"run": self.pid}
+        with suppress(psutil.Error):
+            for child in psutil.Process(self.pid).children():
+                with suppress(psutil.Error, ValueError):  # it has just ended, or only just begun
+                    words = child.cmdline()
+                    found[words[words.index("-m") + 1].rpartition(".")[2]] = child.pid
         return found
+
+    def child(self, role: str) -> int:
+        return wait_for(lambda: self.process_ids().get(role), f"the {role} process")
+
+    @property
+    def valve(self) -> Wire:
+        return self.world.wire(self.config.nozzles[0].pin)
+
+    def truth(self, time_ns: int, length_mm: float | None = None) -> str:
+        """The product that was under the camera then, over a frame's length by default."""
+        middle_mm = self.world.timeline.position_mm(time_ns)
+        half_mm = (self.belt.spec.frame_mm if length_mm is None else length_mm) / 2
+        return self.belt.truth(middle_mm - half_mm, middle_mm + half_mm)
+
+    def take_lines(self) -> list[Heard]:
+        """What it has printed since last time. Taking it keeps the rig's memory flat."""
+        lines = self.heard[:]
+        del self.heard[: len(lines)], self.notices[:]
+        return lines
 
     def wait_ready(self) -> None:
         self.wait_until(lambda: self.health.get("ready"), "it was ready", 300)

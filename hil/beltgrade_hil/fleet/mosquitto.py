@@ -44,6 +44,7 @@ class Mosquitto:
         self.folder = folder.resolve()
         self.port = port or free_port()
         self.log_file = self.folder / "mosquitto.log"
+        self.pid = 0  # of its latest start
         self._process: subprocess.Popen[bytes] | None = None
         if config_file is None:
             config_file = self.folder / "mosquitto.conf"
@@ -74,6 +75,7 @@ class Mosquitto:
         """Returns once it listens. After `stop` or `kill` it comes back on the same port."""
         with self.log_file.open("ab") as log:
             self._process = subprocess.Popen(self._command, stdout=log, stderr=log)
+        self.pid = self._process.pid
         wait_for(self._listening, "Mosquitto to listen")
 
     def stop(self) -> None:

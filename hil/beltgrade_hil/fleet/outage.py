@@ -1,12 +1,12 @@
 """One real board: what it sends, and whether it notices when nobody is listening."""
 
-import re
 import time
 from collections import Counter
 from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
+import psutil
 
 from beltgrade_edge.hardware import SECOND
 from beltgrade_edge.link.config import TRAFFIC_BYTES_PER_S
@@ -83,7 +83,7 @@ def outage(folder: Path, seconds: float) -> Outcome:
                 time.sleep(seconds)
                 spans_ns[name] = (start_ns, time.monotonic_ns())
                 memory_mb[name], missed[name] = _memory_mb(belt), frames_missed(belt) - before
-            site.drain()
+            site.wind_down()
         errors_ms = {name: _edge_error_ms(belt, *span) for name, span in spans_ns.items()}
         limit_ms = max(EDGE_ERROR_MS, 2 * errors_ms["up"])
         checks = []
@@ -107,8 +107,7 @@ def frames_missed(belt: FleetBelt) -> int:
 
 def _memory_mb(belt: FleetBelt) -> float:
     """Resident, over all of the board's processes."""
-    statuses = [Path(f"/proc/{pid}/status").read_text() for pid in belt.process_ids().values()]
-    return sum(int(kb) for text in statuses for kb in re.findall(r"VmRSS:\s*(\d+)", text)) / 1000
+    return sum(psutil.Process(pid).memory_info().rss for pid in belt.process_ids().values()) / 1e6
 
 
 def _edge_error_ms(belt: FleetBelt, start_ns: int, end_ns: int) -> float:

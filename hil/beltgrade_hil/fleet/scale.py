@@ -7,9 +7,7 @@ from pathlib import Path
 import numpy as np
 from sqlalchemy import select
 
-from beltgrade.images import encode_png
 from beltgrade_edge.link.wire import sha256
-from beltgrade_hil.belt import OBVIOUS, Belt, BeltSpec
 from beltgrade_hil.fleet.belts import PATIENT, RECIPE, running
 from beltgrade_hil.fleet.crowd import FPS, SIZE_PX, Crowd
 from beltgrade_hil.fleet.outage import LINE_SCAN, frames_missed
@@ -19,7 +17,7 @@ from beltgrade_hil.fleet.waiting import wait_for
 from beltgrade_hil.rig.outcome import Check, Outcome, at_least, at_most
 from beltgrade_trainer import uploads
 from beltgrade_trainer.rollout import decisions
-from beltgrade_trainer.store.schema import boards, deployments, rollouts, trainings
+from beltgrade_trainer.store.schema import boards, deployments, trainings
 from beltgrade_trainer.training.queue import request_training
 
 LAG_S = 2.0
@@ -31,8 +29,8 @@ def load(folder: Path, belts: int, seconds: float) -> Outcome:
     """Lag runs from a batch's last verdict to the belt's receipt of the trainer's Ack."""
     with open_site(folder) as site:
         crowd = Crowd(site, belts)
-        _make_live(site, model_file(size_px=SIZE_PX))
-        _upload_labels(site)
+        site.make_live(model_file(size_px=SIZE_PX))
+        site.upload_labels(SIZE_PX, 20)
         site.trainer.wait_connected()
         with crowd.running(tick_s=0.2, updating=False):
             _wait_online(site, belts)
@@ -82,7 +80,7 @@ def rollout(folder: Path, belts: int, real_boards: int) -> Outcome:
         real = [site.add_belt(f"belt-{n + 1}", PATIENT, LINE_SCAN) for n in range(real_boards)]
         crowd = Crowd(site, belts - len(real))
         first, second, third = (model_file(seed, SIZE_PX) for seed in range(3))
-        _make_live(site, first)
+        site.make_live(first)
 
         def until_all_run(model: bytes, decide: Callable[[], object]) -> float:
             def everywhere() -> bool:
@@ -93,7 +91,7 @@ def rollout(folder: Path, belts: int, real_boards: int) -> Outcome:
             decide()
             wait_for(everywhere, "every board to change its model")
             taken_s = time.monotonic() - start_s
-            _wait_settled(site)
+            site.wait_rolled_out()
             return taken_s
 
         def approve(model_id: int) -> None:
@@ -127,21 +125,6 @@ def rollout(folder: Path, belts: int, real_boards: int) -> Outcome:
         return Outcome(checks, log=site.log)
 
 
-def _make_live(site: Site, model: bytes) -> None:
-    model_id = uploads.add_model(site.store, RECIPE, model, actor=ACTOR)
-    with site.store.write() as db:
-        decisions.approve(db, model_id, actor=ACTOR)
-    site.trainer.wait_connected()
-    _wait_settled(site)
-
-
-def _upload_labels(site: Site) -> None:
-    spec = BeltSpec(seed=11, width_px=SIZE_PX[0], height_px=SIZE_PX[1], products=OBVIOUS)
-    for number, (frame, label) in enumerate(zip(*Belt(spec).labelled(20), strict=True)):
-        png = encode_png(frame)
-        uploads.upload_image(site.store, RECIPE, f"{number}.png", png, actor=ACTOR, label=label)
-
-
 def _train(site: Site) -> bool:
     with site.store.write() as db:
         training_id = request_training(db, RECIPE, actor=ACTOR)
@@ -152,11 +135,6 @@ def _train(site: Site) -> bool:
     if training.state != "done":
         raise RuntimeError(training.message)
     return True
-
-
-def _wait_settled(site: Site) -> None:
-    under_way = select(rollouts.c.id).where(rollouts.c.stage.in_(decisions.UNDER_WAY))
-    wait_for(lambda: not site.rows(under_way), "the rollout to end")
 
 
 def _wait_online(site: Site, count: int) -> None:

@@ -21,19 +21,15 @@ class Scoreboard:
         self._models: dict[str, list[str]] = {belt.name: [] for belt in belts}
 
     def update(self) -> None:
-        """Take what the boards have printed since last time, so that memory stays flat."""
         for belt in self._belts:
-            lines, timeline = belt.heard[:], belt.world.timeline
-            del belt.heard[: len(lines)], belt.notices[:], belt.log[:-100]
-            for _, _, record in lines:
+            del belt.log[:-100]
+            for _, _, record in belt.take_lines():
                 if record["type"] == "summary":
                     self._totals[belt.name] = record
                 elif record["type"] == "health" and record["counters"]["graded"]:
                     self._health[belt.name] = record
                 elif record["type"] == "verdict" and record["judgement"] == "class":
-                    middle_mm = timeline.position_mm(record["time_ns"])
-                    half_mm = (record["end_mm"] - record["start_mm"]) / 2
-                    truth = belt.belt.truth(middle_mm - half_mm, middle_mm + half_mm)
+                    truth = belt.truth(record["time_ns"], record["end_mm"] - record["start_mm"])
                     model, used = record["model_id"], self._models[belt.name]
                     self.verdicts.setdefault(model, Counter())[truth != GOOD, record["reject"]] += 1
                     if used[-1:] != [model]:
@@ -71,10 +67,9 @@ class Scoreboard:
     def _tally(self, belt: FleetBelt, end_ns: int) -> scoring.Tally:
         """What the air really hit, from the valve's pin and the belt's true motion."""
         nozzle, timeline = belt.config.nozzles[0], belt.world.timeline
-        wire = belt.world.wire(nozzle.pin)
-        edges = wire.edges()
+        edges = belt.valve.edges()
         # After some hours the wire has forgotten its first edges.
-        start_ns = edges[0].time_ns if len(edges) < wire.count else self._start_ns
+        start_ns = edges[0].time_ns if len(edges) < belt.valve.count else self._start_ns
         hits = scoring.blown_mm(scoring.high_spans(edges, end_ns), nozzle, timeline)
         passed = Span(
             timeline.position_mm(start_ns), timeline.position_mm(end_ns) - nozzle.distance_mm

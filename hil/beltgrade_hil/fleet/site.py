@@ -7,55 +7,63 @@ import subprocess
 import sys
 import time
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager, suppress
 from functools import cache
 from pathlib import Path
 from typing import Any
 
+import psutil
 import tomlkit
 from sqlalchemy import Executable, select
 
+from beltgrade.arrays import Pixels
 from beltgrade.errors import BeltgradeError
+from beltgrade.images import encode_png
 from beltgrade.model_file import model_bytes
 from beltgrade.training import train_frames
 from beltgrade_edge.link import signing, topics
 from beltgrade_edge.link.connection import Connection, Incoming
 from beltgrade_hil.belt import OBVIOUS, Belt, BeltSpec
-from beltgrade_hil.fleet.belts import FleetBelt, board_table
-from beltgrade_hil.fleet.mosquitto import Mosquitto
+from beltgrade_hil.fleet.belts import RECIPE, FleetBelt, board_table, stop_all
+from beltgrade_hil.fleet.cable import Cable
+from beltgrade_hil.fleet.mosquitto import Mosquitto, free_port
+from beltgrade_hil.fleet.reckoning import records_missing
 from beltgrade_hil.fleet.waiting import wait_for
+from beltgrade_trainer import recipes, uploads
+from beltgrade_trainer.rollout import decisions
 from beltgrade_trainer.settings import SETTINGS_FILE, read_settings
 from beltgrade_trainer.store.database import Store
 from beltgrade_trainer.store.lookup import Row
-from beltgrade_trainer.store.schema import boards
+from beltgrade_trainer.store.schema import boards, rollouts
 
 ACTOR = "rig"
 SIZE_PX = (768, 96)  # the standard board's
+LOG_CHARACTERS = 20_000
+
+
+def _tray(seed: int, size_px: tuple[int, int], each: int) -> tuple[list[Pixels], list[str]]:
+    spec = BeltSpec(seed=seed, width_px=size_px[0], height_px=size_px[1], products=OBVIOUS)
+    return Belt(spec).labelled(each)
 
 
 @cache
 def model_file(seed: int = 0, size_px: tuple[int, int] = SIZE_PX, inverted: bool = False) -> bytes:
     """Models of different seeds agree, since the rejects are obvious. An inverted one does not."""
-    spec = BeltSpec(seed=seed, width_px=size_px[0], height_px=size_px[1], products=OBVIOUS)
-    frames, labels = Belt(spec).labelled(12)
+    frames, labels = _tray(seed, size_px, 12)
     if inverted:
         labels = ["good" if label == "reject" else "reject" for label in labels]
     return model_bytes(train_frames(frames, labels))
 
 
 class TrainerProcess:
-    def __init__(self, folder: Path, broker: str) -> None:
+    def __init__(self, folder: Path, broker: str, settings: Mapping[str, Any]) -> None:
         folder.mkdir(parents=True)
-        table = {"mqtt": {"broker": broker}, "web": {"port": 0}}
+        table = {"mqtt": {"broker": broker}, "web": {"port": free_port()}, **settings}
         (folder / SETTINGS_FILE).write_text(tomlkit.dumps(table))
         self.settings = read_settings(folder)
         self.log_file = folder / "serve.log"
         self._process: subprocess.Popen[bytes] | None = None
-
-    @property
-    def pid(self) -> int:
-        assert self._process is not None
-        return self._process.pid
+        self.pid = 0  # of its latest start
 
     def start(self) -> None:
         command = [sys.executable, "-m", "beltgrade", "serve", str(self.settings.folder)]
@@ -64,6 +72,11 @@ class TrainerProcess:
             self._process = subprocess.Popen(
                 command, stdin=subprocess.DEVNULL, stdout=log, stderr=log
             )
+        self.pid = self._process.pid
+
+    def workers(self) -> list[psutil.Process]:
+        children = psutil.Process(self.pid).children()
+        return [child for child in children if "--multiprocessing-fork" in child.cmdline()]
 
     def wait_connected(self) -> None:
         def connected() -> bool:
@@ -74,25 +87,21 @@ class TrainerProcess:
 
         wait_for(connected, "the trainer to connect", 120)
 
-    def send(self, how: signal.Signals) -> None:
-        if self._process:
-            self._process.send_signal(how)
-
     def stop(self, how: signal.Signals = signal.SIGTERM) -> None:
         if self._process:
-            self.send(how)
-            self.send(signal.SIGCONT)
+            self._process.send_signal(how)
             self._process.wait()
             self._process = None
 
 
 class Site:
-    def __init__(self, folder: Path, stack: ExitStack) -> None:
+    def __init__(self, folder: Path, stack: ExitStack, settings: Mapping[str, Any]) -> None:
         self.folder = folder
         self.belts: list[FleetBelt] = []
+        self.cables: dict[str, Cable] = {}
         self._stack = stack
         self.broker = stack.enter_context(Mosquitto(folder / "broker"))
-        self.trainer = TrainerProcess(folder / "trainer", self.broker.url)
+        self.trainer = TrainerProcess(folder / "trainer", self.broker.url, settings)
         self.key = signing.ensure_private_key(self.trainer.settings.private_key_file)
         self.key_file = folder / "signing.pub"
         self.key_file.write_bytes(signing.public_pem(self.key))
@@ -100,12 +109,33 @@ class Site:
         stack.callback(self.trainer.stop)
         self.trainer.start()
 
-    def add_belt(self, name: str, *changes: Mapping[str, Any]) -> FleetBelt:
+    def add_belt(self, name: str, *changes: Mapping[str, Any], cabled: bool = False) -> FleetBelt:
+        url = self.broker.url
+        if cabled:
+            self.cables[name] = self._stack.enter_context(closing(Cable(self.broker.port)))
+            url = self.cables[name].url
         table = board_table(*changes)
         model = model_file(size_px=tuple(table["camera"]["size_px"]))
-        belt = FleetBelt(self.folder / name, table, model, self.broker.url, self.key_file)
+        belt = FleetBelt(self.folder / name, table, model, url, self.key_file)
         self.belts.append(belt)
         return belt
+
+    def make_live(self, model: bytes, **recipe: Any) -> None:
+        model_id = uploads.add_model(self.store, RECIPE, model, actor=ACTOR)
+        with self.store.write() as db:
+            recipes.change_recipe(db, RECIPE, actor=ACTOR, **recipe)
+            decisions.approve(db, model_id, actor=ACTOR)
+        self.trainer.wait_connected()
+        self.wait_rolled_out()
+
+    def wait_rolled_out(self) -> None:
+        under_way = select(rollouts.c.id).where(rollouts.c.stage.in_(decisions.UNDER_WAY))
+        wait_for(lambda: not self.rows(under_way), "the rollout to end")
+
+    def upload_labels(self, size_px: tuple[int, int], each: int) -> None:
+        for number, (frame, label) in enumerate(zip(*_tray(11, size_px, each), strict=True)):
+            png = encode_png(frame)
+            uploads.upload_image(self.store, RECIPE, f"{number}.png", png, actor=ACTOR, label=label)
 
     def listen(self, name: str = "listener") -> tuple[Connection, list[Incoming]]:
         """A third party's connection, and a list that fills with all that is published."""
@@ -118,8 +148,10 @@ class Site:
         wait_for(lambda: heard, "the listener to connect")  # it hears nothing until boards speak
         return connection, heard
 
-    def drain(self) -> None:
-        """Wait until the boards are back, and have nothing left to send from before now."""
+    def wind_down(self) -> None:
+        """Stop the boards once they are back, and have nothing left to send from before now."""
+        for cable in self.cables.values():
+            cable.plugged.set()
         self.trainer.wait_connected()
         for belt in self.belts:
             belt.wait_ready()
@@ -129,28 +161,39 @@ class Site:
             health = [row.health for row in self.rows(select(boards)) if row.health]
             return len(self.belts) == sum(one["at_s"] - one["backlog_s"] > now_s for one in health)
 
-        wait_for(drained, "the spools to drain", 120)
+        wait_for(drained, "the spools to drain", 300)
+        stop_all(self.belts)
+        with suppress(TimeoutError):  # the last few may be on their way to the store
+            wait_for(lambda: not records_missing(self.store, self.belts), limit_s=30)
 
     def rows(self, query: Executable) -> list[Row]:
         with self.store.read() as db:
             return list(db.execute(query))
 
     @property
-    def log(self) -> str:
+    def logs(self) -> dict[str, str]:
         said = self.trainer.log_file.read_text(errors="replace")
         logs = {"trainer": re.sub(r"(?m)^Sign in.*\n", "", said)}
-        logs |= {belt.host.folder.name: "".join(belt.log) for belt in self.belts}
-        return "".join(f"[{name}]\n{text[-20_000:]}" for name, text in logs.items())
+        return logs | {belt.host.folder.name: "".join(belt.log) for belt in self.belts}
+
+    @property
+    def log(self) -> str:
+        """The end of each log, after its first traceback if that would be cut off."""
+        parts = []
+        for name, text in self.logs.items():
+            _, crash, rest = text[:-LOG_CHARACTERS].partition("Traceback")
+            parts.append(f"[{name}]\n{crash}{rest[:LOG_CHARACTERS]}{text[-LOG_CHARACTERS:]}")
+        return "".join(parts)
 
 
 @contextmanager
-def open_site(folder: Path) -> Iterator[Site]:
+def open_site(folder: Path, trainer_settings: Mapping[str, Any] | None = None) -> Iterator[Site]:
     with ExitStack() as stack:
         # The rig's own connections would each report the outages that it causes.
         chatter = logging.getLogger("beltgrade_edge.link")
         stack.callback(chatter.setLevel, chatter.level)
         chatter.setLevel(logging.ERROR)
-        site = Site(folder, stack)
+        site = Site(folder, stack, trainer_settings or {})
         try:
             yield site
         except Exception as error:

@@ -36,4 +36,6 @@ TRIALS = [
     _trial("outage-long", "The same, half a minute each", "outage:outage", long=True, seconds=30),
     _trial("kills-100", "100 kills and 16 outages", "chaos:chaos", long=True, kills=100, belts=3),
     _trial("load-long", "200 belts for a minute", "scale:load", True, belts=200, seconds=60),
+    _trial("soak", "Three belts for an hour of random faults", "soak:soak", True, seconds=3600),
+    _trial("soak-short", "The same for ten minutes", "soak:soak", True, seconds=600),
 ]

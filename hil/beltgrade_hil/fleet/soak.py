@@ -1,0 +1,190 @@
+"""A plant at work for a long time under random faults: nothing may grow, and the books balance.
+
+Limits and retention are a few minutes' worth, so that every disk reaches its plateau early.
+"""
+
+import random
+import threading
+import time
+from collections import Counter
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import psutil
+from sqlalchemy import func, select
+
+from beltgrade_hil.fleet.belts import PATIENT, running
+from beltgrade_hil.fleet.faults import Faults
+from beltgrade_hil.fleet.quality_lead import QualityLead
+from beltgrade_hil.fleet.reckoning import Books, records_given_up
+from beltgrade_hil.fleet.site import Site, model_file, open_site
+from beltgrade_hil.fleet.usage import Meter, Usage, size_of
+from beltgrade_hil.rig.outcome import Check, Outcome, at_least, at_most
+from beltgrade_trainer.store import schema
+
+SIZE_PX, FPS, MM_PER_PX = (256, 96), 6, 0.2
+BOARD = {
+    "camera": {"size_px": list(SIZE_PX), "fps": FPS},
+    "belt": {"speed_mm_s": FPS * SIZE_PX[1] * MM_PER_PX},
+    "nozzles": [{"pin": 17, "distance_mm": 200, "lead_ms": 8}],
+    "fleet": {"spool_hours": 0.05, "vectors_per_minute": 60, "frames_per_hour": 3600},
+}
+TRAINER = {
+    "training": {"quiet_s": 2, "pool_size": 100},
+    "retention": {"verdict_hours": 2 / 60, "unlabelled_frames": 150, "vectors": 300},
+}
+CEILINGS = {
+    "run": Usage(memory_mb=300, files=40, threads=25, children=3),
+    "courier": Usage(memory_mb=100, files=20, threads=8, children=0),
+    "nozzle": Usage(memory_mb=40, files=40, threads=4, children=0),
+    "trainer": Usage(memory_mb=500, files=100, threads=60, children=4),
+    "worker": Usage(memory_mb=500, files=40, threads=12, children=1),
+    "broker": Usage(memory_mb=100, files=40, threads=2, children=0),
+}
+DISK_CEILINGS_MB = {
+    "fullest spool": 0.92,  # `spool_hours`, and the record that has just overflowed it
+    "rest of a board's state": 5,
+    "database, less labels and models": 40,
+    "database's write-ahead log": 70,
+    "unlabelled pictures": 20,
+    "broker's database": 40,
+    "logs": 10,
+}
+PLATEAUS = ("database, less labels and models", "unlabelled pictures")
+# So that a leak has time to show, these spare the first board, and the trainer once it is old.
+FATAL_TO_BOARD = (
+    *("kill board", "kill run", "stop board"),
+    *("kill courier", "freeze courier", "kill nozzle", "freeze nozzle"),
+)
+FATAL_TO_TRAINER = ("kill trainer", "stop trainer", "kill worker")
+YOUTH = 0.4  # of the run
+LONG_S = 600  # in a shorter run, warming up cannot be told from a leak
+
+
+def soak(folder: Path, seconds: float, belts: int = 3, seed: int = 0) -> Outcome:
+    with open_site(folder, TRAINER) as site:
+        for number in range(1, belts + 1):
+            own = {"simulator": {"belt": {"seed": number}}}
+            site.add_belt(f"belt-{number}", PATIENT, BOARD, own, cabled=True)
+        site.make_live(model_file(size_px=SIZE_PX), trial_frames=30)
+        site.upload_labels(SIZE_PX, 8)
+        faults, meter = Faults(site, random.Random(seed)), Meter()
+        books = Books(site.store, site.belts)
+        lead = QualityLead(site, random.Random(seed), retrain_s=min(seconds / 8, 120))
+        with (
+            running(site.belts),
+            _repeating(books.update, 5),
+            _repeating(lambda: _sample(site, meter), min(seconds / 20, 3)),
+        ):
+            with _repeating(lead.step, 1):
+                _inflict(site, faults, random.Random(seed), seconds)
+            site.wind_down()
+        checks = [Check(f"{faults.done.total()} faults", faults.summary, f"seed {seed}", True)]
+        checks += _work_done(site, lead, seconds >= LONG_S)
+        checks += books.balance(faults.unclean_stops)
+        dropped = records_given_up(site.store)
+        spare = dropped["frames"] + dropped["vectors"]
+        name = f"records given up, besides {spare} pictures and vectors of full spools"
+        checks.append(at_most(name, dropped.total() - spare, 0, "records"))
+        left_open = faults.valves_left_open + sum(belt.valve.high for belt in site.belts)
+        checks.append(at_most("valves left open by a board that stopped", left_open, 0, "valves"))
+        checks += [meter.peak(role, ceiling) for role, ceiling in CEILINGS.items()]
+        checks += meter.disk(DISK_CEILINGS_MB)
+        if seconds >= LONG_S:
+            checks += [meter.growth(role, seconds / 2) for role in CEILINGS if role != "broker"]
+            checks += map(meter.plateau, PLATEAUS)
+        return Outcome(checks, log=site.log)
+
+
+def _inflict(site: Site, faults: Faults, chance: random.Random, seconds: float) -> None:
+    """Every kind of fault comes once before any comes again."""
+    start_s, longest_s = time.monotonic(), min(seconds / 40, 15)
+    deck: list[str] = []
+    while (age := (time.monotonic() - start_s) / seconds) < 1:
+        deck = deck or chance.sample(list(faults.kinds), len(faults.kinds))
+        kind = deck.pop()
+        if kind in FATAL_TO_TRAINER and age > YOUTH:
+            continue
+        time.sleep(chance.uniform(0, longest_s))
+        belts = site.belts[1:] if kind in FATAL_TO_BOARD else site.belts
+        faults.strike(kind, chance.uniform(0, longest_s), belts)
+
+
+@contextmanager
+def _repeating(job: Callable[[], None], every_s: float) -> Iterator[None]:
+    over = threading.Event()
+
+    def repeat() -> None:
+        while not over.wait(every_s):
+            job()
+
+    with ThreadPoolExecutor(1) as thread:
+        repeating = thread.submit(repeat)
+        try:
+            yield
+        finally:
+            over.set()
+        repeating.result()
+
+
+def _sample(site: Site, meter: Meter) -> None:
+    for belt in site.belts:
+        for role, pid in belt.process_ids().items():
+            meter.sample_process(role, pid)
+    meter.sample_process("broker", site.broker.pid)
+    meter.sample_process("trainer", site.trainer.pid)
+    with suppress(psutil.Error):
+        for worker in site.trainer.workers():
+            meter.sample_process("worker", worker.pid)
+    for name, size_bytes in _disk_bytes(site).items():
+        meter.sample_disk(name, size_bytes)
+
+
+def _disk_bytes(site: Site) -> dict[str, float]:
+    frames, images = schema.frames, schema.images
+    pictures = select(frames.c.kept, func.sum(func.length(images.c.png))).group_by(frames.c.kept)
+    by_kept = Counter(dict(map(tuple, site.rows(pictures.where(frames.c.id == images.c.frame_id)))))
+    [(models,)] = site.rows(select(func.sum(func.length(schema.model_files.c.data))))
+    states = [belt.config.state_dir for belt in site.belts]
+    spools = [size_of(state / "link/spool") for state in states]
+    not_own = [size_of(state / "simulator") for state in states]
+    trainer = site.trainer.settings.folder
+    return {
+        "fullest spool": max(spools),
+        "rest of a board's state": max(
+            size_of(state) - spool - simulator
+            for state, spool, simulator in zip(states, spools, not_own, strict=True)
+        ),
+        "database, less labels and models": size_of(trainer, "fleet.db") - by_kept[True] - models,
+        "database's write-ahead log": size_of(trainer, "fleet.db-wal"),
+        "unlabelled pictures": by_kept[False],
+        "broker's database": size_of(site.broker.folder, "*.db"),
+        "logs": sum(map(len, site.logs.values())) + size_of(site.broker.folder, "*.log"),
+    }
+
+
+def _work_done(site: Site, lead: QualityLead, long: bool) -> Iterator[Check]:
+    """A plant that did nothing would pass every other check."""
+
+    def count(table_name: str, **values: str) -> int:
+        table = schema.metadata.tables[table_name]
+        return len(site.rows(select(table).filter_by(**values)))
+
+    done = {
+        "frames labelled": count("labels", source="person"),
+        "trainings": count("trainings", state="done"),
+        "rollouts finished": count("rollouts", stage="done") - 1,  # the first came before
+        "rollbacks": count("audit", action="roll back"),
+        "commands carried out": count("commands", state="done"),
+    }
+    yield from (at_least(name, number, long, "times") for name, number in done.items())
+    yield at_least("pulses", sum(belt.valve.count // 2 for belt in site.belts), 1, "pulses")
+    answers = ", ".join(
+        f"{number:,} of {status}" for status, number in sorted(lead.answers.items())
+    )
+    measured = ", ".join([answers, *lead.crashes])
+    yield Check("web answers", measured, "no 500", bool(lead.answers[200] and not lead.crashes))
+    crashed = sorted(name for name, text in site.logs.items() if "Traceback" in text)
+    yield Check("logs with a traceback", ", ".join(crashed) or "none", "none", not crashed)
