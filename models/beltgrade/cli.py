@@ -14,10 +14,17 @@ from beltgrade.errors import BeltgradeError
 _INTERRUPTED = 130  # the status that shells give Ctrl-C
 
 
-class Command(NamedTuple):
-    name: str
-    target: str  # "module:name" of a Typer-style function, or of a Typer app for a group
-    summary: str
+class Commands(NamedTuple):
+    """One package's subcommands. Each is a Typer-style function, or a Typer app for a group."""
+
+    place: int  # in the help
+    heading: str
+    module: str  # that holds the command; {} stands for its name
+    summaries: dict[str, str]
+
+    def target(self, name: str) -> str:
+        identifier = name.replace("-", "_")
+        return f"{self.module.format(identifier)}:{identifier}"
 
 
 def main() -> None:
@@ -39,47 +46,53 @@ def main() -> None:
         sys.exit(1)
     except (BeltgradeError, OSError) as error:
         sys.exit(f"beltgrade: {error}")
+    except ModuleNotFoundError as error:
+        sys.exit(
+            f"beltgrade: this needs {error.name}, which is not installed; a board carries only "
+            "what sorting needs, so run it where beltgrade was installed with pip"
+        )
 
 
 def _dispatch(name: str, *arguments: str) -> None:
-    commands: dict[str, Command] = {
-        command.name: command
-        for package in entry_points(group="beltgrade.commands")
-        for command in package.load()
-    }
+    packages: list[Commands] = sorted(e.load() for e in entry_points(group="beltgrade.commands"))
+    commands = {name: package.target(name) for package in packages for name in package.summaries}
     if name in ("-h", "--help"):
-        print(_usage(commands))
+        print(_usage(packages))
     elif name == "--version":
         print(f"beltgrade {version('beltgrade')}")
     elif name in commands:
-        _run(commands[name], list(arguments))
+        _run(name, commands[name], list(arguments))
     else:
         near = get_close_matches(name, commands, n=1)
         cure = f"did you mean {near[0]!r}?" if near else "`beltgrade --help` lists them"
         raise BeltgradeError(f"there is no command {name!r}; {cure}")
 
 
-def _usage(commands: dict[str, Command]) -> str:
-    rows = [f"  {name:<11}{command.summary}" for name, command in sorted(commands.items())]
-    hint = "`beltgrade COMMAND --help` describes one command."
-    return "\n".join(["Usage: beltgrade COMMAND [ARGUMENTS]", "", *rows, "", hint])
+def _usage(packages: list[Commands]) -> str:
+    lines = ["Usage: beltgrade COMMAND [ARGUMENTS]"]
+    for package in packages:
+        lines += ["", f"{package.heading}:"]
+        lines += [f"  {name:<12}{summary}" for name, summary in package.summaries.items()]
+    return "\n".join([*lines, "", "`beltgrade COMMAND --help` describes one command."])
 
 
-def _run(command: Command, arguments: list[str]) -> None:
+def _run(name: str, location: str, arguments: list[str]) -> None:
     import typer
 
     # Our matrices are small, and on busy cores BLAS threads spin far longer than they work.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     progress.wanted.set(True)
-    target = resolve_name(command.target)
+    target = resolve_name(location)
     app = target if isinstance(target, typer.Typer) else typer.Typer(add_completion=False)
     if app is not target:
         app.command()(target)
     app.rich_markup_mode = None
-    program = f"beltgrade {command.name}"
+    program = f"beltgrade {name}"
     try:
         status = typer.main.get_command(app).main(arguments, program, standalone_mode=False)
     except typer.TyperException as error:
+        if context := getattr(error, "ctx", None):
+            program = context.command_path  # with the subcommand of a group
         print(f"{program}: {error.format_message()} See `{program} --help`.", file=sys.stderr)
         status = 2
     except typer.Abort:

@@ -1,11 +1,10 @@
 """Keys, broker config, first-boot files, installer and systemd units."""
 
-from beltgrade.cli import Command
+from beltgrade.cli import Commands
 
-COMMANDS = [
-    Command(
-        "provision",
-        "beltgrade_provisioning.commands:provision",
-        "Set up a site and write the SD card files for its boards",
-    )
-]
+COMMANDS = Commands(
+    4,
+    "Setting up a fleet",
+    "beltgrade_provisioning.commands",
+    {"provision": "Set up a site and write the SD card files for its boards"},
+)

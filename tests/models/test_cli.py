@@ -44,3 +44,17 @@ def test_a_file_name_that_is_not_utf8_is_printed_as_it_is(monkeypatch):
     with pytest.raises(SystemExit):
         cli.main()
     assert printed.getvalue() == b"gr\xe3o.png\n"
+
+
+def test_a_mistake_in_a_subcommand_points_to_its_own_help(monkeypatch, capsys):
+    monkeypatch.setattr("sys.argv", ["beltgrade", "fleet", "arm"])
+    with pytest.raises(SystemExit):
+        cli.main()
+    assert "See `beltgrade fleet arm --help`." in capsys.readouterr().err
+
+
+def test_a_command_whose_library_a_board_lacks_says_so(monkeypatch):
+    monkeypatch.setattr(cli, "resolve_name", lambda name: __import__("absent_library"))
+    monkeypatch.setattr("sys.argv", ["beltgrade", "serve"])
+    with pytest.raises(SystemExit, match="needs absent_library, which is not installed"):
+        cli.main()

@@ -1,12 +1,20 @@
 import json
 import shutil
+import subprocess
+import sys
 
 import pytest
 from PIL import Image
 
 import beltgrade
 from beltgrade.cli import main
-from beltgrade.commands.summary import print_scores
+from beltgrade.commands import COMMANDS
+from beltgrade.evaluation.methods import LEARNERS
+from beltgrade.evaluation.protocol import PAPER_REPEATS
+from beltgrade.evaluation.textures import TEXTURES
+from beltgrade.features.presets import PRESETS
+from beltgrade.learners.classifiers import CLASSIFIERS
+from beltgrade.summary import print_scores
 from tests.models.helpers import save_textures, texture
 
 
@@ -79,6 +87,28 @@ def test_one_corrupt_image_does_not_waste_a_pool(photos, run, tmp_path, caplog):
     for seed in range(50, 60):
         (pool / f"{seed}.png").write_bytes(b"")
     assert "50.png is damaged" in run(*train)[0]
+
+
+def test_train_names_every_damaged_image_in_one_run(photos, run, tmp_path, caplog):
+    folder = shutil.copytree(photos[0] / "labelled", tmp_path / "rice")
+    (folder / "BAD/0.png").write_bytes(b"")
+    (folder / "BAD/4.png").write_bytes((folder / "BAD/4.png").read_bytes()[:500])
+    assert "4.png is damaged" in run("train", folder, "-o", tmp_path / "m")[0]
+    assert ["0.png is damaged" in line for line in caplog.messages] == [True]
+
+
+def test_train_points_at_what_is_misfiled(run, tmp_path, caplog):
+    save_textures(tmp_path / "Good", 4, 10)
+    save_textures(tmp_path / "Rejects", 2, 10)
+    shutil.copy(tmp_path / "Good/2.png", tmp_path / "Rejects/2 - Copy.png")
+    shutil.copy(tmp_path / "Good/3.png", tmp_path / "stray.png")
+    (tmp_path / "Rejects/IMG_500.HEIC").write_bytes(b"a phone's photo")
+    assert "Will be ejected: Rejects" in run("train", tmp_path, "-o", tmp_path / "m")[1]
+    stray, unread, copy, mistakes = caplog.messages
+    assert "stray.png" in stray
+    assert "IMG_500.HEIC" in unread
+    assert "Good/2.png and Rejects/2 - Copy.png are one image" in copy
+    assert mistakes.splitlines()[1:] == [f"  {tmp_path}/Rejects/2 - Copy.png (as Good)"]
 
 
 def test_inspect_and_suggest(photos, run):
@@ -158,3 +188,22 @@ def test_every_listed_command_has_help(run):
     for name in names:
         status, output, _ = run(name, "--help")
         assert (status, output.split()[:3]) == (0, ["Usage:", "beltgrade", name])
+
+
+def test_help_waits_for_no_large_library():
+    modules = ", ".join(map(COMMANDS.module.format, COMMANDS.summaries))
+    script = f"import sys, {modules}; print(*{{'numpy', 'pydantic', 'joblib'}} & set(sys.modules))"
+    assert not subprocess.check_output([sys.executable, "-c", script]).strip()
+
+
+@pytest.mark.parametrize(
+    ("command", "choices"),
+    [
+        ("train", PRESETS),
+        ("select", CLASSIFIERS),
+        ("evaluate", [*PRESETS, *TEXTURES, *LEARNERS, f"{PAPER_REPEATS}repeats"]),
+    ],
+)
+def test_help_lists_the_real_choices(run, command, choices):
+    text = "".join(run(command, "--help")[1].split())
+    assert [choice for choice in choices if choice not in text] == []

@@ -1,10 +1,12 @@
 """The library's subcommands."""
 
-from beltgrade.cli import Command
+from beltgrade.cli import Commands
 
-COMMANDS = [
-    Command(name, f"beltgrade.commands.{name}:{name}", summary)
-    for name, summary in {
+COMMANDS = Commands(
+    2,
+    "Models",
+    "beltgrade.commands.{}",
+    {
         "train": "Train a model from one folder of images per class",
         "grade": "Grade images with a model",
         "suggest": "Choose the unlabelled images most worth labelling",
@@ -14,5 +16,5 @@ COMMANDS = [
         "inspect": "Show what a model file holds",
         "export": "Convert a model to ONNX",
         "bench": "Time a model, or each descriptor, on this machine",
-    }.items()
-]
+    },
+)
