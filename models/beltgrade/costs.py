@@ -17,8 +17,9 @@ from beltgrade.features.block import WHOLE, Block
 from beltgrade.features.extractor import Extractor
 from beltgrade.features.pyramid import Pyramid
 from beltgrade.features.spec import FeatureSpec
+from beltgrade.made_up import made_up_model
 from beltgrade.model import Model
-from beltgrade.training import spec_for, train_frames
+from beltgrade.training import spec_for
 
 COSTS_VERSION = 1
 
@@ -147,24 +148,6 @@ def grading_times_ms(model: Model, frame: Pixels, seconds: float) -> Floats:
 def machine_name() -> str:
     board = Path("/proc/device-tree/model")  # such as "Raspberry Pi 5 Model B Rev 1.0"
     return board.read_text().strip("\0\n") if board.exists() else platform.machine()
-
-
-def made_up_frame(height: int, width: int, colour: bool, part: bool, seed: int = 0) -> Pixels:
-    """Grainy texture, filling the frame or a part half as wide and high. It is only for timing."""
-    rng = np.random.default_rng(seed)
-    grains = rng.integers(20, 120, (height // 8 + 1, width // 8 + 1), np.uint8)
-    grey = grains.repeat(8, axis=0).repeat(8, axis=1)[:height, :width]
-    if part:
-        y, x = np.ogrid[:height, :width]
-        grey = np.where((y / height - 0.5) ** 2 + (x / width - 0.5) ** 2 < 1 / 16, grey, 200)
-    pixels = np.dstack([grey] * 3) if colour else grey
-    return np.asarray(pixels + rng.integers(0, 6, pixels.shape, np.uint8), np.uint8)
-
-
-def made_up_model(preset: str, colour: bool) -> Model:
-    """A model that takes as long as a real one of this preset, and whose verdicts mean nothing."""
-    frames = [made_up_frame(128, 128, colour, preset == "parts", seed) for seed in range(6)]
-    return train_frames(frames, ["a", "b"] * 3, preset=preset)
 
 
 @cache

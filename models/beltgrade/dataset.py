@@ -1,17 +1,20 @@
 """A labelled data set: one folder per class, and an optional index.csv of groups."""
 
 import hashlib
+import logging
 import unicodedata
 from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 
 from beltgrade.errors import BeltgradeError
-from beltgrade.images import find_images, is_hidden
+from beltgrade.images import find_images, is_hidden, is_image_name
 from beltgrade.tables import MAX_TABLE_BYTES, Row, read_table
 
 INDEX_NAMES = ("index.csv", "index.xlsx")
 _ALIASES = {"file": ("file name", "path", "image"), "group": ("lot",)}
+
+_log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -50,6 +53,8 @@ def read_dataset(folder: Path, unlabelled: Path | None = None) -> Dataset:
             f"such as good and reject, and has {found}"
         )
     _check_distinct(class_folders)
+    if strays := [entry for entry in entries if is_image_name(entry.name) and entry.is_file()]:
+        _log.warning("Left out %d image(s) in no class folder, such as %s.", len(strays), strays[0])
     paths = find_images(class_folders)
     names = [printable(path.relative_to(folder).as_posix()) for path in paths]
     indexes = [entry for entry in entries if entry.name.lower() in INDEX_NAMES]
@@ -103,13 +108,15 @@ def _groups_of_copies(paths: dict[str, Path], groups: dict[str, str]) -> dict[st
     sizes = {name: path.stat().st_size for name, path in paths.items() if path.is_file()}
     counts = Counter(sizes.values())
     suspects = [name for name, size in sizes.items() if size and counts[size] > 1]
-    by_digest: dict[bytes, str] = {}
+    originals: dict[bytes, str] = {}
     joined = {}
     for name in sorted(suspects, key=lambda name: name not in groups):
         with paths[name].open("rb") as file:
             digest = hashlib.file_digest(file, "sha256").digest()
-        group = by_digest.setdefault(digest, groups.get(name, name))
-        joined[name] = groups.get(name, group)
+        original = originals.setdefault(digest, name)
+        joined[name] = groups.get(name, groups.get(original, original))
+        if name.partition("/")[0] != original.partition("/")[0]:
+            _log.warning("%s and %s are one image in two classes; remove one.", original, name)
     return joined
 
 

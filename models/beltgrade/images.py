@@ -1,6 +1,7 @@
 """Finding image files and turning them into 8-bit grey or RGB arrays."""
 
 import io
+import logging
 import os
 import warnings
 from collections import Counter
@@ -27,7 +28,10 @@ IMAGE_SUFFIXES = frozenset(
 _FORMATS = ("PNG", "JPEG", "TIFF", "BMP", "PPM", "WEBP")
 _FORMAT_NAMES = "PNG, JPEG, TIFF, BMP, PGM or WebP"
 _SYSTEM_FOLDERS = frozenset({"__MACOSX", "@eaDir", "$RECYCLE.BIN", "System Volume Information"})
+_UNREAD_SUFFIXES = (".heic", ".heif", ".avif", ".jxl", ".gif", ".dng", ".cr2", ".nef", ".arw")
 _NEIGHBOURS = 9
+
+_log = logging.getLogger(__name__)
 
 # Pillow warns of odd metadata, which does not matter here, and of sizes that we refuse anyway.
 warnings.filterwarnings("ignore", module=r"PIL\.")
@@ -87,26 +91,36 @@ def is_image_name(name: str) -> bool:
 def find_images(paths: Iterable[Path]) -> list[Path]:
     """Take files as they are named and search folders recursively. Each image is listed once."""
     found: set[Path] = set()
+    unread: list[Path] = []
     for path in paths:
         if not path.exists():
             raise BeltgradeError(f"{path} does not exist; check the path")
-        images = list(_search(path, frozenset())) if path.is_dir() else [path]
+        images = [path]
+        if path.is_dir():
+            files = list(_search(path, frozenset()))
+            images = [file for file in files if file.suffix.lower() in IMAGE_SUFFIXES]
+            unread += [file for file in files if file.suffix.lower() in _UNREAD_SUFFIXES]
         if not images:
             raise BeltgradeError(f"{path} holds no images; add {_FORMAT_NAMES} files to it")
         found.update(images)
-    return sorted(found)
+    if unread:
+        message = "Left out %d picture(s) such as %s; save them as %s."
+        _log.warning(message, len(unread), min(unread), _FORMAT_NAMES)
+    return sorted(found, key=lambda path: path.parts)  # comparing paths is many times slower
 
 
 def _search(folder: Path, ancestors: frozenset[Path]) -> Iterator[Path]:
     # Data sets are often assembled from links, so they are followed, but not in circles.
     if (real := folder.resolve()) in ancestors:
         return
-    for entry in folder.iterdir():
-        if entry.is_dir():
-            if not is_hidden(entry.name):
-                yield from _search(entry, ancestors | {real})
-        elif is_image_name(entry.name):
-            yield entry
+    with os.scandir(folder) as listing:
+        entries = [entry for entry in listing if not is_hidden(entry.name)]
+    for entry in entries:
+        path = folder / entry.name
+        if path.is_dir() if entry.is_symlink() else entry.is_dir():
+            yield from _search(path, ancestors | {real})
+        else:
+            yield path
 
 
 def _read_samples(path: Path) -> _Samples:

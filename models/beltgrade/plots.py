@@ -3,6 +3,7 @@
 import io
 import warnings
 from collections.abc import Sequence
+from pathlib import Path
 from typing import cast
 
 import numpy as np
@@ -19,6 +20,7 @@ from beltgrade.features.presets import PAPER_SCALES_PX
 from beltgrade.features.pyramid import to_grey
 from beltgrade.features.spec import FeatureSpec
 from beltgrade.features.weibull import DirectionalWeibull, Template, reference
+from beltgrade.files import write_atomically
 
 _PARAMETERS = ("μ (location)", "β (scale)", "λ (shape)")
 _HISTOGRAM_SCALE_PX = 1.0
@@ -63,13 +65,14 @@ def weibull_figure(frame: Pixels, title: str, templates: Sequence[Template]) -> 
     return figure
 
 
-def picture_bytes(figure: Figure, form: str) -> bytes:
+def write_picture(figure: Figure, path: Path) -> None:
+    """In the format that the file's name ends in."""
     picture = io.BytesIO()
     with warnings.catch_warnings():
         # A file name in a script that the font lacks is drawn as boxes, which says it well enough.
         warnings.filterwarnings("ignore", "Glyph .* missing from font")
-        figure.savefig(picture, format=form)
-    return picture.getvalue()
+        figure.savefig(picture, format=path.suffix[1:].lower())
+    write_atomically(path, picture.getvalue())
 
 
 def _draw_image(axes: Axes, frame: Pixels, title: str) -> None:

@@ -2,15 +2,17 @@
 
 import logging
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from pathlib import Path
+from typing import TypeVar
 
 import numpy as np
 
 from beltgrade.arrays import Floats, Integers, Pixels
 from beltgrade.errors import BeltgradeError
 from beltgrade.features.block import Block
-from beltgrade.features.extractor import Extractor, Image, map_images, map_usable
+from beltgrade.features.extractor import Extractor, Image, map_usable, try_images
 from beltgrade.features.presets import preset as named_preset
 from beltgrade.features.spec import FeatureSpec
 from beltgrade.geometry import Geometry
@@ -23,12 +25,14 @@ from beltgrade.learners.validation import balanced_error
 from beltgrade.model import EMPTY, Classifier, Header, Model, Scores, match_classes
 from beltgrade.progress import track
 
-_REJECT_NAMES = ("reject", "bad")
+_REJECT_NAMES = ("reject", "rejects", "rejected", "bad")
 _LEARNING_FRAMES = 64  # how many frames a block may learn a codebook from
 _MAX_POOL_VALUES = 10_000_000  # bounds the memory of a pool of long vectors
 _CHROMA_FRAMES = 16
 _MAX_SCORED = 2000  # held-out frames kept in the model
+_MAX_NAMED = 5  # images that were graded wrongly
 
+T = TypeVar("T")
 _log = logging.getLogger(__name__)
 
 
@@ -50,13 +54,13 @@ def train_frames(
     def describe(frame: Pixels) -> tuple[Floats | None, tuple[int, ...]]:
         return extractor.describe(frame), frame.shape[:2]
 
-    described, shapes = zip(*map_images(describe, frames, "Describing images"), strict=True)
+    described, shapes = zip(*map_labelled(describe, frames, "Describing images"), strict=True)
     kept = [i for i, rows in enumerate(described) if rows is not None]
     check_parts_found(labels, [rows is not None for rows in described])
     sizes = set(shapes)
     if len(sizes) == 1 and geometry.tile_size_px is None:
         geometry = geometry.model_copy(update={"tile_size_px": sizes.pop()})
-    return fit_model(
+    model = fit_model(
         spec,
         [rows for rows in described if rows is not None],
         [labels[i] for i in kept],
@@ -65,6 +69,32 @@ def train_frames(
         reject_classes=rejects,
         geometry=geometry,
     )
+    _name_mistakes(model, [frames[i] for i in kept], [labels[i] for i in kept])
+    return model
+
+
+def map_labelled(job: Callable[[Pixels], T], images: Sequence[Image], doing: str) -> list[T]:
+    """Every image must be usable. All that are not are named, so that one run finds them."""
+    results = list(try_images(job, images, doing))
+    if errors := [result for result in results if isinstance(result, BeltgradeError)]:
+        for error in errors[:-1]:
+            _log.warning("%s", error)
+        raise errors[-1]
+    return [result for result in results if not isinstance(result, BeltgradeError)]
+
+
+def _name_mistakes(model: Model, frames: Sequence[Image], labels: Sequence[str]) -> None:
+    """A photo in the wrong folder shows as a confident mistake under cross-validation."""
+    rows = _scored_rows(np.array([model.classes.index(label) for label in labels]))
+    guesses = np.argmax(model.scores.probabilities, axis=1)
+    wrong = [
+        f"\n  {frames[rows[i]]} (as {model.classes[guesses[i]]})"
+        for i in np.argsort(-np.max(model.scores.probabilities, axis=1), kind="stable")
+        if guesses[i] != model.scores.truth[i] and isinstance(frames[rows[i]], Path)
+    ]
+    if wrong:
+        message = "Graded otherwise when held out, surest first; check their labels:%s"
+        _log.warning(message, "".join(wrong[:_MAX_NAMED]))
 
 
 def _describe_pool(spec: FeatureSpec, pool: Sequence[Image]) -> list[Floats]:
@@ -89,23 +119,26 @@ def spec_for(preset: str | FeatureSpec, images: Sequence[Image]) -> FeatureSpec:
         return preset
     some = images[:: 1 + len(images) // _LEARNING_FRAMES]
     finder = Extractor(preset)
-    views = [view for view, _ in map_images(finder.view, some, "Learning") if view is not None]
+    views = [view for view, _ in map_labelled(finder.view, some, "Learning") if view is not None]
     return FeatureSpec(blocks=tuple(b.learn(views) for b in preset.blocks), part=preset.part)
 
 
 def all_in_colour(images: Sequence[Image]) -> bool:
     """One grey image hides discolouration in all of them, so a mix is logged."""
-    grey = [
-        image if isinstance(image, Path) else f"frame {position}"
-        for position, image in enumerate(track(images, "Checking images", len(images)))
-        if not (has_colour(image) if isinstance(image, Path) else np.ndim(image) == 3)
-    ]
-    if 0 < len(grey) < len(images):
+    coloured: dict[Path | str, bool] = {}
+    for position, image in enumerate(track(images, "Checking images", len(images))):
+        if not isinstance(image, Path):
+            coloured[f"frame {position}"] = np.ndim(image) == 3
+            continue
+        with suppress(BeltgradeError):  # damage is reported when the image is described
+            coloured[image] = has_colour(image)
+    grey = [name for name, colour in coloured.items() if not colour]
+    if 0 < len(grey) < len(coloured):
         message = "Colour is ignored, because %d of the %d images lack it, such as %s."
         _log.warning(message, len(grey), len(images), grey[0])
     # A mono camera's pictures are often saved as RGB, and its board will deliver them grey.
     some = images[:: 1 + len(images) // _CHROMA_FRAMES]
-    return not grey and any(next(map_images(_has_chroma, [image], "")) for image in some)
+    return not grey and any(True in try_images(_has_chroma, [image], "") for image in some)
 
 
 def _has_chroma(frame: Pixels) -> bool:
@@ -171,9 +204,7 @@ def build_model(
     """Wrap any classifier, calibrated and scored on its cross-validated scores `held_out`."""
     confusion = np.zeros((len(classes), len(classes)), int)
     np.add.at(confusion, (truth, held_out.argmax(axis=1)), 1)
-    each = _MAX_SCORED // len(classes) + 1
-    members = [np.flatnonzero(truth == k) for k in range(len(classes))]
-    sample = np.concatenate([rows[:: 1 + len(rows) // each] for rows in members])
+    sample = _scored_rows(truth)
     calibration = fit_calibration(held_out[sample], truth[sample])
     scores = Scores(
         confusion=confusion.tolist(),
@@ -193,6 +224,13 @@ def build_model(
         familiarity=familiarity,
     )
     return Model(header, classifier)
+
+
+def _scored_rows(truth: Integers) -> Integers:
+    """The rows whose held-out probabilities a model keeps."""
+    members = [np.flatnonzero(truth == k) for k in np.unique(truth)]
+    each = _MAX_SCORED // len(members) + 1
+    return np.concatenate([rows[:: 1 + len(rows) // each] for rows in members])
 
 
 def check_parts_found(labels: Sequence[str], found: Sequence[bool]) -> None:

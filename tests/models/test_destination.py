@@ -6,7 +6,7 @@ from PIL import Image
 
 from beltgrade.commands.destination import check_destination
 from beltgrade.errors import BeltgradeError
-from beltgrade.plots import picture_bytes
+from beltgrade.plots import write_picture
 
 
 @pytest.mark.parametrize("name", ["1.png", "1.JPG", "Index.csv", "geometry.json"])
@@ -19,7 +19,7 @@ def test_what_cannot_be_made_again_is_not_overwritten(tmp_path, name):
 
 def test_only_a_photo_stops_a_plot_from_being_drawn_again(tmp_path):
     plot = tmp_path / "plot.png"
-    plot.write_bytes(picture_bytes(Figure(figsize=(1, 1)), "png"))
+    write_picture(Figure(figsize=(1, 1)), plot)
     check_destination(plot)
     Image.new("L", (16, 16)).save(plot)
     with pytest.raises(BeltgradeError, match="name another file"):

@@ -13,7 +13,8 @@ from beltgrade.commands.evaluate import evaluate
 from beltgrade.dataset import Dataset, read_dataset
 from beltgrade.errors import BeltgradeError
 from beltgrade.evaluation import extraction
-from beltgrade.evaluation.extraction import Features, extract_features, feature_name
+from beltgrade.evaluation.choices import feature_name
+from beltgrade.evaluation.extraction import Features, extract_features
 from beltgrade.evaluation.methods import LEARNERS
 from beltgrade.evaluation.protocol import PAPER_TRIALS, Protocol, Trial, cross
 from beltgrade.evaluation.report import render_report

@@ -12,7 +12,7 @@ from beltgrade.features.extractor import Extractor
 from beltgrade.features.presets import preset
 from beltgrade.features.spec import FeatureSpec
 from beltgrade.features.weibull import reference
-from beltgrade.plots import picture_bytes, polar_parameters, weibull_figure
+from beltgrade.plots import polar_parameters, weibull_figure, write_picture
 
 FRAMES = np.random.default_rng(0).integers(0, 256, (2, 48, 64), np.uint8)
 NAMES = ["=1+1.png", "grão $x^$ 米.png"]
@@ -88,9 +88,10 @@ def test_polar_curves_match_plain_fits_all_round_the_circle(template):
         assert (beta, lam) == pytest.approx(reference.fit(values, mu=mu)[1:], rel=0.1)
 
 
-def test_the_picture_has_each_plot_and_survives_a_flat_frame():
+def test_the_picture_has_each_plot_and_survives_a_flat_frame(tmp_path):
     figure = weibull_figure(np.full((16, 16, 3), 255, np.uint8), NAMES[1], ["T5"])
     assert [axes.name for axes in figure.axes[1:]] == ["polar"] * 3 + ["rectilinear"]
     legend = " ".join(text.get_text() for text in figure.axes[-1].get_legend().get_texts())
     assert "Weibull: χ²" in legend and "Gaussian: χ²" in legend and "nan" not in legend
-    assert picture_bytes(figure, "pdf").startswith(b"%PDF")
+    write_picture(figure, tmp_path / "plot.PDF")
+    assert (tmp_path / "plot.PDF").read_bytes().startswith(b"%PDF")

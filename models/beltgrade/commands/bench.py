@@ -5,28 +5,11 @@ import re
 from pathlib import Path
 from typing import Annotated
 
-import numpy as np
 from typer import Argument, Option
 
-from beltgrade.arrays import Pixels
-from beltgrade.commands.destination import check_destination
-from beltgrade.commands.grade import AsJson
-from beltgrade.commands.summary import print_table
-from beltgrade.costs import (
-    grading_times_ms,
-    machine_name,
-    made_up_frame,
-    made_up_model,
-    measure_costs,
-)
+from beltgrade.commands.options import AsJson, Grid
 from beltgrade.errors import BeltgradeError
 from beltgrade.files import write_atomically
-from beltgrade.images import MAX_PIXELS, MIN_SIDE_PX, read_image
-from beltgrade.model import Model
-from beltgrade.model_file import read_model
-from beltgrade.selection.candidates import candidates
-
-Grid = Annotated[int, Option(metavar="N", help="Descriptors on an N x N grid: 1, 4 or 8.")]
 
 
 def bench(
@@ -54,6 +37,16 @@ def bench(
     as_json: AsJson = False,
 ) -> None:
     """Measure the time from frame to verdict on this machine, and what each block costs."""
+    import numpy as np
+
+    from beltgrade.commands.destination import check_destination
+    from beltgrade.costs import grading_times_ms, machine_name, measure_costs
+    from beltgrade.images import read_image
+    from beltgrade.made_up import made_up_frame, made_up_model
+    from beltgrade.model_file import read_model
+    from beltgrade.selection.candidates import candidates
+    from beltgrade.summary import print_table
+
     if path and preset:
         raise BeltgradeError("a model has its own features; give MODEL or --preset, not both")
     if image and (size or colour):
@@ -64,7 +57,11 @@ def bench(
     model = read_model(path) if path else None
     preset = preset or ("parts" if model and model.spec.part else "bulk")
     if frame is None:
-        frame = _frame(model, size, colour, preset == "parts")
+        usual_px = (480, 640) if preset == "parts" else (128, 2048)
+        if model:
+            usual_px = model.geometry.tile_size_px or usual_px
+            colour = colour or model.spec.needs_colour
+        frame = made_up_frame(*(_sides_px(size) if size else usual_px), colour, preset == "parts")
     offered = candidates(preset, frame.ndim == 3, grid)
     model = (model or made_up_model(preset, frame.ndim == 3)).with_settings(threads=threads)
     if model.grade(frame).empty:
@@ -99,19 +96,9 @@ def bench(
     )
 
 
-def _frame(model: Model | None, size: str | None, colour: bool, part: bool) -> Pixels:
-    height, width = (480, 640) if part else (128, 2048)
-    if model:
-        height, width = model.geometry.tile_size_px or (height, width)
-        colour = colour or model.spec.needs_colour
-    if size is not None:
-        sides = re.fullmatch(r"\s*(\d{1,9})\s*[xX\N{MULTIPLICATION SIGN}]\s*(\d{1,9})\s*", size)
-        if not sides:
-            raise BeltgradeError(f"--size takes a width and height such as 2048x128, not {size!r}")
-        width, height = map(int, sides.groups())
-    if min(height, width) < MIN_SIDE_PX or height * width > MAX_PIXELS:
-        raise BeltgradeError(
-            f"a frame has sides of at least {MIN_SIDE_PX} and at most {MAX_PIXELS:,} pixels, "
-            f"not {width}x{height}; give another --size"
-        )
-    return made_up_frame(height, width, colour, part)
+def _sides_px(size: str) -> tuple[int, int]:
+    """Height and width."""
+    sides = re.fullmatch(r"\s*(\d{1,9})\s*[xX\N{MULTIPLICATION SIGN}]\s*(\d{1,9})\s*", size)
+    if not sides:
+        raise BeltgradeError(f"--size takes a width and height such as 2048x128, not {size!r}")
+    return int(sides[2]), int(sides[1])

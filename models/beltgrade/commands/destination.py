@@ -9,6 +9,8 @@ from beltgrade.errors import BeltgradeError
 from beltgrade.geometry import GEOMETRY_FILE
 from beltgrade.images import IMAGE_SUFFIXES
 
+PICTURES = (".png", ".svg", ".pdf")
+
 
 def check_destination(path: Path, suffixes: Collection[str] = ()) -> None:
     """An earlier result may be replaced. What cannot be made again, such as a photo, may not."""

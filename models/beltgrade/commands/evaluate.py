@@ -5,32 +5,19 @@ import sys
 from pathlib import Path
 from typing import Annotated
 
-from joblib import cpu_count, parallel_config
 from typer import Argument, Option
 
-from beltgrade.commands.destination import check_destination
-from beltgrade.dataset import read_dataset
-from beltgrade.errors import BeltgradeError
-from beltgrade.evaluation.extraction import FEATURE_CHOICES, feature_name
-from beltgrade.evaluation.methods import LEARNERS
-from beltgrade.evaluation.protocol import (
-    COSC,
-    LABELS_ONLY,
-    PAPER_REPEATS,
-    PAPER_TRIALS,
-    Protocol,
-    Trial,
-    cross,
-)
-from beltgrade.evaluation.report import render_report
-from beltgrade.evaluation.runner import run_protocol
-from beltgrade.evaluation.splits import TEST_SHARE
-from beltgrade.evaluation.summary import describe_protocol, grids
 from beltgrade.files import write_atomically
 
 _REPEATS = 5
-_PERCENTS = "10,20,40,60"
-_MAX_PERCENT = round(100 * (1 - TEST_SHARE))
+_FEATURES = (
+    "bulk (the default), parts, paper; T1 to T6, alone or as T1+T5; "
+    "glcm, glrm, wavelet, gabor, alone or as glcm+glrm."
+)
+_LEARNERS = (
+    "cosc, labels-only, printed, self-training, label-spreading, ls-svm, lvq, ridge. "
+    "Default: the first two."
+)
 
 
 def evaluate(
@@ -41,15 +28,10 @@ def evaluate(
     report: Annotated[
         Path, Option("--output", "-o", metavar="FILE", help="The HTML report.")
     ] = Path("evaluation.html"),
-    features: Annotated[
-        str,
-        Option("--features", "--preset", metavar="LIST", help=f"{FEATURE_CHOICES}. Default: bulk."),
-    ] = "",
-    learners: Annotated[
-        str, Option(metavar="LIST", help=f"{', '.join(LEARNERS)}. Default: the first two.")
-    ] = "",
+    features: Annotated[str, Option("--features", "--preset", metavar="LIST", help=_FEATURES)] = "",
+    learners: Annotated[str, Option(metavar="LIST", help=_LEARNERS)] = "",
     label_rates: Annotated[
-        str, Option(metavar="LIST", help=f"Percent of the images to label. Default: {_PERCENTS}.")
+        str, Option(metavar="LIST", help="Percent of the images to label. Default: 10,20,40,60.")
     ] = "",
     pool_sizes: Annotated[
         str, Option(metavar="LIST", help="Values of COSC-Boosting's M'. Default: as in `train`.")
@@ -61,24 +43,34 @@ def evaluate(
         bool,
         Option(
             "--paper",
-            help=f"The protocol of Liu et al. (2016): {PAPER_REPEATS} repeats, tested on the pool, "
+            help="The protocol of Liu et al. (2016): 100 repeats, tested on the pool, "
             "and all their experiments unless a LIST is given. Takes hours.",
         ),
     ] = False,
     seed: Annotated[int, Option(min=0, help="Another seed gives other splits.")] = 0,
-    jobs: Annotated[int, Option(min=1, help="Cores to use.")] = cpu_count(),
+    jobs: Annotated[int | None, Option(min=1, help="Cores to use. Default: all.")] = None,
     as_json: Annotated[bool, Option("--json", help="Print one JSON object, not tables.")] = False,
 ) -> None:
     """Measure the error over repeated random splits, and write a report.
 
     A LIST is separated by commas, and every combination of the lists is measured.
     """
+    from joblib import parallel_config
+
+    from beltgrade.commands.destination import check_destination
+    from beltgrade.dataset import read_dataset
+    from beltgrade.evaluation.choices import parse_trials
+    from beltgrade.evaluation.protocol import PAPER_REPEATS, PAPER_TRIALS, Protocol
+    from beltgrade.evaluation.report import render_report
+    from beltgrade.evaluation.runner import run_protocol
+    from beltgrade.evaluation.summary import describe_protocol, grids
+
     lists = features, learners, label_rates, pool_sizes
-    trials = PAPER_TRIALS if paper and not any(lists) else _trials(*lists)
+    trials = PAPER_TRIALS if paper and not any(lists) else parse_trials(*lists)
     protocol = Protocol(trials, repeats or (PAPER_REPEATS if paper else _REPEATS), paper, seed)
     check_destination(report, (".html", ".htm"))
     datasets = [read_dataset(folder) for folder in folders]
-    with parallel_config(n_jobs=jobs):
+    with parallel_config(n_jobs=jobs or -1):
         evaluation = run_protocol(datasets, protocol)
 
     # Printed first, so that a full disk does not lose the run.
@@ -89,28 +81,3 @@ def evaluate(
         print(describe_protocol(evaluation), *tables, sep="\n\n")
     write_atomically(report, render_report(evaluation).encode(errors="replace"))
     print(f"Wrote {report}", file=sys.stderr)
-
-
-def _trials(features: str, learners: str, label_rates: str, pool_sizes: str) -> tuple[Trial, ...]:
-    learner_names = _items(learners.lower()) or [COSC, LABELS_ONLY]
-    for name in learner_names:
-        if name not in LEARNERS:
-            raise BeltgradeError(f"there is no learner {name!r}; choose from {', '.join(LEARNERS)}")
-    percents = _numbers("--label-rates", label_rates.replace("%", ""), _MAX_PERCENT)
-    return cross(
-        [feature_name(text) for text in _items(features) or ["bulk"]],
-        learner_names,
-        [percent / 100 for percent in percents or map(int, _items(_PERCENTS))],
-        _numbers("--pool-sizes", pool_sizes, 100_000) or [None],
-    )
-
-
-def _items(text: str) -> list[str]:
-    return [item.strip() for item in text.split(",") if item.strip()]
-
-
-def _numbers(option: str, text: str, largest: int) -> list[int]:
-    for item in _items(text):
-        if not (item.isdecimal() and 1 <= float(item) <= largest):
-            raise BeltgradeError(f"{option} takes whole numbers from 1 to {largest}, not {item!r}")
-    return sorted(map(int, _items(text)))

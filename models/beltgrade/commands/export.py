@@ -5,14 +5,8 @@ from typing import Annotated
 
 from typer import Option
 
-from beltgrade.commands.destination import check_destination
-from beltgrade.commands.grade import ModelFile
+from beltgrade.commands.options import ModelFile
 from beltgrade.errors import BeltgradeError
-from beltgrade.learners.splines import Splines
-from beltgrade.model import Model
-from beltgrade.model_file import read_model, write_model
-from beltgrade.onnx_classifier import OnnxClassifier
-from beltgrade.onnx_export import splines_graph
 
 
 def export(
@@ -26,6 +20,13 @@ def export(
 
     The graph maps feature vectors to class scores; its metadata holds the rest of the model.
     """
+    from beltgrade.commands.destination import check_destination
+    from beltgrade.learners.splines import Splines
+    from beltgrade.model import Model
+    from beltgrade.model_file import read_model, write_model
+    from beltgrade.onnx_classifier import OnnxClassifier
+    from beltgrade.onnx_export import splines_graph
+
     model = read_model(path)
     output = output or path.with_suffix(".onnx")
     check_destination(output)

@@ -3,19 +3,15 @@
 import json
 import sys
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
-from typer import Argument, Exit, Option
+from typer import Exit, Option
 
+from beltgrade.commands.options import AsJson, Images, ModelFile
 from beltgrade.errors import BeltgradeError
-from beltgrade.features.extractor import try_images
-from beltgrade.images import find_images
-from beltgrade.model import Verdict
-from beltgrade.model_file import read_model
 
-ModelFile = Annotated[Path, Argument(metavar="MODEL", help="From `train` or `export`.")]
-Images = Annotated[list[Path], Argument(metavar="PATH...", help="Images, or folders of them.")]
-AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
+if TYPE_CHECKING:
+    from beltgrade.model import Verdict
 
 
 def grade(
@@ -30,6 +26,10 @@ def grade(
     ] = None,
 ) -> None:
     """Print a line for each image. One that cannot be graded is named, and the rest go on."""
+    from beltgrade.features.extractor import try_images
+    from beltgrade.images import find_images
+    from beltgrade.model_file import read_model
+
     model = read_model(model_file).with_settings(reject, sensitivity)
     files, failed = find_images(paths), False
     for file, verdict in zip(files, try_images(model.grade, files, "Grading"), strict=True):
@@ -41,16 +41,13 @@ def grade(
     raise Exit(int(failed))
 
 
-def _flags(verdict: Verdict) -> dict[str, bool]:
-    return {"reject": verdict.reject, "unfamiliar": verdict.unfamiliar, "cut_off": verdict.cut_off}
-
-
-def _json_line(file: Path, verdict: Verdict) -> str:
+def _json_line(file: Path, verdict: "Verdict") -> str:
     graded = {"file": str(file), "label": verdict.label, "score": round(verdict.score, 4)}
-    return json.dumps(graded | _flags(verdict))
+    flags = {"reject": verdict.reject, "unfamiliar": verdict.unfamiliar, "cut_off": verdict.cut_off}
+    return json.dumps(graded | flags)
 
 
-def _text_line(file: Path, verdict: Verdict) -> str:
+def _text_line(file: Path, verdict: "Verdict") -> str:
     notes = ["EJECT"] * verdict.reject + ["unfamiliar"] * verdict.unfamiliar
     notes += ["cut off"] * verdict.cut_off
     return "\t".join([str(file), verdict.label, f"{verdict.score:.1%}", *notes])

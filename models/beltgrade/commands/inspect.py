@@ -2,14 +2,15 @@
 
 import json
 
-from beltgrade.commands.grade import AsJson, ModelFile
-from beltgrade.commands.summary import print_scores
-from beltgrade.model_file import read_model
-from beltgrade.onnx_classifier import OnnxClassifier
+from beltgrade.commands.options import AsJson, ModelFile
 
 
 def inspect(model_file: ModelFile, as_json: AsJson = False) -> None:
     """Show a model's features, training geometry, classes and scores."""
+    from beltgrade.model_file import read_model
+    from beltgrade.onnx_classifier import OnnxClassifier
+    from beltgrade.summary import print_scores
+
     model = read_model(model_file)
     spec, geometry = model.spec, model.geometry
     form = "ONNX" if isinstance(model.classifier, OnnxClassifier) else "TPS and MARS arrays"

@@ -7,23 +7,9 @@ from typing import Annotated
 
 from typer import Option
 
-from beltgrade.commands.bench import Grid
-from beltgrade.commands.destination import check_destination
-from beltgrade.commands.grade import AsJson
-from beltgrade.commands.summary import print_scores, print_table
-from beltgrade.commands.train import BudgetMs, CostFile, Folder, Reject, Unlabelled
-from beltgrade.costs import Costs
-from beltgrade.dataset import find_pool, read_dataset
-from beltgrade.files import write_atomically
-from beltgrade.geometry import Geometry
-from beltgrade.learners.classifiers import CLASSIFIERS
-from beltgrade.model_file import write_model
-from beltgrade.plots import picture_bytes
-from beltgrade.selection import report
-from beltgrade.selection.selector import SPLINES, Settings
-from beltgrade.selection.training import Selection, select_model
+from beltgrade.commands.options import AsJson, BudgetMs, CostFile, Folder, Grid, Reject, Unlabelled
 
-_ALL = (SPLINES, *CLASSIFIERS)
+_CLASSIFIERS = "splines, knn, naive-bayes, svm, svm-sgd, committee, forest, bagging, or all."
 
 
 def select(
@@ -40,8 +26,8 @@ def select(
     costs: CostFile = None,
     classifiers: Annotated[
         str,
-        Option("--classifiers", "--classifier", metavar="LIST", help=f"{', '.join(_ALL)}, or all."),
-    ] = SPLINES,
+        Option("--classifiers", "--classifier", metavar="LIST", help=_CLASSIFIERS),
+    ] = "splines",
     backward: Annotated[
         bool, Option("--backward", help="Start from every block and remove. Slower.")
     ] = False,
@@ -56,13 +42,24 @@ def select(
     as_json: AsJson = False,
 ) -> None:
     """Search for the best blocks of features, and test the choice on images it did not see."""
-    check_destination(plot, (".png", ".svg", ".pdf"))
+    from beltgrade.commands.destination import PICTURES, check_destination
+    from beltgrade.costs import Costs
+    from beltgrade.dataset import find_pool, read_dataset
+    from beltgrade.geometry import Geometry
+    from beltgrade.learners.classifiers import CLASSIFIERS
+    from beltgrade.model_file import write_model
+    from beltgrade.plots import write_picture
+    from beltgrade.selection import report
+    from beltgrade.selection.selector import SPLINES, Settings
+    from beltgrade.selection.training import select_model
+    from beltgrade.summary import print_scores
+
+    check_destination(plot, PICTURES)
     if output:
         check_destination(output)
     names = classifiers.lower().replace(",", " ").split() or [SPLINES]
-    settings = Settings(
-        _ALL if "all" in names else tuple(names), backward, leave_one_out, grid, keep_selected
-    )
+    chosen = (SPLINES, *CLASSIFIERS) if "all" in names else tuple(names)
+    settings = Settings(chosen, backward, leave_one_out, grid, keep_selected)
     dataset = read_dataset(folder, unlabelled)
     model, selection = select_model(
         dataset.paths,
@@ -79,25 +76,11 @@ def select(
     if as_json:
         print(json.dumps(report.as_json(selection)))
     else:
-        _print_search(selection, settings)
+        report.print_search(selection, settings)
         if output:
             print_scores(model)
     if output:
         write_model(model, output)
         print(f"Wrote {output} ({output.stat().st_size / 1000:.0f} kB).", file=sys.stderr)
-    write_atomically(plot, picture_bytes(report.cost_figure(selection), plot.suffix[1:].lower()))
+    write_picture(report.cost_figure(selection), plot)
     print(f"Wrote {plot}.", file=sys.stderr)
-
-
-def _print_search(selection: Selection, settings: Settings) -> None:
-    groups = selection.described.groups
-    unit = "group" if len(set(groups)) < len(groups) else "image"
-    folds = f"leaving one {unit} out" if settings.leaves_one_out else f"in 5 folds by {unit}"
-    print(f"Macro F1 in the search, on {selection.searched:,} images, {folds} (* is taken):")
-    for headings, *rows in report.level_tables(selection):
-        print_table(headings, rows)
-        print()
-    print("On images that the search did not see:")
-    headings, *rows = report.contender_table(selection)
-    print_table(headings, rows)
-    print(f"\n{report.conclusion(selection)}")

@@ -3,15 +3,10 @@
 import json
 from typing import Annotated
 
-import numpy as np
 from typer import Option
 
-from beltgrade.commands.grade import AsJson, Images, ModelFile
+from beltgrade.commands.options import AsJson, Images, ModelFile
 from beltgrade.errors import BeltgradeError
-from beltgrade.features.extractor import map_usable
-from beltgrade.images import find_images
-from beltgrade.model_file import read_model
-from beltgrade.querying import choose_to_label
 
 
 def suggest(
@@ -21,6 +16,13 @@ def suggest(
     as_json: AsJson = False,
 ) -> None:
     """Print the images whose labels would teach the model most, best first."""
+    import numpy as np
+
+    from beltgrade.features.extractor import map_usable
+    from beltgrade.images import find_images
+    from beltgrade.model_file import read_model
+    from beltgrade.querying import choose_to_label
+
     model, files = read_model(model_file), find_images(paths)
     graded = map_usable(model.grade, files, "Grading")
     candidates = [(files[i], verdict) for i, verdict in graded.items() if not verdict.empty]

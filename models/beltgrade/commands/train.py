@@ -3,38 +3,17 @@
 from pathlib import Path
 from typing import Annotated, Any
 
-from typer import Argument, Option
+from typer import Option
 
-from beltgrade.commands.destination import check_destination
-from beltgrade.commands.summary import print_scores
-from beltgrade.costs import Costs
-from beltgrade.dataset import find_pool, read_dataset
+from beltgrade.commands.options import BudgetMs, CostFile, Folder, Preset, Reject, Unlabelled
 from beltgrade.errors import BeltgradeError
-from beltgrade.geometry import Geometry
-from beltgrade.model_file import write_model
-from beltgrade.training import train_frames
-
-Folder = Annotated[Path, Argument(metavar="DIR", help="One folder of images per class.")]
-Unlabelled = Annotated[
-    Path | None, Option(metavar="DIR", help="Images of the same product, with no labels.")
-]
-Reject = Annotated[
-    list[str] | None,
-    Option(metavar="CLASS", help="A class to eject; repeatable. Default: `reject` and `bad`."),
-]
-BudgetMs = Annotated[
-    float | None, Option(metavar="N", help="Select the best features that take this long a frame.")
-]
-CostFile = Annotated[
-    Path | None, Option(metavar="FILE", help="From `bench -o` on the board. Default: time here.")
-]
 
 
 def train(
     folder: Folder,
     output: Annotated[Path, Option("--output", "-o", metavar="MODEL", help="The file to write.")],
     unlabelled: Unlabelled = None,
-    preset: Annotated[str, Option(metavar="NAME", help="bulk, parts or paper.")] = "bulk",
+    preset: Preset = "bulk",
     reject: Reject = None,
     sensitivity: Annotated[
         float, Option(min=0, max=1, help="Higher ejects more: fewer bad missed, more good lost.")
@@ -43,6 +22,14 @@ def train(
     costs: CostFile = None,
 ) -> None:
     """Train a model, and show how it did under cross-validation."""
+    from beltgrade.commands.destination import check_destination
+    from beltgrade.costs import Costs
+    from beltgrade.dataset import find_pool, read_dataset
+    from beltgrade.geometry import Geometry
+    from beltgrade.model_file import write_model
+    from beltgrade.summary import print_scores
+    from beltgrade.training import train_frames
+
     if costs and budget_ms is None:
         raise BeltgradeError("--costs only says what fits a budget; add --budget-ms")
     if output.suffix.lower() == ".onnx":

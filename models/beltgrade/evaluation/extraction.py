@@ -15,11 +15,6 @@ from beltgrade.features.spec import FeatureSpec
 from beltgrade.features.weibull import TEMPLATES
 from beltgrade.training import spec_for
 
-FEATURE_CHOICES = (
-    f"{', '.join(PRESETS)}; T1 to T6, alone or as T1+T5; "
-    f"{', '.join(TEXTURES)}, alone or as glcm+glrm"
-)
-
 
 class Features(NamedTuple):
     """Every image's vector, each followed by those of its sub-images.
@@ -49,18 +44,6 @@ class Features(NamedTuple):
     def descriptions(self, images: Integers) -> list[Floats]:
         rows = np.asarray(self.rows)
         return [rows[self.starts[i] : self.starts[i + 1], self.columns] for i in images]
-
-
-def feature_name(text: str) -> str:
-    """The one spelling of what a user typed."""
-    parts = {part.strip().lower() for part in text.split("+")}
-    if parts == {"t1-t6"}:
-        return "+".join(TEMPLATES)
-    for family in (TEMPLATES, TEXTURES, *([name] for name in PRESETS)):
-        members = [name for name in family if name.lower() in parts]
-        if len(members) == len(parts):
-            return "+".join(members)
-    raise BeltgradeError(f"there are no features {text!r}; choose from {FEATURE_CHOICES}")
 
 
 def extract_features(dataset: Dataset, names: Sequence[str]) -> dict[str, Features]:

@@ -9,13 +9,28 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import FormatStrFormatter, LogLocator, NullFormatter
 
 from beltgrade.selection.search import Level
-from beltgrade.selection.selector import PRESET, SELECTED
+from beltgrade.selection.selector import PRESET, SELECTED, Settings
 from beltgrade.selection.training import Selection
+from beltgrade.summary import print_table
 
 _LEVELS_ACROSS = 8
 
 
-def level_tables(selection: Selection) -> Iterator[list[list[str]]]:
+def print_search(selection: Selection, settings: Settings) -> None:
+    groups = selection.described.groups
+    unit = "group" if len(set(groups)) < len(groups) else "image"
+    folds = f"leaving one {unit} out" if settings.leaves_one_out else f"in 5 folds by {unit}"
+    print(f"Macro F1 in the search, on {selection.searched:,} images, {folds} (* is taken):")
+    for headings, *rows in _level_tables(selection):
+        print_table(headings, rows)
+        print()
+    print("On images that the search did not see:")
+    headings, *rows = _contender_table(selection)
+    print_table(headings, rows)
+    print(f"\n{conclusion(selection)}")
+
+
+def _level_tables(selection: Selection) -> Iterator[list[list[str]]]:
     """The paper's table, headings first: a column for each level, a row for each block.
 
     A long search is cut into several tables.
@@ -39,7 +54,7 @@ def level_tables(selection: Selection) -> Iterator[list[list[str]]]:
         yield [headings, *rows]
 
 
-def contender_table(selection: Selection) -> list[list[str]]:
+def _contender_table(selection: Selection) -> list[list[str]]:
     rows = [
         [
             f"{'* ' * (name == selection.winner)}{name}",

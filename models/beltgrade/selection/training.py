@@ -11,7 +11,7 @@ import numpy as np
 from beltgrade.arrays import Integers, Pixels
 from beltgrade.costs import Costs, measure_costs
 from beltgrade.errors import BeltgradeError
-from beltgrade.features.extractor import Image, describe_files, map_images
+from beltgrade.features.extractor import Image, describe_files
 from beltgrade.features.presets import preset as named_preset
 from beltgrade.geometry import Geometry
 from beltgrade.images import read_image
@@ -41,6 +41,7 @@ from beltgrade.training import (
     choose_rejects,
     class_names,
     groups_note,
+    map_labelled,
     spec_for,
     train_frames,
 )
@@ -150,7 +151,7 @@ def _prepare(
     def look(frame: Pixels) -> tuple[tuple[int, ...], bool]:
         return frame.shape, finder is None or finder.find(frame) is not None
 
-    shapes, found = zip(*map_images(look, frames, "Checking images"), strict=True)
+    shapes, found = zip(*map_labelled(look, frames, "Checking images"), strict=True)
     check_parts_found(labels, found)
     kept = [row for row, seen in enumerate(found) if seen]
     colour = all_in_colour(frames)

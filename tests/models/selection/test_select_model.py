@@ -1,10 +1,11 @@
 import numpy as np
 import pytest
 
-from beltgrade.costs import Costs, made_up_frame
+from beltgrade.costs import Costs
 from beltgrade.errors import BeltgradeError
 from beltgrade.features.presets import preset
 from beltgrade.learners.splines import Splines
+from beltgrade.made_up import made_up_frame
 from beltgrade.model_file import model_bytes, parse_model
 from beltgrade.onnx_classifier import OnnxClassifier
 from beltgrade.selection.selector import Settings
