@@ -29,9 +29,9 @@ _FAULTS = {
     "and cable, or with no encoder the belt_running input, and re-sort what passed.",
 }
 _WARNINGS = {
-    "empty_belt": "The belt is running empty. Check the feed.",
+    "empty_belt": "The belt is running empty. Check the feed; if there is product, clean the lens.",
     "focus": "The picture has lost sharpness. Clean the lens, then check the focus with "
-    "`beltgrade calibrate`.",
+    "`beltgrade calibrate`. If the belt is only bare, run `beltgrade calibrate empty`.",
     "lighting": "The brightness has drifted. Clean or replace the lamp and shield the belt from "
     "daylight, or calibrate again.",
     "unfamiliar": "The product is unlike what the model was trained on. Check the recipe, or "
@@ -44,6 +44,12 @@ _WARNINGS = {
     "deploy one.",
     "disk": "Settings cannot be saved and will not survive a restart. Free some space or replace "
     "the SD card.",
+    "late_shots": "Rejects are passing because the board was held up when their shot was due. "
+    "Stop other programs, and run `beltgrade doctor` to check priority and throttling.",
+    "sensitivity": "At this sensitivity the model ejected most of the good product in its own "
+    "test. Lower it, or train with more labels.",
+    "all_rejected": "Every frame is graded as a reject. Check the product and the recipe, or lower "
+    "the sensitivity.",
 }
 
 # The order fixes each alarm's Modbus address.

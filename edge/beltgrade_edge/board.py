@@ -129,10 +129,13 @@ class Board:
             ):
                 end_s = time.monotonic()
                 inspector.finish()
+            running = (
+                guard.running
+            )  # read first: the air of a lost process is queued before it falls
             while guard.outcomes:
                 inspector.hear(guard.outcomes.popleft(), backlog=feed.waiting > 0)
             counters.camera_restarts, counters.nozzle_restarts = feed.restarts, guard.restarts
-            inspector.tick(guard.status, guard.running)
+            inspector.tick(guard.status, running)
             guard.intend(inspector.intent)
             if inspector.camera_frozen:
                 feed.restart()

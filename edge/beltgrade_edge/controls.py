@@ -30,6 +30,7 @@ log = logging.getLogger(__name__)
 ARMED_FILE = "armed"  # a file of its own, since even a full disk lets it be deleted
 SETTINGS_FILE = "settings.json"
 MAX_NAME_LENGTH = 200
+MOST_GOOD_LOST = 0.5
 LOST_RECIPE_CURE = "check the recipe, then arm the board again"
 
 
@@ -55,6 +56,7 @@ class Setup:
     model: Model | None
     baselines: tuple[Look | None, ...]
     baseline_resets: int
+    ejects_good: bool  # at this sensitivity, going by the model's own test
 
 
 class Controls:
@@ -237,7 +239,8 @@ class Controls:
         baselines = remembered.baselines.get(recipe.name, ())
         if len(baselines) != self.view.lanes:
             baselines = (None,) * self.view.lanes
-        self.setup = Setup(settings, model, baselines, self._baseline_resets)
+        ejects_good = model is not None and model.trade_off(model.sensitivity)[0] > MOST_GOOD_LOST
+        self.setup = Setup(settings, model, baselines, self._baseline_resets, ejects_good)
 
     def _store(self, name: str, write: Callable[[], None]) -> None:
         """A change that cannot be saved still holds until the next start, with an alarm."""

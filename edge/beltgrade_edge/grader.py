@@ -40,9 +40,13 @@ class LaneGrader:
         verdict = model.grade(pixels) if model else None
         if model and verdict and model.spec.part:
             empty = verdict.empty
+        elif verdict and not verdict.unfamiliar:
+            empty = False  # a smooth product looks bare too, but then the model knows it
+        elif verdict and watch.fogged(look):
+            watch.follow(look, True, frame.exposed_ns)
+            return Grade(GradedTile(self._lane, pixels, None, "focus"), look, None)
         else:
-            # A smooth product looks bare too, but then the model knows it.
-            empty = watch.bare(look) and (verdict is None or verdict.unfamiliar)
+            empty = watch.bare(look)
 
         problem: str | None
         if empty:

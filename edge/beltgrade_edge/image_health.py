@@ -70,6 +70,10 @@ def has_moved(before: Pixels, after: Pixels, contrast: float) -> bool:
     return bool(change.mean() > 0.6 * contrast)
 
 
+def _flat(look: Look) -> bool:
+    return look.contrast < min(FLAT_CONTRAST, look.brightness / 4)
+
+
 class LaneWatch:
     """Compares one lane's tiles with how its product looked when the recipe was first run."""
 
@@ -99,10 +103,16 @@ class LaneWatch:
         return False
 
     def bare(self, look: Look) -> bool:
-        flat = look.contrast < min(FLAT_CONTRAST, look.brightness / 4)
-        if self._empty_belt and look.brightness > 2 * self._empty_belt.brightness + BLACK:
-            return False  # product behind a fogged lens is flat too, and must not pass as empty
-        return flat or self._like_empty_belt(look)
+        return self._like_empty_belt(look) or (_flat(look) and not self.fogged(look))
+
+    def fogged(self, look: Look) -> bool:
+        """Product behind a fogged lens is as flat as bare belt, but as bright as product."""
+        belt, base = self._empty_belt, self.baseline
+        if not _flat(look) or self._like_empty_belt(look):
+            return False
+        if belt and look.brightness > 2 * belt.brightness + BLACK:
+            return True
+        return base is not None and abs(look.brightness / max(base.brightness, 1) - 1) <= TILE_DRIFT
 
     def follow(self, look: Look, unfamiliar: bool, time_ns: int) -> str | None:
         """Take in a tile of product, and return what makes it unfit to learn from."""
@@ -116,7 +126,8 @@ class LaneWatch:
                 self._learn(look)
             return "unfamiliar" if unfamiliar else None
         brightness = look.brightness / max(base.brightness, 1)
-        sharpness = look.sharpness / max(base.sharpness, 1e-3)
+        # All that is left in a fogged picture is sensor noise, which is sharp.
+        sharpness = look.sharpness / max(base.sharpness, 1e-3) * (not (unfamiliar and _flat(look)))
         self._brightness += weight * (brightness - self._brightness)
         self._sharpness += weight * (sharpness - self._sharpness)
         self._alarm("lighting", abs(self._brightness - 1) - DRIFT, HYSTERESIS)

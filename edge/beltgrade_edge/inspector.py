@@ -18,9 +18,10 @@ from beltgrade_edge.hardware import MS, SECOND, Clock
 from beltgrade_edge.image_health import LaneWatch, has_moved, look_of
 from beltgrade_edge.ledger import Finding, Ledger
 from beltgrade_edge.monitor import EMPTY_OF_PARTS_NS, RUN_DOWN_NS, Monitor
-from beltgrade_edge.nozzle.messages import Intent, Order, Outcome, Status
+from beltgrade_edge.nozzle.messages import Blast, Intent, Outcome, Request, Slip, Status
 from beltgrade_edge.nozzle.odometer import Track
 from beltgrade_edge.records import BeltVerdict, GradedFrame, GradedTile, Health, Observer, State
+from beltgrade_edge.slippage import Slippage
 
 log = logging.getLogger(__name__)
 
@@ -35,7 +36,7 @@ class Inspector:
         self,
         controls: Controls,
         track: Track,
-        send: Callable[[Order], None],
+        send: Callable[[Request], None],
         observers: Sequence[Observer],
         clock: Clock,
     ) -> None:
@@ -52,6 +53,7 @@ class Inspector:
         self._graders = [LaneGrader(view, lane, self._watch(lane)) for lane in range(view.lanes)]
         self._ledgers: list[Ledger] = []  # from the first frame, or from the alarm for its lack
         self._coverage: list[Coverage] = []
+        self._slippage = Slippage(view.config)
         self._settled: list[BeltVerdict] = []
         self._previous: Frame | None = None
         self._frame_due_ns = clock() + FIRST_FRAME_NS
@@ -123,8 +125,13 @@ class Inspector:
         for observer in self._observers:
             observer.graded(record)
 
-    def hear(self, outcome: Outcome, backlog: bool = False) -> None:
+    def hear(self, outcome: Outcome | Blast, backlog: bool = False) -> None:
+        if not self._ledgers:
+            return  # a test pulse before the first frame
         ledger = self._ledgers[outcome.lane]
+        if isinstance(outcome, Blast):
+            ledger.air.append(outcome)
+            return
         if backlog:
             ledger.missing = "late"  # its frame is probably among those waiting
         ledger.settle(outcome)
@@ -148,9 +155,13 @@ class Inspector:
                 # In steps of a frame, so that a long outage does not leave countless slivers.
                 if due_mm > ledger.settled_mm + self._view.length_mm:
                     ledger.abandon(due_mm, "nozzle_process")
+        self._slippage.picture_moves &= not hung
+        if self._live and self._ledgers and nozzle_running:
+            self._slip(now_ns, status)
         monitor.condition("camera_hung", hung, now_ns)
         monitor.condition("nozzle_process", not nozzle_running, now_ns)
         monitor.condition("no_model", setup.model is None, now_ns)
+        monitor.condition("sensitivity", setup.ejects_good, now_ns)
         monitor.condition("disk", self._controls.unsaved, now_ns)
 
         own = monitor.alarms(now_ns)
@@ -206,6 +217,8 @@ class Inspector:
         monitor.condition("no_light", unlit, now_ns)
         empty = self._track.speed_mm_s > 0 and all(g.tile.problem == "empty" for g in grades)
         monitor.condition("empty_belt", empty, now_ns, EMPTY_OF_PARTS_NS if parts else 0)
+        if rejects := [v.reject for grade in grades if (v := grade.tile.verdict) and not v.empty]:
+            monitor.condition("all_rejected", all(rejects) and not empty, now_ns)
         baselines = tuple(grader.watch.baseline for grader in self._graders)
         if self._live and baselines != self._baselines:
             self._baselines = baselines
@@ -231,12 +244,24 @@ class Inspector:
         stopped belt, which the fault itself brings about, is no sign of a repair.
         """
         now_ns, monitor = self._clock(), self.monitor
-        if self._track.speed_mm_s or not self._live:
-            monitor.condition("encoder", False, now_ns)
-        elif self.intent.fault != "encoder" or not self.intent.armed:
-            moved = previous and has_moved(previous.pixels, frame.pixels, monitor.look.contrast)
+        standing = self._live and not self._track.speed_mm_s
+        self._slippage.picture_moves = moved = bool(
+            standing
+            and previous
+            and has_moved(previous.pixels, frame.pixels, monitor.look.contrast)
+        )
+        if not (standing and self.intent.fault == "encoder" and self.intent.armed):
             run_down_ns = RUN_DOWN_NS if self._view.config.pins.encoder is None else 0
-            monitor.condition("encoder", bool(moved), now_ns, run_down_ns)
+            monitor.condition("encoder", moved, now_ns, run_down_ns)
+
+    def _slip(self, now_ns: int, status: Status) -> None:
+        """Moving the odometer on also clears the orders whose product has long gone by."""
+        faulty = "encoder" in (self.intent.fault, *status.faults)
+        if length_mm := self._slippage.take_mm(now_ns, status, faulty):
+            for lane, ledger in enumerate(self._ledgers):
+                self._coverage[lane].flush()
+                ledger.claim(ledger.claimed_mm + length_mm, self._unseen(lane, "encoder"))
+            self._send(Slip(length_mm))
 
     def _late(self, position_mm: float, time_ns: int) -> bool:
         """Whether the belt that a frame speaks for has begun to reach the nozzles by then."""
@@ -252,7 +277,15 @@ class Inspector:
     def _begin(self, start_mm: float) -> None:
         for lane in range(len(self._ledgers), self._view.lanes):
             unseen = partial(self._unseen, lane)
-            ledger = Ledger(lane, start_mm, self._send, self._record, unseen, self._track.time_ns)
+            ledger = Ledger(
+                lane,
+                start_mm,
+                self._send,
+                self._record,
+                unseen,
+                self._track.time_ns,
+                self._view.config.ejection.margin_mm,
+            )
             self._ledgers.append(ledger)
             self._coverage.append(Coverage(self._view, ledger, unseen))
 

@@ -6,8 +6,11 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from beltgrade_edge.nozzle.messages import Order, Outcome
-from beltgrade_edge.records import Action, BeltVerdict, Judgement, Settings
+from beltgrade_edge.nozzle.air import EPSILON_MM, Stretch
+from beltgrade_edge.nozzle.messages import Blast, Order, Outcome
+from beltgrade_edge.records import BeltVerdict, Judgement, Settings
+
+MAX_BLASTS = 100
 
 
 @dataclass(frozen=True, slots=True)
@@ -26,8 +29,8 @@ class Finding:
 
     @property
     def blind(self) -> bool:
-        """Whether it shows the board failing to do its job."""
-        return self.reason not in (None, "no_model", "cut_off")
+        """Whether it shows the board failing to do its job, with no other fault to say so."""
+        return self.reason not in (None, "no_model", "cut_off", "encoder")
 
 
 class Claim(NamedTuple):
@@ -49,10 +52,12 @@ class Ledger:
         record: Callable[[BeltVerdict], None],
         unseen: Callable[[str], Finding],
         time_at: Callable[[float], int],
+        margin_mm: float = 0,
     ) -> None:
         self._lane, self._send, self._record = lane, send, record
-        self._unseen, self._time_at = unseen, time_at
+        self._unseen, self._time_at, self._margin_mm = unseen, time_at, margin_mm
         self._claims: deque[Claim] = deque()
+        self.air: deque[Blast] = deque(maxlen=MAX_BLASTS)  # what lost nozzle processes left
         self.claimed_mm = self.settled_mm = start_mm
         self.missing = "no_frame"  # why belt that nobody has claimed was not inspected
 
@@ -80,25 +85,25 @@ class Ledger:
             finding = self._unseen(claim.finding.reason or "late")
         else:
             finding = self._unseen(self.missing)
-        self._close(outcome.end_mm, finding, outcome.nozzle, outcome.action, outcome.reason)
+        self._close(outcome, finding)
 
     def abandon(self, end_mm: float, reason: str) -> None:
-        """Settle belt that no nozzle will act on."""
-        while self.settled_mm < end_mm - 1e-6:
+        """Settle belt that no nozzle process will report on."""
+        while self.settled_mm < end_mm - EPSILON_MM:
             if self._claims:
                 order, finding = self._claims[0]
                 until_mm = min(end_mm, order.end_mm)
             else:
                 finding, until_mm = self._unseen(self.missing), end_mm
-            if finding.nozzle is None:
-                self._close(until_mm, finding, None, "passed", None)
-            else:
-                self._close(until_mm, finding, finding.nozzle, "suppressed", reason)
+            lost = Stretch(
+                self._lane, self.settled_mm, until_mm, None, finding.nozzle, reason=reason
+            )
+            for outcome in lost.outcomes(self.air, self._margin_mm, 0):
+                self._close(outcome, finding)
 
-    def _close(
-        self, end_mm: float, finding: Finding, nozzle: int | None, action: Action, why: str | None
-    ) -> None:
-        start_mm, self.settled_mm = self.settled_mm, end_mm
+    def _close(self, outcome: Outcome, finding: Finding) -> None:
+        start_mm, end_mm = self.settled_mm, outcome.end_mm
+        self.settled_mm = end_mm
         while self._claims and self._claims[0].order.end_mm <= end_mm:
             self._claims.popleft()
         self._record(
@@ -110,12 +115,12 @@ class Ledger:
                 judgement=finding.judgement,
                 label=finding.label,
                 score=finding.score,
-                reject=nozzle is not None,
+                reject=outcome.nozzle is not None and not outcome.stray,
                 unfamiliar=finding.unfamiliar,
                 uninspected_reason=finding.reason,
-                action=action,
-                suppressed_reason=why,
-                nozzle=nozzle,
+                action=outcome.action,
+                suppressed_reason=outcome.reason,
+                nozzle=outcome.nozzle,
                 frame=finding.frame,
                 source=finding.source,
                 settings=finding.settings,

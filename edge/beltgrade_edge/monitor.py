@@ -18,6 +18,14 @@ PATIENCE_NS = {
     "no_light": 300 * MS,
     "encoder": 700 * MS,
     "empty_belt": 3 * SECOND,
+    "all_rejected": 10 * SECOND,
+}
+# Reasons for a suppressed shot that have no alarm of their own name.
+SUPPRESSION_ALARMS = {
+    "pulse_limit": "valve_limit",
+    "duty_limit": "valve_limit",
+    "late": "late_shots",
+    "vision_silent": "late_shots",
 }
 EMPTY_OF_PARTS_NS = 60 * SECOND  # parts come with gaps between them
 RUN_DOWN_NS = 10 * SECOND  # a belt may run on for a while after `belt_running` goes off
@@ -63,8 +71,8 @@ class Monitor:
             self.labels[verdict.label or "empty"] += 1
         if reason := verdict.suppressed_reason:
             self.suppressed_reasons[reason] += 1
-            if reason in ("pulse_limit", "duty_limit"):
-                self._until_ns["valve_limit"] = now_ns + HOLD_NS
+            if code := SUPPRESSION_ALARMS.get(reason):
+                self._until_ns[code] = now_ns + HOLD_NS
 
     def alarms(self, now_ns: int, others: Iterable[str] = ()) -> tuple[Alarm, ...]:
         """Faults first."""

@@ -39,7 +39,7 @@ class BeltVerdict:
     judgement: Judgement
     label: str | None  # the class
     score: float | None
-    reject: bool  # whether it ought to be ejected
+    reject: bool  # whether it ought to be ejected; stray air can fire on belt that ought not
     unfamiliar: bool
     uninspected_reason: str | None
     action: Action

@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from beltgrade.errors import BeltgradeError
+from beltgrade_edge.alarms import ALARMS
 from beltgrade_edge.records import Health, Observer
 
 if TYPE_CHECKING:
@@ -108,4 +109,6 @@ class ControlServer(Observer):
             return {"error": str(error)}
         except (ValueError, TypeError, KeyError):
             return {"error": "the board does not understand this request"}
-        return {"result": asdict(self._controls.settings)}
+        setup = self._controls.setup
+        warning = {"warning": ALARMS["sensitivity"].message} if setup.ejects_good else {}
+        return {"result": asdict(setup.settings) | warning}

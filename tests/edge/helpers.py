@@ -13,6 +13,7 @@ from beltgrade_edge.controls import Controls
 from beltgrade_edge.geometry import View
 from beltgrade_edge.hardware import MS, SECOND, Edge
 from beltgrade_edge.inspector import Inspector
+from beltgrade_edge.nozzle.air import air_left
 from beltgrade_edge.nozzle.controller import BEAT_NS, Controller
 from beltgrade_edge.nozzle.messages import Beat, Intent, Order, Outcome, PulseAnswer, Status
 from beltgrade_edge.nozzle.odometer import Track
@@ -64,7 +65,8 @@ class NozzleBench:
         self.travel_mm = travel_mm or (lambda ms: ms * config.belt.speed_mm_s / 1000)
         self.inputs = {"enable": True, "air_ok": True, "bin_full": False, "belt_running": True}
         self.intent = intent
-        self.beating = True
+        self.beating, self.frozen = True, False
+        self.write_stall_ns = 0  # the next write to a pin is held up for this long
         self.encoder_fault = None  # "silent" loses pulses; "lossy" loses only their events
         self.changes = {pin: [] for pin in self.plan.output_pins}
         self.outcomes, self.answers, self.statuses = [], [], []
@@ -73,14 +75,23 @@ class NozzleBench:
         self._edges_ms = 0.0
         self.start_controller()
 
+    def clock(self):
+        return self.now_ns
+
     def kill_controller(self):
+        if self.controller or self.frozen:
+            self.outcomes += air_left(self.plan, self.status, self.now_ns)
+        self.frozen = False
         self.controller = None
         for pin in filter(self.high, self.changes):
             self.write(pin, False)  # as the guard does
 
+    def freeze_controller(self):
+        self.controller, self.frozen = None, True
+
     def start_controller(self, previous=None):
         encoder = self if self.plan.encoder_pin is not None else None
-        self.controller = Controller(self.plan, self, encoder, self.receive, self.now_ns, previous)
+        self.controller = Controller(self.plan, self, encoder, self.receive, self.clock, previous)
         self._step()
 
     @property
@@ -100,7 +111,7 @@ class NozzleBench:
 
     def tell(self, message):
         if self.controller:
-            self.controller.hear(message, self.now_ns)
+            self.controller.hear(message)
 
     def order(self, start_mm, end_mm, nozzle=None, lane=0, blind=False):
         self._orders += 1
@@ -118,9 +129,9 @@ class NozzleBench:
     def run_to(self, ms):
         end_ns = START_NS + round(ms * MS)
         while self.now_ns < end_ns:
-            wake_ns = self._step()
-            assert wake_ns > self.now_ns, "the process would spin"
-            self.now_ns = min(wake_ns, end_ns)
+            began_ns, wake_ns = self.now_ns, self._step()
+            assert wake_ns > began_ns, "the process would spin"
+            self.now_ns = max(self.now_ns, min(wake_ns, end_ns))
 
     def _step(self):
         if self.controller is None:
@@ -128,7 +139,7 @@ class NozzleBench:
         if self.beating and self.now_ns - self._beat_ns >= BEAT_NS // 2:
             self._beat_ns = self.now_ns
             self.tell(Beat(self.now_ns, self.intent))
-        return self.controller.step(self.now_ns)
+        return self.controller.step()
 
     def receive(self, report):
         lists = {Outcome: self.outcomes, PulseAnswer: self.answers, Status: self.statuses}
@@ -138,6 +149,7 @@ class NozzleBench:
 
     def write(self, pin, high):
         assert high != self.high(pin)
+        self.now_ns, self.write_stall_ns = self.now_ns + self.write_stall_ns, 0
         self.changes[pin].append(self.ms)
 
     def read(self, pin):
@@ -168,9 +180,7 @@ class BoardBench(NozzleBench, Observer):
         self.belt = belt
         self.view = View.of(config, belt.frame(0).shape, config.camera.fps)
         self.controls = Controls(config, self.view, calibration, pulse=None)
-        self.inspector = Inspector(
-            self.controls, self.track, self.tell, [self], lambda: self.now_ns
-        )
+        self.inspector = Inspector(self.controls, self.track, self.tell, [self], self.clock)
         self.verdicts, self.frames, self.reports = [], [], []
         self.picture = self.photograph  # None: no frame comes
         self.waiting = []  # frames held up by a stalled loop
@@ -206,7 +216,7 @@ class BoardBench(NozzleBench, Observer):
             self.inspector.see(frame, backlog=bool(self.waiting))
         while self.outcomes:
             self.inspector.hear(self.outcomes.pop(0))
-        self.inspector.tick(self.status, nozzle_running=self.controller is not None)
+        self.inspector.tick(self.status, nozzle_running=bool(self.controller or self.frozen))
         self.intent = self.inspector.intent
 
     def settled(self, verdicts):

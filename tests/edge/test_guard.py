@@ -12,6 +12,7 @@ import pytest
 from beltgrade.errors import BeltgradeError
 from beltgrade_edge.nozzle.gpio import GpiodEdges, GpioPins, use_simulator
 from beltgrade_edge.nozzle.guard import NozzleGuard
+from beltgrade_edge.nozzle.messages import Order
 from beltgrade_edge.nozzle.wiring import plan_for
 from beltgrade_hil.fakes.rpi_gpio import Gpio, LgpioError
 from tests.edge.helpers import make_config, wait_for, world_of
@@ -45,8 +46,13 @@ def open_for_ms(wire):
     return (fall.time_ns - rise.time_ns) / 1e6
 
 
-@pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGTERM, signal.SIGSTOP])
-def test_the_guard_shuts_the_valve_of_a_lost_nozzle_process_and_replaces_it(tmp_path, number):
+@pytest.mark.parametrize(
+    ("number", "cause"),
+    [(signal.SIGKILL, "signal 9"), (signal.SIGTERM, "SIGTERM"), (signal.SIGSTOP, "fell silent")],
+)
+def test_the_guard_shuts_the_valve_of_a_lost_nozzle_process_and_replaces_it(
+    tmp_path, caplog, number, cause
+):
     config = make_config(tmp_path, ejection=SLOW)
     wire = world_of(config).wire(17)
     with NozzleGuard(plan_for(config)) as guard:
@@ -56,6 +62,9 @@ def test_the_guard_shuts_the_valve_of_a_lost_nozzle_process_and_replaces_it(tmp_
         os.kill(first, number)
         wait_for(lambda: guard.restarts and guard.running)
         assert open_for_ms(wire) < 4000 and not Path(f"/proc/{first}").exists()
+        assert cause in caplog.text
+        [blast] = guard.outcomes
+        assert blast.end_mm - blast.start_mm >= open_for_ms(wire) - 500 and blast.end_mm < 1e6
         guard.test_pulse(0, 5000)
         assert wire.high
     assert not wire.high and not Path(f"/proc/{guard.pid}").exists()
@@ -88,6 +97,13 @@ def test_a_key_that_signals_both_processes_leaves_no_valve_open(tmp_path, number
             assert open_for_ms(wire) < 4000
         finally:
             parent.kill()
+
+
+def test_a_crash_of_the_nozzle_process_is_logged_with_its_cause(tmp_path, caplog):
+    with NozzleGuard(plan_for(make_config(tmp_path, ejection=SLOW))) as guard:
+        guard.send(Order(0, 99, 0, 10, None, False))
+        wait_for(lambda: guard.restarts and guard.running)
+    assert "it crashed with IndexError" in caplog.text
 
 
 def test_valves_off_shuts_what_two_dead_processes_left_open(tmp_path, cli):

@@ -59,7 +59,7 @@ def assert_all_accounted_for(bench):
     for v in bench.verdicts:
         assert (v.judgement == "uninspected") == (v.uninspected_reason is not None)
         assert (v.action == "suppressed") == (v.suppressed_reason is not None)
-        assert (v.action == "passed") == (not v.reject)
+        assert v.action in (("fired", "suppressed") if v.reject else ("passed", "fired"))
 
 
 def uninspected(bench):
@@ -173,6 +173,61 @@ def test_belt_lost_with_a_nozzle_process_is_accounted_for(board):
     assert {v.suppressed_reason for v in b.verdicts if v.reject} == {"nozzle_process"}
 
 
+def test_good_product_that_a_frozen_nozzle_process_blew_is_recorded_as_fired(board):
+    b = board(obvious_belt(stretches=only_good(stretch(400, 500, "reject"))))
+    b.play_to(790)
+    b.freeze_controller()
+    b.play_to(890)
+    b.kill_controller()
+    b.play_to(1200)
+    b.start_controller(previous=b.status)
+    b.play_to(1600)
+    [(on_ms, off_ms)] = b.pulses()
+    fired = [v for v in b.verdicts if v.action == "fired"]
+    assert (fired[0].start_mm, fired[-1].end_mm) == pytest.approx((on_ms - 300, off_ms - 300))
+    assert length_mm(v for v in fired if v.label == "good" and not v.reject) > 50
+
+
+def test_a_reject_that_passes_in_a_stall_raises_an_alarm(board):
+    b = board(obvious_belt(stretches=only_good(stretch(400, 500, "reject"))))
+    b.play_to(685)
+    b.now_ns += 45 * MS
+    b.play_to(1000)
+    assert b.alarms() == ["late_shots"] and b.high(READY)
+
+
+@pytest.mark.parametrize("veil", [0.8, 1, 1.25])
+def test_product_behind_a_fogged_lens_is_uninspected_even_with_no_calibration(board, veil):
+    b, noise = board(), np.random.default_rng(0)
+    b.play_to(1010)
+    b.picture = lambda mm: noise.normal(veil * b.photograph(mm).mean(), 2, (128, 256)).astype("u1")
+    b.play_to(2510)
+    fogged = [v for v in b.verdicts if v.start_mm > 1030]
+    assert {(v.judgement, v.uninspected_reason) for v in fogged} == {("uninspected", "focus")}
+    assert b.alarms()[:2] == ["uninspected", "focus"] and not b.high(READY)
+    b.picture = b.photograph
+    b.play_to(4000)
+    assert b.alarms() == [] and b.high(READY)
+
+
+def test_a_sensitivity_that_ejects_good_product_is_named_at_once(board):
+    b = board()
+    b.controls.set_sensitivity(1)
+    b.play_to(100)
+    assert b.alarms() == ["sensitivity"]
+    b.controls.set_sensitivity(0.5)
+    b.play_to(500)
+    assert b.alarms() == []
+
+
+def test_ten_seconds_of_nothing_but_rejects_raise_an_alarm_even_in_a_dry_run(board):
+    b = board(reject="good", ejection={"dry_run": True})
+    b.play_to(9900)
+    assert b.alarms() == []
+    b.play_to(10_200)
+    assert b.alarms() == ["all_rejected"]
+
+
 def test_an_empty_belt_passes_and_raises_an_alarm(board):
     b = board(obvious_belt(stretches=only_good(stretch(1000, 9000, "empty"))))
     b.play_to(4500)
@@ -229,6 +284,33 @@ def test_a_moving_picture_gives_away_a_dead_encoder(board):
     b.encoder_fault = None
     b.play_to(2500)
     assert b.high(READY)
+
+
+@pytest.mark.parametrize("pins", [{}, {"belt_running": 13}])
+def test_belt_that_a_dead_encoder_misses_is_recorded_and_stale_orders_never_fire(board, pins):
+    belt = obvious_belt(stretches=only_good(stretch(300, 450, "reject")))
+    b = board(belt, pins={"encoder": 16} | pins, belt={"encoder_mm_per_pulse": 1})
+    b.play_to(500)
+    b.encoder_fault = "silent"
+    b.play_to(3500)
+    b.encoder_fault = None
+    b.play_to(4500)
+    assert {v.uninspected_reason for v in uninspected(b)} == {"encoder"}
+    assert length_mm(uninspected(b)) == pytest.approx(3000, abs=25)
+    assert {v.suppressed_reason for v in b.verdicts if v.label == "reject"} == {"encoder"}
+    assert b.ms - 10 <= b.status.position_mm < b.ms + 100 and b.alarms() == []
+
+
+def test_a_belt_that_the_encoder_fault_has_stopped_adds_nothing_to_the_record(board):
+    b = board(
+        travel_mm=lambda ms: min(ms, 2000), pins={"encoder": 16}, belt={"encoder_mm_per_pulse": 1}
+    )
+    b.play_to(500)
+    b.encoder_fault = "silent"
+    b.play_to(4000)
+    assert b.alarms() == ["encoder"]
+    b.close()
+    assert 1500 <= length_mm(uninspected(b)) < 1650
 
 
 def test_a_moving_picture_gives_away_a_cut_belt_running_wire(board):
@@ -313,7 +395,18 @@ def test_each_part_gets_one_verdict_and_one_pulse(tmp_path):
     assert_all_accounted_for(b)
 
 
-TROUBLES = ["none", "hung", "frozen", "dark", "stalled", "mute", "killed", "guard", "disarmed"]
+TROUBLES = [
+    "none",
+    "hung",
+    "frozen",
+    "dark",
+    "stalled",
+    "mute",
+    "killed",
+    "stopped",
+    "guard",
+    "disarmed",
+]
 
 
 @given(
@@ -337,7 +430,10 @@ def test_whatever_goes_wrong_the_record_matches_the_air(tmp_path_factory, spells
             b.controls.arm(trouble != "disarmed")
         if trouble == "killed":
             b.kill_controller()
+        elif trouble == "stopped" and b.controller:
+            b.freeze_controller()
         elif b.controller is None:
+            b.kill_controller()
             b.start_controller(previous=b.status)
         b.play_to(b.ms + ms + 25)
     assert b.high(READY)

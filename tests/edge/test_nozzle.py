@@ -2,10 +2,11 @@
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from beltgrade_edge.hardware import MS, Edge
+from beltgrade_edge.nozzle.air import SLACK_MM
 from beltgrade_edge.nozzle.messages import Intent, Pulse
 from beltgrade_edge.nozzle.odometer import EncoderWheel
 from tests.edge.helpers import NozzleBench, make_config
@@ -24,7 +25,11 @@ def about(pulses, ms=0.01):
 
 
 def ejections(bench):
-    return [(o.action, o.reason) for o in bench.outcomes if o.nozzle is not None]
+    return [(o.action, o.reason) for o in bench.outcomes if o.nozzle is not None and not o.stray]
+
+
+def strays(bench):
+    return [(o.start_mm, o.end_mm) for o in bench.outcomes if o.stray]
 
 
 def test_a_shot_allows_for_distance_lead_time_and_margin(bench):
@@ -42,6 +47,7 @@ def test_adjacent_and_nearly_adjacent_rejects_are_one_pulse(bench):
     b.run_to(1000)
     assert b.pulses() == about([(400, 475), (500, 525)])
     assert ejections(b) == [("fired", None)] * 4
+    assert strays(b) == [(150, 152)]
 
 
 def test_a_sliver_gets_the_shortest_pulse_that_moves_a_valve(bench):
@@ -212,14 +218,66 @@ def test_a_stalled_process_owns_up_to_the_shots_that_it_missed(bench):
     assert b.status.late_pulses == 1
 
 
-def test_a_valve_that_shuts_late_is_counted(bench):
+@pytest.mark.parametrize("stall", ["asleep", "before the write"])
+def test_good_belt_that_a_late_close_blows_is_recorded_as_fired(bench, stall):
     b = bench()
     b.lay((100, 120), (200, 200.2), (300, 320))
     b.run_to(415)
-    b.now_ns += 13 * MS
+    if stall == "asleep":
+        b.now_ns += 13 * MS
+    else:
+        b.write_stall_ns = 8 * MS
     b.run_to(700)
     assert b.pulses() == about([(400, 428), (500, 505), (600, 620)])
+    assert strays(b) == about([(120, 128), (200.2, 205)])
     assert b.status.late_pulses == 1
+
+
+def test_a_test_pulse_on_a_running_belt_is_in_the_record(bench):
+    b = bench()
+    b.order(0, 500)
+    b.order(500, 9999)
+    b.run_to(400)
+    b.tell(Pulse(7, 0, 30 * MS, b.now_ns))
+    b.run_to(900)
+    assert strays(b) == about([(100, 130)])
+
+
+@settings(max_examples=100)
+@given(
+    pieces=st.lists(st.tuples(st.floats(1, 60), st.booleans()), min_size=5, max_size=40),
+    stalls=st.lists(st.tuples(st.floats(1, 60), st.floats(1, 80), st.booleans()), max_size=20),
+    margin_mm=st.sampled_from([0, 4]),
+)
+def test_after_any_stalls_the_record_is_what_the_pin_did(
+    tmp_path_factory, pieces, stalls, margin_mm
+):
+    ejection = {"margin_mm": margin_mm}
+    b = NozzleBench(make_config(tmp_path_factory.mktemp("board"), ejection=ejection))
+    at_mm = 0
+    for length_mm, reject in [*pieces, (9999, False)]:
+        b.order(at_mm, at_mm := at_mm + length_mm, nozzle=0 if reject else None)
+    b.run_to(290)
+    for calm_ms, stall_ms, asleep in stalls:
+        b.run_to(b.ms + calm_ms)
+        if asleep:
+            b.now_ns += round(stall_ms * MS)
+        else:
+            b.write_stall_ns = round(stall_ms * MS)
+    b.run_to(max(b.ms, at_mm - 9999) + 500)
+    blown = np.array(b.pulses()).reshape(-1, 2) - 300
+    assert [o.start_mm for o in b.outcomes[1:]] == [o.end_mm for o in b.outcomes[:-1]]
+    assert b.outcomes[-1].end_mm == pytest.approx(at_mm - 9999)
+    for o in b.outcomes:
+        hits_mm = np.ptp(blown.clip(o.start_mm, o.end_mm), axis=1)
+        missed_mm = o.end_mm - o.start_mm - hits_mm.sum()
+        if o.action == "passed":
+            inner = (blown + [margin_mm, -margin_mm]).clip(o.start_mm, o.end_mm)
+            assert np.diff(inner).max(initial=0) <= SLACK_MM + 0.01
+        elif o.action == "fired":
+            assert missed_mm <= SLACK_MM + 0.01
+        else:
+            assert missed_mm > 0
 
 
 def test_the_guard_hears_of_a_valve_before_it_opens(bench):
@@ -263,7 +321,7 @@ def test_no_pattern_of_rejects_breaks_the_limits(tmp_path_factory, lengths, max_
     for end in pulses[:, 1]:
         assert np.ptp(pulses.clip(end - 10_000, end), axis=1).sum() <= 10_000 * max_duty + 1e-3
     assert [o.start_mm for o in b.outcomes[1:]] == [o.end_mm for o in b.outcomes[:-1]]
-    rejects = [o for o in b.outcomes if o.nozzle is not None]
+    rejects = [o for o in b.outcomes if o.nozzle is not None and not o.stray]
     assert len(rejects) == len(marks)
     for o in rejects:
         blown = np.ptp((pulses - 300).clip(o.start_mm, o.end_mm), axis=1).sum()
@@ -291,6 +349,16 @@ def test_a_belt_that_stops_in_mid_pulse_shuts_the_valve_and_finishes_afterwards(
     b.run_to(4000)
     assert b.pulses() == about([(400, 512), (3452, 3600), (3700, 3720)], ms=4)
     assert ejections(b) == [("fired", None)] * 2
+
+
+def test_a_belt_that_sets_off_gets_air_from_its_first_pulse(bench):
+    def travel_mm(ms):
+        return min(ms, 451) + 0.001 * max(0, ms - 2000) ** 2
+
+    b = bench(travel_mm, pins={"encoder": 16}, belt={"encoder_mm_per_pulse": 2})
+    b.lay((100, 300))
+    b.run_to(2600)
+    assert 452 <= travel_mm(b.pulses()[1][0]) < 452.2
 
 
 @pytest.mark.parametrize(("fault", "lasting_ms"), [("lossy", 40), ("lossy", 200), ("silent", 40)])

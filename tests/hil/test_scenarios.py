@@ -55,6 +55,24 @@ def test_a_pulse_that_was_recorded_but_never_made_is_seen(steady):
     assert failed(missed) > {"bad product hit", "belt where records and pins disagree"}
 
 
+def rewritten(recording, wanted, **fields):
+    heard = [
+        line._replace(record=line.record | fields)
+        if wanted.items() <= line.record.items()
+        else line
+        for line in recording.heard
+    ]
+    return replace(recording, heard=heard)
+
+
+def test_records_that_deny_the_air_are_seen(steady, tmp_path):
+    name = "belt where records and pins disagree"
+    assert name in failed(rewritten(steady, {"action": "fired"}, action="suppressed"))
+    stalled = virtual.play(SCENARIOS["host-stall"].model_copy(update={"seconds": 4}), tmp_path)
+    assert name not in failed(stalled)
+    assert name in failed(rewritten(stalled, {"reject": False}, action="passed"))
+
+
 def test_a_valve_left_open_is_seen(steady):
     stuck = with_valve(steady, steady.edges[17][:-7])
     assert failed(stuck) > {"valves left open at the end", "longest pulse"}

@@ -7,14 +7,14 @@ import signal
 import socket
 import sys
 import time
-from contextlib import ExitStack, closing
+from contextlib import ExitStack
 from typing import Any
 
 from beltgrade.errors import BeltgradeError
 from beltgrade_edge.hardware import SECOND
 from beltgrade_edge.nozzle.channel import Channel
 from beltgrade_edge.nozzle.controller import Controller
-from beltgrade_edge.nozzle.gpio import GpiodEdges, GpioPins, use_simulator
+from beltgrade_edge.nozzle.gpio import claim_lines, use_simulator
 from beltgrade_edge.nozzle.messages import Failure, Report, Start, Status, Stop
 
 PRIORITY = 40  # below the kernel's interrupt threads, which stamp the encoder's edges
@@ -35,6 +35,11 @@ def main() -> None:
         serve(channel, messages, stops)
     except (BeltgradeError, OSError) as error:
         channel.send(Failure(str(error)))
+    except Exception as error:
+        channel.send(Failure(f"it crashed with {error!r}"))
+        raise
+    if stops:
+        channel.send(Failure("it was sent SIGTERM"))
 
 
 def serve(channel: Channel, messages: list[Any], stops: list[int]) -> None:
@@ -42,12 +47,8 @@ def serve(channel: Channel, messages: list[Any], stops: list[int]) -> None:
     assert isinstance(start, Start)
     plan = start.plan
     use_simulator(plan.simulator)
-    inputs = {pin: name in plan.active_low for name, pin in plan.inputs.items()}
     with ExitStack() as claimed:
-        pins = claimed.enter_context(closing(GpioPins(plan.output_pins, inputs)))
-        encoder = None
-        if plan.encoder_pin is not None:
-            encoder = claimed.enter_context(closing(GpiodEdges(plan.encoder_pin)))
+        pins, encoder = claim_lines(plan, claimed)
         realtime = _hurry()
 
         def send(report: Report) -> None:
@@ -56,14 +57,13 @@ def serve(channel: Channel, messages: list[Any], stops: list[int]) -> None:
             elif not channel.congested:
                 channel.send(report._replace(realtime=realtime))
 
-        controller = Controller(plan, pins, encoder, send, time.monotonic_ns(), start.previous)
+        controller = Controller(plan, pins, encoder, send, time.monotonic_ns, start.previous)
         while not (stops or channel.closed):
-            now_ns = time.monotonic_ns()
             for message in messages:
                 if isinstance(message, Stop):
                     return
-                controller.hear(message, now_ns)
-            wake_ns = controller.step(time.monotonic_ns())
+                controller.hear(message)
+            wake_ns = controller.step()
             messages = channel.receive(wake_ns - time.monotonic_ns())
 
 

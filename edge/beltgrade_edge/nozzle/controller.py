@@ -1,8 +1,8 @@
-"""Everything that the nozzle process decides. It never sleeps and never reads a clock."""
+"""Everything that the nozzle process decides. It never sleeps, and its clock is passed in."""
 
 from collections.abc import Callable
 
-from beltgrade_edge.hardware import MS, SECOND, Encoder, Pins
+from beltgrade_edge.hardware import MS, SECOND, Clock, Encoder, Pins
 from beltgrade_edge.nozzle.lane import Lane
 from beltgrade_edge.nozzle.messages import (
     Beat,
@@ -13,6 +13,7 @@ from beltgrade_edge.nozzle.messages import (
     PulseAnswer,
     Report,
     Request,
+    Slip,
     Status,
 )
 from beltgrade_edge.nozzle.odometer import EncoderWheel, FixedSpeed
@@ -34,9 +35,10 @@ class Controller:
         pins: Pins,
         encoder: Encoder | None,
         send: Callable[[Report], None],
-        now_ns: int,
+        clock: Clock,
         previous: Status | None = None,
     ) -> None:
+        self._clock, now_ns = clock, clock()
         self._plan, self._pins, self._encoder, self._send = plan, pins, encoder, send
         self._lanes = [Lane(plan, index) for index in range(len(plan.fallbacks))]
         self._jets = {number: jet for lane in self._lanes for number, jet in lane.jets.items()}
@@ -57,23 +59,26 @@ class Controller:
         self._status_ns = now_ns - BEAT_NS
         self._said_busy = False
 
-    def hear(self, message: Request, now_ns: int) -> None:
+    def hear(self, message: Request) -> None:
         match message:
             case Beat():
                 self._beat = message
             case Order():
-                self._lanes[message.lane].take(message, now_ns)
+                self._lanes[message.lane].take(message, self._clock())
             case Pulse():
                 self._tests.append(message)
+            case Slip():
+                self._odometer.slip(message.length_mm)
 
-    def step(self, now_ns: int) -> int:
+    def step(self) -> int:
         """Bring the pins up to date, and return the time by which to step again."""
         plan, odometer, intent = self._plan, self._odometer, self._beat.intent
+        now_ns = self._clock()
         inputs = {name: self._pins.read(pin) for name, pin in plan.inputs.items()}
         edges = self._encoder.edges() if self._encoder else []
         odometer.update(now_ns, edges, inputs.get("belt_running", True))
         for lane in self._lanes:
-            lane.advance(now_ns, odometer.position_mm, odometer.speed_mm_s, intent.finished)
+            lane.advance(now_ns, odometer, intent.finished)
 
         faults = self._faults(now_ns, inputs)
         silence_ns = now_ns - self._beat.sent_ns
@@ -96,8 +101,7 @@ class Controller:
         # The guard must know that a valve may be open before it is, in case we freeze right then.
         if busy and not self._said_busy:
             self._report(now_ns, busy, ready, faults, inputs)
-        for jet in self._jets.values():
-            self._write(jet.nozzle.pin, jet.valve.is_open)
+        switched = self._switch_valves(now_ns)
         heartbeat = alive and now_ns // HEARTBEAT_NS % 2 == 0
         for name, level in (("ready", ready), ("fault", faulty), ("heartbeat", heartbeat)):
             if name in plan.outputs:
@@ -108,7 +112,7 @@ class Controller:
         for lane in self._lanes:
             for outcome in lane.settle():
                 self._send(outcome)
-        if now_ns - self._status_ns >= BEAT_NS:
+        if switched or now_ns - self._status_ns >= BEAT_NS:
             self._report(now_ns, busy, ready, faults, inputs)
         changes_ns = [time_ns for lane in self._lanes for time_ns in lane.changes_ns(now_ns)]
         return min(now_ns + POLL_NS, self._status_ns + BEAT_NS, *changes_ns)
@@ -141,10 +145,20 @@ class Controller:
             return "late"
         return None if self._jets[test.nozzle].valve.is_open else "valve_limit"
 
-    def _write(self, pin: int, high: bool) -> None:
-        if self._levels[pin] != high:
+    def _switch_valves(self, now_ns: int) -> bool:
+        switched = False
+        for number, jet in self._jets.items():
+            if self._write(jet.nozzle.pin, jet.valve.is_open):
+                # We may have been held up since the step began, so the edge gets its own time.
+                self._lanes[jet.nozzle.lane].switched(number, self._clock() - now_ns)
+                switched = True
+        return switched
+
+    def _write(self, pin: int, high: bool) -> bool:
+        if changed := self._levels[pin] != high:
             self._pins.write(pin, high)
             self._levels[pin] = high
+        return changed
 
     def _report(
         self, now_ns: int, busy: bool, ready: bool, faults: tuple[str, ...], inputs: dict[str, bool]
@@ -163,5 +177,6 @@ class Controller:
                 pulses=before.pulses + sum(jet.valve.pulses for jet in jets),
                 late_pulses=before.late_pulses + sum(jet.late_pulses for jet in jets),
                 encoder_missed=before.encoder_missed + odometer.missed,
+                air=tuple(blast for lane in self._lanes for blast in lane.air),
             )
         )

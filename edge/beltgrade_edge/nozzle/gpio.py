@@ -4,11 +4,13 @@ The libraries are imported on use, after any simulator has put its stand-ins in 
 """
 
 from collections.abc import Iterable, Mapping
+from contextlib import ExitStack, closing
 from importlib import import_module
 from typing import Any
 
 from beltgrade.errors import BeltgradeError
 from beltgrade_edge.hardware import Edge, simulator
+from beltgrade_edge.nozzle.messages import Plan
 
 # The header's chip number changes between kernels; its label does not.
 HEADER_LABELS = ("pinctrl-rp1", "pinctrl-bcm2711", "pinctrl-bcm2835")
@@ -118,6 +120,14 @@ class GpiodEdges:
 
     def close(self) -> None:
         self._request.release()
+
+
+def claim_lines(plan: Plan, claimed: ExitStack) -> tuple[GpioPins, GpiodEdges | None]:
+    inputs = {pin: name in plan.active_low for name, pin in plan.inputs.items()}
+    pins = claimed.enter_context(closing(GpioPins(plan.output_pins, inputs)))
+    if plan.encoder_pin is None:
+        return pins, None
+    return pins, claimed.enter_context(closing(GpiodEdges(plan.encoder_pin)))
 
 
 def header_chip(gpiod: Any) -> str:

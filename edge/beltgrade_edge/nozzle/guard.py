@@ -3,6 +3,7 @@
 import itertools
 import logging
 import queue
+import signal
 import socket
 import subprocess
 import sys
@@ -14,18 +15,20 @@ from typing import Self
 from beltgrade.errors import BeltgradeError
 from beltgrade_edge.alarms import ALARMS
 from beltgrade_edge.hardware import MS, SECOND
+from beltgrade_edge.nozzle.air import air_left
 from beltgrade_edge.nozzle.channel import Channel
 from beltgrade_edge.nozzle.controller import BEAT_NS, LASTING_SILENCE_NS
 from beltgrade_edge.nozzle.gpio import drive_off, gpio_library, use_simulator
 from beltgrade_edge.nozzle.messages import (
     Beat,
+    Blast,
     Failure,
     Intent,
-    Order,
     Outcome,
     Plan,
     Pulse,
     PulseAnswer,
+    Request,
     Start,
     Status,
     Stop,
@@ -57,7 +60,7 @@ class NozzleGuard:
         self._failure: str | None = None
         self._intent = Intent()
         self.track = Track()
-        self.outcomes: deque[Outcome] = deque(maxlen=MAX_OUTCOMES)
+        self.outcomes: deque[Outcome | Blast] = deque(maxlen=MAX_OUTCOMES)
         self.running = False
         self.restarts = 0
 
@@ -66,8 +69,8 @@ class NozzleGuard:
         gpio_library()  # imported now, so that taking the lines back later is quick
         self._launch(None)
         if not self.running:
-            self._end()
-            raise BeltgradeError(self._failure or "the nozzle process did not start; see above")
+            cause = self._end()
+            raise BeltgradeError(self._failure or f"the nozzle process did not start: {cause}")
         self._thread.start()
         return self
 
@@ -89,9 +92,9 @@ class NozzleGuard:
         if changed and self.running:
             self._channel.send(Beat(time.monotonic_ns(), intent))
 
-    def send(self, order: Order) -> None:
+    def send(self, request: Request) -> None:
         if self.running:
-            self._channel.send(order)
+            self._channel.send(request)
 
     def test_pulse(self, nozzle: int, length_ms: float) -> None:
         """Fire one nozzle now, armed or not. Any fault, the enable input and a dry run block it."""
@@ -120,13 +123,11 @@ class NozzleGuard:
     def _watch(self) -> None:
         try:
             while self._supervise():
-                self._end()
+                log.error("the nozzle process is lost, and its valves are shut: %s", self._end())
                 self.restarts += 1
-                log.error("the nozzle process stopped or froze; its valves are shut, restarting it")
                 self._launch(self.status)
                 while not self.running and not self._stopping.wait(RETRY_S):
-                    self._end()
-                    log.error("the nozzle process does not start: %s", self._failure)
+                    log.error("the nozzle process does not start: %s", self._end())
                     self._launch(self.status)
             self._channel.send(Stop())
             deadline_ns = time.monotonic_ns() + self._plan.watchdog_ns
@@ -172,6 +173,7 @@ class NozzleGuard:
         return bool(messages)
 
     def _launch(self, previous: Status | None) -> None:
+        self._failure = None
         ours, theirs = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
         with theirs:
             self._process = subprocess.Popen(
@@ -187,14 +189,22 @@ class NozzleGuard:
                 break
             self._listen(BEAT_NS)
 
-    def _end(self) -> None:
-        """Make sure that the process is gone, then take over its lines and drive them off."""
-        self.running = False
+    def _end(self) -> str:
+        """Make sure that the process is gone, and drive its lines off. Returns what ended it."""
+        frozen = not self._channel.closed
         self._process.kill()
-        self._process.wait()
-        self._channel.close()
+        status = self._process.wait()
         try:
             drive_off(self._plan.output_pins)
         except BeltgradeError as error:
             if str(error) != self._failure:
                 log.error("%s", error)
+        if self.running:
+            self.outcomes.extend(air_left(self._plan, self.status, time.monotonic_ns()))
+        self.running = False
+        self._channel.close()
+        if self._failure or frozen:
+            return self._failure or "it fell silent, so it was killed; look for a processor hog"
+        if status < 0:
+            return f"signal {-status} ended it ({signal.strsignal(-status)})"
+        return f"it exited with status {status}"

@@ -10,7 +10,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from beltgrade_edge.hardware import MS, SECOND
-from beltgrade_edge.nozzle.messages import Nozzle, Order, Outcome, Plan
+from beltgrade_edge.nozzle.air import EPSILON_MM, Stretch
+from beltgrade_edge.nozzle.messages import Blast, Nozzle, Order, Outcome, Plan
+from beltgrade_edge.nozzle.odometer import Odometer
 from beltgrade_edge.nozzle.valve import Valve
 
 LATE_NS = 2 * MS  # a pulse that starts or ends later than this is counted as late
@@ -19,28 +21,6 @@ MAX_OVERDUE_MM = 100  # and reported in stretches of at most about this length
 # Inspected belt pays off uninspected belt at this rate, so losing over a fifth for long is a fault.
 FORGIVENESS = 0.25
 RECOVERY_NS = 250 * MS
-EPSILON_MM = 1e-6
-
-
-@dataclass(slots=True)
-class Stretch:
-    start_mm: float
-    end_mm: float
-    order: int | None
-    nozzle: int | None
-    blind: bool
-    hit: bool = False  # the valve was open for it
-    spoiled: bool = False  # but not for all of it
-    reason: str | None = None
-    done: bool = False
-
-    def outcome(self, lane: int) -> Outcome:
-        where = (lane, self.start_mm, self.end_mm, self.order, self.nozzle)
-        if self.nozzle is None:
-            return Outcome(*where, "passed", None)
-        if self.hit and not self.spoiled:
-            return Outcome(*where, "fired", None)
-        return Outcome(*where, "suppressed", self.reason or "late")
 
 
 @dataclass(slots=True)
@@ -51,7 +31,9 @@ class Jet:
     valve: Valve
     targets: deque[Stretch] = field(default_factory=deque)
     aim_mm: float = 0  # the belt that air would hit if the valve were switched now
-    blowing_to_mm: float = math.inf  # where the open valve is due to shut
+    blowing_from_mm: float | None = None  # where the pin went high
+    open_by_mm: float = math.inf  # an edge that comes after its limit is late
+    shut_by_mm: float = math.inf
     test_until_ns: int = 0
     late_pulses: int = 0
 
@@ -61,9 +43,11 @@ class Lane:
         self._plan = plan
         self._index = index
         self._stretches: deque[Stretch] = deque()
+        self._blasts: list[Blast] = []
         self._covered_mm: float | None = None  # until the first order, belt is left alone
         self._due_mm = 0.0  # belt up to here needs its order by now
         self._speed_mm_s = 0.0
+        self._moving = False
         self._blind_mm = 0.0
         self._blind_ns = 0
         self._finished = False
@@ -73,6 +57,14 @@ class Lane:
             for number, nozzle in enumerate(plan.nozzles)
             if nozzle.lane == index
         }
+
+    @property
+    def air(self) -> list[Blast]:
+        return self._blasts + [
+            Blast(jet.blowing_from_mm, math.inf, self._index, number)
+            for number, jet in self.jets.items()
+            if jet.blowing_from_mm is not None
+        ]
 
     def take(self, order: Order, now_ns: int) -> None:
         """Queue whatever part of an order has not been decided yet."""
@@ -90,17 +82,18 @@ class Lane:
             if not ahead or not self._speed_mm_s:
                 self.too_blind, self._blind_mm = False, 0.0
 
-    def advance(self, now_ns: int, position_mm: float, speed_mm_s: float, finished: bool) -> None:
+    def advance(self, now_ns: int, odometer: Odometer, finished: bool) -> None:
         """Move the belt, and give up on whatever has reached the nozzles without an order."""
-        self._speed_mm_s, self._finished = speed_mm_s, finished
+        self._speed_mm_s, self._moving = odometer.speed_mm_s, odometer.moving
+        self._finished = finished
         for jet in self.jets.values():
             lead_mm = self._travel_mm(jet.nozzle.lead_ns)
-            jet.aim_mm = position_mm + lead_mm - jet.nozzle.distance_mm + EPSILON_MM
+            jet.aim_mm = odometer.position_mm + lead_mm - jet.nozzle.distance_mm + EPSILON_MM
         before_mm = self._due_mm
         self._due_mm = max(jet.aim_mm for jet in self.jets.values()) + self._plan.margin_mm
         if self._covered_mm is None or finished:
             return
-        if self._due_mm >= self._covered_mm and speed_mm_s:
+        if self._due_mm >= self._covered_mm and self._speed_mm_s:
             self._give_up(self._due_mm + self._travel_mm(OVERDUE_STEP_NS))
             self._blind_ns = now_ns
         for stretch in self._stretches:
@@ -118,11 +111,26 @@ class Lane:
                 jet.test_until_ns = 0
             self._fire(jet, now_ns, block)
 
+    def switched(self, number: int, delay_ns: int) -> None:
+        """A valve's pin has followed it, so long after the belt was last moved."""
+        jet = self.jets[number]
+        at_mm = jet.aim_mm + self._travel_mm(delay_ns)
+        if jet.blowing_from_mm is None:
+            jet.late_pulses += at_mm > jet.open_by_mm
+            jet.blowing_from_mm = at_mm
+        else:
+            jet.late_pulses += at_mm > jet.shut_by_mm
+            self._blasts.append(Blast(jet.blowing_from_mm, at_mm, self._index, number))
+            jet.blowing_from_mm = None
+
     def settle(self) -> Iterator[Outcome]:
         """Report, in order, the stretches that have passed all of the lane's nozzles."""
         passed_mm = min(jet.aim_mm for jet in self.jets.values())
         while self._stretches and (first := self._stretches[0]).done and first.end_mm <= passed_mm:
-            yield self._stretches.popleft().outcome(self._index)
+            self._stretches.popleft()
+            yield from first.outcomes(self.air, self._plan.margin_mm, self._travel_mm(LATE_NS))
+        open_from_mm = self._stretches[0].start_mm if self._stretches else passed_mm
+        self._blasts = [blast for blast in self._blasts if blast.end_mm > open_from_mm]
 
     def changes_ns(self, now_ns: int) -> Iterator[int]:
         """The times at which a valve may next have to move."""
@@ -140,6 +148,8 @@ class Lane:
                 if to_go_mm[-1] > 0:
                     break
                 to_go_mm.append(target.end_mm + margin_mm - jet.aim_mm)
+                if not self._speed_mm_s:
+                    yield now_ns + LATE_NS  # a reject stands under the nozzle, and may set off
         if self._speed_mm_s:
             for distance_mm in to_go_mm:
                 if distance_mm > 0:
@@ -157,7 +167,9 @@ class Lane:
 
     def _add(self, end_mm: float, order: int | None, nozzle: int | None, blind: bool) -> None:
         assert self._covered_mm is not None
-        stretch = Stretch(self._covered_mm, end_mm, order, nozzle, blind, done=nozzle is None)
+        stretch = Stretch(
+            self._index, self._covered_mm, end_mm, order, nozzle, blind, done=nozzle is None
+        )
         self._covered_mm = end_mm
         self._stretches.append(stretch)
         if nozzle is not None:
@@ -183,8 +195,6 @@ class Lane:
     def _fire(self, jet: Jet, now_ns: int, block: str | None) -> None:
         margin_mm, valve, aim_mm = self._plan.margin_mm, jet.valve, jet.aim_mm
         late_mm = self._travel_mm(LATE_NS)
-        # On a belt that speeds up, the odometer itself jumps by up to an encoder pulse.
-        slack_mm = max(late_mm, self._plan.mm_per_pulse or 0)
         # A gap too short for the valve to shut in joins two rejects into one pulse.
         reach_mm = aim_mm + margin_mm + valve.is_open * self._travel_mm(self._plan.min_pulse_ns)
         wanted = []
@@ -194,27 +204,27 @@ class Lane:
             target.hit |= valve.is_open and target.start_mm - margin_mm <= aim_mm
             grace_mm = 0 if target.hit or target.reason else late_mm
             target.done = aim_mm >= target.end_mm + margin_mm + grace_mm
-            if not target.done and self._speed_mm_s:
+            if not target.done and self._moving:
                 wanted.append(target)
+            elif target.done and not target.hit:
+                target.reason = target.reason or block
         while jet.targets and jet.targets[0].done:
             jet.targets.popleft()
 
-        was_open, testing = valve.is_open, now_ns < jet.test_until_ns
+        testing = now_ns < jet.test_until_ns
         if block and not testing:
             valve.shut(now_ns)
         refusal = valve.drive(now_ns, testing or (bool(wanted) and not block))
         if refusal:
             jet.test_until_ns = 0
-        jet.late_pulses += not valve.is_open and aim_mm > jet.blowing_to_mm + slack_mm
-        jet.blowing_to_mm = wanted[-1].end_mm + margin_mm if wanted and valve.is_open else math.inf
+        if valve.is_open:
+            fresh = wanted and not (wanted[0].hit or wanted[0].reason)
+            jet.open_by_mm = wanted[0].start_mm - margin_mm + late_mm if fresh else math.inf
+            # On a belt that speeds up, the odometer itself jumps by up to an encoder pulse.
+            slack_mm = max(late_mm, self._plan.mm_per_pulse or 0)
+            jet.shut_by_mm = wanted[-1].end_mm + margin_mm + slack_mm if wanted else math.inf
         for target in wanted:
             if block or refusal:
                 target.reason = block or refusal
-                target.spoiled |= target.start_mm <= aim_mm < target.end_mm
-                continue
-            if not (was_open or target.hit or target.reason):
-                jet.late_pulses += aim_mm > target.start_mm - margin_mm + late_mm
-                half_mm = (target.end_mm - target.start_mm) / 2
-                target.spoiled |= aim_mm > target.start_mm + min(slack_mm, half_mm + late_mm)
-                was_open = True
-            target.hit |= target.start_mm - margin_mm <= aim_mm
+            else:
+                target.hit |= target.start_mm - margin_mm <= aim_mm

@@ -78,11 +78,26 @@ class Pulse(NamedTuple):
     expires_ns: int
 
 
+class Slip(NamedTuple):
+    """Belt has gone by that the odometer did not count."""
+
+    length_mm: float
+
+
 class Stop(NamedTuple):
     pass
 
 
 # From the nozzle process.
+
+
+class Blast(NamedTuple):
+    """The belt that one pulse hit. While the valve is open, its end is infinite."""
+
+    start_mm: float
+    end_mm: float
+    lane: int
+    nozzle: int
 
 
 class Status(NamedTuple):
@@ -97,6 +112,7 @@ class Status(NamedTuple):
     late_pulses: int
     encoder_missed: int
     realtime: bool = False  # whether the kernel granted real-time priority
+    air: tuple[Blast, ...] = ()  # on belt that has no outcome yet
 
 
 class Outcome(NamedTuple):
@@ -107,6 +123,7 @@ class Outcome(NamedTuple):
     nozzle: int | None
     action: Action
     reason: str | None
+    stray: bool = False  # it was fired on, though it was to pass
 
 
 class PulseAnswer(NamedTuple):
@@ -118,5 +135,5 @@ class Failure(NamedTuple):
     message: str
 
 
-Request = Beat | Order | Pulse
+Request = Beat | Order | Pulse | Slip
 Report = Status | Outcome | PulseAnswer

@@ -1,5 +1,6 @@
 """How far the belt has travelled: from a fixed speed, or from encoder edges."""
 
+from abc import ABC, abstractmethod
 from bisect import bisect_right
 from collections import deque
 from collections.abc import Sequence
@@ -18,22 +19,32 @@ COAST_NS = 60 * MS
 STANDING_NS = SECOND
 
 
-class FixedSpeed:
-    missed = 0
+class Odometer(ABC):
+    position_mm: float
+    speed_mm_s = 0.0  # 0 while it is not known
+    moving = False
+    missed = 0  # pulses
 
+    @abstractmethod
+    def update(self, now_ns: int, edges: Sequence[Edge], running: bool) -> None: ...
+
+    def slip(self, length_mm: float) -> None:
+        self.position_mm += length_mm
+
+
+class FixedSpeed(Odometer):
     def __init__(self, speed_mm_s: float, position_mm: float, now_ns: int) -> None:
         self._full_speed_mm_s = speed_mm_s
         self._time_ns = now_ns
         self.position_mm = position_mm
-        self.speed_mm_s = 0.0
 
     def update(self, now_ns: int, edges: Sequence[Edge], running: bool) -> None:
         self.position_mm += self.speed_mm_s * (now_ns - self._time_ns) / SECOND
         self.speed_mm_s = self._full_speed_mm_s if running else 0.0
-        self._time_ns = now_ns
+        self.moving, self._time_ns = running, now_ns
 
 
-class EncoderWheel:
+class EncoderWheel(Odometer):
     def __init__(self, mm_per_pulse: float, position_mm: float) -> None:
         self._mm_per_pulse = mm_per_pulse
         self._origin_mm = position_mm
@@ -43,8 +54,9 @@ class EncoderWheel:
         self._recent: deque[tuple[int, int]] = deque()  # (time, pulses so far)
         self._period_ns = 0.0  # 0 while unknown
         self.position_mm = position_mm
-        self.speed_mm_s = 0.0
-        self.missed = 0
+
+    def slip(self, length_mm: float) -> None:
+        self._origin_mm += length_mm
 
     def update(self, now_ns: int, edges: Sequence[Edge], running: bool) -> None:
         for edge in edges:
@@ -59,6 +71,9 @@ class EncoderWheel:
             if silence_ns <= min(max(COAST_NS, 2 * self._period_ns), STANDING_NS):
                 self.speed_mm_s = self._mm_per_pulse * SECOND / self._period_ns
         self.position_mm = self._origin_mm + (self._pulses + ahead) * self._mm_per_pulse
+        # A belt that sets off needs air from its first pulse, though a speed takes two.
+        setting_off = self._last is not None and now_ns - self._last.time_ns <= COAST_NS
+        self.moving = setting_off or self.speed_mm_s > 0
 
     @property
     def _brisk(self) -> bool:

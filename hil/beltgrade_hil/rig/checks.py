@@ -75,10 +75,17 @@ def _accounting(replay: Replay) -> Iterator[Check]:
         passed = shrunk(passed, AIM_SLACK_MM + replay.config.ejection.margin_mm)
         false_mm += length(claimed) - length(overlap(claimed, hits))
         false_mm += length(overlap(overlap(passed, replay.answerable_mm), hits))
+        # A suppressed stretch may have had some air, but not all the way through.
+        inside = shrunk(hits, AIM_SLACK_MM)
+        whole = union(
+            span
+            for span, verdict in replay.verdicts
+            if (verdict["action"], verdict["nozzle"]) == ("suppressed", number)
+            and overlap([span], inside) == [span]
+        )
+        false_mm += length(overlap(whole, replay.answerable_mm))
     name = "belt where records and pins disagree"
-    # A belt that sets off has no known speed, and so gets no air, until the second encoder pulse.
-    slack_mm = AIM_SLACK_MM + 2 * (replay.config.belt.encoder_mm_per_pulse or 0)
-    yield at_most(name, round(false_mm, 1), slack_mm, "mm", timed=True)
+    yield at_most(name, round(false_mm, 1), AIM_SLACK_MM, "mm", timed=True)
 
     expect = recording.scenario.expect
     for kind, reasons in (("uninspected", expect.uninspected), ("suppressed", expect.suppressed)):

@@ -75,6 +75,9 @@ class Director:
                 board.run_command("valves-off")
                 board.start()  # without --arm: it must come back armed by itself
                 self._await_ready()
+            case "stall":
+                both, wait_s = f"{pids['vision']} {pids['nozzle']}", event.stall_ms / 1000
+                self._run(f"kill -s STOP {both}; sleep {wait_s:f}; kill -s CONT {both}")
             case "hog_cpu":
                 hog = f"timeout {seconds + RECOVERY_S:g} sh -c 'while :; do :; done' >/dev/null"
                 self._run(f'for core in $(seq $(nproc)); do {hog} & hogs="$hogs $!"; done')

@@ -115,9 +115,11 @@ class Replay:
     def edge_errors_ms(self) -> list[float]:
         errors_ms, margin_mm = [], self.config.ejection.margin_mm
         for number, nozzle in enumerate(self.config.nozzles):
+            # Not what was fired: the record of a late edge follows the edge, and would excuse it.
+            meant = self.said(nozzle.lane, reject=True, nozzle=number)
             wanted = [
                 span
-                for span in scoring.shrunk(self.fired(number), -margin_mm)
+                for span in scoring.shrunk(meant, -margin_mm)
                 if overlap([span], self.answerable_mm) == [span]
             ]
             timeline = self.recording.timeline

@@ -1,5 +1,6 @@
 """Scenarios: a board, what happens to it and when, and what it must do. They are TOML files."""
 
+import math
 import tomllib
 from collections.abc import Mapping
 from pathlib import Path
@@ -40,6 +41,7 @@ class Event(Conditions):
             "SIGKILL",
             "SIGSTOP",
             "restart",
+            "stall",  # both processes stand still for `stall_ms`, as when the host does
             "hog_cpu",
             "fill_disk",
             "damage_cache",
@@ -49,6 +51,8 @@ class Event(Conditions):
     ) = None
     process: Literal["vision", "nozzle"] = "vision"  # the one to signal
     arguments: tuple[str, ...] = ()  # of `beltgrade control`
+    stall_ms: float = Field(default=15, gt=0, le=10_000)
+    every_s: float | None = Field(default=None, ge=0.05)  # the action repeats until the end
 
 
 class ExpectedAlarm(Section):
@@ -95,7 +99,15 @@ class Scenario(Section):
 
     @property
     def actions(self) -> list[Event]:
-        return sorted((event for event in self.events if event.action), key=lambda e: e.at_s)
+        actions = [
+            event.model_copy(update={"at_s": event.at_s + turn * (event.every_s or 0)})
+            for event in self.events
+            if event.action
+            for turn in range(
+                math.ceil((self.seconds - event.at_s) / (event.every_s or self.seconds))
+            )
+        ]
+        return sorted(actions, key=lambda event: event.at_s)
 
     @model_validator(mode="after")
     def _events_fit(self) -> Self:

@@ -8,7 +8,7 @@ import json
 import sys
 from collections import deque
 from collections.abc import Callable
-from contextlib import ExitStack, closing
+from contextlib import ExitStack
 from pathlib import Path
 from unittest.mock import patch
 
@@ -21,8 +21,8 @@ from beltgrade_edge.geometry import View
 from beltgrade_edge.hardware import MS, SECOND
 from beltgrade_edge.inspector import Inspector
 from beltgrade_edge.nozzle.controller import BEAT_NS, Controller
-from beltgrade_edge.nozzle.gpio import GpiodEdges, GpioPins
-from beltgrade_edge.nozzle.messages import Beat, Outcome, Plan, Report, Request, Status
+from beltgrade_edge.nozzle.gpio import claim_lines
+from beltgrade_edge.nozzle.messages import Beat, Outcome, Plan, Report, Status
 from beltgrade_edge.nozzle.odometer import Track
 from beltgrade_edge.nozzle.wiring import plan_for, simulator_options
 from beltgrade_hil.belt import Belt
@@ -46,7 +46,7 @@ class SimulatedClock:
 
 
 def unplayable(scenario: Scenario) -> str | None:
-    if scenario.actions or any(event.wall_clock_s for event in scenario.events):
+    if any(event.action not in (None, "stall") or event.wall_clock_s for event in scenario.events):
         return "It acts on the board's processes, and a simulated clock runs none."
     return None
 
@@ -66,7 +66,7 @@ def play(scenario: Scenario, folder: Path) -> Recording:
         controls.arm(True)
         observers = [JsonLines(transcript, dict)]
         inspector = Inspector(controls, nozzles.track, nozzles.tell, observers, clock)
-        beat_ns = clock()
+        beat_ns, stalls = clock(), deque(scenario.actions)
         while clock() < end_ns:
             frame = camera.read()
             if frame:
@@ -78,6 +78,8 @@ def play(scenario: Scenario, folder: Path) -> Recording:
                 nozzles.tell(Beat(clock(), inspector.intent))
                 beat_ns = clock() + BEAT_NS
             clock.now_ns = max(clock() + 1, min(nozzles.step(), beat_ns, camera.due_ns))
+            if stalls and clock() >= (stalled_ns := start_ns + round(stalls[0].at_s * SECOND)):
+                clock.now_ns = max(clock(), stalled_ns + round(stalls.popleft().stall_ms * MS))
     while nozzles.outcomes:
         inspector.hear(nozzles.outcomes.popleft())
     health = inspector.close(nozzles.status)
@@ -103,23 +105,13 @@ class _Nozzles:
     status: Status
 
     def __init__(self, plan: Plan, world: World, claimed: ExitStack) -> None:
-        self._clock = world.clock
         self.track = Track()
         self.outcomes: deque[Outcome] = deque()
-        inputs = {pin: name in plan.active_low for name, pin in plan.inputs.items()}
         with patch.dict(sys.modules, pin_modules(world)):
-            pins = claimed.enter_context(closing(GpioPins(plan.output_pins, inputs)))
-            encoder = None
-            if plan.encoder_pin is not None:
-                encoder = claimed.enter_context(closing(GpiodEdges(plan.encoder_pin)))
-        self._controller = Controller(plan, pins, encoder, self._hear, self._clock())
+            pins, encoder = claim_lines(plan, claimed)
+        controller = Controller(plan, pins, encoder, self._hear, world.clock)
+        self.tell, self.step = controller.hear, controller.step
         self.step()
-
-    def tell(self, message: Request) -> None:
-        self._controller.hear(message, self._clock())
-
-    def step(self) -> int:
-        return self._controller.step(self._clock())
 
     def _hear(self, report: Report) -> None:
         if isinstance(report, Status):

@@ -1,0 +1,73 @@
+"""What became of a stretch of belt, going by where air really flowed and not by what was meant."""
+
+import math
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+from beltgrade_edge.hardware import SECOND
+from beltgrade_edge.nozzle.messages import Blast, Outcome, Plan, Status
+
+EPSILON_MM = 1e-6
+SLACK_MM = 3.0  # a jet is wider than this, so an edge that is off by less changes nothing
+
+
+@dataclass(slots=True)
+class Stretch:
+    lane: int
+    start_mm: float
+    end_mm: float
+    order: int | None
+    nozzle: int | None
+    blind: bool = False
+    reason: str | None = None  # what kept its valve shut
+    hit: bool = False  # a pulse was begun for it
+    done: bool = False
+
+    def outcomes(self, air: Iterable[Blast], margin_mm: float, late_mm: float) -> Iterator[Outcome]:
+        """A reject has one. Belt that was to pass is cut where air hit it all the same.
+
+        `late_mm` is the travel during a delay that is still on time.
+        """
+        air = sorted(blast for blast in air if blast.lane == self.lane)
+        if self.nozzle is None:
+            yield from self._passing(air, margin_mm)
+            return
+        where = (self.lane, self.start_mm, self.end_mm, self.order, self.nozzle)
+        if self._blown(air, 0 if self.reason else min(SLACK_MM, self._half_mm + late_mm)):
+            yield Outcome(*where, "fired", None)
+        else:
+            yield Outcome(*where, "suppressed", self.reason or "late")
+
+    @property
+    def _half_mm(self) -> float:
+        return (self.end_mm - self.start_mm) / 2
+
+    def _blown(self, air: list[Blast], slack_mm: float) -> bool:
+        reached_mm = self.start_mm
+        for blast in air:
+            if blast.nozzle == self.nozzle and blast.start_mm <= reached_mm + slack_mm + 1e-3:
+                reached_mm = max(reached_mm, blast.end_mm)
+        return reached_mm > self.start_mm and reached_mm >= self.end_mm - EPSILON_MM
+
+    def _passing(self, air: list[Blast], margin_mm: float) -> Iterator[Outcome]:
+        lane, order, at_mm = self.lane, self.order, self.start_mm
+        for blast in air:
+            # The margins belong to the reject that the pulse was for.
+            start_mm = max(at_mm, blast.start_mm + margin_mm)
+            end_mm = min(self.end_mm, blast.end_mm - margin_mm)
+            if end_mm - start_mm > min(SLACK_MM, self._half_mm):
+                if start_mm > at_mm:
+                    yield Outcome(lane, at_mm, start_mm, order, None, "passed", None)
+                yield Outcome(lane, start_mm, end_mm, order, blast.nozzle, "fired", None, True)
+                at_mm = end_mm
+        if at_mm < self.end_mm:
+            yield Outcome(lane, at_mm, self.end_mm, order, None, "passed", None)
+
+
+def air_left(plan: Plan, last: Status, shut_ns: int) -> Iterator[Blast]:
+    """The air of a lost nozzle process, whose open valves blew until the guard shut them."""
+    for blast in last.air:
+        nozzle = plan.nozzles[blast.nozzle]
+        travel_mm = last.speed_mm_s * (shut_ns + nozzle.lead_ns - last.time_ns) / SECOND
+        shut_mm = last.position_mm + travel_mm - nozzle.distance_mm
+        yield blast._replace(end_mm=shut_mm) if blast.end_mm == math.inf else blast
