@@ -1,5 +1,6 @@
 """The loop that acts on the store: it sends commands and deployments, and notices silence."""
 
+import logging
 import time
 from collections.abc import Callable, Sequence
 
@@ -17,7 +18,10 @@ from beltgrade_trainer.store.database import Store
 from beltgrade_trainer.store.lookup import Row
 from beltgrade_trainer.store.schema import alarms, boards, commands, recipes
 
+log = logging.getLogger(__name__)
+
 RESEND_S = 2.0
+RETRY_S = 5.0
 REPLY_GRACE_S = 2.0
 # After a restart of the broker or the trainer, boards need a moment to be heard again.
 SETTLING_S = 6.0
@@ -34,7 +38,7 @@ class Conductor:
         self._ingest_behind_s = ingest_behind_s
         self._store, self._broker, self._key = store, broker, key
         self._sent_s: dict[tuple[str, int | str], float] = {}
-        self._republish = True
+        self._republish, self._deploy_from_s = True, 0.0
         self._connected, self._since_s = False, time.monotonic()
 
     def reconnected(self) -> None:
@@ -42,7 +46,6 @@ class Conductor:
         self._republish = True
 
     def step(self) -> None:
-        republish, self._republish = self._republish, False
         now_s = time.monotonic()
         self._sent_s = {key: at_s for key, at_s in self._sent_s.items() if now_s - at_s < RESEND_S}
         # A board is not silent just because its heartbeat is still waiting to be stored.
@@ -52,21 +55,33 @@ class Conductor:
             fleet = deploying.read_fleet(db)
             self._watch_connections(db, fleet)
             waiting, switches = _settle_commands(db, fleet)
-            stages.advance(db, fleet)
-            if issued := deploying.issue(db, fleet, switches):
-                fleet = deploying.read_fleet(db)
-            orders: list[Deployment | Command] = [
-                deploying.latest_deployment(db, board)
-                for board in fleet
-                if board.counter_sent
-                and (republish or board.name in issued or self._is_owed(board))
-            ]
+            orders: list[Deployment | Command] = []
+            if now_s >= self._deploy_from_s:
+                try:
+                    with db.begin_nested():
+                        orders += self._deploy(db, fleet, switches)
+                except Exception:  # whatever ails a rollout, "disarm" must still get through
+                    log.exception("deploying failed, and will be tried again")
+                    self._deploy_from_s, self._republish = now_s + RETRY_S, True
         # Only now that they are committed: a counter must never be used twice.
         orders += [command for command in waiting if self._is_time(command.board, command.id)]
         for order in orders:
             if self._broker.send(order, signing.sign(order, self._key)):
                 name = order.id if isinstance(order, Command) else order.counter
                 self._sent_s[order.board, name] = now_s
+
+    def _deploy(
+        self, db: Connection, fleet: Sequence[Row], switches: dict[str, Switch]
+    ) -> list[Deployment]:
+        republish, self._republish = self._republish, False
+        stages.advance(db, fleet)
+        if issued := deploying.issue(db, fleet, switches):
+            fleet = deploying.read_fleet(db)
+        return [
+            deploying.latest_deployment(db, board)
+            for board in fleet
+            if board.counter_sent and (republish or board.name in issued or self._is_owed(board))
+        ]
 
     def _is_owed(self, board: Row) -> bool:
         behind = board.online and board.counter_seen < board.counter_sent

@@ -14,6 +14,9 @@ from beltgrade_trainer.store.schema import alarms, boards, commands, previews
 
 # A status and an alarm record tell of the same alarm if they are this close.
 SAME_MOMENT_S = 5.0
+# A board counts only deployments that the trainer has signed, so no true counter is near this.
+# The protocol's end at 2**53, and to follow a board up there would leave it none.
+HIGHEST_COUNTER = 2**40
 
 _UPDATE_BOARD = boards.update().where(boards.c.name == bindparam("board"))
 
@@ -63,6 +66,10 @@ def store_status(db: Connection, status: Status, now_s: float) -> None:
         return
     # A retained status may be stale, so only a health message shows that a board is online.
     row = {"status": status.model_dump(mode="json"), "counter_seen": status.counter}
+    if status.counter > HIGHEST_COUNTER:
+        row["counter_seen"] = 0
+        message = f"Ignored: the board claims to have had {status.counter:,} deployments."
+        raise_alarm(db, Kind.BAD_MESSAGE, message, board=status.board)
     if settings := status.settings:
         row |= settings.model_dump(include={"recipe", "model", "sensitivity", "armed"})
         row |= {"lot": settings.lot or ""}
