@@ -146,7 +146,7 @@ class Belt:
             description=records.Description.pack(rows),
         )
 
-    def answer(self, state, reason="", rejects=None):
+    def answer(self, state, reason="", rejects=None, tiles=None):
         """Report on the latest deployment, and act as that report says."""
         order = self.deployment
         self.counter = order.counter
@@ -155,7 +155,7 @@ class Belt:
         if state != "refused":
             self.change(recipe=order.recipe)
         comparison = rejects and records.Comparison(
-            tiles=order.guard.tiles, live_rejects=rejects[0], candidate_rejects=rejects[1]
+            tiles=tiles or order.guard.tiles, live_rejects=rejects[0], candidate_rejects=rejects[1]
         )
         report = self.record(
             records.RolloutRecord,

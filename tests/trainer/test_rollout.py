@@ -2,9 +2,9 @@ import pytest
 
 from beltgrade.errors import BeltgradeError
 from beltgrade_edge.link import live
-from beltgrade_edge.link.orders import Chunk
+from beltgrade_edge.link.orders import Chunk, Command
 from beltgrade_edge.link.wire import sha256
-from beltgrade_trainer import uploads
+from beltgrade_trainer import control, uploads
 from beltgrade_trainer.recipes import change_recipe
 from beltgrade_trainer.rollout.decisions import approve, reject, roll_back
 from beltgrade_trainer.store import schema
@@ -256,38 +256,94 @@ def test_a_newer_candidate_replaces_one_that_waits_but_not_one_that_is_approved(
     assert plan(belts[0]) == (digest(0), None)
 
 
-def compared(bench, model_id, error=0.1, confusion=((4, 1), (0, 5)), **changes):
+def test_a_board_with_an_impossible_counter_holds_up_nothing(store):
+    bench, (a, b, _) = running(store)
+    sent, a.counter = a.counter, 2**53 - 1
+    offer(bench, 1)
+    bench.do(control.arm, "b", False)
+    orders = bench.step(*a.hello())
+    assert [order.action for order in orders if isinstance(order, Command)] == ["disarm"]
+    assert plan(b) == (digest(0), digest(1)) and a.deployment.counter == sent + 1
+    assert open_alarms(store)["bad_message"].board == "a"
+
+
+def test_commands_go_out_even_while_deploying_fails(sqlite_store, clock, caplog):
+    bench, _ = running(sqlite_store)
+    with sqlite_store.write() as db:
+        db.execute(schema.boards.update().values(counter_sent=2**53 - 1))
+    bench.do(control.arm, "b", False)
+    assert [order.action for order in bench.step()] == ["disarm"]
+    assert caplog.text.count("deploying failed") == 1
+
+
+def test_the_belts_shadows_add_up_and_any_of_them_can_still_fail(sqlite_store):
+    bench, (a, b, c) = running(sqlite_store)
+    bench.do(approve, offer(bench, 1))
+    bench.step()
+    assert all_answer(bench, [a, b], "shadowing", rejects=(5, 6), tiles=50) == []
+    assert all_answer(bench, [c], "shadowing", rejects=(5, 19), tiles=50) == []
+    [order] = all_answer(bench, [c], "shadowing", rejects=(5, 19), tiles=60)
+    assert (order.model.sha256, order.probation, order.guard.tiles) == (digest(1), True, 150)
+    all_answer(bench, [c], "shadow_failed", reason="it rejects too much")
+    assert states(sqlite_store) == ["live", "rolled back"]
+
+
+def compared(bench, model_id, error=0.1, confusion=((9, 1), (0, 10)), origin="labels", **changes):
     comparison = {
         "by_lot": True,
         "live_model_id": 1,
         "classes": ["broken", "good"],
-        "candidate": {"balanced_error": error, "confusion": confusion},
+        "candidate": {
+            "balanced_error": error,
+            "confusion": confusion,
+            "interval": [0, error + 0.2],
+        },
         "live": {"balanced_error": 0.2},
     }
     with bench.store.write() as db:
         this = schema.models.update().where(schema.models.c.id == model_id)
-        db.execute(this.values(comparison=comparison | changes))
+        db.execute(this.values(comparison=comparison | changes, origin=origin))
     bench.step()
 
 
 @pytest.mark.parametrize(
-    ("changes", "approver"),
+    ("changes", "message"),
     [
-        ({}, "trainer"),
-        ({"error": 0.3}, None),
-        ({"by_lot": False}, None),
-        ({"live_model_id": 9}, None),
-        ({"confusion": ((0, 0), (0, 5))}, None),
+        ({}, "in shadow"),
+        ({"error": 0.3}, "scored worse"),
+        ({"by_lot": False}, "lots seen in training"),
+        ({"live_model_id": 9}, "another model"),
+        ({"confusion": ((0, 0), (0, 50))}, "0 labels of broken"),
+        ({"confusion": ((9, 0), (0, 50))}, "9 labels of broken, and each class needs 10"),
+        ({"origin": "file"}, "not known what a model file was trained on"),
     ],
 )
-def test_automatic_approval_needs_a_fair_win(sqlite_store, changes, approver):
+def test_automatic_approval_needs_a_fair_win(sqlite_store, changes, message):
     bench, _ = running(sqlite_store)
     bench.do(change_recipe, "rice", automatic=True)
     candidate = offer(bench, 1)
     bench.step()
     assert rollout(sqlite_store).approved_by is None
     compared(bench, candidate, **changes)
-    assert rollout(sqlite_store).approved_by == approver
+    assert rollout(sqlite_store).approved_by == (None if changes else "trainer")
+    assert message in rollout(sqlite_store).message
+
+
+@pytest.mark.parametrize(
+    ("changes", "state"),
+    [
+        ({"by_lot": False}, "live"),
+        ({"error": 0.4}, "candidate"),
+        ({"confusion": ((2, 0), (0, 2))}, "candidate"),
+        ({"confusion": ((2, 0), (0, 2)), "origin": "file"}, "live"),
+    ],
+)
+def test_a_trained_first_model_must_beat_guessing(sqlite_store, changes, state):
+    bench = Bench(sqlite_store)
+    first = offer(bench, 0)
+    bench.do(change_recipe, "rice", automatic=True)
+    compared(bench, first, **changes)
+    assert states(sqlite_store) == [state]
 
 
 def test_a_model_that_was_rolled_back_is_not_approved_automatically_again(sqlite_store):

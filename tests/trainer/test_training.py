@@ -17,7 +17,7 @@ from beltgrade_trainer.store import schema
 from beltgrade_trainer.training import jobs, queue
 from beltgrade_trainer.training.comparison import score
 from beltgrade_trainer.training.holdout import Example, choose_holdout
-from beltgrade_trainer.training.scheduler import Job
+from beltgrade_trainer.training.scheduler import Compare, Rank, Train
 from tests.trainer.helpers import Belt, Bench, count, model_file, open_alarms, rows, texture
 
 pytestmark = pytest.mark.usefixtures("clock")
@@ -41,7 +41,7 @@ def label_lots(bench, belt, lots, each=3, **fields):
 
 def train(bench):
     training_id = bench.do(queue.request_training, "rice")
-    jobs.Jobs(bench.store, Training())(Job("rice", training_id))
+    jobs.Jobs(bench.store, Training())(Train("rice", training_id))
     training = rows(bench.store, schema.trainings)[-1]
     assert training.state == "done", training.message
     with bench.store.write() as db:
@@ -82,6 +82,28 @@ def test_a_candidate_is_compared_on_lots_that_neither_model_has_seen(store):
     assert comparison["candidate"]["balanced_error"] == 0
 
 
+def test_an_uploaded_model_is_scored_on_labels_that_the_live_one_has_not_seen(store):
+    bench, belt = start(store)
+    label_lots(bench, belt, "A", each=2)
+    _, _, live = train(bench)
+    upload = uploads.add_model(store, "rice", model_file(), actor="qa")
+
+    def comparison():
+        jobs.Jobs(store, Training())(Compare(upload))
+        return rows(store, schema.models)[-1].comparison
+
+    assert comparison() is None
+    label_lots(bench, belt, "A", each=2)
+    assert (comparison()["frames"], comparison()["by_lot"]) == (4, False)
+    label_lots(bench, belt, "B")
+    held = rows(store, schema.frames)[-6:]
+    assert comparison()["by_lot"]
+    for name, model in (("live", live), ("candidate", catalogue.parse(model_file()))):
+        answers = [model.grade(texture(frame.label, frame.id)).label for frame in held]
+        expected = confusion_matrix([frame.label for frame in held], answers)
+        assert comparison()[name]["confusion"] == expected.tolist()
+
+
 def test_frames_that_a_model_picked_are_not_scored_while_there_are_random_ones(sqlite_store):
     bench, belt = start(sqlite_store)
     label_lots(bench, belt, "ABCD", reason="uncertain")
@@ -119,7 +141,7 @@ def test_a_failed_training_says_why(sqlite_store):
     label_lots(bench, belt, "A", each=2)
     training_id = bench.do(queue.request_training, "rice")
     bench.do(set_label, [1], None)
-    jobs.Jobs(sqlite_store, Training())(Job("rice", training_id))
+    jobs.Jobs(sqlite_store, Training())(Train("rice", training_id))
     assert rows(sqlite_store, schema.trainings)[0].state == "failed"
     assert "label some recent frames" in open_alarms(sqlite_store)["training_failed"].message
 
@@ -132,7 +154,7 @@ def test_the_queue_starts_with_what_the_model_is_unsure_of(sqlite_store):
         np.hstack([texture("good", n)[:, :n], texture("broken", n)[:, n:]]) for n in range(2, 64, 2)
     ]
     bench.hear(*(belt.frame(picture, "uncertain") for picture in pictures[::-1]))
-    jobs.Jobs(sqlite_store, Training())(Job("rice", None))
+    jobs.Jobs(sqlite_store, Training())(Rank("rice"))
     with sqlite_store.read() as db:
         order = labelling_queue(db, "rice", 100)
     model = catalogue.parse(model_file())
@@ -187,9 +209,9 @@ def test_drift_queues_a_training(sqlite_store, shift, alarms, finding):
 def test_a_holdout_is_unseen_and_leaves_enough_to_train_on(labelled, seen):
     examples = [Example(n, label, f"lot {lot}") for n, (label, lot) in enumerate(labelled)]
     holdout = choose_holdout(examples, seen)
-    held = [one for one in examples if one.frame_id in holdout.frame_ids]
+    held = holdout.examples
     taught = [one for one in examples if one not in held]
-    assert not holdout.frame_ids & seen
+    assert not {one.frame_id for one in held} & seen
     kept = Counter(one.label for one in taught)
     for label, spared in Counter(one.label for one in held).items():
         assert kept[label] >= max(4, spared)
@@ -201,7 +223,7 @@ def test_one_lot_is_split_by_bag_and_says_so():
     examples = [Example(n, "gb"[n // 3 % 2], "lot 1", f"bag {n // 3}") for n in range(48)]
     holdout = choose_holdout(examples, ())
     assert not holdout.by_lot
-    assert list(Counter(n // 3 for n in holdout.frame_ids).values()) == [3] * 4
+    assert list(Counter(one.bag for one in holdout.examples).values()) == [3] * 4
 
 
 def test_the_interval_covers_the_true_error():

@@ -27,7 +27,7 @@ from beltgrade_trainer.store.database import Store
 from beltgrade_trainer.store.lookup import Row, find
 from beltgrade_trainer.store.schema import models, recipes, rollouts, trainings
 from beltgrade_trainer.training.queue import request_training
-from beltgrade_trainer.training.scheduler import Job
+from beltgrade_trainer.training.scheduler import Train
 
 app = typer.Typer()
 
@@ -45,7 +45,7 @@ def train(recipe: str, data: DataFolder = DEFAULT_FOLDER, as_json: AsJson = Fals
             if training.state == "waiting" and time.monotonic() > patience_s:
                 from beltgrade_trainer.training.jobs import Jobs
 
-                Jobs(store, read_settings(data).training)(Job(recipe, training_id))
+                Jobs(store, read_settings(data).training)(Train(recipe, training_id))
             time.sleep(0.1)
         if training.state == "failed":
             raise BeltgradeError(plain(training.message))

@@ -3,14 +3,14 @@
 import logging
 import time
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import cached_property
-from typing import Any
 
 from sqlalchemy import Connection, func, select
 
+from beltgrade_edge.link.orders import Guard
 from beltgrade_trainer.alarms import Kind, raise_alarm
-from beltgrade_trainer.rollout import decisions
+from beltgrade_trainer.rollout import automatic, decisions
 from beltgrade_trainer.store import audit
 from beltgrade_trainer.store.lookup import Row, find
 from beltgrade_trainer.store.schema import RECENT_S, deployments, models, recipes, rollouts, tallies
@@ -99,10 +99,8 @@ class _Step:
         if self._rollout.approved_by is None:
             if failure:
                 self._say(f"{WAITING_FOR_A_PERSON}, but it failed in shadow on {failure}")
-            elif self._may_approve_itself():
-                decisions.approve(self._db, self._model.id, actor=audit.TRAINER)
             else:
-                self._say(WAITING_FOR_A_PERSON)
+                self._approve_or_wait()
         elif failure:
             _fail(self._db, self._rollout, f"In shadow on {failure}")
         elif not self._boards:
@@ -151,11 +149,30 @@ class _Step:
     def _choose_first_board(self) -> Row | None:
         """One on which the candidate has passed, or failing that one with no model to compare."""
         passed = [b for b in self._online if _state(self._shadows, b) == "shadow_passed"]
-        if passed:
+        if passed := passed or self._passed_together():
             return max(passed, key=lambda board: self._graded.get(board.name, 0))
         unshadowed = [b for b in self._online if b.model in (None, self._model.sha256)]
         has_no_rival = len(unshadowed) == len(self._online)
         return next(iter(unshadowed), None) if has_no_rival else None
+
+    def _passed_together(self) -> list[Row]:
+        """The belts that are part-way through their shadows, once those add up to a whole one.
+
+        Each of the other belts still finishes its own, and any of them can stop the rollout.
+        """
+        begun = {
+            name: row
+            for name, row in self._shadows.items()
+            if row.state == "shadowing" and row.comparison
+        }
+        if not begun:
+            return []
+        guard = Guard.model_validate(next(iter(begun.values())).message["guard"])
+        seen = _pooled(begun.values())
+        shift = abs(seen["candidate_rejects"] - seen["live_rejects"])
+        if seen["frames"] < guard.tiles or shift > guard.max_reject_shift * seen["frames"]:
+            return []
+        return [board for board in self._online if board.name in begun]
 
     @cached_property
     def _graded(self) -> dict[str, int]:
@@ -184,32 +201,14 @@ class _Step:
         decisions.change(self._db, self._rollout, stage="all", message="going to every belt")
         self._log("make live", None)
 
-    def _may_approve_itself(self) -> bool:
-        """Only a first model, or one shown to be no worse on lots that neither has seen."""
-        recipe, comparison = find(self._db, recipes, self._rollout.recipe), self._model.comparison
-        if not recipe.automatic or self._was_turned_down():
-            return False
-        if recipe.live_model_id is None:
-            return True
-        live = find(self._db, models, recipe.live_model_id).summary
-        return bool(
-            comparison
-            and comparison["by_lot"]
-            and comparison["live_model_id"] == recipe.live_model_id
-            and comparison["candidate"]["balanced_error"] <= comparison["live"]["balanced_error"]
-            # Scores say nothing about a class that has no held-out labels.
-            and set(live["classes"]) <= _scored_classes(comparison)
-            and set(live["reject_classes"]) == set(self._model.summary["reject_classes"])
-        )
-
-    def _was_turned_down(self) -> bool:
-        """Training again on the same labels can give the very same model."""
-        earlier = select(models.c.id).where(
-            models.c.recipe == self._model.recipe,
-            models.c.sha256 == self._model.sha256,
-            models.c.state.in_(("rejected", "rolled back")),
-        )
-        return self._db.scalar(earlier.limit(1)) is not None
+    def _approve_or_wait(self) -> None:
+        recipe = find(self._db, recipes, self._rollout.recipe)
+        if not recipe.automatic:
+            self._say(WAITING_FOR_A_PERSON)
+        elif doubt := automatic.doubt(self._db, recipe, self._model):
+            self._say(f"{WAITING_FOR_A_PERSON}, since {doubt}")
+        else:
+            decisions.approve(self._db, self._model.id, actor=audit.TRAINER)
 
     def _is_outdated(self, deployment: Row) -> bool:
         strict = deployment.message["guard"]["max_reject_shift"] < 1
@@ -223,14 +222,7 @@ class _Step:
             "one belt": [row for row in self._trials.values() if row.board == first],
             "all": [row for row in self._trials.values() if row.board != first],
         }
-        evidence = {}
-        for stage, rows in stages.items():
-            if compared := [row.comparison for row in rows if row.comparison]:
-                evidence[stage] = {
-                    "frames": sum(one["tiles"] for one in compared),
-                    "candidate_rejects": sum(one["candidate_rejects"] for one in compared),
-                    "live_rejects": sum(one["live_rejects"] for one in compared),
-                }
+        evidence = {stage: seen for stage, rows in stages.items() if (seen := _pooled(rows))}
         decisions.change(self._db, self._rollout, evidence=self._rollout.evidence | evidence)
 
     def _say(self, message: str) -> None:
@@ -242,9 +234,11 @@ class _Step:
         audit.record(self._db, audit.TRAINER, action, detail, board=board, recipe=recipe)
 
 
-def _scored_classes(comparison: dict[str, Any]) -> set[str]:
-    by_class = zip(comparison["classes"], comparison["candidate"]["confusion"], strict=True)
-    return {name for name, answers in by_class if any(answers)}
+def _pooled(sent: Iterable[Row]) -> dict[str, int]:
+    """The comparisons of several boards, added up."""
+    compared = [row.comparison for row in sent if row.comparison]
+    keys = {"frames": "tiles"} | {key: key for key in ("candidate_rejects", "live_rejects")}
+    return {name: sum(one[key] for one in compared) for name, key in keys.items() if compared}
 
 
 def _state(sent: dict[str, Row], board: Row) -> str | None:

@@ -4,8 +4,82 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from sqlalchemy import select
+
+from beltgrade.model import Model
+from beltgrade_trainer import catalogue
+from beltgrade_trainer.store.database import Store
+from beltgrade_trainer.store.lookup import Row, find
+from beltgrade_trainer.store.schema import models, recipes
+from beltgrade_trainer.training import material
+from beltgrade_trainer.training.holdout import Holdout, example_of, unseen_holdout
 
 DRAWS = 4000
+FILE_SCORED_ON = 2000  # the newest labels, so that a large store does not keep an upload waiting
+
+
+def compare(
+    store: Store, candidate: Model, live: Row | None, holdout: Holdout
+) -> dict[str, Any] | None:
+    """What is kept in `models.comparison`."""
+    if not (held := holdout.examples):
+        return None
+    # Frames that the live model was unsure of would count unfairly against it.
+    blind = [one for one in held if one.blind]
+    is_fair = {one.label for one in blind} == {one.label for one in held}
+    held = blind if is_fair else held
+    with store.read() as db:
+        rival = catalogue.load_model(db, live.sha256) if live else None
+    ids, truth = [one.frame_id for one in held], [one.label for one in held]
+    classes = sorted({*truth, *candidate.classes, *(rival.classes if rival else ())})
+    unseen = "neither model has seen" if live else "it has not seen"
+    note = f"Scored on {len(held)} labelled frames that {unseen}"
+    if holdout.by_lot:
+        note += ", and no lot is on both sides."
+    else:
+        note += ", but from lots seen in training, which flatters. Label another lot."
+    if not is_fair:
+        note += " Some were picked for being hard, so errors on the belt should be fewer."
+    return {
+        "classes": classes,
+        "frames": len(held),
+        "groups": len({one.group for one in held}),
+        "by_lot": holdout.by_lot,
+        "note": note,
+        "candidate": score(classes, truth, _answers(store, candidate, ids)),
+        "live": score(classes, truth, _answers(store, rival, ids)) if rival else None,
+        "live_model_id": live.id if live else None,
+    }
+
+
+def compare_file(store: Store, model_id: int) -> None:
+    """Score an uploaded model on the labels that neither it nor the live model is known to have."""
+    with store.read() as db:
+        row = find(db, models, model_id)
+        live_id = find(db, recipes, row.recipe).live_model_id
+        if live_id == model_id:
+            return
+        live = None if live_id is None else find(db, models, live_id)
+        seen = set(live.trained_on if live else ())
+        # The file may be one that this trainer made.
+        for taught in db.scalars(select(models.c.trained_on).where(models.c.sha256 == row.sha256)):
+            seen.update(taught)
+        suited, _ = material.alike(material.labelled_frames(db, row.recipe))
+        candidate = catalogue.load_model(db, row.sha256)
+    holdout = unseen_holdout([example_of(frame) for frame in suited], seen, FILE_SCORED_ON)
+    if comparison := compare(store, candidate, live, holdout):
+        comparison["note"] += " That holds only if the file was not trained on these frames."
+    with store.write() as db:
+        db.execute(models.update().where(models.c.id == model_id).values(comparison=comparison))
+
+
+def _answers(store: Store, model: Model, frame_ids: list[int]) -> list[str]:
+    described = material.describe(store, model.spec, frame_ids)
+    answers = {}
+    if described:
+        verdicts = model.grade_vectors(np.array([rows[0] for rows in described.values()]))
+        answers = dict(zip(described, (verdict.label for verdict in verdicts), strict=True))
+    return [answers.get(frame_id, "") for frame_id in frame_ids]
 
 
 def score(classes: Sequence[str], truth: Sequence[str], answers: Sequence[str]) -> dict[str, Any]:

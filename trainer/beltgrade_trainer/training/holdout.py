@@ -5,9 +5,12 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
+from beltgrade_trainer.store.lookup import Row
+
 WANTED_SHARE = 0.25  # of each class
 LARGEST_SHARE = 0.5  # lots come whole, so the wanted share may be overshot up to this
 FEWEST_TO_TRAIN = 4  # of each class
+PICKED_BY_MODEL = ("uncertain", "unfamiliar")
 
 
 class Example(NamedTuple):
@@ -19,8 +22,30 @@ class Example(NamedTuple):
 
 
 class Holdout(NamedTuple):
-    frame_ids: frozenset[int]
+    examples: list[Example]
     by_lot: bool
+
+
+def example_of(frame: Row) -> Example:
+    group = f"bag {frame.bag}" if frame.bag else f"frame {frame.id}"
+    if frame.lot:
+        group = f"lot {frame.lot.casefold()}"
+    return Example(frame.id, frame.label, group, frame.bag, frame.reason not in PICKED_BY_MODEL)
+
+
+def unseen_holdout(examples: Sequence[Example], seen: Collection[int], most: int) -> Holdout:
+    """For two finished models: the newest frames of unseen lots, or failing that, unseen frames."""
+    seen_groups = {one.group for one in examples if one.frame_id in seen}
+    for by_lot in (True, False):
+        unseen = (one for one in examples if one.frame_id not in seen)
+        held = [one for one in unseen if not (by_lot and one.group in seen_groups)]
+        by_class: dict[str, list[Example]] = defaultdict(list)
+        for one in held:
+            by_class[one.label].append(one)
+        if len(by_class) >= 2:
+            each = most // len(by_class)
+            return Holdout([one for own in by_class.values() for one in own[-each:]], by_lot)
+    return Holdout([], by_lot=False)
 
 
 def choose_holdout(examples: Sequence[Example], seen_by_live: Collection[int]) -> Holdout:
@@ -28,10 +53,11 @@ def choose_holdout(examples: Sequence[Example], seen_by_live: Collection[int]) -
 
     Failing that, as when everything comes from one lot, set aside unseen bags and frames.
     """
-    if held := _spare_groups(examples, seen_by_live):
-        return Holdout(held, by_lot=True)
-    singly = [one._replace(group=one.bag or str(one.frame_id)) for one in examples]
-    return Holdout(_spare_groups(singly, seen_by_live), by_lot=False)
+    held = _spare_groups(examples, seen_by_live)
+    if not (by_lot := bool(held)):
+        singly = [one._replace(group=one.bag or str(one.frame_id)) for one in examples]
+        held = _spare_groups(singly, seen_by_live)
+    return Holdout([one for one in examples if one.frame_id in held], by_lot)
 
 
 def _spare_groups(examples: Sequence[Example], seen_by_live: Collection[int]) -> frozenset[int]:

@@ -1,4 +1,4 @@
-"""The worker process's two jobs: training a candidate, and ordering the labelling queue."""
+"""The worker process's jobs: training, scoring an upload, and ordering the labelling queue."""
 
 import logging
 import time
@@ -25,15 +25,14 @@ from beltgrade_trainer.store.database import Store
 from beltgrade_trainer.store.lookup import Row
 from beltgrade_trainer.store.schema import frames, trainings
 from beltgrade_trainer.training import material
-from beltgrade_trainer.training.comparison import score
-from beltgrade_trainer.training.holdout import Example, Holdout, choose_holdout
+from beltgrade_trainer.training.comparison import compare, compare_file
+from beltgrade_trainer.training.holdout import Example, choose_holdout, example_of
 from beltgrade_trainer.training.queue import FEWEST_LABELS, last_label_id
-from beltgrade_trainer.training.scheduler import Job, fail
+from beltgrade_trainer.training.scheduler import Compare, Job, Rank, Train, fail
 
 log = logging.getLogger(__name__)
 
 RANKED_FROM, RANKED = 500, 100  # the best of the newest
-PICKED_BY_MODEL = ("uncertain", "unfamiliar")
 
 
 class Jobs:
@@ -43,21 +42,23 @@ class Jobs:
     def __call__(self, job: Job) -> None:
         # One core, so that the rest are left to ingest.
         with threadpool_limits(1):
-            if job.training_id is None:
-                self._rank(job.recipe)
-            elif training := self._claim(job):
-                self._train_or_fail(job, training)
+            match job:
+                case Train():
+                    self._train_or_fail(job)
+                case Rank():
+                    self._rank(job.recipe)
+                case Compare():
+                    compare_file(self._store, job.model_id)
 
-    def _claim(self, job: Job) -> Row | None:
+    def _train_or_fail(self, job: Train) -> None:
         with self._store.write() as db:
             claim = (
                 trainings.update()
                 .where(trainings.c.id == job.training_id, trainings.c.state == "waiting")
                 .values(state="running", last_label_id=last_label_id(db, job.recipe))
             )
-            return db.execute(claim.returning(trainings)).first()
-
-    def _train_or_fail(self, job: Job, training: Row) -> None:
+            if (training := db.execute(claim.returning(trainings)).first()) is None:
+                return
         try:
             self._train(training)
         except BaseException as error:  # it must not stay "running", even after Ctrl-C
@@ -72,16 +73,15 @@ class Jobs:
     def _train(self, training: Row) -> None:
         with self._store.read() as db:
             recipe = get_recipe(db, training.recipe)
-            own = frames.select().where(frames.c.recipe == recipe.name, frames.c.label.is_not(None))
-            labelled = db.execute(own.order_by(frames.c.id)).all()
+            labelled = material.labelled_frames(db, recipe.name)
             suited, geometry = material.alike(labelled)
             spec, current = _spec_and_model(db, recipe, suited)
             live = catalogue.current_model(db, recipe) if recipe.live_model_id else None
-            rival = catalogue.load_model(db, live.sha256) if live else None
         described = material.describe(self._store, spec, [frame.id for frame in suited])
         examples = _usable([frame for frame in suited if frame.id in described])
         holdout = choose_holdout(examples, set(live.trained_on) if live else set())
-        taught = [one for one in examples if one.frame_id not in holdout.frame_ids]
+        held = set(holdout.examples)
+        taught = [one for one in examples if one not in held]
         classes = {one.label for one in taught}
         pool = material.draw_pool(
             self._store, recipe.name, spec, self._settings.pool_size, seed=training.id
@@ -97,51 +97,11 @@ class Jobs:
         )
         if current:
             model = model.with_settings(sensitivity=current.sensitivity)
-        comparison = self._compare(model, rival, examples, holdout)
-        if comparison:
-            comparison["live_model_id"] = recipe.live_model_id
+        comparison = compare(self._store, model, live, holdout)
         message = _account(len(labelled), len(examples), len(taught), len(pool))
         if not model.reject_classes:
             message += " It ejects nothing, until the recipe names its reject classes."
         self._finish(training, model_bytes(model), taught, comparison, message)
-
-    def _compare(
-        self, candidate: Model, live: Model | None, examples: list[Example], holdout: Holdout
-    ) -> dict[str, Any] | None:
-        held = [one for one in examples if one.frame_id in holdout.frame_ids]
-        if not held:
-            return None
-        # Frames that the live model was unsure of would count unfairly against it.
-        blind = [one for one in held if one.blind]
-        is_fair = {one.label for one in blind} == {one.label for one in held}
-        held = blind if is_fair else held
-        classes = sorted({*candidate.classes, *(live.classes if live else ())})
-        truth = [one.label for one in held]
-        unseen = "neither model has seen" if live else "it has not seen"
-        note = f"Scored on {len(held)} labelled frames that {unseen}"
-        if holdout.by_lot:
-            note += ", and no lot is on both sides."
-        else:
-            note += ", but from lots seen in training, which flatters. Label another lot."
-        if not is_fair:
-            note += " Some were picked for being hard, so errors on the belt should be fewer."
-        return {
-            "classes": classes,
-            "frames": len(held),
-            "groups": len({one.group for one in held}),
-            "by_lot": holdout.by_lot,
-            "note": note,
-            "candidate": score(classes, truth, self._answers(candidate, held)),
-            "live": score(classes, truth, self._answers(live, held)) if live else None,
-        }
-
-    def _answers(self, model: Model, held: list[Example]) -> list[str]:
-        described = material.describe(self._store, model.spec, [one.frame_id for one in held])
-        answers = {}
-        if described:
-            verdicts = model.grade_vectors(np.array([rows[0] for rows in described.values()]))
-            answers = dict(zip(described, (verdict.label for verdict in verdicts), strict=True))
-        return [answers.get(one.frame_id, "") for one in held]
 
     def _finish(
         self,
@@ -219,19 +179,7 @@ def _usable(labelled: list[Row]) -> list[Example]:
             f"only {len(labelled)} labelled frames can be used, as the others show no part or "
             "were taken with other camera settings; label some recent frames"
         )
-    return [
-        Example(
-            frame.id, frame.label, _group(frame), frame.bag, frame.reason not in PICKED_BY_MODEL
-        )
-        for frame in labelled
-        if counts[frame.label] >= FEWEST_LABELS
-    ]
-
-
-def _group(frame: Row) -> str:
-    if frame.lot:
-        return f"lot {frame.lot.casefold()}"
-    return f"bag {frame.bag}" if frame.bag else f"frame {frame.id}"
+    return [example_of(frame) for frame in labelled if counts[frame.label] >= FEWEST_LABELS]
 
 
 def _account(labelled: int, usable: int, taught: int, unlabelled: int) -> str:

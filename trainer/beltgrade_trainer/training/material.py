@@ -31,6 +31,11 @@ def view_of(frame: Row) -> TileGeometry:
     return TileGeometry.model_validate(frame.details["geometry"])
 
 
+def labelled_frames(db: Connection, recipe: str) -> Sequence[Row]:
+    own = frames.select().where(frames.c.recipe == recipe, frames.c.label.is_not(None))
+    return db.execute(own.order_by(frames.c.id)).all()
+
+
 def alike(labelled: Sequence[Row]) -> tuple[list[Row], Geometry]:
     """Leave out frames taken at another scale or correction, and say what the rest share."""
     telling = [frame for frame in labelled if frame.board] or labelled

@@ -1,17 +1,17 @@
-"""Handing trainings, and the ordering of the labelling queue, to the worker process."""
+"""Handing the worker process whatever is due."""
 
 import time
 from collections.abc import Callable
 from functools import partial
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
-from sqlalchemy import URL, Connection, select
+from sqlalchemy import URL, Connection, func, select
 
 from beltgrade_edge.link.wire import sentence
 from beltgrade_trainer.alarms import Kind, raise_alarm
 from beltgrade_trainer.settings import Settings, Training
 from beltgrade_trainer.store.database import Store
-from beltgrade_trainer.store.schema import frames, recipes, trainings
+from beltgrade_trainer.store.schema import frames, labels, models, recipes, trainings
 from beltgrade_trainer.training import queue
 from beltgrade_trainer.worker import Worker, WorkerDied
 
@@ -19,9 +19,26 @@ NICENESS = 10  # ingest comes first
 LABEL_CHECK_S, DRIFT_CHECK_S, RANKING_S = 1.0, 30.0, 10.0
 
 
-class Job(NamedTuple):
+class Train(NamedTuple):
     recipe: str
-    training_id: int | None  # None: only put the recipe's labelling queue in order
+    training_id: int
+
+
+class Compare(NamedTuple):
+    """Score an uploaded candidate. It is scored again whenever the other two fields change."""
+
+    model_id: int
+    live_model_id: int | None = None
+    last_label_id: int | None = None
+
+
+class Rank(NamedTuple):
+    """Put a recipe's labelling queue in order."""
+
+    recipe: str
+
+
+Job: TypeAlias = Train | Compare | Rank
 
 
 class Scheduler:
@@ -30,6 +47,7 @@ class Scheduler:
         build = partial(_build_worker, settings.database_url, settings.training)
         self._worker: Worker[Job, None] = Worker("training", build, NICENESS)
         self._next_s: dict[str, float] = {}
+        self._compared: set[Compare] = set()
         self._stopping = False
         with store.write() as db:
             interrupted = trainings.update().where(trainings.c.state == "running")
@@ -52,10 +70,14 @@ class Scheduler:
             )
             job = db.execute(waiting.order_by(trainings.c.id).limit(1)).first()
             unranked = _with_unranked_frames(db) if self._is_time("ranking", RANKING_S) else []
+            uploads = _uploaded_candidates(db)
+        for upload in uploads - self._compared:
+            self._run(upload)
+        self._compared = uploads
         if job:
-            self._run(Job(*job))
+            self._run(Train(*job))
         for recipe in unranked:
-            self._run(Job(recipe, None))
+            self._run(Rank(recipe))
             self._next_s["ranking"] = time.monotonic() + RANKING_S
 
     def close(self) -> None:
@@ -67,7 +89,7 @@ class Scheduler:
             self._worker(job)
         except WorkerDied as error:
             # One cut short by a shutdown starts again with `serve`.
-            if job.training_id is not None and not self._stopping:
+            if isinstance(job, Train) and not self._stopping:
                 with self._store.write() as db:
                     fail(db, job, f"{error}; read the log, and check that there is memory to spare")
 
@@ -78,11 +100,22 @@ class Scheduler:
         return True
 
 
-def fail(db: Connection, job: Job, reason: object) -> None:
+def fail(db: Connection, job: Train, reason: object) -> None:
     message = sentence(reason)
     this = trainings.update().where(trainings.c.id == job.training_id)
     db.execute(this.values(state="failed", message=message, finished_s=time.time()))
     raise_alarm(db, Kind.TRAINING_FAILED, f"Training failed: {message}", recipe=job.recipe)
+
+
+def _uploaded_candidates(db: Connection) -> set[Compare]:
+    last_label = select(func.max(labels.c.id)).where(labels.c.recipe == recipes.c.name)
+    waiting = (
+        select(models.c.id, recipes.c.live_model_id, last_label.scalar_subquery())
+        .join(recipes, recipes.c.name == models.c.recipe)
+        .where(models.c.origin == "file", models.c.state == "candidate")
+    )
+    jobs = (Compare(*row) for row in db.execute(waiting))
+    return {job for job in jobs if job.last_label_id}
 
 
 def _with_unranked_frames(db: Connection) -> list[str]:
