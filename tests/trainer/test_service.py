@@ -104,7 +104,13 @@ def do(service, operation, *arguments, **options):
         return operation(db, *arguments, actor="tester", **options)
 
 
-def metrics(response):
+def metrics(service, **options):
+    accounts = Accounts(service.store)
+    user = accounts.add("prometheus", "viewer", actor="tester")
+    token = accounts.create_token(user, "metrics", "viewer", actor="tester")
+    with httpx.Client(base_url=service.url, trust_env=False, **options) as web:
+        assert web.get("/metrics").status_code == 401
+        response = web.get("/metrics", headers={"Authorization": f"Bearer {token}"})
     return {
         (sample.name, *sample.labels.values()): sample.value
         for family in text_string_to_metric_families(response.raise_for_status().text)
@@ -124,14 +130,7 @@ def test_from_nothing_to_a_deployed_model_with_no_broker_configured(tmp_path):
         Link(belt, service.broker, service.public_key_file) as link,
     ):
         assert service.broker.host == "127.0.0.1"
-        do(
-            service,
-            create_recipe,
-            "rice",
-            classes=labels,
-            reject_classes=["broken"],
-            automatic=True,
-        )
+        do(service, create_recipe, "rice", classes=labels, reject_classes=["broken"])
         link.deliver(*(belt.frame(texture(label, n)) for n, label in enumerate(labels)))
         link.deliver(belt.verdicts())
         with service.store.write() as db:
@@ -140,6 +139,7 @@ def test_from_nothing_to_a_deployed_model_with_no_broker_configured(tmp_path):
         trained = schema.trainings.c.finished_s.is_not(None)
         [training] = wait_for(lambda: rows(service.store, schema.trainings, trained), "it", 200)
         assert training.state == "done", training.message
+        do(service, approve, training.model_id)
         belt.deployment = link.orders.get(timeout=60)
         link.deliver(belt.answer("confirmed")[0])
         wait_for(lambda: rows(service.store, schema.rollouts)[0].stage == "done", "the rollout")
@@ -148,12 +148,18 @@ def test_from_nothing_to_a_deployed_model_with_no_broker_configured(tmp_path):
         do(service, control.arm, "belt-1", False)
         wait_for(lambda: rows(service.store, schema.commands)[0].state == "done", "the reply")
 
-        figures = metrics(httpx.get(f"{service.url}/metrics", trust_env=False))
+        figures = metrics(service)
         assert figures["beltgrade_ingested_total", "stored"] == 8
         assert figures["beltgrade_verdicts_total", "belt-1", "ejected"] == 2
         assert (
             figures["beltgrade_live_model", "rice"] == figures["beltgrade_broker_connected",] == 1
         )
+
+        link.deliver(*(belt.frame(texture(label, 9)) for label in ("good", "broken")))
+        for frame in rows(service.store, schema.frames, schema.frames.c.label.is_(None)):
+            do(service, set_label, [frame.id], ("good", "broken")[frame.id % 2])
+        uploads.add_model(service.store, "rice", model_file(), actor="qa")
+        wait_for(lambda: rows(service.store, schema.models)[1].comparison, "the upload's scores")
         with pytest.raises(BeltgradeError, match=r"running in .* already"):
             Service(service.settings).__enter__()
     assert not children("training") and not children("ingest")
@@ -239,20 +245,11 @@ def test_tls_to_the_broker_and_https_with_a_token_for_the_metrics(tmp_path, prog
         with (
             Service(settings(tmp_path, mqtt=mqtt, web=Web(port=0, **files))) as service,
             Link(Belt(), mqtt, service.public_key_file) as link,
-            httpx.Client(
-                verify=ssl.create_default_context(cafile=certificate), trust_env=False
-            ) as web,
         ):
             link.deliver(link.belt.verdicts())
             assert service.url.startswith("https://")
-            assert web.get(f"{service.url}/metrics").status_code == 401
-            accounts = Accounts(service.store)
-            user = accounts.add("prometheus", "viewer", actor="tester")
-            token = accounts.create_token(user, "metrics", "viewer", actor="tester")
-            scraped = web.get(
-                f"{service.url}/metrics", headers={"Authorization": f"Bearer {token}"}
-            )
-            assert metrics(scraped)["beltgrade_ingested_total", "stored"] == 1
+            figures = metrics(service, verify=ssl.create_default_context(cafile=certificate))
+            assert figures["beltgrade_ingested_total", "stored"] == 1
 
 
 def test_what_keeps_it_from_starting_is_named_and_leaves_nothing_running(tmp_path):
@@ -325,3 +322,19 @@ def test_a_worker_does_not_outlive_a_killed_parent(tmp_path):
         parent.kill()
         # The pipe ends only when every process that inherited it has gone.
         assert parent.communicate(timeout=60)[0] == b""
+
+
+def test_a_worker_leaves_sigterm_to_its_parent_and_does_not_hold_up_its_exit(tmp_path):
+    script = tmp_path / "parent.py"
+    script.write_text(
+        "import os, signal\n"
+        "from beltgrade_trainer.worker import Worker\n"
+        "def build():\n"
+        "    return lambda _: os.getpid()\n"
+        "if __name__ == '__main__':\n"
+        "    worker = Worker('echo', build)\n"
+        "    child = worker(None)\n"
+        "    os.kill(child, signal.SIGTERM)\n"
+        "    print(worker(None) == child)\n"
+    )
+    assert subprocess.check_output([sys.executable, script], timeout=60) == b"True\n"

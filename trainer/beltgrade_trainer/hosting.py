@@ -25,8 +25,8 @@ def hosted(service: Service) -> Iterator[str]:
     """Serve on a thread, and yield the dashboard's address once it answers."""
     web, app = service.settings.web, create_app(service)
 
-    # Without HTTPS only this machine can connect. With it, Prometheus needs an API token.
-    @app.get("/metrics", include_in_schema=False, dependencies=[VIEWERS] if web.https else [])
+    # Even on loopback: behind a reverse proxy, every caller comes from there.
+    @app.get("/metrics", include_in_schema=False, dependencies=[VIEWERS])
     def metrics() -> Response:
         return Response(generate_latest(service.metrics.registry), media_type=CONTENT_TYPE_LATEST)
 

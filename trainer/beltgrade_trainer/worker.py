@@ -1,5 +1,6 @@
 """A child process that answers calls, is replaced if it dies, and never outlives its parent."""
 
+import atexit
 import logging
 import multiprocessing
 import os
@@ -30,6 +31,8 @@ class Worker(Generic[Request, Response]):
         self._child: tuple[BaseProcess, Connection[Any, Any]] | None = None
         self._lock = threading.Lock()
         self._closed = False
+        # At exit, multiprocessing would send the child SIGTERM and wait for it for ever.
+        atexit.register(self.close)
 
     def __call__(self, request: Request) -> Response:
         process, pipe = self._running()
@@ -44,6 +47,7 @@ class Worker(Generic[Request, Response]):
 
     def close(self) -> None:
         """Stop at once, from any thread. Whatever the child had not committed is undone."""
+        atexit.unregister(self.close)
         with self._lock:
             self._closed = True
             if self._child:
@@ -73,7 +77,9 @@ class Worker(Generic[Request, Response]):
 def _answer(
     pipe: "Connection[Any, Any]", build: Callable[[], Callable[[Any], Any]], niceness: int
 ) -> None:
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the parent, which stops us
+    # Ctrl-C and systemd signal the whole process group. The parent stops us, between two batches.
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, signal.SIG_IGN)
     logging.basicConfig(format=LOG_FORMAT)
     os.nice(niceness)
     threading.Thread(target=_follow_parent, daemon=True).start()
