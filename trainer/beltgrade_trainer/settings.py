@@ -17,7 +17,8 @@ from beltgrade_trainer.listening import LOOPBACK
 SETTINGS_FILE = "trainer.toml"
 
 Port = Annotated[int, Field(ge=0, le=65535)]  # 0 takes any free port
-Span = Annotated[float, Field(gt=0)]
+Span = Annotated[float, Field(gt=0, le=1e12)]
+Rows = Annotated[int, Field(ge=1, le=10**12)]
 
 
 class Web(Section):
@@ -53,17 +54,16 @@ class Training(Section):
     new_labels: int = Field(default=5, ge=1)  # train once this many have changed...
     quiet_s: float = Field(default=30, ge=0)  # ...and labelling has paused for this long
     drift_hours: Span = 6  # the least time between two trainings for drift
-    pool_size: int = Field(
-        default=1000, ge=0, le=20_000
-    )  # unlabelled vectors drawn for one training
+    pool_size: int = Field(default=1000, ge=0, le=20_000)  # unlabelled vectors for one training
 
 
 class Retention(Section):
     verdict_hours: Span = 24
     minute_days: Span = 35
     history_days: Span = 1095
-    unlabelled_frames: int = Field(default=2000, ge=1)  # for each recipe
-    vectors: int = Field(default=20_000, ge=1)  # for each recipe
+    stretches: Rows = 50_000  # for each board; older ones are merged by the hour
+    unlabelled_frames: Rows = 2000  # for each recipe
+    vectors: Rows = 20_000  # for each recipe
 
 
 class Settings(Section):

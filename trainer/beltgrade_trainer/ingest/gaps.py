@@ -6,7 +6,9 @@ restored from a backup. Such a stretch opens when verdicts leave a time uncovere
 records arrive. A belt that merely stood still leaves none, since its records have no hole.
 """
 
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterable
+from operator import itemgetter
 from typing import TypeAlias
 
 from sqlalchemy import Connection, Text, bindparam, func, select
@@ -56,7 +58,7 @@ class Coverage:
             for record, epoch_s in self._new
             if isinstance(record, VerdictRecord)
         ]
-        covered = _union([*self._known, *batches])
+        covered = union([*self._known, *batches])
         opened = _without([(covered[0][0], covered[-1][1])], covered) if covered else []
         if opened or self._may_have_missing:
             low_s = min([self._low_s, *(start_s for start_s, _ in opened)])
@@ -122,7 +124,7 @@ def _redraw(
 ) -> None:
     """Bring the missing stretches that end after `low_s` up to date."""
     old = db.execute(_TAKE_OUT, {"board": board, "low_s": low_s})
-    if spans := _union([*opened, *((start_s, end_s) for start_s, end_s in old)]):
+    if spans := union([*opened, *((start_s, end_s) for start_s, end_s in old)]):
         others = db.execute(_OTHER_GAPS, {"board": board, "low_s": spans[0][0]})
         for span in _without(spans, [*explained, *((start_s, end_s) for start_s, end_s in others)]):
             _insert(db, board, span, MISSING)
@@ -144,7 +146,7 @@ def _insert(db: Connection, board: str, span: Span, reason: str) -> None:
     )
 
 
-def _union(spans: Iterable[Span]) -> list[Span]:
+def union(spans: Iterable[Span]) -> list[Span]:
     joined: list[Span] = []
     for start_s, end_s in sorted(spans):
         if joined and start_s <= joined[-1][1]:
@@ -156,11 +158,11 @@ def _union(spans: Iterable[Span]) -> list[Span]:
 
 def _without(spans: Iterable[Span], cuts: Iterable[Span]) -> list[Span]:
     """What is left of the spans outside the cuts, apart from slivers."""
-    left, cuts = [], _union(cuts)
+    left, cuts = [], union(cuts)
     for start_s, end_s in spans:
-        for from_s, to_s in cuts:
-            if from_s < end_s and to_s > start_s:
-                left.append((start_s, from_s))
-                start_s = to_s
+        first = bisect_right(cuts, start_s, key=itemgetter(1))
+        for from_s, to_s in cuts[first : bisect_left(cuts, end_s, key=itemgetter(0))]:
+            left.append((start_s, from_s))
+            start_s = to_s
         left.append((start_s, end_s))
     return [(start_s, end_s) for start_s, end_s in left if end_s - start_s > NEGLIGIBLE_S]

@@ -1,7 +1,7 @@
 """Rolling verdict batches up into runs, minutes, hours and uninspected stretches."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -29,10 +29,11 @@ _TAKE_OUT_STRETCHES = (
     .where(
         stretches.c.board == bindparam("board"),
         stretches.c.run_id == bindparam("run_id"),
+        stretches.c.start_mm.is_not(None),
         stretches.c.end_s >= bindparam("low_s"),
         stretches.c.start_s <= bindparam("high_s"),
     )
-    .returning(*stretches.c["reason", "start_mm", "length_mm", "start_s", "end_s"])
+    .returning(*stretches.c["reason", "start_mm", "length_mm", "start_s", "end_s", "passed_mm"])
 )
 
 
@@ -42,6 +43,7 @@ class _Stretch(NamedTuple):
     length_mm: float
     start_s: float
     end_s: float
+    passed_mm: float | None  # None only in an older store
 
 
 class Rollup:
@@ -100,17 +102,7 @@ class Rollup:
             sums["latency_max_ms"] = max(sums["latency_max_ms"], batch.latency_p99_ms or 0)
 
     def _extend_stretches(self, batches: list[VerdictRecord], run_id: int, epoch_s: float) -> None:
-        new = [
-            _Stretch(
-                one.reason,
-                one.start_mm,
-                one.end_mm - one.start_mm,
-                epoch_s + one.start_s,
-                epoch_s + one.end_s,
-            )
-            for batch in batches
-            for one in batch.uninspected
-        ]
+        new = [one for batch in batches for one in _stretches_of(batch, epoch_s)]
         run = {"board": batches[0].board, "run_id": run_id}
         window = {
             "low_s": min(one.start_s for one in new) - TOUCHING_S,
@@ -119,6 +111,20 @@ class Rollup:
         old = [_Stretch(*row) for row in self._db.execute(_TAKE_OUT_STRETCHES, run | window)]
         run["lot"] = batches[0].settings.lot or ""
         self._db.execute(stretches.insert(), [run | one._asdict() for one in _join(old + new)])
+
+
+def _stretches_of(batch: VerdictRecord, epoch_s: float) -> Iterator[_Stretch]:
+    """A stretch does not say whether it was ejected, but the batch's outcomes do, by reason."""
+    all_mm: dict[str | None, float] = defaultdict(float)
+    ejected_mm: dict[str | None, float] = defaultdict(float)
+    for outcome in batch.outcomes:
+        all_mm[outcome.reason] += outcome.length_mm
+        ejected_mm[outcome.reason] += outcome.length_mm * (outcome.action == "fired")
+    for one in batch.uninspected:
+        length_mm = one.end_mm - one.start_mm
+        passed_mm = length_mm * (1 - ejected_mm[one.reason] / (all_mm[one.reason] or 1))
+        start_s, end_s = epoch_s + one.start_s, epoch_s + one.end_s
+        yield _Stretch(one.reason, one.start_mm, length_mm, start_s, end_s, passed_mm)
 
 
 def _count(totals: dict[str, float], outcomes: list[Outcome]) -> None:
@@ -131,15 +137,21 @@ def _count(totals: dict[str, float], outcomes: list[Outcome]) -> None:
 def _join(pieces: list[_Stretch]) -> list[_Stretch]:
     """Make one of pieces that follow each other, or lie side by side in different lanes."""
     joined: list[_Stretch] = []
-    for piece in sorted(pieces):
+    for piece in sorted(pieces, key=lambda piece: (piece.reason, piece.start_mm)):
         last = joined[-1] if joined else None
         if (
             last
             and last.reason == piece.reason
             and piece.start_mm <= last.start_mm + last.length_mm + TOUCHING_MM
         ):
+            length_mm = max(last.length_mm, piece.start_mm + piece.length_mm - last.start_mm)
+            passed_mm = None
+            if last.passed_mm is not None and piece.passed_mm is not None:
+                # Lanes side by side cover the same belt, which counts once.
+                passed_mm = min(length_mm, last.passed_mm + piece.passed_mm)
             joined[-1] = last._replace(
-                length_mm=max(last.length_mm, piece.start_mm + piece.length_mm - last.start_mm),
+                length_mm=length_mm,
+                passed_mm=passed_mm,
                 start_s=min(last.start_s, piece.start_s),
                 end_s=max(last.end_s, piece.end_s),
             )

@@ -1,17 +1,30 @@
 """Keeping the store bounded. Labels, labelled frames, bags, models and the audit log all stay."""
 
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, Table, bindparam, exists, select
+from sqlalchemy import Column, ColumnElement, Connection, Table, bindparam, exists, select
 
 from beltgrade_trainer.settings import Retention
 from beltgrade_trainer.store import schema
 from beltgrade_trainer.store.database import Store
-from beltgrade_trainer.store.schema import DAY_S, HOUR_S, MINUTE_S, RECENT_S, frames, vectors
+from beltgrade_trainer.store.lookup import Row
+from beltgrade_trainer.store.schema import (
+    DAY_S,
+    HOUR_S,
+    MINUTE_S,
+    RECENT_S,
+    alarms,
+    frames,
+    stretches,
+    vectors,
+)
 
 RECENT_KEPT_S = 15 * MINUTE_S
 ROWS_AT_ONCE = 2000  # a transaction this small never holds up ingest for long
 FRAMES_AT_ONCE = 100
+ALARMS_KEPT = 20_000  # for each board, since a loose wire can raise one every few seconds
 
 
 def prune(store: Store, retention: Retention, now_s: float) -> Iterator[int]:
@@ -19,9 +32,12 @@ def prune(store: Store, retention: Retention, now_s: float) -> Iterator[int]:
     with store.read() as db:
         expired = list(_expired(db, retention, now_s))
         recipes = db.scalars(select(frames.c.recipe).distinct()).all()
+        boards = db.scalars(select(schema.boards.c.name)).all()
     for table, condition in expired:
         while deleted := _delete_some(store, table, condition):
             yield deleted
+    for board in boards:
+        yield from _merge_stretches(store, board, retention.stretches)
     for recipe in recipes:
         while deleted := _delete_some_frames(store, recipe, retention.unlabelled_frames):
             yield deleted
@@ -44,9 +60,9 @@ def _expired(
         yield tallies, (tallies.c.span_s == span_s) & any_board & is_old
     for ended in (
         schema.runs.c.end_s,
-        schema.stretches.c.end_s,
+        stretches.c.end_s,
         schema.losses.c.end_s,
-        schema.alarms.c.cleared_s,
+        alarms.c.cleared_s,
     ):
         yield ended.table, ended < history_s
     commands, deployments = schema.commands, schema.deployments
@@ -58,11 +74,55 @@ def _expired(
     )
     yield deployments, (deployments.c.created_s < history_s) & replaced
     for recipe in db.scalars(select(vectors.c.recipe).distinct()).all():
-        newest = (
-            select(vectors.c.id).where(vectors.c.recipe == recipe).order_by(vectors.c.id.desc())
-        )
-        if (cut := db.scalar(newest.offset(retention.vectors).limit(1))) is not None:
-            yield vectors, (vectors.c.recipe == recipe) & (vectors.c.id <= cut)
+        own = vectors.c.recipe == recipe
+        if (cut := _newest_beyond(db, vectors.c.id, own, retention.vectors)) is not None:
+            yield vectors, own & (vectors.c.id <= cut)
+    for board in db.scalars(select(schema.boards.c.name)).all():
+        own = alarms.c.board == board
+        if (cut := _newest_beyond(db, alarms.c.raised_s, own, ALARMS_KEPT)) is not None:
+            yield alarms, own & (alarms.c.raised_s <= cut) & alarms.c.cleared_s.is_not(None)
+
+
+def _newest_beyond(db: Connection, age: Column[Any], own: ColumnElement[bool], keep: int) -> Any:
+    """The `age` of the newest row that is not among the `keep` newest, if there are so many."""
+    return db.scalar(select(age).where(own).order_by(age.desc()).offset(keep).limit(1))
+
+
+def _merge_stretches(store: Store, board: str, keep: int) -> Iterator[int]:
+    """A board that drops every other frame reports millions a day. Their totals must stay."""
+    own, end_s = stretches.c.board == board, stretches.c.end_s
+    single = own & stretches.c.start_mm.is_not(None)
+    with store.read() as db:
+        cut_s = _newest_beyond(db, end_s, single, keep)
+    while cut_s is not None:
+        oldest = select(stretches.c.id).where(single, end_s <= cut_s).order_by(end_s)
+        take_out = stretches.delete().returning(stretches)
+        with store.write() as db:
+            old = db.execute(take_out.where(stretches.c.id.in_(oldest.limit(ROWS_AT_ONCE)))).all()
+            if not old:
+                return
+            hours = [one.end_s // HOUR_S for one in old]
+            same_hours = end_s.between(min(hours) * HOUR_S, (max(hours) + 1) * HOUR_S)
+            merged = db.execute(take_out.where(own, same_hours, stretches.c.pieces.is_not(None)))
+            groups: dict[tuple[int, str, float], list[Row]] = defaultdict(list)
+            for one in (*old, *merged):
+                groups[one.run_id, one.reason, one.end_s // HOUR_S].append(one)
+            db.execute(stretches.insert(), [_as_one(group) for group in groups.values()])
+        yield len(old)
+
+
+def _as_one(group: Sequence[Row]) -> dict[str, Any]:
+    passed_mm = [one.passed_mm for one in group]
+    return {name: getattr(group[0], name) for name in ("board", "run_id", "lot", "reason")} | {
+        "start_s": min(one.start_s for one in group),
+        "end_s": max(one.end_s for one in group),
+        "length_mm": sum(one.length_mm for one in group),
+        "passed_mm": None if None in passed_mm else sum(passed_mm),
+        "pieces": sum(one.pieces or 1 for one in group),
+        "duration_s": sum(
+            one.duration_s if one.pieces else one.end_s - one.start_s for one in group
+        ),
+    }
 
 
 def _delete_some(store: Store, table: Table, condition: ColumnElement[bool]) -> int:

@@ -14,6 +14,7 @@ from sqlalchemy import (
     MetaData,
     Table,
     Text,
+    text,
 )
 
 metadata = MetaData()
@@ -148,6 +149,8 @@ tallies = Table(
     sqlite_with_rowid=False,
 )
 
+_single = text("start_mm IS NOT NULL")
+
 # Belt that nobody judged: what a board reported as uninspected, and what it never reported.
 stretches = _numbered(
     "stretches",
@@ -161,6 +164,12 @@ stretches = _numbered(
     # The board's own reason. For a gap: "not_running", "unclean_stop", "records_lost", or
     # "records_missing", which shrinks if the records still come.
     _required("reason", Text),
+    Column("passed_mm", Double),  # the part that was not ejected, if that is known
+    # Set on a row that stands for many old ones, of one run, reason and hour. It has their summed
+    # lengths and no `start_mm`, and its times run from the first of them to the last.
+    Column("pieces", BigInteger),
+    Column("duration_s", Double),
+    Index("stretches_to_merge", "board", "end_s", sqlite_where=_single, postgresql_where=_single),
     Index("stretches_by_board", "board", "end_s"),
     Index("stretches_by_end", "end_s"),
     Index("stretches_by_lot", "lot"),
