@@ -1,6 +1,7 @@
 """Turning a lab's spreadsheet into labels for the bags that it names."""
 
 import re
+import time
 import unicodedata
 from collections import defaultdict
 from collections.abc import Sequence
@@ -19,10 +20,12 @@ from beltgrade_trainer.names import match_class
 from beltgrade_trainer.recipes import get_recipe
 from beltgrade_trainer.store import audit
 from beltgrade_trainer.store.dashboard_schema import lab_limits, lab_measurements
+from beltgrade_trainer.store.database import Store
 from beltgrade_trainer.store.lookup import Row
 from beltgrade_trainer.store.schema import bags, frames, recipes
 
-MAX_RESULTS = 5000
+MAX_RESULTS = 20_000
+BAGS_AT_ONCE, PAUSE_S = 50, 0.02  # so that a long import lets ingest write in between
 HEADINGS = {
     "bag": ["bag id", "bag no", "bag number", "sample", "sample id", "sample no", "sample number"],
     "grade": ["class", "label", "verdict"],
@@ -124,16 +127,32 @@ def plan_import(db: Connection, data: bytes, name: str) -> list[Result]:
     return results
 
 
-def apply_import(db: Connection, results: Sequence[Result], name: str, *, actor: str) -> None:
+def import_results(store: Store, data: bytes, name: str, *, actor: str) -> list[Result]:
+    """Label the bags whose results are new or changed. If it is cut short, import the file again.
+
+    Another import in between does no harm, as giving a bag the label that it has changes nothing.
+    """
+    with store.read() as db:
+        results = plan_import(db, data, name)
     changes = [result for result in results if result.status in ("new", "changed")]
+    for first in range(0, len(changes), BAGS_AT_ONCE):
+        with store.write() as db:
+            if not first:
+                audit.record(db, actor, "import lab results", f"{name}: {len(changes)} of its bags")
+            _apply(db, changes[first : first + BAGS_AT_ONCE], actor)
+        time.sleep(PAUSE_S)
+    return results
+
+
+def _apply(db: Connection, changes: Sequence[Result], actor: str) -> None:
     for result in changes:
         assert result.label is not None
         label_bag(db, result.bag, result.label, actor=actor)
-        db.execute(lab_measurements.delete().where(lab_measurements.c.bag == result.bag))
-        if result.measurement is not None:
-            db.execute(lab_measurements.insert().values(bag=result.bag, value=result.measurement))
-    if changes:
-        audit.record(db, actor, "import lab results", f"{name}: {len(changes)} of its bags")
+    theirs = lab_measurements.c.bag.in_([result.bag for result in changes])
+    db.execute(lab_measurements.delete().where(theirs))
+    measured = (result for result in changes if result.measurement is not None)
+    if rows := [{"bag": result.bag, "value": result.measurement} for result in measured]:
+        db.execute(lab_measurements.insert(), rows)
 
 
 def _read(
@@ -152,7 +171,7 @@ def _read(
         found = f" (it has {', '.join(map(repr, table.ignored[:8]))})" if table.ignored else ""
         raise BeltgradeError(
             f"{name} has no column of results{found}; head one {' or '.join(map(repr, optional))},"
-            " or give the recipe a lab limit that is named like the column"
+            " or set a lab limit that is named like the column (on the Lab page)"
         )
     if not table.rows:
         raise BeltgradeError(f"{name} has headings but no results beneath them")
@@ -187,7 +206,7 @@ def _judge(
             raise BeltgradeError(f"{grade!r} is not a class; write {' or '.join(classes)}")
         return label, None
     if limit is None:
-        raise BeltgradeError("this bag's recipe has no lab limit; set one on its Models page")
+        raise BeltgradeError("this bag's recipe has no lab limit; set one on the Lab page")
     value, is_above = _against_limit(measured, limit, marks)
     by_limit = limit.above if is_above else limit.at_or_below
     if by_limit not in classes:

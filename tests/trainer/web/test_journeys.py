@@ -141,8 +141,6 @@ def test_label_retrain_approve_and_roll_back(qa, plant):
 
 def test_lab_import(qa):
     new_recipe(qa, "lab rice")
-    qa.press("Set lab limit")
-    qa.confirm("Save", measurement="% broken", limit=5)
     qa.go(re.compile("^Lab$"))
     qa.press("Take sample")
     qa.confirm("Start sampling", seconds=2)
@@ -154,6 +152,9 @@ def test_lab_import(qa):
     saved = f"Results\r\nBag ID;Broken (%)\r\n{bag.lower()};7,5\r\n{MARKUP.rstrip(';')};1\r\n"
     file = {"name": "lab.csv", "mimeType": "text/csv", "buffer": saved.encode("utf-8-sig")}
     qa.page.get_by_label("Import results").set_input_files(file)
+    expect(qa.page.get_by_role("main")).to_contain_text("set a lab limit")
+    qa.press("Set lab limit of lab rice")
+    qa.confirm("Save", measurement="% broken", limit=5)
     preview = qa.card("Preview of lab.csv")
     expect(preview.get_by_role("row", name="Unmatched")).to_contain_text(MARKUP.rstrip(";"))
     expect(preview.get_by_role("row", name=bag)).to_contain_text("reject")

@@ -1,9 +1,11 @@
 import io
+from types import SimpleNamespace
 
 import openpyxl
 import pytest
 
 from beltgrade.errors import BeltgradeError
+from beltgrade_trainer import lab
 from beltgrade_trainer.control import take_sample
 from beltgrade_trainer.lab import plan_import
 from beltgrade_trainer.recipes import create_recipe
@@ -99,7 +101,7 @@ def test_a_file_with_no_results_names_the_cause(plan):
         ("bag,moisture\n{a},4", "it has 'moisture'"),
         ("lot,grade\n1,good", "no 'bag' column"),
         ("bag,grade\n", "no results"),
-        ("bag,grade\n" + "x,good\n" * 5001, "split it up"),
+        ("bag,grade\n" + "x,good\n" * 20_001, "split it up"),
     ]:
         with pytest.raises(BeltgradeError, match=cause):
             plan(lines)
@@ -140,3 +142,16 @@ def test_preview_changes_nothing_and_neither_does_a_second_import(either_web):
 
     assert send("lab/import", f"bag,value\n{late},6") == [(late, "changed")]
     assert labels() == ["good", "broken", "broken"]
+
+
+def test_an_import_that_is_cut_short_is_finished_by_the_next(web, monkeypatch):
+    web.recipe()
+    bags = [fill_bag(web.bench, Belt(), frames=1) for _ in range(5)]
+    file = "bag,grade\n" + "".join(f"{bag},broken\n" for bag in bags)
+    monkeypatch.setattr(lab, "BAGS_AT_ONCE", 2)
+    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
+        patch.setattr(lab, "time", SimpleNamespace(sleep=lambda _: 1 / 0))
+        lab.import_results(web.store, file.encode(), "lab.csv", actor="qa")
+    results = answer(web.admin.post("lab/import", content=file))
+    assert [result["status"] for result in results] == 2 * ["unchanged"] + 3 * ["new"]
+    assert [frame.label for frame in rows(web.store, schema.frames)] == 5 * ["broken"]

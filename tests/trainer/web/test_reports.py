@@ -129,11 +129,11 @@ def test_a_report_adds_up_though_verdicts_arrive_while_it_is_made(either_web, mo
     belt.change(lot="A")
     web.bench.hear(belt.verdicts(100))
 
-    def silences_with_a_new_batch(*_):
+    def time_by_board_with_a_new_batch(_):
         web.bench.hear(belt.verdicts(101))
-        return []
+        return {}
 
-    monkeypatch.setattr(reports, "_silences", silences_with_a_new_batch)
+    monkeypatch.setattr(reports, "time_by_board", time_by_board_with_a_new_batch)
     report = web.get("reports/lot", lot="A")
     assert report["totals"]["passed"] == report["runs"][0]["passed"]
 

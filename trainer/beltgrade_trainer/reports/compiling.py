@@ -22,18 +22,24 @@ from sqlalchemy import (
 )
 
 from beltgrade.errors import BeltgradeError
+from beltgrade_trainer.control import RECIPE_LIFE_S
 from beltgrade_trainer.errors import NotFound
-from beltgrade_trainer.ingest.gaps import LOST, MISSING
 from beltgrade_trainer.lab import BAGS, Bag
+from beltgrade_trainer.reports.blanks import IS_GAP, Blanks, Spans, tenures, time_by_board
 from beltgrade_trainer.reports.contents import (
+    BeltAccount,
     BeltTotals,
     Change,
     Reason,
     Report,
     Run,
     Stretch,
+    Suppression,
     Totals,
 )
+from beltgrade_trainer.reports.findings import concerns, reassurances
+from beltgrade_trainer.reports.wording import ENCODER
+from beltgrade_trainer.store.dashboard_schema import suppressions
 from beltgrade_trainer.store.database import larger, smaller
 from beltgrade_trainer.store.schema import (
     DAY_S,
@@ -50,11 +56,12 @@ from beltgrade_trainer.store.schema import (
 )
 
 MAX_SHIFT_S = 31 * DAY_S
-LEAD_IN_S = MINUTE_S  # a change is logged a moment before the run that it starts
-ADJOINING_S = 2.0  # between the end of a gap and the run that follows it
-SILENT = "no_records_yet"
+LEAD_IN_S = RECIPE_LIFE_S  # a change is logged up to this long before the run that it starts
 # Labelling changes no belt, and one session of it would bury the changes that did.
 NOT_CHANGES = ("label", "undo label", "upload")
+
+PIECES = func.coalesce(stretches.c.pieces, 1)
+PASSED_MM = func.coalesce(stretches.c.passed_mm, stretches.c.length_mm)  # if in doubt, it passed
 
 
 @dataclass(frozen=True)
@@ -67,26 +74,11 @@ class _Scope:
     end_s: float
 
     def covers(self, columns: Any) -> list[ColumnElement[bool]]:
-        """Conditions on the rows of runs, stretches or bags."""
+        """Conditions on the rows of runs, stretches, suppressions or bags."""
         conditions = [columns.board == self.board] if self.board else []
         if self.lot is not None:
             return [*conditions, columns.lot == self.lot]
         return [*conditions, columns.end_s > self.start_s, columns.start_s < self.end_s]
-
-    @property
-    def has_stretch(self) -> ColumnElement[bool]:
-        """Records that are gone may have been of the lot after them as well as the one before."""
-        own = and_(*self.covers(stretches.c))
-        if self.lot is None:
-            return own
-        gap = stretches.alias()
-        adjoins = gap.c.end_s.between(runs.c.start_s - ADJOINING_S, runs.c.start_s + ADJOINING_S)
-        leading_in = (
-            select(gap.c.id)
-            .join_from(gap, runs, and_(runs.c.board == gap.c.board, adjoins))
-            .where(*self.covers(runs.c), gap.c.reason.in_((LOST, MISSING)))
-        )
-        return own | stretches.c.id.in_(leading_in)
 
     @property
     def holds_run(self) -> ColumnElement[bool]:
@@ -96,16 +88,26 @@ class _Scope:
         return and_(runs.c.start_s >= self.start_s, runs.c.end_s <= self.end_s)
 
 
-def lot_report(db: Connection, lot: str, board: str | None, limit: int | None) -> Report:
+def lot_report(
+    db: Connection, lot: str, board: str | None = None, limit: int | None = None
+) -> Report:
+    on_belts = tenures(db, [lot]).get(lot, {})
+    spans = {name: own for name, own in on_belts.items() if board in (None, name)}
+    if not spans:
+        alike = select(runs.c.lot).where(runs.c.lot.icontains(lot, autoescape=True))
+        near = db.scalar(alike.where(runs.c.lot != lot).order_by(runs.c.end_s.desc()).limit(1))
+        hint = f"; did you mean {near!r}?" if near else ""
+        raise NotFound(f"{board or 'the fleet'} has no records of lot {lot!r}{hint}")
     times = select(func.min(runs.c.start_s), func.max(runs.c.end_s))
     start_s, end_s = db.execute(times.where(*_Scope(lot, board, 0, 0).covers(runs.c))).one()
-    if start_s is None:
-        raise NotFound(f"{board or 'the fleet'} has no records of lot {lot!r}")
-    return _report(db, _Scope(lot, board, start_s, end_s), {}, limit)
+    if start_s is None:  # it was started, but has no verdicts
+        start_s = min(own[0][0] for own in spans.values())
+        end_s = max(own[-1][1] for own in spans.values())
+    return _report(db, _Scope(lot, board, start_s, end_s), spans, {}, limit)
 
 
 def shift_report(
-    db: Connection, start_s: float, end_s: float, board: str | None, limit: int | None
+    db: Connection, start_s: float, end_s: float, board: str | None = None, limit: int | None = None
 ) -> Report:
     """The window is widened to whole minutes, or to hours once its minutes have been pruned."""
     if not 0 < end_s - start_s <= MAX_SHIFT_S:
@@ -130,7 +132,7 @@ def shift_report(
         )
         for row in db.execute(query):
             parts[row.run_id].append(BeltTotals.of(row))
-    return _report(db, scope, parts, limit)
+    return _report(db, scope, {name: [(start_s, end_s)] for name in names}, parts, limit)
 
 
 def _whole(
@@ -149,7 +151,11 @@ def _whole(
 
 
 def _report(
-    db: Connection, scope: _Scope, parts: Mapping[int, list[BeltTotals]], limit: int | None
+    db: Connection,
+    scope: _Scope,
+    spans: Spans,
+    parts: Mapping[int, list[BeltTotals]],
+    limit: int | None,
 ) -> Report:
     """`parts` has, for each run across an edge, what lies inside."""
     whole_runs = select(runs.c.board, *_sums(runs.c)).where(*scope.covers(runs.c), scope.holds_run)
@@ -158,7 +164,18 @@ def _report(
         map(BeltTotals.of, db.execute(whole_runs.group_by(runs.c.board))), *parts.values()
     ):
         by_belt[part.board].append(part)
-    belts = [BeltTotals(board=board, **_add(by_belt[board])) for board in sorted(by_belt)]
+    blanks = Blanks(db, [spans]).within(spans, scope.lot)
+    reasons, passed_mm = _reasons(db, scope, blanks)
+    blank_s = time_by_board(blanks)
+    belts = [
+        BeltAccount(
+            board=board,
+            uninspected_passed_mm=passed_mm.get(board, 0),
+            no_verdicts_s=blank_s.get(board, 0),
+            **_add(by_belt[board]),
+        )
+        for board in sorted({*by_belt, *blank_s})
+    ]
     model_id = select(func.max(models.c.id)).where(
         models.c.sha256 == runs.c.model, models.c.recipe == runs.c.recipe
     )
@@ -169,76 +186,96 @@ def _report(
         .order_by(runs.c.start_s, runs.c.id)
     )
     each_bag = BAGS.where(*scope.covers(bags.c)).order_by(bags.c.start_s)
+    each_spell = (
+        suppressions.select().where(*scope.covers(suppressions.c)).order_by(suppressions.c.start_s)
+    )
     fetch = None if limit is None else limit + 1
-    silences = _silences(db, scope)
     lists: dict[str, list[Any]] = {
         "runs": [
             Run.of(row, **(_add(parts[row.id]) if row.id in parts else {}))
             for row in db.execute(each_run.limit(fetch))
         ],
-        "stretches": [*map(Stretch.of, db.execute(_stretches(scope).limit(fetch))), *silences],
+        # First, so that a cut list drops slivers of belt, and not the hour in which a board was off.
+        "stretches": [*blanks, *map(Stretch.of, db.execute(_stretches(scope).limit(fetch)))],
+        "suppressions": [Suppression.of(row) for row in db.execute(each_spell.limit(fetch))],
         "changes": [Change.of(row) for row in db.execute(_changes(scope).limit(fetch))],
         "bags": [Bag.of(row) for row in db.execute(each_bag.limit(fetch))],
     }
+    shown = {name: rows[:limit] for name, rows in lists.items()}
+    shown["stretches"].sort(key=lambda stretch: stretch.start_s)
+    totals = Totals(**_add(belts))
+    worries = concerns(belts, reasons, blanks, _suppressed_by(db, scope))
     return Report(
         lot=scope.lot,
         board=scope.board,
         start_s=scope.start_s,
         end_s=scope.end_s,
         made_s=time.time(),
-        totals=Totals(**_add(belts)),
+        all_clear=not worries,
+        findings=[*worries, *reassurances(totals, reasons, not worries)],
+        totals=totals,
         belts=belts,
-        reasons=_reasons(db, scope, silences),
+        reasons=reasons,
         complete=limit is None or all(len(rows) <= limit for rows in lists.values()),
-        **{name: rows[:limit] for name, rows in lists.items()},
+        **shown,
     )
 
 
-def _stretches(scope: _Scope) -> Select[*tuple[Any, ...]]:
+def _share_inside(scope: _Scope) -> ColumnElement[float]:
+    """Of a stretch across a shift's edge, as if the belt kept one speed."""
     start, end = _clipped(stretches.c, scope)
     whole_s = stretches.c.end_s - stretches.c.start_s
-    # Of a stretch across a shift's edge, the part inside, as if the belt kept one speed.
-    share = case((whole_s > 0, (end - start) / whole_s), else_=1.0)
-    length = (stretches.c.length_mm * share).label("length_mm")
+    return case((end - start < whole_s, (end - start) / whole_s), else_=1.0)
+
+
+def _stretches(scope: _Scope) -> Select[*tuple[Any, ...]]:
+    share = _share_inside(scope)
+    lengths = (
+        (column * share).label(column.name) for column in stretches.c["length_mm", "passed_mm"]
+    )
     return (
-        select(*stretches.c["board", "lot", "reason"], start, end, length)
-        .where(scope.has_stretch)
+        select(*stretches.c["board", "lot", "reason"], *_clipped(stretches.c, scope), *lengths)
+        .add_columns(PIECES.label("pieces"))
+        .where(*scope.covers(stretches.c), ~IS_GAP)
         .order_by(stretches.c.start_s, stretches.c.id)
     )
 
 
-def _silences(db: Connection, scope: _Scope) -> list[Stretch]:
-    """A board that is offline has not yet said what happened since its last record."""
-    last_s = select(func.max(runs.c.end_s)).where(runs.c.board == boards.c.name).scalar_subquery()
-    query = select(boards.c.name, boards.c.lot, last_s).where(~boards.c.online, ~boards.c.retired)
-    end_s = time.time() if scope.lot is not None else min(time.time(), scope.end_s)
-    return [
-        Stretch(
-            board=board,
-            lot=lot,
-            start_s=max(since_s, scope.start_s),
-            end_s=end_s,
-            length_mm=None,
-            reason=SILENT,
-        )
-        for board, lot, since_s in db.execute(query.order_by(boards.c.name))
-        if scope.board in (None, board) and scope.lot in (None, lot)
-        if since_s is not None and max(since_s, scope.start_s) < end_s
-    ]
+def _reasons(
+    db: Connection, scope: _Scope, blanks: Iterable[Stretch]
+) -> tuple[list[Reason], dict[str, float]]:
+    """The stretches summed by reason, and by board the length that passed."""
+    share, own = _share_inside(scope), stretches.c
+    amounts = func.coalesce(own.duration_s, own.end_s - own.start_s), own.length_mm, PASSED_MM
+    query = (
+        select(own.board, own.reason, func.count() - func.count(own.passed_mm), func.sum(PIECES))
+        .add_columns(*(func.sum(amount * share) for amount in amounts))
+        .where(*scope.covers(own), ~IS_GAP)
+        .group_by(own.board, own.reason)
+    )
+    unmeasured = ((one.board, one.reason, 0, 1, one.end_s - one.start_s, 0, 0) for one in blanks)
+    reasons: dict[str, Reason] = {}
+    by_board: dict[str, float] = defaultdict(float)
+    for board, code, unsure, count, duration_s, length_mm, passed_mm in chain(
+        db.execute(query), unmeasured
+    ):
+        if code not in reasons:
+            # Without its encoder, a board reckons with the belt's top speed.
+            reasons[code] = Reason(reason=code, passed_is_bound=code == ENCODER)
+        reason = reasons[code]
+        reason.stretches += int(count)
+        reason.duration_s += duration_s
+        reason.length_mm += length_mm
+        reason.passed_mm += passed_mm
+        reason.passed_is_bound |= unsure > 0
+        by_board[board] += passed_mm
+    return sorted(reasons.values(), key=lambda reason: -reason.duration_s), by_board
 
 
-def _reasons(db: Connection, scope: _Scope, silences: Iterable[Stretch]) -> list[Reason]:
-    start, end = _clipped(stretches.c, scope)
-    query = select(stretches.c.reason, func.count(), func.sum(end - start))
-    found = db.execute(query.where(scope.has_stretch).group_by(stretches.c.reason))
-    reasons = [
-        Reason(reason=reason, stretches=n, duration_s=total_s) for reason, n, total_s in found
-    ]
-    if durations_s := [silence.end_s - silence.start_s for silence in silences]:
-        reasons.append(
-            Reason(reason=SILENT, stretches=len(durations_s), duration_s=sum(durations_s))
-        )
-    return sorted(reasons, key=lambda reason: -reason.duration_s)
+def _suppressed_by(db: Connection, scope: _Scope) -> dict[str, int]:
+    own, rejects = suppressions.c, func.sum(suppressions.c.rejects)
+    query = select(own.reason, rejects).where(*scope.covers(own)).group_by(own.reason)
+    return {reason: int(count) for reason, count in db.execute(query.order_by(rejects.desc()))}
 
 
 def _changes(scope: _Scope) -> Select[*tuple[Any, ...]]:
@@ -254,16 +291,23 @@ def _changes(scope: _Scope) -> Select[*tuple[Any, ...]]:
     if scope.lot is not None:
         # A lot is set up while the belt stands still, however long before it starts.
         earlier = runs.alias()
-        stopped_s = select(func.coalesce(func.max(earlier.c.end_s), 0)).where(
-            earlier.c.board == runs.c.board, earlier.c.end_s < runs.c.end_s
+        # A change that had started another run by then is no part of it.
+        logged_s = larger(earlier.c.start_s, smaller(earlier.c.end_s, runs.c.start_s - LEAD_IN_S))
+        before = (
+            select(logged_s)
+            .where(earlier.c.board == runs.c.board, earlier.c.end_s < runs.c.end_s)
+            .order_by(earlier.c.end_s.desc())
+            .limit(1)
         )
-        since_s = smaller(stopped_s.correlate(runs).scalar_subquery(), runs.c.start_s - LEAD_IN_S)
+        since_s = func.coalesce(before.correlate(runs).scalar_subquery(), 0)
         during = audit.c.at_s.between(since_s, runs.c.end_s)
         to_belt: ColumnElement[bool] = audit.c.id.in_(
             select(audit.c.id)
             .join_from(audit, runs, and_(runs.c.board == audit.c.board, during))
             .where(*covered)
         )
+        started = (audit.c.action == "lot") & (audit.c.detail == scope.lot)
+        to_belt |= started & (audit.c.board == scope.board) if scope.board else started
     else:
         named = audit.c.board == scope.board if scope.board else audit.c.board.is_not(None)
         to_belt = meanwhile & named

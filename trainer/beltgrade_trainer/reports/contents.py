@@ -1,9 +1,10 @@
 """What a report holds."""
 
-from pydantic import Field
+from pydantic import Field, computed_field
 
 from beltgrade_trainer.answers import Answer
 from beltgrade_trainer.lab import Bag
+from beltgrade_trainer.reports.wording import WHY_SUPPRESSED, WHY_UNINSPECTED, describe
 
 
 class Totals(Answer):
@@ -25,6 +26,11 @@ class BeltTotals(Totals):
     board: str
 
 
+class BeltAccount(BeltTotals):
+    uninspected_passed_mm: float = Field(description="Uninspected belt that was not ejected.")
+    no_verdicts_s: float
+
+
 class Run(BeltTotals):
     """A time in which no setting changed."""
 
@@ -40,19 +46,48 @@ class Run(BeltTotals):
     armed: bool
 
 
-class Stretch(Answer):
+class _Uninspected(Answer):
+    reason: str
+
+    @computed_field
+    def description(self) -> str:
+        return describe(self.reason, WHY_UNINSPECTED)
+
+
+class Stretch(_Uninspected):
     board: str
     lot: str
     start_s: float
     end_s: float
-    length_mm: float | None = Field(description="Unknown for a gap in the records.")
-    reason: str
+    length_mm: float | None = Field(description="Unknown for a time without verdicts.")
+    passed_mm: float | None = Field(
+        None, description="How much of it was not ejected, where that is known."
+    )
+    pieces: int = Field(1, description="Above 1 for old stretches that have been merged.")
 
 
-class Reason(Answer):
+class Reason(_Uninspected):
+    stretches: int = 0
+    duration_s: float = 0
+    length_mm: float = 0
+    passed_mm: float = Field(0, description="Belt whose fate was not recorded counts as passed.")
+    passed_is_bound: bool = Field(False, description="Less may have passed than `passed_mm` says.")
+
+
+class Suppression(Answer):
+    """A spell in which rejects were found but not ejected. It is not cut at a window's edge."""
+
+    board: str
+    lot: str
+    start_s: float
+    end_s: float
+    rejects: int
+    length_mm: float
     reason: str
-    stretches: int
-    duration_s: float
+
+    @computed_field
+    def description(self) -> str:
+        return describe(self.reason, WHY_SUPPRESSED)
 
 
 class Change(Answer):
@@ -71,11 +106,27 @@ class Report(Answer):
     start_s: float
     end_s: float
     made_s: float
+    all_clear: bool = Field(description="Nothing is known, or feared, to have got through.")
+    findings: list[str] = Field(description="What passed uninspected, in plain sentences.")
     totals: Totals
-    belts: list[BeltTotals]
+    belts: list[BeltAccount]
     reasons: list[Reason] = Field(description="All the stretches, even where the list is cut.")
     runs: list[Run]
     stretches: list[Stretch]
+    suppressions: list[Suppression]
     changes: list[Change]
     bags: list[Bag]
     complete: bool = Field(description="False if `limit` has cut one of the lists.")
+
+
+class Lot(Answer):
+    lot: str
+    start_s: float
+    end_s: float
+    belts: int
+    passed: int = 0
+    ejected: int = 0
+    suppressed: int = 0
+    stretches: int = Field(description="Uninspected ones, gaps in the records included.")
+    uninspected_passed_mm: float = Field(description="Uninspected belt that was not ejected.")
+    no_verdicts_s: float = Field(description="Summed over its belts.")

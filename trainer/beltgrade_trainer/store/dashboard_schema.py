@@ -1,8 +1,8 @@
-"""The tables of accounts, webhooks, lab limits and throughputs."""
+"""What accounts, webhooks, the lab and reports add to the schema."""
 
 from sqlalchemy import BigInteger, Column, Double, Index, Table, Text
 
-from beltgrade_trainer.store.schema import Id, metadata
+from beltgrade_trainer.store.schema import Id, alarms, audit, commands, metadata, stretches
 
 users = Table(
     "users",
@@ -69,3 +69,28 @@ throughputs = Table(
     Column("board", Text, primary_key=True),
     Column("kg_per_h", Double, nullable=False),
 )
+
+# Spells in which rejects were found but not ejected, for one reason.
+suppressions = Table(
+    "suppressions",
+    metadata,
+    Column("id", Id, primary_key=True),
+    Column("board", Text, nullable=False),
+    Column("run_id", BigInteger, nullable=False),
+    Column("lot", Text, nullable=False),
+    Column("reason", Text, nullable=False),
+    Column("start_s", Double, nullable=False),
+    Column("end_s", Double, nullable=False),
+    Column("rejects", BigInteger, nullable=False),
+    Column("length_mm", Double, nullable=False),
+    Index("suppressions_by_run", "run_id", "reason", "end_s"),
+    Index("suppressions_by_end", "end_s"),
+    Index("suppressions_by_lot", "lot"),
+    sqlite_autoincrement=True,
+)
+
+# For finding the times without verdicts, and the lots that they touched.
+Index("stretches_by_reason", *stretches.c["reason", "end_s"])
+Index("alarms_by_kind", alarms.c.kind)
+Index("audit_by_action", *audit.c["action", "detail"])
+Index("commands_by_action", *commands.c["action", "board", "created_s"])

@@ -20,7 +20,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from beltgrade.errors import BeltgradeError
 from beltgrade_trainer.errors import NotFound
 from beltgrade_trainer.store.database import cause
-from beltgrade_trainer.web import webhooks
+from beltgrade_trainer.web import texture, webhooks
 from beltgrade_trainer.web.access import Site
 from beltgrade_trainer.web.accounts import Accounts
 from beltgrade_trainer.web.routes import (
@@ -62,7 +62,7 @@ def create_app(service: Service) -> FastAPI:
 
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
-        with webhooks.sending(store):
+        with webhooks.sending(store), texture.warming_up(store):
             yield
 
     app = FastAPI(
@@ -92,20 +92,26 @@ def create_app(service: Service) -> FastAPI:
 
     @app.exception_handler(BeltgradeError)
     def refused(_: Request, error: BeltgradeError) -> Response:
-        return JSONResponse({"detail": str(error)}, 404 if isinstance(error, NotFound) else 400)
+        return _error(str(error), 404 if isinstance(error, NotFound) else 400)
 
     @app.exception_handler(RequestValidationError)
     def malformed(_: Request, error: RequestValidationError) -> Response:
         problem = error.errors()[0]
         where = ".".join(map(str, problem["loc"][1:] or problem["loc"]))
         what = problem["msg"].removeprefix("Value error, ")
-        return JSONResponse({"detail": f"{where}: {what}"}, 422)
+        return _error(f"{where}: {what}", 422)
 
     @app.exception_handler(OperationalError)
     def unavailable(_: Request, error: OperationalError) -> Response:
-        return JSONResponse({"detail": f"the database is unavailable: {cause(error)}"}, 503)
+        return _error(f"the database is unavailable: {cause(error)}", 503)
 
     return app
+
+
+def _error(message: str, status: int) -> Response:
+    """One line that can be encoded, whatever it quotes from the request."""
+    line = " ".join(message.splitlines()).encode(errors="replace").decode()
+    return JSONResponse({"detail": line}, status)
 
 
 class SecurityHeaders:

@@ -7,14 +7,18 @@ statistics that are plotted. So these are measured here, on the lossless frames 
 from __future__ import annotations
 
 import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from functools import cache, lru_cache
 from typing import TYPE_CHECKING
 
 import numpy as np
 from pydantic import Field
 from sqlalchemy import Select, select
+from sqlalchemy.exc import SQLAlchemyError
 
 from beltgrade.arrays import Floats
+from beltgrade.errors import BeltgradeError
 from beltgrade.images import decode_image
 from beltgrade_trainer.answers import Answer
 from beltgrade_trainer.errors import NotFound
@@ -31,6 +35,7 @@ FILTERS: dict[Template, str] = {"T1": "Edges", "T4": "Ridges"}
 DIRECTIONS = 18  # in half a turn; the other half mirrors it
 FRAMES_PER_CLASS = 3
 MAX_CLASSES = 4
+LOOK_EVERY_S = 2.0
 
 _measuring = threading.Lock()  # so that several viewers do not all measure the same new frame
 
@@ -79,6 +84,31 @@ def belt_texture(store: Store, name: str) -> Texture:
             for index, title in enumerate(FILTERS.values())
         ],
     )
+
+
+@contextmanager
+def warming_up(store: Store) -> Iterator[None]:
+    """Loading the kernels takes a second, so it is done as soon as there is a frame to plot."""
+    stop = threading.Event()
+    latest = select(frames.c.id).where(frames.c.board.is_not(None)).order_by(frames.c.id.desc())
+
+    def run() -> None:
+        while not stop.wait(LOOK_EVERY_S):
+            with suppress(SQLAlchemyError, BeltgradeError):  # the plot itself will tell of these
+                with store.read() as db:
+                    frame_id = db.scalar(latest.limit(1))
+                if frame_id is not None:
+                    with _measuring:
+                        _measure(store, frame_id)
+                    return
+
+    thread = threading.Thread(target=run, name="texture", daemon=True)
+    thread.start()
+    try:
+        yield
+    finally:
+        stop.set()
+        thread.join(LOOK_EVERY_S)
 
 
 def _examples(recipe: str, label: str) -> Select[int]:

@@ -9,7 +9,7 @@ from beltgrade.tables import MAX_TABLE_BYTES
 from beltgrade_trainer import lab
 from beltgrade_trainer.answers import Line, Name, Wanted
 from beltgrade_trainer.control import take_sample
-from beltgrade_trainer.lab import BAGS, Bag, Limit, Result, apply_import, plan_import
+from beltgrade_trainer.lab import BAGS, Bag, Limit, Result
 from beltgrade_trainer.store.schema import bags
 from beltgrade_trainer.web.access import Admin, Here, Operator, Reading, Upload, Viewer, file_body
 
@@ -44,7 +44,7 @@ def preview_lab_results(
     _: Operator, data: Upload, db: Reading, name: Line = "the file"
 ) -> list[Result]:
     """What importing this CSV or xlsx file would do. Nothing is changed."""
-    return plan_import(db, data, name)
+    return lab.plan_import(db, data, name)
 
 
 @router.post("/lab/import", **file_body(MAX_TABLE_BYTES))
@@ -52,13 +52,7 @@ def import_lab_results(
     site: Here, caller: Operator, data: Upload, name: Line = "the file"
 ) -> list[Result]:
     """Label the frames of every new or changed bag. A second import changes nothing."""
-    # Reading a large workbook takes seconds, for which ingest must not wait. Another import
-    # in between does no harm, as giving a bag the label that it has changes nothing.
-    with site.store.read() as db:
-        results = plan_import(db, data, name)
-    with site.store.write() as db:
-        apply_import(db, results, name, actor=caller.name)
-    return results
+    return lab.import_results(site.store, data, name, actor=caller.name)
 
 
 @router.put("/lab/limit", status_code=204)

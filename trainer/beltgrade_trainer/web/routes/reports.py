@@ -5,16 +5,16 @@ from typing import Annotated, Any
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 from fastapi import APIRouter, Depends, Query, Response
-from pydantic import Field
-from sqlalchemy import Connection, Select, func, or_, select
+from sqlalchemy import Connection, Select, or_
 
 from beltgrade.errors import BeltgradeError
-from beltgrade_trainer.answers import Answer, Line
+from beltgrade_trainer.answers import Line
+from beltgrade_trainer.reports import lots
 from beltgrade_trainer.reports.compiling import lot_report, shift_report
-from beltgrade_trainer.reports.contents import Change, Report
+from beltgrade_trainer.reports.contents import Change, Lot, Report
 from beltgrade_trainer.reports.spreadsheet import audit_csv, report_csv
 from beltgrade_trainer.store.lookup import find
-from beltgrade_trainer.store.schema import audit, boards, runs, stretches
+from beltgrade_trainer.store.schema import audit, boards
 from beltgrade_trainer.web.access import VIEWERS, Here, Reading
 from beltgrade_trainer.web.shapes import Id, download
 
@@ -43,43 +43,10 @@ Zone = Annotated[ZoneInfo, Depends(_zone)]
 Board = Annotated[str | None, Depends(_board)]
 
 
-class Lot(Answer):
-    lot: str
-    start_s: float
-    end_s: float
-    belts: int
-    passed: int
-    ejected: int
-    suppressed: int
-    stretches: int = Field(description="Uninspected ones, gaps in the records included.")
-
-
 @router.get("/lots")
 def list_lots(db: Reading, search: Line = "", limit: Limit = 50) -> list[Lot]:
     """The most recent lots whose names contain `search`."""
-    latest = (
-        select(runs.c.lot)
-        .where(runs.c.lot != "", runs.c.lot.icontains(search, autoescape=True))
-        .group_by(runs.c.lot)
-        .order_by(func.max(runs.c.end_s).desc())
-        .limit(limit)
-    )
-    counts = ("passed", "ejected", "suppressed")
-    unseen = select(func.count()).where(stretches.c.lot == runs.c.lot).scalar_subquery()
-    query = (
-        select(
-            runs.c.lot,
-            func.min(runs.c.start_s).label("start_s"),
-            func.max(runs.c.end_s).label("end_s"),
-            func.count(runs.c.board.distinct()).label("belts"),
-            unseen.label("stretches"),
-            *(func.sum(runs.c[name]).label(name) for name in counts),
-        )
-        .where(runs.c.lot.in_(latest))
-        .group_by(runs.c.lot)
-        .order_by(func.max(runs.c.end_s).desc(), runs.c.lot)
-    )
-    return [Lot.of(row) for row in db.execute(query)]
+    return lots.list_lots(db, search, limit)
 
 
 @router.get("/reports/lot")

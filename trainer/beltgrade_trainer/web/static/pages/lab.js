@@ -1,8 +1,9 @@
 import { get, may, post } from "../api.js";
 import { h, hooks } from "../dom.js";
 import { NONE, count, duration, moment, number, sentence } from "../format.js";
-import { badge, button, card, change, choices, empty, fileButton, heading, notice, table, toast } from "../ui.js";
+import { badge, button, card, change, choices, empty, facts, fileButton, heading, notice, table, toast } from "../ui.js";
 import { takeSample } from "./controls.js";
+import { labLimit } from "./recipes.js";
 
 // In the order of the preview: what needs a person comes first.
 const STATUSES = {
@@ -11,17 +12,25 @@ const STATUSES = {
 const BAGS_SHOWN = 200;
 
 export function labPage() {
-  const state = { file: null, results: null, problem: null, waiting: false };
+  const state = { file: null, results: null, problem: null, waiting: false, limits: null, busy: false };
 
-  const load = async () => ({ bags: await get("bags", { waiting: state.waiting, limit: BAGS_SHOWN }) });
+  async function load() {
+    const [bags, recipes] = await Promise.all([get("bags", { waiting: state.waiting, limit: BAGS_SHOWN }), get("recipes")]);
+    const limits = JSON.stringify(recipes.map((recipe) => recipe.lab_limit));
+    // Whoever sets the limit that their file was missing need not choose the file again.
+    if (state.file && limits !== state.limits) await preview([state.file]);
+    state.limits = limits;
+    return { bags, recipes };
+  }
+
   const close = () => Object.assign(state, { file: null, results: null, problem: null });
 
   async function preview([chosen]) {
     close();
     try {
       // A copy, so that what is imported is what was previewed even if the file is saved again.
-      const file = new File([await chosen.arrayBuffer()], chosen.name);
-      Object.assign(state, { file, results: await post("lab/preview", file, { name: file.name }) });
+      state.file = new File([await chosen.arrayBuffer()], chosen.name);
+      state.results = await post("lab/preview", state.file, { name: chosen.name });
     } catch (error) {
       state.problem = error.message;
     }
@@ -37,14 +46,20 @@ export function labPage() {
     const having = (status) => results.filter((result) => result.status === status);
     const changes = having("new").length + having("changed").length;
     const left = having("unmatched").length + having("problem").length;
-    const run = () => change(post("lab/import", file, { name: file.name }).then(close), `Imported ${count(changes, "bag")}`);
+    const shown = Math.max(left + having("changed").length, BAGS_SHOWN);
+    const run = () => {
+      state.busy = true;
+      const imported = post("lab/import", file, { name: file.name }).then(close).finally(() => (state.busy = false));
+      return change(imported, `Imported ${count(changes, "bag")}`);
+    };
     const tally = Object.entries(STATUSES).map(([status, tone]) =>
-      having(status).length > 0 && badge(tone, `${having(status).length} ${status}`));
+      having(status).length > 0 && badge(tone, `${number(having(status).length)} ${status}`));
     return card(`Preview of ${file.name}`, tally,
       h(".spread.wraps",
         h("p.muted", changes ? "Nothing is changed until you import. " : "This file changes nothing. ",
           left > 0 && `${count(left, "row")} will be left out; correct the file and import it again.`),
-        h(".actions", button("Cancel", close), button(`Import ${count(changes, "bag")}`, run, { kind: "primary", disabled: !changes }))),
+        h(".actions", button("Cancel", close),
+          button(state.busy ? "Importing…" : `Import ${count(changes, "bag")}`, run, { kind: "primary", disabled: !changes || state.busy }))),
       table([
         ["Row", (row) => row.row],
         ["Bag", (row) => h("span.mono", row.bag)],
@@ -54,10 +69,11 @@ export function labPage() {
         ["Label", (row) => row.label],
         ["Frames", (row) => row.frames, "number"],
         ["Note", (row) => row.note && sentence(row.note)],
-      ], Object.keys(STATUSES).flatMap(having)));
+      ], Object.keys(STATUSES).flatMap(having).slice(0, shown)),
+      results.length > shown && h("small.muted", "The rest of the rows need no attention."));
   }
 
-  function view({ bags }) {
+  function view({ bags, recipes }) {
     const choose = (waiting) => {
       state.waiting = waiting;
       return hooks.reload();
@@ -70,13 +86,16 @@ export function labPage() {
         ]),
       state.problem && notice("bad", state.problem),
       state.results && previewCard(state),
-      !bags.length && !state.waiting
+      h(".with-side", !bags.length && !state.waiting
         ? empty("lab", "No samples yet",
           "Take a sample while you fill a bag, and write its id on the bag. When the lab answers, import its " +
           "CSV or Excel file, with a “bag” column and either a “grade” or the recipe's measurement.")
         : card("Bags", choices("Show", [[false, "All"], [true, "Waiting for the lab"]], state.waiting, choose),
           bagTable(bags, "Every bag has its result."),
           bags.length === BAGS_SHOWN && h("small.muted", `These are the latest ${BAGS_SHOWN}. Lot reports list the rest.`)),
+      recipes.length > 0 && card("Lab limits", null,
+        h("small.muted", "A limit turns the lab's measurement into a class. A file of grades needs none."),
+        facts(recipes.map((recipe) => [recipe.name, labLimit(recipe)])))),
     ];
   }
 

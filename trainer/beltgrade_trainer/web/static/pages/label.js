@@ -1,14 +1,12 @@
 import { get, may, post, put, url } from "../api.js";
 import { h, hooks } from "../dom.js";
-import { count, moment, number, percent } from "../format.js";
-import {
-  ask, badge, button, card, empty, facts, fileButton, heading, linkButton, meter, notice, tabs, toast,
-} from "../ui.js";
+import { moment, number, percent } from "../format.js";
+import { badge, button, card, empty, facts, heading, linkButton, notice, tabs, toast } from "../ui.js";
 import { beltAddress } from "./belts.js";
 import { LEAST_PER_CLASS, canTrain, loadRecipes, noRecipes, recipeAddress, recipePicker } from "./recipes.js";
+import { uploader } from "./upload.js";
 
 const QUEUE_LENGTH = 20;
-const PICTURE = /\.(png|jpe?g|bmp|tiff?|webp|p[gp]m)$/i;
 const REASONS = {
   random: ["quiet", "Random check"],
   uncertain: ["warn", "Model unsure"],
@@ -32,7 +30,8 @@ export function labelHeading(page, data) {
 
 export function labelPage(parameters) {
   // Keys never wait for the network: the queue moves on at once, and changes are sent in order.
-  const state = { queue: [], passed: new Set(), skipped: [], zoomed: false, upload: null };
+  const state = { queue: [], passed: new Set(), skipped: [], zoomed: false, shape: 1, rows: 1 };
+  const uploadCard = uploader();
   let recipe = null;
   let sending = Promise.resolve();
   const inTurn = (request) => {
@@ -91,28 +90,19 @@ export function labelPage(parameters) {
 
   const zoom = () => (state.zoomed = !state.zoomed);
 
-  async function upload(files, labelOf) {
-    const pictures = files.filter((file) => PICTURE.test(file.name) && !file.name.startsWith("."));
-    if (!pictures.length) throw new Error("There are no pictures among those files.");
-    const [name, failures] = [recipe.name, []];
-    for (const [done, file] of pictures.entries()) {
-      state.upload = { done, total: pictures.length };
-      hooks.redraw();
-      const details = { recipe: name, name: file.name, label: labelOf(file) };
-      await post("frames", file, details).catch((error) => failures.push([file.name, error.message]));
-    }
-    state.upload = null;
-    if (failures.length < pictures.length) toast(`Uploaded ${count(pictures.length - failures.length, "picture")}`);
-    if (failures.length) {
-      const lines = failures.map(([file, why]) => h("li", why.includes(file) ? why : `${file}: ${why}`));
-      ask({ title: `${count(failures.length, "picture")} not uploaded`, body: h("ul.plain", lines) });
-    }
-    await hooks.reload();
+  // A line-scan strip would be too thin to judge, so it is wrapped into rows that fill the box.
+  function viewer({ id }) {
+    const onload = ({ target }) => {
+      const box = target.closest(".viewer");
+      if (!box) return;
+      state.shape = target.naturalWidth / target.naturalHeight;
+      state.rows = Math.max(1, Math.floor(0.3 + Math.sqrt((state.shape * box.clientHeight) / box.clientWidth)));
+    };
+    const rows = state.zoomed ? 1 : state.rows;
+    return h(".stage.viewer", { class: state.zoomed ? "zoomed" : null, style: `--shape: ${state.shape}; --rows: ${rows}`, onclick: zoom },
+      Array.from({ length: rows }, (_, row) => h(".strip", { style: `--row: ${row}` },
+        h("img", { key: id, src: pictureOf(id), alt: row ? "" : "The frame to label", onload }))));
   }
-
-  // The nearest folder that is named like a class gives a picture its label.
-  const classOfFolder = (file) => file.webkitRelativePath.split("/").slice(0, -1).reverse()
-    .map((folder) => recipe.classes.find((name) => name.toLowerCase() === folder.toLowerCase())).find(Boolean);
 
   function frameCard([frame, ...coming]) {
     const [tone, reason] = REASONS[frame.reason] ?? ["quiet", frame.reason];
@@ -123,8 +113,7 @@ export function labelPage(parameters) {
     const key = (text) => h("kbd", { "aria-hidden": true }, text);
     return h("section.card", { "aria-label": "Frame" },
       h("header", badge(tone, reason), h(".aside", origin.filter(Boolean).join(" · "))),
-      h(".stage.viewer", { class: state.zoomed ? "zoomed" : null, onclick: zoom },
-        h("img", { key: frame.id, src: pictureOf(frame.id), alt: "The frame to label" })),
+      viewer(frame),
       may("operator") && h(".classes", recipe.classes.map((name, index) =>
         button([index < 9 && key(index + 1), name], () => label(name), { kind: "class" }))),
       h(".spread",
@@ -165,13 +154,7 @@ export function labelPage(parameters) {
               [[name, recipe.reject_classes.includes(name) && " (ejected)"], number(recipe.labelled[name])])),
             !canTrain(recipe) && h("small.muted", `Training needs ${LEAST_PER_CLASS} of each class. Ten make a fair start.`),
             may("operator") && button("Train now", train, { kind: "primary", disabled: !canTrain(recipe) })),
-          may("operator") && card("Add pictures", null,
-            h("small.muted", "Use the belt's camera, light and tile size. Pictures in a folder that is named like a class get that label."),
-            state.upload
-              ? [meter(state.upload.done / state.upload.total, "info", "Uploaded"), `${state.upload.done} of ${state.upload.total}`]
-              : h(".actions",
-                fileButton("Pictures", (files) => upload(files, () => null), { multiple: true, accept: "image/*" }),
-                fileButton("Folder", (files) => upload(files, classOfFolder), { webkitdirectory: true }))))),
+          may("operator") && uploadCard(recipe))),
     ];
   }
 

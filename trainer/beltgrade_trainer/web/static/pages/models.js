@@ -9,7 +9,7 @@ import {
 import { beltAddress } from "./belts.js";
 import { command } from "./controls.js";
 import {
-  LEAST_PER_CLASS, canTrain, editLabLimit, editRecipe, loadRecipes, newRecipe, noRecipes, recipeAddress, recipePicker,
+  LEAST_PER_CLASS, canTrain, editRecipe, labLimit, loadRecipes, newRecipe, noRecipes, recipeAddress, recipePicker,
 } from "./recipes.js";
 
 const TONES = { live: "good", candidate: "info", "rolling out": "info", "rolled back": "bad" };
@@ -141,7 +141,7 @@ function ownScores({ summary }) {
 function learntFrom({ labelled, unlabelled, pseudo_labelled, note }) {
   return h(".stack.tight.ruled", h("h3", "What the unlabelled data added"),
     h(".stats.three", stat("Labelled", number(labelled)), stat("Unlabelled", number(unlabelled)),
-      stat("Of those, used", number(pseudo_labelled))),
+      stat("Of those, pseudo-labelled", number(pseudo_labelled))),
     note && h("p.muted", sentence(note)));
 }
 
@@ -176,7 +176,7 @@ function rolloutCard({ model_id, stage, message, approved_by, evidence, belts, e
 }
 
 function recipeCard(recipe) {
-  const { classes, reject_classes, lab_limit: limit } = recipe;
+  const { classes, reject_classes } = recipe;
   const upload = ([file]) => change(post("models", file, { recipe: recipe.name }), "The file is now the candidate");
   return card("Recipe", may("admin") && button("Edit", () => editRecipe(recipe), { kind: "small" }),
     facts([
@@ -184,8 +184,7 @@ function recipeCard(recipe) {
       ["Ejects", reject_classes.join(", ") || h("span.warn", "Nothing")],
       ["Belts", number(recipe.belts.length)],
       ["New models", recipe.automatic ? "Roll out by themselves" : "Need approval"],
-      ["Lab limit", limit ? `${limit.measurement} over ${limit.limit} is ${limit.above}` : "None",
-        may("admin") && button("Set", () => editLabLimit(recipe), { kind: "small", "aria-label": "Set lab limit" })],
+      ["Lab limit", labLimit(recipe)],
     ]),
     may("admin") && fileButton("Upload a model file", upload));
 }

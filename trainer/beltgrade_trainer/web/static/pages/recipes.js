@@ -1,4 +1,4 @@
-// Choosing, making and editing recipes, for the Label and Models pages.
+// Choosing, making and editing recipes, for the Label, Lab and Models pages.
 
 import { get, may, post, put, query } from "../api.js";
 import { h } from "../dom.js";
@@ -86,7 +86,15 @@ export function editRecipe({ name, classes, reject_classes, automatic }) {
   });
 }
 
-export function editLabLimit({ name, classes, reject_classes, lab_limit }) {
+export function labLimit(recipe) {
+  const limit = recipe.lab_limit;
+  return [
+    limit ? `${limit.measurement} over ${limit.limit} is ${limit.above}` : "None",
+    may("admin") && button("Set", () => editLabLimit(recipe), { kind: "small", "aria-label": `Set lab limit of ${recipe.name}` }),
+  ];
+}
+
+function editLabLimit({ name, classes, reject_classes, lab_limit }) {
   const limit = lab_limit ?? {
     at_or_below: classes.find((one) => !reject_classes.includes(one)),
     above: reject_classes[0],

@@ -1,34 +1,17 @@
 import { get, query, url } from "../api.js";
 import { h, hooks } from "../dom.js";
 import { NONE, ZONE, count, duration, localInput, metres, moment, number, percent, words } from "../format.js";
-import { button, card, empty, field, form, heading, linkButton, notice, select, stat, table, tabs } from "../ui.js";
+import { badge, button, card, empty, field, form, heading, linkButton, notice, select, stat, table, tabs } from "../ui.js";
 import { modelName } from "./belts.js";
 import { bagTable } from "./lab.js";
 
 const ROWS_AT_FIRST = 200;
+const FEW_ROWS = 8; // more than these get a summary above them
 const SHIFT_STARTS_H = [6, 14, 22];
-const GAPS = {
-  not_running: "Board not running",
-  unclean_stop: "Board crashed or lost power",
-  records_lost: "Records lost",
-  records_missing: "Records missing",
-  no_records_yet: "Board offline, no records yet",
-};
-const REASONS = {
-  ...GAPS,
-  late: "Graded too late",
-  no_frame: "No frame from the camera",
-  gap: "Gap between frames",
-  frozen: "Camera frozen",
-  lighting: "Too dark or too bright",
-  cut_off: "Part cut off by the frame",
-  no_model: "No model",
-  stopped: "Board stopping",
-};
 
-const reasonText = (reason) => (Object.hasOwn(REASONS, reason) ? REASONS[reason] : words(reason));
 const rejectRate = ({ passed, ejected, suppressed }) =>
   (passed + ejected + suppressed ? (ejected + suppressed) / (passed + ejected + suppressed) : null);
+const length = (mm) => (mm < 1000 ? `${number(Math.max(mm, 1))} mm` : metres(mm));
 const lotLink = (lot) => (lot ? h("a", { href: `#/reports/lot${query({ lot })}` }, lot) : NONE);
 
 export function reportsHeading(current) {
@@ -41,6 +24,15 @@ export function reportsHeading(current) {
 
 export const searchBox = (label, search) =>
   h("input.search", { type: "search", placeholder: label, "aria-label": label, oninput: (event) => search(event.target.value.trim()) });
+
+function gotThrough({ uninspected_passed_mm, no_verdicts_s, suppressed }) {
+  const worries = [
+    uninspected_passed_mm > 0 && `${length(uninspected_passed_mm)} uninspected`,
+    no_verdicts_s > 0 && `${duration(no_verdicts_s)} without verdicts`,
+    suppressed > 0 && count(suppressed, "reject"),
+  ].filter(Boolean);
+  return worries.length ? h("span.warn", worries.join(" · ")) : h("span.muted", "Nothing");
+}
 
 export function lotsPage() {
   let search = "";
@@ -55,12 +47,11 @@ export function lotsPage() {
         linkButton("Go to the fleet", "#/fleet"))
       : card(searched ? "Lots that match" : "Latest lots", searchBox("Search lots", find), table([
         ["Lot", (row) => h("strong", lotLink(row.lot))],
+        ["Got through", gotThrough],
         ["From", (row) => moment(row.start_s), "when"],
-        ["To", (row) => moment(row.end_s), "when"],
+        ["For", (row) => duration(row.end_s - row.start_s), "number"],
         ["Belts", (row) => row.belts, "number"],
         ["Passed", (row) => number(row.passed), "number"],
-        ["Ejected", (row) => number(row.ejected), "number"],
-        ["Uninspected stretches", (row) => number(row.stretches), "number"],
         ["Reject rate", (row) => percent(rejectRate(row)), "number"],
       ], lots, "No lot has that in its name.")),
   ];
@@ -86,9 +77,9 @@ function reportPage(kind, title, scope, top) {
       linkButton("CSV", url(`reports/${kind}.csv`, { ...scope, zone: ZONE }), { icon: "download", download: true })),
     !report.complete && notice("warn", `Long lists are cut to ${ROWS_AT_FIRST} rows here. Totals, Print and CSV have everything. `,
       button("Show all", showAll, { kind: "small" })),
-    report.belts.length || report.stretches.length
+    report.belts.length
       ? reportBody(report)
-      : empty("reports", "No belt ran in this time", "Choose another time, or another belt."),
+      : empty("reports", "No belt has run", kind === "lot" ? "Verdicts appear here once the lot's belt moves." : "Choose another time, or another belt."),
     h("small.muted", `Made ${moment(report.made_s)}. Times are in ${ZONE}, by the trainer's clock.`),
   ];
   return { title, load, view };
@@ -123,35 +114,44 @@ export function shiftPage(parameters) {
   return reportPage("shift", "Shift report", { start, end, board, zone: ZONE }, chooser);
 }
 
-function reportBody({ totals, belts, reasons, runs, stretches, changes, bags }) {
+function fate({ length_mm, passed_mm }) {
+  if (passed_mm === 0) return "Ejected";
+  if (passed_mm == null) return h("span.warn", "May have passed");
+  return h("span.bad", passed_mm < length_mm - 1 ? `${length(passed_mm)} passed` : "Passed");
+}
+
+function reportBody({ lot, all_clear, findings, totals, belts, reasons, runs, stretches, suppressions, changes, bags }) {
   const total = (label, name, tone) => stat(label, number(totals[name]), metres(totals[`${name}_mm`]), totals[name] ? tone : null);
-  const gaps_s = reasons.reduce((sum, { reason, duration_s }) => sum + (Object.hasOwn(GAPS, reason) ? duration_s : 0), 0);
   const counts = [
     ["Passed", "passed"], ["Ejected", "ejected"], ["Not ejected", "suppressed"], ["Empty", "empty"], ["Uninspected", "uninspected"],
   ].map(([label, name]) => [label, (row) => number(row[name]), "number"]);
   const belt = ["Belt", (row) => row.board, "when"];
   const from = ["From", (row) => [moment(row.start_s), row.time_estimated && " *"], "when"];
   const lasted = ["For", (row) => duration(row.end_s - row.start_s), "number"];
+  const reason = ["Reason", (row) => [row.description, row.pieces > 1 && h("span.muted", ` · ${number(row.pieces)} times`)]];
+  const itsLot = !lot && ["Lot", (row) => lotLink(row.lot)];
   return [
+    card("What passed uninspected", badge(all_clear ? "good" : "bad", all_clear ? "All clear" : "Check this product"),
+      h("ul.findings", findings.map((finding) => h("li", finding)))),
+    stretches.length > 0 && card("Uninspected stretches", null,
+      stretches.length > FEW_ROWS && h(".stats", reasons.map(({ description, stretches: times, duration_s }) =>
+        stat(description, duration(duration_s), count(times, "stretch", "stretches")))),
+      table([
+        belt, from, lasted,
+        ["Length", (row) => (row.length_mm == null ? "Unknown" : length(row.length_mm)), "number"],
+        reason, ["Product", fate], itsLot,
+      ], stretches)),
+    suppressions.length > 0 && card("Rejects not ejected", null, table([
+      belt, from, lasted, ["Rejects", (row) => number(row.rejects), "number"], reason, itsLot,
+    ], suppressions)),
     card("Totals", "Verdicts, and the length of lane that they cover",
       h(".stats", total("Passed", "passed"), total("Ejected", "ejected"), total("Rejects not ejected", "suppressed", "warn"),
         total("Empty", "empty"), total("Uninspected", "uninspected", "warn"),
         stat("Reject rate", percent(rejectRate(totals)), "of what was graded")),
-      gaps_s > 0 && notice("warn", `There are no verdicts at all for ${duration(gaps_s)}, so these counts leave that time out.`),
-      belts.length > 1 && table([belt, ...counts, ["Reject rate", (row) => percent(rejectRate(row)), "number"]], belts)),
-    card("Uninspected stretches", null,
-      reasons.length > 0 && h(".stats", reasons.map(({ reason, stretches: times, duration_s }) =>
-        stat(reasonText(reason), duration(duration_s), count(times, "stretch", "stretches")))),
-      table([
-        belt, from, lasted,
-        ["Length", (row) => (row.length_mm == null ? "Unknown" : row.length_mm < 1000 ? `${number(row.length_mm)} mm` : metres(row.length_mm)), "number"],
-        ["Reason", (row) => reasonText(row.reason)],
-        ["Lot", (row) => row.lot || NONE],
-      ], stretches, "None. All of the belt was inspected.")),
+      belts.length > 1 && table([belt, ["Got through", gotThrough], ...counts, ["Reject rate", (row) => percent(rejectRate(row)), "number"]], belts)),
     card("Model and settings in force", null,
       table([
-        belt, from, lasted,
-        ["Lot", (run) => lotLink(run.lot)],
+        belt, from, lasted, itsLot,
         ["Recipe", (run) => run.recipe ?? NONE],
         ["Model", (run) => [modelName(run), run.model_id && h("span.mono.muted", ` ${run.model.slice(0, 7)}`)], "when"],
         ["Ejects", (run) => run.reject_classes.join(", ") || NONE],

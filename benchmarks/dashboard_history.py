@@ -1,0 +1,143 @@
+"""A month of a fleet's history, written straight into SQLite as ingest would have left it."""
+
+import random
+from collections.abc import Iterator
+from typing import Any
+
+from sqlalchemy import Connection, text
+
+from beltgrade_hil.fleet.belts import RECIPE
+from beltgrade_hil.fleet.crowd import SIZE_PX, Footage
+from beltgrade_hil.fleet.site import model_file
+from beltgrade_trainer.catalogue import add_candidate
+from beltgrade_trainer.recipes import create_recipe, get_recipe
+from beltgrade_trainer.rollout.decisions import make_live
+from beltgrade_trainer.store import schema
+from beltgrade_trainer.store.dashboard_schema import suppressions
+from beltgrade_trainer.store.schema import DAY_S, HOUR_S, MINUTE_S, RECENT_S
+
+BELTS_PER_RECIPE, DAYS = 10, 30
+LOT_S = 4 * HOUR_S
+VERDICTS_PER_S = 76
+FRAMES_PER_RECIPE, LABELS_PER_RECIPE = 2500, 500
+CLASSES = ["good", "reject"]
+
+
+def belt_name(number: int) -> str:
+    return f"virtual-{number + 1:03}"
+
+
+def write_history(db: Connection, belts: int, now_s: int) -> None:
+    footage, model = Footage(), model_file(size_px=SIZE_PX)
+    first_s = (now_s - DAYS * DAY_S) // LOT_S * LOT_S
+    rows: dict[Any, list[dict[str, Any]]] = {table: [] for table in schema.metadata.tables.values()}
+    for number in range(belts):
+        recipe = RECIPE if number < BELTS_PER_RECIPE else f"product-{number // BELTS_PER_RECIPE}"
+        if number % BELTS_PER_RECIPE == 0:
+            create_recipe(db, recipe, actor="qa", classes=CLASSES, reject_classes=["reject"])
+            for _ in range(DAYS):
+                model_id = add_candidate(
+                    db, get_recipe(db, recipe), model, actor="qa", origin="file"
+                )
+                make_live(db, recipe, model_id)
+        digest = db.scalar(schema.model_files.select())
+        for table, row in belt_history(number, recipe, digest, first_s, now_s):
+            rows[table].append({"board": belt_name(number)} | row)
+        preview = {"image": footage.jpeg, "details": {"lanes": []}, "taken_s": now_s}
+        rows[schema.previews].append({"board": belt_name(number)} | preview)
+    for table, values in rows.items():
+        if values:  # in the order of time, as they would have arrived
+            db.execute(table.insert(), sorted(values, key=moment_of))
+    db.execute(
+        text("INSERT INTO images SELECT id, :png FROM frames WHERE recipe = :recipe"),
+        {"png": footage.pngs[0], "recipe": RECIPE},
+    )
+    db.execute(
+        text("""
+            INSERT INTO labels (frame_id, recipe, label, source, actor, at_s)
+            SELECT id, recipe, label, 'person', 'qa', taken_s FROM frames WHERE label IS NOT NULL
+        """)
+    )
+    for span_s in (HOUR_S, MINUTE_S):
+        write_tallies(db, span_s, first_s, now_s)
+
+
+def moment_of(row: dict[str, Any]) -> float:
+    return float(next((value for key, value in row.items() if key.endswith("_s")), 0))
+
+
+def belt_history(
+    number: int, recipe: str, digest: str, first_s: int, now_s: int
+) -> Iterator[tuple[Any, dict[str, Any]]]:
+    """A lot every 4 hours, an uninspected stretch every hour, and each day a bag, two alarms, a
+    restart and a spell of rejects that were not ejected."""
+    chance = random.Random(number)
+    settings = {"recipe": recipe, "model": digest, "sensitivity": 0.5, "armed": True}
+    for index, start_s in enumerate(range(first_s, now_s, LOT_S)):
+        lot, end_s = f"P{number // BELTS_PER_RECIPE}-{index}", min(start_s + LOT_S, now_s)
+        verdicts = (end_s - start_s) * VERDICTS_PER_S
+        run = {"start_s": start_s, "end_s": end_s, "boot": "0" * 8, "number": index, "lot": lot}
+        totals = {"passed": verdicts * 19 // 20, "ejected": verdicts // 20, "uninspected": 4}
+        yield schema.runs, run | settings | totals | {"reject_classes": ["reject"]}
+        change = {"at_s": start_s, "actor": "night shift", "action": "lot", "detail": lot}
+        yield schema.audit, change | {"recipe": recipe}
+        order = {"action": "lot", "actor": "night shift", "state": "done", "message": {"lot": lot}}
+        yield schema.commands, order | {"created_s": start_s, "token": f"{number}-{index}"}
+        for hour_s in range(start_s, end_s - HOUR_S + 1, HOUR_S):
+            at_s = hour_s + chance.uniform(0, HOUR_S - 1)
+            stretch = {"start_s": at_s, "end_s": at_s + 0.05, "length_mm": 25, "lot": lot}
+            stretch["passed_mm"] = chance.choice([0, 25])
+            yield schema.stretches, stretch | {"reason": chance.choice(["late", "no_frame"])}
+        if index % 3 == 0:
+            alarm = {"source": "board", "kind": "bin_full", "advice": "Empty it."}
+            times = {"raised_s": start_s, "cleared_s": start_s + 200}
+            yield schema.alarms, times | alarm | {"message": "The reject bin is full."}
+        if index % 6 == 0:
+            bag = {"id": f"B{number:03}{index:03}", "recipe": recipe, "lot": lot, "command_id": 0}
+            yield schema.bags, bag | {"start_s": start_s, "end_s": start_s + 10, "actor": "qa"}
+            spell = {"start_s": start_s + 600, "end_s": start_s + 640, "lot": lot}
+            unmeasured = {"length_mm": None, "passed_mm": None, "reason": "not_running"}
+            yield schema.stretches, spell | unmeasured
+            rejects = {"reason": "bin_full", "rejects": 150, "length_mm": 3840, "run_id": 0}
+            yield suppressions, spell | rejects
+    for index in range(FRAMES_PER_RECIPE // BELTS_PER_RECIPE):
+        labelled = index < LABELS_PER_RECIPE // BELTS_PER_RECIPE
+        frame = {
+            "taken_s": now_s - index * MINUTE_S,
+            "recipe": recipe,
+            "details": {"geometry": {"tile_size_px": [128, 2048]}},
+        }
+        frame["label"] = chance.choice(CLASSES) if labelled else None
+        yield schema.frames, frame | {"reason": "random", "sha256": chance.randbytes(32).hex()}
+    yield schema.boards, settings | {"name": belt_name(number), "lot": lot}
+
+
+def write_tallies(db: Connection, span_s: int, first_s: int, last_s: int) -> None:
+    """Millions of rows, so the database makes them itself."""
+    verdicts = span_s * VERDICTS_PER_S
+    zeros = ", ".join(name for name in schema.TOTALS if name not in ("passed", "ejected"))
+    db.execute(
+        text(f"""
+            WITH RECURSIVE steps(offset_s) AS MATERIALIZED (
+                SELECT 0 UNION ALL SELECT offset_s + {span_s} FROM steps
+                WHERE offset_s + {span_s} < {LOT_S}
+            )
+            INSERT OR REPLACE INTO tallies
+                (span_s, board, start_s, run_id, latency_max_ms, passed, ejected, {zeros})
+            SELECT {span_s}, board, start_s + offset_s, id, 9.5, {verdicts * 19 // 20},
+                {verdicts // 25} + abs(random() % {verdicts // 50}), {", ".join("0" * 8)}
+            FROM (SELECT * FROM runs WHERE start_s + {LOT_S} > {first_s} ORDER BY board, start_s)
+                CROSS JOIN steps
+            WHERE start_s + offset_s BETWEEN {first_s} AND {last_s}
+        """)
+    )
+
+
+def write_present(db: Connection, now_s: int) -> None:
+    """Bring a history that was kept up to date."""
+    # These labels have been trained on, or the service would start on twenty trainings.
+    done = {"cause": "labels", "actor": "qa", "state": "done", "last_label_id": 10**9}
+    for recipe in db.scalars(schema.recipes.select()).all():
+        db.execute(schema.trainings.insert().values(recipe=recipe, requested_s=now_s, **done))
+    write_tallies(db, RECENT_S, now_s - 15 * MINUTE_S, now_s)
+    write_tallies(db, MINUTE_S, now_s - HOUR_S, now_s)

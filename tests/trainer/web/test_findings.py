@@ -1,0 +1,169 @@
+"""The answer to "what passed uninspected in this lot?", after each thing that goes wrong at night."""
+
+import pytest
+
+from beltgrade_edge.link import records
+from beltgrade_trainer import control
+from beltgrade_trainer.store import schema
+from tests.trainer.helpers import Belt
+from tests.trainer.web.helpers import csv_rows, refusal
+
+CLEAR = "Nothing passed uninspected, and every reject was ejected."
+
+
+class Night:
+    """One belt, scripted by its own clock, on which 1,000 s have gone by."""
+
+    def __init__(self, web):
+        self.web, self.belt = web, web.bench.join(Belt())
+
+    def sort(self, lot, start_s, end_s, dark=False, reason="lighting", **changed):
+        """`changed` replaces fields of each batch's outcomes: suppressed ones, or else dark ones."""
+        if self.belt.settings.lot != lot:
+            self.belt.change(lot=lot)
+        for at_s in range(start_s + 1, end_s + 1):
+            batch = self.belt.verdicts(at_s, dark=dark, suppressed=3 * ("suppressed_by" in changed))
+            outcomes = [
+                one.model_copy(update=changed | {"reason": reason if dark else None})
+                if dark or one.action == "suppressed"
+                else one
+                for one in batch.outcomes
+            ]
+            unseen = [one.model_copy(update={"reason": reason}) for one in batch.uninspected]
+            self.web.bench.hear(
+                batch.model_copy(update={"outcomes": outcomes, "uninspected": unseen})
+            )
+
+    def order_lot(self, lot, at_s, state="done"):
+        at_s += self.belt.epoch_s
+        both = {"board": self.belt.name, "action": "lot", "actor": "night shift"}
+        order = {"created_s": at_s, "state": state, "token": str(at_s), "message": {"lot": lot}}
+        with self.web.store.write() as db:
+            db.execute(schema.commands.insert().values(**both, **order))
+            db.execute(schema.audit.insert().values(**both, at_s=at_s + 0.001, detail=lot))
+
+    def encoder_fault(self, start_s, end_s):
+        alarm = records.Alarm(code="encoder", text="Silent.", severity="fault")
+        for at_s, active in ((start_s, True), (end_s, False)):
+            self.web.bench.hear(
+                self.belt.record(records.AlarmRecord, at_s, alarm=alarm, active=active)
+            )
+
+    def crash(self, start_s, end_s):
+        before, self.belt = self.belt, Belt()
+        self.belt.clock, self.belt.epoch_s = before.clock, before.epoch_s
+        previous = {"previous_clock": before.clock, "previous_end_s": start_s}
+        boot = self.belt.record(records.BootRecord, end_s, software="1", unclean=True, **previous)
+        self.web.bench.hear(boot)
+
+    def findings(self, lot):
+        """The report's, once the list of lots and the CSV are seen to agree with it."""
+        report = self.web.get("reports/lot", lot=lot)
+        [listed] = self.web.get("lots", search=lot)
+        total = csv_rows(self.web.admin.get("reports/lot.csv", params={"lot": lot}).content)[0]
+        for name in ("uninspected_passed_mm", "no_verdicts_s", "suppressed"):
+            amount = sum(belt[name] for belt in report["belts"])
+            assert [listed[name], float(total[name])] == pytest.approx([amount] * 2, abs=0.1)
+        assert listed["stretches"] == len(report["stretches"])
+        assert total["detail"] == " ".join(report["findings"])
+        return report["findings"]
+
+
+@pytest.fixture
+def night(either_web):
+    return Night(either_web)
+
+
+def test_uninspected_belt_that_was_ejected_is_told_from_belt_that_passed(night):
+    night.sort("A", 100, 102)
+    night.sort("A", 102, 104, dark=True, reason="late")
+    ejected = "200 mm of belt could not be inspected, and was ejected."
+    assert night.findings("A") == [CLEAR, ejected]
+    assert night.web.get("reports/lot", lot="A")["all_clear"]
+
+    night.sort("A", 104, 107, dark=True, action="suppressed")
+    passed = "300 mm of belt passed uninspected on belt-1: too dark or too bright (300 mm)."
+    assert night.findings("A") == [passed, ejected]
+    assert not night.web.get("reports/lot", lot="A")["all_clear"]
+
+    with night.web.store.write() as db:  # as an earlier release stored them
+        db.execute(schema.stretches.update().values(passed_mm=None))
+    [unsure] = night.findings("A")
+    assert unsure.startswith("Up to 500 mm of belt passed uninspected")
+    assert "did you mean 'A'" in refusal(night.web.admin.get("reports/lot?lot=a"), 404)
+
+
+def test_rejects_that_were_not_ejected_are_listed_with_their_times_and_reasons(night):
+    night.sort("A", 100, 104, suppressed_by="air_pressure")
+    night.sort("A", 104, 105, suppressed_by="disarmed")
+    night.sort("A", 300, 302, suppressed_by="air_pressure")
+    night.sort("B", 302, 303)
+    assert night.findings("A") == [
+        "21 rejects were found but not ejected on belt-1: air pressure low (18), disarmed (3)."
+    ]
+    spells = night.web.get("reports/lot", lot="A")["suppressions"]
+    found = [(round(one["start_s"] - night.belt.epoch_s), one["rejects"]) for one in spells]
+    assert found == [(100, 12), (104, 3), (300, 6)]
+    assert night.findings("B") == [CLEAR]
+
+
+def test_a_dead_encoder_is_shared_out_among_the_lots_that_ran_meanwhile(night):
+    night.sort("A", 100, 102)
+    night.order_lot("B", 122)
+    night.order_lot("refused", 130, "refused")
+    night.order_lot("C", 152)  # so B has no verdicts at all
+    night.encoder_fault(104, 192)
+    night.sort("C", 192, 194)
+    night.sort("D", 194, 196)
+    for lot, seconds in (("A", 20), ("B", 30), ("C", 40)):
+        assert night.findings(lot) == [
+            f"For {seconds} s on belt-1 nothing was inspected, so whatever the belt carried "
+            f"passed: encoder dead ({seconds} s)."
+        ]
+    assert night.findings("D") == [CLEAR]
+    assert {lot["lot"] for lot in night.web.get("lots")} == set("ABCD")
+    assert [one["detail"] for one in night.web.get("reports/lot", lot="B")["changes"]] == ["B"]
+
+
+def test_belt_that_a_board_reckoned_without_its_encoder_is_not_listed_twice(night):
+    night.sort("A", 100, 110, dark=True, reason="encoder", action="suppressed")
+    night.encoder_fault(101, 110)
+    assert night.findings("A") == [
+        "Up to 1.0 m of belt passed uninspected on belt-1: encoder dead (1.0 m)."
+    ]
+
+
+def test_a_crash_belongs_to_both_lots_unless_it_is_known_when_the_lot_changed(night):
+    night.sort("A", 100, 102)
+    night.crash(102, 132)
+    night.sort("B", 140, 142)  # the camera took a while to start
+    night.crash(142, 182)
+    night.order_lot("C", 185)
+    night.sort("C", 190, 192)
+    assert "board crashed or lost power (30 s)" in night.findings("A")[0]
+    assert "board crashed or lost power (70 s)" in night.findings("B")[0]
+    assert night.findings("C") == [CLEAR]
+
+
+def test_a_board_that_is_back_but_still_catching_up_does_not_clear_its_lot(night, monkeypatch):
+    night.sort("A", 100, 102)
+    night.web.bench.hear(night.belt.health().model_copy(update={"backlog_s": 598}))
+    [finding] = night.findings("A")
+    assert finding.endswith("what passed is not known: records not yet received (10 min).")
+
+    night.web.bench.hear(night.belt.health())
+    assert night.findings("A") == [CLEAR]
+    monkeypatch.setattr(control, "SILENCE_S", 0)  # as when `serve` is not running
+    assert "not yet received" in night.web.get("reports/lot", lot="A")["findings"][0]
+
+
+def test_changes_that_another_lot_ran_under_are_left_out(night):
+    night.sort("A", 100, 102)
+    with night.web.store.write() as db:
+        for at_s, detail in ((103, "for A"), (109, "for B")):
+            change = {"actor": "qa", "action": "sensitivity", "detail": detail, "board": "belt-1"}
+            db.execute(schema.audit.insert().values(at_s=night.belt.epoch_s + at_s, **change))
+    night.belt.change(sensitivity=0.9)
+    night.sort("A", 104, 110)
+    night.sort("B", 110, 112)
+    assert [one["detail"] for one in night.web.get("reports/lot", lot="B")["changes"]] == ["for B"]

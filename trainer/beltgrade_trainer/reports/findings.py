@@ -1,0 +1,94 @@
+"""The answer to "what passed uninspected?", in a few sentences."""
+
+from collections import defaultdict
+from collections.abc import Collection, Mapping, Sequence
+
+from beltgrade_trainer.reports.blanks import time_by_board
+from beltgrade_trainer.reports.contents import BeltAccount, Reason, Stretch, Totals
+from beltgrade_trainer.reports.wording import (
+    BLIND,
+    UNRECORDED,
+    WHY_SUPPRESSED,
+    WHY_UNINSPECTED,
+    describe,
+    duration,
+    length,
+    listed,
+)
+
+BELTS_NAMED = 4
+
+
+def concerns(
+    belts: Sequence[BeltAccount],
+    reasons: Sequence[Reason],
+    blanks: Sequence[Stretch],
+    suppressed_by: Mapping[str, int],
+) -> list[str]:
+    """One sentence for each way in which bad product may have got through."""
+    sentences = (
+        _passed(reasons, [belt.board for belt in belts if belt.uninspected_passed_mm]),
+        _blank(blanks, BLIND, "nothing was inspected, so whatever the belt carried passed"),
+        _blank(blanks, UNRECORDED, "there are no records, so what passed is not known"),
+        _suppressed([belt for belt in belts if belt.suppressed], suppressed_by),
+    )
+    return [sentence for sentence in sentences if sentence]
+
+
+def _passed(reasons: Sequence[Reason], boards: Sequence[str]) -> str | None:
+    passed = sorted((one for one in reasons if one.passed_mm), key=lambda one: -one.passed_mm)
+    if not passed:
+        return None
+    causes = listed(
+        (describe(one.reason, WHY_UNINSPECTED), length(one.passed_mm)) for one in passed
+    )
+    amount = length(sum(one.passed_mm for one in passed))
+    bound = "Up to " if any(one.passed_is_bound for one in passed) else ""
+    return f"{bound}{amount} of belt passed uninspected {_on(boards)}: {causes}."
+
+
+def _blank(blanks: Sequence[Stretch], codes: Collection[str], meaning: str) -> str | None:
+    spells = [blank for blank in blanks if blank.reason in codes]
+    if not spells:
+        return None
+    by_reason: dict[str, float] = defaultdict(float)
+    for spell in spells:
+        by_reason[spell.reason] += spell.end_s - spell.start_s
+    causes = listed((describe(code, WHY_UNINSPECTED), duration(s)) for code, s in by_reason.items())
+    by_board = time_by_board(spells)
+    return f"For {duration(sum(by_board.values()))} {_on(by_board)} {meaning}: {causes}."
+
+
+def _suppressed(belts: Sequence[BeltAccount], by_reason: Mapping[str, int]) -> str | None:
+    rejects = sum(belt.suppressed for belt in belts)
+    if not rejects:
+        return None
+    causes = [(describe(code, WHY_SUPPRESSED), f"{count:,}") for code, count in by_reason.items()]
+    # Spells reach beyond a window's edges, and runs that an earlier release stored have none.
+    is_exact = sum(by_reason.values()) == rejects
+    why = listed(causes) if is_exact else ", ".join(cause.lower() for cause, _ in causes)
+    subject = "1 reject was" if rejects == 1 else f"{rejects:,} rejects were"
+    where = _on([belt.board for belt in belts])
+    return f"{subject} found but not ejected {where}{why and ': '}{why}."
+
+
+def _on(boards: Collection[str]) -> str:
+    return (
+        f"on {len(boards)} belts"
+        if len(boards) > BELTS_NAMED
+        else f"on {', '.join(sorted(boards))}"
+    )
+
+
+def reassurances(totals: Totals, reasons: Sequence[Reason], all_clear: bool) -> list[str]:
+    found = []
+    if all_clear:
+        ran = totals.passed + totals.ejected + totals.empty + totals.uninspected
+        found.append(
+            "Nothing passed uninspected, and every reject was ejected."
+            if ran
+            else "No belt is recorded as having run."
+        )
+    if (ejected_mm := sum(one.length_mm - one.passed_mm for one in reasons)) >= 1:
+        found.append(f"{length(ejected_mm)} of belt could not be inspected, and was ejected.")
+    return found

@@ -1,0 +1,30 @@
+"""When and why rejects were not ejected, and the indexes that find times without verdicts."""
+
+import sqlalchemy as sa
+from alembic import op
+
+revision = "0004"
+down_revision = "0003"
+
+
+def upgrade() -> None:
+    op.create_table(
+        "suppressions",
+        sa.Column("id", sa.BigInteger().with_variant(sa.Integer, "sqlite"), primary_key=True),
+        sa.Column("board", sa.Text, nullable=False),
+        sa.Column("run_id", sa.BigInteger, nullable=False),
+        sa.Column("lot", sa.Text, nullable=False),
+        sa.Column("reason", sa.Text, nullable=False),
+        sa.Column("start_s", sa.Double, nullable=False),
+        sa.Column("end_s", sa.Double, nullable=False),
+        sa.Column("rejects", sa.BigInteger, nullable=False),
+        sa.Column("length_mm", sa.Double, nullable=False),
+        sqlite_autoincrement=True,
+    )
+    op.create_index("suppressions_by_run", "suppressions", ["run_id", "reason", "end_s"])
+    op.create_index("suppressions_by_end", "suppressions", ["end_s"])
+    op.create_index("suppressions_by_lot", "suppressions", ["lot"])
+    op.create_index("stretches_by_reason", "stretches", ["reason", "end_s"])
+    op.create_index("alarms_by_kind", "alarms", ["kind"])
+    op.create_index("audit_by_action", "audit", ["action", "detail"])
+    op.create_index("commands_by_action", "commands", ["action", "board", "created_s"])
