@@ -20,7 +20,7 @@ HOT_KERNELS = {
         "descriptors.surface._blur",
         "descriptors.surface._sum_detail",
         "descriptors.patterns._code",
-        "parts_belt._differ",
+        "parts.belt._differ",
     ),
 }
 # Arithmetic on a whole vector register, such as `fmla v0.4s, v1.4s, v2.4s`.

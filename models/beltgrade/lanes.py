@@ -55,7 +55,9 @@ _LANES = _LanesType("Lanes")
 register_model(_LanesType)(lambda dmm, kind: models.PrimitiveModel(dmm, kind, _FLOATS))
 
 
-def _native(result: Any, *arguments: Any, called: Any = None) -> Callable[..., Callable[..., Any]]:
+def _native(
+    result: Any, *arguments: Any, called: Any = None
+) -> Callable[..., Callable[..., Lanes]]:
     """Let kernels call a function that emits its own instructions. An array arrives as a pointer.
 
     Kernels leave out its first argument, the builder.

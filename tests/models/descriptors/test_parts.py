@@ -12,7 +12,7 @@ from beltgrade.features.descriptors import PartShape, PartSurface
 from beltgrade.features.descriptors.contours import area, trace_contours
 from beltgrade.features.extractor import Extractor
 from beltgrade.features.parts import PartFinder
-from beltgrade.features.parts_regions import Regions
+from beltgrade.features.parts.regions import Regions
 from beltgrade.features.presets import preset
 from beltgrade.images import read_image
 from beltgrade.training import train_frames

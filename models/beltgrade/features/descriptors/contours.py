@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from beltgrade.arrays import Floats, Pixels
 from beltgrade.compiled import kernel, reads
-from beltgrade.features.parts_view import HALF_COVER, Points
+from beltgrade.features.parts.pose import HALF_COVER, Points
 
 T = TypeVar("T", bound=np.generic)
 

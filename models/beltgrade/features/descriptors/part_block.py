@@ -1,26 +1,35 @@
 """What the blocks that measure a whole part share."""
 
-from abc import abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from typing import ClassVar
 
 import numpy as np
 
 from beltgrade.arrays import Floats
 from beltgrade.features.block import Block, Pass, Tiling
-from beltgrade.features.parts_view import PartView
+from beltgrade.features.parts.view import PartView
 from beltgrade.features.pyramid import Pyramid
 
 
 class PartBlock(Block):
     """Measures the part in a view. A part is not cut into tiles, so each tile repeats the whole."""
 
+    lengths: ClassVar[Mapping[str, int]]  # of each aspect
+
+    kind: str  # declared here only to come first: the order of fields is part of a fingerprint
+    aspect: str
+
     @property
-    @abstractmethod
-    def family(self) -> str: ...
+    def family(self) -> str:
+        return self.aspect
 
     @property
     def name(self) -> str:
-        return self.family
+        return self.aspect
+
+    @property
+    def length(self) -> int:
+        return self.lengths[self.aspect]
 
 
 def part_pass(blocks: Sequence[Block], measure: Callable[[PartView], Sequence[Floats]]) -> Pass:

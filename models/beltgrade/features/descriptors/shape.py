@@ -17,7 +17,7 @@ from beltgrade.features.descriptors.contours import (
     turns,
 )
 from beltgrade.features.descriptors.part_block import PartBlock, part_pass, quantiles
-from beltgrade.features.parts_view import PartView
+from beltgrade.features.parts.view import PartView
 
 _DIRECTIONS = np.exp(-2j * np.pi * np.arange(64) / 64)
 _CHORDS_PX = (2, 4, 8)
@@ -38,14 +38,7 @@ class PartShape(PartBlock):
 
     kind: Literal["part_shape"] = "part_shape"
     aspect: Literal["geometry", "form"]
-
-    @property
-    def family(self) -> str:
-        return self.aspect
-
-    @property
-    def length(self) -> int:
-        return _LENGTHS[self.aspect]
+    lengths = _LENGTHS
 
     @classmethod
     def plan(cls, blocks: Sequence[Self]) -> Pass:

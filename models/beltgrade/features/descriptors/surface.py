@@ -14,7 +14,7 @@ from beltgrade.compiled import VECTOR_SUMS, kernel, reads, writes
 from beltgrade.features.block import Pass
 from beltgrade.features.descriptors.colour import colour_of
 from beltgrade.features.descriptors.part_block import PartBlock, part_pass, quantiles
-from beltgrade.features.parts_view import PartView
+from beltgrade.features.parts.view import PartView
 
 _LIFT = 16  # grey levels added before the logarithm, which would otherwise magnify dark noise
 _LOGS = np.log(np.arange(256) + _LIFT).astype(np.float32)
@@ -37,14 +37,7 @@ _LENGTHS = {
 class PartSurface(PartBlock):
     kind: Literal["part_surface"] = "part_surface"
     aspect: Literal["tone", "markings", "tint"]
-
-    @property
-    def family(self) -> str:
-        return self.aspect
-
-    @property
-    def length(self) -> int:
-        return _LENGTHS[self.aspect]
+    lengths = _LENGTHS
 
     @property
     def needs_colour(self) -> bool:
@@ -80,11 +73,9 @@ class _Surface:
         light = self.samples[0]
         own = quantiles(light, (0.5, *_TAILS, *_SPAN))
         own[-len(_SPAN) :] -= np.log(self.view.belt.mean() + _LIFT)
-        inside = self.view.inside
-        layers = (self.view.depth_px[inside] * (0.999 * _LAYERS / self.deepest_px)).astype(np.intp)
-        values = self.channels[0][inside]
-        sums = np.bincount(layers, values - values.mean(), _LAYERS)
-        profile = sums / np.maximum(np.bincount(layers, minlength=_LAYERS), 1)
+        sums, counts = layers = np.zeros((2, _LAYERS))
+        _sum_layers(self.view.depth_px, 0.999 * _LAYERS / self.deepest_px, self.channels[0], layers)
+        profile = (sums - counts * (sums.sum() / counts.sum())) / np.maximum(counts, 1)
         return np.concatenate([own, [np.log(light.std() + 0.01)], profile])
 
     def markings(self) -> Floats:
@@ -118,13 +109,17 @@ class _Surface:
     @cached_property
     def _scale_means(self) -> Floats:
         """A row for each scale: the means over the core of what `_sum_detail` adds up."""
-        inside, core = self.view.inside.astype(np.float32), self.core.astype(np.float32)
+        count, core = len(self.channels), self.core.astype(np.float32)
+        # One allocation: fresh memory for each scale would cost more than the blurs.
+        planes = np.empty((3 * count + 1, *core.shape), np.float32)
+        spare, weighted = (planes[:count], planes[count : 2 * count]), planes[2 * count :]
         # Blurring the mask too, and dividing by it, keeps the belt out of every scale.
-        weighted = np.concatenate([self.channels * inside, inside[None]])
+        weighted[-1] = self.view.inside
+        np.multiply(self.channels, weighted[-1], out=weighted[:-1])
         finer, sums = self.channels, np.zeros((_SCALES, 11))
         for scale in range(_SCALES):
-            _blur(weighted, 2**scale)
-            coarser = weighted[:-1] / (weighted[-1] + np.float32(1e-9))
+            coarser = spare[scale % 2]
+            _blur(weighted, 2**scale, coarser)
             _sum_detail(finer, coarser, core, sums[scale])
             finer = coarser
         return np.asarray(sums / core.sum())
@@ -138,9 +133,29 @@ def _log_ratios(rgb: Pixels, logs: Floats, channels: Floats) -> None:
         channels[2, y, x] = (red + green) * np.float32(0.5) - blue
 
 
-@kernel(writes("float32", 3), "int64")
-def _blur(planes: Floats, gap: int) -> None:
-    """Filter both axes with [1 4 6 4 1] / 16, its taps `gap` apart. Outside is zero."""
+@kernel(
+    reads("float32", 2), "float32", reads("float32", 2), writes("float64", 2), fastmath=VECTOR_SUMS
+)
+def _sum_layers(depth_px: Floats, layers_per_px: float, light: Floats, sums: Floats) -> None:
+    """Add up the light, and count the pixels, in each layer of the part."""
+    one, zero = np.float32(1), np.float32(0)
+    for y, layer in np.ndindex(len(light), _LAYERS):
+        depths, values = depth_px[y], light[y]
+        total = count = zero
+        for x in range(len(values)):
+            within = (depths[x] > 0) & (np.int32(depths[x] * layers_per_px) == np.int32(layer))
+            weight = one if within else zero
+            total, count = total + weight * values[x], count + weight
+        sums[0, layer] += total
+        sums[1, layer] += count
+
+
+@kernel(writes("float32", 3), "int64", writes("float32", 3))
+def _blur(planes: Floats, gap: int, ratios: Floats) -> None:
+    """Filter both axes with [1 4 6 4 1] / 16, its taps `gap` apart. Outside is zero.
+
+    `ratios` gets each of the other planes divided by the last.
+    """
     _, height, width = planes.shape
     rows = np.zeros((height + 4 * gap, width), np.float32)
     line = np.zeros(width + 4 * gap, np.float32)
@@ -157,6 +172,11 @@ def _blur(planes: Floats, gap: int) -> None:
         a, b, c, d, e = flat[0:], flat[step:], flat[2 * step :], flat[3 * step :], flat[4 * step :]
         for i in range(len(out)):
             out[i] = outer * (a[i] + e[i]) + inner * (b[i] + d[i]) + middle * c[i]
+    last = planes[-1].reshape(-1)
+    for k in range(len(ratios)):
+        blurred, out = planes[k].reshape(-1), ratios[k].reshape(-1)
+        for i in range(len(out)):
+            out[i] = blurred[i] / (last[i] + np.float32(1e-9))
 
 
 @kernel(*[reads("float32", 3)] * 2, reads("float32", 2), writes("float64", 1), fastmath=VECTOR_SUMS)

@@ -4,19 +4,16 @@ import math
 import zlib
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Self, TypeAlias
+from typing import Self
 
 import numpy as np
-from numpy.typing import NDArray
 
-from beltgrade.arrays import Flags, Floats, Pixels
-from beltgrade.compiled import kernel, reads, writes
-from beltgrade.features.parts_belt import Belt, Window
+from beltgrade.arrays import Flags, Floats, Integers, Pixels
+from beltgrade.compiled import inline, kernel, reads, writes
+from beltgrade.features.parts.belt import Belt
+from beltgrade.features.parts.pose import HALF_COVER, Pose
+from beltgrade.features.parts.window import Window
 from beltgrade.features.pyramid import Pyramid
-
-Points: TypeAlias = NDArray[np.complex128]  # x + iy
-
-HALF_COVER = 127.5  # a cover image is higher than this on the part, and lower on the belt
 
 _MARGIN_PX = 4
 _WHOLE_VIEWS, _CUT_VIEWS = 4, 4
@@ -86,22 +83,21 @@ class Part:
         """Whether some of the part lies beyond the frame."""
         return len(self._cuts) > 0
 
-    @cached_property
+    @property
     def centre_px(self) -> tuple[float, float]:
         """The centroid's y and x in the frame."""
-        centre = complex(self._points.mean())
-        return centre.imag, centre.real
+        return self._pose.centre_px.imag, self._pose.centre_px.real
 
     @property
     def box_px(self) -> tuple[int, int, int, int]:
         """Its top, left, bottom and right in the frame; the last two are exclusive."""
-        ys, xs, half = self._points.imag, self._points.real, self._window.step / 2
+        ys, xs, half = self._pose.ends_px.imag, self._pose.ends_px.real, self._window.step / 2
         top, left = round(ys.min() + 0.5 - half), round(xs.min() + 0.5 - half)
         return top, left, round(ys.max() + 0.5 + half), round(xs.max() + 0.5 + half)
 
     def view(self) -> PartView:
         """The part at the frame's scale, its long axis level and its heavier end to the left."""
-        return self._render(self._angle)
+        return self._render(self._pose.angle)
 
     def other_views(self) -> list[Pyramid]:
         """The part as it might also have looked: flipped, turned, lit otherwise, or cut off.
@@ -113,23 +109,8 @@ class Part:
         return [part._disturb(number, rng) for number, part in enumerate(parts)]
 
     @cached_property
-    def _points(self) -> Points:
-        """The centre of each square that the part covers."""
-        ys, xs = self._window.centres_px()
-        return np.asarray((xs + 1j * ys[:, None])[self._cover > HALF_COVER])
-
-    @cached_property
-    def _offsets(self) -> Points:
-        return np.asarray(self._points - self._points.mean())
-
-    @cached_property
-    def _angle(self) -> float:
-        """The long axis; for a part with none, such as a nut, the direction of a corner."""
-        moments = _circular_moments(self._offsets)
-        fold = 2 + int(np.argmax(np.abs(moments) / np.arange(1, len(moments) + 1)))
-        angle = float(np.angle(moments[fold - 2])) / fold
-        along = (self._offsets * np.exp(-1j * angle)).real
-        return angle + math.pi if fold == 2 and (along * along) @ along < 0 else angle
+    def _pose(self) -> Pose:
+        return Pose.of(self._cover, self._window)
 
     def _cut(self, rng: np.random.Generator) -> Self:
         direction = rng.uniform(0, 2 * math.pi)
@@ -142,7 +123,7 @@ class Part:
         return replace(self, _cover=cover, _cuts=np.vstack([self._cuts, (down, across, offset)]))
 
     def _disturb(self, number: int, rng: np.random.Generator) -> PartView:
-        angle = self._angle + math.pi * (number % 2) + rng.normal(0, 0.05)
+        angle = self._pose.angle + math.pi * (number % 2) + rng.normal(0, 0.05)
         view = self._render(angle, math.exp(rng.normal(0, _SCALE_SPREAD)), number % 4 >= 2)
         gains = np.exp(rng.normal(0, _GAIN_SPREAD) + rng.normal(0, _TINT_SPREAD, len(view.belt)))
         pixels = _scale(view.grey() if view.colour is None else view.colour, gains)
@@ -152,7 +133,7 @@ class Part:
     def _render(self, angle: float, zoom: float = 1.0, mirrored: bool = False) -> PartView:
         window, (y, x) = self._window, self.centre_px
         cos, sin, flip = math.cos(angle) / zoom, math.sin(angle) / zoom, -1 if mirrored else 1
-        turned = self._offsets * (zoom * np.exp(-1j * angle))
+        turned = (self._pose.ends_px - self._pose.centre_px) * (zoom * np.exp(-1j * angle))
         top, height = _extent(flip * turned.imag, _MARGIN_PX + window.step)
         left, width = _extent(turned.real, _MARGIN_PX + window.step)
         to_frame = np.array([(flip * cos, sin, y), (-flip * sin, cos, x), (0, 0, 1)])
@@ -165,7 +146,7 @@ class Part:
         to_cover = to_frame.copy()
         to_cover[:2, 2] += (window.step + 1) / 2 - np.array([window.top, window.left])
         cover = _sample(bordered, to_cover / window.step, height, width)
-        belt = self._belt.colour(np.array([y]), np.array([x])).ravel()
+        belt = self._belt.colour_at(y, x)
         return PartView(pixels, cover, np.clip(belt, 0, 255), self._cuts @ to_frame)
 
 
@@ -184,39 +165,39 @@ def _sample(source: Pixels, to_source: Floats, height: int, width: int) -> Pixel
     return out if source.shape[2] == 3 else out[..., 0]
 
 
-@kernel(reads("complex128", 1))
-def _circular_moments(offsets: Points) -> Points:
-    """The sums of r^2 exp(i k angle) for k = 2 to 8. Each is large for a shape with k lobes."""
-    moments = np.zeros(7, np.complex128)
-    for offset in offsets:
-        direction = offset * (1 / np.sqrt(offset.real**2 + offset.imag**2 + 1e-12))
-        term = offset * offset
-        for k in range(len(moments)):
-            moments[k] += term
-            term *= direction
-    return moments
+@inline
+def _blend(
+    source: Pixels, stride: int, vs: Integers, us: Integers, channels: int, out: Pixels
+) -> None:
+    """Fill one row from places given in 256ths of a pixel. Both images are flat."""
+    for x in range(len(vs)):
+        down, across = vs[x] & 255, us[x] & 255
+        right, below = channels * (across > 0), stride * (down > 0)
+        for channel in range(channels):
+            # Unsigned indices spare numba its check for negative ones.
+            i = (vs[x] >> 8) * stride + (us[x] >> 8) * channels + channel
+            a, b = source[np.uint64(i)], source[np.uint64(i + right)]
+            c, d = source[np.uint64(i + below)], source[np.uint64(i + below + right)]
+            upper, lower = a * (256 - across) + b * across, c * (256 - across) + d * across
+            out[x * channels + channel] = (upper * (256 - down) + lower * down + 32768) >> 16
 
 
 @kernel(reads("uint8", 3), reads("float64", 2), writes("uint8", 3))
 def _warp(source: Pixels, to_source: Floats, out: Pixels) -> None:
     """Sample bilinearly at ``to_source @ (y, x, 1)``, repeating the source's edge."""
     height, width, channels = source.shape
-    flat, filled = source.reshape(-1), out.reshape(-1)
-    (v_by_y, v_by_x, v_start), (u_by_y, u_by_x, u_start) = 256 * to_source[0], 256 * to_source[1]
-    for y in range(out.shape[0]):
-        for x in range(out.shape[1]):
-            v = min(max(int(v_by_y * y + v_start + 0.5 + v_by_x * x), 0), 256 * (height - 1))
-            u = min(max(int(u_by_y * y + u_start + 0.5 + u_by_x * x), 0), 256 * (width - 1))
-            down, across = v & 255, u & 255
-            right, below = channels * (across > 0), width * channels * (down > 0)
-            for channel in range(channels):
-                # Unsigned indices spare numba its check for negative ones.
-                i = ((v >> 8) * width + (u >> 8)) * channels + channel
-                a, b = flat[np.uint64(i)], flat[np.uint64(i + right)]
-                c, d = flat[np.uint64(i + below)], flat[np.uint64(i + below + right)]
-                upper, lower = a * (256 - across) + b * across, c * (256 - across) + d * across
-                value = (upper * (256 - down) + lower * down + 32768) >> 16
-                filled[np.uint64((y * out.shape[1] + x) * channels + channel)] = value
+    flat, rows = source.reshape(-1), out.reshape(len(out), -1)
+    vs, us = np.empty(out.shape[1], np.int32), np.empty(out.shape[1], np.int32)
+    for y in range(len(out)):
+        for axis, (places, size) in enumerate(((vs, height), (us, width))):
+            by_y, by_x, start = to_source[axis, 0], to_source[axis, 1], to_source[axis, 2]
+            for x in range(len(places)):
+                place = 256 * by_y * y + 256 * start + 0.5 + 256 * by_x * x
+                places[x] = min(max(int(place), 0), 256 * (size - 1))
+        if channels == 3:
+            _blend(flat, 3 * width, vs, us, 3, rows[y])
+        else:
+            _blend(flat, width, vs, us, 1, rows[y])
 
 
 @kernel(writes("float32", 2))

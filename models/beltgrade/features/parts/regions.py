@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from beltgrade.arrays import Flags, Floats, Integers
-from beltgrade.compiled import inline, kernel, reads, writes
+from beltgrade.compiled import VECTOR_SUMS, inline, kernel, reads, writes
 
 
 class Regions(NamedTuple):
@@ -37,16 +37,18 @@ class Regions(NamedTuple):
         return steps[0], steps[1]
 
 
-def outline_sharpness(image: Floats, levels: Floats) -> Floats:
-    """The image's mean slope along its contour at each level."""
-    sums = np.zeros((2, len(levels)))
-    _sum_slopes(image, levels, sums)
-    return np.asarray(sums[1] / np.maximum(sums[0], 1))
+def outline_merits(image: Floats, levels: Floats) -> Floats:
+    """At each level, the image's mean slope along its contour times the area above it."""
+    sums = np.zeros((3, len(levels)))
+    _sum_slopes(image, levels.astype(np.float32), sums)
+    crossings, slopes, areas = sums
+    return np.asarray(slopes / np.maximum(crossings, 1) * areas)
 
 
 @inline
-def _step(image: Floats, y: int, x: int) -> float:
-    down, across = image[y + 1, x] - image[y - 1, x], image[y, x + 1] - image[y, x - 1]
+def _step(above: Floats, row: Floats, below: Floats, x: int) -> float:
+    """At pixel x + 1. Offsets are never negative, which lets loops vectorise."""
+    down, across = below[x + 1] - above[x + 1], row[x + 2] - row[x]
     return math.sqrt(down * down + across * across)
 
 
@@ -112,22 +114,30 @@ def _steps(image: Floats, labels: Integers, steps: Floats) -> None:
         for x in range(1, width - 1):
             region = labels[y, x]
             if region >= 0:
-                step = _step(image, y, x)
+                step = _step(image[y - 1], image[y], image[y + 1], x - 1)
                 steps[0, region] += step
                 steps[1, region] = max(steps[1, region], step)
 
 
-@kernel(reads("float32", 2), reads("float64", 1), writes("float64", 2))
+@kernel(reads("float32", 2), reads("float32", 1), writes("float64", 2), fastmath=VECTOR_SUMS)
 def _sum_slopes(image: Floats, levels: Floats, sums: Floats) -> None:
-    """Count the pixels where a contour passes between neighbours, and add up their slopes."""
+    """Count the pixels where a contour passes between neighbours, their slopes, and the area."""
     height, width = image.shape
-    for y in range(1, height - 1):
-        for x in range(1, width - 1):
-            corner = image[y, x], image[y, x + 1], image[y + 1, x]
-            low, high = min(corner), max(corner)
-            if low <= levels[-1] and high > levels[0]:
-                step = _step(image, y, x)
-                for k, level in enumerate(levels):
-                    crossed = low <= level < high
-                    sums[0, k] += crossed
-                    sums[1, k] += crossed * step
+    one, zero = np.float32(1), np.float32(0)
+    steps = np.zeros(max(width - 2, 0), np.float32)
+    for y in range(height):
+        above, row, below = image[max(y - 1, 0)], image[y], image[min(y + 1, height - 1)]
+        inner = len(steps) if 0 < y < height - 1 else 0
+        for x in range(inner):
+            steps[x] = _step(above, row, below, x)
+        for k, level in enumerate(levels):
+            crossings = slopes = area = zero
+            for x in range(inner):
+                over = row[x + 1] > level
+                crossed = (over != (row[x + 2] > level)) | (over != (below[x + 1] > level))
+                weight = one if crossed else zero
+                crossings, slopes = crossings + weight, slopes + weight * steps[x]
+            for x in range(width):
+                area += one if row[x] > level else zero
+            for i, total in enumerate((crossings, slopes, area)):
+                sums[i, k] += total

@@ -1,4 +1,4 @@
-"""Finding a single part on a plain belt."""
+"""Choosing the part in a frame, and placing its outline."""
 
 from typing import Annotated
 
@@ -6,11 +6,12 @@ import numpy as np
 from pydantic import BaseModel, ConfigDict, Field
 
 from beltgrade.arrays import Flags, Floats, Integers, Pixels
-from beltgrade.features.parts_belt import Belt, Window
-from beltgrade.features.parts_regions import Regions, outline_sharpness
-from beltgrade.features.parts_view import HALF_COVER, Part
-
-__all__ = ["Part", "PartFinder"]
+from beltgrade.compiled import kernel, reads
+from beltgrade.features.parts.belt import Belt
+from beltgrade.features.parts.pose import HALF_COVER
+from beltgrade.features.parts.regions import Regions, outline_merits
+from beltgrade.features.parts.view import Part
+from beltgrade.features.parts.window import Window
 
 _SEARCH_SQUARES = 20_000  # the frame is searched at about this resolution
 _OUTLINE_SQUARES = 1_000_000  # a part is outlined at the frame's own, unless it is larger still
@@ -82,11 +83,20 @@ def _between_rails(full: Flags) -> tuple[int, int]:
     return before, len(full) - after
 
 
+@kernel(reads("float32", 2))
 def _smoothed(image: Floats) -> Floats:
     """Filter with [1 2 1] / 4, so that pixel noise is not taken for a rough edge."""
-    smooth = image.copy()
-    for lines in (smooth, smooth.T):
-        lines[1:-1] = 0.25 * (lines[:-2] + lines[2:]) + 0.5 * lines[1:-1]
+    height, width = image.shape
+    smooth, line = np.empty((height, width), np.float32), np.empty(width, np.float32)
+    quarter, half = np.float32(0.25), np.float32(0.5)
+    for y in range(height):
+        gap = 0 < y < height - 1  # the outermost rows and columns stay as they are
+        above, row, below, out = image[y - gap], image[y], image[y + gap], smooth[y]
+        for x in range(width):
+            line[x] = quarter * (above[x] + below[x]) + half * row[x]
+        for x in range(width - 2):
+            out[x + 1] = quarter * (line[x] + line[x + 2]) + half * line[x + 1]
+        out[0], out[-1] = line[0], line[-1]
     return smooth
 
 
@@ -98,8 +108,7 @@ def _outline(
     Too low a level runs out into the part's shadow, where the outline is soft. Too high a level
     loses the part's paler areas. So levels are judged by sharpness and size together.
     """
-    areas = np.array([np.count_nonzero(differences > level) for level in levels.tolist()])
-    level = float(levels[np.argmax(outline_sharpness(differences, levels) * areas)])
+    level = float(levels[np.argmax(outline_merits(differences, levels))])
     unlike = differences > level
     pieces = Regions.of(unlike)
     votes = np.bincount(pieces.labels[seeds] + 1)[1:]
