@@ -13,7 +13,6 @@ from threadpoolctl import threadpool_limits
 
 from beltgrade.features.descriptors import Glcm, Hog, Pattern, catalogue
 from beltgrade.features.extractor import Extractor
-from beltgrade.features.presets import preset
 from beltgrade.features.pyramid import Pyramid, to_grey
 from beltgrade.features.spec import FeatureSpec
 from beltgrade.images import read_image
@@ -88,12 +87,6 @@ def main():
         own = ours(frame if block.needs_colour else to_grey(frame), block.learn([Pyramid(frame)]))
         print(f"{block.family:9}{race({'ours': own}, rounds=9)['ours']:7.2f}")
 
-    print("\nThe parts preset, from frame to vector, in ms")
-    for name in ("fasteners", "coffee"):
-        parts = photographs(name, 50)
-        vector = Extractor(preset("parts", colour=parts[0].ndim == 3)).vector
-        times_ms = race({str(k): partial(vector, part) for k, part in enumerate(parts)}, rounds=5)
-        print(f"{name:10}{np.median(list(times_ms.values())):6.2f}")
     return int(missed)
 
 
