@@ -56,11 +56,11 @@ def refuse_lost_key(key_file: Path, public_file: Path) -> None:
 class Authority:
     def __init__(self, folder: Path, crl_file: Path) -> None:
         self._issued, self._crl_file = folder / "issued", crl_file
-        path = folder / "ca.crt"
-        refuse_lost_key(folder / "ca.key", path)
         self._key = ensure_key(folder / "ca.key")
+        path = folder / "ca.crt"
+        if not self._issued.exists() and not crl_file.exists():
+            self._write_crl([])  # never later, which would let revoked boards back in
         if not path.exists():
-            self._write_crl([])
             put(path, self._own_certificate().public_bytes(PEM))
         self.pem = path.read_bytes()
 
@@ -92,9 +92,13 @@ class Authority:
         return read_certificate(path).serial_number in self._revoked()
 
     def _revoked(self) -> set[int]:
-        return {
-            entry.serial_number for entry in x509.load_pem_x509_crl(self._crl_file.read_bytes())
-        }
+        try:
+            entries = x509.load_pem_x509_crl(self._crl_file.read_bytes())
+        except (ValueError, FileNotFoundError):
+            raise BeltgradeError(
+                f"{self._crl_file} is missing or damaged; restore it from a backup"
+            ) from None
+        return {entry.serial_number for entry in entries}
 
     @property
     def _name(self) -> x509.Name:

@@ -1,8 +1,7 @@
 """A belt as the engineer describes it: one row of a spreadsheet."""
 
 import re
-import unicodedata
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from difflib import get_close_matches
 from ipaddress import IPv4Address, IPv4Interface
 from pathlib import Path
@@ -23,7 +22,7 @@ from beltgrade.errors import BeltgradeError, first_problem
 from beltgrade.tables import read_table
 from beltgrade_edge.config import Pin
 from beltgrade_edge.section import ConfigPath, Section
-from beltgrade_provisioning.site import BROKER, DASHBOARD, TRAINER, VIEWER
+from beltgrade_provisioning.names import BROKER, DASHBOARD, TRAINER, VIEWER, board_name
 from beltgrade_trainer.names import clean_name
 
 MAX_BELTS = 1000
@@ -37,22 +36,6 @@ ALIASES = {
     "wifi_country": ("country",),
     "nozzle_pins": ("nozzle pin", "pin", "pins"),
 }
-
-
-def board_name(text: str) -> str:
-    """One name for host, certificate and topics: "Línea 3" is linea-3, and "7" is belt-7."""
-    plain = "".join(
-        letter
-        for letter in unicodedata.normalize("NFKD", text.casefold())
-        if not unicodedata.combining(letter)
-    )
-    name = "-".join(re.findall(r"[^\W_]+", plain))
-    if not name or not name.isascii():
-        raise BeltgradeError(f"{text!r} cannot be a host name; use the letters a-z and digits")
-    name = name if name[0].isalpha() else f"belt-{name}"
-    if len(name) > 63:
-        raise BeltgradeError(f"{text!r} is over 63 characters; shorten it")
-    return name
 
 
 def _number(cell: str) -> str:
@@ -155,6 +138,16 @@ def parse_belt(cells: Mapping[str, Any], where: str, folder: Path = Path()) -> B
         return Belt.model_validate(filled, context={"folder": folder})
     except ValidationError as error:
         raise BeltgradeError(f"{where}: {first_problem(error)}") from None
+
+
+def one_belt(name: str, settings: Sequence[str]) -> Belt:
+    """From the command line, where each cell is COLUMN=VALUE."""
+    cells = {"belt": name}
+    for column, equals, value in (setting.partition("=") for setting in settings):
+        if not equals or column.strip() not in COLUMNS[1:]:
+            raise BeltgradeError(f"--set takes COLUMN=VALUE, for one of {', '.join(COLUMNS[1:])}")
+        cells[column.strip()] = value.strip()
+    return parse_belt(cells, name)
 
 
 def read_belts(path: Path) -> tuple[dict[str, Belt], tuple[str, ...]]:

@@ -11,9 +11,7 @@ from beltgrade.errors import BeltgradeError
 from beltgrade_edge.config import Config, read_uncalibrated
 from beltgrade_edge.stored import read_toml
 from beltgrade_provisioning.belts import Belt
-from beltgrade_provisioning.site import SiteConfig
-
-CONFIG_FILE = "board.toml"
+from beltgrade_provisioning.site import CONFIG_FILE, SiteConfig
 
 
 class BoardConfig(NamedTuple):

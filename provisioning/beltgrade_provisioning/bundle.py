@@ -2,9 +2,9 @@
 
 import hashlib
 import json
+import re
 import sys
 import tempfile
-from collections.abc import Callable
 from importlib import metadata
 from pathlib import Path
 from typing import NamedTuple
@@ -34,6 +34,7 @@ BOARD_LIBRARIES = (
     "av",
     "cryptography",
     "gpiod",
+    "llvmlite",
     "numba",
     "onnxruntime",
     "openpyxl",
@@ -61,7 +62,6 @@ def build_bundle(
     source: Path | None = None,
     mirror: str | None = None,
     pi_archive: PiArchive | None = None,
-    say: Callable[[str], object] = print,
 ) -> None:
     """The folder appears only once it is complete."""
     if suite not in SYSTEMS:
@@ -77,10 +77,10 @@ def build_bundle(
     folder.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=folder.parent, prefix=".bundle-") as scratch:
         partial = Path(scratch) / "bundle"
-        say("Downloading Debian packages...")
+        print("Downloading Debian packages...")
         debian.download(packages, sources, "arm64", partial / "debs")
         debian.write_index(partial / "debs")
-        say("Downloading wheels...")
+        print("Downloading wheels...")
         _gather_wheels(SYSTEMS[suite], source, partial / "wheels")
         seal(partial, suite, packages)
         partial.rename(folder)
@@ -103,10 +103,13 @@ def seal(folder: Path, suite: str, packages: tuple[str, ...]) -> None:
 def suite_of(folder: Path) -> str:
     if not (folder / SUMS_FILE).is_file():
         raise BeltgradeError(f"{folder} is not a bundle; make one with `provision bundle`")
-    facts = dict(line.split("=", 1) for line in (folder / FACTS_FILE).read_text().splitlines())
-    if int(facts["format"]) > FORMAT:
+    text = (folder / FACTS_FILE).read_text(errors="replace")
+    facts = dict(re.findall(r"(?m)^(\w+)=(.*)", text))
+    if facts.get("format", "").isdecimal() and int(facts["format"]) > FORMAT:
         raise BeltgradeError(f"{folder} was made by a newer beltgrade; upgrade this one")
-    return facts["suite"]
+    if facts.get("suite") not in SYSTEMS:
+        raise BeltgradeError(f"{folder} is damaged; copy it again")
+    return str(facts["suite"])
 
 
 def platform_options(system: System) -> list[str]:

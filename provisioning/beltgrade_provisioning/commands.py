@@ -1,18 +1,17 @@
-"""`beltgrade provision`."""
+"""`beltgrade provision`. Each command imports what it needs, so that --help is quick."""
 
-import os
 import shlex
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option, Typer
 
 from beltgrade.errors import BeltgradeError
-from beltgrade_provisioning import delivery, upkeep
-from beltgrade_provisioning.belts import COLUMNS, parse_belt, read_belts
-from beltgrade_provisioning.boards import all_boards, find_board, is_revoked, write_boards
 from beltgrade_provisioning.bundle import PI_PACKAGES, SYSTEMS, PiArchive, build_bundle
-from beltgrade_provisioning.site import VIEWER, Site, set_up_site
+from beltgrade_provisioning.names import VIEWER
+
+if TYPE_CHECKING:
+    from beltgrade_provisioning.site import Site
 
 provision = Typer(
     add_completion=False, help="Take a site from blank SD cards to a fleet, and keep it running."
@@ -32,6 +31,8 @@ def site(
     web_port: Annotated[int | None, Option(help="8443 unless given.")] = None,
 ) -> None:
     """Make the site's keys, broker and trainer configs, and units. Keys are never replaced."""
+    from beltgrade_provisioning.server import set_up_site
+
     made, changed = set_up_site(
         folder, host=host, address=address, mqtt_port=mqtt_port, web_port=web_port
     )
@@ -40,7 +41,7 @@ def site(
         return
     activate = shlex.quote(str(made.folder / "system" / "activate.sh"))
     print(f"Wrote the site in {folder}. Back it up, and start it with:\n  sudo sh {activate}")
-    if all_boards(made):
+    if made.boards():
         print("If its host, address or port changed, run `provision boards` and `push` again.")
 
 
@@ -48,26 +49,26 @@ def site(
 def boards(
     folder: Folder,
     table: Annotated[
-        Path | None, Argument(metavar="[BELTS]", help="A CSV or xlsx file, one belt a row.")
+        Path | None, Argument(metavar="BELTS", help="A CSV or xlsx file, one belt a row.")
     ] = None,
     belt: Annotated[str | None, Option(help="One belt's name, in place of a file.")] = None,
     cells: Annotated[
         list[str] | None,
-        Option("--set", metavar="COLUMN=VALUE", help=f"For --belt: {', '.join(COLUMNS[1:])}."),
+        Option("--set", metavar="COLUMN=VALUE", help="For --belt: a cell of its row."),
     ] = None,
     config: Annotated[Path | None, Option(help="A board config for all to start from.")] = None,
 ) -> None:
     """Write each belt's boot-partition files, in SITE/boards."""
-    opened = Site(folder)
+    from beltgrade_provisioning.belts import one_belt, read_belts
+    from beltgrade_provisioning.cards import write_boards
+
+    opened = _open(folder)
     if table and not (belt or cells):
         belts, ignored = read_belts(table)
         if ignored:
             print(f"Columns not used: {', '.join(ignored)}")
     elif belt and not table:
-        if not all("=" in cell for cell in cells or ()):
-            raise BeltgradeError("--set takes COLUMN=VALUE, such as --set address=10.0.0.21")
-        row = {k.strip(): v.strip() for k, _, v in (cell.partition("=") for cell in cells or ())}
-        belts = {belt: parse_belt(row | {"belt": belt}, belt)}
+        belts = {belt: one_belt(belt, cells or [])}
     else:
         raise BeltgradeError("give either a file of belts, or --belt NAME with any --set")
     outcomes = write_boards(opened, belts, config)
@@ -114,30 +115,33 @@ def card(
     bundle: Annotated[Path, Option(help="From `provision bundle`.")],
 ) -> None:
     """Put one belt's files and the bundle on a freshly flashed SD card."""
-    opened = Site(folder)
-    board = find_board(opened, belt)
-    delivery.write_card(opened, board, boot, bundle)
+    from beltgrade_provisioning.delivery import write_card
+
+    board = _open(folder).board(belt)
+    write_card(board, boot, bundle)
     print(f"The card for {board.name} is ready. It holds that board's key until its first boot.")
 
 
 @provision.command()
 def push(
     folder: Folder,
-    belts: Annotated[
-        list[str] | None, Argument(metavar="[BELT]...", help="By default, all.")
-    ] = None,
+    belts: Annotated[list[str] | None, Argument(metavar="BELT", help="By default, all.")] = None,
     bundle: Annotated[Path | None, Option(help="Upgrade the software to this.")] = None,
 ) -> None:
     """Send boards their config, certificate and any new software, over SSH."""
-    opened = Site(folder)
-    chosen = [find_board(opened, belt) for belt in belts or ()]
-    chosen = chosen or [board for board in all_boards(opened) if not is_revoked(opened, board)]
+    from beltgrade_provisioning import delivery, upkeep
+
+    opened = _open(folder)
+    chosen = [opened.board(belt) for belt in belts or ()]
+    for board in chosen:
+        board.refuse_revoked()
+    chosen = chosen or [board for board in opened.boards() if not board.revoked]
     if not chosen:
         raise BeltgradeError("this site has no boards yet; see `provision boards`")
     failed = []
     for board in chosen:
         print(f"{board.name} ({board.address}):", flush=True)
-        if not delivery.push(opened, board, bundle):
+        if not delivery.push(board, bundle):
             failed.append(board.name)
     upkeep.warn_of_expiry(opened)
     if failed:
@@ -148,24 +152,26 @@ def push(
 def ssh(
     folder: Folder,
     belt: BeltName,
-    command: Annotated[list[str] | None, Argument(metavar="[COMMAND]...")] = None,
+    command: Annotated[list[str] | None, Argument(metavar="COMMAND")] = None,
 ) -> None:
     """Log in to a board with the site's key, or run one command there."""
-    opened = Site(folder)
-    words = delivery.ssh_command(opened, find_board(opened, belt))
-    os.execvp(words[0], [*words, *(["--", shlex.join(command)] if command else [])])
+    from beltgrade_provisioning.delivery import log_in
+
+    log_in(_open(folder).board(belt), command or [])
 
 
 @provision.command()
 def replace(folder: Folder, belt: BeltName) -> None:
     """Revoke a belt's board, and prepare a spare with its calibration and recipe."""
-    opened = Site(folder)
+    from beltgrade_provisioning import upkeep
+
+    opened = _open(folder)
     if belt == VIEWER:
         upkeep.replace_viewer(opened)
         print(f"The new read-only account is in {folder / VIEWER}. {RESTART}")
         return
-    board = find_board(opened, belt)
-    taken = upkeep.replace(opened, board)
+    board = opened.board(belt)
+    taken = upkeep.replace(board)
     print(f"The old {board.name} is revoked. {RESTART}")
     print(f"The spare takes over {' and '.join(['the config', *taken])}, and starts disarmed.")
     print("Write its card with `provision card`.")
@@ -174,8 +180,10 @@ def replace(folder: Folder, belt: BeltName) -> None:
 @provision.command()
 def revoke(folder: Folder, belt: BeltName) -> None:
     """Shut a lost or stolen board out of the broker for good."""
-    opened = Site(folder)
-    name = VIEWER if belt == VIEWER else find_board(opened, belt).name
+    from beltgrade_provisioning import upkeep
+
+    opened = _open(folder)
+    name = VIEWER if belt == VIEWER else opened.board(belt).name
     upkeep.revoke(opened, name)
     print(f"{name} is revoked. {RESTART}")
     if name != VIEWER:
@@ -188,7 +196,9 @@ def renew(
     everything: Annotated[bool, Option("--all", help="Also those that are not yet due.")] = False,
 ) -> None:
     """Renew the certificates that expire within 90 days."""
-    opened = Site(folder)
+    from beltgrade_provisioning import upkeep
+
+    opened = _open(folder)
     renewed = upkeep.renew(opened, everything)
     upkeep.warn_of_expiry(opened)
     if not renewed:
@@ -201,9 +211,17 @@ def renew(
 @provision.command()
 def check(folder: Folder) -> None:
     """List when each certificate expires. Within 90 days, fail and raise a dashboard alarm."""
-    opened = Site(folder)
+    from beltgrade_provisioning import upkeep
+
+    opened = _open(folder)
     for expiry in upkeep.expiries(opened):
         note = "  renewed, but not yet pushed" if expiry.undelivered else ""
         print(f"{expiry.name:<20} {expiry.ends:%Y-%m-%d}{note}")
     if message := upkeep.warn_of_expiry(opened):
         raise BeltgradeError(f"{message} Run `provision renew`, then `provision push`.")
+
+
+def _open(folder: Path) -> "Site":
+    from beltgrade_provisioning.site import Site
+
+    return Site(folder)

@@ -2,15 +2,17 @@
 
 import contextlib
 import os
+import shlex
 import shutil
 import subprocess
+import sys
 import tarfile
 from pathlib import Path
 
 from beltgrade.errors import BeltgradeError
-from beltgrade_provisioning.boards import LOGIN, Board, is_revoked
 from beltgrade_provisioning.bundle import suite_of
-from beltgrade_provisioning.site import Site
+from beltgrade_provisioning.names import LOGIN
+from beltgrade_provisioning.site import Board
 
 PINS_FILE = "beltgrade-pins.txt"
 FIRST_RUN = (
@@ -25,15 +27,20 @@ REMOTE_INSTALL = (
 )
 
 
-def write_card(site: Site, board: Board, boot: Path, bundle: Path) -> None:
+def write_card(board: Board, boot: Path, bundle: Path) -> None:
     """Add a board's files to the boot partition of a freshly flashed card."""
-    _refuse_revoked(site, board)
+    board.refuse_revoked()
     suite = suite_of(bundle)
     config, cmdline = boot / "config.txt", boot / "cmdline.txt"
     if not (config.is_file() and cmdline.is_file()):
         raise BeltgradeError(f"{boot} is not a Pi's boot partition; flash the card and mount it")
     if (boot / PINS_FILE).exists() and not (boot / "beltgrade").exists():
         raise BeltgradeError(f"the card in {boot} has been booted already; flash it again first")
+    # An image that has cloud-init comes with a user-data file. Any other starts firstrun.sh from
+    # its command line, so that even a bundle for the wrong system leaves a log and a login.
+    line = cmdline.read_text().strip()
+    if FIRST_RUN not in line and (suite == "bookworm" or not (boot / "user-data").exists()):
+        line += FIRST_RUN
     shutil.rmtree(boot / "beltgrade", ignore_errors=True)
     (boot / "beltgrade").mkdir()
     files = _files(board.card, Path()) | _files(bundle, Path("beltgrade/bundle"))
@@ -43,26 +50,24 @@ def write_card(site: Site, board: Board, boot: Path, bundle: Path) -> None:
         raise BeltgradeError(
             f"{boot} has {free // 10**6} MB free, and the files need {needed // 10**6} MB"
         )
+    cmdline.write_text(f"{line}\n")  # before our own user-data can be taken for the image's
     for name, source in files.items():
         (boot / name).parent.mkdir(parents=True, exist_ok=True)
         shutil.copyfile(source, boot / name)  # without modes, which FAT does not have
     if f"include {PINS_FILE}" not in (text := config.read_text()):
         config.write_text(f"{text}\n[all]\ninclude {PINS_FILE}\n")
-    # Later images start firstrun.sh through cloud-init.
-    line = cmdline.read_text().strip().replace(FIRST_RUN, "")
-    cmdline.write_text(f"{line}{FIRST_RUN if suite == 'bookworm' else ''}\n")
     os.sync()
     board.outgoing.unlink(missing_ok=True)
+    board.host_key.unlink(missing_ok=True)  # a new card makes new host keys
 
 
-def push(site: Site, board: Board, bundle: Path | None) -> bool:
+def push(board: Board, bundle: Path | None) -> bool:
     """Run the installer on a board. It speaks for itself, on this terminal."""
-    _refuse_revoked(site, board)
     files = _files(board.setup, Path())
     if bundle:
         suite_of(bundle)
         files |= _files(bundle, Path("bundle"))
-    command = [*ssh_command(site, board), REMOTE_INSTALL]
+    command = [*ssh_command(board), REMOTE_INSTALL]
     with (
         subprocess.Popen(command, stdin=subprocess.PIPE, bufsize=0) as ssh,
         contextlib.suppress(BrokenPipeError),  # ssh has said why, and its status tells the rest
@@ -75,10 +80,22 @@ def push(site: Site, board: Board, bundle: Path | None) -> bool:
     return ssh.returncode == 0
 
 
-def ssh_command(site: Site, board: Board) -> list[str]:
-    """A board's host key is trusted when first seen, and forgotten when the board is replaced."""
+def log_in(board: Board, command: list[str]) -> None:
+    """Become ssh. Several words stay as they are; a single one is a line for the board's shell."""
+    words = ssh_command(board)
+    if sys.stdin.isatty() and sys.stdout.isatty():
+        words.insert(1, "-t")  # or `calibrate` could ask no questions, and Ctrl-C not reach it
+    if command := command[1:] if command[:1] == ["--"] else command:
+        words += ["--", command[0] if len(command) == 1 else shlex.join(command)]
+    os.execvp(words[0], words)
+
+
+def ssh_command(board: Board) -> list[str]:
+    """A board's host key is trusted when first seen, and forgotten with its card."""
+    if not shutil.which("ssh"):
+        raise BeltgradeError("this needs ssh; install openssh-client")
     options = {
-        "IdentityFile": f'"{site.ssh_key}"',
+        "IdentityFile": f'"{board.site.ssh_key}"',
         "IdentitiesOnly": "yes",
         "UserKnownHostsFile": f'"{board.host_key}"',
         "HostKeyAlias": board.name,
@@ -87,11 +104,6 @@ def ssh_command(site: Site, board: Board) -> list[str]:
         "BatchMode": "yes",
     }
     return ["ssh", *(f"-o{k}={v}" for k, v in options.items()), f"{LOGIN}@{board.address}"]
-
-
-def _refuse_revoked(site: Site, board: Board) -> None:
-    if is_revoked(site, board):
-        raise BeltgradeError(f"{board.name} is revoked; `provision replace` gives it a new key")
 
 
 def _files(folder: Path, under: Path) -> dict[Path, Path]:

@@ -5,24 +5,19 @@ It fails unless this release can load all that a board runs, and it fills the ke
 
 import sys
 from importlib import import_module
+from pkgutil import walk_packages
 from typing import Any
 
+import beltgrade_edge
 from beltgrade.compiled import Kernel
-
-BOARD_MODULES = (
-    "beltgrade.model_file",
-    "beltgrade.features.presets",
-    "beltgrade_edge.commands.run",
-    "beltgrade_edge.commands.valves_off",
-    "beltgrade_edge.link.service",
-    "beltgrade_edge.modbus",
-)
 
 
 def board_kernels() -> dict[str, Kernel[Any, Any]]:
     """Any model may arrive later, so these are the kernels of every kind of feature."""
-    for name in BOARD_MODULES:
-        import_module(name)
+    board = [module.name for module in walk_packages(beltgrade_edge.__path__, "beltgrade_edge.")]
+    for name in ("beltgrade.model_file", "beltgrade.features.presets", *board):
+        if not name.endswith("__main__"):
+            import_module(name)
     return {
         f"{value.function.__module__}.{value.function.__name__}": value
         for name, module in list(sys.modules.items())

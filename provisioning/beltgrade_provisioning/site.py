@@ -1,40 +1,25 @@
 """A site: one folder with the authority, the broker, the trainer and every board's files."""
 
 import ipaddress
-import pwd
 import re
-import sys
 from functools import cached_property
 from ipaddress import IPv4Address
 from pathlib import Path
 from typing import Annotated, Any, Self
 
-import tomlkit
 from cryptography.hazmat.primitives import serialization
 from pydantic import Field, ValidationError, field_validator, model_validator
 
 from beltgrade.errors import BeltgradeError, first_problem
-from beltgrade_edge.link import signing, topics
+from beltgrade_edge.link import signing
 from beltgrade_edge.link.config import is_loopback
-from beltgrade_edge.link.wire import MAX_MESSAGE_BYTES
 from beltgrade_edge.section import Section
 from beltgrade_edge.stored import read_toml
 from beltgrade_provisioning.authority import Authority, ensure_key, refuse_lost_key
-from beltgrade_provisioning.writing import (
-    PLAIN,
-    PROGRAM,
-    SECRET,
-    TEMPLATES,
-    inherit_owner,
-    make_folder,
-    put,
-    render,
-)
-from beltgrade_trainer.settings import SETTINGS_FILE, read_settings
+from beltgrade_provisioning.names import BROKER, DASHBOARD, TRAINER, VIEWER, board_name
+from beltgrade_provisioning.writing import inherit_owner
 
-SITE_FILE = "site.toml"
-TRAINER, VIEWER, BROKER, DASHBOARD = "trainer", "viewer", "broker", "dashboard"
-SERVICE_USER = "beltgrade"  # runs a site that root made
+SITE_FILE, CONFIG_FILE = "site.toml", "board.toml"
 _LABEL = r"[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?"
 
 Port = Annotated[int, Field(ge=1, le=65535)]
@@ -77,7 +62,7 @@ class Site:
     def __init__(self, folder: Path) -> None:
         self.folder = folder.resolve()
         self.trainer = self.folder / TRAINER
-        self.boards = self.folder / "boards"
+        self.cards = self.folder / "boards"
         self.ssh_key = self.folder / "authority" / "ssh.key"
         self.certificates = {
             BROKER: self.folder / BROKER / "broker.crt",
@@ -88,107 +73,70 @@ class Site:
         path = self.folder / SITE_FILE
         if not path.is_file():
             raise BeltgradeError(f"{folder} is not a site; make it with `beltgrade provision site`")
-        self.config = _validated(read_toml(path, SiteConfig))
+        self.config = validated(read_toml(path, SiteConfig))
 
     @cached_property
     def authority(self) -> Authority:
-        return Authority(self.folder / "authority", self.folder / BROKER / "revoked.crl")
+        folder = self.folder / "authority"
+        refuse_lost_key(folder / "ca.key", self.folder / BROKER / "ca.crt")
+        return Authority(folder, self.folder / BROKER / "revoked.crl")
 
-    @property
+    @cached_property
     def signing_public_key(self) -> bytes:
-        return signing.public_pem(
-            signing.ensure_private_key(read_settings(self.trainer).private_key_file)
-        )
+        from beltgrade_trainer.settings import read_settings  # slow, and `ssh` can do without
 
-    @property
+        key_file = read_settings(self.trainer).private_key_file
+        refuse_lost_key(key_file, self.trainer / "signing.pub")
+        key = signing.ensure_private_key(key_file)
+        inherit_owner(key_file)
+        return signing.public_pem(key)
+
+    @cached_property
     def ssh_public_key(self) -> bytes:
         """OpenSSH reads the same kind of key file as TLS does."""
         key = ensure_key(self.ssh_key).public_key()
         return key.public_bytes(serialization.Encoding.OpenSSH, serialization.PublicFormat.OpenSSH)
 
+    def boards(self) -> list["Board"]:
+        found = [Board(self, folder.name) for folder in sorted(self.cards.glob("*/"))]
+        return [board for board in found if board.config.exists()]
 
-def set_up_site(folder: Path, **given: object) -> tuple[Site, bool]:
-    """Make whatever is missing or out of date. Also returns whether anything was."""
-    folder = folder.resolve()
-    # systemd and Mosquitto would each read these as something other than a path.
-    if odd := re.search(r"""["'\\$%\x00-\x1f]""", str(folder)):
-        raise BeltgradeError(f"a site's path cannot have {odd[0]!r} in it; choose another folder")
-    path = folder / SITE_FILE
-    if not path.exists() and folder.exists() and any(folder.iterdir()):
-        raise BeltgradeError(f"{folder} holds other files; give the site a folder of its own")
-    stored = read_toml(path, SiteConfig) if path.exists() else {}
-    table = stored | {key: value for key, value in given.items() if value is not None}
-    if "host" not in table:
-        raise BeltgradeError("give --host, the name or address at which boards reach this machine")
-    settings = _validated(table).model_dump(mode="json", exclude_none=True)
-    folder.mkdir(parents=True, exist_ok=True)
-    folder.chmod(0o700)
-    changed = put(path, tomlkit.dumps(settings).encode())
-    site = Site(folder)
-    changes = [changed, _certify(site), _configure_trainer(site), _render_services(site)]
-    return site, any(changes)
+    def board(self, belt: str) -> "Board":
+        if not (board := Board(self, board_name(belt))).config.exists():
+            known = ", ".join(other.name for other in self.boards()) or "none yet"
+            raise BeltgradeError(f"this site has no belt {belt!r}; it has {known}")
+        return board
 
 
-def _validated(table: dict[str, Any]) -> SiteConfig:
+class Board:
+    """A board's folder in the site, which holds exactly what goes onto its boot partition."""
+
+    def __init__(self, site: Site, name: str) -> None:
+        self.site, self.name = site, name
+        self.card = site.cards / name
+        self.setup = self.card / "beltgrade"  # the installer's folder
+        self.config = self.setup / "etc" / CONFIG_FILE
+        self.certificate = self.config.with_name("board.crt")
+        self.inheritance = self.setup / "state"  # from the board that this one replaces
+        # After a renewal, the certificate that the board still has.
+        self.outgoing = site.folder / "authority" / "undelivered" / f"{name}.crt"
+        self.host_key = site.folder / "authority" / f"{name}.known_hosts"
+
+    @property
+    def address(self) -> str:
+        return (self.setup / "address").read_text().strip()
+
+    @property
+    def revoked(self) -> bool:
+        return self.site.authority.is_revoked(self.certificate)
+
+    def refuse_revoked(self) -> None:
+        if self.revoked:
+            raise BeltgradeError(f"{self.name} is revoked; `provision replace` gives it a new key")
+
+
+def validated(table: dict[str, Any]) -> SiteConfig:
     try:
         return SiteConfig.model_validate(table)
     except ValidationError as error:
         raise BeltgradeError(first_problem(error)) from None
-
-
-def _certify(site: Site) -> bool:
-    changes = []
-    for name, path in site.certificates.items():
-        hosts = site.config.names if name in (BROKER, DASHBOARD) else ()
-        changes.append(site.authority.ensure(path, name, hosts))
-        changes.append(put(path.with_name("ca.crt"), site.authority.pem))
-    ensure_key(site.ssh_key)
-    make_folder(site.boards)  # the units hide it from the services, so it must exist
-    return any(changes)
-
-
-def _configure_trainer(site: Site) -> bool:
-    """Only the keys that follow from the site are set; the others are the user's."""
-    path, config = site.trainer / SETTINGS_FILE, site.config
-    key_file, public_file = (
-        read_settings(site.trainer).private_key_file,
-        site.trainer / "signing.pub",
-    )
-    refuse_lost_key(key_file, public_file)
-    keyed = put(public_file, site.signing_public_key)
-    inherit_owner(key_file)
-    document = tomlkit.parse(path.read_text("utf-8-sig") if path.exists() else "version = 1\n")
-    wanted: dict[str, dict[str, object]] = {
-        "mqtt": {
-            "broker": f"mqtts://127.0.0.1:{config.mqtt_port}",
-            "ca_file": "ca.crt",
-            "cert_file": "trainer.crt",
-            "key_file": "trainer.key",
-        },
-        "web": {"host": config.interface, "port": config.web_port, "name": config.host},
-    }
-    for name, keys in wanted.items():
-        document.setdefault(name, tomlkit.table()).update(keys)
-    # A plant may serve the dashboard with a certificate from its own authority.
-    web = document.setdefault("web", {})
-    web.setdefault("cert_file", "dashboard.crt")
-    web.setdefault("key_file", "dashboard.key")
-    return put(path, tomlkit.dumps(document).encode(), SECRET) or keyed
-
-
-def _render_services(site: Site) -> bool:
-    owner = site.folder.stat().st_uid
-    values = {
-        "folder": site.folder,
-        "site": site.config,
-        "user": pwd.getpwuid(owner).pw_name if owner else SERVICE_USER,
-        "python": sys.executable,
-        "root": topics.ROOT,
-        "max_packet_bytes": 2 * MAX_MESSAGE_BYTES,
-    }
-    changes = []
-    for template in sorted((TEMPLATES / "site").glob("*/*")):
-        name = template.relative_to(TEMPLATES / "site")
-        mode = PROGRAM if name.suffix == ".sh" else PLAIN
-        changes.append(put(site.folder / name, render(f"site/{name}", **values), mode))
-    return any(changes)

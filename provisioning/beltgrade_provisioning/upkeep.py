@@ -13,8 +13,8 @@ import beltgrade
 from beltgrade_edge.config import RecipeConfig, read_uncalibrated
 from beltgrade_edge.controls import SETTINGS_FILE, Adjustment, Remembered
 from beltgrade_provisioning import authority
-from beltgrade_provisioning.boards import Board, all_boards
-from beltgrade_provisioning.site import VIEWER, Site
+from beltgrade_provisioning.names import VIEWER
+from beltgrade_provisioning.site import Board, Site
 from beltgrade_provisioning.writing import inherit_owner, put
 from beltgrade_trainer import alarms
 from beltgrade_trainer.catalogue import load_model
@@ -81,8 +81,9 @@ def replace_viewer(site: Site) -> None:
     _rekey(site, VIEWER, site.certificates[VIEWER])
 
 
-def replace(site: Site, board: Board) -> list[str]:
+def replace(board: Board) -> list[str]:
     """Shut the old board out and prepare a spare. Returns what the spare takes over."""
+    site = board.site
     with _store(site) as db:
         files = calibration_files(db, board.name)
         remembered = _last_settings(db, board)
@@ -119,7 +120,7 @@ def _last_settings(db: Connection, board: Board) -> Remembered | None:
 
 
 def _in_force(site: Site) -> dict[str, Path]:
-    paths = site.certificates | {board.name: board.certificate for board in all_boards(site)}
+    paths = site.certificates | {board.name: board.certificate for board in site.boards()}
     return {name: path for name, path in paths.items() if not site.authority.is_revoked(path)}
 
 

@@ -2,17 +2,18 @@
 
 import os
 import shlex
+from collections.abc import Mapping
+from functools import cache
 from pathlib import Path
 
 import jinja2
 
 from beltgrade.files import write_atomically
 
-TEMPLATES = Path(__file__).with_name("templates")
 SECRET, PLAIN, PROGRAM = 0o600, 0o644, 0o755
 
 _templates = jinja2.Environment(
-    loader=jinja2.FileSystemLoader(TEMPLATES),
+    loader=jinja2.FileSystemLoader(Path(__file__).with_name("templates")),
     undefined=jinja2.StrictUndefined,
     keep_trailing_newline=True,
     trim_blocks=True,
@@ -20,8 +21,19 @@ _templates = jinja2.Environment(
 _templates.filters["shell"] = lambda value: shlex.quote(str(value))
 
 
-def render(template: str, **values: object) -> bytes:
-    return _templates.get_template(template).render(values).encode()
+def put_templates(kind: str, folder: Path, mode: int, values: Mapping[str, object]) -> bool:
+    """Fill in the whole of templates/KIND. True if any file changed."""
+    changes = []
+    for name in _names(kind):
+        path = folder / name.removeprefix(f"{kind}/")
+        text = _templates.get_template(name).render(values)
+        changes.append(put(path, text.encode(), PROGRAM if path.suffix == ".sh" else mode))
+    return any(changes)
+
+
+@cache
+def _names(kind: str) -> list[str]:
+    return [name for name in _templates.list_templates() if name.startswith(f"{kind}/")]
 
 
 def put(path: Path, data: bytes, mode: int = PLAIN) -> bool:

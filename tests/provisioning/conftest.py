@@ -2,7 +2,7 @@ import pytest
 from typer.testing import CliRunner
 
 from beltgrade_provisioning.commands import provision as app
-from beltgrade_provisioning.site import set_up_site
+from beltgrade_provisioning.server import set_up_site
 
 
 @pytest.fixture

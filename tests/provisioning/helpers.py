@@ -6,7 +6,7 @@ from pathlib import Path
 
 from beltgrade_provisioning import bundle
 from beltgrade_provisioning.belts import parse_belt
-from beltgrade_provisioning.boards import find_board, write_boards
+from beltgrade_provisioning.cards import write_boards
 from beltgrade_provisioning.delivery import write_card
 
 STAND_INS = """apt-get chown dpkg groupadd hostname id journalctl nmcli python3 raspi-config runuser
@@ -18,7 +18,7 @@ CMDLINE = "console=tty1 root=PARTUUID=0a1b2c3d-02 rootwait\n"
 
 def add_belt(site, name, common=None, **cells):
     write_boards(site, {name: parse_belt({"belt": name, **cells}, name)}, common)
-    return find_board(site, name)
+    return site.board(name)
 
 
 def small_bundle(folder, behaviour="works", suite="bookworm"):
@@ -44,6 +44,8 @@ class Pi:
             path.mkdir(parents=True)
         (self.boot / "config.txt").write_text("dtparam=audio=on\n[cm4]\notg_mode=1")
         (self.boot / "cmdline.txt").write_text(CMDLINE)
+        if suite == "trixie":
+            (self.boot / "user-data").write_text("#cloud-config\n")
         (self.root / "etc/hosts").write_text("127.0.0.1\tlocalhost\n127.0.1.1\t\traspberrypi\n")
         (self.root / "etc/os-release").write_text(f"VERSION_CODENAME={suite}\n")
         for name in STAND_INS.split():
@@ -63,8 +65,8 @@ class Pi:
         assert not check or (done.returncode, done.stderr) == (0, ""), done.stderr
         return done
 
-    def first_boot(self, site, board, bundle_folder):
-        write_card(site, board, self.boot, bundle_folder)
+    def first_boot(self, board, bundle_folder):
+        write_card(board, self.boot, bundle_folder)
         self.run(self.boot / "firstrun.sh")
         return self.install()
 

@@ -5,8 +5,8 @@ from openpyxl import Workbook
 
 from beltgrade.errors import BeltgradeError
 from beltgrade_edge.config import read_uncalibrated
-from beltgrade_provisioning.belts import board_name, read_belts
-from beltgrade_provisioning.boards import all_boards, find_board
+from beltgrade_provisioning.belts import read_belts
+from beltgrade_provisioning.names import board_name
 from tests.provisioning.helpers import add_belt, snapshot
 
 CLEAN = """belt,recipe,address,speed_mm_s,mm_per_px,nozzle_pins
@@ -48,7 +48,7 @@ def test_rows_become_configs_and_a_second_run_changes_nothing(site, provision, t
     )
     (tmp_path / "rice.model").write_bytes(b"weights")
     assert provision("boards", site.folder, table, "--config", common).count(" new\n") == 2
-    board = find_board(site, "Línea 1")
+    board = site.board("Línea 1")
     config = read_uncalibrated(board.config)
     assert (config.recipe, config.belt.speed_mm_s, config.camera.fps) == ("basmati", 1200, 120)
     assert [(n.pin, n.lane, n.lead_ms) for n in config.nozzles] == [(17, 0, 6), (27, 1, 6)]
@@ -64,11 +64,17 @@ def test_rows_become_configs_and_a_second_run_changes_nothing(site, provision, t
 
 def test_an_unmeasured_belt_gets_no_invented_numbers(site, provision):
     provision("boards", site.folder, "--belt", "a", "--set", "camera=OV9281")
-    board = find_board(site, "a")
+    board = site.board("a")
     config = read_uncalibrated(board.config)
     assert "speed_mm_s" not in config.belt.model_fields_set
     assert "distance_mm" not in config.nozzles[0].model_fields_set
     assert "dtoverlay=ov9281" in (board.setup / "system/beltgrade-pins.txt").read_text()
+
+
+@pytest.mark.parametrize("cell", ["speed=3", "recipe", "belt=b"])
+def test_a_wrong_cell_on_the_command_line_lists_the_columns(site, provision, cell):
+    with pytest.raises(BeltgradeError, match="COLUMN=VALUE, for one of recipe, "):
+        provision("boards", site.folder, "--belt", "a", "--set", cell)
 
 
 def test_a_card_has_no_key_but_its_own(site):
@@ -110,7 +116,7 @@ def test_one_bad_row_is_named_and_nothing_is_written(
     with pytest.raises(BeltgradeError, match=message) as refusal:
         provision("boards", site.folder, tmp_path / "belts.csv")
     assert "hunter2" not in str(refusal.value)
-    assert [board.name for board in all_boards(site)] == ["older"]
+    assert [board.name for board in site.boards()] == ["older"]
 
 
 def test_names_cannot_carry_syntax_into_other_files(site):

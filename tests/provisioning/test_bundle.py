@@ -9,6 +9,8 @@ from beltgrade_provisioning import bundle, debian
 from beltgrade_provisioning.programs import run
 from tests.provisioning.helpers import small_bundle
 
+OURS = ("beltgrade", "beltgrade_edge")
+
 
 @pytest.fixture
 def archive(tmp_path, program):
@@ -46,21 +48,42 @@ def test_a_failed_download_names_the_package_and_leaves_no_bundle(archive, tmp_p
     assert not list((tmp_path / "out").iterdir())
 
 
-def test_a_newer_bundle_is_refused(tmp_path):
+def test_a_newer_or_damaged_bundle_is_refused(tmp_path):
     facts = small_bundle(tmp_path) / bundle.FACTS_FILE
     assert bundle.suite_of(tmp_path) == "bookworm"
     facts.write_text(facts.read_text().replace("format=1", "format=2"))
     with pytest.raises(BeltgradeError, match="newer beltgrade"):
         bundle.suite_of(tmp_path)
+    facts.write_bytes(b"\xff\0")
+    with pytest.raises(BeltgradeError, match="is damaged"):
+        bundle.suite_of(tmp_path)
 
 
-def test_the_bundle_has_every_library_that_the_board_imports():
-    ours = ("beltgrade", "beltgrade_edge")
+@pytest.fixture(scope="module")
+def reached():
+    """Every module that the board's code can import, however late."""
     graph = grimp.build_graph(
-        *ours, include_external_packages=True, exclude_type_checking_imports=True, cache_dir=None
+        *OURS, include_external_packages=True, exclude_type_checking_imports=True, cache_dir=None
     )
-    reached = graph.find_upstream_modules("beltgrade_edge", as_package=True)
-    outside = {name.split(".")[0] for name in reached} - {*ours, *sys.stdlib_module_names}
+    return graph.find_upstream_modules("beltgrade_edge", as_package=True)
+
+
+def test_the_installer_compiles_every_kernel_that_the_board_can_reach(reached):
+    """In a new process, since it finds the kernels among whatever has been imported."""
+    script = """
+import sys
+from beltgrade_provisioning.kernels import board_kernels
+found = set(board_kernels())
+assert found and not {"sklearn", "scipy.linalg", "sqlalchemy"} & set(sys.modules)
+for name in sys.argv[1:]:
+    __import__(name)
+print(*set(board_kernels()) - found, end="")
+"""
+    assert run(sys.executable, "-c", script, *(m for m in reached if m.startswith(OURS))) == ""
+
+
+def test_the_bundle_has_every_library_that_the_board_imports(reached):
+    outside = {name.split(".")[0] for name in reached} - {*OURS, *sys.stdlib_module_names}
     owners = packages_distributions()
     needed = {owners[name][0].lower().replace("_", "-") for name in outside}
     assert {"numba", "paho-mqtt"} <= needed

@@ -6,7 +6,7 @@ import subprocess
 import pytest
 import yaml
 
-from beltgrade_provisioning.site import set_up_site
+from beltgrade_provisioning.server import set_up_site
 from tests.provisioning.checkers import FOLDER
 from tests.provisioning.helpers import add_belt
 
@@ -40,7 +40,7 @@ def check(*command, **options):
 
 
 def test_scripts_pass_shellcheck(site, program):
-    scripts = [*site.folder.glob("system/*.sh"), *(site.boards / "wifi").rglob("*.sh")]
+    scripts = [*site.folder.glob("system/*.sh"), *(site.cards / "wifi").rglob("*.sh")]
     assert len(scripts) == 4
     check(program("shellcheck"), *scripts)
 
@@ -55,7 +55,7 @@ def test_the_sites_units_pass_systemd_analyze(site, program):
 def test_the_boards_units_pass_systemd_analyze_and_are_hardened(site, program, tmp_path):
     units = tmp_path / "etc/systemd/system"
     units.mkdir(parents=True)
-    for unit in (site.boards / "no").rglob("*.service"):
+    for unit in (site.cards / "no").rglob("*.service"):
         shutil.copy(unit, units)
     for name in ("opt/beltgrade/current/bin/beltgrade", "bin/sh", "bin/rm"):
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
@@ -68,12 +68,12 @@ def test_the_boards_units_pass_systemd_analyze_and_are_hardened(site, program, t
 
 def test_cloud_init_files_pass_its_schema_check(site, program, tmp_path):
     command = (program("cloud-init-python", FOLDER), "-I", "-c", SCHEMA_CHECK)
-    check(*command, *site.boards.glob("*/user-data"), *site.boards.glob("*/network-config"))
+    check(*command, *site.cards.glob("*/user-data"), *site.cards.glob("*/network-config"))
     for name in ("user-data", "meta-data"):
-        assert "no" in yaml.safe_load((site.boards / "no" / name).read_text()).values()
+        assert "no" in yaml.safe_load((site.cards / "no" / name).read_text()).values()
 
     bad = tmp_path / "network-config"
-    bad.write_text((site.boards / "fixed" / bad.name).read_text().replace("false", "maybe"))
+    bad.write_text((site.cards / "fixed" / bad.name).read_text().replace("false", "maybe"))
     assert "maybe" in subprocess.run([*command, bad], capture_output=True, text=True).stderr
 
 
@@ -86,7 +86,7 @@ def test_cloud_init_files_pass_its_schema_check(site, program, tmp_path):
     ],
 )
 def test_network_manager_reads_the_connection(site, program, name, lines):
-    profile = (site.boards / name / "beltgrade/system/beltgrade.nmconnection").read_text()
+    profile = (site.cards / name / "beltgrade/system/beltgrade.nmconnection").read_text()
     nmcli = (program("unpacked-nmcli", FOLDER), "--offline", "connection", "modify")
     assert set(lines) <= set(check(*nmcli, "connection.id", "x", input=profile).splitlines())
 

@@ -22,7 +22,6 @@ from beltgrade_hil.fleet.site import model_file
 from beltgrade_hil.fleet.waiting import wait_for
 from beltgrade_hil.rig.board import BoardProcess, Host
 from beltgrade_provisioning import authority
-from beltgrade_provisioning.boards import find_board
 from beltgrade_provisioning.site import Site
 from beltgrade_trainer import control, recipes, uploads
 from beltgrade_trainer.rollout.decisions import approve
@@ -120,8 +119,8 @@ def test_each_client_keeps_to_its_own_topics(broker):
     with (
         client(site, site.certificates["trainer"]) as trainer,
         client(site, site.certificates["viewer"]) as viewer,
-        client(site, find_board(site, "line-2").certificate) as other,
-        client(site, find_board(site, "line-1").certificate, client_id="trainer") as board,
+        client(site, site.board("line-2").certificate) as other,
+        client(site, site.board("line-1").certificate, client_id="trainer") as board,
     ):
         orders = [f"{name}/down/{kind}" for name in NAMES for kind in ("deployment", "command")]
         for topic in [*orders, "line-1/down/chunk", "line-2/up/verdicts", "trainer/up/status"]:
@@ -144,7 +143,7 @@ def test_each_client_keeps_to_its_own_topics(broker):
 
 def test_a_revoked_board_is_out_and_its_spare_is_in(broker, provision, tmp_path):
     site, mosquitto = broker
-    board, stolen = find_board(site, "line-1"), tmp_path / "stolen.crt"
+    board, stolen = site.board("line-1"), tmp_path / "stolen.crt"
     for suffix in (".crt", ".key"):
         stolen.with_suffix(suffix).write_bytes(board.certificate.with_suffix(suffix).read_bytes())
     provision("renew", site.folder, "--all")
@@ -155,7 +154,7 @@ def test_a_revoked_board_is_out_and_its_spare_is_in(broker, provision, tmp_path)
     mosquitto.start()
     assert not gets_in(site, stolen)
     assert not gets_in(site, board.certificate)
-    assert gets_in(site, find_board(site, "line-2").certificate)
+    assert gets_in(site, site.board("line-2").certificate)
     assert gets_in(site, site.certificates["viewer"])
     provision("replace", site.folder, "Line 1")
     assert gets_in(site, board.certificate)
@@ -170,7 +169,7 @@ def test_three_boards_sort_take_a_model_and_outlive_a_death_and_a_wrong_clock(
 
     def boot(name, folder):
         pi = Pi(tmp_path / folder)
-        pi.first_boot(site, find_board(site, name), bundle)
+        pi.first_boot(site.board(name), bundle)
         return pi, stack.enter_context(BoardProcess(Host(pi.etc)))
 
     def rows(query):

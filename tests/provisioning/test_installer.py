@@ -1,6 +1,10 @@
 """The real scripts, on a temporary root with stand-in system commands."""
 
+import os
 import shutil
+import subprocess
+import sys
+from pathlib import Path
 
 import pytest
 
@@ -16,7 +20,7 @@ STOP = "systemctl stop beltgrade.service"
 @pytest.fixture
 def pi(site, tmp_path):
     pi = Pi(tmp_path / "pi")
-    pi.first_boot(site, add_belt(site, "a"), small_bundle(tmp_path / "first", "first"))
+    pi.first_boot(add_belt(site, "a"), small_bundle(tmp_path / "first", "first"))
     pi.calls()
     return pi
 
@@ -35,7 +39,7 @@ def test_first_boot_takes_the_keys_off_the_card_and_starts_sorting(site, tmp_pat
     board = add_belt(site, "a", wifi_name="mill", wifi_password="12345678", wifi_country="es")
     pi, bundle = Pi(tmp_path / "pi", suite), small_bundle(tmp_path / "bundle", suite=suite)
     for _ in range(2):
-        write_card(site, board, pi.boot, bundle)
+        write_card(board, pi.boot, bundle)
     assert (pi.boot / "cmdline.txt").read_text().count("firstrun.sh") == (suite == "bookworm")
     pi.run(pi.boot / "firstrun.sh", *(["--now"] if suite == "trixie" else []))
     left = b"".join(data for data, _ in snapshot(pi.boot).values())
@@ -56,7 +60,7 @@ def test_first_boot_takes_the_keys_off_the_card_and_starts_sorting(site, tmp_pat
     for expected in ("do_wifi_country ES", "venv --system-site-packages", "--no-upgrade"):
         assert expected in calls
     with pytest.raises(BeltgradeError, match="booted already"):
-        write_card(site, board, pi.boot, bundle)
+        write_card(board, pi.boot, bundle)
 
 
 def test_installing_again_changes_nothing_and_does_not_stop_the_belt(pi):
@@ -130,26 +134,55 @@ def test_a_wrong_bundle_is_named_and_the_board_can_still_be_reached(site, tmp_pa
     pi, bundle = Pi(tmp_path / "pi"), small_bundle(tmp_path / "bundle", suite="trixie")
     if fault == "damaged":
         (bundle / "wheels/beltgrade.whl").write_text("wo")
-    write_card(site, add_belt(site, "a"), pi.boot, bundle)
+    write_card(add_belt(site, "a"), pi.boot, bundle)
+    assert "firstrun.sh" in (pi.boot / "cmdline.txt").read_text()  # it has no cloud-init
     pi.run(pi.boot / "firstrun.sh")
     assert f"the bundle is {fault}" in pi.install(check=False).stderr
     assert site.ssh_public_key in (pi.root / "home/engineer/.ssh/authorized_keys").read_bytes()
 
 
+def test_a_new_card_forgets_the_old_host_key(site, provision, tmp_path):
+    board, pi = add_belt(site, "a"), Pi(tmp_path / "pi")
+    board.host_key.write_text("a ssh-ed25519 AAAA")
+    bundle = small_bundle(tmp_path / "bundle")
+    assert "for a is ready" in provision("card", site.folder, "A", pi.boot, "--bundle", bundle)
+    assert not board.host_key.exists()
+
+
+def test_a_revoked_board_among_those_named_stops_the_push_before_it_begins(site, pi, provision):
+    add_belt(site, "b")
+    upkeep.revoke(site, "b")
+    with pytest.raises(BeltgradeError, match="b is revoked"):
+        provision("push", site.folder, "a", "b", environment=pi.environment)
+    assert not [call for call in pi.calls() if call.startswith("ssh")]
+
+
+@pytest.mark.parametrize("terminal", [False, True])
+@pytest.mark.parametrize("command", [["--", "env", "echo", "a  b"], ["echo 'a  b' | cat"]])
+def test_ssh_runs_words_or_a_line_and_passes_a_terminal_on(site, pi, command, terminal):
+    (Path(pi.environment["PATH"]) / "echo").symlink_to(shutil.which("echo"))
+    ours, theirs = os.openpty() if terminal else os.pipe()
+    words = [sys.executable, "-m", "beltgrade", "provision", "ssh", site.folder, "a", *command]
+    with os.fdopen(ours, "rb", 0) as screen, os.fdopen(theirs, "wb") as line:
+        subprocess.run(words, env=pi.environment, stdin=line, stdout=line, check=True)
+        assert screen.readline().strip() == b"a  b"
+    assert pi.calls()[-1].startswith("ssh -t ") == terminal
+
+
 def test_a_card_that_is_not_a_pis_or_is_too_small_is_refused(site, tmp_path, monkeypatch):
     board, bundle = add_belt(site, "a"), small_bundle(tmp_path / "bundle")
     with pytest.raises(BeltgradeError, match="not a Pi's boot partition"):
-        write_card(site, board, tmp_path, bundle)
+        write_card(board, tmp_path, bundle)
     pi, usage = Pi(tmp_path / "pi"), shutil.disk_usage(tmp_path)
     monkeypatch.setattr(shutil, "disk_usage", lambda _: usage._replace(free=100))
     with pytest.raises(BeltgradeError, match="0 MB free"):
-        write_card(site, board, pi.boot, bundle)
+        write_card(board, pi.boot, bundle)
     assert (pi.boot / "cmdline.txt").read_text() == CMDLINE
 
 
 def test_the_options_for_apt_survive_its_cleaning_of_the_lists_folder(site, tmp_path):
     pi = Pi(tmp_path / "pi")
-    pi.first_boot(site, add_belt(site, "a"), small_bundle(tmp_path / "bundle"))
+    pi.first_boot(add_belt(site, "a"), small_bundle(tmp_path / "bundle"))
     update = next(call for call in pi.calls() if call.startswith("apt-get"))
     options = dict(word.split("=") for word in update.split() if "=" in word)
     assert not options["Dir::Etc::sourcelist"].startswith(options["Dir::State::lists"])

@@ -9,7 +9,8 @@ from beltgrade.errors import BeltgradeError
 from beltgrade_edge.controls import Remembered
 from beltgrade_provisioning import authority, upkeep
 from beltgrade_provisioning.delivery import ssh_command, write_card
-from beltgrade_provisioning.site import Site, set_up_site
+from beltgrade_provisioning.server import set_up_site
+from beltgrade_provisioning.site import Site
 from beltgrade_trainer.commands.options import reading, writing
 from beltgrade_trainer.settings import read_settings
 from beltgrade_trainer.store.schema import alarms, boards
@@ -46,12 +47,23 @@ def test_a_new_host_keeps_the_keys_and_the_users_settings(site):
     assert ("DNS", "trainer.plant") not in names
 
 
-@pytest.mark.parametrize("lost", ["authority/ca.key", "trainer/signing.key"])
-def test_a_key_that_boards_trust_is_never_made_anew(site, lost):
-    (site.folder / lost).unlink()
+@pytest.mark.parametrize("lost", ["authority", "authority/ca.key", "trainer/signing.key"])
+@pytest.mark.parametrize("command", [["site"], ["boards", "--belt", "a"]])
+def test_a_key_that_boards_trust_is_never_made_anew(site, provision, tmp_path, lost, command):
+    (site.folder / lost).rename(tmp_path / "lost")
     with pytest.raises(BeltgradeError, match="restore it from a backup"):
-        set_up_site(site.folder)
+        provision(*command, site.folder)
     assert not (site.folder / lost).exists()
+
+
+def test_no_lost_file_lets_a_revoked_board_back_in(site):
+    add_belt(site, "a")
+    upkeep.revoke(site, "a")
+    (site.folder / "authority/ca.crt").unlink()
+    assert set_up_site(site.folder)[0].board("a").revoked
+    (site.folder / "broker/revoked.crl").write_text("")
+    with pytest.raises(BeltgradeError, match=r"revoked\.crl is missing or damaged"):
+        upkeep.expiries(Site(site.folder))
 
 
 @pytest.mark.parametrize(
@@ -129,7 +141,7 @@ def test_the_warning_lasts_until_the_board_has_its_new_certificate(
     assert "Renewed broker, dashboard, trainer, viewer, a." in provision("renew", site.folder)
     assert open_alarms()[0].endswith(": a.")
 
-    write_card(site, board, Pi(tmp_path / "pi").boot, small_bundle(tmp_path / "bundle"))
+    write_card(board, Pi(tmp_path / "pi").boot, small_bundle(tmp_path / "bundle"))
     provision("check", site.folder)
     assert open_alarms() == []
     assert keys(site) == before
@@ -140,7 +152,7 @@ def test_a_revoked_board_stays_revoked_when_the_spreadsheet_is_run_again(site, p
     provision("revoke", site.folder, "A")
     assert "revoked" in provision("boards", site.folder, "--belt", "a")
     with pytest.raises(BeltgradeError, match="a is revoked"):
-        write_card(site, board, Pi(tmp_path / "pi").boot, small_bundle(tmp_path / "bundle"))
+        write_card(board, Pi(tmp_path / "pi").boot, small_bundle(tmp_path / "bundle"))
     with pytest.raises(BeltgradeError, match="no belt 'b'; it has a"):
         provision("revoke", site.folder, "b")
 
@@ -165,13 +177,13 @@ def test_a_spare_takes_an_operators_sensitivity_and_no_other(site, tmp_path, in_
     board = add_belt(site, "a", tmp_path / "common.toml", recipe="rice")
     with writing(site.trainer) as db:
         db.execute(boards.insert().values(name="a", recipe="rice", lot="L7", sensitivity=in_force))
-    upkeep.replace(site, board)
+    upkeep.replace(board)
     taken = Remembered.model_validate_json((board.inheritance / "settings.json").read_text())
     assert (taken.recipe, taken.lot) == ("rice", "L7")
     assert {name: change.sensitivity for name, change in taken.adjustments.items()} == carried
 
 
 def test_openssh_reads_the_options_for_a_board(site, program):
-    _, *words = ssh_command(site, add_belt(site, "a", address="10.0.0.21"))
+    _, *words = ssh_command(add_belt(site, "a", address="10.0.0.21"))
     said = subprocess.check_output([program("ssh"), "-G", "-T", *words], text=True).splitlines()
     assert {"hostname 10.0.0.21", "user engineer", f"identityfile {site.ssh_key}"} <= set(said)

@@ -29,4 +29,4 @@ for unit in chrony.service $units; do
     systemctl restart "$unit"
 done
 echo "The dashboard is at https://{{ site.host }}:{{ site.web_port }}. For the first sign-in link, run:"
-echo "  sudo '$python' -m beltgrade users add NAME --role admin --data '$site/trainer'"
+echo "  sudo -u '$user' '$python' -m beltgrade users add NAME --role admin --data '$site/trainer'"
