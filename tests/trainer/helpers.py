@@ -117,7 +117,13 @@ class Belt:
             run=self.run,
             settings=self.settings,
             outcomes=[
-                records.Outcome(judgement=judgement, action=action, count=n, length_mm=10 * n)
+                records.Outcome(
+                    judgement=judgement,
+                    reason="lighting" if dark else None,
+                    action=action,
+                    count=n,
+                    length_mm=10 * n,
+                )
                 for judgement, action, n in kinds
             ],
             uninspected=[stretch] * dark,

@@ -108,6 +108,10 @@ def test_a_switch_that_did_not_happen_is_withdrawn(sqlite_store, clock, board_is
     if board_is == "refusing":
         bench.hear(*belt.answer("refused"))
     bench.step(*(belt.hello() if belt.counter else ()))
+    if board_is == "still fetching":  # or compiling, which takes a board minutes
+        assert outcomes(sqlite_store) == [("waiting", "")]
+        clock(control.LONGEST_SWITCH_S)
+        bench.step(*belt.hello())
     assert (belt.deployment.recipe, belt.deployment.counter) == ("own", 2)
 
 

@@ -1,7 +1,10 @@
 import json
+import subprocess
 import sys
 import threading
 from contextlib import contextmanager
+from datetime import datetime
+from zoneinfo import ZoneInfo
 
 import pytest
 
@@ -9,6 +12,7 @@ import beltgrade
 from beltgrade import cli
 from beltgrade.images import encode_png, read_image
 from beltgrade_edge.link import live, records
+from beltgrade_trainer import control
 from beltgrade_trainer.commands import fleet_models
 from tests.trainer.helpers import Belt, Bench, model_file, texture
 
@@ -26,6 +30,7 @@ def fleet(sqlite_store, tmp_path, monkeypatch, capsys):
         with pytest.raises(SystemExit) as ended:
             cli.main()
         printed = capsys.readouterr()
+        run.said = printed.err
         assert bool(ended.value.code) == fails, (ended.value.code, printed.err)
         if "--json" in arguments:
             return [json.loads(line) for line in printed.out.splitlines()]
@@ -73,7 +78,7 @@ def test_from_folders_to_a_live_model_and_back(fleet, sqlite_store, tmp_path):
 
     (tmp_path / "other.model").write_bytes(model_file())
     for number in (1, 2):
-        fleet("approve", number)
+        fleet("approve", "rice" if number == 2 else number)
         bench.step()
         assert fleet("add-model", "rice", tmp_path / "other.model") == "2\n"
     assert fleet("show", 2, "--json")[0]["rollout"]["stage"] == "done"
@@ -96,6 +101,10 @@ def test_labelling(fleet, sqlite_store, tmp_path):
     assert (read_image(tmp_path / f"look/{waiting['frame']}.png") == texture("good", 0)).all()
     assert fleet("label", "broken", 1) == fleet("label", "", 1) == "1 changed\n"
     assert [change["label"] for change in fleet("history", 1, "--json")] == ["broken", None]
+    assert fleet("label", "good", tmp_path / "look/1.png") == "1 changed\n"
+    (tmp_path / "1.png").write_bytes(encode_png(texture("good", 1)))
+    assert "is not frame 1" in fleet("label", "broken", tmp_path / "1.png", fails=True)
+    assert "neither" in fleet("label", "broken", "one", fails=True)
 
 
 def test_commands_wait_for_the_boards_answer(fleet, sqlite_store, tmp_path):
@@ -105,6 +114,9 @@ def test_commands_wait_for_the_boards_answer(fleet, sqlite_store, tmp_path):
     with answering(bench, belt) as heard:
         for command in (["arm"], ["lot", "L1"], ["lot", ""], ["sensitivity", 0.7], ["snapshot"]):
             assert fleet(*command, "belt-1") == "belt-1: done\n"
+        assert fleet("disarm", "--all") == "belt-1: done\n"
+        assert "--all" in fleet("disarm", fails=True)
+        assert "did you mean 'belt-1'?" in fleet("disarm", "Belt 1", fails=True)
         assert "--yes" in fleet("pulse", "belt-1", fails=True)
         assert fleet("pulse", "belt-1", "--yes", fails=True) == "beltgrade: belt-1: open"
         bag = fleet("sample", "belt-1").strip()
@@ -122,9 +134,80 @@ def test_lists_keep_a_boards_text_from_steering_the_terminal(fleet, sqlite_store
     bench.hear(belt.status(alarms=["focus"]), belt.health())
     assert "?[2J" in fleet("boards")
     fleet("acknowledge", 1)
+    assert "belt-1: focus, acknowledged by" in fleet("alarms")
+    assert "though boards run it" in fleet("queue", "rice", fails=True)
     assert fleet("alarms", "--json")[0]["acknowledged_by"]
 
 
 def test_a_mistyped_folder_is_not_taken_for_a_new_fleet(fleet, tmp_path):
     assert "not a trainer's data folder" in fleet("boards", "--data", tmp_path / "x", fails=True)
     assert not (tmp_path / "x").exists()
+    (tmp_path / "x/trainer").mkdir(parents=True)
+    (tmp_path / "x/trainer/trainer.toml").touch()
+    assert "x/trainer" in fleet("boards", "--data", tmp_path / "x", fails=True)
+
+
+def test_careless_labels_get_a_warning(fleet, tmp_path):
+    for number in range(24):
+        path = tmp_path / "set" / ("good", "broken")[number % 2] / f"{number}.png"
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(encode_png(texture("good", number)))
+    fleet("upload", "rice", tmp_path / "set")
+    fleet("train", "rice")
+    fleet("approve", "rice")
+    assert "does little but guess" in fleet.said
+
+
+def test_what_passed_uninspected_in_a_lot_or_a_shift(fleet, sqlite_store, tmp_path):
+    (tmp_path / "trainer.toml").write_text('timezone = "Asia/Tokyo"')
+    bench = Bench(sqlite_store)
+    belt = bench.join(Belt())
+    belt.change(lot="L1")
+    batches = [belt.verdicts(at_s, dark=at_s in (502, 505, 506)) for at_s in range(500, 510)]
+    for at in (5, 6):  # these went by with the valves shut
+        passed = batches[at].outcomes[0].model_copy(update={"action": "passed"})
+        batches[at] = batches[at].model_copy(update={"outcomes": [passed]})
+    bench.hear(*batches)
+    [lot] = fleet("lots", "--json")
+    [report] = fleet("report", "L1", "--json")
+    assert lot["uninspected_passed_mm"] == report["belts"][0]["uninspected_passed_mm"] == 200
+    printed = fleet("report", "L1", "--csv", tmp_path / "L1.csv")
+    assert report["findings"][0] in printed and "JST" in printed and "L1" in fleet("lots")
+    assert "belt-1" in (tmp_path / "L1.csv").read_text()
+    start = datetime.fromtimestamp(belt.epoch_s, ZoneInfo("Asia/Tokyo")).strftime("%Y-%m-%d %H:%M")
+    assert fleet("report", "--from", start, "--json")[0]["totals"] == report["totals"]
+    assert "not a time" in fleet("report", "--from", "Monday", fails=True)
+    assert "name a lot" in fleet("report", fails=True)
+    assert "no board" in fleet("report", "L1", "--board", "other", fails=True)
+
+
+def test_the_labs_spreadsheet_labels_bags(fleet, sqlite_store, tmp_path):
+    bench = Bench(sqlite_store)
+    belt = bench.join(Belt())
+    fleet("recipe", "rice", "--class", "good", "--reject", "broken")
+    bag = bench.do(control.take_sample, "belt-1", 10)
+    bench.hear(belt.frame(texture("good", 0), "sample", bag=bag))
+    fleet("lab-limit", "rice", "% broken", 5, "--at-or-below", "good", "--above", "broken")
+    sheet = tmp_path / "lab.csv"
+    sheet.write_text(f"Bag;% broken\n{bag.lower()};7,5\n")
+    [row] = fleet("import-lab", sheet, "--preview", "--json")
+    assert (row["status"], row["label"], row["measurement"]) == ("new", "broken", 7.5)
+    assert bag in fleet("bags", "--waiting")
+    assert "new" in fleet("import-lab", sheet) and not fleet("bags", "--waiting")
+    assert fleet("history", 1, "--json")[0]["source"] == "lab"
+    sheet.write_text("Bag;% broken\nXXXXXX;1\n")
+    assert "1 of the rows" in fleet("import-lab", sheet, fails=True)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "spared"),
+    [
+        (["fleet", "--help"], {"sqlalchemy", "pydantic", "numpy"}),
+        (["serve", "--help"], {"sqlalchemy", "pydantic", "numpy"}),
+        (["fleet", "recipe", "rice"], {"alembic", "numba", "fastapi"}),
+    ],
+)
+def test_a_command_imports_only_what_it_needs(fleet, arguments, spared):
+    command = [sys.executable, "-X", "importtime", "-m", "beltgrade", *arguments]
+    said = subprocess.run(command, capture_output=True, text=True, check=True).stderr
+    assert not spared & set(said.split())

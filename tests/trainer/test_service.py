@@ -3,6 +3,7 @@
 import ipaddress
 import multiprocessing
 import os
+import pty
 import queue
 import re
 import signal
@@ -288,7 +289,7 @@ def test_serve_survives_sigkill_takes_commands_and_stops_cleanly(tmp_path, mosqu
         Link(Belt(), mosquitto.config, folder / "signing.pub") as link,
         closing(Store(f"sqlite:///{folder}/fleet.db")) as store,
     ):
-        assert re.search(r"Sign in once.*http://127\.0\.0\.1:\d+/\S+", greeting)
+        assert f"beltgrade users link admin --data {folder}" in greeting and "#" not in greeting
         assert {(folder / name).stat().st_mode & 0o077 for name in ("signing.key", "fleet.db")} == {
             0
         }
@@ -304,6 +305,30 @@ def test_serve_survives_sigkill_takes_commands_and_stops_cleanly(tmp_path, mosqu
             assert told.stderr == "beltgrade: there is no board 'nobody'\n"
             second.send_signal(signal.SIGTERM)
             assert second.wait(30) == 0
+
+
+def test_a_terminal_gets_the_first_link_and_a_signal_to_the_group_is_a_clean_stop(tmp_path):
+    (tmp_path / "trainer.toml").write_text("embedded_broker_port = 0")
+    ours, theirs = pty.openpty()
+    command = [sys.executable, "-m", "beltgrade", "serve", tmp_path, "--port", "0"]
+    streams = {"stdout": theirs, "stderr": subprocess.PIPE}
+    with (
+        subprocess.Popen(command, process_group=0, **streams) as process,
+        os.fdopen(ours) as terminal,
+    ):
+        os.close(theirs)
+        try:
+            greeting = "".join(terminal.readline() for _ in range(5))
+            assert re.search(r"Sign in once.*http://127\.0\.0\.1:\d+/\S+", greeting)
+            broker = BrokerConfig(broker=re.search(r"mqtt://\S+", greeting)[0])
+            with Link(Belt(), broker, tmp_path / "signing.pub") as link:
+                link.deliver(link.belt.verdicts())
+                link.keep(*(link.belt.verdicts(second) for second in range(500, 900)))
+                os.killpg(process.pid, signal.SIGTERM)
+                assert b"ERROR" not in process.communicate(timeout=60)[1]
+            assert process.returncode == 0
+        finally:
+            process.kill()
 
 
 def test_a_worker_does_not_outlive_a_killed_parent(tmp_path):

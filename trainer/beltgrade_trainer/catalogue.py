@@ -26,25 +26,38 @@ def get_model(db: Connection, model_id: int) -> Row:
     return find(db, models, model_id)
 
 
+def named_model(db: Connection, name: str) -> Row:
+    """By its number or, given a recipe, the newest that is on its way, or else the live one."""
+    if name.isascii() and name.isdigit() and len(name) < 20:
+        return get_model(db, int(name))
+    recipe = find(db, recipes, name)
+    if (model := _pending_model(db, recipe) or current_model(db, recipe)) is None:
+        raise NotFound(f"{name!r} has no candidate and no live model; train one")
+    return model
+
+
 def model_data(db: Connection, model_id: int) -> bytes:
-    return _file(db, get_model(db, model_id).sha256)
+    return model_file(db, get_model(db, model_id).sha256)
 
 
 def load_model(db: Connection, digest: str) -> Model:
-    return parse(_file(db, digest))
+    return parse(model_file(db, digest))
 
 
-def deployed_file(db: Connection, board: str, digest: str) -> bytes | None:
-    """A model's file, provided that it has been deployed to the board that asks for it."""
+def is_deployed(db: Connection, board: str, digest: str) -> bool:
+    """A board may fetch only the models that it has been sent."""
     names_it = or_(deployments.c.model == digest, deployments.c.shadow == digest)
-    allowed = db.scalar(select(exists().where(deployments.c.board == board, names_it)))
-    return _file(db, digest) if allowed else None
+    return bool(db.scalar(select(exists().where(deployments.c.board == board, names_it))))
 
 
 def current_model(db: Connection, recipe: Row) -> Row | None:
     """The live model or, before there is one, the latest that is on its way."""
     if recipe.live_model_id is not None:
         return get_model(db, recipe.live_model_id)
+    return _pending_model(db, recipe)
+
+
+def _pending_model(db: Connection, recipe: Row) -> Row | None:
     pending = models.select().where(
         models.c.recipe == recipe.name, models.c.state.in_(("candidate", "rolling out"))
     )
@@ -139,7 +152,7 @@ def offer_with_new_rejects(db: Connection, recipe: Row, *, actor: str) -> None:
         )
 
 
-def _file(db: Connection, digest: str) -> bytes:
+def model_file(db: Connection, digest: str) -> bytes:
     data: bytes | None = db.scalar(select(model_files.c.data).where(model_files.c.sha256 == digest))
     if data is None:
         raise NotFound(f"the trainer does not have the model {digest[:12]}")

@@ -11,7 +11,7 @@ from beltgrade_edge.link import signing
 from beltgrade_edge.link.connection import Connection as Broker
 from beltgrade_edge.link.orders import Command, Deployment
 from beltgrade_trainer.alarms import Kind, clear_alarm, raise_alarm
-from beltgrade_trainer.control import SILENCE_S, settle
+from beltgrade_trainer.control import LONGEST_SWITCH_S, SILENCE_S, settle
 from beltgrade_trainer.rollout import deploying, stages
 from beltgrade_trainer.rollout.deploying import Switch
 from beltgrade_trainer.store.database import Store
@@ -130,12 +130,14 @@ def _settle_commands(
         # The trainer's own recipes go as deployments, which bring their model with them.
         deployed = db.scalar(select(recipes.c.name).where(recipes.c.name == (command.recipe or "")))
         switch = Switch(deployed, row.created_s) if deployed else None
-        outcome = None
+        outcome, life_s = None, command.life_s
+        if switch and board and board.online and switch.is_begun(board):
+            life_s = LONGEST_SWITCH_S
         if switch and board and board.recipe == switch.recipe:
             outcome = ("done", "")
         elif switch and board and switch.is_sent(board) and board.sent_state == "refused":
             outcome = ("refused", board.sent_reason)
-        elif time.time() > row.created_s + command.life_s + REPLY_GRACE_S:
+        elif time.time() > row.created_s + life_s + REPLY_GRACE_S:
             outcome = ("expired", "the board did not answer in time")
         elif switch:
             switches[row.board] = switch

@@ -9,6 +9,7 @@ from sqlalchemy import Connection, exists, select
 
 from beltgrade.errors import BeltgradeError, first_problem
 from beltgrade_edge.link.orders import Action, Command
+from beltgrade_trainer.alarms import Kind
 from beltgrade_trainer.errors import NotFound
 from beltgrade_trainer.ingest.gaps import give_up_on
 from beltgrade_trainer.names import clean_name
@@ -19,6 +20,7 @@ from beltgrade_trainer.store.schema import alarms, bags, boards, commands, recip
 SILENCE_S = 4.0  # a board sends its health every second
 COMMAND_LIFE_S = 10.0
 RECIPE_LIFE_S = 30.0  # the board may have a model to fetch first
+LONGEST_SWITCH_S = 360.0  # once the board has begun on it, as it may have kernels to compile
 SAMPLE_FRAMES = 10
 # No vowels, and nothing that handwriting confuses. A letter comes first, so that no spreadsheet
 # takes a bag's id for a number or a date.
@@ -114,9 +116,12 @@ def is_online(board: Row) -> bool:
 
 def _online(db: Connection, board: str) -> Row:
     row = find(db, boards, board)
-    if not is_online(row):
-        raise BeltgradeError(f"{board} is offline, or `beltgrade serve` is not running")
-    return row
+    if is_online(row):
+        return row
+    cut_off = (alarms.c.kind == Kind.BROKER_DOWN.code, alarms.c.cleared_s.is_(None))
+    if db.scalar(select(exists().where(*cut_off))):
+        raise BeltgradeError(f"the broker is out of reach, so {board} goes on as it was; check it")
+    raise BeltgradeError(f"{board} is offline, or `beltgrade serve` is not running")
 
 
 def _order(

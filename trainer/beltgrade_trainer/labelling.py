@@ -1,12 +1,15 @@
 """Frames, and their labels. A label is never overwritten: each change is a new row."""
 
 import io
+import re
 import time
 from collections.abc import Iterable
+from functools import cache
+from pathlib import Path
 from typing import Any
 
 import numpy as np
-from sqlalchemy import Connection, exists, select
+from sqlalchemy import Connection, bindparam, exists, select
 
 from beltgrade.arrays import Floats
 from beltgrade.errors import BeltgradeError
@@ -18,12 +21,19 @@ from beltgrade_trainer.store.lookup import Row, find
 from beltgrade_trainer.store.schema import bags, frames, images, labels, recipes
 
 RANDOM_EVERY = 4  # in the queue; only frames drawn blindly can score a model honestly
+FRAMES_AT_ONCE = 1000
+
+_LABELS_NOW = select(*frames.c["id", "recipe", "label"]).where(
+    frames.c.id.in_(bindparam("ids", expanding=True))
+)
+_ADD_FRAME, _ADD_IMAGE = frames.insert().returning(frames.c.id), images.insert()
+_RELABEL = frames.update().where(frames.c.id == bindparam("frame")).values(kept=True)
 
 
 def add_frame(db: Connection, png: bytes, **columns: Any) -> int:
-    insert = frames.insert().values({"taken_s": time.time()} | columns)
-    frame_id: int = db.execute(insert.returning(frames.c.id)).scalar_one()
-    db.execute(images.insert().values(frame_id=frame_id, png=png))
+    row = {"taken_s": time.time()} | columns
+    frame_id: int = db.execute(_ADD_FRAME, row).scalar_one()
+    db.execute(_ADD_IMAGE, {"frame_id": frame_id, "png": png})
     return frame_id
 
 
@@ -75,27 +85,26 @@ def write_labels(
     undoes: int | None = None,
     check: bool = True,
 ) -> list[Row]:
-    """Returns the frames that changed, as they were before."""
-    changed = []
-    for frame_id in frame_ids:
-        frame = find(db, frames, frame_id)
-        new = _known_class(db, frame.recipe, label) if label is not None and check else label
-        if new == frame.label:
-            continue
-        db.execute(frames.update().where(frames.c.id == frame_id).values(label=new, kept=True))
-        db.execute(
-            labels.insert().values(
-                frame_id=frame_id,
-                recipe=frame.recipe,
-                label=new,
-                previous=frame.label,
-                source=source,
-                undoes=undoes,
-                actor=actor,
-                at_s=time.time(),
-            )
-        )
-        changed.append(frame)
+    """Returns the id, recipe and former label of each frame that changed."""
+    ids, changed = list(dict.fromkeys(frame_ids)), []
+    spelled = cache(
+        lambda recipe: _known_class(db, recipe, label) if check and label is not None else label
+    )
+    for first in range(0, len(ids), FRAMES_AT_ONCE):
+        some = ids[first : first + FRAMES_AT_ONCE]
+        storable = [frame_id for frame_id in some if abs(frame_id) < 2**63]
+        found = {frame.id: frame for frame in db.execute(_LABELS_NOW, {"ids": storable})}
+        named = (found.get(frame_id) or find(db, frames, frame_id) for frame_id in some)
+        changed += [frame for frame in named if frame.label != spelled(frame.recipe)]
+    if changed:
+        new = [{"frame": frame.id, "label": spelled(frame.recipe)} for frame in changed]
+        db.execute(_RELABEL, new)
+        common = {"source": source, "undoes": undoes, "actor": actor, "at_s": time.time()}
+        history = [
+            common | {"frame_id": id_, "recipe": recipe, "label": spelled(recipe), "previous": old}
+            for id_, recipe, old in changed
+        ]
+        db.execute(labels.insert(), history)
     return changed
 
 
@@ -160,6 +169,18 @@ def frame_png(db: Connection, frame_id: int) -> bytes:
     find(db, frames, frame_id)
     png: bytes = find(db, images, frame_id).png
     return png
+
+
+def named_frame(db: Connection, name: str) -> int:
+    """The id of a frame, given that or the file FRAME.png that it was saved as."""
+    path = Path(name)
+    if not re.fullmatch(r"[0-9]{1,18}", path.stem):
+        raise BeltgradeError(f"{name!r} is neither a frame's number nor a file that `queue` saved")
+    frame_id = int(path.stem)
+    # Any other folder of numbered images would label strangers.
+    if name != path.stem and path.read_bytes() != frame_png(db, frame_id):
+        raise BeltgradeError(f"{name} is not frame {frame_id}; add new images with `fleet upload`")
+    return frame_id
 
 
 def pack_rows(rows: Floats) -> bytes:

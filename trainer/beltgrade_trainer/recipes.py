@@ -7,7 +7,6 @@ from typing import Any
 from sqlalchemy import Connection, select
 
 from beltgrade.errors import BeltgradeError
-from beltgrade.features.presets import preset as preset_spec
 from beltgrade_trainer import catalogue
 from beltgrade_trainer.names import clean_name, match_class
 from beltgrade_trainer.store import audit
@@ -15,6 +14,7 @@ from beltgrade_trainer.store.lookup import Row, find
 from beltgrade_trainer.store.schema import frames, recipes
 
 MAX_CLASSES = 32
+DEFAULT_PRESET = "bulk"
 DEFAULT_TRIAL_FRAMES = 150
 TRIAL_FRAMES = range(10, 1_000_001)
 
@@ -30,14 +30,14 @@ def create_recipe(
     actor: str,
     classes: Sequence[str] = (),
     reject_classes: Sequence[str] = (),
-    preset: str = "bulk",
+    preset: str = DEFAULT_PRESET,
     automatic: bool = False,
 ) -> str:
     """Start a recipe from nothing. Until it has a model, its boards only collect."""
     name = clean_name(name, "recipe")
     if db.scalar(select(recipes.c.name).where(recipes.c.name == name)):
         raise BeltgradeError(f"there is a recipe {name!r} already; choose another name")
-    preset_spec(preset)
+    _check_preset(preset)
     known = _distinct(classes or reject_classes)
     settings = {
         "classes": known,
@@ -75,7 +75,7 @@ def change_recipe(
     """Change what is given. New reject classes reach boards as a candidate, like any model."""
     recipe = get_recipe(db, name)
     if preset is not None:
-        preset_spec(preset)
+        _check_preset(preset)
     if trial_frames is not None and trial_frames not in TRIAL_FRAMES:
         raise BeltgradeError(
             f"a trial takes from {TRIAL_FRAMES[0]} to {TRIAL_FRAMES[-1]:,} frames, "
@@ -105,6 +105,14 @@ def change_recipe(
 
 def add_classes(db: Connection, name: str, classes: Iterable[str], *, actor: str) -> None:
     change_recipe(db, name, actor=actor, classes=[*get_recipe(db, name).classes, *classes])
+
+
+def _check_preset(name: str) -> None:
+    if name != DEFAULT_PRESET:
+        # Imported here, so that most commands do without numba.
+        from beltgrade.features.presets import preset
+
+        preset(name)
 
 
 def _distinct(names: Iterable[str]) -> list[str]:

@@ -114,6 +114,9 @@ def read_settings(folder: Path) -> Settings:
         raise BeltgradeError(f"{folder} is a file; give the folder that holds {SETTINGS_FILE}")
     folder = folder.absolute()
     path = folder / SETTINGS_FILE
+    inner = folder / "trainer"
+    if (inner / SETTINGS_FILE).exists() and not (path.exists() or (folder / "fleet.db").exists()):
+        raise BeltgradeError(f"{folder} is a site's folder; its trainer's data folder is {inner}")
     table = read_toml(path, Settings) if path.exists() else {}
     if "folder" in table:
         raise BeltgradeError(f"{path}: unknown key 'folder'; data is kept beside this file")

@@ -1,12 +1,21 @@
-"""`beltgrade fleet`: everything that the dashboard can change, from the command line."""
+"""`beltgrade fleet`: the dashboard's jobs, from the command line.
+
+Each command imports what it needs itself, so that `--help` waits for no database or numba.
+"""
 
 import typer
 
-from beltgrade_trainer.commands import fleet_boards, fleet_labels, fleet_models, fleet_store
+from beltgrade_trainer.commands import (
+    fleet_boards,
+    fleet_labels,
+    fleet_models,
+    fleet_quality,
+    fleet_store,
+)
 
 fleet = typer.Typer(
     add_completion=False,
-    help="Manage a trainer's boards, recipes, labels, models and backups, while `serve` runs.",
+    help="Manage boards, recipes, labels, models, reports and backups, while `serve` runs.",
 )
-for topic in (fleet_boards, fleet_labels, fleet_models, fleet_store):
+for topic in (fleet_boards, fleet_labels, fleet_models, fleet_quality, fleet_store):
     fleet.add_typer(topic.app)

@@ -1,13 +1,11 @@
 """`beltgrade fleet`: recipes, images and labels."""
 
+import sys
 from pathlib import Path
 from typing import Annotated
 
 import typer
-from sqlalchemy import func, select
 
-from beltgrade.files import write_atomically
-from beltgrade_trainer import labelling, uploads
 from beltgrade_trainer.commands.options import (
     DEFAULT_FOLDER,
     DataFolder,
@@ -16,30 +14,22 @@ from beltgrade_trainer.commands.options import (
     shell_user,
     writing,
 )
-from beltgrade_trainer.commands.output import AsJson, print_rows
-from beltgrade_trainer.recipes import change_recipe, ensure_recipe
-from beltgrade_trainer.store.lookup import find
-from beltgrade_trainer.store.schema import frames, labels, recipes
+from beltgrade_trainer.commands.output import AsJson, plain, print_rows
 
 app = typer.Typer()
-
-Frames = Annotated[list[int], typer.Argument(metavar="FRAME...")]
 
 
 @app.command("recipes")
 def list_recipes(data: DataFolder = DEFAULT_FOLDER, as_json: AsJson = False) -> None:
     """List the recipes."""
-    own = select(func.count()).where(frames.c.recipe == recipes.c.name)
-    query = select(
-        recipes.c.name.label("recipe"),
-        *recipes.c["classes", "reject_classes", "preset", "automatic"],
-        recipes.c.live_model_id.label("live_model"),
-        own.where(frames.c.label.is_not(None)).scalar_subquery().label("labelled"),
-        own.where(frames.c.label.is_(None)).scalar_subquery().label("unlabelled"),
-    )
+    from beltgrade_trainer.commands import listings
+    from beltgrade_trainer.store.lookup import not_created
+
     with reading(data) as db:
-        rows = db.execute(query.order_by(recipes.c.name)).mappings()
-        print_rows(rows, as_json, "There are no recipes yet; `beltgrade fleet recipe` makes one.")
+        if_none = "There are no recipes yet; `beltgrade fleet recipe` makes one."
+        print_rows(listings.of_recipes(db), as_json, if_none)
+        for name in listings.recipes_to_create(db):
+            print(plain(f"Note: {not_created(name)}"), file=sys.stderr)
 
 
 @app.command("recipe")
@@ -58,6 +48,9 @@ def save_recipe(
     data: DataFolder = DEFAULT_FOLDER,
 ) -> None:
     """Create a recipe, or change what is given of one."""
+    from beltgrade_trainer.commands import listings
+    from beltgrade_trainer.recipes import change_recipe, ensure_recipe
+
     with writing(data) as db:
         recipe = ensure_recipe(db, name, actor=shell_user())
         if rejects and not recipe.classes:
@@ -72,6 +65,7 @@ def save_recipe(
             automatic=automatic,
             trial_frames=trial_frames,
         )
+        print_rows(listings.of_recipes(db, recipe.name), False, "")
 
 
 @app.command()
@@ -81,7 +75,9 @@ def upload(
     unlabelled: Annotated[bool, typer.Option("--unlabelled", help="It has no classes.")] = False,
     data: DataFolder = DEFAULT_FOLDER,
 ) -> None:
-    """Add a folder of images to a recipe, which is created if need be."""
+    """Add a folder of images to a recipe. The recipe is created if need be."""
+    from beltgrade_trainer import uploads
+
     with open_store(data) as store:
         count = uploads.upload_folder(
             store, recipe, folder, actor=shell_user(), labelled=not unlabelled
@@ -100,6 +96,9 @@ def queue(
     as_json: AsJson = False,
 ) -> None:
     """List the frames most worth labelling."""
+    from beltgrade.files import write_atomically
+    from beltgrade_trainer import labelling
+
     with reading(data) as db:
         waiting = labelling.labelling_queue(db, recipe, count)
         if output:
@@ -117,11 +116,16 @@ def queue(
 @app.command("label")
 def label_frames(
     label: Annotated[str, typer.Argument(metavar="CLASS")],
-    frame_ids: Frames,
+    frames: Annotated[
+        list[str], typer.Argument(metavar="FRAME", help="A number, or a file that `queue` saved.")
+    ],
     data: DataFolder = DEFAULT_FOLDER,
 ) -> None:
     """Label frames. The class "" takes their label away."""
+    from beltgrade_trainer import labelling
+
     with writing(data) as db:
+        frame_ids = [labelling.named_frame(db, name) for name in frames]
         changed = labelling.set_label(db, frame_ids, label or None, actor=shell_user())
     print(f"{changed} changed")
 
@@ -133,6 +137,8 @@ def label_bag(
     data: DataFolder = DEFAULT_FOLDER,
 ) -> None:
     """Give the lab's result to the frames of a bag."""
+    from beltgrade_trainer import labelling
+
     with writing(data) as db:
         changed = labelling.label_bag(db, bag.strip().upper(), label, actor=shell_user())
     print(f"{changed} changed")
@@ -141,11 +147,7 @@ def label_bag(
 @app.command()
 def history(frame: int, data: DataFolder = DEFAULT_FOLDER, as_json: AsJson = False) -> None:
     """List every label that a frame has had."""
-    changes = select(*labels.c["at_s", "label", "source", "actor"]).where(
-        labels.c.frame_id == frame
-    )
+    from beltgrade_trainer.commands import listings
+
     with reading(data) as db:
-        find(db, frames, frame)
-        print_rows(
-            db.execute(changes.order_by(labels.c.id)).mappings(), as_json, "It has had none."
-        )
+        print_rows(listings.of_labels(db, frame), as_json, "It has had none.")

@@ -4,11 +4,8 @@ from pathlib import Path
 from typing import Annotated
 
 import typer
-from sqlalchemy import select
-from sqlalchemy.exc import DBAPIError
 
 from beltgrade.errors import BeltgradeError
-from beltgrade.files import write_atomically
 from beltgrade_trainer.commands.options import (
     DEFAULT_FOLDER,
     DataFolder,
@@ -17,11 +14,6 @@ from beltgrade_trainer.commands.options import (
     shell_user,
 )
 from beltgrade_trainer.commands.output import AsJson, print_rows
-from beltgrade_trainer.ingest.records import calibration_files
-from beltgrade_trainer.settings import read_settings
-from beltgrade_trainer.store import backup
-from beltgrade_trainer.store.database import cause
-from beltgrade_trainer.store.schema import audit
 
 app = typer.Typer()
 
@@ -33,10 +25,10 @@ def list_changes(
     as_json: AsJson = False,
 ) -> None:
     """List the latest changes, and who made them."""
-    latest = select(*audit.c["at_s", "actor", "action", "board", "recipe", "detail"])
+    from beltgrade_trainer.commands import listings
+
     with reading(data) as db:
-        rows = db.execute(latest.order_by(audit.c.id.desc()).limit(count)).mappings().all()
-    print_rows(reversed(rows), as_json, "Nothing has been changed yet.")
+        print_rows(listings.of_changes(db, count), as_json, "Nothing has been changed yet.")
 
 
 @app.command()
@@ -46,6 +38,9 @@ def calibration(
     data: DataFolder = DEFAULT_FOLDER,
 ) -> None:
     """Save the calibration that a board last sent."""
+    from beltgrade.files import write_atomically
+    from beltgrade_trainer.ingest.records import calibration_files
+
     with reading(data) as db:
         files = calibration_files(db, board)
     if not files:
@@ -59,14 +54,17 @@ def calibration(
 @app.command("backup")
 def back_up(file: Path, data: DataFolder = DEFAULT_FOLDER) -> None:
     """Copy the store and the signing key into one new file. Keep it secret."""
+    from beltgrade_trainer.settings import read_settings
+    from beltgrade_trainer.store import backup
+
     with open_store(data) as store:
         backup.back_up(store, read_settings(data), file, actor=shell_user())
 
 
 @app.command()
 def restore(file: Path, data: DataFolder = DEFAULT_FOLDER) -> None:
-    """Fill a new data folder, or the empty database that it names, from a backup."""
-    try:
-        backup.restore(file, read_settings(data), actor=shell_user())
-    except DBAPIError as error:
-        raise BeltgradeError(f"nothing was restored from {file}: {cause(error)}") from None
+    """Fill an empty store from a backup."""
+    from beltgrade_trainer.settings import read_settings
+    from beltgrade_trainer.store import backup
+
+    backup.restore(file, read_settings(data), actor=shell_user())

@@ -1,18 +1,21 @@
 """What the trainer's subcommands have in common."""
 
+from __future__ import annotations
+
 import getpass
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
-from sqlalchemy import Connection
-from sqlalchemy.exc import DBAPIError
 
 from beltgrade.errors import BeltgradeError
-from beltgrade_trainer.settings import SETTINGS_FILE, read_settings
-from beltgrade_trainer.store.database import Store, cause
+
+if TYPE_CHECKING:
+    from sqlalchemy import Connection
+
+    from beltgrade_trainer.store.database import Store
 
 DEFAULT_FOLDER = Path("beltgrade-data")
 
@@ -24,6 +27,11 @@ DataFolder = Annotated[
 @contextmanager
 def open_store(folder: Path) -> Iterator[Store]:
     """Open an existing trainer's store. A mistyped folder must not become a new, empty fleet."""
+    from sqlalchemy.exc import DBAPIError
+
+    from beltgrade_trainer.settings import SETTINGS_FILE, read_settings
+    from beltgrade_trainer.store.database import Store, cause
+
     settings = read_settings(folder)
     if not (settings.sqlite_file.exists() or (folder / SETTINGS_FILE).exists()):
         raise BeltgradeError(

@@ -3,16 +3,18 @@
 import json
 import sys
 from collections.abc import Iterable, Mapping
-from datetime import UTC, datetime
+from datetime import UTC, datetime, tzinfo
 from typing import Annotated, Any
 
 import typer
 
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object a line.")]
 
+DURATIONS = {"no_verdicts_s"}
+
 
 def print_rows(rows: Iterable[Mapping[Any, Any]], as_json: bool, if_none: str) -> None:
-    """Keys ending in `_s` hold Unix times, and keys ending in `_error` hold shares."""
+    """Keys ending in `_s` hold Unix times, but for DURATIONS. Those in `_error` hold shares."""
     rows = [dict(row) for row in rows]
     if as_json:
         for row in rows:
@@ -20,7 +22,8 @@ def print_rows(rows: Iterable[Mapping[Any, Any]], as_json: bool, if_none: str) -
     elif not rows:
         print(if_none, file=sys.stderr)
     else:
-        header = [key.removesuffix("_s").replace("_", " ").upper() for key in rows[0]]
+        names = (key if key in DURATIONS else key.removesuffix("_s") for key in rows[0])
+        header = [name.replace("_", " ").upper() for name in names]
         print_columns([header, *([_cell(key, row[key]) for key in row] for row in rows)])
 
 
@@ -31,16 +34,24 @@ def print_columns(lines: list[list[str]]) -> None:
         print("  ".join(map(str.ljust, line, widths)).rstrip())
 
 
+def moment(at_s: float, zone: tzinfo | None = None) -> str:
+    return f"{datetime.fromtimestamp(at_s, UTC).astimezone(zone):%Y-%m-%d %H:%M:%S %Z}"
+
+
 def plain(text: str) -> str:
     """What a board or a person wrote must not be able to steer the terminal."""
+    if text.isprintable():
+        return text
     return "".join(letter if letter.isprintable() else "?" for letter in text)
 
 
 def _cell(key: str, value: Any) -> str:
     if value in (None, "", []):
         return "-"
+    if key in DURATIONS or key.endswith("_mm"):
+        return f"{value:,.0f}"
     if key.endswith("_s"):
-        return f"{datetime.fromtimestamp(value, UTC).astimezone():%Y-%m-%d %H:%M:%S %Z}"
+        return moment(value)
     if key.endswith("_error"):
         return f"{value:.1%}"
     if isinstance(value, bool):

@@ -1,6 +1,7 @@
 """`beltgrade serve`."""
 
 import logging
+import shlex
 import signal
 import sys
 import threading
@@ -10,8 +11,6 @@ from typing import Annotated
 import typer
 
 from beltgrade_trainer.commands.options import DEFAULT_FOLDER
-from beltgrade_trainer.settings import read_settings
-from beltgrade_trainer.worker import LOG_FORMAT
 
 
 def serve(
@@ -27,6 +26,9 @@ def serve(
     ] = None,
 ) -> None:
     """Store what the boards send, train and roll out models, and serve the dashboard."""
+    from beltgrade_trainer.settings import read_settings
+    from beltgrade_trainer.worker import LOG_FORMAT
+
     settings = read_settings(folder)
     if port is not None:
         web = settings.web.model_copy(update={"port": port})
@@ -50,7 +52,12 @@ def serve(
             f"Public key: {service.public_key_file}",
             f"Dashboard:  {service.url}",
         ]
-        if link := Accounts(service.store).first_link(service.url):
+        accounts = Accounts(service.store)
+        if (admin := accounts.first_admin()) and sys.stdout.isatty():
+            link = accounts.sign_in_link(admin, service.url)
             lines.append(f"Sign in once, to set the first password: {link}")
+        elif admin:  # in a journal or a log file, the link would be anyone's who reads it
+            command = ["beltgrade", "users", "link", admin, "--data", str(settings.folder)]
+            lines.append(f"Sign in once, with the link that this prints: {shlex.join(command)}")
         print("\n".join(lines), flush=True)
         stop.wait()

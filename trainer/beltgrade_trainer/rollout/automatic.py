@@ -1,4 +1,6 @@
-"""Whether the evidence for a candidate is enough to do without a person."""
+"""Whether the evidence for a candidate is enough to do without a person, or should worry one."""
+
+from collections.abc import Sized
 
 from sqlalchemy import Connection, select
 
@@ -6,6 +8,7 @@ from beltgrade_trainer.store.lookup import Row, find
 from beltgrade_trainer.store.schema import models
 
 FEWEST_HELD_OUT = 10  # of each class; with fewer, a much worse model often draws level by luck
+NEAR_GUESSING = 0.7  # of the error that guessing has
 
 
 def doubt(db: Connection, recipe: Row, model: Row) -> str | None:
@@ -27,7 +30,7 @@ def doubt(db: Connection, recipe: Row, model: Row) -> str | None:
     if fewest < FEWEST_HELD_OUT:
         return f"it was scored on {fewest} labels of {name}, and each class needs {FEWEST_HELD_OUT}"
     if live is None:
-        guessing = 1 - 1 / len(classes)
+        guessing = _guessing_error(classes)
         return "it may be no better than guessing" if scores["interval"][1] >= guessing else None
     if comparison["live_model_id"] != live.id:
         return "it was compared with another model than the live one"
@@ -36,6 +39,25 @@ def doubt(db: Connection, recipe: Row, model: Row) -> str | None:
     if scores["balanced_error"] > comparison["live"]["balanced_error"]:
         return "it scored worse than the live model"
     return None
+
+
+def warning(model: Row) -> str | None:
+    """What a person should know before approving this model."""
+    summary, comparison = model.summary, model.comparison
+    advice = "Check the newest labels."
+    if comparison and comparison["live"]:
+        own, live = comparison["candidate"], comparison["live"]
+        if own["interval"][0] > live["balanced_error"]:
+            errors = f"{own['balanced_error']:.0%} error against {live['balanced_error']:.0%}"
+            return f"it scored worse than the live model ({errors}). {advice}"
+    error = summary["balanced_error"]
+    if error is not None and error > NEAR_GUESSING * _guessing_error(summary["classes"]):
+        return f"with a cross-validated error of {error:.0%}, it does little but guess. {advice}"
+    return None
+
+
+def _guessing_error(classes: Sized) -> float:
+    return 1 - 1 / len(classes)
 
 
 def _was_turned_down(db: Connection, model: Row) -> bool:

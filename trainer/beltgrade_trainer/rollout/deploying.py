@@ -25,6 +25,9 @@ class Switch(NamedTuple):
     def is_sent(self, board: Row) -> bool:
         return bool(board.sent_recipe == self.recipe and board.sent_created_s >= self.asked_s)
 
+    def is_begun(self, board: Row) -> bool:
+        return self.is_sent(board) and board.counter_seen >= board.counter_sent
+
 
 class _Target(NamedTuple):
     recipe: str

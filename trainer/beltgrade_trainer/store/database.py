@@ -4,12 +4,8 @@ import threading
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from alembic import command
-from alembic.config import Config
-from alembic.runtime.migration import MigrationContext
-from alembic.script import ScriptDirectory
 from sqlalchemy import (
     URL,
     ColumnElement,
@@ -19,13 +15,18 @@ from sqlalchemy import (
     create_engine,
     event,
     func,
+    inspect,
     make_url,
     select,
+    text,
 )
-from sqlalchemy.dialects import postgresql, sqlite
+from sqlalchemy.dialects import sqlite
 from sqlalchemy.exc import ArgumentError, DBAPIError
 
 from beltgrade.errors import BeltgradeError
+
+if TYPE_CHECKING:
+    from sqlalchemy.dialects import postgresql
 
 MIGRATIONS = Path(__file__).parent / "migrations"
 BUSY_TIMEOUT_S = 60
@@ -94,34 +95,51 @@ class Store:
         Writers take turns on PostgreSQL as they do on SQLite, so that checking and then changing
         is safe on both. Ingest workers share no boards, so they overlap, with `alone=False`.
         """
-        with self._writer, self.engine.connect() as db, db.execution_options(writes=True).begin():
+        # An SQLite transaction that starts by reading cannot wait for the write lock later.
+        options = {"begin": "BEGIN IMMEDIATE"}
+        with self._writer, self.engine.connect() as db, db.execution_options(**options).begin():
             if not self.is_sqlite:
                 lock = func.pg_advisory_xact_lock if alone else func.pg_advisory_xact_lock_shared
                 db.execute(select(lock(WRITE_LOCK)))
             yield db
 
+    def copy_to(self, path: Path) -> None:
+        """Write an SQLite store, as it is at this moment, into a new file."""
+        path.touch(0o600)
+        # It cannot run inside a transaction, which `read` would begin.
+        with self.engine.connect() as db:
+            db.execution_options(begin=None).exec_driver_sql("VACUUM INTO ?", (str(path),))
+
     def close(self) -> None:
         self.engine.dispose()
 
     def _migrate(self) -> None:
+        with self.read() as db:
+            is_versioned = inspect(db).has_table("alembic_version")
+            version = db.scalar(text("SELECT * FROM alembic_version")) if is_versioned else None
+        # Alembic takes longer to import than most commands take to run, so it is not asked.
+        revisions = sorted(path.name[:4] for path in MIGRATIONS.glob("versions/[0-9]*.py"))
+        if version == revisions[-1]:
+            return
+        if version and version not in revisions:
+            raise BeltgradeError(f"{self.name} was written by a newer beltgrade; upgrade this one")
+        from alembic import command
+        from alembic.config import Config
+
         config = Config()
         config.set_main_option("script_location", str(MIGRATIONS).replace("%", "%%"))
-        scripts = ScriptDirectory.from_config(config)
-        with self.read() as db:
-            version = MigrationContext.configure(db).get_current_revision()
-        if version == scripts.get_current_head():
-            return
-        if version and version not in {script.revision for script in scripts.walk_revisions()}:
-            raise BeltgradeError(f"{self.name} was written by a newer beltgrade; upgrade this one")
         with self.write() as db:
             config.attributes["connection"] = db
             command.upgrade(config, "head")
 
 
-def upsert(db: Connection | str, table: Table) -> sqlite.Insert | postgresql.Insert:
+def upsert(db: Connection | str, table: Table) -> "sqlite.Insert | postgresql.Insert":
     """An INSERT that takes an ON CONFLICT clause, for a connection or a dialect's name."""
-    dialect = db if isinstance(db, str) else db.dialect.name
-    return sqlite.insert(table) if dialect == "sqlite" else postgresql.insert(table)
+    if (db if isinstance(db, str) else db.dialect.name) == "sqlite":
+        return sqlite.insert(table)
+    from sqlalchemy.dialects.postgresql import insert
+
+    return insert(table)
 
 
 def larger(first: ColumnElement[Any], second: ColumnElement[Any]) -> ColumnElement[Any]:
@@ -147,5 +165,5 @@ def _prepare_sqlite(connection: Any, _record: object) -> None:
 
 
 def _begin_sqlite(db: Connection) -> None:
-    # A transaction that starts by reading cannot wait for the write lock later: it fails at once.
-    db.exec_driver_sql("BEGIN IMMEDIATE" if db.get_execution_options().get("writes") else "BEGIN")
+    if begin := db.get_execution_options().get("begin", "BEGIN"):
+        db.exec_driver_sql(begin)

@@ -1,12 +1,15 @@
 """Fetching the one row that a user has named."""
 
 import re
+import shlex
+from difflib import get_close_matches
 from typing import Any, TypeAlias
 
-from sqlalchemy import Connection, Table
+from sqlalchemy import Connection, Table, select
 from sqlalchemy import Row as TypedRow
 
 from beltgrade_trainer.errors import NotFound
+from beltgrade_trainer.store.schema import boards, recipes
 
 Row: TypeAlias = TypedRow[*tuple[Any, ...]]
 
@@ -18,6 +21,18 @@ def find(db: Connection, table: Table, key: str | int) -> Row:
     # Keys that a database cannot even hold name nothing, like any other wrong key.
     storable = abs(key) < 2**63 if isinstance(key, int) else not _UNSTORABLE.search(key)
     row = db.execute(table.select().where(column == key)).first() if storable else None
-    if row is None:
-        raise NotFound(f"there is no {table.name.removesuffix('s')} {key!r}")
-    return row
+    if row is not None:
+        return row
+    problem = f"there is no {table.name.removesuffix('s')} {key!r}"
+    if storable and isinstance(key, str) and table in (boards, recipes):
+        names = {name.casefold(): name for name in db.scalars(select(column))}
+        if table is recipes and db.scalar(select(boards.c.name).where(boards.c.recipe == key)):
+            problem = not_created(key)
+        elif near := get_close_matches(key.casefold(), names, n=1):
+            problem += f"; did you mean {names[near[0]]!r}?"
+    raise NotFound(problem)
+
+
+def not_created(recipe: str) -> str:
+    command = f"beltgrade fleet recipe {shlex.quote(recipe)} --class good --reject bad"
+    return f"there is no recipe {recipe!r} yet, though boards run it; name its classes: {command}"

@@ -56,9 +56,9 @@ def compare_file(store: Store, model_id: int) -> None:
     """Score an uploaded model on the labels that neither it nor the live model is known to have."""
     with store.read() as db:
         row = find(db, models, model_id)
-        live_id = find(db, recipes, row.recipe).live_model_id
-        if live_id == model_id:
+        if row.origin != "file" or row.state != "candidate":
             return
+        live_id = find(db, recipes, row.recipe).live_model_id
         live = None if live_id is None else find(db, models, live_id)
         seen = set(live.trained_on if live else ())
         # The file may be one that this trainer made.

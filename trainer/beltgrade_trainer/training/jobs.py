@@ -101,6 +101,9 @@ class Jobs:
         message = _account(len(labelled), len(examples), len(taught), len(pool))
         if not model.reject_classes:
             message += " It ejects nothing, until the recipe names its reject classes."
+        elif not recipe.reject_classes:
+            rejects = ", ".join(model.reject_classes)
+            message += f" The recipe named no reject classes, so going by the names: {rejects}."
         self._finish(training, model_bytes(model), taught, comparison, message)
 
     def _finish(
