@@ -13,18 +13,18 @@ from sqlalchemy import URL, Connection
 from sqlalchemy.exc import DataError, DBAPIError, IntegrityError
 
 from beltgrade.errors import BeltgradeError
-from beltgrade.images import decode_image
 from beltgrade_edge.link import messages, topics
 from beltgrade_edge.link.live import ChunkRequest, Health, Preview, Reply, Status
-from beltgrade_edge.link.orders import Ack, answer, seq_ranges
-from beltgrade_edge.link.records import FrameRecord, Record, RolloutRecord, VerdictRecord
+from beltgrade_edge.link.orders import Ack, Chunk, answer, seq_ranges
+from beltgrade_edge.link.records import Record, RolloutRecord, VerdictRecord
 from beltgrade_edge.link.wire import MAX_MESSAGE_BYTES, VERSION, Message, sentence
 from beltgrade_trainer import catalogue
 from beltgrade_trainer.alarms import Kind, raise_alarm
-from beltgrade_trainer.ingest import presence
+from beltgrade_trainer.ingest import plausibility, presence
 from beltgrade_trainer.ingest.dating import Dating
 from beltgrade_trainer.ingest.records import RecordWriter
 from beltgrade_trainer.store.database import Store, cause
+from beltgrade_trainer.store.schema import DAY_S
 
 log = logging.getLogger(__name__)
 
@@ -77,6 +77,7 @@ class Intake:
         self._store = store
         self._held: list[_Decoded] = []
         self._heard_s: dict[str, float] = {}
+        self._model = "", b""  # the hash and file of the last one asked for
         self._forget()
 
     @classmethod
@@ -125,7 +126,7 @@ class Intake:
             replies = self._store_live(db, items)
             writer = RecordWriter(db, self._dating)
             for item in items:
-                arrival, content = item
+                arrival, content = self._refuse_if_from_the_future(db, item)
                 if isinstance(content, _Refusal):
                     counts["refused"] += 1
                     raise_alarm(db, Kind.BAD_MESSAGE, content.reason, board=content.board)
@@ -161,7 +162,7 @@ class Intake:
     def _store_live(self, db: Connection, items: list[_Decoded]) -> list[Message]:
         heard: list[tuple[Health, float]] = []
         shown: list[tuple[Preview, float]] = []
-        replies: list[Message] = []
+        fetches: dict[str, ChunkRequest] = {}
         for (_, _, arrived_s), message in items:
             if isinstance(message, _Refusal):
                 continue
@@ -181,11 +182,30 @@ class Intake:
                 case Reply():
                     presence.store_reply(db, message)
                 case ChunkRequest():
-                    if data := catalogue.deployed_file(db, message.board, message.model):
-                        replies += answer(message, data)
+                    fetches[message.board] = message  # a board asks again for what it lacks
         self._presence.hear(db, heard)
         presence.store_previews(db, shown)
-        return replies
+        return [chunk for request in fetches.values() for chunk in self._chunks(db, request)]
+
+    def _chunks(self, db: Connection, request: ChunkRequest) -> list[Chunk]:
+        if not catalogue.is_deployed(db, request.board, request.model):
+            return []
+        # A large model takes many requests, and a rollout has the whole fleet ask for one.
+        if self._model[0] != request.model:
+            self._model = request.model, catalogue.model_file(db, request.model)
+        return answer(request, self._model[1])
+
+    def _refuse_if_from_the_future(self, db: Connection, item: _Decoded) -> _Decoded:
+        """It would stand as the board's latest, and hide every gap until its time came."""
+        arrival, record = item
+        if isinstance(record, Record) and (
+            epoch := self._dating.find(db, record.board, record.clock)
+        ):
+            ahead_s = epoch.epoch_s + record.at_s - arrival.arrived_s
+            if ahead_s > DAY_S:
+                reason = f"a record dated {ahead_s / DAY_S:,.0f} days ahead"
+                return _Decoded(arrival, _refusal(arrival, reason))
+        return item
 
     def _clock_may_come(self, board: str, arrival: Arrival) -> bool:
         no_health_since = self._heard_s.get(board, 0) < arrival.arrived_s
@@ -195,8 +215,7 @@ class Intake:
 def _decode(arrival: Arrival) -> _Decoded:
     try:
         message = messages.decode(arrival.topic, arrival.payload)
-        if isinstance(message, FrameRecord):
-            decode_image(message.png, "a frame for labelling")
+        plausibility.check(message)
     except BeltgradeError as error:
         return _Decoded(arrival, _refusal(arrival, str(error)))
     return _Decoded(arrival, message)

@@ -110,7 +110,9 @@ class RecordWriter:
         with suppress(ValidationError):
             times = _Times.model_validate_json(payload)
             if epoch := self._dating.find(self._db, board, times.clock):
-                return epoch.epoch_s + times.start_s, epoch.epoch_s + times.at_s
+                start_s, end_s = epoch.epoch_s + times.start_s, epoch.epoch_s + times.at_s
+                if start_s <= end_s <= self._now_s + USUAL_BATCH_S:
+                    return start_s, end_s
         return self._now_s - USUAL_BATCH_S, self._now_s
 
     def _epoch(self, board: str, clock: str, at_s: float, wall_s: float) -> Epoch:

@@ -9,6 +9,7 @@ from sqlalchemy import Connection, Executable, bindparam
 
 from beltgrade_edge.link.records import Outcome, VerdictRecord
 from beltgrade_trainer.ingest.dating import Epoch
+from beltgrade_trainer.reports import suppressions
 from beltgrade_trainer.store.database import larger, smaller, upsert
 from beltgrade_trainer.store.schema import (
     HOUR_S,
@@ -63,6 +64,7 @@ class Rollup:
             run_id = self._extend_run(members, epoch)
             for batch in members:
                 self._tally(batch, run_id, epoch.epoch_s)
+            suppressions.add(self._db, members, run_id, epoch.epoch_s)
             if any(batch.uninspected for batch in members):
                 self._extend_stretches(members, run_id, epoch.epoch_s)
 

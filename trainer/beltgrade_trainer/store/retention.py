@@ -8,6 +8,7 @@ from sqlalchemy import Column, ColumnElement, Connection, Table, bindparam, exis
 
 from beltgrade_trainer.settings import Retention
 from beltgrade_trainer.store import schema
+from beltgrade_trainer.store.dashboard_schema import suppressions
 from beltgrade_trainer.store.database import Store
 from beltgrade_trainer.store.lookup import Row
 from beltgrade_trainer.store.schema import (
@@ -61,6 +62,7 @@ def _expired(
     for ended in (
         schema.runs.c.end_s,
         stretches.c.end_s,
+        suppressions.c.end_s,
         schema.losses.c.end_s,
         alarms.c.cleared_s,
     ):
