@@ -17,6 +17,7 @@ from beltgrade_trainer import labelling, uploads
 from beltgrade_trainer.recipes import create_recipe
 from beltgrade_trainer.settings import Retention, Settings
 from beltgrade_trainer.store import audit, backup, schema
+from beltgrade_trainer.store import retention as retention_module
 from beltgrade_trainer.store.database import Store
 from beltgrade_trainer.store.retention import prune
 from beltgrade_trainer.store.schema import DAY_S
@@ -112,6 +113,37 @@ def test_retention_thins_history_and_keeps_labels_and_models(store):
     assert (count(store, schema.labels), count(store, schema.model_files)) == (3, 1)
 
 
+def test_old_stretches_are_merged_and_their_totals_stay(store, monkeypatch):
+    monkeypatch.setattr(retention_module, "ROWS_AT_ONCE", 7)
+    bench = Bench(store)
+    belt = bench.join(Belt(uptime_s=20_000))
+    for first_s in (100, 8100):
+        times_s = range(first_s, first_s + 8000, 200)
+        bench.hear(*(belt.verdicts(at_s, dark=True) for at_s in times_s))
+        list(prune(store, Retention(stretches=5), time.time()))
+    stretches = rows(store, schema.stretches)
+    single = [one for one in stretches if not one.pieces]
+    assert sorted(round(one.end_s - belt.epoch_s) for one in single) == list(times_s[-5:])
+    hours = [one.end_s // 3600 for one in stretches if one.pieces]
+    assert len(hours) == len(set(hours)) <= 6
+    assert sum(one.pieces or 1 for one in stretches) == 80
+    assert sum(one.length_mm for one in stretches) == pytest.approx(80 * 100)
+    assert sum(one.duration_s or 0 for one in stretches) == pytest.approx(75)
+    assert {one.passed_mm for one in stretches} == {0}
+    bench.hear(belt.verdicts(101, dark=True))  # a straggler from a time that has been merged
+    assert count(store, schema.stretches) == len(stretches) + 1
+
+
+def test_a_flapping_alarm_does_not_fill_the_disk(store, monkeypatch):
+    monkeypatch.setattr(retention_module, "ALARMS_KEPT", 3)
+    bench = Bench(store)
+    belt = bench.join(Belt())
+    for alarms in [["focus"], ["focus", "air"]] * 10:
+        bench.hear(belt.status(alarms=alarms))
+    list(prune(store, Retention(), time.time()))
+    assert [alarm.kind for alarm in rows(store, schema.alarms)] == ["focus", "air", "air", "air"]
+
+
 @pytest.mark.parametrize("into", ["sqlite", "postgresql"])
 def test_a_backup_restores_into_either_database(store, into, tmp_path, request):
     fill(store)
@@ -143,13 +175,18 @@ def test_restore_refuses_what_it_should_not_use(sqlite_store, tmp_path):
     signing.ensure_private_key(old.private_key_file)
     backup.back_up(sqlite_store, old, file, actor="tester")
     whole = file.read_bytes()
-    for content, complaint in ((b"notes", "not a beltgrade backup"), (whole[:9000], "malformed")):
+    for content, complaint in (
+        (b"notes", "not a beltgrade backup"),
+        (whole[:9000], "malformed"),
+        (whole.replace(b"PRIVATE", b"PRIVATF"), "damaged since it was made"),
+    ):
         (tmp_path / "other").write_bytes(content)
         with pytest.raises(BeltgradeError, match=complaint):
             backup.restore(tmp_path / "other", new, actor="tester")
     signing.ensure_private_key(new.private_key_file)
     with pytest.raises(BeltgradeError, match="not the key in the backup"):
         backup.restore(file, new, actor="tester")
+    file.write_bytes(whole[: whole.rindex(backup.SEAL)])
     with closing(sqlite3.connect(file)) as db, db:
         db.execute("UPDATE alembic_version SET version_num = '9999'")
     with pytest.raises(BeltgradeError, match=r"fleet\.backup was written by a newer"):

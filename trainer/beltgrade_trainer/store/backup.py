@@ -1,12 +1,26 @@
 """Backups. One is a single SQLite file, whichever database it came from or goes back to."""
 
+import hashlib
+import os
 import shutil
 import tempfile
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 
-from sqlalchemy import URL, Column, Connection, LargeBinary, MetaData, Table, func, inspect, select
+from sqlalchemy import (
+    URL,
+    Column,
+    Connection,
+    LargeBinary,
+    MetaData,
+    Table,
+    func,
+    inspect,
+    select,
+    text,
+)
+from sqlalchemy.exc import DBAPIError, SQLAlchemyError
 
 from beltgrade.errors import BeltgradeError
 from beltgrade.files import write_atomically
@@ -16,10 +30,12 @@ from beltgrade_trainer.store import (
     dashboard_schema,  # noqa: F401 (adds its tables to the schema)
     schema,
 )
-from beltgrade_trainer.store.database import Store
+from beltgrade_trainer.store.database import Store, cause
 
 ROWS_AT_ONCE, IMAGES_AT_ONCE = 5000, 20
 SQLITE_HEADER = b"SQLite format 3\0"
+# After the last page, where SQLite does not look, come these bytes and the file's SHA-256.
+SEAL, DIGEST_BYTES = b"beltgrade backup", 32
 
 # Boards take models from the holder of this key alone, so a store is of little use without it.
 _key = Table("backup_signing_key", MetaData(), Column("pem", LargeBinary))
@@ -32,11 +48,20 @@ def back_up(store: Store, settings: Settings, path: Path, *, actor: str) -> None
     if not path.parent.is_dir():
         raise BeltgradeError(f"{path.parent} is not a folder; create it first")
     with _scratch(path.parent) as partial:
-        with closing(_open(partial)) as copy, copy.write() as target, store.snapshot() as source:
-            _copy(source, target)
+        if store.is_sqlite:
+            store.copy_to(partial)
+        with closing(_open(partial)) as copy, copy.write() as target:
+            if not store.is_sqlite:
+                with store.snapshot() as source:
+                    _copy_rows(source, target)
             _key.create(target)
             if settings.private_key_file.exists():
                 target.execute(_key.insert().values(pem=settings.private_key_file.read_bytes()))
+        with partial.open("rb+") as file:
+            digest = hashlib.file_digest(file, "sha256").digest()
+            file.write(SEAL + digest)
+            file.flush()
+            os.fsync(file.fileno())
         partial.replace(path)
     with store.write() as db:
         audit.record(db, actor, "back up", path.name)
@@ -51,22 +76,54 @@ def restore(path: Path, settings: Settings, *, actor: str) -> None:
     with _scratch(settings.folder) as working:
         # Opening an older backup migrates it, which must not happen to the original.
         shutil.copyfile(path, working)
-        with closing(_open(working, name=str(path))) as copy, copy.read() as source:
-            if not inspect(source).has_table(_key.name):
-                raise BeltgradeError(f"{path} was not made by `beltgrade fleet backup`")
-            pem, key_file = source.scalar(select(_key.c.pem)), settings.private_key_file
-            if pem and key_file.exists() and key_file.read_bytes() != pem:
-                raise BeltgradeError(
-                    f"{key_file} is not the key in the backup, which is the one that its boards "
-                    "trust; move it away first"
-                )
-            with closing(Store(settings.database_url)) as store, store.write() as target:
-                _refuse_unless_empty(target, store.name)
-                _copy(source, target)
-                target.execute(schema.boards.update().values(online=False))
-                audit.record(target, actor, "restore", path.name)
-                if pem and not key_file.exists():
-                    write_atomically(key_file, pem, 0o600)
+        is_sealed = _break_seal(working, path)
+        try:
+            _restore_from(working, path, settings, actor, is_sealed)
+        except BeltgradeError:
+            raise
+        except (SQLAlchemyError, ValueError, TypeError) as error:  # the latter of damaged values
+            problem = cause(error) if isinstance(error, DBAPIError) else "it is damaged"
+            raise BeltgradeError(f"nothing was restored from {path}: {problem}") from None
+
+
+def _restore_from(
+    working: Path, path: Path, settings: Settings, actor: str, is_sealed: bool
+) -> None:
+    with closing(_open(working, name=str(path))) as copy, copy.read() as source:
+        if not inspect(source).has_table(_key.name):
+            raise BeltgradeError(f"{path} was not made by `beltgrade fleet backup`")
+        if not is_sealed and source.scalar(text("PRAGMA quick_check(1)")) != "ok":
+            raise BeltgradeError(f"{path} is damaged; use another backup")
+        pem, key_file = source.scalar(select(_key.c.pem)), settings.private_key_file
+        if pem and key_file.exists() and key_file.read_bytes() != pem:
+            raise BeltgradeError(
+                f"{key_file} is not the key in the backup, which is the one that its boards "
+                "trust; move it away first"
+            )
+        with closing(Store(settings.database_url)) as store, store.write() as target:
+            _refuse_unless_empty(target, store.name)
+            if is_sealed and store.is_sqlite:
+                _copy_tables(working, target)
+            else:
+                _copy_rows(source, target)
+            target.execute(schema.boards.update().values(online=False))
+            audit.record(target, actor, "restore", path.name)
+            if pem and not key_file.exists():
+                write_atomically(key_file, pem, 0o600)
+
+
+def _break_seal(working: Path, path: Path) -> bool:
+    """Check the checksum and take it off. The first release's backups have none."""
+    with working.open("rb+") as file:
+        end = file.seek(max(0, working.stat().st_size - len(SEAL) - DIGEST_BYTES))
+        if file.read(len(SEAL)) != SEAL:
+            return False
+        digest = file.read()
+        file.truncate(end)
+        file.seek(0)
+        if hashlib.file_digest(file, "sha256").digest() != digest:
+            raise BeltgradeError(f"{path} has been damaged since it was made; use another backup")
+    return True
 
 
 def _open(path: Path, name: str | None = None) -> Store:
@@ -85,7 +142,15 @@ def _refuse_unless_empty(db: Connection, name: str) -> None:
             raise BeltgradeError(f"{name} is in use already; restore into a new folder or database")
 
 
-def _copy(source: Connection, target: Connection) -> None:
+def _copy_tables(source: Path, target: Connection) -> None:
+    """From SQLite to SQLite, rows need not pass through Python."""
+    target.exec_driver_sql("ATTACH ? AS source", (str(source),))
+    for table in schema.metadata.sorted_tables:
+        theirs = table.to_metadata(MetaData(), schema="source")
+        target.execute(table.insert().from_select(table.columns.keys(), theirs.select()))
+
+
+def _copy_rows(source: Connection, target: Connection) -> None:
     for table in schema.metadata.sorted_tables:
         is_heavy = table in (schema.images, schema.model_files, schema.calibrations)
         options = {"yield_per": IMAGES_AT_ONCE if is_heavy else ROWS_AT_ONCE}
