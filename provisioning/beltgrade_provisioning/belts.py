@@ -161,9 +161,20 @@ def read_belts(path: Path) -> tuple[dict[str, Belt], tuple[str, ...]]:
         if near := get_close_matches(heading.lower().replace(" ", "_"), absent, 1, 0.8):
             raise BeltgradeError(f"{path.name}: rename the column {heading!r} to {near[0]}")
     belts = {row.where: parse_belt(row.cells, row.where, path.parent) for row in table.rows}
+    _refuse_clashes(belts)
+    return belts, table.ignored
+
+
+def _refuse_clashes(belts: Mapping[str, Belt]) -> None:
     taken: dict[object, str] = {}
+    spellings: dict[str, str] = {}
     for where, belt in belts.items():
         for mark in [belt.belt, *([belt.address.ip] if belt.address else [])]:
             if taken.setdefault(mark, where) != where:
                 raise BeltgradeError(f"{where}: {mark} is in {taken[mark]} too; each needs its own")
-    return belts, table.ignored
+        # Spreadsheets capitalise as one types, and two recipes would share no labels or models.
+        recipe = belt.recipe or ""
+        if (first := spellings.setdefault(recipe.casefold(), recipe)) != recipe:
+            raise BeltgradeError(
+                f"{where}: {recipe!r} is {first!r} above; spell the recipe one way"
+            )

@@ -91,6 +91,7 @@ def test_a_card_has_no_key_but_its_own(site):
         ("", "Total:", "row of sums"),
         ("speed_mm_s", ",mm/s", "row 3: the belt has no name"),
         ("", "Линия 1", "letters a-z"),
+        ("recipe", "b,rice\nc,Rice", "row 4: 'Rice' is 'rice' above"),
         ("address", "b,10.0.0.2", "the site's server"),
         ("address", "b,10.0.0.9", "the address of older"),
         ("address", "b,10.0.0", "like 10.0.0.21/24"),
