@@ -35,7 +35,7 @@ def batch_fields(verdicts: Sequence[loop.BeltVerdict], speed_mm_s: float) -> dic
     for kind, verdict in zip(kinds, verdicts, strict=True):
         lengths_mm[index[kind]] += verdict.end_mm - verdict.start_mm
     origin_mm = round(min(verdict.start_mm for verdict in verdicts))
-    spans_s = [_span_s(verdict, speed_mm_s) for verdict in verdicts]
+    spans_s = [span_s(verdict, speed_mm_s) for verdict in verdicts]
     return {
         "start_s": min(start_s for start_s, _ in spans_s),
         "at_s": max(end_s for _, end_s in spans_s),
@@ -67,7 +67,7 @@ def batch_fields(verdicts: Sequence[loop.BeltVerdict], speed_mm_s: float) -> dic
     }
 
 
-def _span_s(verdict: loop.BeltVerdict, speed_mm_s: float) -> tuple[float, float]:
+def span_s(verdict: loop.BeltVerdict, speed_mm_s: float) -> tuple[float, float]:
     """A verdict has the time of its middle; the belt's speed gives its ends."""
     middle_s = verdict.time_ns / 1e9
     length_mm = verdict.end_mm - verdict.start_mm
@@ -81,8 +81,8 @@ def _stretches(
 ) -> list[Stretch]:
     """Join uninspected verdicts that touch, along the belt and across its lanes."""
     pieces = sorted(
-        (verdict.uninspected_reason, verdict.start_mm, verdict.end_mm, span_s)
-        for verdict, span_s in zip(verdicts, spans_s, strict=True)
+        (verdict.uninspected_reason, verdict.start_mm, verdict.end_mm, times_s)
+        for verdict, times_s in zip(verdicts, spans_s, strict=True)
         if verdict.uninspected_reason
     )
     joined: list[Stretch] = []

@@ -3,6 +3,7 @@
 import contextlib
 import fcntl
 import os
+import secrets
 from pathlib import Path
 from typing import Literal
 
@@ -21,7 +22,16 @@ class Mark(Part):
     seq: Count | None = None
     end_s: Seconds | None = None  # of its last verdict, or with none, of its start
     wall_s: float | None = None
+    verdict: Count = 0  # the journal's number of the last that was spooled
     clean: bool = False
+
+
+def clock_token() -> str:
+    """Names the monotonic clock, which starts again only when the kernel does."""
+    try:
+        return Path("/proc/sys/kernel/random/boot_id").read_text().replace("-", "")[:16]
+    except OSError:
+        return secrets.token_hex(8)
 
 
 class Bookmark:
@@ -43,8 +53,15 @@ class Bookmark:
                 with contextlib.suppress(ValidationError):
                     self.previous = Mark.model_validate_json(text)
                 self.unclean = not (self.previous and self.previous.clean)
+            if self.previous and self.previous.clock == clock:
+                self._mark = self._mark.model_copy(update={"verdict": self.previous.verdict})
             self._write(sync=True)
             sync_path(path.parent)
+
+    def claim(self, verdict: int) -> None:
+        """Before the batch is spooled, so that a kill in between cannot have it counted twice."""
+        self._mark = self._mark.model_copy(update={"verdict": verdict})
+        self._write(sync=False)
 
     def advance(self, entry: Entry) -> None:
         """Not synced, so after a power cut the mark may be some seconds behind the records."""

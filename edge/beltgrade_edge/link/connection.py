@@ -265,6 +265,8 @@ class Connection:
             with contextlib.suppress(OSError):
                 socket.socket.shutdown(connected, socket.SHUT_RDWR)
         attempt.client.loop_stop()
+        # paho closes its sockets only when it is freed, which this cycle would put off for long.
+        attempt.client.user_data_set(None)
         return hung_up
 
     def _diagnose(self, attempt: _Attempt, age_s: float) -> str | None:

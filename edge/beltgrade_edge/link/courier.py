@@ -1,6 +1,7 @@
 """The process that owns the spool and the network, so that neither can hold up the grading loop.
 
-`run` starts it with one end of a private socket, and it ends when that socket closes.
+`run` starts it with one end of a private socket, and it ends when that socket closes. To stay
+small it imports no NumPy, Pillow or cryptography: `run` has those already, and does that work.
 """
 
 import contextlib
@@ -12,16 +13,13 @@ import threading
 import time
 from datetime import UTC, datetime
 from multiprocessing.connection import Connection as Pipe
-from pathlib import Path
-
-from cryptography import x509
 
 from beltgrade.errors import BeltgradeError
 from beltgrade_edge.link import topics
 from beltgrade_edge.link.connection import Connection, Incoming
 from beltgrade_edge.link.live import Status
 from beltgrade_edge.link.orders import Ack, Deployment
-from beltgrade_edge.link.parcels import Briefing, Farewell
+from beltgrade_edge.link.parcels import Briefing, Expiry, Farewell
 from beltgrade_edge.link.records import Alarm
 from beltgrade_edge.link.reporter import Reporter
 
@@ -39,7 +37,7 @@ _CONNECTED, _RUN_IS_GONE = object(), object()
 class Courier:
     def __init__(self, pipe: Pipe) -> None:
         self._pipe = pipe
-        self._briefing: Briefing = pipe.recv()
+        self._briefing: Briefing = pipe.recv()  # once the loop has begun
         config = self._briefing.config
         # Bounded, so that a slow disk pushes back on `run`, which counts what it has to drop.
         self._events: queue.Queue[object] = queue.Queue(256)
@@ -58,7 +56,6 @@ class Courier:
         self._tended_s = 0.0
 
     def run(self) -> None:
-        self._pipe.send(None)  # the spool is open
         self._connection.start()
         for job in (self._read_parcels, self._pass_orders):
             threading.Thread(target=job, daemon=True).start()
@@ -99,7 +96,8 @@ class Courier:
     def _handle(self, event: object) -> None:
         if event is _CONNECTED:
             self._reporter.connected()
-            self._expires = _expiry(self._briefing.config.cert_file)
+        elif isinstance(event, Expiry):
+            self._expires = event.date
         elif isinstance(event, Incoming):
             ack = Ack.decode(event.payload, self._briefing.config.board)
             self._reporter.uplink.acknowledged(ack, event.received_s)
@@ -172,15 +170,6 @@ class Courier:
                     path.write_text(f"{problem}\n")
                 else:
                     path.unlink(missing_ok=True)
-
-
-def _expiry(cert_file: Path | None) -> datetime | None:
-    if cert_file is None:
-        return None
-    try:
-        return x509.load_pem_x509_certificate(cert_file.read_bytes()).not_valid_after_utc
-    except (OSError, ValueError):
-        return None  # the next attempt to connect says what is wrong with it
 
 
 if __name__ == "__main__":

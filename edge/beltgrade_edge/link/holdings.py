@@ -14,7 +14,7 @@ from pydantic import Field
 from beltgrade.errors import BeltgradeError
 from beltgrade.files import write_atomically
 from beltgrade_edge.link.orders import Deployment, Guard, ModelFile
-from beltgrade_edge.link.wire import Part
+from beltgrade_edge.link.wire import Count, Part
 from beltgrade_edge.stored import read_stored
 
 if TYPE_CHECKING:
@@ -46,17 +46,17 @@ class Held(Part):
 
 
 class Probation(Part):
-    counter: int
+    counter: Count
     recipe: str
     previous: Held
     guard: Guard
-    starts: int = 0  # of the board, in a row, that ended before the new model had graded much
+    starts: Count = 0  # of the board, in a row, that ended before the new model had graded much
 
 
 class Index(Part):
     version: int = 1
-    counter: int = 0  # the highest seen
-    applied: int = 0  # the highest that took effect
+    counter: Count = 0  # the highest seen
+    applied: Count = 0  # the highest that took effect
     recipes: dict[str, Held] = Field(default_factory=dict)
     probation: Probation | None = None
 

@@ -86,7 +86,7 @@ class Deployment(Order):
     kind: ClassVar[str] = "deployment"
     retained: ClassVar[bool] = True
 
-    counter: Annotated[int, Field(ge=1, lt=2**53)]
+    counter: Annotated[Count, Field(ge=1)]
     recipe: Name
     # False: update that recipe, but leave the board on whichever it runs. It may have been changed
     # to another product by hand since this was signed.

@@ -1,12 +1,13 @@
-"""What `run` hands to its courier process, beside the loop's own verdicts and health."""
+"""What `run` hands to its courier process, beside the loop's own health."""
 
+from datetime import datetime
 from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
 
-from beltgrade.arrays import Pixels
 from beltgrade_edge import records as loop
 from beltgrade_edge.link.config import FleetConfig
-from beltgrade_edge.link.live import PreviewLane
+from beltgrade_edge.link.journal import Handover
+from beltgrade_edge.link.live import Preview
 from beltgrade_edge.link.records import Alarm, Record, TileGeometry
 from beltgrade_edge.link.wire import Message
 
@@ -16,25 +17,17 @@ class Briefing(NamedTuple):
 
     config: FleetConfig
     state_dir: Path
-    boot: str
     geometry: TileGeometry
+    clock: str
+    boot: str
+    begun_s: float  # the loop accounts for all belt from here on
 
 
 class Draft(NamedTuple):
-    """A record that still lacks its identity and, if it has `pixels`, its PNG."""
+    """A record, or a preview, that still lacks its identity."""
 
-    kind: type[Record]
+    kind: type[Record] | type[Preview]
     fields: dict[str, Any]
-    pixels: Pixels | None = None
-
-
-class Glimpse(NamedTuple):
-    """The makings of a preview."""
-
-    at_s: float
-    pixels: Pixels
-    model: str | None
-    lanes: list[PreviewLane]
 
 
 class Standing(NamedTuple):
@@ -44,6 +37,12 @@ class Standing(NamedTuple):
     shadow: str | None = None
     recipes: tuple[str, ...] = ()
     alarm: Alarm | None = None
+
+
+class Expiry(NamedTuple):
+    """When the board's certificate runs out."""
+
+    date: datetime
 
 
 class Overflow(NamedTuple):
@@ -60,12 +59,5 @@ class Farewell(NamedTuple):
 
 
 Parcel: TypeAlias = (
-    list[loop.BeltVerdict]
-    | loop.Health
-    | Draft
-    | Glimpse
-    | Standing
-    | Overflow
-    | Message
-    | Farewell
+    Handover | loop.Health | Draft | Standing | Expiry | Overflow | Message | Farewell
 )

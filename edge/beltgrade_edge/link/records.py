@@ -3,12 +3,11 @@
 Times ending in ``_s`` are on the board's monotonic clock, except `Record.wall_s`.
 """
 
-from typing import Annotated, ClassVar, Literal, Self, TypeAlias
+import struct
+from typing import TYPE_CHECKING, Annotated, ClassVar, Literal, Self, TypeAlias
 
-import numpy as np
 from pydantic import Field, model_validator
 
-from beltgrade.arrays import Floats
 from beltgrade_edge.link.wire import (
     MAX_MESSAGE_BYTES,
     Count,
@@ -21,6 +20,11 @@ from beltgrade_edge.link.wire import (
     Share,
     Token,
 )
+
+if TYPE_CHECKING:  # the courier process does without NumPy
+    from beltgrade.arrays import Floats
+
+MAX_FLOAT32 = 3.4e38
 
 Lane: TypeAlias = Annotated[int, Field(ge=0, lt=256)]
 SeqRange: TypeAlias = tuple[Count, Count]  # first and last, both included
@@ -118,17 +122,19 @@ class Description(Part):
     scale: Annotated[float, Field(gt=0, lt=1e30)] = 1.0
 
     @classmethod
-    def pack(cls, rows: Floats) -> Self:
+    def pack(cls, rows: "Floats") -> Self:
         """Pack rows shaped (1 + k, d), as `Extractor.describe` gives them."""
         differences = rows[1:] - rows[0]
-        scale = float(np.abs(differences).max(initial=0.0)) or 1.0
+        scale = float(abs(differences).max(initial=0.0)) or 1.0
         return cls(
             vector=rows[0].astype("<f4").tobytes(),
             sub_images=(differences / scale).astype("<f2").tobytes(),
             scale=scale,
         )
 
-    def rows(self) -> Floats:
+    def rows(self) -> "Floats":
+        import numpy as np
+
         vector = np.frombuffer(self.vector, "<f4")
         differences = np.frombuffer(self.sub_images, "<f2").reshape(-1, vector.size)
         sub_images = vector + differences.astype(np.float32) * np.float32(self.scale)
@@ -139,9 +145,10 @@ class Description(Part):
         length, spare = divmod(len(self.vector), 4)
         if spare or not length or len(self.sub_images) % (2 * length):
             raise ValueError("the vector and its sub-images are not of one length")
-        with np.errstate(all="ignore"):
-            if not np.isfinite(self.rows()).all():
-                raise ValueError("the vector is not finite")
+        vector = struct.unpack(f"<{length}f", self.vector)
+        differences = struct.unpack(f"<{len(self.sub_images) // 2}e", self.sub_images)
+        if not sum(map(abs, vector)) + self.scale * sum(map(abs, differences)) < MAX_FLOAT32:
+            raise ValueError("the vector is not finite")
         return self
 
 

@@ -1,27 +1,21 @@
 """Everything that a board says: its records, its status, its health and its previews."""
 
 import contextlib
-import io
 import logging
 import math
-import secrets
 import time
 from importlib.metadata import version
-from pathlib import Path
 from typing import Any
 
-from PIL import Image
-
 from beltgrade.errors import BeltgradeError
-from beltgrade.images import encode_png
 from beltgrade_edge import records as loop
-from beltgrade_edge.calibration import CALIBRATION_FILE
 from beltgrade_edge.link import records
-from beltgrade_edge.link.batches import batch_fields, wire_settings
+from beltgrade_edge.link.batches import batch_fields, span_s, wire_settings
 from beltgrade_edge.link.bookmark import Bookmark
 from beltgrade_edge.link.connection import Connection
+from beltgrade_edge.link.journal import Handover, Journal
 from beltgrade_edge.link.live import Health, Preview, Status
-from beltgrade_edge.link.parcels import Briefing, Draft, Glimpse, Overflow, Standing
+from beltgrade_edge.link.parcels import Briefing, Draft, Overflow, Standing
 from beltgrade_edge.link.segments import Entry
 from beltgrade_edge.link.spool import TIERS, Spool
 from beltgrade_edge.link.uplink import MAX_UNSENT_BYTES, Uplink
@@ -29,9 +23,8 @@ from beltgrade_edge.link.wire import Message, name, sentence
 
 log = logging.getLogger(__name__)
 
-BATCH_S = 0.75  # leaves a quarter of a second for the hand-over, so a kill loses under 1 s
+BATCH_S = 0.75
 MAX_BATCH = 1000
-PREVIEW_PX = (1024, 480)
 
 
 class Reporter:
@@ -40,7 +33,8 @@ class Reporter:
         self.boot = briefing.boot
         self.records_lost = 0
         self.lost_s: float | None = None  # when the latest was
-        self._clock = _clock_token()
+        self._clock = briefing.clock
+        self._journal = Journal(folder / "journal", self._clock)
         self._bookmark = Bookmark(folder / "bookmark", self.boot, self._clock)
         self.spool = Spool(folder / "spool", config.spool_bytes)
         self.uplink = Uplink(config.board, self.spool, connection)
@@ -52,7 +46,8 @@ class Reporter:
         self._run = -1
         self._run_settings: loop.Settings | None = None
         self._batch: list[loop.BeltVerdict] = []
-        self._batch_s = 0.0
+        self._batch_s = self._speed_mm_s = 0.0
+        self._number = 0  # of the latest verdict taken
         self._health: loop.Health | None = None
         self._standing: Standing | None = None
         self._alarms: dict[str, records.Alarm] = {}
@@ -60,41 +55,51 @@ class Reporter:
         self._announce_boot()
 
     def _announce_boot(self) -> None:
-        previous = self._bookmark.previous
+        """Then take up the verdicts that the previous boot was handed, but never spooled."""
+        previous, salvage = self._bookmark.previous, []
+        end_s, wall_s = previous and previous.end_s, previous and previous.wall_s
+        if previous and previous.clock == self._clock:
+            self._number = reached = previous.verdict
+            salvage = list(self._journal.since(reached))
+            for handover in salvage:
+                if handover.first > reached + 1:
+                    break  # the gap starts here
+                reached, end_s = (
+                    handover.last,
+                    span_s(handover.verdicts[-1], handover.speed_mm_s)[1],
+                )
+                wall_s = _wall_s(end_s)
         self.record(
             records.BootRecord,
+            at_s=round(self._briefing.begun_s, 3),
             software=self._software,
             unclean=self._bookmark.unclean,
             previous_boot=previous and previous.boot,
             previous_seq=previous and previous.seq,
             previous_clock=previous and previous.clock,
-            previous_end_s=previous and previous.end_s,
-            previous_wall_s=previous and previous.wall_s,
+            previous_end_s=end_s,
+            previous_wall_s=wall_s,
         )
-        with contextlib.suppress(OSError):  # not calibrated
-            calibration = (self._briefing.state_dir / CALIBRATION_FILE).read_bytes()
-            self.record(records.CalibrationRecord, files={CALIBRATION_FILE: calibration})
+        for handover in salvage:
+            self._add(handover)
 
     def take(self, parcel: object) -> None:
         match parcel:
-            case list():
-                for verdict in parcel:
-                    self._add(verdict)
+            case Handover():
+                self._add(parcel)
             case loop.Health():
                 self._health = parcel
                 self._send_health(parcel)
             case Standing():
                 self._standing = parcel
-            case Draft(kind, fields, None):
+            case Draft(kind, fields) if issubclass(kind, records.Record):
                 self.record(kind, **fields)
-            case Draft(kind, fields, pixels) if pixels is not None:
-                self.record(kind, **fields, png=encode_png(pixels))
+            case Draft(_, fields):
+                self._send_preview(fields)
             case Overflow(kind_name, count, start_s, end_s):
                 if kind_name == records.VerdictRecord.kind:
                     count = math.ceil((end_s - start_s) / BATCH_S) or 1
                 self._lose(kind_name, count, "the disk kept the spool waiting", start_s, end_s)
-            case Glimpse():
-                self._send_preview(parcel)
             case Message():
                 self._connection.send(parcel)
 
@@ -154,27 +159,38 @@ class Reporter:
         if not batch:
             return
         health = self._health
-        fields = batch_fields(batch, health.speed_mm_s if health else 0.0)
+        fields = batch_fields(batch, self._speed_mm_s)
         if health:
             fields["latency_p50_ms"] = round(health.latency_ms, 2)
             fields["latency_p99_ms"] = round(health.latency_p99_ms, 2)
         if batch[0].settings != self._run_settings:
             self._run, self._run_settings = self._run + 1, batch[0].settings
+        self._bookmark.claim(self._number)
         self.record(records.VerdictRecord, run=self._run, **fields)
+        self._journal.forget(self._number)
 
     def close(self, clean: bool) -> None:
         self._send_status(online=False)
         self.spool.close()
+        if clean:
+            self._journal.clear()
         self._connection.stop()
         self._bookmark.close(clean)  # last, since it lets the next boot connect
 
-    def _add(self, verdict: loop.BeltVerdict) -> None:
-        batch = self._batch
-        if batch and (verdict.settings != batch[0].settings or len(batch) >= MAX_BATCH):
-            self.flush()
-        if not self._batch:
-            self._batch_s = time.monotonic()
-        self._batch.append(verdict)
+    def _add(self, handover: Handover) -> None:
+        for number, verdict in enumerate(handover.verdicts, handover.first):
+            if number <= self._number:
+                continue  # it has come from the journal already
+            batch, follows_on = self._batch, number == self._number + 1
+            is_full = len(batch) >= MAX_BATCH or handover.at_s - self._batch_s >= BATCH_S
+            if batch and (is_full or not follows_on or verdict.settings != batch[0].settings):
+                self.flush()
+            if not follows_on:
+                self._run_settings = None  # a run never spans a gap
+            if not self._batch:
+                self._batch_s = handover.at_s
+            self._batch.append(verdict)
+            self._number, self._speed_mm_s = number, handover.speed_mm_s
 
     def _track_alarms(self, link_alarms: list[records.Alarm]) -> None:
         alarms = {alarm.code: alarm for alarm in link_alarms}
@@ -247,30 +263,11 @@ class Reporter:
         ]
         return max([0.0, *ages_s])
 
-    def _send_preview(self, glimpse: Glimpse) -> None:
-        if not self._connection.connected or self._connection.backlog_bytes > MAX_UNSENT_BYTES:
-            return
-        image, jpeg = Image.fromarray(glimpse.pixels), io.BytesIO()
-        image.thumbnail(PREVIEW_PX)
-        image.save(jpeg, "JPEG", quality=60)
-        preview = Preview(
-            **self._identity,
-            at_s=glimpse.at_s,
-            model=glimpse.model,
-            lanes=glimpse.lanes,
-            jpeg=jpeg.getvalue(),
-        )
-        with contextlib.suppress(BeltgradeError):  # too big to be worth it
-            self._connection.send(preview)
+    def _send_preview(self, fields: dict[str, Any]) -> None:
+        if self._connection.backlog_bytes <= MAX_UNSENT_BYTES:
+            with contextlib.suppress(BeltgradeError):  # too big to be worth it
+                self._connection.send(Preview(**self._identity, **fields))
 
 
 def _wall_s(at_s: float) -> float:
     return round(time.time() - (time.monotonic() - at_s), 3)
-
-
-def _clock_token() -> str:
-    """The monotonic clock starts again only when the kernel does."""
-    try:
-        return Path("/proc/sys/kernel/random/boot_id").read_text().replace("-", "")[:16]
-    except OSError:
-        return secrets.token_hex(8)

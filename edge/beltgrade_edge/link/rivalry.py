@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from beltgrade.arrays import Pixels
 from beltgrade_edge.link.orders import Guard
 from beltgrade_edge.link.records import Comparison
 from beltgrade_edge.records import GradedFrame
@@ -17,6 +18,10 @@ if TYPE_CHECKING:
 
 DUTY = 0.25  # of one core, for a rival whose features have to be computed too
 TIMED_FRAMES = 30
+# On a board that is over its budget, the candidate is to blame if the model before it takes less
+# than this share of its time. With no such model, it is if it takes this share of the loop's.
+CHEAPER = 0.8
+OWN_SHARE = 0.5
 
 
 class Rivalry:
@@ -38,11 +43,14 @@ class Rivalry:
         self._tiles = self._loop_rejects = self._rival_rejects = self._disagreements = 0
         self._rest_until_s = 0.0
         self._position_mm = float("nan")
+        self._to_blame: bool | None = True if shadow_ms is not None else None
 
     def see(self, frames: Sequence[GradedFrame], running: "Model") -> None:
         """`running` is the model, with the settings in force, that graded these frames."""
         self.frames += len(frames)
         self._loop_ms.extend(frame.grade_ms for frame in frames)
+        if frames and self._to_blame is None and self._overrun:
+            self._to_blame = self._is_to_blame(frames[-1], running)
         # A stopped belt shows the same product again and again, which proves nothing.
         moved = {frame.position_mm: frame for frame in frames}
         moved.pop(self._position_mm, None)
@@ -102,7 +110,7 @@ class Rivalry:
         """Known before the end if the candidate is far out, which cuts the damage short."""
         result = self.comparison
         timed = self.frames >= TIMED_FRAMES or self.finished
-        if timed and (overrun := over_budget(result.candidate_ms or 0.0, self._budget_ms)):
+        if timed and self._to_blame and (overrun := self._overrun):
             return overrun
         shift = abs(result.candidate_rejects - result.live_rejects)
         if shift > self._guard.max_reject_shift * self._guard.tiles:
@@ -111,6 +119,33 @@ class Rivalry:
                 f"model rejected {result.live_rejects} of the same"
             )
         return None
+
+    @property
+    def _overrun(self) -> str | None:
+        return over_budget(self.comparison.candidate_ms or 0.0, self._budget_ms)
+
+    def _is_to_blame(self, frame: GradedFrame, candidate: "Model") -> bool:
+        """On a board that is overloaded or throttled, going back would not help."""
+        tiles = [tile.pixels for tile in frame.tiles]
+        if self._rival is None:
+            return _cost_ms(candidate, tiles) > OWN_SHARE * statistics.median(self._loop_ms)
+        costs_ms = [
+            [_cost_ms(model, tiles) for model in (self._rival, candidate)] for _ in range(3)
+        ]
+        rival_ms, candidate_ms = np.min(costs_ms, axis=0)
+        return bool(rival_ms < CHEAPER * candidate_ms)
+
+
+def _cost_ms(model: "Model", tiles: Sequence[Pixels]) -> float:
+    """Processor time, which waiting for a turn does not add to."""
+    own = model.with_settings(threads=1)  # the original's threads belong to the loop
+    times_s = []
+    for _ in range(3):
+        start_s = time.thread_time()
+        for tile in tiles:
+            own.grade(tile)
+        times_s.append(time.thread_time() - start_s)
+    return 1000 * min(times_s)
 
 
 def over_budget(frame_ms: float, budget_ms: float) -> str | None:

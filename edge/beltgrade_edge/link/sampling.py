@@ -1,5 +1,6 @@
 """Choosing which of a belt's tiles the trainer gets to see."""
 
+import io
 import math
 import random
 from collections import Counter, deque
@@ -7,11 +8,15 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+from PIL import Image
+
+from beltgrade.arrays import Pixels
 from beltgrade.features.extractor import Extractor
+from beltgrade.images import encode_png
 from beltgrade_edge.link.batches import wire_settings
 from beltgrade_edge.link.config import FleetConfig
-from beltgrade_edge.link.live import PreviewLane
-from beltgrade_edge.link.parcels import Draft, Glimpse, Parcel
+from beltgrade_edge.link.live import Preview, PreviewLane
+from beltgrade_edge.link.parcels import Draft, Parcel
 from beltgrade_edge.link.records import (
     Description,
     FrameReason,
@@ -28,6 +33,7 @@ if TYPE_CHECKING:
 
 SUB_IMAGES = 4
 PREVIEW_INTERVAL_S = 2.0
+PREVIEW_PX = (1024, 480)
 PREVIEW_VALUES = 4000  # a longer vector is left out of previews
 # A recipe with no model sends a frame a second at first, so that labelling can start at once.
 FIRST_FRAMES = 200
@@ -207,8 +213,9 @@ class Sampler:
             "geometry": self._geometry,
             "grade": _grade(tile),
             "healthy": tile.healthy,
+            "png": encode_png(tile.pixels),
         }
-        self._send(Draft(FrameRecord, fields, tile.pixels))
+        self._send(Draft(FrameRecord, fields))
 
     def _preview(self, frame: GradedFrame, at_s: float) -> None:
         lanes = []
@@ -222,7 +229,15 @@ class Sampler:
             lanes.append(
                 PreviewLane(lane=tile.lane, box=box, grade=_grade(tile), description=description)
             )
-        self._send(Glimpse(round(at_s, 3), frame.pixels, frame.settings.model_id, lanes))
+        fields = {"at_s": round(at_s, 3), "model": frame.settings.model_id, "lanes": lanes}
+        self._send(Draft(Preview, fields | {"jpeg": preview_jpeg(frame.pixels)}))
+
+
+def preview_jpeg(pixels: Pixels) -> bytes:
+    image, jpeg = Image.fromarray(pixels), io.BytesIO()
+    image.thumbnail(PREVIEW_PX)
+    image.save(jpeg, "JPEG", quality=60)
+    return jpeg.getvalue()
 
 
 def _grade(tile: GradedTile) -> Grade | None:

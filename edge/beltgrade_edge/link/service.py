@@ -1,7 +1,7 @@
 """The link as `run` sees it: an observer that only ever appends to bounded queues.
 
-A few threads, which sleep nearly all the time, do the work that needs the board's models. The
-disk and the network are left to the courier process.
+A few threads, which sleep nearly all the time, do the work that needs the board's models or pixels.
+The spool and the network are left to the courier process.
 """
 
 import contextlib
@@ -16,21 +16,31 @@ from collections.abc import Callable, Sequence
 from multiprocessing import Pipe
 from typing import TYPE_CHECKING
 
+from beltgrade_edge.calibration import CALIBRATION_FILE
 from beltgrade_edge.config import Config
 from beltgrade_edge.link import signing
+from beltgrade_edge.link.bookmark import clock_token
 from beltgrade_edge.link.commander import Commander
 from beltgrade_edge.link.holdings import Holdings
+from beltgrade_edge.link.journal import Handover, Journal
+from beltgrade_edge.link.live import Preview
 from beltgrade_edge.link.orders import Command
 from beltgrade_edge.link.parcels import (
     Briefing,
     Draft,
+    Expiry,
     Farewell,
-    Glimpse,
     Overflow,
     Parcel,
     Standing,
 )
-from beltgrade_edge.link.records import TileGeometry, VerdictRecord
+from beltgrade_edge.link.records import (
+    CalibrationRecord,
+    FrameRecord,
+    Record,
+    TileGeometry,
+    VerdictRecord,
+)
 from beltgrade_edge.link.sampling import Sampler
 from beltgrade_edge.link.updater import Updater
 from beltgrade_edge.records import BeltVerdict, GradedFrame, Health, Observer
@@ -42,7 +52,7 @@ log = logging.getLogger(__name__)
 
 TICK_S = 0.05
 SILENCE_S = 30.0  # after which a courier is taken to be hung
-START_S = 3.0
+CERTIFICATE_S = 60.0  # between looks at its date, since it may have been renewed
 RETRY_S = 5.0
 CLOSE_S = 6.0
 MAX_VERDICTS = 20_000
@@ -58,8 +68,11 @@ def start_link(config: Config, controls: "Controls") -> Observer:
 
 
 class _CourierProcess:
-    def __init__(self, briefing: Briefing) -> None:
-        self.boot = briefing.boot
+    def __init__(
+        self,
+    ) -> None:
+        self.boot = secrets.token_hex(8)
+        self.briefed = False
         self.pipe, far_end = Pipe()
         with far_end:
             self.process = subprocess.Popen(
@@ -68,7 +81,6 @@ class _CourierProcess:
                 stdout=subprocess.DEVNULL,
                 pass_fds=[far_end.fileno()],
             )
-        self.pipe.send(briefing)
 
 
 class Link(Observer):
@@ -83,7 +95,12 @@ class Link(Observer):
             mm_per_px=controls.geometry.mm_per_px,
             correction=controls.geometry.correction,
         )
-        self._briefing = Briefing(fleet, config.state_dir, "", geometry)
+        self._briefing = Briefing(fleet, config.state_dir, geometry, clock_token(), "", 0.0)
+        self._journal = Journal(config.state_dir / "link" / "journal", self._briefing.clock)
+        self._begun = False
+        self._speed_mm_s = 0.0
+        self._certificate_s = 0.0  # when it is next read
+        self._handovers: deque[Handover] = deque()
         self._verdicts: deque[BeltVerdict] = deque()
         self._overflows: dict[str, Overflow] = {}
         self._frames: deque[GradedFrame] = deque(maxlen=32)
@@ -97,15 +114,15 @@ class Link(Observer):
         self._updater = Updater(fleet.board, key, controls, holdings, self._send)
         self._closing = threading.Event()
         self._urgent = threading.Event()
-        self._courier = self._new_courier()
+        self._courier = _CourierProcess()
         self._threads: list[threading.Thread] = []
 
     def start(self) -> None:
         self._updater.restore()
-        # Until the spool is open, a kill would lose every verdict; but a hung disk must not keep
-        # the belt waiting.
-        self._courier.pipe.poll(START_S)
-        for job in (self._hand_over, self._updater.step, self._listen, self._sample):
+        with contextlib.suppress(OSError):  # not calibrated
+            calibration = (self._briefing.state_dir / CALIBRATION_FILE).read_bytes()
+            self._send(Draft(CalibrationRecord, {"files": {CALIBRATION_FILE: calibration}}))
+        for job in (self._note, self._hand_over, self._updater.step, self._listen, self._sample):
             thread = threading.Thread(target=self._repeat, args=[job], name="link", daemon=True)
             self._threads.append(thread)
             thread.start()
@@ -122,6 +139,8 @@ class Link(Observer):
 
     def health(self, health: Health) -> None:
         self._health.append(health)
+        self._speed_mm_s = health.speed_mm_s
+        self._begun |= health.state != "starting"
 
     def close(self) -> None:
         self._updater.stop()
@@ -131,9 +150,10 @@ class Link(Observer):
         # Killing a courier that has hung also frees any thread that is writing to it.
         killer = threading.Timer(CLOSE_S, courier.process.kill)
         killer.start()
-        for thread in self._threads[:2]:
+        for thread in self._threads[:3]:
             thread.join(CLOSE_S)
         with contextlib.suppress(OSError):
+            self._note_verdicts(MAX_PARCELS + MAX_VERDICTS)
             self._drain(courier)
             courier.pipe.send(Farewell())
         courier.process.wait()
@@ -142,12 +162,12 @@ class Link(Observer):
     def _send(self, parcel: Parcel) -> None:
         if isinstance(parcel, Standing):
             self._standing = parcel
-        heavy = isinstance(parcel, Glimpse | Draft) and parcel.pixels is not None
+        heavy = isinstance(parcel, Draft) and parcel.kind in (FrameRecord, Preview)
         waiting, limit = (self._pictures, MAX_PICTURES) if heavy else (self._parcels, MAX_PARCELS)
         if len(waiting) < limit or isinstance(parcel, Standing):
             waiting.append(parcel)
             self._urgent.set()
-        elif isinstance(parcel, Draft):
+        elif isinstance(parcel, Draft) and issubclass(parcel.kind, Record):
             self._drop(parcel.kind.kind, time.monotonic(), time.monotonic())
 
     def _drop(self, kind: str, start_s: float, end_s: float) -> None:
@@ -163,32 +183,49 @@ class Link(Observer):
                 log.exception("the link failed, and carries on")
                 self._closing.wait(1.0)
 
+    def _note(self) -> None:
+        """On a thread of its own, since a courier that has stalled holds up the hand-over."""
+        self._closing.wait(TICK_S)
+        self._note_verdicts(MAX_PARCELS)
+
+    def _note_verdicts(self, room: int) -> None:
+        while self._verdicts and len(self._handovers) < room:
+            count = min(len(self._verdicts), VERDICTS_AT_ONCE)
+            verdicts = [self._verdicts.popleft() for _ in range(count)]
+            self._handovers.append(self._journal.note(verdicts, self._speed_mm_s))
+
     def _hand_over(self) -> None:
         self._urgent.wait(TICK_S)
         self._urgent.clear()
         courier = self._courier
         try:
             if courier.process.poll() is None:
-                self._drain(courier)
+                # A boot ends the gap before it, so it must not be announced too early.
+                if self._begun:
+                    self._drain(courier)
                 return
         except OSError:
             courier.process.kill()
         # One that ended by itself has failed, and may well fail again.
         if not self._closing.wait(RETRY_S if courier.process.wait() >= 0 else 0):
             log.warning("the courier process ended (%s); starting another", courier.process.wait())
-            self._courier = self._new_courier()
-            if self._standing:
-                self._parcels.append(self._standing)
+            self._courier = _CourierProcess()
 
     def _drain(self, courier: _CourierProcess) -> None:
-        while self._health:
-            courier.pipe.send(self._health.popleft())
-        while count := min(len(self._verdicts), VERDICTS_AT_ONCE):
-            courier.pipe.send([self._verdicts.popleft() for _ in range(count)])
+        now_s = time.monotonic()
+        if not courier.briefed:
+            courier.pipe.send(self._briefing._replace(boot=courier.boot, begun_s=now_s))
+            courier.briefed, self._certificate_s = True, now_s
+            if self._standing:
+                courier.pipe.send(self._standing)
+        if now_s >= self._certificate_s and (cert_file := self._briefing.config.cert_file):
+            self._certificate_s = now_s + CERTIFICATE_S
+            if date := signing.certificate_expiry(cert_file):
+                courier.pipe.send(Expiry(date))
         for kind in list(self._overflows):
             if overflow := self._overflows.pop(kind, None):
                 courier.pipe.send(overflow)
-        for waiting in (self._parcels, self._pictures):
+        for waiting in (self._health, self._handovers, self._parcels, self._pictures):
             for _ in range(len(waiting)):
                 courier.pipe.send(waiting.popleft())
 
@@ -196,7 +233,8 @@ class Link(Observer):
         courier = self._courier
         try:
             if not courier.pipe.poll(SILENCE_S):
-                courier.process.kill()
+                if courier.briefed:
+                    courier.process.kill()
                 return
             order: tuple[str, bytes] | None = courier.pipe.recv()
         except (EOFError, OSError):
@@ -211,6 +249,3 @@ class Link(Observer):
         time.sleep(TICK_S)
         while self._frames and not self._closing.is_set():
             self._sampler.see(self._frames.popleft())
-
-    def _new_courier(self) -> _CourierProcess:
-        return _CourierProcess(self._briefing._replace(boot=secrets.token_hex(8)))

@@ -1,8 +1,10 @@
-"""Ed25519 signatures on deployments and commands."""
+"""Ed25519 signatures on deployments and commands, and the files of keys and certificates."""
 
+from datetime import datetime
 from pathlib import Path
 from typing import TypeVar
 
+from cryptography import x509
 from cryptography.exceptions import InvalidSignature, UnsupportedAlgorithm
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
@@ -78,3 +80,10 @@ def read_public_key(path: Path) -> Ed25519PublicKey:
     if not isinstance(key, Ed25519PublicKey):
         raise BeltgradeError(f"{path} is not an Ed25519 public key; copy the trainer's here")
     return key
+
+
+def certificate_expiry(path: Path) -> datetime | None:
+    try:
+        return x509.load_pem_x509_certificate(path.read_bytes()).not_valid_after_utc
+    except (OSError, ValueError):
+        return None  # the next attempt to connect says what is wrong with it

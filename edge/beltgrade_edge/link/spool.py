@@ -72,7 +72,7 @@ class Spool:
             segment = self._open_segment(tier, now_s, on_disk)
             before = segment.size
             try:
-                if segment.path is not None and not before:
+                if segment.on_disk and not before:
                     self._folder.mkdir(parents=True, exist_ok=True)
                 segment.append(entry, payload)
                 break
@@ -90,7 +90,7 @@ class Spool:
             self.disk_problem = None
         while self.size > self._capacity:
             self._evict(TIERS, "the spool is full")
-        while segment.path is None and self._in_memory_bytes() > MEMORY_BYTES:
+        while not segment.on_disk and self._in_memory_bytes() > MEMORY_BYTES:
             self._evict(TIERS, f"the disk cannot be written: {self.disk_problem}", on_disk=False)
 
     def waiting(self, tier: str) -> Iterator[tuple[Segment, Entry]]:
@@ -125,18 +125,16 @@ class Spool:
         self._give_up(segment, self._indexed[segment], "the spool cannot be read")
 
     def tend(self, now_s: float) -> None:
-        """Delete what is delivered, and sync what has waited too long."""
+        """Delete what is delivered, and sync what has waited too long or is only in memory."""
         for segment in list(self._indexed):
             old = segment.opened_s is not None and now_s - segment.opened_s > RETIRE_AFTER_S
             if old and not segment.pending:
                 self._remove(segment)
-            elif old and segment.path is None:
-                segment.opened_s = None  # so that the next record tries the disk again
         if now_s - self._synced_s >= SYNC_AFTER_S:
             self._synced_s = now_s
             for segment in self._indexed:
                 oldest = next(iter((segment.pending or {}).values()), None)
-                if oldest and now_s - oldest.end_s >= SYNC_AFTER_S:
+                if not segment.on_disk or (oldest and now_s - oldest.end_s >= SYNC_AFTER_S):
                     self._sync(segment)
 
     def close(self) -> None:
@@ -155,13 +153,13 @@ class Spool:
             if not last.pending:
                 self._remove(last)
         for older in islice(reversed(segments), _INDEXED - 1, _INDEXED):
-            if older is not segments[0] and older.path is not None and older in self._indexed:
+            if older is not segments[0] and older.on_disk and older in self._indexed:
                 self._sync(older)
                 older.pending = None
                 del self._indexed[older]
         self._number += 1
-        path = self._folder / f"v{VERSION}-{self._number:012d}.{tier}" if on_disk else None
-        segment = Segment(path, opened_s=now_s)
+        path = self._folder / f"v{VERSION}-{self._number:012d}.{tier}"
+        segment = Segment(path, opened_s=now_s, on_disk=on_disk)
         segments.append(segment)
         self._indexed[segment] = tier
         return segment
@@ -178,7 +176,7 @@ class Spool:
         """Give up the oldest segment of the least valuable tier that has one."""
         for tier in reversed(tiers):
             for segment in self._tiers[tier]:
-                if on_disk is None or (segment.path is not None) == on_disk:
+                if on_disk is None or segment.on_disk == on_disk:
                     self._give_up(segment, tier, reason)
                     return True
         return False
@@ -213,7 +211,7 @@ class Spool:
             self.disk_problem = error.strerror or str(error)
 
     def _in_memory_bytes(self) -> int:
-        return sum(segment.size for segment in self._indexed if segment.path is None)
+        return sum(segment.size for segment in self._indexed if not segment.on_disk)
 
 
 def _origin(entry: Entry) -> tuple[str, str]:

@@ -300,12 +300,16 @@ class Updater:
                 self._holdings.change(probation=probation.model_copy(update={"starts": 0}))
         if self._shadow and self._is_running(self._shadow.deployment.recipe):
             deployment, model, rivalry = self._shadow
+            seen = rivalry.frames
             if setup.model:
                 rivalry.see(frames, setup.model)
             if (objection := rivalry.objection) or rivalry.finished or not setup.model:
                 self._shadow = None
                 state: RolloutState = "shadow_failed" if objection else "shadow_passed"
                 self._report(deployment.counter, model, state, objection or "", rivalry.comparison)
+            elif seen < TIMED_FRAMES <= rivalry.frames:
+                # Many belts' first few frames can add up to a whole trial.
+                self._report(deployment.counter, model, "shadowing", "", rivalry.comparison)
 
     def _roll_back(self, reason: str) -> None:
         probation = self._holdings.index.probation

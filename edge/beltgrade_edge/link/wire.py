@@ -10,6 +10,8 @@ from beltgrade_edge.link.topics import BOARD_ID, Direction, Topic
 
 VERSION = 1
 MAX_MESSAGE_BYTES = 6_000_000  # a lossless frame; every other kind has a far lower limit
+MAX_COUNT = 2**53
+MAX_S = 1e11
 
 BoardId: TypeAlias = Annotated[str, Field(pattern=BOARD_ID)]
 Token: TypeAlias = Annotated[str, Field(pattern=r"^[0-9a-f]{8,32}$")]
@@ -17,9 +19,9 @@ Sha256: TypeAlias = Annotated[str, Field(pattern=r"^[0-9a-f]{64}$")]
 # No NUL, and no number past 64 bits: a database would refuse what the protocol had let in.
 Name: TypeAlias = Annotated[str, Field(min_length=1, max_length=200, pattern=r"^[^\x00]*$")]
 Sentence: TypeAlias = Annotated[str, Field(max_length=1000, pattern=r"^[^\x00]*$")]
-Count: TypeAlias = Annotated[int, Field(ge=0, lt=2**53)]
+Count: TypeAlias = Annotated[int, Field(ge=0, lt=MAX_COUNT)]
 Share: TypeAlias = Annotated[float, Field(ge=0, le=1)]
-Seconds: TypeAlias = Annotated[float, Field(ge=0, lt=1e11)]
+Seconds: TypeAlias = Annotated[float, Field(ge=0, lt=MAX_S)]
 
 
 class Part(BaseModel):

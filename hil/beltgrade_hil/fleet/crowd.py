@@ -3,7 +3,6 @@
 Their verdicts are those of a few real tiles, graded once by each model and then repeated.
 """
 
-import io
 import random
 import secrets
 import threading
@@ -12,8 +11,6 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-
-from PIL import Image
 
 from beltgrade.arrays import Pixels
 from beltgrade.images import encode_png
@@ -25,14 +22,16 @@ from beltgrade_edge.controls import Controls
 from beltgrade_edge.geometry import View
 from beltgrade_edge.link import signing, topics
 from beltgrade_edge.link.batches import wire_settings
+from beltgrade_edge.link.bookmark import clock_token
 from beltgrade_edge.link.connection import Connection, Incoming
 from beltgrade_edge.link.holdings import Holdings
+from beltgrade_edge.link.journal import Handover
 from beltgrade_edge.link.live import HEALTH_INTERVAL_S, Preview, PreviewLane, Status
 from beltgrade_edge.link.orders import Ack
-from beltgrade_edge.link.parcels import Briefing, Parcel
+from beltgrade_edge.link.parcels import Briefing, Draft, Parcel
 from beltgrade_edge.link.records import Description, FrameRecord, TileGeometry, VectorRecord
-from beltgrade_edge.link.reporter import PREVIEW_PX, Reporter
-from beltgrade_edge.link.sampling import PREVIEW_INTERVAL_S, SUB_IMAGES
+from beltgrade_edge.link.reporter import Reporter
+from beltgrade_edge.link.sampling import PREVIEW_INTERVAL_S, SUB_IMAGES, preview_jpeg
 from beltgrade_edge.link.updater import Updater
 from beltgrade_hil.belt import OBVIOUS, Belt, BeltSpec
 from beltgrade_hil.fleet.belts import board_table
@@ -52,10 +51,7 @@ class Footage:
         spec = BeltSpec(seed=7, width_px=SIZE_PX[0], height_px=SIZE_PX[1], products=OBVIOUS)
         self.tiles = list(Belt(spec).samples(None, TILES))
         self.pngs = [encode_png(tile) for tile in self.tiles]
-        preview, jpeg = Image.fromarray(self.tiles[0]), io.BytesIO()
-        preview.thumbnail(PREVIEW_PX)
-        preview.save(jpeg, "JPEG", quality=60)
-        self.jpeg = jpeg.getvalue()
+        self.jpeg = preview_jpeg(self.tiles[0])
         self._graded: dict[str, list[tuple[Verdict, Description]]] = {}
 
     def graded(self, model_id: str, model: Model) -> list[tuple[Verdict, Description]]:
@@ -95,7 +91,9 @@ class VirtualBelt:
             on_connect=lambda: self._events.append(None),
             will=Status(board=name, boot=boot, online=False),
         )
-        briefing = Briefing(config.fleet, config.state_dir, boot, self._geometry)
+        briefing = Briefing(
+            config.fleet, config.state_dir, self._geometry, clock_token(), boot, time.monotonic()
+        )
         self.reporter = Reporter(briefing, self.connection)
         key, holdings = signing.read_public_key(site.key_file), Holdings(config.state_dir / "link")
         self.updater = Updater(name, key, self.controls, holdings, self._events.append, _try_here)
@@ -157,8 +155,12 @@ class VirtualBelt:
                     settings=settings,
                 )
             )
+        if batch:
+            first, speed_mm_s = self.verdicts + 1, FPS * FRAME_MM
+            self.reporter.take(
+                Handover(first=first, at_s=now_s, speed_mm_s=speed_mm_s, verdicts=batch)
+            )
         self.verdicts += len(batch)
-        self.reporter.take(batch)
 
     def _send_the_rest(self, now_s: float) -> None:
         """Health, vectors, previews and frames, at a real board's rates and sizes."""
@@ -182,11 +184,8 @@ class VirtualBelt:
             reporter.record(FrameRecord, reason="random", png=png, **view)
         if self._is_due("preview", PREVIEW_INTERVAL_S, now_s):
             lanes = [PreviewLane(lane=0, box=(0, 0, 1, 1), description=description)]
-            identity = {"board": fleet.board, "boot": reporter.boot}
-            self.connection.send(
-                Preview.model_validate(
-                    {**identity, "at_s": now_s, "lanes": lanes, "jpeg": self._footage.jpeg}
-                )
+            reporter.take(
+                Draft(Preview, {"at_s": now_s, "lanes": lanes, "jpeg": self._footage.jpeg})
             )
 
     def _is_due(self, task: str, every_s: float, now_s: float) -> bool:

@@ -26,8 +26,7 @@ from beltgrade_trainer.store.schema import OUTCOMES, losses, received, records, 
 GAP_SLACK_S = 0.25  # the trainer dates a board's clock by messages that take a moment to arrive
 
 
-def records_missing(store: Store, belts: Sequence[FleetBelt]) -> int:
-    """For boards that have stopped: records that are neither stored nor reported as lost."""
+def _records_absent(store: Store, belts: Sequence[FleetBelt]) -> int:
     with store.read() as db:
         missing = sum(missing_records(db).values())
         for belt in belts:
@@ -48,7 +47,12 @@ def records_given_up(store: Store) -> Counter[str]:
 
 def records_lost(store: Store, belts: Sequence[FleetBelt]) -> int:
     """For boards that have stopped: records that they made and the store does not hold."""
-    return max(records_missing(store, belts), records_given_up(store).total())
+    return max(_records_absent(store, belts), records_given_up(store).total())
+
+
+def records_missing(store: Store, belts: Sequence[FleetBelt]) -> int:
+    """Those of the lost that nobody has owned up to."""
+    return records_lost(store, belts) - records_given_up(store).total()
 
 
 def verdicts_counted(store: Store) -> int:

@@ -29,7 +29,7 @@ BOARD = {
     "camera": {"size_px": list(SIZE_PX), "fps": FPS},
     "belt": {"speed_mm_s": FPS * SIZE_PX[1] * MM_PER_PX},
     "nozzles": [{"pin": 17, "distance_mm": 200, "lead_ms": 8}],
-    "fleet": {"spool_hours": 0.05, "vectors_per_minute": 60, "frames_per_hour": 3600},
+    "fleet": {"spool_hours": 0.02, "vectors_per_minute": 60, "frames_per_hour": 3600},
 }
 TRAINER = {
     "training": {"quiet_s": 2, "pool_size": 100},
@@ -44,7 +44,7 @@ CEILINGS = {
     "broker": Usage(memory_mb=100, files=40, threads=2, children=0),
 }
 DISK_CEILINGS_MB = {
-    "fullest spool": 0.92,  # `spool_hours`, and the record that has just overflowed it
+    "fullest spool": 0.39,  # `spool_hours`, and the record that has just overflowed it
     "rest of a board's state": 5,
     "database, less labels and models": 40,
     "database's write-ahead log": 70,

@@ -1,5 +1,8 @@
 """Loop records and a board's controls, built without a camera."""
 
+import json
+from pathlib import Path
+
 import numpy as np
 
 from beltgrade.model import Verdict
@@ -7,6 +10,8 @@ from beltgrade_edge import records as loop
 from beltgrade_edge.calibration import Calibration
 from beltgrade_edge.controls import Controls
 from beltgrade_edge.geometry import View
+from beltgrade_edge.link import orders, signing, topics
+from beltgrade_edge.link.messages import decode
 from beltgrade_edge.link.segments import Entry
 from beltgrade_hil.belt import OBVIOUS, Belt, BeltSpec
 from beltgrade_hil.fleet.belts import board_table
@@ -17,6 +22,22 @@ BOOT, CLOCK = "b0" * 8, "c1" * 8
 SETTINGS = loop.Settings("rice", "a" * 64, ("reject",), 0.5, "", True)
 FLEET = {"broker": "mqtt://localhost", "board": "b1", "signing_key_file": "key"}
 BELT = Belt(BeltSpec(seed=5, width_px=SIZE_PX[0], height_px=SIZE_PX[1], products=OBVIOUS))
+STORED = Path(__file__).with_name("stored")
+RELEASED_MESSAGES = {
+    topic: text.encode()
+    for topic, text in json.loads((STORED / "messages-1.json").read_text()).items()
+}
+
+
+def read_message(topic, payload):
+    """In either direction, as its receiver would."""
+    board, _, kind = topics.parse(topic)
+    if signable := {"command": orders.Command, "deployment": orders.Deployment}.get(kind):
+        key = signing.read_public_key(STORED / "signing.pub")
+        return signing.verify(signable, payload, board, key)
+    if order := {"ack": orders.Ack, "chunk": orders.Chunk}.get(kind):
+        return order.decode(payload, board)
+    return decode(topic, payload)
 
 
 def entry(kind, seq, size=100, boot=BOOT):

@@ -1,7 +1,9 @@
+import gc
 import time
 from datetime import UTC, datetime, timedelta
 from types import SimpleNamespace
 
+import psutil
 import pytest
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes
@@ -157,3 +159,22 @@ def test_a_clock_behind_the_certificates_is_named_as_the_cause(program, tmp_path
         config = BrokerConfig(broker=url, ca_file=pem, cert_file=pem, key_file=pem)
         link = connect(SimpleNamespace(config=config), "a", wait=False)
         wait_for(lambda: "not yet valid" in link.problem and "set the clock" in link.problem)
+
+
+def test_lost_connections_leave_no_files_open(broker, monkeypatch):
+    monkeypatch.setattr("beltgrade_edge.link.connection.RETRY_S", (0.01, 0.01))
+    connections, files = [], []
+    client = Connection(broker.config, "b1", on_connect=lambda: connections.append(None))
+    gc.collect()
+    gc.disable()  # in a process that has settled, a full collection hardly ever comes
+    try:
+        client.start()
+        for count in range(1, 7):
+            wait_for(lambda count=count: len(connections) >= count)
+            files.append(psutil.Process().num_fds())
+            broker.kill()
+            broker.start()
+    finally:
+        gc.enable()
+        client.stop()
+    assert min(files[-2:]) <= files[0] + 1

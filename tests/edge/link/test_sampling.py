@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 
 from beltgrade_edge.link.config import FleetConfig
-from beltgrade_edge.link.parcels import Draft, Glimpse
+from beltgrade_edge.link.live import Preview
+from beltgrade_edge.link.parcels import Draft
 from beltgrade_edge.link.records import FrameRecord, TileGeometry, VectorRecord
 from beltgrade_edge.link.sampling import FIRST_FRAMES, SUB_IMAGES, Lottery, Sampler
 from tests.edge.link.helpers import BELT, BOOT, CLOCK, FLEET, frame, make_controls, verdict
@@ -78,7 +79,7 @@ def test_frames_for_labelling_are_rationed_by_reason(tmp_path):
     assert all(15 <= count <= 26 for count in counts.values()), counts
     assert {one.fields["grade"].score for one in board.drafts(FrameRecord, "uncertain")} == {0.51}
     assert not any(one.fields["healthy"] for one in board.drafts(FrameRecord, "unfamiliar"))
-    assert sum(isinstance(one, Glimpse) for one in board.sent) == 1800
+    assert len(board.drafts(Preview)) == 1800
 
 
 def test_a_recipe_with_no_model_collects_quickly_at_first(tmp_path):

@@ -4,6 +4,7 @@ import json
 import os
 import signal
 import subprocess
+import sys
 from types import SimpleNamespace
 
 import pytest
@@ -77,6 +78,43 @@ def test_records_wait_through_an_outage_and_a_kill_until_they_are_acknowledged(b
     assert belt.stop() == 0
     plant.expect("status", online=False, boot=boot.boot)
     assert json.loads((plant.link / "bookmark").read_text())["clean"]
+
+
+def test_verdicts_outlast_a_courier_that_stalls_and_a_board_that_is_then_killed(plant):
+    belt = plant.belt
+    belt.start("--arm")
+    first = plant.expect("verdicts").boot
+    os.kill(belt.child("courier"), signal.SIGSTOP)
+    stalled = len(belt.records("verdict"))
+    wait_for(lambda: len(belt.records("verdict")) > stalled + 80)
+    said = belt.records("verdict")
+    last_end = f'"end_mm":{said[-1]["end_mm"]}'.encode()
+    wait_for(lambda: any(last_end in path.read_bytes() for path in plant.link.glob("journal/*")))
+    os.killpg(belt.pid, signal.SIGKILL)
+    belt.stop()
+    plant.acking = True
+    belt.start()
+    boot = plant.expect("boot", previous_boot=first)
+
+    def batches():
+        return {(m.boot, m.seq): m for m in plant.heard if m.kind == "verdicts"}.values()
+
+    def starts_mm():
+        old = [batch.verdicts for batch in batches() if batch.at_s <= boot.previous_end_s]
+        return sorted(each.origin_mm + mm for each in old for mm in each.start_mm)
+
+    wait_for(lambda: starts_mm()[: len(said)] == [round(verdict["start_mm"]) for verdict in said])
+    assert boot.unclean and boot.previous_end_s > said[-1]["time_ns"] / 1e9
+    # The gap lasts until the loop has begun to account for the belt again.
+    new = wait_for(lambda: [b for b in batches() if b.start_s * 1e9 > belt.started_ns[1]])
+    assert min(batch.start_s for batch in new) < boot.at_s + 0.01
+    assert belt.stop() == 0 and not list(plant.link.glob("journal/*"))
+
+
+def test_the_courier_does_without_the_large_libraries():
+    code = "import sys, beltgrade_edge.link.courier; print(*sys.modules)"
+    modules = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    assert not {"numpy", "PIL", "cryptography"} & set(modules)
 
 
 def test_a_snapshot_is_lossless_and_other_tools_can_read_the_topics(broker, plant, program):

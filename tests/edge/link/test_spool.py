@@ -136,7 +136,7 @@ def disk(tmp_path, monkeypatch):
 
     def append(segment, record, payload):
         used = sum(path.stat().st_size for path in tmp_path.iterdir())
-        if segment.path and used + len(payload) > append.room:
+        if segment.on_disk and used + len(payload) > append.room:
             raise OSError(errno.ENOSPC, "No space left on device")
         real(segment, record, payload)
 
@@ -167,6 +167,17 @@ def test_with_no_disk_it_holds_what_memory_allows_and_recovers(tmp_path, disk, m
     made = fill(spool, ["verdicts"], first=200)
     assert spool.disk_problem is None
     assert contents(Spool(tmp_path, 16_000)) == made
+
+
+@pytest.mark.parametrize("stops", [False, True])
+def test_what_was_held_in_memory_reaches_the_disk_once_it_has_room(tmp_path, disk, stops):
+    disk.room = 0
+    spool = Spool(tmp_path, 10**9)
+    made = fill(spool, ["verdicts"] * 5)
+    assert not list(tmp_path.iterdir())
+    disk.room = 10**9
+    spool.close() if stops else spool.tend(10)
+    assert contents(Spool(tmp_path, 10**9)) == contents(spool) == made
 
 
 @pytest.mark.parametrize("clean", [True, False])

@@ -13,6 +13,7 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from beltgrade import files
 from beltgrade.errors import BeltgradeError
+from beltgrade.features.presets import preset
 from beltgrade.features.spec import FeatureSpec
 from beltgrade.model import Model
 from beltgrade.model_file import model_bytes, parse_model
@@ -115,8 +116,9 @@ def board(tmp_path):
 
 def test_a_model_goes_through_shadow_and_probation_and_survives_a_restart(board):
     assert board.deploy(shadow=model_file(1)) == ["shadowing"]
-    assert board.sort() == ["shadow_passed"]
-    comparison = board.reports[0]["comparison"]
+    assert board.sort() == ["shadowing", "shadow_passed"]
+    assert board.reports[0]["comparison"].tiles == 30
+    comparison = board.reports[1]["comparison"]
     assert (comparison.tiles, comparison.live_rejects, comparison.candidate_rejects) == (40, 12, 12)
     assert board.runs(model_file())
     assert board.deploy(model_file(1)) == ["adopted"]
@@ -133,10 +135,10 @@ def test_a_candidate_with_other_features_is_shadowed_on_the_tiles_themselves(boa
     other = train_frames(*BELT.labelled(12), preset=FeatureSpec(blocks=spec.blocks[:-1]))
     board.deploy(shadow=model_bytes(other))
     for _ in range(500):
-        if board.sort(10):
+        if board.sort(10) not in ([], ["shadowing"]):
             break
-    assert board.states == ["shadow_passed"]
-    assert board.reports[0]["comparison"].disagreements == 0
+    assert board.states[-1] == "shadow_passed"
+    assert board.reports[-1]["comparison"].disagreements == 0
 
 
 def test_a_stopped_belt_confirms_nothing(board):
@@ -166,12 +168,20 @@ def test_a_departing_reject_rate_rolls_back_for_good(board, before, restart):
 
 
 def test_overrunning_the_budget_rolls_back_and_a_slow_trial_is_refused(board):
-    board.deploy(model_file(1))
+    spec = FeatureSpec(blocks=(*board.controls.model.spec.blocks, *preset("paper").blocks))
+    board.deploy(model_bytes(train_frames(*BELT.labelled(6), preset=spec)))
     assert board.sort(grade_ms=26) == ["rolled_back"]
     assert "budget is 25.0 ms" in board.reports[0]["reason"]
     board.trial_ms = 26
     assert board.deploy(model_file(2)) == ["refused"]
     assert board.runs(model_file())
+
+
+@pytest.mark.parametrize("first_model", [False, True])
+def test_an_overloaded_board_keeps_a_model_that_is_not_the_cause(tmp_path, first_model):
+    board = Board(tmp_path, model=not first_model)
+    board.deploy(model_file(1))
+    assert board.sort(grade_ms=100) == ["confirmed"]
 
 
 def test_a_model_that_keeps_bringing_the_board_down_is_given_up(board):
