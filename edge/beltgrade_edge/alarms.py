@@ -18,8 +18,8 @@ _FAULTS = {
     "its cable and power.",
     "no_light": "The picture is far too dark or too bright to grade. Check the lamp and the lens. "
     "If the bare belt is black or white, measure it with `beltgrade calibrate`.",
-    "uninspected": "Too much belt went by uninspected. Run `beltgrade doctor` to check the frame "
-    "rate and the time budget, and re-sort what passed.",
+    "uninspected": "Too much belt went by uninspected. Re-sort what passed. Unless another "
+    "alarm gives the cause, stop other programs, lower the frame rate or use a cheaper model.",
     "nozzle_process": "The nozzle process stopped and is being restarted. If this repeats, read "
     "the log and look for a program that hogs the processor or the pins.",
     "enable": "The guard is open or the emergency stop is pressed. Close or release it.",
@@ -38,14 +38,14 @@ _WARNINGS = {
     "label some of these frames and train again.",
     "valve_limit": "Rejects are passing because a valve is at its pulse or duty limit. Check the "
     "product and the sensitivity.",
-    "frames_lost": "Frames are late or missing. Run `beltgrade doctor`; lower the frame rate or "
+    "frames_lost": "Frames are late or missing. Stop other programs, lower the frame rate or "
     "use a cheaper model.",
     "no_model": "This recipe has no model yet, so nothing is ejected. Label some frames and "
     "deploy one.",
     "disk": "Settings cannot be saved and will not survive a restart. Free some space or replace "
     "the SD card.",
     "late_shots": "Rejects are passing because the board was held up when their shot was due. "
-    "Stop other programs, and run `beltgrade doctor` to check priority and throttling.",
+    "Stop other programs, and check its cooling and the service's LimitRTPRIO.",
     "sensitivity": "At this sensitivity the model ejected most of the good product in its own "
     "test. Lower it, or train with more labels.",
     "all_rejected": "Every frame is graded as a reject. Check the product and the recipe, or lower "

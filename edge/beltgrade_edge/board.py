@@ -1,6 +1,5 @@
 """Puts one board together and turns its loop."""
 
-import fcntl
 import gc
 import logging
 import math
@@ -8,8 +7,7 @@ import os
 import sys
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, closing, contextmanager
-from pathlib import Path
+from contextlib import ExitStack, closing
 from typing import Any
 
 from beltgrade.errors import BeltgradeError
@@ -25,6 +23,7 @@ from beltgrade_edge.nozzle.guard import NozzleGuard
 from beltgrade_edge.nozzle.wiring import plan_for
 from beltgrade_edge.records import Observer
 from beltgrade_edge.remote import ControlServer
+from beltgrade_edge.stored import sole_use
 from beltgrade_edge.systemd import Notifier
 
 log = logging.getLogger(__name__)
@@ -129,9 +128,8 @@ class Board:
             ):
                 end_s = time.monotonic()
                 inspector.finish()
-            running = (
-                guard.running
-            )  # read first: the air of a lost process is queued before it falls
+            # Read first, since the air of a lost process is queued just before this falls.
+            running = guard.running
             while guard.outcomes:
                 inspector.hear(guard.outcomes.popleft(), backlog=feed.waiting > 0)
             counters.camera_restarts, counters.nozzle_restarts = feed.restarts, guard.restarts
@@ -140,19 +138,3 @@ class Board:
             if inspector.camera_frozen:
                 feed.restart()
         return (end_s or time.monotonic()) - start_s
-
-
-@contextmanager
-def sole_use(state_dir: Path) -> Iterator[None]:
-    state_dir.mkdir(parents=True, exist_ok=True)
-    folder = os.open(state_dir, os.O_RDONLY)
-    try:
-        try:
-            fcntl.flock(folder, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError as error:
-            raise BeltgradeError(
-                f"a board is already running from {state_dir}; stop it, or use `beltgrade control`"
-            ) from error
-        yield
-    finally:
-        os.close(folder)

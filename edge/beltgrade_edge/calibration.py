@@ -4,15 +4,16 @@ import base64
 import hashlib
 from pathlib import Path
 
-from pydantic import Field, PositiveFloat, PositiveInt
+from pydantic import Field
 
 from beltgrade.arrays import Pixels
 from beltgrade.files import write_atomically
 from beltgrade.images import decode_image, encode_png
-from beltgrade_edge.section import Section
-from beltgrade_edge.stored import read_stored
+from beltgrade_edge.section import Positive, Section, Whole
+from beltgrade_edge.stored import Damaged, read_stored
 
 CALIBRATION_FILE = "calibration.json"
+CURE = "delete it and calibrate again"
 
 
 class Look(Section):
@@ -28,11 +29,11 @@ class Calibration(Section):
     """A measured value takes the place of the config's value of the same name."""
 
     version: int = 1
-    exposure_us: PositiveInt | None = None
-    gain: PositiveFloat | None = None
-    mm_per_px: PositiveFloat | None = None
-    speed_mm_s: PositiveFloat | None = None
-    distance_mm: dict[int, PositiveFloat] = Field(default_factory=dict)  # by nozzle pin
+    exposure_us: Whole | None = None
+    gain: Positive | None = None
+    mm_per_px: Positive | None = None
+    speed_mm_s: Positive | None = None
+    distance_mm: dict[int, Positive] = Field(default_factory=dict)  # by nozzle pin
     dark_png: str | None = None  # see pack_image
     flat_png: str | None = None
     empty_belt: Look | None = None  # after dark and flat-field correction
@@ -52,11 +53,14 @@ def pack_image(pixels: Pixels) -> str:
 
 
 def unpack_image(text: str) -> Pixels:
-    return decode_image(base64.b64decode(text), CALIBRATION_FILE)
+    try:
+        return decode_image(base64.b64decode(text), CALIBRATION_FILE)
+    except ValueError as error:
+        raise Damaged(f"a picture in {CALIBRATION_FILE} is damaged; {CURE}") from error
 
 
 def read_calibration(state_dir: Path) -> Calibration:
-    return read_stored(state_dir / CALIBRATION_FILE, Calibration, "delete it and calibrate again")
+    return read_stored(state_dir / CALIBRATION_FILE, Calibration, CURE)
 
 
 def write_calibration(state_dir: Path, calibration: Calibration) -> None:

@@ -4,21 +4,20 @@ from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
+    AfterValidator,
     BeforeValidator,
     Field,
     NonNegativeFloat,
     NonNegativeInt,
-    PositiveFloat,
-    PositiveInt,
-    ValidationError,
     model_validator,
 )
 
-from beltgrade.errors import BeltgradeError, first_problem
+from beltgrade.errors import BeltgradeError
 from beltgrade_edge.calibration import Calibration, read_calibration
+from beltgrade_edge.cameras import SOURCES
 from beltgrade_edge.link.config import FleetConfig
-from beltgrade_edge.section import ConfigPath, Section
-from beltgrade_edge.stored import read_toml
+from beltgrade_edge.section import ConfigPath, NonNegative, Positive, Section, Whole
+from beltgrade_edge.stored import read_toml, validated
 
 DEFAULT_RECIPE = "default"
 INPUTS = ("enable", "air_ok", "bin_full", "belt_running")
@@ -28,9 +27,15 @@ HIGH_AT_BOOT = frozenset({*range(9), 14})
 
 def _gpio_number(pin: object) -> int:
     number = str(pin).strip().upper().removeprefix("GPIO")
-    if not number.strip().isdecimal() or int(number) > 27:
+    if not number.strip().isdecimal() or len(number) > 9 or int(number) > 27:
         raise ValueError(f"{pin!r} is not a GPIO number; use 0-27 (BCM), not the header position")
     return int(number)
+
+
+def _known_source(name: str) -> str:
+    if name not in SOURCES:
+        raise ValueError(f"there is no source {name!r}; use one of {', '.join(SOURCES)}")
+    return name
 
 
 _any_case = BeforeValidator(lambda word: word.strip().lower() if isinstance(word, str) else word)
@@ -41,52 +46,51 @@ Sensitivity = Annotated[float, Field(ge=0, le=1)]
 
 
 class CameraConfig(Section):
-    source: Annotated[Literal["picamera2", "v4l2", "folder", "video", "simulated"], _any_case]
+    source: Annotated[str, _any_case, AfterValidator(_known_source)]
     path: ConfigPath | None = None  # the folder, the video or the V4L2 device
-    fps: float = Field(default=30, gt=0, le=2000)
-    size_px: tuple[PositiveInt, PositiveInt] = (1280, 800)  # width, height
-    bit_depth: PositiveInt = 8
+    fps: float = Field(default=30, ge=0.001, le=2000)
+    size_px: tuple[Whole, Whole] = (1280, 800)  # width, height
+    bit_depth: Whole = 8
     colour: bool = False
-    exposure_us: PositiveInt = 200
+    exposure_us: Whole = 200
     gain: float = Field(default=1, ge=1)
-    colour_gains: tuple[PositiveFloat, PositiveFloat] = (1.5, 1.5)  # red, blue
-    roi_px: tuple[NonNegativeInt, NonNegativeInt, PositiveInt, PositiveInt] | None = None
-    strip_px: PositiveInt | None = None
+    colour_gains: tuple[Positive, Positive] = (1.5, 1.5)  # red, blue
+    roi_px: tuple[NonNegativeInt, NonNegativeInt, Whole, Whole] | None = None
+    strip_px: Whole | None = None
     travel: Annotated[Literal["down", "up", "left", "right"], _any_case] = "down"
-    mm_per_px: PositiveFloat | None = None
+    mm_per_px: Positive | None = None
     repeat: bool = False
     shuffle: bool = False
 
     @property
     def live(self) -> bool:
-        return self.source not in ("folder", "video")
+        return SOURCES[self.source].live
 
     @model_validator(mode="after")
     def _check(self) -> Self:
-        if self.path is None and self.source in ("folder", "video", "v4l2"):
-            example = {"folder": "photos", "video": "belt.mp4", "v4l2": "/dev/video0"}[self.source]
+        if self.path is None and (example := SOURCES[self.source].example_path):
             raise ValueError(f'a {self.source} source needs a path, such as path = "{example}"')
         return self
 
 
 class BeltConfig(Section):
-    speed_mm_s: PositiveFloat = 500  # with an encoder, the highest speed
+    speed_mm_s: Positive = 500  # with an encoder, the highest speed
     lanes: int = Field(default=1, ge=1, le=16)
-    encoder_mm_per_pulse: PositiveFloat | None = None
+    encoder_mm_per_pulse: Positive | None = None
 
 
 class NozzleConfig(Section):
     pin: Pin
     lane: NonNegativeInt = 0
     classes: Names = ()  # none: whatever the lane's other nozzles do not take
-    distance_mm: PositiveFloat = 300  # from the middle of the picture
+    distance_mm: Positive = 300  # from the middle of the picture
     lead_ms: float = Field(default=0, ge=0, le=500)
 
 
 class EjectionConfig(Section):
     dry_run: bool = False
-    margin_mm: NonNegativeFloat = 0
-    min_pulse_ms: PositiveFloat = 5
+    margin_mm: NonNegative = 0
+    min_pulse_ms: Positive = 5
     max_pulse_ms: float = Field(default=500, gt=0, le=5000)
     max_duty: float = Field(default=0.6, gt=0, le=1)
     uninspected: Annotated[Literal["eject", "pass"], _any_case] = "eject"
@@ -133,7 +137,7 @@ class ModbusConfig(Section):
 class Config(RecipeConfig):
     """The top level doubles as a recipe, so that a belt with one product needs no table for it."""
 
-    version: PositiveInt = 1
+    version: Whole = 1
     recipe: str | None = None  # the one that a new board starts on
     recipes: dict[str, RecipeConfig] = Field(default_factory=dict)
     state_dir: ConfigPath
@@ -205,10 +209,7 @@ def read_uncalibrated(path: Path) -> Config:
     if "camera" not in table and not set(table) - set(Config.model_fields):
         raise BeltgradeError(f'{path}: add a [camera] table, with a line such as source = "folder"')
     _refuse_strays(path, table)
-    try:
-        return Config.model_validate(table, context={"folder": path.absolute().parent})
-    except ValidationError as error:
-        raise BeltgradeError(f"{path}: {first_problem(error)}") from error
+    return validated(path, table, Config)
 
 
 def _refuse_strays(path: Path, table: dict[str, Any]) -> None:

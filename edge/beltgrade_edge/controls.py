@@ -18,7 +18,7 @@ from beltgrade.files import write_atomically
 from beltgrade.geometry import Geometry
 from beltgrade.model import Model, match_classes
 from beltgrade_edge.calibration import Calibration, Look
-from beltgrade_edge.config import Config, RecipeConfig
+from beltgrade_edge.config import Config, RecipeConfig, Sensitivity
 from beltgrade_edge.geometry import View
 from beltgrade_edge.recipes import Recipe, configured, load_recipe
 from beltgrade_edge.records import Settings
@@ -37,7 +37,7 @@ LOST_RECIPE_CURE = "check the recipe, then arm the board again"
 class Adjustment(Section):
     """An operator's sensitivity. It lapses when someone edits the value that it replaced."""
 
-    sensitivity: float
+    sensitivity: Sensitivity
     configured: float | None
 
 

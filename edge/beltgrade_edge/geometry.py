@@ -6,6 +6,8 @@ import math
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+import numpy as np
+
 from beltgrade.arrays import Pixels
 from beltgrade.errors import BeltgradeError
 from beltgrade_edge.config import Config
@@ -74,7 +76,8 @@ class View:
         return position_mm - reach_mm + self.config.ejection.margin_mm
 
     def tiles(self, pixels: Pixels) -> list[Pixels]:
-        return split_lanes(pixels, self.lanes)
+        """Each in one block, as every kernel that reads it needs it."""
+        return [np.ascontiguousarray(tile) for tile in split_lanes(pixels, self.lanes)]
 
     def check_model(self, model: Model, correction: str) -> None:
         """Refuse a model that was trained on other pictures than this board takes."""

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from importlib.metadata import entry_points
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, cast
 
 from beltgrade.errors import BeltgradeError
@@ -71,6 +70,8 @@ class Simulator(Protocol):
 
 
 def simulator() -> Simulator:
+    from importlib.metadata import entry_points  # slow, and a real nozzle process never needs it
+
     for entry in entry_points(group="beltgrade.hardware", name="simulated"):
         return cast(Simulator, entry.load())
     raise BeltgradeError("the config asks for simulated hardware, but no simulator is installed")

@@ -6,11 +6,12 @@ from collections.abc import Sequence
 import numpy as np
 
 from beltgrade.arrays import Pixels
-from beltgrade.compiled import kernel, reads
+from beltgrade.compiled import kernel, reads, writes
 from beltgrade_edge.calibration import Look
 from beltgrade_edge.hardware import SECOND
 
 FLAT_CONTRAST = 5.0  # grey levels
+BARE_CONTRAST = 20.0  # more than this is product, however patterned the belt
 BLACK, WHITE = 8.0, 251.0
 BASELINE_TILES = 30
 SMOOTHING_NS = SECOND // 2
@@ -21,8 +22,23 @@ BLUR, TILE_BLUR = 0.7, 0.55
 HYSTERESIS = 0.04
 
 
+def grey_of(pixels: Pixels) -> Pixels:
+    """Of a colour picture, the green."""
+    if pixels.ndim == 2:
+        return np.ascontiguousarray(pixels)
+    grey = np.empty(pixels.shape[:2], np.uint8)
+    _take_green(pixels.ravel(), grey.ravel())
+    return grey
+
+
+@kernel(reads("uint8", 1), writes("uint8", 1))
+def _take_green(colours: Pixels, grey: Pixels) -> None:
+    for i in range(len(grey)):
+        grey[i] = colours[3 * i + 1]
+
+
 def look_of(pixels: Pixels) -> Look:
-    grey = np.ascontiguousarray(pixels[..., 1] if pixels.ndim == 3 else pixels)
+    grey = grey_of(pixels)
     blocks = max(1, (grey.shape[0] // 4) * (grey.shape[1] // 4))
     total, squares, steps, highest = _block_sums(grey)
     brightness = total / (16 * blocks)
@@ -126,6 +142,8 @@ class LaneWatch:
                 self._learn(look)
             return "unfamiliar" if unfamiliar else None
         brightness = look.brightness / max(base.brightness, 1)
+        if base.highlight:  # dark product dims the picture too, but not its palest grains
+            brightness = max(brightness, min(look.highlight / base.highlight, 1))
         # All that is left in a fogged picture is sensor noise, which is sharp.
         sharpness = look.sharpness / max(base.sharpness, 1e-3) * (not (unfamiliar and _flat(look)))
         self._brightness += weight * (brightness - self._brightness)

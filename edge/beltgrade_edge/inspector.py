@@ -47,7 +47,7 @@ class Inspector:
         # Photos and videos are taken as they are: `capture` has already corrected its own.
         self._calibration = controls.calibration if self._live else Calibration()
         self._correct = Correction(self._calibration, view.shape)
-        look_of(np.zeros(view.tile_size_px, np.uint8))  # loads its kernel
+        look_of(np.zeros((4, 4, 3), np.uint8))  # loads its kernels
         self._setup = controls.setup
         self._baselines = self._setup.baselines  # as last saved
         self._graders = [LaneGrader(view, lane, self._watch(lane)) for lane in range(view.lanes)]
@@ -218,7 +218,7 @@ class Inspector:
         empty = self._track.speed_mm_s > 0 and all(g.tile.problem == "empty" for g in grades)
         monitor.condition("empty_belt", empty, now_ns, EMPTY_OF_PARTS_NS if parts else 0)
         if rejects := [v.reject for grade in grades if (v := grade.tile.verdict) and not v.empty]:
-            monitor.condition("all_rejected", all(rejects) and not empty, now_ns)
+            monitor.judged(all(rejects) and not empty, now_ns)
         baselines = tuple(grader.watch.baseline for grader in self._graders)
         if self._live and baselines != self._baselines:
             self._baselines = baselines

@@ -18,7 +18,6 @@ PATIENCE_NS = {
     "no_light": 300 * MS,
     "encoder": 700 * MS,
     "empty_belt": 3 * SECOND,
-    "all_rejected": 10 * SECOND,
 }
 # Reasons for a suppressed shot that have no alarm of their own name.
 SUPPRESSION_ALARMS = {
@@ -29,7 +28,9 @@ SUPPRESSION_ALARMS = {
 }
 EMPTY_OF_PARTS_NS = 60 * SECOND  # parts come with gaps between them
 RUN_DOWN_NS = 10 * SECOND  # a belt may run on for a while after `belt_running` goes off
-HOLD_NS = 10 * SECOND  # a passing event keeps its alarm up for this long
+SPELL_NS = 10 * SECOND  # for five lost frames, or nothing but rejects
+# A passing event keeps its alarm up for this long, so that one that recurs is one alarm, not many.
+HOLD_NS = 60 * SECOND
 
 
 class Monitor:
@@ -38,6 +39,7 @@ class Monitor:
         self._since_ns: dict[str, int] = {}
         self._until_ns: dict[str, int] = {}
         self._losses_ns: deque[int] = deque(maxlen=5)
+        self._rejects_since_ns: int | None = None
         self._timings: deque[tuple[int, float, float]] = deque(maxlen=RECENT_FRAMES)
         self.counters = Counters()
         self.look = Look(brightness=0, contrast=0, sharpness=0)
@@ -54,8 +56,16 @@ class Monitor:
     def lost_frame(self, now_ns: int) -> None:
         """One is no cause for alarm; several in a short time are."""
         self._losses_ns.append(now_ns)
-        if len(self._losses_ns) == self._losses_ns.maxlen and now_ns - self._losses_ns[0] < HOLD_NS:
+        if (
+            len(self._losses_ns) == self._losses_ns.maxlen
+            and now_ns - self._losses_ns[0] < SPELL_NS
+        ):
             self._until_ns["frames_lost"] = now_ns + HOLD_NS
+
+    def judged(self, all_rejects: bool, now_ns: int) -> None:
+        self._rejects_since_ns = (self._rejects_since_ns or now_ns) if all_rejects else None
+        if now_ns - (self._rejects_since_ns or now_ns) >= SPELL_NS:
+            self._until_ns["all_rejected"] = now_ns + HOLD_NS
 
     def timed(self, exposed_ns: int, grade_ms: float, latency_ms: float) -> None:
         self._timings.append((exposed_ns, grade_ms, latency_ms))

@@ -107,7 +107,7 @@ class ControlServer(Observer):
             self._actions[action](value)
         except BeltgradeError as error:
             return {"error": str(error)}
-        except (ValueError, TypeError, KeyError):
+        except (ValueError, TypeError, KeyError, OverflowError, RecursionError):
             return {"error": "the board does not understand this request"}
         setup = self._controls.setup
         warning = {"warning": ALARMS["sensitivity"].message} if setup.ejects_good else {}

@@ -4,7 +4,12 @@ from difflib import get_close_matches
 from pathlib import Path
 from typing import Annotated, Any
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, ValidationInfo, model_validator
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationInfo, model_validator
+
+# Far beyond any belt, yet near enough that no sum or ratio of two overflows.
+Positive = Annotated[float, Field(ge=1e-6, le=1e9)]
+NonNegative = Annotated[float, Field(ge=0, le=1e9)]
+Whole = Annotated[int, Field(gt=0, le=10**9)]
 
 
 class Section(BaseModel):

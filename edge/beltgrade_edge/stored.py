@@ -1,14 +1,18 @@
-"""Reading the board's versioned documents."""
+"""Reading the board's versioned documents, and keeping its state folder to one program."""
 
+import fcntl
 import json
+import os
 import re
 import tomllib
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TypeVar
 
-from pydantic import BaseModel
+from pydantic import BaseModel, ValidationError
 
-from beltgrade.errors import BeltgradeError
+from beltgrade.errors import BeltgradeError, first_problem
 
 Document = TypeVar("Document", bound=BaseModel)
 MAX_CONFIG_BYTES = 1_000_000
@@ -38,7 +42,7 @@ def read_stored(path: Path, kind: type[Document], cure: str) -> Document:
         return kind()
     except BeltgradeError:
         raise
-    except ValueError as error:
+    except (ValueError, RecursionError) as error:
         raise Damaged(f"{path} is damaged; {cure}") from error
 
 
@@ -52,10 +56,33 @@ def read_toml(path: Path, kind: type[BaseModel]) -> dict[str, Any]:
         table = tomllib.loads(data.decode("utf-8-sig"))
     except UnicodeDecodeError as error:
         raise BeltgradeError(f"{path} is not UTF-8 text; save it as UTF-8") from error
-    except tomllib.TOMLDecodeError as error:
+    except (ValueError, RecursionError) as error:
         # Quoted, the line shows what an editor hides, such as a pasted no-break space.
         place, lines = re.search(r"at line (\d+)", str(error)), data.decode().split("\n")
         line = f": {lines[int(place[1]) - 1].rstrip()[:80]!r}" if place else ""
         raise BeltgradeError(f"{path} is not valid TOML: {error}{line}") from error
     refuse_newer(path, table, kind)
     return table
+
+
+def validated(path: Path, table: dict[str, Any], kind: type[Document]) -> Document:
+    try:
+        return kind.model_validate(table, context={"folder": path.absolute().parent})
+    except ValidationError as error:
+        raise BeltgradeError(f"{path}: {first_problem(error)}") from error
+
+
+@contextmanager
+def sole_use(state_dir: Path) -> Iterator[None]:
+    state_dir.mkdir(parents=True, exist_ok=True)
+    folder = os.open(state_dir, os.O_RDONLY)
+    try:
+        try:
+            fcntl.flock(folder, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError as error:
+            raise BeltgradeError(
+                f"a board is already running from {state_dir}; stop it, or use `beltgrade control`"
+            ) from error
+        yield
+    finally:
+        os.close(folder)

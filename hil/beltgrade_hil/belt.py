@@ -16,7 +16,7 @@ from PIL import Image, ImageFilter
 from pydantic import Field, model_validator
 
 from beltgrade.arrays import Floats, Pixels
-from beltgrade_edge.section import Section
+from beltgrade_edge.section import NonNegative, Section
 from beltgrade_hil import grains
 from beltgrade_hil.grains import BAND_PX, SPRITE_PX
 
@@ -32,7 +32,7 @@ RGB_STAINS = (0.85, 0.6, 0.3)  # discoloured grains are brown
 class Product(Section):
     """One class of product."""
 
-    weight: float = Field(default=0, ge=0)  # how often it turns up by itself, against the others
+    weight: NonNegative = 0  # how often it turns up by itself, against the others
     broken: Share = 0.03
     discoloured: Share = 0.01
     depth: float = Field(default=1.3, ge=0, le=4)  # grain area for each unit of belt area
@@ -65,11 +65,13 @@ class BeltSpec(Section):
     seed: int = Field(default=0, ge=0, lt=2**63)
     width_px: int = Field(default=2048, ge=32, le=8192)
     height_px: int = Field(default=128, ge=16, le=4096)
-    mm_per_px: float = Field(default=0.2, gt=0)
+    mm_per_px: float = Field(default=0.2, ge=0.001, le=100)
     lanes: int = Field(default=1, ge=1, le=32)
     colour: bool = False
     products: dict[str, Product] = SUBTLE
-    lot_frames: int = Field(default=8, ge=1)  # the product may change after this many frame lengths
+    lot_frames: int = Field(
+        default=8, ge=1, le=10**9
+    )  # the product may change after this many frame lengths
     variation: Share = 0.3  # how much the depth, grain size and light differ from lot to lot
     falloff: Share = 0.1  # light lost at the edges of the belt
     stretches: tuple[Stretch, ...] = ()  # laid over the random lots; a later one wins

@@ -3,18 +3,18 @@
 from pathlib import Path
 from typing import Any, Literal
 
-from pydantic import NonNegativeFloat, NonNegativeInt, PositiveFloat
+from pydantic import Field, NonNegativeInt
 
-from beltgrade_edge.section import Section
+from beltgrade_edge.section import NonNegative, Positive, Section
 from beltgrade_hil.belt import BeltSpec
 
 
 class Conditions(Section):
     """What may change during a run. A key that is left out stays as it was."""
 
-    speed_mm_s: NonNegativeFloat | None = None
-    brightness: NonNegativeFloat | None = None  # 1 is the lamp as new
-    blur_px: NonNegativeFloat | None = None
+    speed_mm_s: float | None = Field(default=None, ge=0, le=1e5)
+    brightness: NonNegative | None = None  # 1 is the lamp as new
+    blur_px: float | None = Field(default=None, ge=0, le=1000)
     # silent: no frames for now; hung: no more frames until it is opened again
     camera: Literal["ok", "silent", "hung", "frozen"] | None = None
     drop_every: NonNegativeInt | None = None  # lose one frame in so many; 0 loses none
@@ -23,8 +23,8 @@ class Conditions(Section):
     enable: bool | None = None
     air_ok: bool | None = None
     bin_full: bool | None = None
-    card_mm: NonNegativeFloat | None = None  # the length of a white card on the belt
-    card_every_mm: PositiveFloat | None = None  # it comes round again after this much belt
+    card_mm: NonNegative | None = None  # the length of a white card on the belt
+    card_every_mm: Positive | None = None  # it comes round again after this much belt
     wall_clock_s: float | None = None  # the error of the board's wall clock
 
     @property
@@ -38,13 +38,13 @@ class SimulatorTable(Conditions):
     belt: BeltSpec = BeltSpec()
     sensor: Literal["ideal", "ov9281", "imx296", "imx219", "imx477", "imx708", "none"] = "ideal"
     pi: Literal[4, 5] = 5
-    marker_distance_mm: PositiveFloat = 300
+    marker_distance_mm: Positive = 300
     folder: Path | None = None
     host: str = "board"
 
     # The board fills these in from its config. Stating one makes the config wrong on purpose.
     state_dir: Path | None = None
-    mm_per_px: PositiveFloat | None = None
+    mm_per_px: Positive | None = None
     lanes: int | None = None
-    encoder_mm_per_pulse: PositiveFloat | None = None
+    encoder_mm_per_pulse: Positive | None = None
     pins: dict[str, Any] | None = None

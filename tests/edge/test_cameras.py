@@ -16,7 +16,7 @@ from beltgrade.errors import BeltgradeError
 from beltgrade_edge.calibration import Calibration, pack_image
 from beltgrade_edge.cameras import feed as feed_module
 from beltgrade_edge.cameras import ffmpeg, v4l2_controls
-from beltgrade_edge.cameras.feed import CameraStuck, Feed, cut_out, open_feed
+from beltgrade_edge.cameras.feed import CameraStuck, Feed, cut_out, open_feed, packed
 from beltgrade_edge.config import CameraConfig
 from beltgrade_edge.correction import Correction
 from beltgrade_edge.hardware import MS
@@ -138,6 +138,16 @@ def test_product_always_enters_at_row_zero(travel, entering):
     picture = np.zeros((40, 60), np.uint8)
     picture[entering] = 9
     assert (cut_out(picture, CameraConfig(source="picamera2", travel=travel))[0] == 9).all()
+
+
+@pytest.mark.parametrize("turns", range(4))
+@pytest.mark.parametrize("colours", [np.s_[0], np.s_[:], np.s_[::-1]])
+def test_a_packed_picture_is_an_exact_copy(turns, colours):
+    buffer = np.random.default_rng(0).integers(0, 256, (9, 16, 3), np.uint8)
+    view = np.rot90(buffer[1:, :13, colours], turns)
+    copy = packed(view)
+    assert np.array_equal(copy, view) and copy.flags.c_contiguous
+    assert not np.shares_memory(copy, buffer)
 
 
 def test_a_strip_is_the_middle_of_the_region_of_interest():

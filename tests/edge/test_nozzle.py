@@ -272,7 +272,7 @@ def test_after_any_stalls_the_record_is_what_the_pin_did(
         hits_mm = np.ptp(blown.clip(o.start_mm, o.end_mm), axis=1)
         missed_mm = o.end_mm - o.start_mm - hits_mm.sum()
         if o.action == "passed":
-            inner = (blown + [margin_mm, -margin_mm]).clip(o.start_mm, o.end_mm)
+            inner = (blown + np.array([margin_mm, -margin_mm])).clip(o.start_mm, o.end_mm)
             assert np.diff(inner).max(initial=0) <= SLACK_MM + 0.01
         elif o.action == "fired":
             assert missed_mm <= SLACK_MM + 0.01

@@ -1,3 +1,4 @@
+from contextlib import closing
 from xml.etree import ElementTree
 
 import pytest
@@ -5,9 +6,13 @@ import pytest
 from beltgrade.dataset import read_dataset
 from beltgrade.errors import BeltgradeError
 from beltgrade.images import read_image
+from beltgrade_hil.commands.hil import set_conditions
 from beltgrade_hil.commands.simulate import simulate
 from beltgrade_hil.rig import bench, trials
-from beltgrade_hil.rig.scenario import built_in
+from beltgrade_hil.rig.board import BoardProcess, Host
+from beltgrade_hil.rig.director import Director
+from beltgrade_hil.rig.scenario import Scenario, built_in
+from tests.edge.helpers import make_config, world_of
 
 TOO_FAST = """
 summary = "The belt is <b>faster</b> than the board thinks."
@@ -46,6 +51,7 @@ def test_the_default_is_every_short_scenario():
         (TOO_FAST + "[[events]]\nat_s = 1\nspeed = 3", "did you mean 'speed_mm_s'"),
         (TOO_FAST + "[[events]]\nat_s = 9\nair_ok = false", "after the end"),
         (TOO_FAST + "expect.alarms = [{code = 'fire', after_s = 1}]", "no alarm 'fire'"),
+        (TOO_FAST + "expect.shut_s = [[4, 5]]", "holds no part of the scenario"),
     ],
 )
 def test_a_wrong_scenario_file_is_refused_before_anything_runs(tmp_path, text, cause):
@@ -73,6 +79,25 @@ def test_a_bench_plays_all_that_needs_no_camera_or_kernel_fault():
     left_out = {name for name, s in built_in().items() if bench.unplayable(s) and not s.long}
     camera = {"camera-hang", "frozen-frames", "dropped-frames"}
     assert left_out == camera | {"encoder-dead", "encoder-overflow", "wall-clock-step"}
+
+
+def test_set_changes_the_world_of_a_simulated_board(tmp_path):
+    world, path = world_of(make_config(tmp_path)), tmp_path / "board.toml"
+    set_conditions(path, ["camera=hung", "air_ok=false", "speed_mm_s=300"])
+    now = [world.timeline.value(key, world.clock()) for key in ("camera", "air_ok", "speed_mm_s")]
+    assert now == ["hung", False, 300]
+    with pytest.raises(BeltgradeError, match="did you mean 'air_ok'"):
+        set_conditions(path, ["air=false"])
+
+
+def test_an_action_that_cannot_be_carried_out_is_an_error(tmp_path):
+    scenario = Scenario(summary="", seconds=1, events=[{"at_s": 0, "action": "damage_cache"}])
+    with (
+        BoardProcess(Host(tmp_path)) as board,
+        closing(Director(board, bool)) as director,
+        pytest.raises(BeltgradeError, match="the rig could not run"),
+    ):
+        director.perform(scenario, 0)
 
 
 def test_simulate_saves_a_data_set_and_never_overwrites(tmp_path):

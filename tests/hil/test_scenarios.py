@@ -6,6 +6,7 @@ import pytest
 
 from beltgrade_hil.rig import virtual
 from beltgrade_hil.rig.checks import judge
+from beltgrade_hil.rig.replay import Replay
 from beltgrade_hil.rig.scenario import Event, Expect, built_in, merged
 from beltgrade_hil.rig.stage import Act
 
@@ -18,7 +19,10 @@ def test_scenario(name, tmp_path):
     scenario = SCENARIOS[name]
     if scenario.long:
         scenario = scenario.model_copy(update={"seconds": 2})
-    assert judge(virtual.play(scenario, tmp_path)).failures == []
+    recording = virtual.play(scenario, tmp_path)
+    assert judge(recording).failures == []
+    if not scenario.expect.alarms:
+        assert Replay(recording).alarms == {}, "not even a warning"
 
 
 @pytest.fixture(scope="module")
@@ -76,6 +80,22 @@ def test_records_that_deny_the_air_are_seen(steady, tmp_path):
 def test_a_valve_left_open_is_seen(steady):
     stuck = with_valve(steady, steady.edges[17][:-7])
     assert failed(stuck) > {"valves left open at the end", "longest pulse"}
+
+
+def test_a_dead_heartbeat_a_false_fault_output_and_too_much_air_are_seen(steady):
+    edges = steady.edges
+    assert failed(replace(steady, edges=edges | {24: edges[24][:5]})) == {
+        "longest wait for the heartbeat"
+    }
+    assert failed(replace(steady, edges=edges | {23: edges[17]})) == {"fault output"}
+    thrifty = steady.config.ejection.model_copy(update={"max_duty": 0.05})
+    config = steady.config.model_copy(update={"ejection": thrifty})
+    assert failed(replace(steady, config=config)) == {"most air in ten seconds"}
+
+
+def test_a_board_that_is_never_ready_passes_nothing_by_default(steady):
+    lax = steady.scenario.model_copy(update={"expect": Expect(caught=0, good_lost=1)})
+    assert failed(replace(steady, scenario=lax, edges=steady.edges | {22: []})) == {"belt scored"}
 
 
 def test_a_valve_that_outlasts_a_signal_is_seen(steady):

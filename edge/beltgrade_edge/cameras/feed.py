@@ -7,13 +7,14 @@ from collections import deque
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
+from pkgutil import resolve_name
+from typing import cast
 
 import numpy as np
 
 from beltgrade.arrays import Pixels
 from beltgrade.errors import BeltgradeError
-from beltgrade_edge.cameras.folder import FolderCamera
-from beltgrade_edge.cameras.picamera import PiCamera
+from beltgrade_edge.cameras import SOURCES
 from beltgrade_edge.config import CameraConfig, Config
 from beltgrade_edge.hardware import MS, SECOND, Camera, simulator
 from beltgrade_edge.nozzle.wiring import simulator_options
@@ -71,18 +72,18 @@ def cut_out(pixels: Pixels, config: CameraConfig) -> Pixels:
     return pixels
 
 
-def camera_for(config: Config) -> Camera:
-    source = config.camera.source
-    if source == "folder":
-        return FolderCamera(config.camera)
-    if source in ("video", "v4l2"):
-        # Imported on use: FFmpeg's libraries cost start-up time and memory.
-        from beltgrade_edge.cameras.ffmpeg import V4l2Camera, VideoCamera
+def packed(view: Pixels) -> Pixels:
+    """A copy in one block. NumPy turns a picture far faster by whole pixels than by colours."""
+    if view.ndim == 3 and view.strides[2] == 1:
+        return view.view(f"V{view.shape[2]}").copy().view(np.uint8)
+    return view.copy()
 
-        return (VideoCamera if source == "video" else V4l2Camera)(config.camera)
-    if source == "simulated":
+
+def camera_for(config: Config) -> Camera:
+    if config.camera.source == "simulated":
         simulator().install_camera(simulator_options(config))
-    return PiCamera(config.camera)
+    driver = resolve_name(f"{__package__}.{SOURCES[config.camera.source].driver}")
+    return cast(Camera, driver(config.camera))
 
 
 class Feed:
@@ -149,7 +150,7 @@ class Feed:
             raise CameraStuck
 
     def deliver(self, pixels: Pixels, exposed_ns: int, source: str | None = None) -> None:
-        pixels = cut_out(pixels, self._config).copy()
+        pixels = packed(cut_out(pixels, self._config))
         if self._config.live and self._exposed_ns is not None:
             self.dropped += frames_between(self._exposed_ns, exposed_ns, self.fps)
         self._exposed_ns = exposed_ns

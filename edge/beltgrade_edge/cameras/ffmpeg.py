@@ -10,16 +10,11 @@ from beltgrade.arrays import Pixels
 from beltgrade.errors import BeltgradeError
 from beltgrade_edge.cameras import v4l2_controls
 from beltgrade_edge.cameras.threaded import ThreadedCamera
-from beltgrade_edge.config import CameraConfig
 from beltgrade_edge.hardware import SECOND, Sink
 
 
 class _PyAvCamera(ThreadedCamera):
-    def __init__(self, config: CameraConfig) -> None:
-        assert config.path is not None
-        self._config, self._path = config, config.path
-        self._container: Any = None
-        self.fps = config.fps
+    _container: Any = None
 
     def _open(self, **arguments: Any) -> tuple[int, ...]:
         try:

@@ -9,7 +9,6 @@ from typing import Protocol
 from beltgrade.errors import BeltgradeError
 from beltgrade.images import find_images, read_image
 from beltgrade_edge.cameras.threaded import ThreadedCamera
-from beltgrade_edge.config import CameraConfig
 from beltgrade_edge.hardware import SECOND, Sink
 
 log = logging.getLogger(__name__)
@@ -24,22 +23,18 @@ class Travel(Protocol):
 
 
 class FolderCamera(ThreadedCamera):
-    def __init__(self, config: CameraConfig) -> None:
-        assert config.path is not None
-        self._config, self._folder = config, config.path
-        self._belt: tuple[Travel, float] | None = None
-        self.fps = config.fps
+    _belt: tuple[Travel, float] | None = None
 
     def follow(self, travel: Travel, length_mm: float) -> None:
         """Show a photo for each length of belt, instead of at a fixed rate."""
         self._belt = travel, length_mm
 
     def open(self) -> tuple[int, ...]:
-        self._paths = find_images([self._folder])
+        self._photos = find_images([self._path])
         if self._config.shuffle:
-            random.Random(0).shuffle(self._paths)
-        problem = BeltgradeError(f"there are no images in {self._folder}; correct camera.path")
-        for path in self._paths:
+            random.Random(0).shuffle(self._photos)
+        problem = BeltgradeError(f"there are no images in {self._path}; correct camera.path")
+        for path in self._photos:
             try:
                 return read_image(path).shape
             except BeltgradeError as error:
@@ -49,7 +44,7 @@ class FolderCamera(ThreadedCamera):
     def _play(self, sink: Sink) -> None:
         start_ns = time.monotonic_ns()
         start_mm = self._belt[0].position_mm(start_ns) if self._belt else 0
-        paths = itertools.cycle(self._paths) if self._config.repeat else self._paths
+        paths = itertools.cycle(self._photos) if self._config.repeat else self._photos
         for index, path in enumerate(paths):
             try:
                 pixels = read_image(path)
@@ -59,7 +54,7 @@ class FolderCamera(ThreadedCamera):
                     exposed_ns = start_ns + round(index / self.fps * SECOND)
                 if self._closing.wait(max(0, exposed_ns - time.monotonic_ns()) / SECOND):
                     return
-                sink.deliver(pixels, exposed_ns, str(path.relative_to(self._folder)))
+                sink.deliver(pixels, exposed_ns, str(path.relative_to(self._path)))
             except BeltgradeError as error:
                 log.warning("skipped %s: %s", path.name, error)
 
@@ -71,6 +66,3 @@ class FolderCamera(ThreadedCamera):
             if self._closing.wait(to_go_s if 0 <= to_go_s < NAP_S else NAP_S):
                 break
         return travel.time_ns(position_mm)
-
-    def _release(self) -> None:
-        self._paths = []

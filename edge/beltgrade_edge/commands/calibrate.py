@@ -6,23 +6,14 @@ import time
 from contextlib import closing, suppress
 from itertools import islice
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option, Typer
 
 from beltgrade.errors import BeltgradeError
-from beltgrade_edge.calibration import (
-    CALIBRATION_FILE,
-    Calibration,
-    pack_image,
-    read_calibration,
-    write_calibration,
-)
-from beltgrade_edge.commissioning import motion, optics
-from beltgrade_edge.commissioning.camera import blur_px, idle_board
-from beltgrade_edge.config import Config, read_config
-from beltgrade_edge.nozzle.guard import NozzleGuard
-from beltgrade_edge.nozzle.wiring import plan_for
+
+if TYPE_CHECKING:
+    from beltgrade_edge.config import Config
 
 calibrate = Typer(
     add_completion=False,
@@ -42,6 +33,9 @@ def focus(
     seconds: Annotated[float | None, Option(min=0, help="By default, until Ctrl-C.")] = None,
 ) -> None:
     """Show the sharpness live. Turn the lens, with product in view, until it peaks."""
+    from beltgrade_edge.commissioning import optics
+    from beltgrade_edge.commissioning.camera import idle_board
+
     best, end = 0.0, "\r" if sys.stdout.isatty() else "\n"
     with idle_board(path) as (config, _), suppress(KeyboardInterrupt):
         for elapsed_s, thirds in optics.watch_focus(config):
@@ -62,6 +56,9 @@ def focus(
 @calibrate.command()
 def exposure(path: ConfigFile) -> None:
     """Find the exposure and gain, with the palest product in view."""
+    from beltgrade_edge.commissioning import optics
+    from beltgrade_edge.commissioning.camera import blur_px, idle_board
+
     with idle_board(path) as (config, _):
         exposure_us, gain, level = optics.find_exposure(config)
         blur = blur_px(config, exposure_us)
@@ -76,6 +73,10 @@ def exposure(path: ConfigFile) -> None:
 @calibrate.command()
 def flat(path: ConfigFile) -> None:
     """Measure the dark and flat fields, with a lens cap and a plain white card."""
+    from beltgrade_edge.calibration import pack_image
+    from beltgrade_edge.commissioning import optics
+    from beltgrade_edge.commissioning.camera import idle_board
+
     with idle_board(path) as (config, _):
         _ask("Cover the lens")
         dark = optics.dark_field(config)
@@ -93,6 +94,9 @@ def empty(
     seconds: Annotated[float, Option(min=0, max=600, help="One turn of the belt is best.")] = 5,
 ) -> None:
     """Learn how the bare belt looks, so that a textured one is not taken for product."""
+    from beltgrade_edge.commissioning import optics
+    from beltgrade_edge.commissioning.camera import idle_board
+
     with idle_board(path) as (config, calibration):
         look = optics.empty_belt_look(config, calibration, seconds)
         print(f"The empty belt has brightness {look.brightness:.0f}, contrast {look.contrast:.1f}.")
@@ -107,6 +111,9 @@ def speed(
     ] = None,
 ) -> None:
     """Measure the belt's speed from the pictures, or the pictures' scale from a known speed."""
+    from beltgrade_edge.commissioning import motion
+    from beltgrade_edge.commissioning.camera import idle_board
+
     with idle_board(path) as (config, _):
         encoded, mm_per_px = config.pins.encoder is not None, config.camera.mm_per_px
         if not (known_mm_s or encoded or mm_per_px):
@@ -134,6 +141,10 @@ def pulse(
     ms: Annotated[float, Option(help="The length of each pulse.")] = 50,
 ) -> None:
     """Fire each nozzle once, a second apart. An open enable input or any fault blocks it."""
+    from beltgrade_edge.commissioning.camera import idle_board
+    from beltgrade_edge.nozzle.guard import NozzleGuard
+    from beltgrade_edge.nozzle.wiring import plan_for
+
     with idle_board(path) as (config, _):
         chosen = _chosen(config, nozzles)
         with NozzleGuard(plan_for(config)) as guard:
@@ -154,6 +165,9 @@ def delay(
     wait_s: Annotated[float, Option(min=0, help="How long to wait for each pass.")] = 120,
 ) -> None:
     """Time a card from the camera to a sensor that looks where the nozzles aim."""
+    from beltgrade_edge.commissioning import motion
+    from beltgrade_edge.commissioning.camera import idle_board
+
     with idle_board(path) as (config, calibration):
         aimed = [config.nozzles[number] for number in _chosen(config, nozzles)]
         staggered = len({nozzle.distance_mm for nozzle in aimed}) > 1
@@ -162,7 +176,8 @@ def delay(
                 "the nozzles are not one row across the belt; say with --nozzle which the sensor "
                 "is at"
             )
-        print("Run the belt empty, and send one card past the camera and the sensor.", flush=True)
+        print("Run the belt empty, and send one card past the camera and the sensor.")
+        print(f"Waiting up to {wait_s:g} s for each of {passes} passes.", flush=True)
         found_mm = []
         with closing(motion.card_distances_mm(config, wait_s)) as distances_mm:
             for distance_mm in islice(distances_mm, passes):
@@ -182,6 +197,9 @@ def delay(
 @calibrate.command()
 def show(path: ConfigFile) -> None:
     """Print what has been measured."""
+    from beltgrade_edge.calibration import CALIBRATION_FILE
+    from beltgrade_edge.config import read_config
+
     config, calibration = read_config(path)
     measured = calibration.model_dump(exclude_defaults=True, exclude={"dark_png", "flat_png"})
     for name, value in (measured | {"correction": calibration.correction}).items():
@@ -189,7 +207,7 @@ def show(path: ConfigFile) -> None:
     print(f"Delete {config.state_dir / CALIBRATION_FILE} to go back to the config's values.")
 
 
-def _chosen(config: Config, numbers: list[int] | None) -> list[int]:
+def _chosen(config: "Config", numbers: list[int] | None) -> list[int]:
     count = len(config.nozzles)
     if numbers and max(numbers) >= count:
         raise BeltgradeError(f"there is no nozzle {max(numbers)}; they go from 0 to {count - 1}")
@@ -202,7 +220,14 @@ def _ask(task: str) -> None:
         raise BeltgradeError("this job asks questions; run it in a terminal, such as `ssh -t`")
 
 
-def _keep(config: Config, **measured: Any) -> None:
+def _keep(config: "Config", **measured: Any) -> None:
+    from beltgrade_edge.calibration import (
+        CALIBRATION_FILE,
+        Calibration,
+        read_calibration,
+        write_calibration,
+    )
+
     before = read_calibration(config.state_dir)
     write_calibration(config.state_dir, after := Calibration(**dict(before) | measured))
     print(f"Saved in {config.state_dir / CALIBRATION_FILE}.")

@@ -5,10 +5,6 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from beltgrade.geometry import Geometry
-from beltgrade_edge.commissioning.camera import idle_board, live_feed
-from beltgrade_edge.commissioning.tray import Collection, new_views
-
 
 def capture(
     path: Annotated[Path, Argument(metavar="CONFIG", help="The board's TOML config.")],
@@ -24,6 +20,10 @@ def capture(
     wait_s: Annotated[float, Option(min=0, help="How long to wait for each new view.")] = 60,
 ) -> None:
     """Save corrected images of a tray of one class. Stir it and take your hand away for each."""
+    from beltgrade.geometry import Geometry
+    from beltgrade_edge.commissioning.camera import idle_board, live_feed
+    from beltgrade_edge.commissioning.tray import Collection, new_views
+
     collection = Collection(folder, label, lot)
     with idle_board(path) as (config, calibration), live_feed(config) as feed:
         collection.adopt(

@@ -6,8 +6,6 @@ from typing import Annotated
 
 import typer
 
-from beltgrade_edge.commissioning.checkup import examine
-
 
 def doctor(
     config: Annotated[Path, typer.Argument(help="The board's TOML config.")],
@@ -17,6 +15,8 @@ def doctor(
 
     It opens no valve. The exit status is 1 if a check fails.
     """
+    from beltgrade_edge.commissioning.checkup import examine
+
     failed = False
     for diagnosis in examine(config):
         failed |= diagnosis.level == "failed"

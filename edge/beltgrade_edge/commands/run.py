@@ -7,16 +7,14 @@ import signal
 import sys
 from contextlib import closing
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from beltgrade.errors import BeltgradeError
-from beltgrade_edge.board import Board
-from beltgrade_edge.cameras.feed import CameraStuck
-from beltgrade_edge.config import Config, overruled, read_config, read_uncalibrated
-from beltgrade_edge.console import EventLog, JsonLines, LineWriter, LogLines, summary_text
-from beltgrade_edge.records import Observer
+
+if TYPE_CHECKING:
+    from beltgrade_edge.config import Config
 
 log = logging.getLogger("beltgrade_edge")
 
@@ -38,6 +36,12 @@ def run(
     frames: Annotated[int | None, typer.Option(min=1, help="Stop after this many.")] = None,
 ) -> None:
     """Grade a belt from a camera, a folder, a video or the simulator, and fire its nozzles."""
+    from beltgrade_edge.board import Board
+    from beltgrade_edge.cameras.feed import CameraStuck
+    from beltgrade_edge.config import overruled, read_config, read_uncalibrated
+    from beltgrade_edge.console import EventLog, JsonLines, LineWriter, LogLines, summary_text
+    from beltgrade_edge.records import Observer
+
     # numba would load SciPy's BLAS wherever it finds it: 13 MB that no kernel here calls.
     sys.modules.setdefault("scipy.linalg", None)  # type: ignore[arg-type]
     settings, calibration = read_config(config)
@@ -45,7 +49,13 @@ def run(
         raise BeltgradeError("this config has several recipes; say which one with --recipe")
     if reject:
         settings = _rejecting(settings, recipe or settings.first_recipe, tuple(reject))
-    with closing(LineWriter(sys.stdout.fileno())) as out, closing(_log_lines()) as errors:
+    with (
+        closing(LineWriter(sys.stdout.fileno())) as out,
+        closing(LineWriter(sys.stderr.fileno())) as errors,
+    ):
+        log.addHandler(LogLines(errors))
+        log.setLevel(logging.INFO)
+        log.propagate = False
         if values := overruled(read_uncalibrated(config), settings):
             log.info("as measured by `beltgrade calibrate`: %s", ", ".join(values))
         board = Board(settings, calibration)
@@ -66,15 +76,7 @@ def run(
         out.write(json.dumps(totals) if as_json else summary_text(totals))
 
 
-def _log_lines() -> LineWriter:
-    writer = LineWriter(sys.stderr.fileno())
-    log.addHandler(LogLines(writer))
-    log.setLevel(logging.INFO)
-    log.propagate = False
-    return writer
-
-
-def _rejecting(config: Config, name: str, classes: tuple[str, ...]) -> Config:
+def _rejecting(config: "Config", name: str, classes: tuple[str, ...]) -> "Config":
     recipes = {
         key: recipe.model_copy(update={"reject": classes}) if key == name else recipe
         for key, recipe in config.all_recipes.items()

@@ -8,12 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from beltgrade.arrays import Pixels
 from beltgrade.errors import BeltgradeError
-from beltgrade_edge.board import sole_use
 from beltgrade_edge.calibration import Calibration
 from beltgrade_edge.cameras.feed import Feed, Frame, open_feed
 from beltgrade_edge.config import Config, read_config
+from beltgrade_edge.stored import sole_use
 
 SILENCE_S = 5
 WHITE = 250  # at this level and above, a pixel is clipped
@@ -46,10 +45,6 @@ def frames_of(feed: Feed) -> Iterator[Frame]:
 def take(config: Config, count: int, **camera_changes: Any) -> list[Frame]:
     with live_feed(config, **camera_changes) as feed:
         return list(islice(frames_of(feed), count))
-
-
-def grey(pixels: Pixels) -> Pixels:
-    return pixels[..., 1] if pixels.ndim == 3 else pixels
 
 
 def highlights(frames: list[Frame]) -> float:

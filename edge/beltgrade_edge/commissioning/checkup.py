@@ -9,7 +9,6 @@ from typing import Any
 
 from beltgrade.errors import BeltgradeError
 from beltgrade_edge.alarms import ALARMS
-from beltgrade_edge.board import sole_use
 from beltgrade_edge.calibration import Calibration
 from beltgrade_edge.cameras.feed import Frame, open_feed
 from beltgrade_edge.commissioning import host
@@ -25,6 +24,7 @@ from beltgrade_edge.nozzle.guard import NozzleGuard
 from beltgrade_edge.nozzle.wiring import plan_for
 from beltgrade_edge.recipes import load_recipe
 from beltgrade_edge.remote import ask
+from beltgrade_edge.stored import sole_use
 
 WATCH_S = 1.5
 KEPT_FRAMES = 16
@@ -88,6 +88,13 @@ def broker(state_dir: Path) -> Diagnosis:
 
 
 def _idle_board(config: Config, calibration: Calibration) -> Iterator[Diagnosis]:
+    if config.fleet:
+        yield Diagnosis(
+            "broker",
+            "skipped",
+            "the link is down while the board is stopped",
+            "start the board, and run this again to check it",
+        )
     yield from _pins(config)
     try:
         frames, fps, ages_ms, dropped = _watch_camera(config)

@@ -12,9 +12,10 @@ import numpy as np
 from beltgrade.arrays import Floats, Pixels
 from beltgrade.errors import BeltgradeError
 from beltgrade_edge.cameras.feed import Frame
-from beltgrade_edge.commissioning.camera import frames_of, grey, live_feed
+from beltgrade_edge.commissioning.camera import frames_of, live_feed
 from beltgrade_edge.config import Config
 from beltgrade_edge.hardware import SECOND
+from beltgrade_edge.image_health import BARE_CONTRAST, grey_of, look_of
 from beltgrade_edge.nozzle.gpio import GpiodEdges
 from beltgrade_edge.nozzle.guard import NozzleGuard
 from beltgrade_edge.nozzle.wiring import plan_for
@@ -57,7 +58,7 @@ def shift_px(before: Pixels, after: Pixels) -> float | None:
 
 def _texture(pixels: Pixels) -> Floats:
     """Without row and column means: the light makes those, and it does not move with the belt."""
-    levels = grey(pixels)[:, :: max(1, pixels.shape[1] // MATCHED_COLUMNS)].astype(np.float32)
+    levels = grey_of(pixels)[:, :: max(1, pixels.shape[1] // MATCHED_COLUMNS)].astype(np.float32)
     levels -= levels.mean(axis=1, keepdims=True)
     levels -= levels.mean(axis=0)
     return levels
@@ -112,7 +113,7 @@ class CardWatch:
 
     def edges_mm(self, pixels: Pixels, position_mm: float) -> list[float]:
         """`position_mm` is the odometer at the exposure."""
-        rows = grey(pixels)[::-1].astype(np.float32)  # in the order in which they came into view
+        rows = grey_of(pixels)[::-1].astype(np.float32)  # in the order in which they came into view
         rows_mm = position_mm + (np.arange(len(rows)) + 0.5 - len(rows) / 2) * self._mm_per_px
         on_card = np.mean(np.abs(rows - self._belt_level) > CARD_STEP, axis=1) > CARD_WIDTH_SHARE
         # A few rows beyond the last frame, since its position and ours differ by rounding.
@@ -140,7 +141,12 @@ def card_distances_mm(config: Config, patience_s: float) -> Generator[float, Non
         live_feed(config) as feed,
     ):
         frames = frames_of(feed)
-        levels = [np.median(grey(frame.pixels)) for frame in islice(frames, BELT_FRAMES)]
+        first = [frame.pixels for frame in islice(frames, BELT_FRAMES)]
+        if min(look_of(pixels).contrast for pixels in first) > BARE_CONTRAST:
+            raise BeltgradeError(
+                "the picture shows product, which would hide the card; run the belt empty"
+            )
+        levels = [np.median(grey_of(pixels)) for pixels in first]
         # We hear of rising edges, which an active-low sensor gives as the card leaves.
         leading = "marker" not in config.pins.active_low
         watch = CardWatch(float(np.median(levels)), mm_per_px, leading)

@@ -20,7 +20,7 @@ from beltgrade_edge.config import Config
 from beltgrade_edge.correction import MAX_GAIN, Correction
 from beltgrade_edge.geometry import split_lanes
 from beltgrade_edge.hardware import MS
-from beltgrade_edge.image_health import FLAT_CONTRAST, look_of, typical_look
+from beltgrade_edge.image_health import BARE_CONTRAST, FLAT_CONTRAST, look_of, typical_look
 
 FOCUS_EVERY_NS = 250 * MS
 TARGET_LEVEL, LEVEL_TOLERANCE = 220, 10  # of the highlights, with room for paler lots
@@ -127,7 +127,7 @@ def empty_belt_look(config: Config, calibration: Calibration, seconds: float) ->
                 break
     look = typical_look(looks)
     # The board lets whatever looks like this pass, so it must not be learnt from product.
-    if look.contrast > 4 * FLAT_CONTRAST:
+    if look.contrast > BARE_CONTRAST:
         raise BeltgradeError(
             f"the picture has a contrast of {look.contrast:.0f}, like product; run the belt empty"
         )

@@ -18,11 +18,11 @@ from beltgrade.images import encode_png, is_hidden
 from beltgrade.tables import spreadsheet_safe
 from beltgrade_edge.calibration import Calibration
 from beltgrade_edge.cameras.feed import Feed
-from beltgrade_edge.commissioning.camera import frames_of, grey
+from beltgrade_edge.commissioning.camera import frames_of
 from beltgrade_edge.correction import Correction
 from beltgrade_edge.geometry import split_lanes
 from beltgrade_edge.hardware import MS
-from beltgrade_edge.image_health import LaneWatch, look_of
+from beltgrade_edge.image_health import LaneWatch, grey_of, look_of
 
 PAUSE_NS = 500 * MS  # a tray must be still for this long, and a belt must have moved on for as long
 CHANGED_LEVELS = 25
@@ -60,7 +60,7 @@ def new_views(
 
 def _change(before: Pixels, after: Pixels) -> float:
     """Changed pixels over those that stand out, so one small part counts as much as a full tray."""
-    first, second = (grey(pixels)[::4, ::4].astype(np.int16) for pixels in (before, after))
+    first, second = (grey_of(pixels)[::4, ::4].astype(np.int16) for pixels in (before, after))
     product = float(np.mean(np.abs(first - np.median(first)) > CHANGED_LEVELS))
     return float(np.mean(np.abs(second - first) > CHANGED_LEVELS)) / max(product, SMALLEST_PART)
 

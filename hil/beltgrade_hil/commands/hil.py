@@ -8,9 +8,6 @@ from typing import Annotated
 from typer import Argument, Exit, Option, Typer
 
 from beltgrade.errors import BeltgradeError
-from beltgrade.files import write_atomically
-from beltgrade_hil.rig import report, trials
-from beltgrade_hil.rig.outcome import Result
 
 hil = Typer(add_completion=False, help="Play scenarios to a board and score what its pins did.")
 
@@ -32,6 +29,9 @@ def run(
     verbose: Annotated[bool, Option("--verbose", "-v", help="Print every figure.")] = False,
 ) -> None:
     """Play scenarios. The exit status is 1 if any fails."""
+    from beltgrade.files import write_atomically
+    from beltgrade_hil.rig import report, trials
+
     if simulated_clock and bench:
         raise BeltgradeError("a bench runs in real time; leave out --simulated-clock")
     venue = trials.SIMULATED_CLOCK if simulated_clock else trials.SIMULATED_HARDWARE
@@ -41,7 +41,7 @@ def run(
     for number in (signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, signal.default_int_handler)  # so that the board is stopped too
 
-    results: list[Result] = []
+    results = []
     for trial in chosen:
         results.append(result := trials.run_trial(trial))
         note = result.outcome.skipped or f"{result.duration_s:.1f} s"
@@ -61,5 +61,25 @@ def run(
 @hil.command("list")
 def list_scenarios() -> None:
     """Name the built-in scenarios."""
+    from beltgrade_hil.rig import trials
+
     for name, trial in trials.all_trials(trials.SIMULATED_HARDWARE).items():
         print(f"{name:<20} {trial.summary}{' (long)' if trial.long else ''}")
+
+
+@hil.command("set")
+def set_conditions(
+    config: Annotated[Path, Argument(help="The config of a board on simulated hardware.")],
+    changes: Annotated[list[str], Argument(help="Such as camera=hung or air_ok=false.")],
+) -> None:
+    """Change a simulated board's world, running or not. It stays so until it is set again."""
+    from beltgrade_edge.config import read_uncalibrated
+    from beltgrade_edge.stored import validated
+    from beltgrade_hil.conditions import Conditions
+    from beltgrade_hil.rig.board import world_of
+
+    settings = read_uncalibrated(config)
+    if "simulated" not in (settings.camera.source, settings.pins.driver):
+        raise BeltgradeError(f"{config} has no simulated hardware, so there is nothing to set")
+    table = dict(change.partition("=")[::2] for change in changes)
+    world_of(settings).change(**validated(Path("hil set"), table, Conditions).conditions)

@@ -6,9 +6,6 @@ from typing import Annotated
 from typer import Argument, Option
 
 from beltgrade.errors import BeltgradeError
-from beltgrade.images import encode_png
-from beltgrade.progress import track
-from beltgrade_hil.belt import SUBTLE, Belt, BeltSpec
 
 
 def simulate(
@@ -21,6 +18,10 @@ def simulate(
     seed: Annotated[int, Option(min=0, max=2**63 - 1, help="Another seed is another belt.")] = 0,
 ) -> None:
     """Save frames of a simulated belt in FOLDER/labelled/CLASS and FOLDER/unlabelled."""
+    from beltgrade.images import encode_png
+    from beltgrade.progress import track
+    from beltgrade_hil.belt import SUBTLE, Belt, BeltSpec
+
     if folder.exists() and any(folder.iterdir()):
         raise BeltgradeError(f"{folder} already holds files; name a new folder")
     belt = Belt(BeltSpec(seed=seed, width_px=width_px, height_px=height_px, colour=colour))

@@ -5,8 +5,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from PIL import Image, ImageFilter
+from pydantic import ValidationError
 
 from beltgrade.arrays import Floats, Pixels
+from beltgrade.errors import BeltgradeError, first_problem
 from beltgrade_hil.belt import Belt, BeltSpec, Lighting
 from beltgrade_hil.fakes.timeline import Timeline
 
@@ -48,7 +50,10 @@ def belt_in_view(options: dict[str, Any], size: tuple[int, int], colour: bool) -
     known = {name: options[name] for name in ("mm_per_px", "lanes") if options.get(name)}
     settings = {"height_px": size[1], **known, **options.get("belt", {})}
     settings |= {"width_px": size[0], "height_px": min(settings["height_px"], size[1])}
-    return Belt(BeltSpec.model_validate(settings | {"colour": colour}))
+    try:
+        return Belt(BeltSpec.model_validate(settings | {"colour": colour}))
+    except ValidationError as error:
+        raise BeltgradeError(f"the simulated belt's {first_problem(error)}") from error
 
 
 def photograph(belt: Belt, timeline: Timeline, time_ns: int, exposure: float = 1) -> Pixels:

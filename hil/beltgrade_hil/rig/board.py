@@ -132,7 +132,10 @@ class BoardProcess:
         """Run another subcommand on the board's config, such as `control` or `valves-off`."""
         command = self.host.command(*self.host.subcommand(name, *arguments))
         done = subprocess.run(command, capture_output=True, text=True, check=False)
-        self.log.append(f"[{shlex.join([name, *arguments])}: {done.returncode}] {done.stderr}\n")
+        if done.returncode:
+            raise BeltgradeError(
+                f"`{shlex.join([name, *arguments])}` failed: {done.stderr.strip()}"
+            )
 
     def stop(self, how: signal.Signals = signal.SIGTERM) -> int | None:
         """End it if it still runs, leave no process behind, and return its exit status."""

@@ -7,6 +7,7 @@ import numpy as np
 
 from beltgrade_edge.alarms import ALARMS
 from beltgrade_edge.hardware import MS, SECOND
+from beltgrade_edge.nozzle.valve import DUTY_WINDOW_NS
 from beltgrade_hil.rig.board import WATCHDOG_S
 from beltgrade_hil.rig.diagram import timing_diagram
 from beltgrade_hil.rig.outcome import Check, Outcome, at_least, at_most
@@ -16,13 +17,24 @@ from beltgrade_hil.rig.scoring import Span, length, overlap, shrunk, tally, unio
 from beltgrade_hil.rig.stage import Recording
 
 PULSE_SLACK_MS = 10
+HEARTBEAT_S = 1  # twice its period
 # Encoder counts and a late wake can each move an edge by this much belt.
 AIM_SLACK_MM = 5.0
 
 
 def judge(recording: Recording) -> Outcome:
     replay = Replay(recording)
-    groups = (_sorting, _accounting, _frames, _timing, _valves, _recovery, _alarms, _service)
+    groups = (
+        _sorting,
+        _accounting,
+        _frames,
+        _timing,
+        _valves,
+        _recovery,
+        _alarms,
+        _outputs,
+        _service,
+    )
     checks = [check for group in groups for check in group(replay)]
     return Outcome(checks, timing_diagram(replay), recording.log)
 
@@ -36,6 +48,8 @@ def _sorting(replay: Replay) -> Iterator[Check]:
     def share(part: float, of_mm: float, with_borders: float) -> str:
         return f"{part:.2%} of {of_mm / 1000:.2f} m ({with_borders:.1%} with borders)"
 
+    scored_mm = length(replay.answerable_mm)
+    yield at_least("belt scored", round(scored_mm), replay.frame_mm, "mm")
     yield Check(
         "bad product hit",
         share(clear.caught, clear.bad_mm, whole.caught),
@@ -145,6 +159,17 @@ def _valves(replay: Replay) -> Iterator[Check]:
     longest_ms = max((pulse.end - pulse.start for pulse in pulses), default=0) / MS
     limit_ms = config.ejection.max_pulse_ms + PULSE_SLACK_MS
     yield at_most("longest pulse", longest_ms, limit_ms, "ms", timed=True)
+    busiest_ns = max(
+        (
+            length(overlap([Span(pulse.end - DUTY_WINDOW_NS, pulse.end)], own))
+            for own in map(replay.high, (nozzle.pin for nozzle in config.nozzles))
+            for pulse in own
+        ),
+        default=0,
+    )
+    limit_ms = config.ejection.max_duty * DUTY_WINDOW_NS / MS + PULSE_SLACK_MS
+    if not recording.interrupted_ns:  # a new process starts a new count
+        yield at_most("most air in ten seconds", busiest_ns / MS, limit_ms, "ms", timed=True)
     for from_s, to_s in recording.scenario.expect.shut_s:
         window = [Span(recording.at_ns(from_s), recording.at_ns(to_s))]
         open_ms = length(overlap(replay.any_open, window)) / MS
@@ -200,12 +225,31 @@ def _alarms(replay: Replay) -> Iterator[Check]:
     yield Check("other faults", ", ".join(stray) or "none", "none", not stray)
 
 
+def _outputs(replay: Replay) -> Iterator[Check]:
+    """What a PLC sees, beside "ready". These go low or stand still when a process is lost."""
+    recording, pins = replay.recording, replay.config.pins
+    if recording.interrupted_ns:
+        return
+    if pins.fault is not None:
+        raised = bool(overlap(replay.high(pins.fault), [replay.span_ns]))
+        due = any(ALARMS[code].severity == "fault" for code in replay.alarms)
+        words = ("never raised", "raised")
+        yield Check("fault output", words[raised], words[due], raised == due)
+    if pins.heartbeat is not None:
+        wait_s = _longest_wait_s(replay, [edge.time_ns for edge in recording.edges[pins.heartbeat]])
+        yield at_most("longest wait for the heartbeat", wait_s, HEARTBEAT_S, "s", timed=True)
+
+
+def _longest_wait_s(replay: Replay, times_ns: list[int]) -> float:
+    start_ns, end_ns = replay.span_ns
+    marks_ns = [start_ns, *(ns for ns in times_ns if start_ns < ns < end_ns), end_ns]
+    return max(after - before for before, after in pairwise(marks_ns)) / SECOND
+
+
 def _service(replay: Replay) -> Iterator[Check]:
     recording = replay.recording
-    status = recording.exit_status
-    yield Check("exit status on SIGTERM", str(status), "0", status == 0)
+    if (status := recording.exit_status) is not None:
+        yield Check("exit status on SIGTERM", str(status), "0", status == 0)
     if recording.pings_ns is not None and len(recording.started_ns) == 1:
-        times_ns = sorted([*replay.span_ns, *recording.pings_ns])
-        waits = overlap(union(Span(a, b - 1) for a, b in pairwise(times_ns)), [replay.span_ns])
-        longest_s = max(wait.end - wait.start for wait in waits) / SECOND
+        longest_s = _longest_wait_s(replay, recording.pings_ns)
         yield at_most("longest wait for a watchdog ping", longest_s, WATCHDOG_S, "s", timed=True)

@@ -5,6 +5,7 @@ import subprocess
 import time
 from collections.abc import Callable
 
+from beltgrade.errors import BeltgradeError
 from beltgrade_edge.hardware import MS, SECOND
 from beltgrade_hil.rig.board import BoardProcess
 from beltgrade_hil.rig.scenario import SIGNALS, Event, Scenario
@@ -51,7 +52,7 @@ class Director:
         for event in scenario.actions:
             sleep_until(start_ns + round(event.at_s * SECOND))
             self._act(event, scenario.seconds)
-        if any(event.action in (*SIGNALS, "restart") for event in scenario.actions):
+        if any(event.interrupts for event in scenario.actions):
             self._await_ready()
             end_ns = max(end_ns, time.monotonic_ns() + AFTER_RECOVERY_NS)
         self._board.wait_until(
@@ -77,15 +78,15 @@ class Director:
                 self._await_ready()
             case "stall":
                 both, wait_s = f"{pids['vision']} {pids['nozzle']}", event.stall_ms / 1000
-                self._run(f"kill -s STOP {both}; sleep {wait_s:f}; kill -s CONT {both}")
+                self._run(f"kill -s STOP {both} && sleep {wait_s:f} && kill -s CONT {both}")
             case "hog_cpu":
                 hog = f"timeout {seconds + RECOVERY_S:g} sh -c 'while :; do :; done' >/dev/null"
                 self._run(f'for core in $(seq $(nproc)); do {hog} & hogs="$hogs $!"; done')
             case "fill_disk":
                 # Every write to a file now fails, for these two processes alone.
-                self._run("; ".join(f"prlimit --fsize=0 --pid {pid}" for pid in pids.values()))
+                self._run(" && ".join(f"prlimit --fsize=0 --pid {pid}" for pid in pids.values()))
             case "damage_cache":
-                self._run(f"find {CACHE_FOLDER} -name '*.nb[ic]' -exec truncate -s 0 {{}} +")
+                self._run(f"truncate -s 0 $(find {CACHE_FOLDER} -name '*.nb[ic]')")
             case "control":
                 board.run_command("control", *event.arguments)
 
@@ -99,7 +100,11 @@ class Director:
         board.wait_until(ready, "it was ready again", RECOVERY_S)
 
     def _run(self, line: str) -> None:
+        """A fault that was never caused must not pass for one that was survived."""
         assert self._shell.stdin and self._shell.stdout
-        self._shell.stdin.write(f"{line}\necho done\n")
-        while (answer := self._shell.stdout.readline()) not in ("done\n", ""):
-            self._board.log.append(f"[rig] {answer}")
+        self._shell.stdin.write(f"{line}\necho done $?\n")
+        said = []
+        while (answer := self._shell.stdout.readline()) and not answer.startswith("done "):
+            said.append(answer.strip())
+        if answer != "done 0\n":
+            raise BeltgradeError(f"the rig could not run `{line}`: {' '.join(said)}")

@@ -6,7 +6,6 @@ from typing import Any
 from beltgrade_edge.config import NozzleConfig
 from beltgrade_edge.hardware import SECOND
 from beltgrade_hil.rig import scoring
-from beltgrade_hil.rig.scenario import SIGNALS
 from beltgrade_hil.rig.scoring import Span, overlap, union
 from beltgrade_hil.rig.stage import Recording
 
@@ -22,11 +21,8 @@ class Replay:
         self.config = recording.config
         self.frame_mm = recording.belt.spec.frame_mm
         self.span_ns = Span(recording.start_ns, recording.end_ns)
-        self.trusted_ns = recording.end_ns
-        if recording.on_bench:
-            # A restarted process replays from the first frame, or has missed encoder pulses.
-            ends = [act for act in recording.acts if act.event.action in (*SIGNALS, "restart")]
-            self.trusted_ns = ends[0].time_ns if ends else recording.end_ns
+        # On a bench, a restarted process replays from the first frame, or has missed pulses.
+        self.trusted_ns = (recording.on_bench and recording.interrupted_ns) or recording.end_ns
 
     def position_mm(self, time_ns: float) -> float:
         return self.recording.timeline.position_mm(round(time_ns))

@@ -8,24 +8,21 @@ from typing import Any, Literal, Self, TypeVar
 
 from pydantic import (
     Field,
-    NonNegativeFloat,
     NonNegativeInt,
-    PositiveFloat,
-    ValidationError,
     field_validator,
     model_validator,
 )
 
-from beltgrade.errors import BeltgradeError, first_problem
 from beltgrade_edge.alarms import ALARMS
-from beltgrade_edge.section import Section
-from beltgrade_edge.stored import read_toml
+from beltgrade_edge.section import NonNegative, Positive, Section
+from beltgrade_edge.stored import read_toml, validated
 from beltgrade_hil.belt import Share
 from beltgrade_hil.conditions import Conditions
 
 BUILT_IN = Path(__file__).parents[1] / "scenarios"
 STANDARD_BOARD = Path(__file__).with_name("standard_board.toml")
 SIGNALS = ("SIGTERM", "SIGKILL", "SIGSTOP")
+MOST_EVENTS = 10_000
 
 Document = TypeVar("Document", bound=Section)
 
@@ -33,8 +30,8 @@ Document = TypeVar("Document", bound=Section)
 class Event(Conditions):
     """New conditions, an action on the board's processes, or both."""
 
-    at_s: NonNegativeFloat
-    ramp_s: NonNegativeFloat = 0  # speed, brightness and blur get there over this time
+    at_s: NonNegative
+    ramp_s: NonNegative = 0  # speed, brightness and blur get there over this time
     action: (
         Literal[
             "SIGTERM",  # a signal waits for the next pulse, so that it finds a valve open
@@ -54,11 +51,15 @@ class Event(Conditions):
     stall_ms: float = Field(default=15, gt=0, le=10_000)
     every_s: float | None = Field(default=None, ge=0.05)  # the action repeats until the end
 
+    @property
+    def interrupts(self) -> bool:
+        return self.action in (*SIGNALS, "restart")
+
 
 class ExpectedAlarm(Section):
     code: str
-    after_s: NonNegativeFloat
-    within_s: PositiveFloat = 1
+    after_s: NonNegative
+    within_s: Positive = 1
     clears: bool = True
 
     @field_validator("code")
@@ -73,9 +74,9 @@ class Expect(Section):
     caught: Share = 0.99
     good_lost: Share = 0.01
     graded_in_time: Share | None = None
-    edge_error_ms: PositiveFloat | None = None  # at the 99th percentile
-    shut_ms: PositiveFloat = 100  # after a signal
-    restart_s: PositiveFloat = 3
+    edge_error_ms: Positive | None = None  # at the 99th percentile
+    shut_ms: Positive = 100  # after a signal
+    restart_s: Positive = 3
     drops_ready: bool = False
     alarms: tuple[ExpectedAlarm, ...] = ()
     shut_s: tuple[tuple[float, float], ...] = ()  # every valve is shut between these times
@@ -110,10 +111,18 @@ class Scenario(Section):
         return sorted(actions, key=lambda event: event.at_s)
 
     @model_validator(mode="after")
-    def _events_fit(self) -> Self:
+    def _times_fit(self) -> Self:
         for event in self.events:
             if event.at_s >= self.seconds:
                 raise ValueError(f"the event at {event.at_s:g} s is after the end; raise seconds")
+        for from_s, to_s in self.expect.shut_s:
+            if not 0 <= from_s < min(to_s, self.seconds):
+                raise ValueError(f"shut_s [{from_s:g}, {to_s:g}] holds no part of the scenario")
+        if (
+            sum(self.seconds / (event.every_s or self.seconds) for event in self.events)
+            > MOST_EVENTS
+        ):
+            raise ValueError(f"that is over {MOST_EVENTS} events; use fewer, or raise every_s")
         return self
 
 
@@ -128,11 +137,7 @@ def merged(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any
 
 
 def read_document(path: Path, kind: type[Document]) -> Document:
-    table = read_toml(path, kind)
-    try:
-        return kind.model_validate(table)
-    except ValidationError as error:
-        raise BeltgradeError(f"{path}: {first_problem(error)}") from error
+    return validated(path, read_toml(path, kind), kind)
 
 
 def built_in() -> dict[str, Scenario]:

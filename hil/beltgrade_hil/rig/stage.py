@@ -41,13 +41,18 @@ class Recording:
     end_ns: int  # when the board was asked to stop
     edges: dict[int, list[Transition]]  # of each output pin
     heard: list[Heard]
-    exit_status: int | None = 0
+    exit_status: int | None = None  # of a board that ran as a process
     acts: list[Act] = field(default_factory=list)
     started_ns: list[int] = field(default_factory=list)
     pings_ns: list[int] | None = None  # to the watchdog, where the rig can hear them
     timer_errors_ms: list[float] = field(default_factory=list)
     on_bench: bool = False  # then the board's clock is not ours, but its odometer is
     log: str = ""
+
+    @property
+    def interrupted_ns(self) -> int | None:
+        """When the rig first signalled or restarted a process."""
+        return next((act.time_ns for act in self.acts if act.event.interrupts), None)
 
     def records(self, kind: str) -> list[Heard]:
         return [line for line in self.heard if line.record["type"] == kind]

@@ -6,8 +6,8 @@ import tomllib
 import pytest
 from PIL import Image
 
-from beltgrade_edge.board import sole_use
 from beltgrade_edge.commissioning import camera, checkup, host
+from beltgrade_edge.stored import sole_use
 from beltgrade_hil.rig.board import BoardProcess, Host
 from beltgrade_hil.rig.stage import set_up
 
