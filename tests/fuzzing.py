@@ -52,7 +52,10 @@ def fuzz(parse, samples, mutate=None, *, cases=200, allowed=BeltgradeError, seco
             with _capped(seconds, mb):
                 accepted += _accepts(parse, case, allowed)
         except (Exception, _OverrunError):  # noqa: BLE001
-            _report(case, f"case {number} of seed {seed}")
+            trace = traceback.format_exc(limit=-6)
+        else:
+            continue
+        _report(case, f"case {number} of seed {seed}", trace)
     return accepted
 
 
@@ -148,8 +151,8 @@ def _capped(seconds, mb):
         interrupt()
 
 
-def _report(case, name):
+def _report(case, name, trace):
     with tempfile.NamedTemporaryFile(prefix="fuzz-", delete=False) as file:
         file.write(case if isinstance(case, bytes) else ascii(case).encode())
     shown = f"{name}, saved as {file.name}:\n{case!a:.1500}"
-    pytest.fail(f"{shown}\n\n{traceback.format_exc(limit=-8)[-4000:]}", pytrace=False)
+    pytest.fail(f"{shown}\n\n{trace[-4000:]}", pytrace=False)

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Annotated, Self
 
 import numpy as np
-from pydantic import BaseModel, ConfigDict, Field, PositiveFloat, PositiveInt, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, PositiveInt, ValidationError
 
 from beltgrade.arrays import Floats, Pixels
 from beltgrade.errors import BeltgradeError, first_problem
@@ -28,14 +28,16 @@ _MIN_ROUNDS = 3
 _COST_ROUNDS = 15
 _COST_SECONDS = 5.0
 
+Milliseconds = Annotated[float, Field(ge=1e-6, le=1e9)]  # bounded, so that sums and ratios are too
+
 
 class PassCost(BaseModel):
     """Blocks that share work, such as the patterns of one level or the templates of one scale."""
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
-    alone_ms: Annotated[dict[str, PositiveFloat], Field(min_length=1)]
-    together_ms: PositiveFloat
+    alone_ms: Annotated[dict[str, Milliseconds], Field(min_length=1)]
+    together_ms: Milliseconds
 
     def of(self, names: Iterable[str]) -> float:
         """The dearest pays in full, the others at the discount that the whole pass showed."""
@@ -56,8 +58,8 @@ class Costs(BaseModel):
     machine: str
     frame_size_px: tuple[PositiveInt, PositiveInt]  # (height, width)
     parts: bool
-    view_ms: PositiveFloat  # converting to grey, or finding the part
-    verdict_ms: PositiveFloat  # of a small spline model; it is also the machine's yardstick
+    view_ms: Milliseconds  # converting to grey, or finding the part
+    verdict_ms: Milliseconds  # of a small spline model; it is also the machine's yardstick
     passes: list[PassCost]
 
     @classmethod

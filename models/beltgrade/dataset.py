@@ -135,8 +135,8 @@ def _read_groups(index: Path, names: list[str]) -> dict[str, str]:
         group = spellings.setdefault(" ".join(row["group"].casefold().split()), row["group"])
         if groups.setdefault(name, group) != group:
             raise BeltgradeError(
-                f"{row.where} puts {name!r} in group {group!r}, "
-                f"and an earlier row puts it in {groups[name]!r}; keep one"
+                f"{row.where} puts {name!r} in group {group!r:.200}, "
+                f"and an earlier row puts it in {groups[name]!r:.200}; keep one"
             )
     return groups
 
@@ -146,6 +146,7 @@ class _ImageFinder:
 
     def __init__(self, names: list[str]) -> None:
         self._exact = set(names)
+        self._deepest = 1 + max(name.count("/") for name in names)
         self._loose: dict[str, list[str]] = {}
         for name in names:
             self._loose.setdefault(name.casefold(), []).append(name)
@@ -154,9 +155,8 @@ class _ImageFinder:
     def find(self, row: Row) -> str:
         if not row["file"]:
             raise BeltgradeError(f"{row.where} has a group but no file; fill it in or delete it")
-        parts = [
-            part for part in row["file"].replace("\\", "/").split("/") if part not in ("", ".")
-        ]
+        parts = row["file"].replace("\\", "/").split("/")
+        parts = [part for part in parts if part not in ("", ".")][-self._deepest :]
         # A path that names a folder must match down to the class, never by the file's name alone.
         for start in range(max(1, len(parts) - 1)):
             tail = "/".join(parts[start:])
@@ -165,10 +165,10 @@ class _ImageFinder:
                 return matches[0]
             if matches:
                 raise BeltgradeError(
-                    f"{row.where}: {row['file']!r} could be {matches[0]!r} or {matches[1]!r}; "
+                    f"{row.where}: {row['file']!r:.200} could be {matches[0]!r} or {matches[1]!r}; "
                     "write it as one of those"
                 )
         raise BeltgradeError(
-            f"{row.where} names {row['file']!r}, which is not an image in a class folder; "
+            f"{row.where} names {row['file']!r:.200}, which is not an image in a class folder; "
             "correct or delete the row"
         )

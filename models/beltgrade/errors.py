@@ -15,6 +15,6 @@ class BeltgradeError(ValueError):
 def first_problem(error: ValidationError) -> str:
     """Reduce a pydantic report to ``key.path: what is wrong``."""
     problem = error.errors()[0]
-    where = ".".join(str(part) for part in problem["loc"])
+    where = ".".join(" ".join(str(part).split())[:80] for part in problem["loc"])
     what = problem["msg"].removeprefix("Value error, ")
     return f"{where}: {what}" if where else what

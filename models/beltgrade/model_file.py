@@ -5,8 +5,10 @@ import json
 import os
 import zipfile
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 from pydantic import ValidationError
 
 from beltgrade.errors import BeltgradeError, first_problem
@@ -44,7 +46,8 @@ def parse_model(data: bytes, name: str = "model") -> Model:
     if len(data) > MAX_MODEL_BYTES or not data.startswith((_ZIP_START, _ONNX_START)):
         raise BeltgradeError(f"{name} is not a model file; `beltgrade train` makes one")
     try:
-        return _parse_zip(data) if data.startswith(_ZIP_START) else _parse_onnx(data)
+        model = _parse_zip(data) if data.startswith(_ZIP_START) else _parse_onnx(data)
+        _try_out(model)
     except _NewerFormatError as error:
         raise BeltgradeError(
             f"{name} has model format {error}, and this release reads up to {FORMAT_VERSION}; "
@@ -54,6 +57,7 @@ def parse_model(data: bytes, name: str = "model") -> Model:
         cause = first_problem(error) if isinstance(error, ValidationError) else str(error)
         cause = " ".join(cause.split())[:200] or type(error).__name__
         raise BeltgradeError(f"{name} is damaged ({cause}); copy or train it again") from error
+    return model
 
 
 def model_bytes(model: Model) -> bytes:
@@ -84,11 +88,30 @@ def _parse_zip(data: bytes) -> Model:
         header = _parse_header(archive.read(_HEADER))
         # Reading a member whole is what checks its CRC.
         arrays = {
-            name.removesuffix(".npy"): np.load(io.BytesIO(archive.read(name)), allow_pickle=False)
+            name.removesuffix(".npy"): _parse_array(archive.read(name))
             for name in archive.namelist()
             if name.endswith(".npy")
         }
     return Model(header, Splines.from_arrays(arrays))
+
+
+def _parse_array(data: bytes) -> NDArray[Any]:
+    """np.load would first allocate whatever size the array claims to have."""
+    file = io.BytesIO(data)
+    np.lib.format.read_magic(file)
+    shape, by_column, kind = np.lib.format.read_array_header_1_0(file)
+    return np.frombuffer(file.read(), kind).reshape(shape, order="F" if by_column else "C")
+
+
+def _try_out(model: Model) -> None:
+    """Finite weights can still overflow, and a NaN score would pass for the first class."""
+    known = model.header.familiarity
+    with np.errstate(all="raise", under="ignore"):
+        vectors = np.zeros((3, model.spec.length), np.float32)
+        vectors[1], vectors[2, known.columns] = 1, known.centres[0]
+        verdicts = model.grade_vectors(vectors)
+    if not np.isfinite([verdict.probabilities for verdict in verdicts]).all():
+        raise ValueError("its scores are not numbers")
 
 
 def _parse_onnx(data: bytes) -> Model:

@@ -44,8 +44,8 @@ class OnnxClassifier:
                 f"the ONNX graph is not one that onnxruntime {runtime.__version__} can run "
                 f"from {INPUT!r} to {OUTPUT!r} with no other file"
             ) from error
-        if trial.ndim != 2 or len(trial) != 2 or not np.isfinite(trial).all():
-            raise BeltgradeError("the ONNX graph does not give a row of finite scores per vector")
+        if trial.ndim != 2 or len(trial) != 2:
+            raise BeltgradeError("the ONNX graph does not give a row of scores per vector")
         self.outputs = int(trial.shape[1])
 
     def decide(self, vectors: Floats) -> Floats:
@@ -53,6 +53,8 @@ class OnnxClassifier:
         if not len(vectors):  # some operators refuse an empty batch
             return np.empty((0, self.outputs))
         (scores,) = self._session.run([OUTPUT], {INPUT: np.asarray(vectors, np.float32)})
+        if not np.isfinite(scores).all():  # NaN would pass for the first class
+            raise BeltgradeError("the ONNX graph's scores are not numbers; train the model again")
         return np.asarray(scores, np.float64)
 
 

@@ -158,7 +158,7 @@ def fit_model(
 ) -> Model:
     """Train on what Extractor.describe returns: a frame's vector, then any sub-image vectors."""
     classes = class_names(labels)
-    if any(rows.ndim != 2 or rows.shape[1] != spec.length for rows in (*descriptions, *pool)):
+    if {rows.shape[1:] for rows in (*descriptions, *pool)} != {(spec.length,)}:
         raise BeltgradeError(f"some vectors were not made with the feature spec {spec.fingerprint}")
     if not all(np.isfinite(rows).all() for rows in descriptions):
         raise BeltgradeError("a labelled vector holds a value that is not a number")

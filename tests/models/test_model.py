@@ -187,6 +187,16 @@ def test_a_stored_model_of_format_1_grades_as_it_did():
 
 
 @pytest.mark.parametrize(
+    "name", ["parts-1.model", "parts-1.onnx", "descriptors-1.model", "svm-1.onnx"]
+)
+def test_the_other_kinds_of_stored_model_grade_as_they_did(name):
+    stored = Path(__file__).parent / "stored"
+    verdict = beltgrade.load(stored / name).grade(read_image(stored / "part.png"))
+    expected = json.loads((stored / "part.json").read_text())[name]
+    assert verdict.probabilities == pytest.approx(expected, abs=0.01)
+
+
+@pytest.mark.parametrize(
     ("change", "cause"),
     [
         (lambda h: h.update(format=2, spec=None), "upgrade beltgrade"),
@@ -195,6 +205,7 @@ def test_a_stored_model_of_format_1_grades_as_it_did():
         (lambda h: h.update(reject_classes=["mould"]), "do not agree"),
         (lambda h: h["familiarity"]["spreads"].pop(), "differ in length"),
         (lambda h: h.pop("format"), "damaged"),
+        (lambda h: h["familiarity"].update(limit=1e-300), "damaged"),
     ],
 )
 def test_a_wrong_header_is_named(model, change, cause):

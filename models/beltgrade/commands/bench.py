@@ -14,7 +14,7 @@ from beltgrade.files import write_atomically
 
 def bench(
     path: Annotated[
-        Path | None, Argument(metavar="[MODEL]", help="Without one, a preset is timed.")
+        Path | None, Argument(metavar="MODEL", help="Without one, a preset is timed.")
     ] = None,
     preset: Annotated[
         str | None, Option(metavar="NAME", help="bulk (the default), parts or paper.")

@@ -23,7 +23,7 @@ _LEARNERS = (
 def evaluate(
     folders: Annotated[
         list[Path],
-        Argument(metavar="DIR...", help="One for each variety, holding a folder for each class."),
+        Argument(metavar="DIR", help="One for each variety, holding a folder for each class."),
     ],
     report: Annotated[
         Path, Option("--output", "-o", metavar="FILE", help="The HTML report.")

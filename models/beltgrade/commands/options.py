@@ -9,7 +9,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 ModelFile = Annotated[Path, Argument(metavar="MODEL", help="From `train` or `export`.")]
-Images = Annotated[list[Path], Argument(metavar="PATH...", help="Images, or folders of them.")]
+Images = Annotated[list[Path], Argument(metavar="PATH", help="Images, or folders of them.")]
 Folder = Annotated[Path, Argument(metavar="DIR", help="One folder of images per class.")]
 
 AsJson = Annotated[bool, Option("--json", help="Print JSON.")]

@@ -13,6 +13,9 @@ from beltgrade.arrays import Floats
 from beltgrade.learners.mars import Mars, Shape
 from beltgrade.learners.tps import ThinPlateSpline
 
+_FLOATS = (np.float16, np.float32, np.float64)
+_LARGEST = 1e30  # products of a few such numbers still fit a float64
+
 # Each stored array with its axes. Axes of one name must agree in length.
 _AXES = {
     "mean": ("features",),
@@ -107,14 +110,12 @@ class Splines:
                 for axis, length in zip(axes, array.shape, strict=True)
             ):
                 raise ValueError(f"the array {name} has the wrong shape")
-            limit = {"mars.variables": lengths.get("dimensions"), "mars.shapes": len(Shape)}.get(
-                name
-            )
-            if limit is None:
-                if array.dtype.kind != "f" or not np.isfinite(array).all():
-                    raise ValueError(f"the array {name} does not hold finite numbers")
-            elif array.dtype.kind != "i" or array.min() < 0 or array.max() >= limit:
-                raise ValueError(f"the array {name} holds an index out of range")
+            limits = {"mars.variables": lengths.get("dimensions", 0), "mars.shapes": len(Shape)}
+            if name in limits:
+                if array.dtype.kind != "i" or array.min() < 0 or array.max() >= limits[name]:
+                    raise ValueError(f"the array {name} holds an index out of range")
+            elif array.dtype not in _FLOATS or not float(np.abs(array).max()) < _LARGEST:
+                raise ValueError(f"the array {name} does not hold finite numbers")
         if (arrays["low"] > arrays["high"]).any():
             raise ValueError("the array low exceeds the array high")
 

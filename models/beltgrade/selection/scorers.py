@@ -6,7 +6,7 @@ read only dot products, a subset costs the same however many features it has.
 
 from collections.abc import Callable, Sequence
 from functools import cache
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 from scipy.linalg import lapack
@@ -17,6 +17,7 @@ from beltgrade.arrays import Flags, Floats, Integers
 from beltgrade.learners.classifiers import CLASSIFIERS, class_scores
 from beltgrade.learners.projection import balanced_weights
 from beltgrade.selection.search import Score, Scorer, Subset
+from beltgrade.selection.svm import held_out_scores
 
 RIDGE = 1.0  # times the mean squared length of a row
 
@@ -111,12 +112,7 @@ def paper_held_out(
     if name == "svm":
         return _svm(SummedGram(scaled), truth, folds)
 
-    def held_out(subset: Subset) -> Floats:
-        vectors = np.hstack([scaled[block] for block in sorted(subset)])
-        classifier = CLASSIFIERS[name](vectors.shape[1])
-        return _refit(classifier, lambda rows, _: vectors[rows], truth, folds)
-
-    return held_out
+    return _refitted(name, scaled, truth, folds)
 
 
 def _nearest_neighbour(gram: SummedGram, truth: Integers, folds: Integers) -> HeldOut:
@@ -133,24 +129,33 @@ def _nearest_neighbour(gram: SummedGram, truth: Integers, folds: Integers) -> He
 
 
 def _svm(gram: SummedGram, truth: Integers, folds: Integers) -> HeldOut:
-    classifier = CLASSIFIERS["svm"](0).set_params(kernel="precomputed")
+    svc, testable = CLASSIFIERS["svm"](0), _testable(truth, folds)
 
     def held_out(subset: Subset) -> Floats:
-        kernel = gram(subset) ** classifier.degree
-        return _refit(classifier, lambda rows, seen: kernel[rows][:, seen], truth, folds)
+        scores = held_out_scores(gram(subset) ** svc.degree, truth, folds, svc.C, svc.tol)
+        return np.where(testable[:, None], scores, 0)
 
     return held_out
 
 
-def _refit(
-    classifier: Any, inputs: Callable[[Flags, Flags], Floats], truth: Integers, folds: Integers
-) -> Floats:
-    """Fit once for each fold. `inputs(rows, seen)` is what a fit to `seen` reads of `rows`."""
-    scores = np.zeros((len(truth), truth.max() + 1))
-    with config_context(assume_finite=True, skip_parameter_validation=True):
-        for fold in np.unique(folds):
-            seen = folds != fold
-            if np.isin(truth, truth[seen]).all():  # else a class has a single image
-                classifier.fit(inputs(seen, seen), truth[seen])
-                scores[~seen] = class_scores(classifier, inputs(~seen, seen))
-    return scores
+def _refitted(name: str, blocks: Sequence[Floats], truth: Integers, folds: Integers) -> HeldOut:
+    tested = np.unique(folds[_testable(truth, folds)])
+
+    def held_out(subset: Subset) -> Floats:
+        vectors = np.hstack([blocks[block] for block in sorted(subset)])
+        classifier = CLASSIFIERS[name](vectors.shape[1])
+        scores = np.zeros((len(truth), truth.max() + 1))
+        with config_context(assume_finite=True, skip_parameter_validation=True):
+            for fold in tested:
+                seen = folds != fold
+                classifier.fit(vectors[seen], truth[seen])
+                scores[~seen] = class_scores(classifier, vectors[~seen])
+        return scores
+
+    return held_out
+
+
+def _testable(truth: Integers, folds: Integers) -> Flags:
+    """False in a fold that holds the whole of a class, as when a class has a single image."""
+    whole = [fold for fold in np.unique(folds) if not np.isin(truth, truth[folds != fold]).all()]
+    return ~np.isin(folds, whole)

@@ -1,5 +1,6 @@
 import json
 import time
+from pathlib import Path
 
 import pytest
 
@@ -35,6 +36,11 @@ def test_measuring_finds_what_blocks_share(monkeypatch):
         assert costs.features_ms(names.split()) - costs.view_ms == pytest.approx(expected_ms)
 
 
+def test_a_stored_cost_file_of_format_1_prices_as_it_did():
+    costs = Costs.read(Path(__file__).parents[1] / "stored/costs-1.json")
+    assert costs.features_ms(["T5:1@0", "T1:1@1"]) == pytest.approx(0.0034 + 0.0191 + 0.011)
+
+
 def test_a_cost_file_survives_an_editor(price_list, tmp_path):
     costs, path = price_list("T"), tmp_path / "costs.json"
     path.write_text(costs.model_dump_json(indent=1), "utf-8-sig", newline="\r\n")
@@ -48,6 +54,7 @@ def test_a_cost_file_survives_an_editor(price_list, tmp_path):
         (lambda fields: json.dumps(fields)[:-20], "not a cost file"),
         (lambda fields: json.dumps(fields | {"view_ms": -1}), "view_ms"),
         (lambda fields: json.dumps(fields | {"view_ms": float("nan")}), "view_ms"),
+        (lambda fields: json.dumps(fields | {"view_ms": 1e308}), "view_ms"),
         (lambda fields: "[" * 10_000, "not a cost file"),
         (lambda fields: "", "not a cost file"),
     ],

@@ -5,10 +5,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.metrics import f1_score
+from sklearn.svm import SVC
 
+from beltgrade.learners.classifiers import class_scores
 from beltgrade.selection.scorers import SummedGram, best_of, macro_f1
 from beltgrade.selection.search import search_backward, search_forward
 from beltgrade.selection.selector import MAX_SEARCHED, sample_rows
+from beltgrade.selection.svm import held_out_scores
 from benchmarks.selection_speed import looped, ours
 
 ROWS = 42
@@ -37,6 +40,38 @@ def test_the_short_cuts_give_the_scores_of_real_refits(name, folds, classes):
         np.testing.assert_allclose(
             fast(subset), plain(subset), atol=5e-3 if name == "svm" else 1e-9
         )
+
+
+@pytest.mark.parametrize("penalty", [2e-3, 0.1, 100])
+@pytest.mark.parametrize("classes", [2, 4])
+def test_the_svm_matches_libsvm_with_copies_and_any_share_of_rows_at_their_bound(classes, penalty):
+    rng = np.random.default_rng(0)
+    truth, folds = np.arange(90) % classes, rng.integers(0, 4, 90) * 3
+    vectors = rng.random((90, 3)) + 0.2 * truth[:, None]
+    vectors[60:] = vectors[1:31]  # copies, in another class
+    products = (vectors @ vectors.T) ** 2
+    ours = held_out_scores(products, truth, folds, penalty, 1e-4)
+    theirs = np.empty_like(ours)
+    for fold in set(folds):
+        seen = folds != fold
+        svc = SVC(C=penalty, kernel="precomputed", tol=1e-4)
+        svc.fit(products[seen][:, seen], truth[seen])
+        theirs[~seen] = class_scores(svc, products[~seen][:, seen])
+    if classes > 2:  # a margin within the tolerance of zero can tip a whole vote
+        assert np.mean(ours.round() == theirs.round()) > 0.97
+        ours, theirs = ours - ours.round(), theirs - theirs.round()
+    np.testing.assert_allclose(ours, theirs, atol=0.02)
+
+
+@pytest.mark.parametrize("name", ["svm", "naive-bayes"])
+def test_a_flat_block_and_a_class_of_one_image_get_finite_scores(name):
+    truth = np.array([0, 0, 0, 1, 1, 1, 2])
+    blocks = [np.ones((7, 3)), np.eye(3)[truth]]
+    held_out = ours(name, blocks, truth, np.arange(7))
+    scores = held_out(frozenset({0, 1}))
+    assert scores[:6].argmax(axis=1).tolist() == truth[:6].tolist()
+    assert not scores[6].any()
+    assert name != "svm" or np.isfinite(held_out(frozenset({0}))).all()
 
 
 @pytest.mark.parametrize("search", [search_forward, search_backward])
