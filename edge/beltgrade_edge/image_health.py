@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from statistics import median
 
 import numpy as np
 
@@ -142,8 +143,9 @@ class LaneWatch:
                 self._learn(look)
             return "unfamiliar" if unfamiliar else None
         brightness = look.brightness / max(base.brightness, 1)
-        if base.highlight:  # dark product dims the picture too, but not its palest grains
-            brightness = max(brightness, min(look.highlight / base.highlight, 1))
+        if base.highlight and look.highlight < WHITE:
+            # Darker or paler product shifts the mean too, but only light moves the highlights.
+            brightness = median([brightness, look.highlight / base.highlight, 1])
         # All that is left in a fogged picture is sensor noise, which is sharp.
         sharpness = look.sharpness / max(base.sharpness, 1e-3) * (not (unfamiliar and _flat(look)))
         self._brightness += weight * (brightness - self._brightness)

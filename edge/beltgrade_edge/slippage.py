@@ -5,9 +5,12 @@ from beltgrade_edge.hardware import SECOND
 from beltgrade_edge.nozzle.messages import Status
 from beltgrade_edge.nozzle.odometer import COAST_NS
 
+# The odometer takes back the belt that it coasted over, and each end of a silence is seen late.
+UNNOTICED_NS = 2 * COAST_NS
+
 
 class Slippage:
-    """Nothing measures this belt, so it is reckoned at full speed: never less than went by."""
+    """Nothing measures this belt, so it is reckoned at full speed, which errs high."""
 
     def __init__(self, config: Config) -> None:
         self._speed_mm_s = config.belt.speed_mm_s
@@ -21,8 +24,7 @@ class Slippage:
         if status.speed_mm_s or not (moves or faulty):
             self._since_ns, self._owed_ns = None, 0
             return 0
-        # By now the odometer has taken back the belt that it coasted over.
-        self._owed_ns += moves * (now_ns - (self._since_ns or now_ns - COAST_NS))
+        self._owed_ns += moves * (now_ns - (self._since_ns or now_ns - UNNOTICED_NS))
         self._since_ns = now_ns
         if not faulty:
             return 0

@@ -4,6 +4,8 @@ import json
 import socket
 import tomllib
 from contextlib import closing
+from itertools import islice
+from json import JSONEncoder
 from pathlib import Path
 
 import numpy as np
@@ -108,7 +110,11 @@ def test_every_request_on_the_control_socket_gets_an_answer(tmp_path, monkeypatc
     monkeypatch.chdir(config.state_dir)
 
     def ask(request):
-        line = json.dumps(request).encode() if by_value else request
+        line = (
+            "".join(islice(JSONEncoder().iterencode(request), 500)).encode()
+            if by_value
+            else request
+        )
         with socket.socket(socket.AF_UNIX) as connection, connection.makefile("rb") as replies:
             connection.connect("control.sock")
             connection.sendall(line[:100_000] + b"\n")

@@ -296,7 +296,7 @@ def test_belt_that_a_dead_encoder_misses_is_recorded_and_stale_orders_never_fire
     b.encoder_fault = None
     b.play_to(4500)
     assert {v.uninspected_reason for v in uninspected(b)} == {"encoder"}
-    assert length_mm(uninspected(b)) == pytest.approx(3000, abs=25)
+    assert 3000 <= length_mm(uninspected(b)) < 3100
     assert {v.suppressed_reason for v in b.verdicts if v.label == "reject"} == {"encoder"}
     assert b.ms - 10 <= b.status.position_mm < b.ms + 100 and b.alarms() == []
 
@@ -310,7 +310,7 @@ def test_a_belt_that_the_encoder_fault_has_stopped_adds_nothing_to_the_record(bo
     b.play_to(4000)
     assert b.alarms() == ["encoder"]
     b.close()
-    assert 1500 <= length_mm(uninspected(b)) < 1650
+    assert 1500 <= length_mm(uninspected(b)) < 1700
 
 
 def test_a_moving_picture_gives_away_a_cut_belt_running_wire(board):

@@ -127,3 +127,8 @@ def test_a_fault_that_nobody_expected_and_one_that_never_came(steady, tmp_path):
     surprise = SCENARIOS["air-loss"].model_copy(update={"expect": Expect()})
     assert failed(virtual.play(surprise, tmp_path)) == {"other faults", "times that ready dropped"}
     assert failed(replace(steady, scenario=SCENARIOS["air-loss"])) > {"alarm air_pressure raised"}
+
+
+def test_on_a_bench_verdicts_that_are_heard_after_the_end_still_count(steady):
+    late = [line._replace(time_ns=steady.end_ns + MS) for line in steady.records("verdict")]
+    assert len(Replay(replace(steady, on_bench=True, heard=late)).verdicts) == len(late)

@@ -51,7 +51,10 @@ class Host(NamedTuple):
 
 def write_config(folder: Path, table: Mapping[str, Any]) -> Config:
     folder.mkdir(parents=True, exist_ok=True)
-    (folder / CONFIG_FILE).write_text(tomlkit.dumps(table))
+    try:
+        (folder / CONFIG_FILE).write_text(tomlkit.dumps(table))
+    except RecursionError as error:
+        raise BeltgradeError("the board's tables are nested too deeply to be a config") from error
     return read_config(folder / CONFIG_FILE)[0]
 
 

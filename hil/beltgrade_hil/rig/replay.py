@@ -69,7 +69,8 @@ class Replay:
             verdict = line.record
             span = Span(verdict["start_mm"], verdict["end_mm"])
             if self.recording.on_bench:
-                if line.time_ns <= self.trusted_ns:
+                # Lines reach us late, so those of the last belt come after the end.
+                if line.time_ns <= (self.recording.interrupted_ns or line.time_ns):
                     placed.append((span, verdict))
             elif self.span_ns.start <= verdict["time_ns"] <= self.span_ns.end:
                 middle_mm, half_mm = (
