@@ -6,13 +6,13 @@ import time
 from collections.abc import Callable, Iterable, Sequence
 from functools import cache, partial
 from pathlib import Path
-from typing import Annotated, Self
+from typing import Annotated, Literal, Self
 
 import numpy as np
-from pydantic import BaseModel, ConfigDict, Field, PositiveInt, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, PositiveInt
 
 from beltgrade.arrays import Floats, Pixels
-from beltgrade.errors import BeltgradeError, first_problem
+from beltgrade.errors import BeltgradeError
 from beltgrade.features.block import WHOLE, Block
 from beltgrade.features.extractor import Extractor
 from beltgrade.features.pyramid import Pyramid
@@ -20,10 +20,8 @@ from beltgrade.features.spec import FeatureSpec
 from beltgrade.made_up import made_up_model
 from beltgrade.model import Model
 from beltgrade.training import spec_for
+from beltgrade.versioned import read_versioned
 
-COSTS_VERSION = 1
-
-_MAX_FILE_BYTES = 2**20
 _MIN_ROUNDS = 3
 _COST_ROUNDS = 15
 _COST_SECONDS = 5.0
@@ -54,7 +52,7 @@ class Costs(BaseModel):
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
-    version: PositiveInt = COSTS_VERSION
+    version: Literal[1] = 1
     machine: str
     frame_size_px: tuple[PositiveInt, PositiveInt]  # (height, width)
     parts: bool
@@ -64,20 +62,7 @@ class Costs(BaseModel):
 
     @classmethod
     def read(cls, path: Path) -> Self:
-        with path.open("rb") as file:
-            text = file.read(_MAX_FILE_BYTES).removeprefix(b"\xef\xbb\xbf")
-        try:
-            if (version := _Versioned.model_validate_json(text).version) > COSTS_VERSION:
-                raise BeltgradeError(
-                    f"{path} has cost format {version}, and this release reads up to "
-                    f"{COSTS_VERSION}; upgrade beltgrade"
-                )
-            return cls.model_validate_json(text)
-        except ValidationError as error:
-            raise BeltgradeError(
-                f"{path} is not a cost file ({first_problem(error)}); "
-                "`beltgrade bench -o FILE` makes one"
-            ) from error
+        return read_versioned(path, cls, "cost", "`beltgrade bench -o FILE` makes one")
 
     @property
     def setting(self) -> str:
@@ -95,10 +80,6 @@ class Costs(BaseModel):
         """Time a model's classifier here, and scale that to the machine these costs are from."""
         own_ms, yardstick_ms = _medians_ms([_verdict_job(model), _verdict_job(_yardstick())])
         return self.verdict_ms * own_ms / yardstick_ms
-
-
-class _Versioned(BaseModel):
-    version: int
 
 
 def measure_costs(spec: FeatureSpec, frame: Pixels, threads: int = 1) -> Costs:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from beltgrade.errors import BeltgradeError
-from beltgrade.images import find_images, is_hidden, is_image_name
+from beltgrade.image_files import IMAGE_SUFFIXES, find_images, is_hidden
 from beltgrade.tables import MAX_TABLE_BYTES, Row, read_table
 
 INDEX_NAMES = ("index.csv", "index.xlsx")
@@ -53,7 +53,7 @@ def read_dataset(folder: Path, unlabelled: Path | None = None) -> Dataset:
             f"such as good and reject, and has {found}"
         )
     _check_distinct(class_folders)
-    if strays := [entry for entry in entries if is_image_name(entry.name) and entry.is_file()]:
+    if strays := [entry for entry in entries if entry.suffix.lower() in IMAGE_SUFFIXES]:
         _log.warning("Left out %d image(s) in no class folder, such as %s.", len(strays), strays[0])
     paths = find_images(class_folders)
     names = [printable(path.relative_to(folder).as_posix()) for path in paths]

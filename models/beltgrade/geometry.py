@@ -3,9 +3,9 @@
 from pathlib import Path
 from typing import Literal, Self
 
-from pydantic import BaseModel, ConfigDict, PositiveFloat, PositiveInt, ValidationError
+from pydantic import BaseModel, ConfigDict, PositiveFloat, PositiveInt
 
-from beltgrade.errors import BeltgradeError, first_problem
+from beltgrade.versioned import read_versioned
 
 GEOMETRY_FILE = "geometry.json"  # beside the class folders, where `beltgrade capture` leaves it
 
@@ -23,7 +23,5 @@ class Geometry(BaseModel):
     @classmethod
     def of_folder(cls, folder: Path) -> Self:
         path = folder / GEOMETRY_FILE
-        try:
-            return cls.model_validate_json(path.read_bytes()) if path.exists() else cls()
-        except ValidationError as error:
-            raise BeltgradeError(f"{path}: {first_problem(error)}; mend or delete it") from error
+        cure = "mend or delete it"
+        return read_versioned(path, cls, "geometry", cure) if path.exists() else cls()

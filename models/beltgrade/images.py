@@ -1,14 +1,13 @@
-"""Finding image files and turning them into 8-bit grey or RGB arrays."""
+"""Turning image files into 8-bit grey or RGB arrays."""
 
 import io
-import logging
 import os
 import warnings
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import lru_cache
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
 import numpy as np
@@ -18,20 +17,13 @@ from PIL.ImageFile import ImageFile
 
 from beltgrade.arrays import Integers, Pixels
 from beltgrade.errors import BeltgradeError
+from beltgrade.image_files import FORMAT_NAMES, is_hidden
 
 MIN_SIDE_PX = 16
 MAX_PIXELS = 64_000_000
-IMAGE_SUFFIXES = frozenset(
-    {".png", ".jpg", ".jpeg", ".jpe", ".jfif", ".tif", ".tiff", ".bmp", ".pgm", ".ppm", ".webp"}
-)
 
 _FORMATS = ("PNG", "JPEG", "TIFF", "BMP", "PPM", "WEBP")
-_FORMAT_NAMES = "PNG, JPEG, TIFF, BMP, PGM or WebP"
-_SYSTEM_FOLDERS = frozenset({"__MACOSX", "@eaDir", "$RECYCLE.BIN", "System Volume Information"})
-_UNREAD_SUFFIXES = (".heic", ".heif", ".avif", ".jxl", ".gif", ".dng", ".cr2", ".nef", ".arw")
 _NEIGHBOURS = 9
-
-_log = logging.getLogger(__name__)
 
 # Pillow warns of odd metadata, which does not matter here, and of sizes that we refuse anyway.
 warnings.filterwarnings("ignore", module=r"PIL\.")
@@ -76,51 +68,6 @@ def encode_png(pixels: Pixels) -> bytes:
     # Camera noise barely compresses, so higher levels cost a board time and save little.
     Image.fromarray(pixels).save(buffer, "PNG", compress_level=1)
     return buffer.getvalue()
-
-
-def is_hidden(name: str) -> bool:
-    return name.startswith(".") or name in _SYSTEM_FOLDERS
-
-
-def is_image_name(name: str) -> bool:
-    """Whether a folder search would take a file of this name, or of this relative path."""
-    path = PurePosixPath(name)
-    return path.suffix.lower() in IMAGE_SUFFIXES and not any(map(is_hidden, path.parts))
-
-
-def find_images(paths: Iterable[Path]) -> list[Path]:
-    """Take files as they are named and search folders recursively. Each image is listed once."""
-    found: set[Path] = set()
-    unread: list[Path] = []
-    for path in paths:
-        if not path.exists():
-            raise BeltgradeError(f"{path} does not exist; check the path")
-        images = [path]
-        if path.is_dir():
-            files = list(_search(path, frozenset()))
-            images = [file for file in files if file.suffix.lower() in IMAGE_SUFFIXES]
-            unread += [file for file in files if file.suffix.lower() in _UNREAD_SUFFIXES]
-        if not images:
-            raise BeltgradeError(f"{path} holds no images; add {_FORMAT_NAMES} files to it")
-        found.update(images)
-    if unread:
-        message = "Left out %d picture(s) such as %s; save them as %s."
-        _log.warning(message, len(unread), min(unread), _FORMAT_NAMES)
-    return sorted(found, key=lambda path: path.parts)  # comparing paths is many times slower
-
-
-def _search(folder: Path, ancestors: frozenset[Path]) -> Iterator[Path]:
-    # Data sets are often assembled from links, so they are followed, but not in circles.
-    if (real := folder.resolve()) in ancestors:
-        return
-    with os.scandir(folder) as listing:
-        entries = [entry for entry in listing if not is_hidden(entry.name)]
-    for entry in entries:
-        path = folder / entry.name
-        if path.is_dir() if entry.is_symlink() else entry.is_dir():
-            yield from _search(path, ancestors | {real})
-        else:
-            yield path
 
 
 def _read_samples(path: Path) -> _Samples:
@@ -168,7 +115,7 @@ def _explaining(name: str) -> Iterator[None]:
         raise
     except UnidentifiedImageError as error:
         raise BeltgradeError(
-            f"{name} is damaged or is not a {_FORMAT_NAMES} image; replace or remove it"
+            f"{name} is damaged or is not a {FORMAT_NAMES} image; replace or remove it"
         ) from error
     except Image.DecompressionBombError as error:
         raise _too_large(name) from error

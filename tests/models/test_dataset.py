@@ -2,6 +2,7 @@ import pytest
 
 from beltgrade.dataset import read_dataset
 from beltgrade.errors import BeltgradeError
+from beltgrade.geometry import Geometry
 
 NAMES = ["good/1.png", "good/monday/2.PNG", "rejete\u0301/1.png", "rejete\u0301/3.png"]
 
@@ -75,3 +76,11 @@ def test_one_class_spelt_in_two_ways_is_refused(folder):
     (folder / "Good").mkdir()
     with pytest.raises(BeltgradeError, match="'Good' and 'good'; merge them"):
         read_dataset(folder)
+
+
+def test_a_geometry_file_may_come_from_notepad_but_not_from_a_newer_release(tmp_path):
+    (tmp_path / "geometry.json").write_text('{"mm_per_px": 0.2}', "utf-8-sig")
+    assert Geometry.of_folder(tmp_path).mm_per_px == 0.2
+    (tmp_path / "geometry.json").write_text('{"version": 2, "lens": "wide"}')
+    with pytest.raises(BeltgradeError, match=r"format 2.*upgrade beltgrade"):
+        Geometry.of_folder(tmp_path)

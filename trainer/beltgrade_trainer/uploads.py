@@ -11,7 +11,8 @@ from beltgrade.arrays import Pixels
 from beltgrade.dataset import printable, read_dataset
 from beltgrade.errors import BeltgradeError
 from beltgrade.geometry import Geometry
-from beltgrade.images import decode_image, encode_png, find_images, read_image
+from beltgrade.image_files import find_images
+from beltgrade.images import decode_image, encode_png, read_image
 from beltgrade.progress import track
 from beltgrade_edge.link.wire import sentence, sha256
 from beltgrade_trainer import catalogue, labelling

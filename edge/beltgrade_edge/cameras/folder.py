@@ -7,7 +7,8 @@ import time
 from typing import Protocol
 
 from beltgrade.errors import BeltgradeError
-from beltgrade.images import find_images, read_image
+from beltgrade.image_files import find_images
+from beltgrade.images import read_image
 from beltgrade_edge.cameras.threaded import ThreadedCamera
 from beltgrade_edge.hardware import SECOND, Sink
 

@@ -14,7 +14,8 @@ from beltgrade.arrays import Pixels
 from beltgrade.errors import BeltgradeError
 from beltgrade.files import write_atomically
 from beltgrade.geometry import GEOMETRY_FILE, Geometry
-from beltgrade.images import encode_png, is_hidden
+from beltgrade.image_files import is_hidden
+from beltgrade.images import encode_png
 from beltgrade.tables import spreadsheet_safe
 from beltgrade_edge.calibration import Calibration
 from beltgrade_edge.cameras.feed import Feed

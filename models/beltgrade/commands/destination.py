@@ -7,7 +7,7 @@ from pathlib import Path
 from beltgrade.dataset import INDEX_NAMES
 from beltgrade.errors import BeltgradeError
 from beltgrade.geometry import GEOMETRY_FILE
-from beltgrade.images import IMAGE_SUFFIXES
+from beltgrade.image_files import IMAGE_SUFFIXES
 
 PICTURES = (".png", ".svg", ".pdf")
 

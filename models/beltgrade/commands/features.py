@@ -33,7 +33,8 @@ def features(
     from beltgrade.dataset import printable
     from beltgrade.features.extractor import Extractor, map_images
     from beltgrade.features.weibull import TEMPLATES
-    from beltgrade.images import find_images, read_image
+    from beltgrade.image_files import find_images
+    from beltgrade.images import read_image
     from beltgrade.training import spec_for
     from beltgrade.vector_files import WRITERS, json_lines
 

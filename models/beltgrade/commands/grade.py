@@ -27,7 +27,7 @@ def grade(
 ) -> None:
     """Print a line for each image. One that cannot be graded is named, and the rest go on."""
     from beltgrade.features.extractor import try_images
-    from beltgrade.images import find_images
+    from beltgrade.image_files import find_images
     from beltgrade.model_file import read_model
 
     model = read_model(model_file).with_settings(reject, sensitivity)

@@ -19,7 +19,7 @@ def suggest(
     import numpy as np
 
     from beltgrade.features.extractor import map_usable
-    from beltgrade.images import find_images
+    from beltgrade.image_files import find_images
     from beltgrade.model_file import read_model
     from beltgrade.querying import choose_to_label
 

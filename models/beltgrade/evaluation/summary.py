@@ -1,6 +1,6 @@
 """An evaluation as tables of text, shared by the terminal, the report and the benchmarks."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 from beltgrade.evaluation.intervals import Estimate
@@ -54,33 +54,27 @@ def overview(evaluation: Evaluation, trials: Sequence[Trial]) -> Grid:
 
 
 def by_variety(evaluation: Evaluation, trials: Sequence[Trial]) -> Grid:
-    rows = [
-        [
-            trial.method,
-            _rate(trial),
-            *(
-                _with_spread(evaluation.of(variety).ace_over_varieties(trial))
-                for variety in evaluation.varieties
-            ),
-        ]
-        for trial in trials
-    ]
-    headings = ["Method", "Labels", *(variety.name for variety in evaluation.varieties)]
-    return Grid("CE in percent: mean ± standard deviation between repeats", headings, rows)
+    title = "CE in percent: mean ± standard deviation between repeats"
+    return _for_each_variety(title, Evaluation.ace_over_varieties, evaluation, trials)
 
 
 def gains_by_variety(evaluation: Evaluation, trials: Sequence[Trial]) -> Grid:
+    title = "Points of CE gained on labels-only: mean ± standard deviation"
+    return _for_each_variety(title, Evaluation.gain, evaluation, filter(evaluation.gain, trials))
+
+
+def _for_each_variety(
+    title: str,
+    figure: Callable[[Evaluation, Trial], Estimate | None],
+    evaluation: Evaluation,
+    trials: Iterable[Trial],
+) -> Grid:
+    parts = [evaluation.of(variety) for variety in evaluation.varieties]
     rows = [
-        [
-            trial.method,
-            _rate(trial),
-            *(_with_spread(evaluation.of(variety).gain(trial)) for variety in evaluation.varieties),
-        ]
+        [trial.method, _rate(trial), *(_with_spread(figure(part, trial)) for part in parts)]
         for trial in trials
-        if evaluation.gain(trial)
     ]
-    headings = ["Method", "Labels", *(variety.name for variety in evaluation.varieties)]
-    return Grid("Points of CE gained on labels-only: mean ± standard deviation", headings, rows)
+    return Grid(title, ["Method", "Labels", *(each.name for each in evaluation.varieties)], rows)
 
 
 def grids(evaluation: Evaluation, trials: Sequence[Trial]) -> list[Grid]:

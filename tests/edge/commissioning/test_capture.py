@@ -6,7 +6,8 @@ import pytest
 from beltgrade.dataset import read_dataset
 from beltgrade.errors import BeltgradeError
 from beltgrade.geometry import Geometry
-from beltgrade.images import find_images, read_image
+from beltgrade.image_files import find_images
+from beltgrade.images import read_image
 from beltgrade_edge.calibration import Calibration, pack_image, write_calibration
 from beltgrade_edge.cameras.feed import Frame
 from beltgrade_edge.commands.capture import capture
