@@ -30,7 +30,14 @@ class Section(BaseModel):
 
 def _beside_config(path: Path, info: ValidationInfo) -> Path:
     folder: Path = (info.context or {}).get("folder", Path())
-    return folder / path.expanduser()
+    if "\0" in str(path):
+        raise ValueError("a path cannot hold a null character")
+    try:
+        return folder / path.expanduser()
+    except RuntimeError as error:
+        raise ValueError(
+            f"there is no home folder {path.parts[0]!r}; write the path out"
+        ) from error
 
 
 # A relative path starts at the config's folder, wherever the command was started.

@@ -102,6 +102,9 @@ def test_a_running_board_answers_systemd_modbus_and_its_operator(tmp_path, cli):
         assert 0 < 65536 * high + low <= ask(state_dir, "status")["counters"]["frames"]
         assert plc.write_register(5, 0).isError() and plc.write_coil(0, True).isError()
 
+        assert "Lower it" in ask(state_dir, "sensitivity", 1)["warning"]
+        assert "warning" not in ask(state_dir, "sensitivity", 0.5)
+
         world.change(air_ok=False)
         wait_for(lambda: plc.read_input_registers(6).registers[0] & 1 << 6)
         assert "Air pressure is low" in cli("control", config, "pulse", 0, check=False).stderr

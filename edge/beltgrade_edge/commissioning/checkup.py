@@ -135,6 +135,10 @@ def _running_board(config: Config, health: Mapping[str, Any]) -> Iterator[Diagno
     yield _inputs(health["inputs"], ())
     dropped = counters["dropped"] / max(counters["frames"], 1)
     yield _camera_rate(config, f"{counters['frames']} frames", health["fps"], dropped)
+    if health["settings"]["model_id"] is None:
+        for check in ("belt coverage", "frame time"):
+            yield Diagnosis(check, "skipped", "the board has no model to grade with")
+        return
     blind = counters["uninspected_mm"] / max(
         counters["uninspected_mm"] + counters["inspected_mm"], 1
     )

@@ -178,6 +178,8 @@ def test_the_delay_is_measured_from_a_card(board, active_low):
 def test_a_delay_that_cannot_be_measured_says_why(board):
     with pytest.raises(BeltgradeError, match=r"pins\.marker"):
         calibrate.delay(board().path)
+    with pytest.raises(BeltgradeError, match="the picture shows product"):
+        calibrate.delay(board(pins={"marker": 21}).path, wait_s=1)
     with pytest.raises(BeltgradeError, match="run the belt empty"):
         sparse = {"products": {"good": {"weight": 1, "depth": 0.02}}}
         calibrate.delay(board(pins={"marker": 21}, simulator={"belt": sparse}).path)

@@ -88,6 +88,14 @@ def test_a_running_board_answers_for_itself(trained):
     assert {"board", "camera", "frame time", "disk"} < {diagnosis.check for diagnosis in found}
 
 
+def test_a_board_that_only_collects_is_not_blamed_for_uninspected_belt(board, monkeypatch):
+    counters = {"frames": 9, "dropped": 0, "uninspected_mm": 500, "inspected_mm": 0}
+    health = {"state": "collecting", "alarms": [], "inputs": {}, "fps": 50, "counters": counters}
+    monkeypatch.setattr(checkup, "ask", lambda *_: health | {"settings": {"model_id": None}})
+    found = findings(board())
+    assert found["belt coverage"].level == found["frame time"].level == "skipped"
+
+
 def test_a_board_that_is_still_starting_keeps_its_camera_and_pins(board):
     board = board()
     with sole_use(board.config.state_dir):
