@@ -61,7 +61,8 @@ def main() -> None:
                 return states == ["sorting"] * options.belts
 
             wait_for(all_sorting, "every belt to be heard", 300)
-            slowest_ms = max([measure(web, *page, ROUNDS) for page in pages().items()])
+            frame = web.get(f"queue?recipe={RECIPE}").json()[0]["id"]
+            slowest_ms = max([measure(web, *page, ROUNDS) for page in pages(frame).items()])
             for download in downloads().items():
                 measure(web, *download, 1)
     print(f"slowest page: {slowest_ms:.0f} ms (target: under {TARGET_MS} ms)")
@@ -87,7 +88,7 @@ def window(length_s: int) -> str:
     return f"start={start:%FT%R}&end={end:%FT%R}"
 
 
-def pages() -> dict[str, list[Request]]:
+def pages(frame: int) -> dict[str, list[Request]]:
     shift, recipe = "reports/shift?limit=200&", f"recipe={RECIPE}"
     belt = [BELT, f"{BELT}/trade-off", f"{BELT}/texture"]
     return {
@@ -95,7 +96,7 @@ def pages() -> dict[str, list[Request]]:
         "fleet, 1 h trends": ["belts", "alarms/open", "trends?period=1h"],
         "belt, 24 h": [*belt, f"{BELT}/chart?period=24h"],
         "belt, 30 days": [*belt, f"{BELT}/chart?period=30d"],
-        "label": ["recipes", f"queue?{recipe}", "frames/1.png"],
+        "label": ["recipes", f"queue?{recipe}", f"frames/{frame}.png"],
         "label history": ["recipes", f"labels?{recipe}"],
         "lab": ["bags?limit=200", "recipes"],
         "models": ["recipes", f"models?{recipe}", "models/1/file"],
@@ -116,7 +117,7 @@ def pages() -> dict[str, list[Request]]:
         "a command to a belt": [("POST", f"{BELT}/sensitivity", {"sensitivity": 0.5})],
         "a sample": [("POST", f"{BELT}/samples", {})],
         "a label, and its undoing": [
-            ("PUT", "frames/1/label", {"label": "good"}),
+            ("PUT", f"frames/{frame}/label", {"label": "good"}),
             ("POST", f"labels/undo?{recipe}", {}),
         ],
         "an acknowledgement": [("POST", "alarms/acknowledge", {"ids": [1]})],

@@ -217,7 +217,7 @@ def _judge(
 
 
 def _class(cell: str, classes: Sequence[str]) -> str | None:
-    return match_class(cell, classes) if cell else None
+    return (match_class(cell, classes) or match_class(_plain(cell), classes)) if cell else None
 
 
 def _against_limit(text: str, limit: Row, marks: set[str]) -> tuple[float, bool]:

@@ -1,4 +1,4 @@
-"""A real `beltgrade serve`, real boards on simulated belts, and Chromium to work them with."""
+"""A real `beltgrade serve` on HTTPS, real boards on simulated belts, and Chromium."""
 
 import re
 import subprocess
@@ -12,7 +12,8 @@ from beltgrade.images import decode_image
 from beltgrade.training import train_frames
 from beltgrade_hil.belt import OBVIOUS, Belt, BeltSpec
 from beltgrade_hil.fleet.mosquitto import Mosquitto
-from beltgrade_hil.rig.board import BoardProcess, Host, write_config
+from beltgrade_hil.rig.board import BoardProcess, Host, world_of, write_config
+from tests.trainer.test_service import self_signed
 
 PATIENCE_MS = 90_000
 WIDTH_PX, HEIGHT_PX, FPS = 384, 96, 10
@@ -27,6 +28,9 @@ QUIET = [
 SETTINGS = """
 [mqtt]
 broker = "{broker}"
+[web]
+cert_file = "{certificate}"
+key_file = "{key}"
 [training]
 new_labels = 1000  # only when somebody asks
 """
@@ -48,10 +52,10 @@ def board_table(name, broker, key_file):
             "fps": FPS,
             "mm_per_px": 0.2,
         },
-        "belt": {"speed_mm_s": FPS * HEIGHT_PX * 0.2},
+        "belt": {"speed_mm_s": FPS * HEIGHT_PX * 0.2, "encoder_mm_per_pulse": 2},
         "nozzles": [{"pin": 17, "distance_mm": 250}],
         "ejection": {"watchdog_ms": 2000, "max_pulse_ms": 2000, "max_duty": 0.9},
-        "pins": {"driver": "simulated"},
+        "pins": {"driver": "simulated", "encoder": 25, "air_ok": 27},
         "simulator": {
             "belt": {
                 "lot_frames": 10,
@@ -75,7 +79,9 @@ class Plant:
         self.folder, self._stack = folder, stack
         (folder / "broker").mkdir()
         self.broker = stack.enter_context(Mosquitto(folder / "broker")).url
-        (folder / "trainer.toml").write_text(SETTINGS.format(broker=self.broker))
+        certificate, key = self_signed(folder)
+        settings = SETTINGS.format(broker=self.broker, certificate=certificate, key=key)
+        (folder / "trainer.toml").write_text(settings)
         command = [sys.executable, "-m", "beltgrade", "serve", folder, "--port", "0"]
         service = stack.enter_context(subprocess.Popen(command, stdout=subprocess.PIPE, text=True))
         stack.callback(service.terminate)
@@ -90,8 +96,9 @@ class Plant:
 
     def board(self, name):
         table = board_table(name, self.broker, self.folder / "signing.pub")
-        write_config(self.folder / name, table)
+        config = write_config(self.folder / name, table)
         board = self._stack.enter_context(BoardProcess(Host(self.folder / name)))
+        board.world = world_of(config)
         board.start("--arm")
         return board
 
@@ -116,7 +123,8 @@ class Person:
 
     def __init__(self, browser, url, **options):
         self.url, self.mishaps = url, []
-        self.page = browser.new_context(**{"timezone_id": "Asia/Kolkata"} | options).new_page()
+        usual = {"timezone_id": "Asia/Kolkata", "ignore_https_errors": True}  # it is self-signed
+        self.page = browser.new_context(**usual | options).new_page()
         self.page.set_default_timeout(PATIENCE_MS)
         self.page.on("pageerror", lambda error: self.mishaps.append(str(error)))
         self.page.on("console", self._heed)

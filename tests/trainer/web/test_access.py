@@ -58,7 +58,7 @@ def test_each_role_is_refused_exactly_what_it_may_not_do(web):
 
 
 def test_a_new_installation_is_entered_only_by_its_one_time_link(web):
-    link = web.accounts.first_link(web.url)
+    link = web.accounts.sign_in_link(web.accounts.first_admin(), web.url)
     browser = web.client()
     for password in ("", "admin", "beltgrade"):
         refusal(browser.post("session", json={"name": "the admin", "password": password}), 401)
@@ -70,13 +70,13 @@ def test_a_new_installation_is_entered_only_by_its_one_time_link(web):
     browser.headers["X-CSRF-Token"] = answer(response)["csrf_token"]
     assert "10 characters" in refusal(browser.put("session/password", json={"password": "a"}), 400)
     answer(browser.put("session/password", json={"password": PASSWORD}))
-    assert web.accounts.first_link(web.url) is None
+    assert web.accounts.first_admin() is None
     assert answer(web.browser(" The Admin ").get("session"))["role"] == "admin"
 
 
 def test_a_link_opened_many_times_at_once_signs_in_once(store):
     accounts = Accounts(store)
-    secret = secret_of(accounts.first_link("http://127.0.0.1"))["secret"]
+    secret = secret_of(accounts.sign_in_link(accounts.first_admin(), ""))["secret"]
     with ThreadPoolExecutor(8) as pool:
         sessions = [found for found in pool.map(accounts.use_link, [secret] * 8) if found]
     assert [accounts.caller("session", session).name for session in sessions] == ["admin"]

@@ -1,4 +1,4 @@
-"""The answer to "what passed uninspected in this lot?", after each thing that goes wrong at night."""
+"""The answer to "what passed uninspected in this lot?", after each mishap of a bad night."""
 
 import pytest
 
@@ -18,7 +18,7 @@ class Night:
         self.web, self.belt = web, web.bench.join(Belt())
 
     def sort(self, lot, start_s, end_s, dark=False, reason="lighting", **changed):
-        """`changed` replaces fields of each batch's outcomes: suppressed ones, or else dark ones."""
+        """`changed` replaces fields of the outcomes that are dark or suppressed."""
         if self.belt.settings.lot != lot:
             self.belt.change(lot=lot)
         for at_s in range(start_s + 1, end_s + 1):

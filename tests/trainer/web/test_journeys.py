@@ -130,13 +130,57 @@ def test_label_retrain_approve_and_roll_back(qa, plant):
     expect(candidate.get_by_role("table")).to_contain_text(["Candidate", f"Live {first}"])
     expect(candidate).to_contain_text("95% interval")
     expect(candidate).to_contain_text("What the unlabelled data added")
-    _, second_file = approve_candidate(qa, plant, expected=True)
+    second, second_file = approve_candidate(qa, plant, expected=True)
     assert second_file != first_file
 
     qa.press("Roll back")
     qa.confirm("Roll back")
     expect(qa.card(f"Live: model {first}")).to_be_visible()
     wait_for(lambda: in_force(plant, "model_id") == sha256(first_file), "the board to go back")
+
+    qa.press("Approve again")
+    qa.confirm("Approve", expected=True)
+    expect(qa.card(f"Live: model {second}")).to_be_visible()
+    wait_for(lambda: in_force(plant, "model_id") == sha256(second_file), "the second model again")
+
+
+def test_a_folder_is_uploaded_with_its_labels_and_a_strip_is_wrapped(qa, tmp_path):
+    for number, folder in enumerate(["Good", "Good/monday", "reject", "unsorted"]):
+        (tmp_path / folder).mkdir()
+        strip = texture("good", number, (32, 512))
+        (tmp_path / folder / "frame.png").write_bytes(encode_png(strip))
+    for junk in ("torn.png", "Thumbs.db", "._frame.png"):
+        (tmp_path / "reject" / junk).write_bytes(b"no picture")
+    qa.go("Models")
+    qa.press("New recipe")
+    qa.confirm("Create recipe", name="from a folder", rejected="reject")
+    expect(qa.card("A first model for from a folder")).to_be_visible()
+    qa.follow("Label frames")
+    qa.page.get_by_label("Folder", exact=True).set_input_files(tmp_path)
+    expect(qa.page.get_by_role("dialog", name="1 picture not")).to_contain_text("torn.png")
+    qa.press("Close")
+    expect(qa.card("Labelled so far")).to_contain_text("1 unlabelledgood2reject (ejected)1")
+    expect(qa.page.locator(".viewer .strip")).to_have_count(3)
+
+
+def test_what_passed_while_the_encoder_was_dead_and_the_product_changed(qa, plant):
+    recipe_from_file(qa, plant, "night rice")
+    start_lot(qa, "before")
+    plant.belt.world.change(encoder="silent")
+    try:
+        expect(qa.card("Alarms")).to_contain_text("encoder")
+        qa.page.wait_for_timeout(1500)
+        qa.press("Change recipe")
+        qa.confirm("Change recipe", recipe="unset", lot="after")
+        qa.page.wait_for_timeout(1500)
+    finally:
+        plant.belt.world.change(encoder="ok")
+    assert (in_force(plant, "recipe"), in_force(plant, "lot")) == ("unset", "after")
+    for lot in ("before", "after"):
+        qa.go("Reports")
+        expect(qa.page.get_by_role("row", name=lot)).to_contain_text("uninspected")
+        qa.follow(lot)
+        expect(qa.card("What passed uninspected")).to_contain_text("encoder dead")
 
 
 def test_lab_import(qa):
@@ -186,7 +230,7 @@ def test_a_board_dies_and_returns(qa, plant):
 
     def report_shows_the_gap():
         qa.page.reload()
-        return "crashed or lost power" in qa.card("Uninspected stretches").inner_text()
+        return "crashed or lost power" in qa.card("What passed uninspected").inner_text()
 
     qa.visit("reports/lot?lot=interrupted")
     wait_for(report_shows_the_gap, "the gap to be in the lot's report")
@@ -261,6 +305,7 @@ def invite(qa, browser, name, role):
 def test_an_operator_works_a_belt_from_a_phone_and_a_viewer_only_looks(qa, plant, browser):
     night = invite(qa, browser, "night", "operator")
     night.follow("Choose a password")
+    assert [cookie["secure"] for cookie in night.page.context.cookies()] == [True]
     for label in ("New password", "Repeat it"):
         night.page.get_by_label(label).fill(PASSWORD)
     night.press("Save password")

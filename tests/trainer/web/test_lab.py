@@ -75,6 +75,7 @@ def test_files_as_spreadsheets_save_them_give_the_clean_result(plan):
 def test_a_row_that_could_mean_two_things_is_never_guessed(plan):
     for lines, status, said in [
         ("bag,result\n{a},Broken", "new", "broken"),
+        ("bag,grade\n{a},\uff47\uff4f\uff4f\uff44", "new", "good"),
         ("bag,value\n{a},<0.1", "new", "good"),
         ("bag,value\n{a},>5", "new", "broken"),
         ("bag,value\n{a},<10", "problem", "either side"),

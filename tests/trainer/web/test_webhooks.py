@@ -115,15 +115,12 @@ def test_an_address_that_cannot_be_called_is_not_stored(sqlite_store):
     assert not rows(sqlite_store, webhooks)
 
 
-def test_alarms_never_leave_the_machine_unencrypted(web, receiver, monkeypatch):
+def test_plain_http_elsewhere_is_refused_but_a_stored_one_hears(web, receiver, monkeypatch):
     """The receiver is on loopback, and is only made out to be elsewhere."""
     answer(web.admin.post("webhooks", json={"url": receiver.url}))
     monkeypatch.setattr("beltgrade_trainer.web.webhooks.is_loopback", lambda _: False)
     assert "https://" in refusal(web.admin.post("webhooks", json={"url": receiver.url}), 400)
 
-    [stored_earlier] = web.get("webhooks")
-    assert "https://" in stored_earlier["problem"]
-    assert "https://" in refusal(web.admin.post("webhooks/1/test"), 400)
+    assert [webhook["unencrypted"] for webhook in web.get("webhooks")] == [True]
     go_offline(web.store, "belt-1")
-    send_pending(web.store)
-    assert receiver.calls == []
+    wait_for(lambda: receiver.calls, "the webhook's call")

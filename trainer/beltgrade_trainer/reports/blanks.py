@@ -115,6 +115,7 @@ def _read(db: Connection, names: set[str], from_s: float, to_s: float) -> Iterat
     """Rows of board, lot, reason, start and end. Some may be of other boards."""
     now_s = time.time()
     gaps = select(*stretches.c["board", "lot", "reason", "start_s", "end_s"])
+    gaps = gaps.where(stretches.c.board.in_(names))
     yield from db.execute(
         gaps.where(IS_GAP, stretches.c.end_s > from_s, stretches.c.start_s < to_s)
     )

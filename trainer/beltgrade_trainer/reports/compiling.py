@@ -1,10 +1,9 @@
-"""Lot and shift reports: what became of all the belt, under which settings, set by whom."""
+"""Compiling a report: what became of all the belt, under which settings, set by whom."""
 
 import math
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
 from itertools import chain
 from typing import Any
 
@@ -13,24 +12,20 @@ from sqlalchemy import (
     Connection,
     Select,
     and_,
-    case,
     func,
-    literal,
     or_,
     select,
-    true,
 )
 
 from beltgrade.errors import BeltgradeError
 from beltgrade_trainer.control import RECIPE_LIFE_S
 from beltgrade_trainer.errors import NotFound
 from beltgrade_trainer.lab import BAGS, Bag
-from beltgrade_trainer.reports.blanks import IS_GAP, Blanks, Spans, tenures, time_by_board
+from beltgrade_trainer.reports.blanks import Blanks, Spans, tenures, time_by_board
 from beltgrade_trainer.reports.contents import (
     BeltAccount,
     BeltTotals,
     Change,
-    Reason,
     Report,
     Run,
     Stretch,
@@ -38,7 +33,8 @@ from beltgrade_trainer.reports.contents import (
     Totals,
 )
 from beltgrade_trainer.reports.findings import concerns, reassurances
-from beltgrade_trainer.reports.wording import ENCODER
+from beltgrade_trainer.reports.scope import Scope
+from beltgrade_trainer.reports.uninspected import each_stretch, sum_up
 from beltgrade_trainer.store.dashboard_schema import suppressions
 from beltgrade_trainer.store.database import larger, smaller
 from beltgrade_trainer.store.schema import (
@@ -51,7 +47,6 @@ from beltgrade_trainer.store.schema import (
     boards,
     models,
     runs,
-    stretches,
     tallies,
 )
 
@@ -59,33 +54,6 @@ MAX_SHIFT_S = 31 * DAY_S
 LEAD_IN_S = RECIPE_LIFE_S  # a change is logged up to this long before the run that it starts
 # Labelling changes no belt, and one session of it would bury the changes that did.
 NOT_CHANGES = ("label", "undo label", "upload")
-
-PIECES = func.coalesce(stretches.c.pieces, 1)
-PASSED_MM = func.coalesce(stretches.c.passed_mm, stretches.c.length_mm)  # if in doubt, it passed
-
-
-@dataclass(frozen=True)
-class _Scope:
-    """A lot, or else a window of time; on one board, or on all."""
-
-    lot: str | None
-    board: str | None
-    start_s: float
-    end_s: float
-
-    def covers(self, columns: Any) -> list[ColumnElement[bool]]:
-        """Conditions on the rows of runs, stretches, suppressions or bags."""
-        conditions = [columns.board == self.board] if self.board else []
-        if self.lot is not None:
-            return [*conditions, columns.lot == self.lot]
-        return [*conditions, columns.end_s > self.start_s, columns.start_s < self.end_s]
-
-    @property
-    def holds_run(self) -> ColumnElement[bool]:
-        """Such a run's own totals can be used. Those across an edge are summed from tallies."""
-        if self.lot is not None:
-            return true()
-        return and_(runs.c.start_s >= self.start_s, runs.c.end_s <= self.end_s)
 
 
 def lot_report(
@@ -99,11 +67,11 @@ def lot_report(
         hint = f"; did you mean {near!r}?" if near else ""
         raise NotFound(f"{board or 'the fleet'} has no records of lot {lot!r}{hint}")
     times = select(func.min(runs.c.start_s), func.max(runs.c.end_s))
-    start_s, end_s = db.execute(times.where(*_Scope(lot, board, 0, 0).covers(runs.c))).one()
+    start_s, end_s = db.execute(times.where(*Scope(lot, board, 0, 0).covers(runs.c))).one()
     if start_s is None:  # it was started, but has no verdicts
         start_s = min(own[0][0] for own in spans.values())
         end_s = max(own[-1][1] for own in spans.values())
-    return _report(db, _Scope(lot, board, start_s, end_s), spans, {}, limit)
+    return _report(db, Scope(lot, board, start_s, end_s), spans, {}, limit)
 
 
 def shift_report(
@@ -114,7 +82,7 @@ def shift_report(
         raise BeltgradeError("the end must come after the start, and within 31 days of it")
     names = [board] if board else db.scalars(select(boards.c.name)).all()
     start_s, end_s = _whole(db, names, start_s, math.floor), _whole(db, names, end_s, math.ceil)
-    scope = _Scope(None, board, start_s, end_s)
+    scope = Scope(None, board, start_s, end_s)
     hours_from_s = min(end_s, math.ceil(start_s / HOUR_S) * HOUR_S)
     hours_to_s = max(hours_from_s, end_s // HOUR_S * HOUR_S)
     cut = db.scalars(select(runs.c.id).where(*scope.covers(runs.c), ~scope.holds_run)).all()
@@ -152,7 +120,7 @@ def _whole(
 
 def _report(
     db: Connection,
-    scope: _Scope,
+    scope: Scope,
     spans: Spans,
     parts: Mapping[int, list[BeltTotals]],
     limit: int | None,
@@ -165,7 +133,7 @@ def _report(
     ):
         by_belt[part.board].append(part)
     blanks = Blanks(db, [spans]).within(spans, scope.lot)
-    reasons, passed_mm = _reasons(db, scope, blanks)
+    reasons, passed_mm = sum_up(db, scope, spans.keys(), blanks)
     blank_s = time_by_board(blanks)
     belts = [
         BeltAccount(
@@ -176,12 +144,11 @@ def _report(
         )
         for board in sorted({*by_belt, *blank_s})
     ]
-    model_id = select(func.max(models.c.id)).where(
-        models.c.sha256 == runs.c.model, models.c.recipe == runs.c.recipe
-    )
+    latest = select(*models.c["recipe", "sha256", "id"]).order_by(models.c.id)
+    model_ids = {(recipe, sha256): number for recipe, sha256, number in db.execute(latest)}
     each_run = (
         select(*(column for column in runs.c if column.name not in ("start_s", "end_s")))
-        .add_columns(*_clipped(runs.c, scope), model_id.scalar_subquery().label("model_id"))
+        .add_columns(*scope.clipped(runs.c))
         .where(*scope.covers(runs.c))
         .order_by(runs.c.start_s, runs.c.id)
     )
@@ -192,11 +159,15 @@ def _report(
     fetch = None if limit is None else limit + 1
     lists: dict[str, list[Any]] = {
         "runs": [
-            Run.of(row, **(_add(parts[row.id]) if row.id in parts else {}))
+            Run.of(
+                row,
+                model_id=model_ids.get((row.recipe, row.model)),
+                **(_add(parts[row.id]) if row.id in parts else {}),
+            )
             for row in db.execute(each_run.limit(fetch))
         ],
-        # First, so that a cut list drops slivers of belt, and not the hour in which a board was off.
-        "stretches": [*blanks, *map(Stretch.of, db.execute(_stretches(scope).limit(fetch)))],
+        # Blanks first, so that a cut list drops slivers, not the hour in which a board was off.
+        "stretches": [*blanks, *map(Stretch.of, db.execute(each_stretch(scope).limit(fetch)))],
         "suppressions": [Suppression.of(row) for row in db.execute(each_spell.limit(fetch))],
         "changes": [Change.of(row) for row in db.execute(_changes(scope).limit(fetch))],
         "bags": [Bag.of(row) for row in db.execute(each_bag.limit(fetch))],
@@ -221,64 +192,13 @@ def _report(
     )
 
 
-def _share_inside(scope: _Scope) -> ColumnElement[float]:
-    """Of a stretch across a shift's edge, as if the belt kept one speed."""
-    start, end = _clipped(stretches.c, scope)
-    whole_s = stretches.c.end_s - stretches.c.start_s
-    return case((end - start < whole_s, (end - start) / whole_s), else_=1.0)
-
-
-def _stretches(scope: _Scope) -> Select[*tuple[Any, ...]]:
-    share = _share_inside(scope)
-    lengths = (
-        (column * share).label(column.name) for column in stretches.c["length_mm", "passed_mm"]
-    )
-    return (
-        select(*stretches.c["board", "lot", "reason"], *_clipped(stretches.c, scope), *lengths)
-        .add_columns(PIECES.label("pieces"))
-        .where(*scope.covers(stretches.c), ~IS_GAP)
-        .order_by(stretches.c.start_s, stretches.c.id)
-    )
-
-
-def _reasons(
-    db: Connection, scope: _Scope, blanks: Iterable[Stretch]
-) -> tuple[list[Reason], dict[str, float]]:
-    """The stretches summed by reason, and by board the length that passed."""
-    share, own = _share_inside(scope), stretches.c
-    amounts = func.coalesce(own.duration_s, own.end_s - own.start_s), own.length_mm, PASSED_MM
-    query = (
-        select(own.board, own.reason, func.count() - func.count(own.passed_mm), func.sum(PIECES))
-        .add_columns(*(func.sum(amount * share) for amount in amounts))
-        .where(*scope.covers(own), ~IS_GAP)
-        .group_by(own.board, own.reason)
-    )
-    unmeasured = ((one.board, one.reason, 0, 1, one.end_s - one.start_s, 0, 0) for one in blanks)
-    reasons: dict[str, Reason] = {}
-    by_board: dict[str, float] = defaultdict(float)
-    for board, code, unsure, count, duration_s, length_mm, passed_mm in chain(
-        db.execute(query), unmeasured
-    ):
-        if code not in reasons:
-            # Without its encoder, a board reckons with the belt's top speed.
-            reasons[code] = Reason(reason=code, passed_is_bound=code == ENCODER)
-        reason = reasons[code]
-        reason.stretches += int(count)
-        reason.duration_s += duration_s
-        reason.length_mm += length_mm
-        reason.passed_mm += passed_mm
-        reason.passed_is_bound |= unsure > 0
-        by_board[board] += passed_mm
-    return sorted(reasons.values(), key=lambda reason: -reason.duration_s), by_board
-
-
-def _suppressed_by(db: Connection, scope: _Scope) -> dict[str, int]:
+def _suppressed_by(db: Connection, scope: Scope) -> dict[str, int]:
     own, rejects = suppressions.c, func.sum(suppressions.c.rejects)
     query = select(own.reason, rejects).where(*scope.covers(own)).group_by(own.reason)
     return {reason: int(count) for reason, count in db.execute(query.order_by(rejects.desc()))}
 
 
-def _changes(scope: _Scope) -> Select[*tuple[Any, ...]]:
+def _changes(scope: Scope) -> Select[*tuple[Any, ...]]:
     """What was done to these belts, or to the recipes that they ran, while they ran them."""
     from_s = scope.start_s - (0 if scope.lot is None else LEAD_IN_S)
     meanwhile = audit.c.at_s.between(from_s, scope.end_s)
@@ -324,12 +244,3 @@ def _add(parts: Sequence[Totals]) -> dict[str, Any]:
 
 def _sums(columns: Any) -> list[ColumnElement[Any]]:
     return [func.sum(columns[name]).label(name) for name in TOTALS]
-
-
-def _clipped(columns: Any, scope: _Scope) -> tuple[ColumnElement[float], ColumnElement[float]]:
-    if scope.lot is not None:
-        return columns.start_s, columns.end_s
-    return (
-        larger(columns.start_s, literal(scope.start_s)).label("start_s"),
-        smaller(columns.end_s, literal(scope.end_s)).label("end_s"),
-    )

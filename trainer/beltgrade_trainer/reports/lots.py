@@ -6,8 +6,8 @@ from typing import Any
 from sqlalchemy import Connection, Select, func, select
 
 from beltgrade_trainer.reports.blanks import IS_GAP, LOT_STARTS, Blanks, tenures, time_by_board
-from beltgrade_trainer.reports.compiling import PASSED_MM, PIECES
 from beltgrade_trainer.reports.contents import Lot
+from beltgrade_trainer.reports.uninspected import PASSED_MM, PIECES
 from beltgrade_trainer.store.schema import audit, runs, stretches
 
 COUNTS = ("passed", "ejected", "suppressed")

@@ -2,7 +2,7 @@
 
 import csv
 import io
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import datetime
 from typing import Any
 from zoneinfo import ZoneInfo
@@ -11,68 +11,73 @@ from beltgrade.tables import spreadsheet_safe
 from beltgrade_trainer.reports.contents import Change, Report
 from beltgrade_trainer.store.schema import TOTALS
 
+_ACCOUNTS = ("uninspected_passed_mm", "no_verdicts_s")
 _REPORT_COLUMNS = (
     *("record", "board", "lot", "start", "end", *TOTALS),
     *("recipe", "model_id", "model", "sensitivity", "reject_classes", "armed", "time_estimated"),
     *("reason", "actor", "action", "detail", "bag", "measurement", "label"),
-    *("uninspected_passed_mm", "no_verdicts_s", "pieces"),
+    *(*_ACCOUNTS, "pieces"),
 )
 
 
 def report_csv(report: Report, zone: ZoneInfo) -> bytes:
     """One table, so that it can be filtered and pivoted. `record` says what each row is."""
-    scope = report.model_dump(include={"lot", "board", "start_s", "end_s"})
-    summed = {
-        name: sum(getattr(belt, name) for belt in report.belts)
-        for name in ("uninspected_passed_mm", "no_verdicts_s")
-    }
-    rows = [
-        {
-            "record": "total",
-            **scope,
-            **dict(report.totals),
-            **summed,
-            "detail": " ".join(report.findings),
-        },
-        *({"record": "belt", **scope, **dict(belt)} for belt in report.belts),
-        *({"record": "run", **dict(run)} for run in report.runs),
-        *(
-            {"record": "uninspected", **dict(stretch), "uninspected_mm": stretch.length_mm}
-            | {"passed_mm": None, "uninspected_passed_mm": stretch.passed_mm}
-            for stretch in report.stretches
-        ),
-        *(
-            {"record": "suppressed", **dict(spell)}
-            | {"suppressed": spell.rejects, "suppressed_mm": spell.length_mm}
-            for spell in report.suppressions
-        ),
-        *({"record": "change", **dict(each), "start_s": each.at_s} for each in report.changes),
-        *({"record": "bag", **dict(bag), "bag": bag.id} for bag in report.bags),
-    ]
-    return _csv(_REPORT_COLUMNS, rows, zone)
+    return _csv(_REPORT_COLUMNS, _report_rows(report), zone)
 
 
 def audit_csv(changes: Iterable[Change], zone: ZoneInfo) -> bytes:
     columns = ("id", "at", "actor", "action", "board", "recipe", "detail")
-    return _csv(columns, map(dict, changes), zone)
+    return _csv(columns, map(vars, changes), zone)
+
+
+def _report_rows(report: Report) -> Iterator[dict[str, Any]]:
+    scope = report.model_dump(include={"lot", "board", "start_s", "end_s"})
+    summed = {name: sum(getattr(belt, name) for belt in report.belts) for name in _ACCOUNTS}
+    findings = " ".join(report.findings)
+    yield {"record": "total", **scope, **vars(report.totals), **summed, "detail": findings}
+    for belt in report.belts:
+        yield {"record": "belt", **scope, **vars(belt)}
+    for run in report.runs:
+        yield {"record": "run", **vars(run)}
+    for stretch in report.stretches:
+        row = {"record": "uninspected", **vars(stretch), "uninspected_mm": stretch.length_mm}
+        row["uninspected_passed_mm"] = row.pop("passed_mm")  # that column is for graded belt
+        yield row
+    for spell in report.suppressions:
+        amounts = {"suppressed": spell.rejects, "suppressed_mm": spell.length_mm}
+        yield {"record": "suppressed", **vars(spell), **amounts}
+    for change in report.changes:
+        yield {"record": "change", **vars(change), "start_s": change.at_s}
+    for bag in report.bags:
+        yield {"record": "bag", **vars(bag), "bag": bag.id}
 
 
 def _csv(columns: Sequence[str], rows: Iterable[Mapping[str, Any]], zone: ZoneInfo) -> bytes:
-    def cell(row: Mapping[str, Any], column: str) -> object:
-        if (at_s := row.get(f"{column}_s")) is not None:
-            return datetime.fromtimestamp(at_s, zone).isoformat(timespec="milliseconds")
-        value = row.get(column)
-        if isinstance(value, list):
-            value = ", ".join(value)
-        if isinstance(value, bool):
-            return "yes" if value else "no"
-        if isinstance(value, float) and column.endswith(("_mm", "_s")):
-            return round(value, 1)
-        return spreadsheet_safe(value) if isinstance(value, str) else value
-
+    """A column named "start" is filled with the date of a row's `start_s`."""
+    places = {column: place for place, column in enumerate(columns)}
+    dates = {f"{column}_s": place for column, place in places.items()}
     text = io.StringIO()
     # Text is quoted, or a spreadsheet that splits at semicolons could find a formula inside it.
     writer = csv.writer(text, quoting=csv.QUOTE_NONNUMERIC)
     writer.writerow(columns)
-    writer.writerows([cell(row, column) for column in columns] for row in rows)
+    for row in rows:
+        cells: list[object] = [None] * len(columns)
+        for name, value in row.items():
+            if name in dates:
+                cells[dates[name]] = datetime.fromtimestamp(value, zone).isoformat(
+                    "T", "milliseconds"
+                )
+            elif name in places:
+                cells[places[name]] = _cell(name, value)
+        writer.writerow(cells)
     return text.getvalue().encode("utf-8-sig")  # without the mark, Excel assumes a local encoding
+
+
+def _cell(name: str, value: object) -> object:
+    if isinstance(value, list):
+        value = ", ".join(value)
+    if isinstance(value, str):
+        return spreadsheet_safe(value)
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    return round(value, 1) if isinstance(value, float) and name.endswith(("_mm", "_s")) else value

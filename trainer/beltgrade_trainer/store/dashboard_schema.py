@@ -89,8 +89,11 @@ suppressions = Table(
     sqlite_autoincrement=True,
 )
 
+# It holds all that a report sums, so that a month of a fleet is summed without reading its rows.
+_amounts = stretches.c["start_s", "length_mm", "passed_mm", "pieces", "duration_s"]
+Index("stretches_by_reason", *stretches.c["reason", "board", "end_s"], *_amounts)
+
 # For finding the times without verdicts, and the lots that they touched.
-Index("stretches_by_reason", *stretches.c["reason", "end_s"])
 Index("alarms_by_kind", alarms.c.kind)
 Index("audit_by_action", *audit.c["action", "detail"])
 Index("commands_by_action", *commands.c["action", "board", "created_s"])

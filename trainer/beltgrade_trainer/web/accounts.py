@@ -148,10 +148,6 @@ class Accounts:
             self.add(FIRST_ADMIN, "admin", actor=audit.TRAINER)
         return str(admins[0].name) if admins else FIRST_ADMIN
 
-    def first_link(self, base_url: str) -> str | None:
-        name = self.first_admin()
-        return name and self.sign_in_link(name, base_url)
-
     def use_link(self, secret: str) -> str | None:
         """Exchange a link's secret for a session's."""
         if self.caller("link", secret) is None:

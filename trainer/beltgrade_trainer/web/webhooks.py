@@ -33,7 +33,6 @@ FIELDS = ("id", "board", "recipe", "kind", "severity", "message", "advice", "rai
 TIMEOUT_S = 5
 RETRY_S = 30
 ALARMS_PER_CALL = 20  # a power cut raises an alarm for every belt at once
-NEEDS_HTTPS = "use an https:// address; http:// is only for a receiver on the trainer's own machine"
 
 
 def add_webhook(db: Connection, url: str, *, actor: str) -> str:
@@ -48,8 +47,10 @@ def add_webhook(db: Connection, url: str, *, actor: str) -> str:
         raise BeltgradeError("write the whole address, starting with https://")
     if address.username is not None:
         raise BeltgradeError("leave the name and password out of the address; calls are signed")
-    if _travels_unencrypted(url):
-        raise BeltgradeError(NEEDS_HTTPS)
+    if travels_unencrypted(url):
+        raise BeltgradeError(
+            "use https://; http:// is only for a receiver on the trainer's machine"
+        )
     secret = secrets.token_hex(32)
     latest = db.scalar(select(func.max(alarms.c.id))) or 0
     db.execute(webhooks.insert().values(url=url, secret=secret, sent_to=latest))
@@ -65,8 +66,6 @@ def remove_webhook(db: Connection, webhook_id: int, *, actor: str) -> None:
 
 def call(webhook: Row, text: str, raised: list[dict[str, Any]]) -> str | None:
     """Post one message, and return what went wrong, if anything. Redirects are not followed."""
-    if _travels_unencrypted(webhook.url):  # an earlier release stored such addresses
-        return NEEDS_HTTPS
     # Chat programs show `text`, and take these three characters for markup.
     text = text.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
     body = json.dumps({"version": MESSAGE_VERSION, "text": text, "alarms": raised}).encode()
@@ -94,11 +93,6 @@ def call(webhook: Row, text: str, raised: list[dict[str, Any]]) -> str | None:
     return None if 200 <= status < 300 else f"it answered with status {status}"
 
 
-def problem_of(webhook: Row) -> str | None:
-    """Why it is not being told of alarms, even before the next one is raised."""
-    return NEEDS_HTTPS if _travels_unencrypted(webhook.url) else webhook.problem
-
-
 def send_pending(store: Store, now_s: Callable[[], float] = time.time) -> None:
     with store.read() as db:
         hooks = db.execute(webhooks.select()).all()
@@ -119,11 +113,6 @@ def send_pending(store: Store, now_s: Callable[[], float] = time.time) -> None:
 def sending(store: Store) -> Iterator[None]:
     """Keep calling webhooks in the background."""
     stop = threading.Event()
-
-    with store.read() as db:
-        for webhook in db.execute(webhooks.select()):
-            if _travels_unencrypted(webhook.url):
-                log.warning("the webhook at %s is not called: %s", _host(webhook.url), NEEDS_HTTPS)
 
     def run() -> None:
         while not stop.wait(1):
@@ -153,7 +142,7 @@ def _line(alarm: dict[str, Any]) -> str:
     return f"{source}: {alarm['message'].rstrip('.')}. {alarm['advice']}".rstrip()
 
 
-def _travels_unencrypted(url: str) -> bool:
+def travels_unencrypted(url: str) -> bool:
     """The address often holds a password, and alarms tell of the plant."""
     address = urlsplit(url)
     return address.scheme != "https" and not is_loopback(address.hostname or "")

@@ -14,7 +14,7 @@ from beltgrade_trainer.store.lookup import find
 from beltgrade_trainer.store.schema import alarms
 from beltgrade_trainer.web.access import Admin, Here, Operator, Reading, Viewer
 from beltgrade_trainer.web.shapes import Id
-from beltgrade_trainer.web.webhooks import add_webhook, call, problem_of, remove_webhook
+from beltgrade_trainer.web.webhooks import add_webhook, call, remove_webhook, travels_unencrypted
 
 router = APIRouter(tags=["Alarms"])
 
@@ -45,7 +45,8 @@ class Webhook(Answer):
     id: int
     url: str
     tried_s: float | None
-    problem: str | None = Field(description="Why it is not being told of alarms.")
+    problem: str | None = Field(description="Why the last call failed.")
+    unencrypted: bool = Field(description="An http:// address that an earlier release accepted.")
 
 
 class WebhookSecret(Answer):
@@ -95,7 +96,7 @@ def acknowledge_alarms(wanted: Acknowledgement, site: Here, caller: Operator) ->
 @router.get("/webhooks")
 def list_webhooks(_: Admin, db: Reading) -> list[Webhook]:
     rows = db.execute(webhooks.select().order_by(webhooks.c.id))
-    return [Webhook.of(row, problem=problem_of(row)) for row in rows]
+    return [Webhook.of(row, unencrypted=travels_unencrypted(row.url)) for row in rows]
 
 
 @router.post("/webhooks", status_code=201)

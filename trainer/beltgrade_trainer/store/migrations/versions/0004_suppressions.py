@@ -24,7 +24,8 @@ def upgrade() -> None:
     op.create_index("suppressions_by_run", "suppressions", ["run_id", "reason", "end_s"])
     op.create_index("suppressions_by_end", "suppressions", ["end_s"])
     op.create_index("suppressions_by_lot", "suppressions", ["lot"])
-    op.create_index("stretches_by_reason", "stretches", ["reason", "end_s"])
+    amounts = ["start_s", "length_mm", "passed_mm", "pieces", "duration_s"]
+    op.create_index("stretches_by_reason", "stretches", ["reason", "board", "end_s", *amounts])
     op.create_index("alarms_by_kind", "alarms", ["kind"])
     op.create_index("audit_by_action", "audit", ["action", "detail"])
     op.create_index("commands_by_action", "commands", ["action", "board", "created_s"])

@@ -100,21 +100,31 @@ export function settingsCard(belt) {
   const edit = (what, onclick) => may("operator") &&
     button("Change", onclick, { kind: "small", "aria-label": `Change ${what}`, disabled: belt.state === "offline" });
   const chooseRecipe = async () => {
-    const names = [...new Set([...(await get("recipes")).map((recipe) => recipe.name), ...belt.recipes])];
+    const recipes = await get("recipes");
+    const names = [...new Set([...recipes.map((recipe) => recipe.name), ...belt.recipes])];
     if (!names.length) return toast("There are no recipes yet. An admin can make one under Models.", "warn");
+    const untrained = (one) => !belt.recipes.includes(one) && !recipes.find((recipe) => recipe.name === one).live_model_id;
     ask({
       title: `Change the recipe of ${name}`,
       text: "With a recipe that has no model yet, the belt ejects nothing and collects frames.",
-      body: select("Recipe", "recipe", names, { value: names.includes(belt.recipe) ? belt.recipe : names[0] }),
+      body: [
+        select("Recipe", "recipe", names.map((one) => [one, untrained(one) ? `${one} (no model yet)` : one]),
+          { value: names.includes(belt.recipe) ? belt.recipe : names[0] }),
+        field("Lot", "lot", { maxlength: 100, value: belt.lot, hint: "Another product usually starts another lot." }),
+      ],
       confirm: "Change recipe",
-      action: (values) => command(name, "recipe", values, "Recipe changed"),
+      async action({ recipe, lot }) {
+        if (recipe !== belt.recipe) await command(name, "recipe", { recipe }, "Recipe changed");
+        if (lot !== belt.lot) await setLot({ lot });
+      },
     });
   };
+  const setLot = ({ lot }) => command(name, "lot", { lot }, lot ? "Lot started" : "Lot ended");
   const chooseLot = () => ask({
     title: `Change the lot on ${name}`,
     body: field("Lot", "lot", { maxlength: 100, placeholder: belt.lot, hint: "Leave it empty to end the lot." }),
     confirm: "Change lot",
-    action: (values) => command(name, "lot", values, values.lot ? "Lot started" : "Lot ended"),
+    action: setLot,
   });
   const chooseThroughput = () => ask({
     title: `Throughput of ${name}`,

@@ -13,7 +13,7 @@ export function alarmsPage() {
     card("Alarm history", null,
       table([
         ["Raised", (alarm) => moment(alarm.raised_s), "when"],
-        ["Where", (alarm) => alarm.board ?? alarm.recipe ?? "Fleet", "when"],
+        ["Where", (alarm) => alarm.board ?? alarm.recipe ?? "Fleet", "name"],
         ["What", (alarm) => alarmText(alarm).problem],
         ["Lasted", (alarm) => (alarm.cleared_s ? duration(alarm.cleared_s - alarm.raised_s) : badge("bad", "Open")), "when"],
         ["Acknowledged", (alarm) => alarm.acknowledged_s &&

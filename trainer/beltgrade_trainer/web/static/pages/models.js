@@ -84,12 +84,18 @@ function firstSteps(recipe, busy, train) {
 const download = (model, text = "Download") => linkButton(text, url(`models/${model.id}/file`),
   { icon: "download", kind: text ? null : "small", download: true, "aria-label": `Download model ${model.id}` });
 
+/** A handful of held-out labels can flatter a model that is nearer to guessing than to being right. */
+function doubt({ summary: { balanced_error, classes } }) {
+  return balanced_error > (1 - 1 / classes.length) / 2 && notice("warn",
+    `Its error on its own labels is ${percent(balanced_error, 0)} in cross-validation. Look for wrong labels under Label → History, or label more.`);
+}
+
 function approve(model, recipe) {
   ask({
     title: `Approve model ${model.id}?`,
     text: `It goes to one belt of ${recipe.name} first, and then to the rest. It is rolled back by itself if it is ` +
       "too slow, or if its reject rate departs from the live model's.",
-    body: recipe.live_model_id && checkbox("I expect the reject rate to change", "expected"),
+    body: [doubt(model), recipe.live_model_id && checkbox("I expect the reject rate to change", "expected")],
     confirm: "Approve",
     action: (values) => post(`models/${model.id}/approve`, { accept_rate_change: "expected" in values }),
   });
@@ -113,7 +119,7 @@ function candidateCard(model, recipe) {
     ]
     : button("Stop and roll back", () => rollBack(recipe, `Belts that have model ${model.id} go back to the live one.`));
   return card(`Candidate: model ${model.id}`, [download(model), may("admin") && decisions],
-    model.comparison ? comparison(model) : ownScores(model), learntFrom(model.summary));
+    doubt(model), model.comparison ? comparison(model) : ownScores(model), learntFrom(model.summary));
 }
 
 function comparison({ id, comparison: { classes, frames, groups, by_lot, note, live_model_id, candidate, live } }) {

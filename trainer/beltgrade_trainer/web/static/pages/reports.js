@@ -46,7 +46,7 @@ export function lotsPage() {
       ? empty("reports", "No lots yet", "Start a lot on a belt's page. Everything that the belt sorts from then on is reported under its name.",
         linkButton("Go to the fleet", "#/fleet"))
       : card(searched ? "Lots that match" : "Latest lots", searchBox("Search lots", find), table([
-        ["Lot", (row) => h("strong", lotLink(row.lot))],
+        ["Lot", (row) => h("strong", lotLink(row.lot)), "name"],
         ["Got through", gotThrough],
         ["From", (row) => moment(row.start_s), "when"],
         ["For", (row) => duration(row.end_s - row.start_s), "number"],
@@ -125,11 +125,11 @@ function reportBody({ lot, all_clear, findings, totals, belts, reasons, runs, st
   const counts = [
     ["Passed", "passed"], ["Ejected", "ejected"], ["Not ejected", "suppressed"], ["Empty", "empty"], ["Uninspected", "uninspected"],
   ].map(([label, name]) => [label, (row) => number(row[name]), "number"]);
-  const belt = ["Belt", (row) => row.board, "when"];
+  const belt = ["Belt", (row) => row.board, "name"];
   const from = ["From", (row) => [moment(row.start_s), row.time_estimated && " *"], "when"];
   const lasted = ["For", (row) => duration(row.end_s - row.start_s), "number"];
   const reason = ["Reason", (row) => [row.description, row.pieces > 1 && h("span.muted", ` · ${number(row.pieces)} times`)]];
-  const itsLot = !lot && ["Lot", (row) => lotLink(row.lot)];
+  const itsLot = !lot && ["Lot", (row) => lotLink(row.lot), "name"];
   return [
     card("What passed uninspected", badge(all_clear ? "good" : "bad", all_clear ? "All clear" : "Check this product"),
       h("ul.findings", findings.map((finding) => h("li", finding)))),
@@ -171,7 +171,7 @@ export function changeTable(changes, whenEmpty) {
     ["When", (row) => moment(row.at_s), "when"],
     ["Who", (row) => row.actor],
     ["What", (row) => words(row.action)],
-    ["Where", (row) => row.board ?? row.recipe],
+    ["Where", (row) => row.board ?? row.recipe, "name"],
     ["Detail", (row) => row.detail],
   ], changes, whenEmpty);
 }

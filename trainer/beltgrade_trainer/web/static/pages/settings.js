@@ -114,14 +114,14 @@ export function webhooksPage() {
     },
   }), { kind: "primary", icon: "plus" });
   const status = ({ problem, tried_s }) => {
-    if (problem) return h("span.bad", `Not delivered: ${problem}`);
+    if (problem) return h("span.bad", `Retrying: ${problem}`);
     return tried_s ? `Delivered ${moment(tried_s)}` : "No alarm yet";
   };
   const view = (webhooks) => [
     settingsHeading("Webhooks"),
     webhooks.length
       ? card("Webhooks", add, table([
-        ["Address", (webhook) => h("span.mono.breaks", webhook.url)],
+        ["Address", (webhook) => [h("span.mono.breaks", webhook.url), " ", webhook.unencrypted && badge("bad", "Not encrypted: use https://")]],
         ["Last call", status],
         ["", ({ id }) => h(".actions",
           button("Send a test", () => change(post(`webhooks/${id}/test`), "The test was delivered"), { kind: "small" }),

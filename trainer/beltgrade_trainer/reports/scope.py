@@ -1,0 +1,49 @@
+"""What a report covers."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from sqlalchemy import (
+    ColumnElement,
+    and_,
+    literal,
+    true,
+)
+
+from beltgrade_trainer.store.database import larger, smaller
+from beltgrade_trainer.store.schema import (
+    runs,
+)
+
+
+@dataclass(frozen=True)
+class Scope:
+    """A lot, or else a window of time; on one board, or on all."""
+
+    lot: str | None
+    board: str | None
+    start_s: float
+    end_s: float
+
+    def covers(self, columns: Any) -> list[ColumnElement[bool]]:
+        """Conditions on the rows of runs, stretches, suppressions or bags."""
+        conditions = [columns.board == self.board] if self.board else []
+        if self.lot is not None:
+            return [*conditions, columns.lot == self.lot]
+        return [*conditions, columns.end_s > self.start_s, columns.start_s < self.end_s]
+
+    @property
+    def holds_run(self) -> ColumnElement[bool]:
+        """Such a run's own totals can be used. Those across an edge are summed from tallies."""
+        if self.lot is not None:
+            return true()
+        return and_(runs.c.start_s >= self.start_s, runs.c.end_s <= self.end_s)
+
+    def clipped(self, columns: Any) -> tuple[ColumnElement[float], ColumnElement[float]]:
+        """A row's start and end, cut at a window's edges."""
+        if self.lot is not None:
+            return columns.start_s, columns.end_s
+        return (
+            larger(columns.start_s, literal(self.start_s)).label("start_s"),
+            smaller(columns.end_s, literal(self.end_s)).label("end_s"),
+        )
