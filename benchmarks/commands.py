@@ -41,7 +41,7 @@ SERIES = {
     "colour": [Photos("bulk", 15, *size, True, "jpg") for size in SIZES],
     "parts": [Photos("parts", 15, *size, True, "jpg") for size in SIZES],
     "files": [Photos("bulk", files, 64, 64, False, "png") for files in (200, 2000, 20_000)],
-    "many-parts": [Photos("parts", files, 64, 64, True, "jpg") for files in (200, 2000, 20_000)],
+    "many-parts": [Photos("parts", files, 64, 64, True, "jpg") for files in (200, 2000)],
 }
 JOBS = {
     "train": "train photos -o m --preset {preset}",
@@ -137,6 +137,8 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         root = options.keep or Path(scratch)
         root.mkdir(exist_ok=True)
+        warm_up = SERIES["parts"][0]  # a selection calls every kernel, which fills the cache
+        run_job("select", warm_up, prepared(warm_up, root))
         if "help" in options.series:
             print_help_times(root)
         if "one" in options.series:

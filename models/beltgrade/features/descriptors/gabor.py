@@ -22,6 +22,7 @@ from beltgrade.features.descriptors.histograms import (
     root_shares,
 )
 from beltgrade.features.pyramid import Pyramid
+from beltgrade.lanes import LANES, Lanes, helper, load, spread, store
 
 FREQUENCIES = tuple(0.25 / 2 ** (u / 2) for u in range(5))  # cycles per pixel
 DIRECTIONS = 8
@@ -62,7 +63,9 @@ def gabor_powers(image: Pixels, frequency: float) -> Iterator[tuple[int, Floats]
     direction and its mirror image differ only in two signs. The image is reflected at its edges.
     """
     reach = int(np.ceil(3 / frequency - 1e-9))
-    padded = np.pad(image, reach, mode="symmetric").astype(np.float32)
+    # The kernel works in whole vectors, so each row has room for it to overshoot.
+    margins = (reach, reach), (reach, reach + 2 * LANES)
+    padded = np.pad(image, margins, mode="symmetric").astype(np.float32)
     offsets = np.arange(reach + 1)
     envelope = np.exp(-((frequency * offsets) ** 2) / 2) * frequency / np.sqrt(2 * np.pi)
     powers = np.empty((2, *image.shape), np.float32)
@@ -89,34 +92,48 @@ def _binning(merged: bool) -> Binning:
     return Binning.of(range(len(histograms)), [bins + h * (bins.max() + 1) for h in histograms])
 
 
+@helper
+def _convolve(
+    values: Floats, first: int, second: int, step: int, taps: Floats
+) -> tuple[Lanes, Lanes, Lanes, Lanes]:
+    """The even and odd responses at two places. Four sums at once hide each one's latency."""
+    middle, zero = spread(taps[0, 0]), spread(np.float32(0))
+    first_even, second_even = middle * load(values, first), middle * load(values, second)
+    first_odd, second_odd = zero, zero
+    for k in range(1, taps.shape[1]):
+        cosine, sine = spread(taps[0, k]), spread(taps[1, k])
+        before, after = load(values, first - k * step), load(values, first + k * step)
+        first_even = cosine * (after + before) + first_even
+        first_odd = sine * (after - before) + first_odd
+        before, after = load(values, second - k * step), load(values, second + k * step)
+        second_even = cosine * (after + before) + second_even
+        second_odd = sine * (after - before) + second_odd
+    return first_even, first_odd, second_even, second_odd
+
+
 @kernel(reads("float32", 2), reads("float32", 3), writes("float32", 3), fastmath=_FUSED)
 def _filter(padded: Floats, taps: Floats, powers: Floats) -> None:
     """``taps[axis, even or odd, offset]`` is half of each symmetric filter; axis 0 is y."""
     _, height, width = powers.shape
-    reach = taps.shape[2] - 1
-    even, odd = np.empty_like(padded[0]), np.empty_like(padded[0])
-    lines = np.empty((4, width), np.float32)
+    reach, stride, pixels = taps.shape[2] - 1, padded.shape[1], padded.reshape(-1)
+    down, across = taps[0], taps[1]
+    columns = np.zeros(2 * stride, np.float32)  # a row's even responses, then its odd ones
+    lines = np.empty((4, stride), np.float32)
     even_even, even_odd, odd_even, odd_odd = lines[0], lines[1], lines[2], lines[3]
     for y in range(height):
-        middle = padded[y + reach]
-        for x in range(len(even)):
-            even[x], odd[x] = taps[0, 0, 0] * middle[x], 0
-        for k in range(1, reach + 1):
-            before, after = padded[y + reach - k], padded[y + reach + k]
-            cosine, sine = taps[0, 0, k], taps[0, 1, k]
-            for x in range(len(even)):
-                even[x] += cosine * (after[x] + before[x])
-                odd[x] += sine * (after[x] - before[x])
-        for line, by_even, by_odd in ((even, even_even, even_odd), (odd, odd_even, odd_odd)):
-            centred = line[reach:]
-            for x in range(width):
-                by_even[x], by_odd[x] = taps[1, 0, 0] * centred[x], 0
-            for k in range(1, reach + 1):
-                left, right = line[reach - k :], line[reach + k :]
-                cosine, sine = taps[1, 0, k], taps[1, 1, k]
-                for x in range(width):
-                    by_even[x] += cosine * (right[x] + left[x])
-                    by_odd[x] += sine * (right[x] - left[x])
+        for x in range(0, width + 2 * reach, 2 * LANES):
+            at = (y + reach) * stride + x
+            sums = _convolve(pixels, at, at + LANES, stride, down)
+            store(columns, x, sums[0])
+            store(columns, stride + x, sums[1])
+            store(columns, x + LANES, sums[2])
+            store(columns, stride + x + LANES, sums[3])
+        for x in range(0, width, LANES):
+            sums = _convolve(columns, x + reach, stride + x + reach, 1, across)
+            store(even_even, x, sums[0])
+            store(even_odd, x, sums[1])
+            store(odd_even, x, sums[2])
+            store(odd_odd, x, sums[3])
         own, mirrored = powers[0, y], powers[1, y]
         for x in range(width):
             own[x] = (even_even[x] - odd_odd[x]) ** 2 + (even_odd[x] + odd_even[x]) ** 2
