@@ -3,19 +3,16 @@
 import logging
 import time
 from collections.abc import Callable
-from typing import TYPE_CHECKING
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
 
 from beltgrade.errors import BeltgradeError
+from beltgrade_edge.controls import Controls
 from beltgrade_edge.link import signing
 from beltgrade_edge.link.live import Reply
 from beltgrade_edge.link.orders import MAX_COMMAND_LIFE_S, Command
 from beltgrade_edge.link.sampling import Sampler
 from beltgrade_edge.link.wire import sentence
-
-if TYPE_CHECKING:
-    from beltgrade_edge.controls import Controls
 
 log = logging.getLogger(__name__)
 
@@ -35,7 +32,7 @@ class Commander:
         self,
         board: str,
         key: Ed25519PublicKey,
-        controls: "Controls",
+        controls: Controls,
         sampler: Sampler,
         clock: Callable[[], float] = time.monotonic,
     ) -> None:

@@ -7,18 +7,16 @@ so a power cut at any moment leaves the old model or the new.
 import contextlib
 import logging
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from pydantic import Field
 
 from beltgrade.errors import BeltgradeError
 from beltgrade.files import write_atomically
+from beltgrade.model import Model
+from beltgrade.model_file import parse_model
 from beltgrade_edge.link.orders import Deployment, Guard, ModelFile
 from beltgrade_edge.link.wire import Count, Part
 from beltgrade_edge.stored import read_stored
-
-if TYPE_CHECKING:
-    from beltgrade.model import Model
 
 log = logging.getLogger(__name__)
 
@@ -92,9 +90,7 @@ class Holdings:
             return None
         return data if data and ModelFile.of(data) == file else None
 
-    def load(self, held: Held) -> "Model | None":
-        from beltgrade.model_file import parse_model
-
+    def load(self, held: Held) -> Model | None:
         if held.model is None:
             return None
         if (data := self.read(held.model)) is None:

@@ -4,23 +4,20 @@ import statistics
 import time
 from collections import deque
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 import numpy as np
 
-from beltgrade.arrays import Pixels
+from beltgrade.model import Model
 from beltgrade_edge.link.orders import Guard
 from beltgrade_edge.link.records import Comparison
+from beltgrade_edge.link.trial import frame_ms
 from beltgrade_edge.records import GradedFrame
-
-if TYPE_CHECKING:
-    from beltgrade.model import Model
 
 DUTY = 0.25  # of one core, for a rival whose features have to be computed too
 TIMED_FRAMES = 30
 # On a board that is over its budget, the candidate is to blame if the model before it takes less
 # than this share of its time. With no such model, it is if it takes this share of the loop's.
-CHEAPER = 0.8
+CHEAPER = 0.75
 OWN_SHARE = 0.5
 
 
@@ -32,7 +29,7 @@ class Rivalry:
     """
 
     def __init__(
-        self, rival: "Model | None", guard: Guard, budget_ms: float, shadow_ms: float | None = None
+        self, rival: Model | None, guard: Guard, budget_ms: float, shadow_ms: float | None = None
     ) -> None:
         self.frames = 0
         self._rival = rival
@@ -45,7 +42,7 @@ class Rivalry:
         self._position_mm = float("nan")
         self._to_blame: bool | None = True if shadow_ms is not None else None
 
-    def see(self, frames: Sequence[GradedFrame], running: "Model") -> None:
+    def see(self, frames: Sequence[GradedFrame], running: Model) -> None:
         """`running` is the model, with the settings in force, that graded these frames."""
         self.frames += len(frames)
         self._loop_ms.extend(frame.grade_ms for frame in frames)
@@ -124,31 +121,17 @@ class Rivalry:
     def _overrun(self) -> str | None:
         return over_budget(self.comparison.candidate_ms or 0.0, self._budget_ms)
 
-    def _is_to_blame(self, frame: GradedFrame, candidate: "Model") -> bool:
+    def _is_to_blame(self, frame: GradedFrame, candidate: Model) -> bool:
         """On a board that is overloaded or throttled, going back would not help."""
         tiles = [tile.pixels for tile in frame.tiles]
+        # Copies, since the originals' threads belong to the loop.
+        candidate_ms = frame_ms(candidate.with_settings(threads=1), tiles)
         if self._rival is None:
-            return _cost_ms(candidate, tiles) > OWN_SHARE * statistics.median(self._loop_ms)
-        costs_ms = [
-            [_cost_ms(model, tiles) for model in (self._rival, candidate)] for _ in range(3)
-        ]
-        rival_ms, candidate_ms = np.min(costs_ms, axis=0)
-        return bool(rival_ms < CHEAPER * candidate_ms)
+            return candidate_ms > OWN_SHARE * statistics.median(self._loop_ms)
+        return frame_ms(self._rival.with_settings(threads=1), tiles) < CHEAPER * candidate_ms
 
 
-def _cost_ms(model: "Model", tiles: Sequence[Pixels]) -> float:
-    """Processor time, which waiting for a turn does not add to."""
-    own = model.with_settings(threads=1)  # the original's threads belong to the loop
-    times_s = []
-    for _ in range(3):
-        start_s = time.thread_time()
-        for tile in tiles:
-            own.grade(tile)
-        times_s.append(time.thread_time() - start_s)
-    return 1000 * min(times_s)
-
-
-def over_budget(frame_ms: float, budget_ms: float) -> str | None:
-    if frame_ms <= budget_ms:
+def over_budget(taken_ms: float, budget_ms: float) -> str | None:
+    if taken_ms <= budget_ms:
         return None
-    return f"it takes {frame_ms:.1f} ms a frame, and the budget is {budget_ms:.1f} ms"
+    return f"it takes {taken_ms:.1f} ms a frame, and the budget is {budget_ms:.1f} ms"

@@ -6,13 +6,13 @@ import random
 from collections import Counter, deque
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 from PIL import Image
 
 from beltgrade.arrays import Pixels
 from beltgrade.features.extractor import Extractor
 from beltgrade.images import encode_png
+from beltgrade_edge.controls import Controls
 from beltgrade_edge.link.batches import wire_settings
 from beltgrade_edge.link.config import FleetConfig
 from beltgrade_edge.link.live import Preview, PreviewLane
@@ -27,9 +27,6 @@ from beltgrade_edge.link.records import (
 )
 from beltgrade_edge.link.wire import name
 from beltgrade_edge.records import GradedFrame, GradedTile
-
-if TYPE_CHECKING:
-    from beltgrade_edge.controls import Controls
 
 SUB_IMAGES = 4
 PREVIEW_INTERVAL_S = 2.0
@@ -83,7 +80,7 @@ class Sampler:
     def __init__(
         self,
         config: FleetConfig,
-        controls: "Controls",
+        controls: Controls,
         geometry: TileGeometry,
         send: Callable[[Parcel], None],
     ) -> None:

@@ -14,10 +14,10 @@ import time
 from collections import deque
 from collections.abc import Callable, Sequence
 from multiprocessing import Pipe
-from typing import TYPE_CHECKING
 
 from beltgrade_edge.calibration import CALIBRATION_FILE
 from beltgrade_edge.config import Config
+from beltgrade_edge.controls import Controls
 from beltgrade_edge.link import signing
 from beltgrade_edge.link.bookmark import clock_token
 from beltgrade_edge.link.commander import Commander
@@ -45,9 +45,6 @@ from beltgrade_edge.link.sampling import Sampler
 from beltgrade_edge.link.updater import Updater
 from beltgrade_edge.records import BeltVerdict, GradedFrame, Health, Observer
 
-if TYPE_CHECKING:
-    from beltgrade_edge.controls import Controls
-
 log = logging.getLogger(__name__)
 
 TICK_S = 0.05
@@ -61,7 +58,7 @@ MAX_PICTURES = 32
 VERDICTS_AT_ONCE = 200  # pickling holds the GIL
 
 
-def start_link(config: Config, controls: "Controls") -> Observer:
+def start_link(config: Config, controls: Controls) -> Observer:
     link = Link(config, controls)
     link.start()
     return link
@@ -84,7 +81,7 @@ class _CourierProcess:
 
 
 class Link(Observer):
-    def __init__(self, config: Config, controls: "Controls") -> None:
+    def __init__(self, config: Config, controls: Controls) -> None:
         assert config.fleet is not None
         fleet, view = config.fleet, controls.view
         key = signing.read_public_key(fleet.signing_key_file)

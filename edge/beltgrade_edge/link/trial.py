@@ -1,6 +1,7 @@
 """A new model's first run, in a child process where a crash or a hang costs nothing.
 
 It also fills the kernel cache, so that the board itself never has to compile for the model.
+A model that runs only the code that is sorting already needs no child, and so starts at once.
 """
 
 import io
@@ -11,20 +12,50 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
 import numpy as np
 
 from beltgrade.arrays import Pixels
 from beltgrade.errors import BeltgradeError
+from beltgrade.learners.splines import Splines
+from beltgrade.model import Model
+from beltgrade.model_file import parse_model
 
 LIMIT_S = 300.0  # a Pi may have kernels to compile
 ROUNDS = 9
 
 
-def trial_run(model_file: Path, tiles: Pixels, threads: int, wait: Callable[[], None]) -> float:
+def trial_run(
+    model_file: Path, tiles: Pixels, threads: int, wait: Callable[[], None], running: Model | None
+) -> float:
     """Return the ms that one frame's tiles take. `wait` pauses, or raises to give up."""
+    if running and isinstance(running.classifier, Splines) and threads == 1:
+        model = _load(model_file, threads)
+        if model.spec == running.spec and isinstance(model.classifier, Splines):
+            return frame_ms(model, tiles)
+    return _in_child(model_file, tiles, threads, wait)
+
+
+def frame_ms(model: Model, tiles: Iterable[Pixels]) -> float:
+    """Time spent giving way to the grading loop is not the model's."""
+    processor_s = time.thread_time if model.threads == 1 else time.process_time
+    times_s = []
+    for _ in range(ROUNDS):
+        wall_s, used_s = time.perf_counter(), processor_s()
+        for tile in tiles:
+            if not np.isfinite(model.grade(tile).score):
+                raise BeltgradeError("the model gives scores that are not numbers")
+        times_s.append(min(time.perf_counter() - wall_s, processor_s() - used_s))
+    return 1000 * statistics.median(times_s)
+
+
+def _load(model_file: Path, threads: int) -> Model:
+    return parse_model(model_file.read_bytes(), "the model").with_settings(threads=threads)
+
+
+def _in_child(model_file: Path, tiles: Pixels, threads: int, wait: Callable[[], None]) -> float:
     command = [sys.executable, "-P", "-m", __name__, str(model_file), str(threads)]
     with tempfile.TemporaryFile() as given, tempfile.TemporaryFile() as said:
         np.save(given, tiles)
@@ -47,25 +78,10 @@ def trial_run(model_file: Path, tiles: Pixels, threads: int, wait: Callable[[], 
     return float(last_line)
 
 
-def _time_frame_ms(model_file: Path, threads: int) -> float:
-    from beltgrade.model_file import parse_model
-
-    tiles = np.load(io.BytesIO(sys.stdin.buffer.read()))
-    model = parse_model(model_file.read_bytes(), "the model").with_settings(threads=threads)
-    times_s = []
-    for _ in range(ROUNDS):
-        wall_s, cpu_s = time.perf_counter(), time.process_time()
-        for tile in tiles:
-            if not np.isfinite(model.grade(tile).score):
-                raise BeltgradeError("the model gives scores that are not numbers")
-        # Time spent giving way to the grading loop is not the model's.
-        times_s.append(min(time.perf_counter() - wall_s, time.process_time() - cpu_s))
-    return 1000 * statistics.median(times_s)
-
-
 if __name__ == "__main__":
     os.nice(5)
     try:
-        print(_time_frame_ms(Path(sys.argv[1]), int(sys.argv[2])))
+        given = np.load(io.BytesIO(sys.stdin.buffer.read()))
+        print(frame_ms(_load(Path(sys.argv[1]), int(sys.argv[2])), given))
     except BeltgradeError as error:
         sys.exit(str(error))

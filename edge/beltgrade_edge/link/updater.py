@@ -6,14 +6,17 @@ import queue
 import time
 from collections import deque
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
 
 from beltgrade.arrays import Pixels
 from beltgrade.errors import BeltgradeError
+from beltgrade.model import Model
+from beltgrade_edge.controls import Controls
 from beltgrade_edge.link import signing
 from beltgrade_edge.link.download import Download
 from beltgrade_edge.link.holdings import Held, Holdings, Probation
@@ -24,10 +27,6 @@ from beltgrade_edge.link.rivalry import TIMED_FRAMES, Rivalry, over_budget
 from beltgrade_edge.link.trial import trial_run
 from beltgrade_edge.link.wire import sentence, sha256
 from beltgrade_edge.records import GradedFrame
-
-if TYPE_CHECKING:
-    from beltgrade.model import Model
-    from beltgrade_edge.controls import Controls
 
 log = logging.getLogger(__name__)
 
@@ -58,10 +57,10 @@ class Updater:
         self,
         board: str,
         key: Ed25519PublicKey,
-        controls: "Controls",
+        controls: Controls,
         holdings: Holdings,
         send: Callable[[Parcel], None],
-        trial: Callable[[Path, Pixels, int, Callable[[], None]], float] = trial_run,
+        trial: Callable[[Path, Pixels, int, Callable[[], None], Model | None], float] = trial_run,
     ) -> None:
         self.frames: deque[GradedFrame] = deque(maxlen=32)
         self._board = board
@@ -136,9 +135,14 @@ class Updater:
         self._watch([self.frames.popleft() for _ in range(len(self.frames))])
         self._tell_standing()
 
-    def _wait(self) -> None:
+    def _wait(self, file: ModelFile) -> None:
+        """A download or a trial goes on if the newer deployment would only begin it again."""
         self._tick()
-        if self._next or self._stopping:
+        if self._stopping or (self._next and file not in (self._next.model, self._next.shadow)):
+            raise _Superseded
+
+    def _give_way(self) -> None:
+        if self._next:
             raise _Superseded
 
     def _consider(self, payload: bytes) -> None:
@@ -228,9 +232,10 @@ class Updater:
         while (data := download.result()) is None:
             if request := download.request(time.monotonic()):
                 self._send(request)
-            self._wait()
+            self._wait(file)
         self._download = None
         self._holdings.add(file, data)
+        self._give_way()
 
     def _try(self, file: ModelFile) -> float:
         """Returns the ms that the model takes for a frame."""
@@ -243,10 +248,12 @@ class Updater:
         else:
             shape = (view.lanes, *view.tile_size_px, *view.shape[2:])
             tiles = np.random.default_rng(0).integers(0, 256, shape, np.uint8)
-        frame_ms = self._trial(self._holdings.path(file), tiles, view.config.threads, self._wait)
+        path, wait = self._holdings.path(file), partial(self._wait, file)
+        frame_ms = self._trial(path, tiles, view.config.threads, wait, self._controls.model)
         if overrun := over_budget(frame_ms, view.budget_ms):
             raise BeltgradeError(overrun)
         self._frame_ms[file.sha256] = frame_ms
+        self._give_way()
         return frame_ms
 
     def _begin_shadow(self, deployment: Deployment, file: ModelFile) -> None:
@@ -276,7 +283,7 @@ class Updater:
         rival = rival or self._controls.configured_model(probation.recipe)
         self._probation = Rivalry(rival, probation.guard, self._controls.view.budget_ms)
 
-    def _as_rival(self, model: "Model", recipe: str) -> "Model":
+    def _as_rival(self, model: Model, recipe: str) -> Model:
         """The board's config may name other reject classes than the model does."""
         table = self._controls.view.config.all_recipes.get(recipe)
         return model.with_settings(reject_classes=table.reject if table else None)

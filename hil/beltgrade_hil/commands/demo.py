@@ -20,7 +20,10 @@ def demo(
     headless: Annotated[bool, typer.Option("--headless", help="Open no browser.")] = False,
     seconds: Annotated[
         float | None,
-        typer.Option(help="How long the belts run; by default until Ctrl-C, or 30 with --json."),
+        typer.Option(
+            help="How long the belts run, or up to twice that to finish the model update. "
+            "By default until Ctrl-C, or 30 with --json."
+        ),
     ] = None,
     belts: Annotated[int, typer.Option(min=1, max=16, help="How many belts.")] = 3,
     port: Annotated[

@@ -11,11 +11,10 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from typing import Any
 
-from beltgrade.arrays import Pixels
 from beltgrade.images import encode_png
 from beltgrade.model import Model, Verdict
-from beltgrade.model_file import read_model
 from beltgrade_edge import records as loop
 from beltgrade_edge.calibration import Calibration
 from beltgrade_edge.controls import Controls
@@ -32,6 +31,7 @@ from beltgrade_edge.link.parcels import Briefing, Draft, Parcel
 from beltgrade_edge.link.records import Description, FrameRecord, TileGeometry, VectorRecord
 from beltgrade_edge.link.reporter import Reporter
 from beltgrade_edge.link.sampling import PREVIEW_INTERVAL_S, SUB_IMAGES, preview_jpeg
+from beltgrade_edge.link.trial import trial_run
 from beltgrade_edge.link.updater import Updater
 from beltgrade_hil.belt import OBVIOUS, Belt, BeltSpec
 from beltgrade_hil.fleet.belts import board_table
@@ -52,6 +52,8 @@ class Footage:
         self.tiles = list(Belt(spec).samples(None, TILES))
         self.pngs = [encode_png(tile) for tile in self.tiles]
         self.jpeg = preview_jpeg(self.tiles[0])
+        self._frame_ms: dict[str, float] = {}
+        self._trying = threading.Lock()
         self._graded: dict[str, list[tuple[Verdict, Description]]] = {}
 
     def graded(self, model_id: str, model: Model) -> list[tuple[Verdict, Description]]:
@@ -63,6 +65,13 @@ class Footage:
                 if rows is not None
             ]
         return self._graded[model_id]
+
+    def trial_run(self, model_file: Path, *arguments: Any) -> float:
+        """Boards do this side by side. Doing it for each in turn would measure this one machine."""
+        with self._trying:
+            if model_file.name not in self._frame_ms:
+                self._frame_ms[model_file.name] = trial_run(model_file, *arguments)
+            return self._frame_ms[model_file.name]
 
 
 class VirtualBelt:
@@ -96,7 +105,9 @@ class VirtualBelt:
         )
         self.reporter = Reporter(briefing, self.connection)
         key, holdings = signing.read_public_key(site.key_file), Holdings(config.state_dir / "link")
-        self.updater = Updater(name, key, self.controls, holdings, self._events.append, _try_here)
+        self.updater = Updater(
+            name, key, self.controls, holdings, self._events.append, footage.trial_run
+        )
         self.updater.restore()
         self._start_s: float | None = None
         self._due_s: dict[str, float] = {}
@@ -214,13 +225,6 @@ class VirtualBelt:
             contrast=40.0,
             sharpness=0.3,
         )
-
-
-def _try_here(path: Path, tiles: Pixels, threads: int, wait: Callable[[], None]) -> float:
-    """A child process for each belt would measure this one machine, and not a fleet."""
-    model, start_s = read_model(path), time.thread_time()
-    model.grade(tiles[0])
-    return 1000 * (time.thread_time() - start_s)
 
 
 class Crowd:

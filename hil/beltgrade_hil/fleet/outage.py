@@ -83,6 +83,7 @@ def outage(folder: Path, seconds: float) -> Outcome:
                 time.sleep(seconds)
                 spans_ns[name] = (start_ns, time.monotonic_ns())
                 memory_mb[name], missed[name] = _memory_mb(belt), frames_missed(belt) - before
+            each_mb = _memory_by_process(belt)
             site.wind_down()
         errors_ms = {name: _edge_error_ms(belt, *span) for name, span in spans_ns.items()}
         limit_ms = max(EDGE_ERROR_MS, 2 * errors_ms["up"])
@@ -96,6 +97,7 @@ def outage(folder: Path, seconds: float) -> Outcome:
                     f"{when} memory", memory_mb[name], memory_mb["up"] + MEMORY_SLACK_MB, "MB", True
                 ),
             ]
+        checks.append(Check("memory by process", each_mb, "any", True))
         checks.append(at_most("records lost", records_lost(site.store, [belt]), 0, "records"))
         return Outcome(checks, log=site.log)
 
@@ -108,6 +110,18 @@ def frames_missed(belt: FleetBelt) -> int:
 def _memory_mb(belt: FleetBelt) -> float:
     """Resident, over all of the board's processes."""
     return sum(psutil.Process(pid).memory_info().rss for pid in belt.process_ids().values()) / 1e6
+
+
+def _memory_by_process(belt: FleetBelt) -> str:
+    """The resident sizes count a library once for each process that has it loaded."""
+    sizes_mb, file_bytes, own_mb = {}, Counter[str](), 0.0
+    for role, pid in belt.process_ids().items():
+        maps = psutil.Process(pid).memory_maps()
+        sizes_mb[role] = sum(one.rss for one in maps) / 1e6
+        own_mb += sum(one.anonymous for one in maps) / 1e6
+        file_bytes |= Counter({one.path: one.rss - one.anonymous for one in maps})
+    each = ", ".join(f"{role} {size_mb:.0f} MB" for role, size_mb in sizes_mb.items())
+    return f"{each}; {own_mb + file_bytes.total() / 1e6:.0f} MB with each library counted once"
 
 
 def _edge_error_ms(belt: FleetBelt, start_ns: int, end_ns: int) -> float:

@@ -5,8 +5,10 @@ from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
+import psutil
 from sqlalchemy import select
 
+from beltgrade.arrays import Floats
 from beltgrade_edge.link.wire import sha256
 from beltgrade_hil.fleet.belts import PATIENT, RECIPE, running
 from beltgrade_hil.fleet.crowd import FPS, SIZE_PX, Crowd
@@ -36,7 +38,9 @@ def load(folder: Path, belts: int, seconds: float) -> Outcome:
             _wait_online(site, belts)
             time.sleep(SETTLE_S)
             start_s, before = time.monotonic(), sum(belt.verdicts for belt in crowd.belts)
+            used_s = _processor_s(site)
             time.sleep(seconds / 2)
+            shares = (_processor_s(site) - used_s) / (time.monotonic() - start_s)
             training_s, trained = time.monotonic(), 0
             while not trained or time.monotonic() < training_s + seconds / 2:
                 trained += _train(site)
@@ -59,10 +63,19 @@ def load(folder: Path, belts: int, seconds: float) -> Outcome:
             measured = f"median {median_s:.2f} s, p99 {p99_s:.2f} s, worst {worst_s:.2f} s"
             passed = bool(worst_s < LAG_S)
             checks.append(Check(f"ingest lag{name}", measured, f"under {LAG_S:g} s", passed, True))
+        measured = "boards {:.1%}, broker {:.1%}, trainer {:.1%}".format(*shares)
+        checks.append(Check(f"share of a core for {belts} belts", measured, "any", True))
         name = f"caught up after {seconds / 2:g} s with no broker"
         checks.append(Check(name, f"in {catch_up_s:.1f} s", "any", True))
         checks.append(Check("verdicts stored", f"{stored:,}", f"{sent:,}", stored == sent))
         return Outcome(checks, log=site.log)
+
+
+def _processor_s(site: Site) -> Floats:
+    """Used so far by the crowd, the broker, and the trainer with its workers."""
+    trainer = [psutil.Process(site.trainer.pid), *site.trainer.workers()]
+    groups = [[psutil.Process()], [psutil.Process(site.broker.pid)], trainer]
+    return np.array([sum(sum(one.cpu_times()[:2]) for one in group) for group in groups])
 
 
 def _catch_up_s(site: Site, crowd: Crowd, outage_s: float) -> float:
@@ -119,7 +132,7 @@ def rollout(folder: Path, belts: int, real_boards: int) -> Outcome:
         checks = [
             at_most(f"approval to adoption on {belts} boards", adoption_s, ROLLOUT_S, "s", True),
             at_most(f"rollback on {belts} boards", rollback_s, ROLLOUT_S, "s", True),
-            Check("the same for a model approved on upload", f"{unseen_s:.2f} s", "any", True),
+            at_most("the same for a model approved on upload", unseen_s, ROLLOUT_S, "s", True),
             at_most("frames that the real boards missed", missed, 0, "frames", True),
         ]
         return Outcome(checks, log=site.log)

@@ -39,6 +39,10 @@ class Scoreboard:
     def frames(self) -> int:
         return sum(health["counters"]["frames"] for health in self._health.values())
 
+    @property
+    def model_updates(self) -> int:
+        return sum(len(used[1:]) for used in self._models.values())
+
     def results(self, end_ns: int) -> dict[str, Any]:
         """Once the boards have stopped."""
         self.update()
@@ -57,7 +61,7 @@ class Scoreboard:
             "bad_caught": round(air.caught, 4),
             "good_lost": round(air.good_lost, 4),
             "balanced_error": balanced_error(sum(self.verdicts.values(), Counter())),
-            "model_updates": sum(len(used[1:]) for used in self._models.values()),
+            "model_updates": self.model_updates,
             "models": [
                 {"model": model, "frames": counts.total(), "balanced_error": balanced_error(counts)}
                 for model, counts in self.verdicts.items()

@@ -29,8 +29,7 @@ from beltgrade_trainer.training.queue import request_training
 from beltgrade_trainer.web.accounts import Accounts
 
 ACTOR = "demo"
-LABELS_EACH = 10
-LABELS_SEED = 101
+LABELS_EACH, LABELS_SEED = 5, 0  # so few that nearly any draw leaves room to improve
 CHECK_EACH, CHECK_SEED = 60, 99
 WIDTH_PX, HEIGHT_PX, FPS, MM_PER_PX = 1024, 128, 30, 0.2
 # Rejects that are only a little worse than good rice, so that a few labels leave room to learn.
@@ -44,6 +43,7 @@ PRODUCT = {
 POOL_VECTORS = 300
 FLEET_VECTORS_PER_S = 60  # far above a real fleet's rate, so that nobody waits for the pool
 POOL_SHARE = 0.3  # of a short run, after which training starts with what there is
+OVERTIME = 2  # on a busy machine, a run may last this many times as long to finish its update
 TRIAL_FRAMES = 30
 POLL_S = 0.1
 NEWS_S = 15.0
@@ -71,6 +71,7 @@ class Showcase:
         self._folder = folder
         self._count = belts
         self._seconds = math.inf if seconds is None else seconds
+        self._limit_s = OVERTIME * self._seconds
         self._stop = stop
         self._belts: list[FleetBelt] = []
         self._without_lot: list[FleetBelt] = []
@@ -97,7 +98,8 @@ class Showcase:
                 self._scoreboard = scoreboard = Scoreboard(self._belts, start_ns)
                 on_link(Accounts(service.store).sign_in_link(ACTOR, service.url))
                 try:
-                    self._improve(first_id)
+                    self._improve(first_id, scoreboard)
+                    self._limit_s = self._seconds
                     self._keep_sorting(scoreboard)
                 except _Over:
                     end_ns = time.monotonic_ns()
@@ -138,7 +140,7 @@ class Showcase:
             self._belts.append(FleetBelt(folder, table, model, broker, key_file))
         self._without_lot = list(self._belts)
 
-    def _improve(self, first_id: int) -> None:
+    def _improve(self, first_id: int, scoreboard: Scoreboard) -> None:
         self._tell("The belts are sorting, and sending the trainer unlabelled vectors.")
         live_error, wanted = self._tray_error(first_id), POOL_VECTORS
         while True:
@@ -154,6 +156,8 @@ class Showcase:
         self._tell(f"{scores}. Approving it, as a person would.")
         rollout = self._roll_out(model_id)
         if rollout.stage == "done":
+            while scoreboard.model_updates < self._count:  # until each has sorted with it
+                self._pause()
             self._tell(f"Model {model_id} is live on every belt.")
         else:
             self._tell(f"The rollout was {rollout.stage}: {rollout.message}")
@@ -227,7 +231,7 @@ class Showcase:
             self._tell(f"{scoreboard.frames:,} frames; error by model: {' -> '.join(errors)}")
 
     def _pause(self) -> None:
-        if self._stop.wait(POLL_S) or self._elapsed_s >= self._seconds:
+        if self._stop.wait(POLL_S) or self._elapsed_s >= self._limit_s:
             raise _Over
         if self._scoreboard:
             self._scoreboard.update()

@@ -141,6 +141,21 @@ def test_a_candidate_with_other_features_is_shadowed_on_the_tiles_themselves(boa
     assert board.reports[-1]["comparison"].disagreements == 0
 
 
+def test_a_trial_under_way_is_not_begun_again_when_its_model_is_promoted(board):
+    def trial(path, tiles, threads, wait, running):
+        board.trials.append(path.stem)
+        order = Deployment(board="b1", counter=2, recipe="rice", model=ModelFile.of(model_file(1)))
+        board.updater.hear("deployment", signing.sign(order, KEY))
+        wait()
+        return 1.0
+
+    board.trial = trial
+    board.restart()
+    assert board.deploy(shadow=model_file(1)) == []
+    board.updater.step()
+    assert board.states == ["adopted"] and len(board.trials) == 1
+
+
 def test_a_stopped_belt_confirms_nothing(board):
     board.deploy(model_file(1))
     assert [state for _ in range(50) for state in board.sort(1)] == []
@@ -289,13 +304,19 @@ def test_a_download_survives_lost_repeated_and_shuffled_chunks(monkeypatch):
     assert download.result() == data
 
 
+def test_a_model_of_the_running_kind_is_timed_without_a_child(tmp_path, monkeypatch):
+    monkeypatch.setattr(trial, "subprocess", None)
+    (path := tmp_path / "model").write_bytes(model_file(1))
+    assert 0 < trial.trial_run(path, np.stack(tiles()), 1, None, parse_model(model_file())) < 1000
+
+
 def test_the_trial_child_times_an_onnx_model_and_its_crash_is_survived(tmp_path):
     path, given = tmp_path / "model", np.stack(tiles()[:2])
     model = parse_model(model_file())
     path.write_bytes(
         model_bytes(Model(model.header, OnnxClassifier(splines_graph(model.classifier))))
     )
-    assert 0 < trial.trial_run(path, given, 1, lambda: time.sleep(0.05)) < 1000
+    assert 0 < trial.trial_run(path, given, 1, lambda: time.sleep(0.05), model) < 1000
 
     def crash_it():
         children = Path(f"/proc/self/task/{os.getpid()}/children").read_text().split()
@@ -304,4 +325,4 @@ def test_the_trial_child_times_an_onnx_model_and_its_crash_is_survived(tmp_path)
                 os.kill(int(child), signal.SIGILL)
 
     with pytest.raises(BeltgradeError, match="crashed: Illegal instruction"):
-        trial.trial_run(path, given, 1, crash_it)
+        trial.trial_run(path, given, 1, crash_it, model)

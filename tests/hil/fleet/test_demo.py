@@ -71,6 +71,15 @@ def test_a_short_run_opens_the_browser_and_reports(tmp_path):
     assert "from exposure to verdict" in output and "0 records lost" in output
 
 
+def test_sigterm_to_the_whole_group_loses_no_record(tmp_path):
+    with demo(tmp_path, "--headless", "--json", "--belts", "1", "--seconds", "9999") as process:
+        assert "Dashboard" in process.stdout.readline()
+        os.killpg(process.pid, signal.SIGTERM)
+        output, errors = process.communicate()
+    assert process.returncode == 0 and "Traceback" not in errors
+    assert json.loads(output)["records_lost"] == 0
+
+
 def test_the_boards_do_not_outlive_a_killed_demo(tmp_path):
     with demo(tmp_path, "--headless", "--belts", "1") as process:
         assert "Dashboard" in process.stdout.readline()
