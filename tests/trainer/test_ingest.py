@@ -290,3 +290,20 @@ def test_the_newest_calibration_is_kept_for_a_spare(store):
         bench.hear(belt.record(records.CalibrationRecord, at_s, files={"c.json": b"%d" % at_s}))
     with store.read() as db:
         assert calibration_files(db, "belt-1") == {"c.json": b"30"}
+
+
+def test_a_stream_of_bad_records_is_counted_without_a_row_for_each(store):
+    bench = Bench(store)
+    belt = bench.join(Belt())
+    bench.hear(*(belt.verdicts(9e8) for _ in range(20)))
+    assert [loss.records for loss in rows(store, schema.losses)] == [20]
+
+
+def test_a_stretch_says_how_much_of_it_was_not_ejected(store):
+    bench = Bench(store)
+    belt = bench.join(Belt())
+    ejected, passed = (belt.verdicts(at_s, dark=True) for at_s in (500, 501))
+    outcome = passed.outcomes[0].model_copy(update={"action": "suppressed"})
+    for batch in (ejected, passed.model_copy(update={"outcomes": [outcome]})):
+        bench.hear(batch)
+    assert [(one.length_mm, one.passed_mm) for one in rows(store, schema.stretches)] == [(200, 100)]

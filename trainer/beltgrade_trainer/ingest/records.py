@@ -32,7 +32,14 @@ from beltgrade_trainer.ingest.presence import store_alarm_history
 from beltgrade_trainer.ingest.verdicts import Rollup
 from beltgrade_trainer.store.database import upsert
 from beltgrade_trainer.store.lookup import Row
-from beltgrade_trainer.store.schema import calibrations, deployments, losses, records, vectors
+from beltgrade_trainer.store.schema import (
+    HOUR_S,
+    calibrations,
+    deployments,
+    losses,
+    records,
+    vectors,
+)
 
 USUAL_BATCH_S = 1.0
 
@@ -87,11 +94,7 @@ class RecordWriter:
         board = topic.board
         if ledger.claim(self._db, board, boot, [seq]):
             self._log(board, boot, seq, "refused", self._now_s, payload[: VerdictRecord.max_bytes])
-            self._db.execute(
-                losses.insert().values(
-                    board=board, kind="refused", records=1, reason=reason, end_s=self._now_s
-                )
-            )
+            self._count_refusal(board, reason)
             if topic.kind == VerdictRecord.kind:
                 self._refused.append((board, payload))
 
@@ -105,6 +108,14 @@ class RecordWriter:
             add_gap(self._db, board, *self._span_of_refused(board, payload), LOST)
         for coverage in self._coverage.values():
             coverage.settle()
+
+    def _count_refusal(self, board: str, reason: str) -> None:
+        """One row an hour, since a board that sends one bad record often sends nothing else."""
+        own, hour_s = {"board": board, "kind": "refused"}, self._now_s // HOUR_S * HOUR_S
+        latest = {"reason": reason, "end_s": self._now_s}
+        this_hour = losses.update().filter_by(**own).where(losses.c.end_s >= hour_s)
+        if not self._db.execute(this_hour.values(records=losses.c.records + 1, **latest)).rowcount:
+            self._db.execute(losses.insert().values(records=1, **own, **latest))
 
     def _span_of_refused(self, board: str, payload: bytes) -> tuple[float, float]:
         with suppress(ValidationError):
