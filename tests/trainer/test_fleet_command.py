@@ -13,7 +13,6 @@ from beltgrade import cli
 from beltgrade.images import encode_png, read_image
 from beltgrade_edge.link import live, records
 from beltgrade_trainer import control
-from beltgrade_trainer.commands import fleet_models
 from tests.trainer.helpers import Belt, Bench, model_file, texture
 
 pytestmark = pytest.mark.usefixtures("clock")
@@ -23,7 +22,6 @@ pytestmark = pytest.mark.usefixtures("clock")
 def fleet(sqlite_store, tmp_path, monkeypatch, capsys):
     """Run `beltgrade fleet` in this process. With --json, the lines come back parsed."""
     monkeypatch.setenv("BELTGRADE_DATA", str(tmp_path))
-    monkeypatch.setattr(fleet_models, "TAKEN_UP_S", 0)
 
     def run(*arguments, fails=False):
         monkeypatch.setattr(sys, "argv", ["beltgrade", "fleet", *map(str, arguments)])

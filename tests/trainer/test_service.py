@@ -31,6 +31,7 @@ from beltgrade_hil.fleet.mosquitto import Mosquitto, free_port
 from beltgrade_hil.fleet.waiting import wait_for
 from beltgrade_trainer import control, uploads
 from beltgrade_trainer.labelling import set_label
+from beltgrade_trainer.locking import is_served
 from beltgrade_trainer.recipes import create_recipe
 from beltgrade_trainer.rollout.decisions import approve
 from beltgrade_trainer.service import Service
@@ -161,8 +162,10 @@ def test_from_nothing_to_a_deployed_model_with_no_broker_configured(tmp_path):
             do(service, set_label, [frame.id], ("good", "broken")[frame.id % 2])
         uploads.add_model(service.store, "rice", model_file(), actor="qa")
         wait_for(lambda: rows(service.store, schema.models)[1].comparison, "the upload's scores")
+        assert is_served(tmp_path)
         with pytest.raises(BeltgradeError, match=r"running in .* already"):
             Service(service.settings).__enter__()
+    assert not is_served(tmp_path)
     assert not children("training") and not children("ingest")
     wait_for(lambda: set(threading.enumerate()) <= threads, "every thread to end", 10)
 

@@ -1,6 +1,5 @@
 """The running trainer: broker, ingest, conductor, training, retention and web, in one object."""
 
-import fcntl
 import logging
 import threading
 import time
@@ -21,6 +20,7 @@ from beltgrade_trainer.hosting import hosted
 from beltgrade_trainer.ingest.intake import Receipt
 from beltgrade_trainer.ingest.pump import Pump
 from beltgrade_trainer.listening import LOOPBACK
+from beltgrade_trainer.locking import sole_trainer
 from beltgrade_trainer.metrics import Metrics
 from beltgrade_trainer.settings import Settings
 from beltgrade_trainer.store.database import Store, cause
@@ -64,7 +64,7 @@ class Service:
     def _start(self, stack: ExitStack) -> None:
         settings = self.settings
         settings.folder.mkdir(0o700, parents=True, exist_ok=True)
-        stack.enter_context(_sole_trainer(settings))
+        stack.enter_context(sole_trainer(settings.folder))
         self.store = stack.enter_context(closing(Store(settings.database_url)))
         key = _signing_key(settings, self.store)
         write_atomically(self.public_key_file, signing.public_pem(key))
@@ -135,17 +135,6 @@ class Service:
             self._stopping.set()
             alarm.set()
             thread.join(10)
-
-
-@contextmanager
-def _sole_trainer(settings: Settings) -> Iterator[None]:
-    """Two would evict each other from the broker. The kernel drops the lock if we are killed."""
-    with (settings.folder / "serve.lock").open("w") as file:
-        try:
-            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise BeltgradeError(f"a trainer is running in {settings.folder} already") from None
-        yield
 
 
 def _signing_key(settings: Settings, store: Store) -> Ed25519PrivateKey:

@@ -62,7 +62,8 @@ def switch(
     tell(data, names, every, control.set_recipe, recipe)
     with reading(data) as db:
         for row in listings.of_boards(db):
-            if (every or row["board"] in (names or ())) and row["model"] is None:
+            was_told = every or row["board"] in (names or ())
+            if was_told and (row["recipe"], row["model"]) == (recipe, None):
                 note = f"{row['board']} has no model for {recipe}: it collects, and ejects nothing."
                 print(plain(note), file=sys.stderr)
 
@@ -157,8 +158,8 @@ def list_alarms(data: DataFolder = DEFAULT_FOLDER, as_json: AsJson = False) -> N
         source = alarm["board"] or alarm["recipe"] or "fleet"
         seen = f", acknowledged by {alarm['acknowledged_by']}" if alarm["acknowledged_by"] else ""
         print(plain(f"{alarm['id']}  {moment(alarm['raised_s'])}  {source}: {alarm['kind']}{seen}"))
-        lines = textwrap.fill(plain(f"{alarm['message']} {alarm['advice']}"), 76)
-        print(textwrap.indent(lines, "    "))
+        for text in filter(None, (alarm["message"], alarm["advice"])):
+            print(textwrap.indent(textwrap.fill(plain(text), 76), "    "))
 
 
 @app.command("acknowledge")

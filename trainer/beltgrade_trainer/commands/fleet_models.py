@@ -30,6 +30,7 @@ def train(recipe: str, data: DataFolder = DEFAULT_FOLDER, as_json: AsJson = Fals
     """Train a candidate, and show how it compares."""
     from beltgrade_trainer.catalogue import get_model
     from beltgrade_trainer.commands.model_view import show_model
+    from beltgrade_trainer.locking import is_served
     from beltgrade_trainer.settings import read_settings
     from beltgrade_trainer.store.lookup import find
     from beltgrade_trainer.store.schema import trainings
@@ -39,9 +40,9 @@ def train(recipe: str, data: DataFolder = DEFAULT_FOLDER, as_json: AsJson = Fals
     with open_store(data) as store:
         with store.write() as db:
             training = find(db, trainings, request_training(db, recipe, actor=shell_user()))
-        patience_s = time.monotonic() + TAKEN_UP_S
+        patience_s = time.monotonic() + (TAKEN_UP_S if is_served(data) else 0)
         while training.state in ("waiting", "running"):
-            if training.state == "waiting" and time.monotonic() > patience_s:
+            if training.state == "waiting" and time.monotonic() >= patience_s:
                 from beltgrade_trainer.training.jobs import Jobs
 
                 Jobs(store, read_settings(data).training)(Train(recipe, training.id))

@@ -5,7 +5,7 @@ import time
 from collections import Counter
 from datetime import datetime
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 from zoneinfo import ZoneInfo
 
 import typer
@@ -20,6 +20,9 @@ from beltgrade_trainer.commands.options import (
     writing,
 )
 from beltgrade_trainer.commands.output import AsJson, moment, plain, print_columns, print_rows
+
+if TYPE_CHECKING:
+    from beltgrade_trainer.reports.contents import Report
 
 app = typer.Typer()
 
@@ -71,24 +74,8 @@ def report(
         write_atomically(csv, report_csv(found, zone))
     if as_json:
         print(found.model_dump_json())
-        return
-    title = "Shift" if lot is None else f"Lot {found.lot}"
-    print(plain(f"{title}, {moment(found.start_s, zone)} to {moment(found.end_s, zone)}"))
-    print(*map(plain, found.findings), "", sep="\n")
-    belts = [{key: getattr(belt, key) for key in BELT_COLUMNS} for belt in found.belts]
-    print_rows(belts, False, "No belt has verdicts from this time.")
-    if stretches := found.stretches[:STRETCHES_SHOWN]:
-        print()
-        lines = [["BOARD", "FROM", "SECONDS", "METRES", "PASSED", "WHY"]]
-        for one in stretches:
-            when = [moment(one.start_s, zone), f"{one.end_s - one.start_s:.1f}"]
-            metres = [
-                "?" if mm is None else f"{mm / 1000:.2f}" for mm in (one.length_mm, one.passed_mm)
-            ]
-            lines.append([one.board, *when, *metres, one.description])
-        print_columns(lines)
-    if len(found.stretches) > STRETCHES_SHOWN:
-        print(f"These are the first {STRETCHES_SHOWN} stretches. --csv FILE saves them all.")
+    else:
+        _print_report(found, zone)
 
 
 @app.command("lots")
@@ -177,3 +164,25 @@ def _unix_s(text: str, zone: ZoneInfo) -> float:
         return when.replace(tzinfo=when.tzinfo or zone).timestamp()
     except ValueError:
         raise BeltgradeError(f'{text!r} is not a time; write it like "2027-01-31 06:00"') from None
+
+
+def _print_report(report: "Report", zone: ZoneInfo) -> None:
+    from beltgrade_trainer.reports.wording import WHY_UNINSPECTED, describe
+
+    title = "Shift" if report.lot is None else f"Lot {report.lot}"
+    print(plain(f"{title}, {moment(report.start_s, zone)} to {moment(report.end_s, zone)}"))
+    print(*map(plain, report.findings), "", sep="\n")
+    belts = [belt.model_dump() for belt in report.belts]
+    print_rows(({key: belt[key] for key in BELT_COLUMNS} for belt in belts), False, "No belt ran.")
+    if len(report.stretches) > STRETCHES_SHOWN:
+        print(f"\nThere are over {STRETCHES_SHOWN} uninspected stretches; --csv FILE lists them.")
+    elif report.stretches:
+        lines = [["BOARD", "FROM", "SECONDS", "METRES", "OF THOSE PASSED", "WHY"]]
+        for one in report.stretches:
+            when = [moment(one.start_s, zone), f"{one.end_s - one.start_s:.1f}"]
+            metres = [
+                "?" if m is None else f"{m / 1000:.2f}" for m in (one.length_mm, one.passed_mm)
+            ]
+            lines.append([one.board, *when, *metres, describe(one.reason, WHY_UNINSPECTED)])
+        print()
+        print_columns(lines)
