@@ -1,9 +1,13 @@
 """The answer to "what passed uninspected in this lot?", after each mishap of a bad night."""
 
+import time
+from types import SimpleNamespace
+
 import pytest
 
 from beltgrade_edge.link import records
 from beltgrade_trainer import control
+from beltgrade_trainer.reports import blanks
 from beltgrade_trainer.store import schema
 from tests.trainer.helpers import Belt
 from tests.trainer.web.helpers import csv_rows, refusal
@@ -148,11 +152,14 @@ def test_a_crash_belongs_to_both_lots_unless_it_is_known_when_the_lot_changed(ni
 def test_a_board_that_is_back_but_still_catching_up_does_not_clear_its_lot(night, monkeypatch):
     night.sort("A", 100, 102)
     night.web.bench.hear(night.belt.health().model_copy(update={"backlog_s": 598}))
+    now_s = time.time()
+    monkeypatch.setattr(blanks, "time", SimpleNamespace(time=lambda: now_s))
     [finding] = night.findings("A")
     assert finding.endswith("what passed is not known: records not yet received (10 min).")
 
     night.web.bench.hear(night.belt.health())
     assert night.findings("A") == [CLEAR]
+    now_s = time.time()
     monkeypatch.setattr(control, "SILENCE_S", 0)  # as when `serve` is not running
     assert "not yet received" in night.web.get("reports/lot", lot="A")["findings"][0]
 

@@ -12,7 +12,9 @@ class Totals(Answer):
 
     passed: int = 0
     ejected: int = 0
-    suppressed: int = Field(0, description="Rejects that were not ejected, so reached the product.")
+    suppressed: int = Field(
+        default=0, description="Rejects that were not ejected, so reached the product."
+    )
     empty: int = 0
     uninspected: int = 0
     passed_mm: float = 0
@@ -61,17 +63,21 @@ class Stretch(_Uninspected):
     end_s: float
     length_mm: float | None = Field(description="Unknown for a time without verdicts.")
     passed_mm: float | None = Field(
-        None, description="How much of it was not ejected, where that is known."
+        default=None, description="How much of it was not ejected, where that is known."
     )
-    pieces: int = Field(1, description="Above 1 for old stretches that have been merged.")
+    pieces: int = Field(default=1, description="Above 1 for old stretches that have been merged.")
 
 
 class Reason(_Uninspected):
     stretches: int = 0
     duration_s: float = 0
     length_mm: float = 0
-    passed_mm: float = Field(0, description="Belt whose fate was not recorded counts as passed.")
-    passed_is_bound: bool = Field(False, description="Less may have passed than `passed_mm` says.")
+    passed_mm: float = Field(
+        default=0, description="Belt whose fate was not recorded counts as passed."
+    )
+    passed_is_bound: bool = Field(
+        default=False, description="Less may have passed than `passed_mm` says."
+    )
 
 
 class Suppression(Answer):

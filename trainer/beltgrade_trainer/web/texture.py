@@ -7,15 +7,13 @@ statistics that are plotted. So these are measured here, on the lossless frames 
 from __future__ import annotations
 
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from functools import cache, lru_cache
 from typing import TYPE_CHECKING
 
 import numpy as np
 from pydantic import Field
 from sqlalchemy import Select, select
-from sqlalchemy.exc import SQLAlchemyError
 
 from beltgrade.arrays import Floats
 from beltgrade.errors import BeltgradeError
@@ -35,7 +33,6 @@ FILTERS: dict[Template, str] = {"T1": "Edges", "T4": "Ridges"}
 DIRECTIONS = 18  # in half a turn; the other half mirrors it
 FRAMES_PER_CLASS = 3
 MAX_CLASSES = 4
-LOOK_EVERY_S = 2.0
 
 _measuring = threading.Lock()  # so that several viewers do not all measure the same new frame
 
@@ -86,29 +83,16 @@ def belt_texture(store: Store, name: str) -> Texture:
     )
 
 
-@contextmanager
-def warming_up(store: Store) -> Iterator[None]:
+def warm_up(store: Store) -> None:
     """Loading the kernels takes a second, so it is done as soon as there is a frame to plot."""
-    stop = threading.Event()
+    if _extractor.cache_info().currsize:
+        return
     latest = select(frames.c.id).where(frames.c.board.is_not(None)).order_by(frames.c.id.desc())
-
-    def run() -> None:
-        while not stop.wait(LOOK_EVERY_S):
-            with suppress(SQLAlchemyError, BeltgradeError):  # the plot itself will tell of these
-                with store.read() as db:
-                    frame_id = db.scalar(latest.limit(1))
-                if frame_id is not None:
-                    with _measuring:
-                        _measure(store, frame_id)
-                    return
-
-    thread = threading.Thread(target=run, name="texture", daemon=True)
-    thread.start()
-    try:
-        yield
-    finally:
-        stop.set()
-        thread.join(LOOK_EVERY_S)
+    with store.read() as db:
+        frame_id = db.scalar(latest.limit(1))
+    if frame_id is not None:
+        with _measuring, suppress(BeltgradeError):  # the plot itself tells of a damaged frame
+            _measure(store, frame_id)
 
 
 def _examples(recipe: str, label: str) -> Select[int]:

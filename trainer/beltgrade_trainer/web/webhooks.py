@@ -4,19 +4,16 @@ import hashlib
 import hmac
 import http.client
 import json
-import logging
 import secrets
 import ssl
-import threading
 import time
-from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager
+from collections.abc import Callable
+from contextlib import closing
 from importlib.metadata import version
 from typing import Any
 from urllib.parse import urlsplit
 
 from sqlalchemy import Connection, func, select
-from sqlalchemy.exc import SQLAlchemyError
 
 from beltgrade.errors import BeltgradeError
 from beltgrade_edge.link.config import is_loopback
@@ -25,8 +22,6 @@ from beltgrade_trainer.store.dashboard_schema import webhooks
 from beltgrade_trainer.store.database import Store
 from beltgrade_trainer.store.lookup import Row, find
 from beltgrade_trainer.store.schema import alarms
-
-log = logging.getLogger(__name__)
 
 MESSAGE_VERSION = 1
 FIELDS = ("id", "board", "recipe", "kind", "severity", "message", "advice", "raised_s", "cleared_s")
@@ -107,27 +102,6 @@ def send_pending(store: Store, now_s: Callable[[], float] = time.time) -> None:
         with store.write() as db:
             this = webhooks.update().where(webhooks.c.id == webhook.id)
             db.execute(this.values(sent_to=sent_to, tried_s=now_s(), problem=problem))
-
-
-@contextmanager
-def sending(store: Store) -> Iterator[None]:
-    """Keep calling webhooks in the background."""
-    stop = threading.Event()
-
-    def run() -> None:
-        while not stop.wait(1):
-            try:
-                send_pending(store)
-            except SQLAlchemyError as error:
-                log.warning("webhooks wait for the database: %s", type(error).__name__)
-
-    thread = threading.Thread(target=run, name="webhooks", daemon=True)
-    thread.start()
-    try:
-        yield
-    finally:
-        stop.set()
-        thread.join(TIMEOUT_S)
 
 
 def _alarms_after(store: Store, alarm_id: int) -> list[dict[str, Any]]:

@@ -6,7 +6,7 @@ export const session = { user: null };
 
 export const may = (role) => ROLES.indexOf(session.user?.role) >= ROLES.indexOf(role);
 
-export class Refusal extends Error {
+class Refusal extends Error {
   constructor(message, status) {
     super(message);
     this.status = status;
