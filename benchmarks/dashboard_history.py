@@ -6,6 +6,7 @@ from typing import Any
 
 from sqlalchemy import Connection, text
 
+from beltgrade_edge.link.wire import sha256
 from beltgrade_hil.fleet.belts import RECIPE
 from beltgrade_hil.fleet.crowd import SIZE_PX, Footage
 from beltgrade_hil.fleet.site import model_file
@@ -14,6 +15,7 @@ from beltgrade_trainer.recipes import create_recipe, get_recipe
 from beltgrade_trainer.rollout.decisions import make_live
 from beltgrade_trainer.store import schema
 from beltgrade_trainer.store.dashboard_schema import suppressions
+from beltgrade_trainer.store.database import upsert
 from beltgrade_trainer.store.schema import DAY_S, HOUR_S, MINUTE_S, RECENT_S
 
 BELTS_PER_RECIPE, DAYS = 10, 30
@@ -49,7 +51,10 @@ def write_history(db: Connection, belts: int, now_s: int) -> None:
         if values:  # in the order of time, as they would have arrived
             db.execute(table.insert(), sorted(values, key=moment_of))
     db.execute(
-        text("INSERT INTO images SELECT id, :png FROM frames WHERE recipe = :recipe"),
+        text("""
+            INSERT INTO images SELECT id, :png FROM frames
+            WHERE recipe = :recipe OR id = (SELECT max(id) FROM frames)
+        """),
         {"png": footage.pngs[0], "recipe": RECIPE},
     )
     db.execute(
@@ -135,6 +140,9 @@ def write_tallies(db: Connection, span_s: int, first_s: int, last_s: int) -> Non
 
 def write_present(db: Connection, now_s: int) -> None:
     """Bring a history that was kept up to date."""
+    model = model_file(size_px=SIZE_PX)  # the belts', which changes whenever the learner does
+    file = upsert(db, schema.model_files).values(sha256=sha256(model), data=model)
+    db.execute(file.on_conflict_do_nothing())
     # These labels have been trained on, or the service would start on twenty trainings.
     done = {"cause": "labels", "actor": "qa", "state": "done", "last_label_id": 10**9}
     for recipe in db.scalars(schema.recipes.select()).all():

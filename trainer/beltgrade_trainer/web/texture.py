@@ -6,6 +6,7 @@ statistics that are plotted. So these are measured here, on the lossless frames 
 
 from __future__ import annotations
 
+import gc
 import threading
 from contextlib import suppress
 from functools import cache, lru_cache
@@ -93,6 +94,9 @@ def warm_up(store: Store) -> None:
     if frame_id is not None:
         with _measuring, suppress(BeltgradeError):  # the plot itself tells of a damaged frame
             _measure(store, frame_id)
+            # Or each full collection would walk all of numba, and stall some page for 0.1 s.
+            gc.collect()
+            gc.freeze()
 
 
 def _examples(recipe: str, label: str) -> Select[int]:

@@ -1,5 +1,6 @@
 """Reject rates over time, and the limits that tell a real change from noise."""
 
+import json
 import math
 import statistics
 from collections import defaultdict
@@ -8,7 +9,7 @@ from itertools import pairwise
 from typing import Literal, NamedTuple, TypeAlias
 
 from pydantic import Field
-from sqlalchemy import Connection, func, literal_column, select
+from sqlalchemy import Connection, Text, cast, func, literal_column, select
 
 from beltgrade_trainer.answers import Answer
 from beltgrade_trainer.store.schema import DAY_S, HOUR_S, MINUTE_S, RECENT_S, tallies
@@ -64,21 +65,26 @@ def read_steps(
     # A literal, since PostgreSQL cannot tell that two bound values are the same in a GROUP BY.
     start = tallies.c.start_s - tallies.c.start_s % literal_column(str(step_s))
     rejects = tallies.c.ejected + tallies.c.suppressed
-    query = (
-        select(
-            tallies.c.board,
-            start,
-            func.sum(tallies.c.passed + rejects),
-            func.sum(rejects),
-            func.max(tallies.c.latency_max_ms),
-        )
+    figures = (
+        start,
+        func.sum(tallies.c.passed + rejects),
+        func.sum(rejects),
+        func.max(tallies.c.latency_max_ms),
+    )
+    start_s, graded, rejected, latency_ms = (cast(figure, Text) for figure in figures)
+    as_text = start_s + "," + graded + "," + rejected + "," + latency_ms
+    steps = (
+        select(tallies.c.board, as_text.label("figures"))
         .where(tallies.c.span_s == span_s, tallies.c.board.in_(boards))
         .where(tallies.c.start_s >= end_s - length_s)
         .group_by(tallies.c.board, start)
+        .subquery()
     )
+    # One row a board: SQLite's driver gives up the GIL at every row, and belts keep it busy.
+    query = select(steps.c.board, func.aggregate_strings(steps.c.figures, "],["))
     found: dict[str, dict[int, Step]] = defaultdict(dict)
-    for board, start_s, graded, rejected, latency_ms in db.execute(query):
-        found[board][start_s] = Step(start_s, int(graded), int(rejected), latency_ms)
+    for board, rows in db.execute(query.group_by(steps.c.board)):
+        found[board] = {row[0]: Step(*row) for row in json.loads(f"[[{rows}]]")}
     starts_s = range(end_s - length_s, end_s, step_s)
     return {
         board: [found[board].get(start_s) or Step(start_s, 0, 0, 0) for start_s in starts_s]
