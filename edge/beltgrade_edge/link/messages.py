@@ -2,8 +2,7 @@
 
 from beltgrade.errors import BeltgradeError
 from beltgrade_edge.link import live, records, topics
-from beltgrade_edge.link.wire import Count as Seq
-from beltgrade_edge.link.wire import Message, Part, Token
+from beltgrade_edge.link.wire import Count, Message, Part, Token
 
 FROM_BOARDS: dict[str, type[Message]] = {
     message.kind: message
@@ -37,4 +36,4 @@ class RecordId(Part):
     """All that is needed to acknowledge a refused record, which would otherwise come for ever."""
 
     boot: Token
-    seq: Seq
+    seq: Count

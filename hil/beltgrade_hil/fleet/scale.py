@@ -129,10 +129,12 @@ def rollout(folder: Path, belts: int, real_boards: int) -> Outcome:
             )
             time.sleep(1)
             missed = sum(map(frames_missed, real)) - before
+            known = len(site.rows(select(boards).where(boards.c.model == sha256(third))))
         checks = [
             at_most(f"approval to adoption on {belts} boards", adoption_s, ROLLOUT_S, "s", True),
             at_most(f"rollback on {belts} boards", rollback_s, ROLLOUT_S, "s", True),
             at_most("the same for a model approved on upload", unseen_s, ROLLOUT_S, "s", True),
+            at_least("boards that the trainer knows to run the last model", known, belts, "boards"),
             at_most("frames that the real boards missed", missed, 0, "frames", True),
         ]
         return Outcome(checks, log=site.log)
