@@ -375,7 +375,7 @@ def test_missing_encoder_pulses_do_not_move_a_shot(bench, fault, lasting_ms):
 
 
 def test_edges_that_are_stamped_late_do_not_shift_the_odometer():
-    wheel, held_until_ms = EncoderWheel(1, 0), 0
+    wheel, held_until_ms = EncoderWheel(1, 1000, 0), 0
     holds_ms = np.random.default_rng(0).uniform(0, 25, 100)
     for number in range(1, 2010):
         if number % 20 == 0:
@@ -385,8 +385,19 @@ def test_edges_that_are_stamped_late_do_not_shift_the_odometer():
     assert (wheel.position_mm, wheel.missed) == (2009, 0)
 
 
+def test_a_contact_that_bounces_as_the_belt_sets_off_does_not_throw_the_aim(bench):
+    b = bench(lambda ms: 0, **ENCODER, nozzles=[{"pin": 17, "lead_ms": 8}])
+    b.lay((100, 125))
+    b.run_to(100)
+    bounce = [Edge(b.now_ns - 20_000, 1), Edge(b.now_ns, 2)]
+    b.edges = lambda: [bounce.pop(0) for _ in bounce[:]]
+    b.run_to(500)
+    assert b.changes[17] == [] and b.outcomes == []
+    assert max(status.position_mm for status in b.statuses) < 65
+
+
 def test_edges_newer_than_the_clock_reading_do_not_move_the_belt_ahead():
-    wheel = EncoderWheel(1, 0)
+    wheel = EncoderWheel(1, 1000, 0)
     wheel.update(100 * MS, [Edge(number * MS, number) for number in range(1, 166)], running=True)
     assert wheel.position_mm == pytest.approx(100)
 

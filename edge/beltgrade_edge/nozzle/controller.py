@@ -46,7 +46,7 @@ class Controller:
         unseen_mm = self._before.speed_mm_s * (now_ns - self._before.time_ns) / SECOND
         position_mm = self._before.position_mm + unseen_mm
         self._odometer = (
-            EncoderWheel(plan.mm_per_pulse, position_mm)
+            EncoderWheel(plan.mm_per_pulse, plan.speed_mm_s, position_mm)
             if plan.mm_per_pulse
             else FixedSpeed(plan.speed_mm_s, position_mm, now_ns)
         )

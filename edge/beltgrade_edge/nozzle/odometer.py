@@ -45,8 +45,9 @@ class FixedSpeed(Odometer):
 
 
 class EncoderWheel(Odometer):
-    def __init__(self, mm_per_pulse: float, position_mm: float) -> None:
+    def __init__(self, mm_per_pulse: float, top_speed_mm_s: float, position_mm: float) -> None:
         self._mm_per_pulse = mm_per_pulse
+        self._shortest_ns = mm_per_pulse / top_speed_mm_s * SECOND
         self._origin_mm = position_mm
         self._pulses = 0
         self._owed = self._owed_ns = 0
@@ -99,6 +100,9 @@ class EncoderWheel(Odometer):
             recent.popleft()
         first_ns, first_pulses = recent[0]
         self._period_ns = (edge.time_ns - first_ns) / max(1, self._pulses - first_pulses)
+        if self._period_ns and not self._steady:
+            # A bouncing contact, or edges that were held up, would throw the aim far ahead.
+            self._period_ns = max(self._period_ns, self._shortest_ns)
 
     def _made_up(self, lateness: float, time_ns: int) -> int:
         """Pulses to add for an edge that is so many periods late.
