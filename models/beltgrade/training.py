@@ -21,7 +21,7 @@ from beltgrade.learners.calibration import fit_calibration
 from beltgrade.learners.cosc import MAX_POOL, CoscFit, CoscSettings, PoolUse, fit_cosc
 from beltgrade.learners.familiarity import Familiarity
 from beltgrade.learners.space import Samples
-from beltgrade.learners.validation import balanced_error
+from beltgrade.learners.validation import balanced_error, sample_classes
 from beltgrade.model import EMPTY, Classifier, Header, Model, Scores, match_classes
 from beltgrade.progress import track
 
@@ -85,7 +85,7 @@ def map_labelled(job: Callable[[Pixels], T], images: Sequence[Image], doing: str
 
 def _name_mistakes(model: Model, frames: Sequence[Image], labels: Sequence[str]) -> None:
     """A photo in the wrong folder shows as a confident mistake under cross-validation."""
-    rows = _scored_rows(np.array([model.classes.index(label) for label in labels]))
+    rows = sample_classes(np.array([model.classes.index(label) for label in labels]), _MAX_SCORED)
     guesses = np.argmax(model.scores.probabilities, axis=1)
     wrong = [
         f"\n  {frames[rows[i]]} (as {model.classes[guesses[i]]})"
@@ -204,7 +204,7 @@ def build_model(
     """Wrap any classifier, calibrated and scored on its cross-validated scores `held_out`."""
     confusion = np.zeros((len(classes), len(classes)), int)
     np.add.at(confusion, (truth, held_out.argmax(axis=1)), 1)
-    sample = _scored_rows(truth)
+    sample = sample_classes(truth, _MAX_SCORED)
     calibration = fit_calibration(held_out[sample], truth[sample])
     scores = Scores(
         confusion=confusion.tolist(),
@@ -224,13 +224,6 @@ def build_model(
         familiarity=familiarity,
     )
     return Model(header, classifier)
-
-
-def _scored_rows(truth: Integers) -> Integers:
-    """The rows whose held-out probabilities a model keeps."""
-    members = [np.flatnonzero(truth == k) for k in np.unique(truth)]
-    each = _MAX_SCORED // len(members) + 1
-    return np.concatenate([rows[:: 1 + len(rows) // each] for rows in members])
 
 
 def check_parts_found(labels: Sequence[str], found: Sequence[bool]) -> None:

@@ -25,6 +25,7 @@ _SUB_IMAGES = 16
 _SMALLEST_SUB_IMAGE_PX = 32
 _LONG_VECTOR = 4000  # beyond this, four sub-images, to bound the memory that training needs
 _FILES_AT_ONCE = 256
+_MOST_THREADS = 8  # each may hold some hundreds of MB for a large photo
 
 _log = logging.getLogger(__name__)
 
@@ -114,7 +115,7 @@ def _square_tiling(height: int, width: int, most: int) -> Tiling:
 def try_images(
     job: Callable[[Pixels], T], images: Sequence[Image], doing: str
 ) -> Iterable[T | BeltgradeError]:
-    """Run `job` on each image in order, on all cores, with a progress bar. Errors name the file."""
+    """Run `job` on each image in order, on several cores, with a progress bar. Errors name the file."""
 
     def run(image: Image) -> T | BeltgradeError:
         try:
@@ -127,7 +128,7 @@ def try_images(
             return BeltgradeError(f"{image}: {error}") if isinstance(image, Path) else error
 
     def results() -> Iterator[T | BeltgradeError]:
-        with ThreadPoolExecutor(os.cpu_count()) as workers:
+        with ThreadPoolExecutor(min(os.cpu_count() or 1, _MOST_THREADS)) as workers:
             for start in range(0, len(images), _FILES_AT_ONCE):
                 yield from workers.map(run, images[start : start + _FILES_AT_ONCE])
 

@@ -17,10 +17,10 @@ from beltgrade.learners.projection import (
     whitening,
 )
 from beltgrade.learners.splines import Radial
-from beltgrade.learners.validation import splits, standard_errors_worse
+from beltgrade.learners.validation import sample_classes, splits, standard_errors_worse
 
 _MAX_CENTRES = 512
-_MAX_ROWS = 4000  # used to shape a space; the discriminant itself uses every row
+_MAX_ROWS = 4000  # used to shape and choose a space; the discriminant itself uses every row
 _BUMP_SHARPNESS = 0.4  # over the variance of the training rows
 _BUMP_RIDGE = 0.05
 _CLEARLY = 1.5  # standard errors
@@ -79,8 +79,11 @@ def fit_space(
     ]
     if labelled.core:
         candidates.insert(0, _curved(everything, labelled.core))
-    folds = splits(classes, groups)
-    errors = [_errors(space, labelled.vectors, classes, folds) for space in candidates]
+    rows = np.arange(len(classes))
+    if len(rows) > _MAX_ROWS:
+        rows = sample_classes(classes, _MAX_ROWS)
+    folds = splits(classes[rows], None if groups is None else [groups[row] for row in rows])
+    errors = [_errors(space, labelled.vectors[rows], classes[rows], folds) for space in candidates]
     best = int(np.argmin(np.mean(errors, axis=1)))
     return candidates[best if standard_errors_worse(errors[0], errors[best]) > _CLEARLY else 0]
 

@@ -10,6 +10,13 @@ from beltgrade.learners.projection import balanced_weights
 _FOLDS = 5
 
 
+def sample_classes(classes: Integers, about: int) -> Integers:
+    """At most about so many rows, class after class. A class within its equal share stays whole."""
+    members = [np.flatnonzero(classes == k) for k in np.unique(classes)]
+    each = about // len(members) + 1
+    return np.concatenate([rows[:: 1 + len(rows) // each] for rows in members])
+
+
 def units(classes: Integers, groups: Sequence[str] | None) -> Integers:
     """Number the sets of rows that must be held out together.
 
