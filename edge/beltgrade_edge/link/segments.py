@@ -123,8 +123,9 @@ def _entry_at(data: bytes, start: int) -> Entry | None:
     name, offset = kind.rstrip(b"\0"), start + HEADER_BYTES
     start_s, end_s, wall_s = times_s
     is_whole = (
-        # First, or each false start would cost a checksum of the rest of the file.
-        data.find(_MAGIC, offset, offset + size) < 0
+        offset + size <= len(data)
+        # Before the checksum, or each false start would cost one over the rest of the file.
+        and data.find(_MAGIC, offset, offset + size) < 0
         and zlib.crc32(data[start + _CHECK.size : offset + size])
         == _CHECK.unpack_from(data, start)[1]
     )

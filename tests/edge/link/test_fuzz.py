@@ -221,6 +221,13 @@ def test_a_damaged_segment_gives_up_only_whole_records():
     fuzz(deliver_with_checksum, [first], mutate_head, cases=40, allowed=())
 
 
+def test_a_record_that_claims_more_than_its_file_holds_is_never_sent():
+    segment = min(STORED.glob("link-1/spool/*.verdicts")).read_bytes()
+    record = struct.pack("<I", 2**31) + segment[10 : segments.HEADER_BYTES] + b"torn"
+    content = segment[:2] + struct.pack("<I", zlib.crc32(record)) + record
+    assert b"torn" not in [payload for _, payload in start_on("spool/v1-0.verdicts", content)]
+
+
 def test_a_segment_full_of_false_starts_is_read_quickly():
     false_start = b"\xbe\x17" + bytes(4) + struct.pack("<I", 500_000)
     name = "spool/v1-000000000000.verdicts"
