@@ -1,5 +1,7 @@
 """`beltgrade grade`."""
 
+import atexit
+import gc
 import json
 import sys
 from pathlib import Path
@@ -26,6 +28,11 @@ def grade(
     ] = None,
 ) -> None:
     """Print a line for each image. One that cannot be graded is named, and the rest go on."""
+    # Importing numba makes many objects and little garbage. Searching them again and again, and
+    # once more at exit, is a quarter of the time for one image.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
+
     from beltgrade.features.extractor import try_images
     from beltgrade.image_files import find_images
     from beltgrade.model_file import read_model

@@ -28,8 +28,9 @@ def held_out_scores(
     for first, second in combinations(range(count), 2):
         rows = np.flatnonzero((truth == first) | (truth == second))
         signs = np.where(truth[rows] == first, 1, -1).astype(np.float32)
-        # Rows that can take no weight fill the last vector; left ragged, it costs half the time.
-        rows, signs = (np.pad(each, (0, -len(each) % _ROWS_AT_ONCE)) for each in (rows, signs))
+        # Rows that can take no weight fill the last vector, which is slow if left ragged.
+        filling = 0, -len(rows) % _ROWS_AT_ONCE
+        rows, signs = np.pad(rows, filling), np.pad(signs, filling)
         across = np.empty((len(truth), len(rows)), np.float32)
         _centre(products, means, rows, across)
         fits = np.zeros((folds.max() + 1, len(rows) + 1))
@@ -64,13 +65,13 @@ def _optimise(
     size = len(signs)
     row_bits = np.int32(2 ** int(np.ceil(np.log2(size))) - 1)
     misses, diagonal = signs.copy(), np.diag(products).copy()
-    for i in np.flatnonzero(weights):
-        weight, line = np.float32(weights[i]), products[i]
+    for row in np.flatnonzero(weights):
+        weight, line = np.float32(weights[row]), products[row]
         for t in range(size):
             misses[t] -= weight * line[t]
     can_rise = np.where(weights < high, _OPEN, _BARRED)
     can_fall = np.where(weights > low, _OPEN, _BARRED)
-    i = j = int(np.argmax(misses + can_rise))
+    i = int(np.argmax(misses + can_rise))
     for _ in range(_MAX_STEPS):
         line, most, own = products[i], misses[i], diagonal[i]
         widest = best = np.int32(0)
@@ -81,7 +82,7 @@ def _optimise(
             best = max(best, _keyed(gap * abs(gap) / curvature, t, row_bits))
         if widest < np.float32(tolerance).view(np.int32):
             break
-        j = best & row_bits
+        j = int(best & row_bits)
         other = products[j]
         curvature = max(own + diagonal[j] - line[j] - line[j], _FLAT)
         room_i, room_j = high[i] - weights[i], weights[j] - low[j]
@@ -95,11 +96,12 @@ def _optimise(
             miss = misses[t] - moved * (line[t] - other[t])
             misses[t] = miss
             best = max(best, _keyed(miss - floor + can_rise[t], t, row_bits))
-        i = best & row_bits
-    free = (weights > low) & (weights < high)
-    if free.any():
-        return float(misses[free].mean())
-    return float((misses + can_rise).max() + (misses - can_fall).min()) / 2
+        i = int(best & row_bits)
+    rounding = 1e-9 * (high - low)  # a weight so near a bound is on it
+    below, above = weights < high - rounding, weights > low + rounding
+    if (below & above).any():
+        return float(misses[below & above].mean())
+    return float(misses[below].max() + misses[above].min()) / 2
 
 
 @kernel(
