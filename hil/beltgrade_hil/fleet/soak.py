@@ -13,7 +13,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import psutil
-from sqlalchemy import func, select
+from sqlalchemy import func, select, text
 
 from beltgrade_hil.fleet.belts import PATIENT, running
 from beltgrade_hil.fleet.faults import Faults
@@ -46,13 +46,13 @@ CEILINGS = {
 DISK_CEILINGS_MB = {
     "fullest spool": 0.39,  # `spool_hours`, and the record that has just overflowed it
     "rest of a board's state": 5,
-    "database, less labels and models": 40,
+    "database file": 60,
     "database's write-ahead log": 70,
     "unlabelled pictures": 20,
     "broker's database": 40,
     "logs": 10,
 }
-PLATEAUS = ("database, less labels and models", "unlabelled pictures")
+PLATEAUS = ("database in use, less labels and models", "unlabelled pictures")
 # So that a leak has time to show, these spare the first board, and the trainer once it is old.
 FATAL_TO_BOARD = (
     *("kill board", "kill run", "stop board"),
@@ -61,6 +61,11 @@ FATAL_TO_BOARD = (
 FATAL_TO_TRAINER = ("kill trainer", "stop trainer", "kill worker")
 YOUTH = 0.4  # of the run
 LONG_S = 600  # in a shorter run, warming up cannot be told from a leak
+# The file keeps the size of its largest backlog, and uses the free pages again.
+_BYTES_IN_USE = text(
+    "SELECT page_size * (page_count - freelist_count) "
+    "FROM pragma_page_size, pragma_page_count, pragma_freelist_count"
+)
 
 
 def soak(folder: Path, seconds: float, belts: int = 3, seed: int = 0) -> Outcome:
@@ -147,6 +152,7 @@ def _disk_bytes(site: Site) -> dict[str, float]:
     pictures = select(frames.c.kept, func.sum(func.length(images.c.png))).group_by(frames.c.kept)
     by_kept = Counter(dict(map(tuple, site.rows(pictures.where(frames.c.id == images.c.frame_id)))))
     [(models,)] = site.rows(select(func.sum(func.length(schema.model_files.c.data))))
+    [(in_use,)] = site.rows(_BYTES_IN_USE)
     states = [belt.config.state_dir for belt in site.belts]
     spools = [size_of(state / "link/spool") for state in states]
     not_own = [size_of(state / "simulator") for state in states]
@@ -157,7 +163,8 @@ def _disk_bytes(site: Site) -> dict[str, float]:
             size_of(state) - spool - simulator
             for state, spool, simulator in zip(states, spools, not_own, strict=True)
         ),
-        "database, less labels and models": size_of(trainer, "fleet.db") - by_kept[True] - models,
+        "database file": size_of(trainer, "fleet.db"),
+        "database in use, less labels and models": in_use - by_kept[True] - models,
         "database's write-ahead log": size_of(trainer, "fleet.db-wal"),
         "unlabelled pictures": by_kept[False],
         "broker's database": size_of(site.broker.folder, "*.db"),
@@ -186,5 +193,5 @@ def _work_done(site: Site, lead: QualityLead, long: bool) -> Iterator[Check]:
     )
     measured = ", ".join([answers, *lead.crashes])
     yield Check("web answers", measured, "no 500", bool(lead.answers[200] and not lead.crashes))
-    crashed = sorted(name for name, text in site.logs.items() if "Traceback" in text)
+    crashed = sorted(name for name, log in site.logs.items() if "Traceback" in log)
     yield Check("logs with a traceback", ", ".join(crashed) or "none", "none", not crashed)

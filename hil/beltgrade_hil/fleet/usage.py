@@ -64,7 +64,7 @@ class Meter:
         if not lives:
             return Check(name, "none lived long enough to tell", target, False)
         growths = [
-            [_quarter(values, 3) - _quarter(values, 1) for values in _columns(life)]
+            [median(_quarter(values, 3)) - median(_quarter(values, 1)) for values in _columns(life)]
             for life in lives
         ]
         worst = Usage(*map(max, zip(*growths, strict=True)))
@@ -79,11 +79,13 @@ class Meter:
             yield Check(name, measured, f"at most {ceiling_mb:.3g} MB", max(sizes_mb) <= ceiling_mb)
 
     def plateau(self, name: str) -> Check:
-        """Steady growth would make the last quarter 40% larger than the one before."""
-        quarters_mb = [_quarter(self._disk_mb[name], number) for number in range(4)]
+        """Pruning makes a sawtooth, so go by its troughs. Steady growth adds 50% to the last."""
+        quarters_mb = [min(_quarter(self._disk_mb[name], number)) for number in range(4)]
         measured = ", ".join(f"{size_mb:.2f}" for size_mb in quarters_mb) + " MB"
         level = quarters_mb[3] <= 1.15 * max(quarters_mb[:3])
-        return Check(f"{name}, by quarter", measured, "the last at most 15% above the rest", level)
+        return Check(
+            f"{name}, least in each quarter", measured, "the last at most 15% above the rest", level
+        )
 
 
 def size_of(folder: Path, pattern: str = "**/*") -> int:
@@ -102,9 +104,8 @@ def _span_s(life: Sequence[Sample]) -> float:
     return life[-1].at_s - life[0].at_s
 
 
-def _quarter(values: Sequence[float], number: int) -> float:
-    """The median, which a passing peak does not move."""
-    return median(values[len(values) * number // 4 : len(values) * (number + 1) // 4 + 1])
+def _quarter(values: Sequence[float], number: int) -> Sequence[float]:
+    return values[len(values) * number // 4 : len(values) * (number + 1) // 4 + 1]
 
 
 def _within(usage: Usage, limits: Usage) -> bool:
