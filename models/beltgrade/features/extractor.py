@@ -115,7 +115,7 @@ def _square_tiling(height: int, width: int, most: int) -> Tiling:
 def try_images(
     job: Callable[[Pixels], T], images: Sequence[Image], doing: str
 ) -> Iterable[T | BeltgradeError]:
-    """Run `job` on each image in order, on several cores, with a progress bar. Errors name the file."""
+    """Run `job` on each image in order, in threads, with a progress bar. Errors name the file."""
 
     def run(image: Image) -> T | BeltgradeError:
         try:
