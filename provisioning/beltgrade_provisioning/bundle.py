@@ -93,11 +93,22 @@ def seal(folder: Path, suite: str, packages: tuple[str, ...]) -> None:
     )
     files = sorted(p for p in folder.rglob("*") if p.is_file() and p.name != SUMS_FILE)
     (folder / SUMS_FILE).write_text(
-        "".join(
-            f"{hashlib.sha256(path.read_bytes()).hexdigest()}  {path.relative_to(folder)}\n"
-            for path in files
-        )
+        "".join(f"{_sum(path)}  {path.relative_to(folder)}\n" for path in files)
     )
+
+
+def verify(folder: Path) -> str:
+    """Returns its suite. Damage is better found here than on a board with no screen."""
+    suite = suite_of(folder)
+    for line in (folder / SUMS_FILE).read_text(errors="replace").splitlines():
+        digest, _, name = line.partition("  ")
+        if not (folder / name).is_file() or _sum(folder / name) != digest:
+            raise BeltgradeError(f"{folder / name} is missing or damaged; copy the bundle again")
+    return suite
+
+
+def _sum(path: Path) -> str:
+    return hashlib.sha256(path.read_bytes()).hexdigest()
 
 
 def suite_of(folder: Path) -> str:

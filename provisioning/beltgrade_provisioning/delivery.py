@@ -10,7 +10,7 @@ import tarfile
 from pathlib import Path
 
 from beltgrade.errors import BeltgradeError
-from beltgrade_provisioning.bundle import suite_of
+from beltgrade_provisioning.bundle import verify
 from beltgrade_provisioning.names import LOGIN
 from beltgrade_provisioning.site import Board
 
@@ -30,7 +30,7 @@ REMOTE_INSTALL = (
 def write_card(board: Board, boot: Path, bundle: Path) -> None:
     """Add a board's files to the boot partition of a freshly flashed card."""
     board.refuse_revoked()
-    suite = suite_of(bundle)
+    suite = verify(bundle)
     config, cmdline = boot / "config.txt", boot / "cmdline.txt"
     if not (config.is_file() and cmdline.is_file()):
         raise BeltgradeError(f"{boot} is not a Pi's boot partition; flash the card and mount it")
@@ -65,7 +65,7 @@ def push(board: Board, bundle: Path | None) -> bool:
     """Run the installer on a board. It speaks for itself, on this terminal."""
     files = _files(board.setup, Path())
     if bundle:
-        suite_of(bundle)
+        verify(bundle)
         files |= _files(bundle, Path("bundle"))
     command = [*ssh_command(board), REMOTE_INSTALL]
     with (

@@ -132,13 +132,22 @@ def test_one_belts_files_are_refused_by_another(site, pi):
 @pytest.mark.parametrize("fault", ["damaged", "for trixie"])
 def test_a_wrong_bundle_is_named_and_the_board_can_still_be_reached(site, tmp_path, fault):
     pi, bundle = Pi(tmp_path / "pi"), small_bundle(tmp_path / "bundle", suite="trixie")
-    if fault == "damaged":
-        (bundle / "wheels/beltgrade.whl").write_text("wo")
     write_card(add_belt(site, "a"), pi.boot, bundle)
+    if fault == "damaged":
+        (pi.boot / "beltgrade/bundle/wheels/beltgrade.whl").write_text("wo")
     assert "firstrun.sh" in (pi.boot / "cmdline.txt").read_text()  # it has no cloud-init
     pi.run(pi.boot / "firstrun.sh")
     assert f"the bundle is {fault}" in pi.install(check=False).stderr
     assert site.ssh_public_key in (pi.root / "home/engineer/.ssh/authorized_keys").read_bytes()
+
+
+def test_a_damaged_bundle_is_refused_before_the_card_is_touched(site, tmp_path):
+    pi, bundle = Pi(tmp_path / "pi"), small_bundle(tmp_path / "bundle")
+    (bundle / "wheels/beltgrade.whl").write_text("wo")
+    before = snapshot(pi.boot)
+    with pytest.raises(BeltgradeError, match=r"beltgrade\.whl is missing or damaged"):
+        write_card(add_belt(site, "a"), pi.boot, bundle)
+    assert snapshot(pi.boot) == before
 
 
 def test_a_new_card_forgets_the_old_host_key(site, provision, tmp_path):
