@@ -54,7 +54,7 @@ class LaneGrader:
         elif verdict and verdict.cut_off:
             problem, finding = "cut_off", self.unseen("cut_off", setup.settings)
         else:
-            problem = watch.follow(look, bool(verdict and verdict.unfamiliar), frame.exposed_ns)
+            problem = watch.follow(look, verdict.unfamiliar if verdict else None, frame.exposed_ns)
             finding = self._judged(verdict, setup)
         finding = replace(finding, frame=frame.index, source=frame.source)
         return Grade(GradedTile(self._lane, pixels, verdict, problem), look, finding)

@@ -131,12 +131,15 @@ class LaneWatch:
             return True
         return base is not None and abs(look.brightness / max(base.brightness, 1) - 1) <= TILE_DRIFT
 
-    def follow(self, look: Look, unfamiliar: bool, time_ns: int) -> str | None:
-        """Take in a tile of product, and return what makes it unfit to learn from."""
+    def follow(self, look: Look, unfamiliar: bool | None, time_ns: int) -> str | None:
+        """Take in a tile of product, and return what makes it unfit to learn from.
+
+        `unfamiliar` is None if there is no model to say.
+        """
         # Capped, so that the first tile after a pause does not raise an alarm on its own.
         weight = min(0.2, max(0, time_ns - self._time_ns) / SMOOTHING_NS)
         self._time_ns = time_ns
-        self._unfamiliar += weight * (unfamiliar - self._unfamiliar)
+        self._unfamiliar += weight * (bool(unfamiliar) - self._unfamiliar)
         self._alarm("unfamiliar", self._unfamiliar - 0.6, hysteresis=0.3)
         if (base := self.baseline) is None:
             if not unfamiliar:
@@ -147,7 +150,8 @@ class LaneWatch:
             # Darker or paler product shifts the mean too, but only light moves the highlights.
             brightness = median([brightness, look.highlight / base.highlight, 1])
         # All that is left in a fogged picture is sensor noise, which is sharp.
-        sharpness = look.sharpness / max(base.sharpness, 1e-3) * (not (unfamiliar and _flat(look)))
+        fog = _flat(look) and (not _flat(base) if unfamiliar is None else unfamiliar)
+        sharpness = 0 if fog else look.sharpness / max(base.sharpness, 1e-3)
         self._brightness += weight * (brightness - self._brightness)
         self._sharpness += weight * (sharpness - self._sharpness)
         self._alarm("lighting", abs(self._brightness - 1) - DRIFT, HYSTERESIS)

@@ -215,10 +215,10 @@ class Inspector:
         monitor.look = grades[len(grades) // 2].look
         unlit = any(g.finding is None and g.tile.problem == "lighting" for g in grades)
         monitor.condition("no_light", unlit, now_ns)
-        empty = self._track.speed_mm_s > 0 and all(g.tile.problem == "empty" for g in grades)
-        monitor.condition("empty_belt", empty, now_ns, EMPTY_OF_PARTS_NS if parts else 0)
+        moving, empty = self._track.speed_mm_s > 0, all(g.tile.problem == "empty" for g in grades)
+        monitor.condition("empty_belt", moving and empty, now_ns, EMPTY_OF_PARTS_NS if parts else 0)
         if rejects := [v.reject for grade in grades if (v := grade.tile.verdict) and not v.empty]:
-            monitor.judged(all(rejects) and not empty, now_ns)
+            monitor.judged(all(rejects) and moving and not empty, now_ns)
         baselines = tuple(grader.watch.baseline for grader in self._graders)
         if self._live and baselines != self._baselines:
             self._baselines = baselines

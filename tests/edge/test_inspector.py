@@ -228,6 +228,28 @@ def test_ten_seconds_of_nothing_but_rejects_raise_an_alarm_even_in_a_dry_run(boa
     assert b.alarms() == ["all_rejected"]
 
 
+@pytest.mark.parametrize("in_view", ["reject", "empty"])
+def test_a_belt_that_stops_on_a_reject_or_on_nothing_raises_no_alarm(board, in_view):
+    b = board(
+        obvious_belt(stretches=only_good(stretch(950, 1100, in_view))),
+        travel_mm=lambda ms: min(ms, 1000),
+        pins={"encoder": 16},
+        belt={"encoder_mm_per_pulse": 1},
+    )
+    b.play_to(11_500)
+    assert b.alarms() == []
+
+
+def test_a_board_that_only_collects_offers_no_fogged_frames_for_labelling(tmp_path):
+    b = BoardBench(write_config(tmp_path, recipe="rice"), obvious_belt())
+    noise = np.random.default_rng(0)
+    b.play_to(1010)
+    b.picture = lambda mm: noise.normal(b.photograph(mm).mean(), 2, (128, 256)).astype("u1")
+    b.play_to(2510)
+    assert not any(frame.tiles[0].healthy for frame in b.frames[40:])
+    assert b.alarms() == ["focus", "no_model"]
+
+
 def test_an_empty_belt_passes_and_raises_an_alarm(board):
     b = board(obvious_belt(stretches=only_good(stretch(1000, 9000, "empty"))))
     b.play_to(4500)
