@@ -15,8 +15,8 @@ from beltgrade_edge.records import GradedFrame
 
 DUTY = 0.25  # of one core, for a rival whose features have to be computed too
 TIMED_FRAMES = 30
-# On a board that is over its budget, the candidate is to blame if the model before it takes less
-# than this share of its time. With no such model, it is if it takes this share of the loop's.
+# On a board that is over its budget, the candidate is to blame if the model before it would fit, or
+# takes less than this share of its time. With no such model, if it takes this share of the loop's.
 CHEAPER = 0.75
 OWN_SHARE = 0.5
 
@@ -40,14 +40,21 @@ class Rivalry:
         self._tiles = self._loop_rejects = self._rival_rejects = self._disagreements = 0
         self._rest_until_s = 0.0
         self._position_mm = float("nan")
+        self._slow_frame: GradedFrame | None = None  # the latest that was over the budget
         self._to_blame: bool | None = True if shadow_ms is not None else None
 
     def see(self, frames: Sequence[GradedFrame], running: Model) -> None:
         """`running` is the model, with the settings in force, that graded these frames."""
         self.frames += len(frames)
         self._loop_ms.extend(frame.grade_ms for frame in frames)
-        if frames and self._to_blame is None and self._overrun:
-            self._to_blame = self._is_to_blame(frames[-1], running)
+        self._compare(frames, running)
+        for frame in frames:
+            if frame.grade_ms > self._budget_ms:
+                self._slow_frame = frame
+        if self._to_blame is None and self._slow_frame and self._overrun:
+            self._to_blame = self._is_to_blame(self._slow_frame, running)
+
+    def _compare(self, frames: Sequence[GradedFrame], running: Model) -> None:
         # A stopped belt shows the same product again and again, which proves nothing.
         moved = {frame.position_mm: frame for frame in frames}
         moved.pop(self._position_mm, None)
@@ -106,8 +113,7 @@ class Rivalry:
     def objection(self) -> str | None:
         """Known before the end if the candidate is far out, which cuts the damage short."""
         result = self.comparison
-        timed = self.frames >= TIMED_FRAMES or self.finished
-        if timed and self._to_blame and (overrun := self._overrun):
+        if self._to_blame and (overrun := self._overrun):
             return overrun
         shift = abs(result.candidate_rejects - result.live_rejects)
         if shift > self._guard.max_reject_shift * self._guard.tiles:
@@ -119,6 +125,8 @@ class Rivalry:
 
     @property
     def _overrun(self) -> str | None:
+        if self.frames < TIMED_FRAMES and not self.finished:
+            return None
         return over_budget(self.comparison.candidate_ms or 0.0, self._budget_ms)
 
     def _is_to_blame(self, frame: GradedFrame, candidate: Model) -> bool:
@@ -126,9 +134,11 @@ class Rivalry:
         tiles = [tile.pixels for tile in frame.tiles]
         # Copies, since the originals' threads belong to the loop.
         candidate_ms = frame_ms(candidate.with_settings(threads=1), tiles)
+        loop_ms = statistics.median(self._loop_ms)
         if self._rival is None:
-            return candidate_ms > OWN_SHARE * statistics.median(self._loop_ms)
-        return frame_ms(self._rival.with_settings(threads=1), tiles) < CHEAPER * candidate_ms
+            return candidate_ms > OWN_SHARE * loop_ms
+        rival_ms = frame_ms(self._rival.with_settings(threads=1), tiles)
+        return rival_ms < max(CHEAPER, self._budget_ms / loop_ms) * candidate_ms
 
 
 def over_budget(taken_ms: float, budget_ms: float) -> str | None:

@@ -138,8 +138,15 @@ class Updater:
     def _wait(self, file: ModelFile) -> None:
         """A download or a trial goes on if the newer deployment would only begin it again."""
         self._tick()
-        if self._stopping or (self._next and file not in (self._next.model, self._next.shadow)):
+        if self._stopping or (self._next and file != self._first_need(self._next)):
             raise _Superseded
+
+    def _first_need(self, deployment: Deployment) -> ModelFile | None:
+        """A change to what sorts, such as a rollback, must not wait for a shadow."""
+        recipe = deployment.recipe
+        switches = deployment.switch and not self._is_running(recipe)
+        in_force = self._held(recipe) == Held.of(deployment) and not switches
+        return deployment.shadow if in_force else deployment.model
 
     def _give_way(self) -> None:
         if self._next:

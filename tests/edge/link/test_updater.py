@@ -20,7 +20,7 @@ from beltgrade.model_file import model_bytes, parse_model
 from beltgrade.onnx_classifier import OnnxClassifier
 from beltgrade.onnx_export import splines_graph
 from beltgrade.training import train_frames
-from beltgrade_edge.link import holdings, orders, signing, trial, updater
+from beltgrade_edge.link import holdings, orders, rivalry, signing, trial, updater
 from beltgrade_edge.link.download import Download
 from beltgrade_edge.link.live import ChunkRequest
 from beltgrade_edge.link.orders import Deployment, Guard, ModelFile, answer
@@ -197,6 +197,39 @@ def test_an_overloaded_board_keeps_a_model_that_is_not_the_cause(tmp_path, first
     board = Board(tmp_path, model=not first_model)
     board.deploy(model_file(1))
     assert board.sort(grade_ms=100) == ["confirmed"]
+
+
+def test_a_slightly_dearer_model_that_tips_the_board_over_its_budget_rolls_back(board, monkeypatch):
+    before = board.controls.model.classifier
+    monkeypatch.setattr(rivalry, "frame_ms", lambda m, _: 22 if m.classifier is before else 27)
+    board.deploy(model_file(1))
+    assert board.sort(grade_ms=27) == ["rolled_back"]
+
+
+def test_one_stalled_frame_does_not_excuse_a_slow_first_model(tmp_path, monkeypatch):
+    monkeypatch.setattr(rivalry, "frame_ms", lambda *_: 30)
+    board = Board(tmp_path, model=False)
+    board.deploy(model_file(1))
+    assert board.sort(1, grade_ms=200) + board.sort(29, grade_ms=30) == ["rolled_back"]
+
+
+def test_a_rollback_does_not_wait_for_the_trial_of_a_shadow(board):
+    def trial(path, tiles, threads, wait, running):
+        if board.runs(model_file(2)):
+            back = {"model": ModelFile.of(model_file(1)), "shadow": ModelFile.of(model_file(3))}
+            order = Deployment(board="b1", counter=4, recipe="rice", probation=False, **back)
+            board.updater.hear("deployment", signing.sign(order, KEY))
+            wait()
+            pytest.fail("the trial went on, and could have for minutes")
+        return 1.0
+
+    board.deploy(model_file(1), probation=False)
+    board.deploy(model_file(2), probation=False)
+    board.trial = trial
+    board.restart()
+    board.deploy(model_file(2), shadow=model_file(3))
+    board.updater.step()
+    assert board.runs(model_file(1))
 
 
 def test_a_model_that_keeps_bringing_the_board_down_is_given_up(board):
