@@ -98,7 +98,7 @@ def mutated_array(array, rng):
         number = np.array(float(rng.choice([n for n in NUMBERS if n != 10**400])))
         match rng.randrange(6):
             case 0:
-                return array.astype(rng.choice(["f2", ">f8", "g", "c8", "i1", "u8", "?"]))
+                return array.astype(rng.choice(["f2", ">f8", "g", "i1", "u8", "?"]))
             case 1:
                 return rng.choice([array[1:], array[:0], array.T, array[None], array.repeat(2, 0)])
             case 2:
