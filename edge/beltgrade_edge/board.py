@@ -60,7 +60,8 @@ class Board:
                 'the config names no model; add a line such as model = "rice.model"'
             )
         sys.setswitchinterval(SWITCH_INTERVAL_S)
-        notifier = Notifier.from_environment(config.camera.live)
+        # Taken out, so that our child processes cannot speak for us.
+        systemd = os.environ.pop("NOTIFY_SOCKET", None)
         with ExitStack() as stack:
             stack.enter_context(sole_use(config.state_dir))
             feed = stack.enter_context(closing(Feed(camera_for(config), config.camera)))
@@ -69,7 +70,8 @@ class Board:
             with guard:
                 controls = Controls(config, view, self._calibration, guard.test_pulse)
                 listeners = [*observers, *self._services(controls, stack)]
-                if notifier:
+                if systemd:
+                    notifier = Notifier(systemd, config.camera.live)
                     listeners.append(stack.enter_context(closing(notifier)))
                 if recipe is not None:
                     controls.select_recipe(recipe)
@@ -101,9 +103,9 @@ class Board:
 
             yield stack.enter_context(closing(ModbusServer(config.modbus)))
         if config.fleet:
-            from beltgrade_edge.link.service import start_link
+            from beltgrade_edge.link.service import Link
 
-            yield stack.enter_context(closing(start_link(config, controls)))
+            yield stack.enter_context(closing(Link(config, controls)))
             controls.check_recipe()  # the link has now put its models back
 
     def _turn(

@@ -51,15 +51,6 @@ class LineWriter:
                     data = data[os.write(self._descriptor, data) :]
 
 
-class LogLines(logging.Handler):
-    def __init__(self, writer: LineWriter) -> None:
-        super().__init__()
-        self._writer = writer
-
-    def emit(self, record: logging.LogRecord) -> None:
-        self._writer.write(self.format(record))
-
-
 class EventLog(Observer):
     """Tells a person of each change of state, settings and alarms."""
 

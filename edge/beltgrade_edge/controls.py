@@ -5,7 +5,6 @@ replaces one reference, which the loop reads once per frame: so changes land bet
 """
 
 import logging
-import os
 import threading
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -15,7 +14,6 @@ from pydantic import Field
 
 from beltgrade.errors import BeltgradeError
 from beltgrade.files import write_atomically
-from beltgrade.geometry import Geometry
 from beltgrade.model import Model, match_classes
 from beltgrade_edge.calibration import Calibration, Look
 from beltgrade_edge.config import Config, RecipeConfig, Sensitivity
@@ -23,7 +21,7 @@ from beltgrade_edge.geometry import View
 from beltgrade_edge.recipes import Recipe, configured, load_recipe
 from beltgrade_edge.records import Settings
 from beltgrade_edge.section import Section
-from beltgrade_edge.stored import Damaged, read_stored
+from beltgrade_edge.stored import Damaged, read_stored, sync_path
 
 log = logging.getLogger(__name__)
 
@@ -31,6 +29,7 @@ ARMED_FILE = "armed"  # a file of its own, since even a full disk lets it be del
 SETTINGS_FILE = "settings.json"
 MAX_NAME_LENGTH = 200
 MOST_GOOD_LOST = 0.5
+TEST_PULSE_MS = 50
 LOST_RECIPE_CURE = "check the recipe, then arm the board again"
 
 
@@ -105,14 +104,6 @@ class Controls:
         return sorted(self._recipes)
 
     @property
-    def geometry(self) -> Geometry:
-        return Geometry(
-            tile_size_px=self.view.tile_size_px,
-            mm_per_px=self._config.camera.mm_per_px,
-            correction=self.calibration.correction,
-        )
-
-    @property
     def unsaved(self) -> bool:
         return bool(self._unsaved)
 
@@ -163,8 +154,8 @@ class Controls:
             self._recipes = self._recipes | {recipe: new}
             self._publish()
 
-    def test_pulse(self, nozzle: int, ms: float = 50) -> None:
-        self._pulse(nozzle, ms)
+    def test_pulse(self, nozzle: int) -> None:
+        self._pulse(nozzle, TEST_PULSE_MS)
 
     def reset_baseline(self) -> None:
         """Take the product as it looks from now on as normal."""
@@ -260,10 +251,6 @@ class Controls:
         path = self._config.state_dir / ARMED_FILE
         if self._armed:
             write_atomically(path, b"")
-            return
-        path.unlink(missing_ok=True)
-        folder = os.open(path.parent, os.O_RDONLY)
-        try:
-            os.fsync(folder)
-        finally:
-            os.close(folder)
+        else:
+            path.unlink(missing_ok=True)
+            sync_path(path.parent)

@@ -2,7 +2,6 @@
 
 import math
 from collections import Counter
-from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from statistics import fmean
 
@@ -56,8 +55,8 @@ class Coverage:
 
     MAX_VIEWS = 64
 
-    def __init__(self, view: View, ledger: Ledger, unseen: Callable[[str], Finding]) -> None:
-        self._view, self._ledger, self._unseen = view, ledger, unseen
+    def __init__(self, view: View, ledger: Ledger) -> None:
+        self._view, self._ledger = view, ledger
         self._position_mm: float | None = None
         self._time_ns = 0
         self._rest: Finding | None = None  # for what the last frame showed beyond its claim
@@ -104,7 +103,7 @@ class Coverage:
         if start_mm > ledger.claimed_mm + jitter_mm:
             self.flush(start_mm)
         if start_mm > ledger.claimed_mm + jitter_mm:
-            ledger.claim(start_mm, self._unseen(self._missed or ("no_frame", "gap")[periods == 1]))
+            ledger.claim(start_mm, ledger.unseen(self._missed or ("no_frame", "gap")[periods == 1]))
         step_mm = view.step_mm
         if self._position_mm is not None and view.config.camera.source != "folder":
             step_mm = max(0, position_mm - self._position_mm) / periods

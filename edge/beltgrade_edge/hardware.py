@@ -43,9 +43,6 @@ class Pins(Protocol):
     def read(self, pin: int) -> bool:
         """Whether an input is active."""
 
-    def close(self) -> None:
-        """Drive every output low, then release the lines."""
-
 
 class Edge(NamedTuple):
     time_ns: int
@@ -55,8 +52,6 @@ class Edge(NamedTuple):
 class Encoder(Protocol):
     def edges(self) -> list[Edge]:
         """The rising edges since the last call. Never waits."""
-
-    def close(self) -> None: ...
 
 
 class Simulator(Protocol):

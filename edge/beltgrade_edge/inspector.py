@@ -147,8 +147,8 @@ class Inspector:
         hung = self._live and not self._finished and now_ns > self._frame_due_ns
         if hung and not self._ledgers:
             self._begin(status.position_mm)
-            for lane, ledger in enumerate(self._ledgers):
-                ledger.claim(ledger.claimed_mm, self._unseen(lane, "no_frame"))
+            for ledger in self._ledgers:
+                ledger.claim(ledger.claimed_mm, ledger.unseen("no_frame"))
         if not nozzle_running:
             due_mm = self._view.due_mm(self._track.position_mm(now_ns), status.speed_mm_s)
             for ledger in self._ledgers:
@@ -258,9 +258,9 @@ class Inspector:
         """Moving the odometer on also clears the orders whose product has long gone by."""
         faulty = "encoder" in (self.intent.fault, *status.faults)
         if length_mm := self._slippage.take_mm(now_ns, status, faulty):
-            for lane, ledger in enumerate(self._ledgers):
-                self._coverage[lane].flush()
-                ledger.claim(ledger.claimed_mm + length_mm, self._unseen(lane, "encoder"))
+            for coverage, ledger in zip(self._coverage, self._ledgers, strict=True):
+                coverage.flush()
+                ledger.claim(ledger.claimed_mm + length_mm, ledger.unseen("encoder"))
             self._send(Slip(length_mm))
 
     def _late(self, position_mm: float, time_ns: int) -> bool:
@@ -276,18 +276,17 @@ class Inspector:
 
     def _begin(self, start_mm: float) -> None:
         for lane in range(len(self._ledgers), self._view.lanes):
-            unseen = partial(self._unseen, lane)
             ledger = Ledger(
                 lane,
                 start_mm,
                 self._send,
                 self._record,
-                unseen,
+                partial(self._unseen, lane),
                 self._track.time_ns,
                 self._view.config.ejection.margin_mm,
             )
             self._ledgers.append(ledger)
-            self._coverage.append(Coverage(self._view, ledger, unseen))
+            self._coverage.append(Coverage(self._view, ledger))
 
     def _unseen(self, lane: int, reason: str) -> Finding:
         return self._graders[lane].unseen(reason, self._setup.settings)

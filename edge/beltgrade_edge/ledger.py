@@ -55,7 +55,7 @@ class Ledger:
         margin_mm: float = 0,
     ) -> None:
         self._lane, self._send, self._record = lane, send, record
-        self._unseen, self._time_at, self._margin_mm = unseen, time_at, margin_mm
+        self.unseen, self._time_at, self._margin_mm = unseen, time_at, margin_mm
         self._claims: deque[Claim] = deque()
         self.air: deque[Blast] = deque(maxlen=MAX_BLASTS)  # what lost nozzle processes left
         self.claimed_mm = self.settled_mm = start_mm
@@ -82,9 +82,9 @@ class Ledger:
         if claim and claim.order.number == outcome.order:
             finding = claim.finding
         elif claim:
-            finding = self._unseen(claim.finding.reason or "late")
+            finding = self.unseen(claim.finding.reason or "late")
         else:
-            finding = self._unseen(self.missing)
+            finding = self.unseen(self.missing)
         self._close(outcome, finding)
 
     def abandon(self, end_mm: float, reason: str) -> None:
@@ -94,7 +94,7 @@ class Ledger:
                 order, finding = self._claims[0]
                 until_mm = min(end_mm, order.end_mm)
             else:
-                finding, until_mm = self._unseen(self.missing), end_mm
+                finding, until_mm = self.unseen(self.missing), end_mm
             lost = Stretch(
                 self._lane, self.settled_mm, until_mm, None, finding.nozzle, reason=reason
             )

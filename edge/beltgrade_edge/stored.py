@@ -1,4 +1,4 @@
-"""Reading the board's versioned documents, and keeping its state folder to one program."""
+"""Reading the board's versioned documents, syncing, and keeping its state to one program."""
 
 import fcntl
 import json
@@ -70,6 +70,14 @@ def validated(path: Path, table: dict[str, Any], kind: type[Document]) -> Docume
         return kind.model_validate(table, context={"folder": path.absolute().parent})
     except ValidationError as error:
         raise BeltgradeError(f"{path}: {first_problem(error)}") from error
+
+
+def sync_path(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
 
 
 @contextmanager

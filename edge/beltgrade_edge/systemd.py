@@ -1,6 +1,5 @@
 """Telling systemd that the board is up, and that it is still getting somewhere."""
 
-import os
 import socket
 from contextlib import suppress
 
@@ -18,12 +17,6 @@ class Notifier(Observer):
         self._socket = socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM)
         self._socket.setblocking(False)
         self._frames = 0
-
-    @classmethod
-    def from_environment(cls, live: bool) -> "Notifier | None":
-        # Taken out, so that our child processes cannot speak for us.
-        address = os.environ.pop("NOTIFY_SOCKET", None)
-        return cls(address, live) if address else None
 
     def health(self, health: Health) -> None:
         if health.state == "stopped":

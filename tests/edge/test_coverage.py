@@ -30,7 +30,7 @@ class Lane:
         view = View.of(make_config(folder, camera={"fps": fps}), (128, 256), fps)
         self._verdicts = []
         self.ledger = Ledger(0, -HALF_MM, lambda order: None, self._verdicts.append, unseen, int)
-        self.coverage = Coverage(view, self.ledger, unseen)
+        self.coverage = Coverage(view, self.ledger)
 
     def verdicts(self):
         self.coverage.flush()

@@ -4,31 +4,25 @@ import itertools
 import logging
 import random
 import time
-from typing import Protocol
 
 from beltgrade.errors import BeltgradeError
 from beltgrade.image_files import find_images
 from beltgrade.images import read_image
 from beltgrade_edge.cameras.threaded import ThreadedCamera
 from beltgrade_edge.hardware import SECOND, Sink
+from beltgrade_edge.nozzle.odometer import Track
 
 log = logging.getLogger(__name__)
 
 NAP_S = 0.01  # the belt may change speed meanwhile
 
 
-class Travel(Protocol):
-    def position_mm(self, time_ns: int) -> float: ...
-
-    def time_ns(self, position_mm: float) -> int: ...
-
-
 class FolderCamera(ThreadedCamera):
-    _belt: tuple[Travel, float] | None = None
+    _belt: tuple[Track, float] | None = None
 
-    def follow(self, travel: Travel, length_mm: float) -> None:
+    def follow(self, track: Track, length_mm: float) -> None:
         """Show a photo for each length of belt, instead of at a fixed rate."""
-        self._belt = travel, length_mm
+        self._belt = track, length_mm
 
     def open(self) -> tuple[int, ...]:
         self._photos = find_images([self._path])
@@ -61,9 +55,9 @@ class FolderCamera(ThreadedCamera):
 
     def _await_belt(self, position_mm: float) -> int:
         assert self._belt
-        travel = self._belt[0]
-        while travel.position_mm(now_ns := time.monotonic_ns()) < position_mm:
-            to_go_s = (travel.time_ns(position_mm) - now_ns) / SECOND
+        track = self._belt[0]
+        while track.position_mm(now_ns := time.monotonic_ns()) < position_mm:
+            to_go_s = (track.time_ns(position_mm) - now_ns) / SECOND
             if self._closing.wait(to_go_s if 0 <= to_go_s < NAP_S else NAP_S):
                 break
-        return travel.time_ns(position_mm)
+        return track.time_ns(position_mm)

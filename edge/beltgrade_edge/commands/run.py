@@ -39,7 +39,7 @@ def run(
     from beltgrade_edge.board import Board
     from beltgrade_edge.cameras.feed import CameraStuck
     from beltgrade_edge.config import overruled, read_config, read_uncalibrated
-    from beltgrade_edge.console import EventLog, JsonLines, LineWriter, LogLines, summary_text
+    from beltgrade_edge.console import EventLog, JsonLines, LineWriter, summary_text
     from beltgrade_edge.records import Observer
 
     # numba would load SciPy's BLAS wherever it finds it: 13 MB that no kernel here calls.
@@ -53,7 +53,9 @@ def run(
         closing(LineWriter(sys.stdout.fileno())) as out,
         closing(LineWriter(sys.stderr.fileno())) as errors,
     ):
-        log.addHandler(LogLines(errors))
+        handler = logging.StreamHandler(errors)
+        handler.terminator = ""
+        log.addHandler(handler)
         log.setLevel(logging.INFO)
         log.propagate = False
         if values := overruled(read_uncalibrated(config), settings):

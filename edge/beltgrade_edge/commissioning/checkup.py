@@ -89,12 +89,8 @@ def broker(state_dir: Path) -> Diagnosis:
 
 def _idle_board(config: Config, calibration: Calibration) -> Iterator[Diagnosis]:
     if config.fleet:
-        yield Diagnosis(
-            "broker",
-            "skipped",
-            "the link is down while the board is stopped",
-            "start the board, and run this again to check it",
-        )
+        cure = "start the board, and run this again to check it"
+        yield Diagnosis("broker", "skipped", "the link is down while the board is stopped", cure)
     yield from _pins(config)
     try:
         frames, fps, ages_ms, dropped = _watch_camera(config)
@@ -139,9 +135,8 @@ def _running_board(config: Config, health: Mapping[str, Any]) -> Iterator[Diagno
         for check in ("belt coverage", "frame time"):
             yield Diagnosis(check, "skipped", "the board has no model to grade with")
         return
-    blind = counters["uninspected_mm"] / max(
-        counters["uninspected_mm"] + counters["inspected_mm"], 1
-    )
+    blind_mm = counters["uninspected_mm"]
+    blind = blind_mm / max(blind_mm + counters["inspected_mm"], 1)
     found = f"{blind:.2%} of the belt has gone uninspected"
     if blind <= GAP_SHARE:
         yield Diagnosis("belt coverage", "ok", found)
@@ -182,9 +177,8 @@ def _pins(config: Config) -> Iterator[Diagnosis]:
 def _inputs(inputs: Mapping[str, bool], faults: Sequence[str]) -> Diagnosis:
     found = ", ".join(f"{name} {'on' if active else 'off'}" for name, active in inputs.items())
     if faults:
-        return Diagnosis(
-            "inputs", "failed", found, " ".join(ALARMS[code].message for code in faults)
-        )
+        cure = " ".join(ALARMS[code].message for code in faults)
+        return Diagnosis("inputs", "failed", found, cure)
     return Diagnosis("inputs", "ok" if inputs else "skipped", found or "none is wired")
 
 

@@ -12,7 +12,7 @@ import numpy as np
 from beltgrade.arrays import Floats, Pixels
 from beltgrade.errors import BeltgradeError
 from beltgrade_edge.cameras.feed import Frame
-from beltgrade_edge.commissioning.camera import frames_of, live_feed
+from beltgrade_edge.commissioning.camera import frames_of, live_feed, take
 from beltgrade_edge.config import Config
 from beltgrade_edge.hardware import SECOND
 from beltgrade_edge.image_health import BARE_CONTRAST, grey_of, look_of
@@ -69,8 +69,7 @@ def measure_travel(config: Config) -> Travel:
         encoded = config.pins.encoder is not None
         guard = stack.enter_context(NozzleGuard(plan_for(config))) if encoded else None
         # Strips are cut to abut, but the whole pictures that they come from overlap.
-        with live_feed(config, strip_px=None) as feed:
-            frames = list(islice(frames_of(feed), SPEED_FRAMES))
+        frames = take(config, SPEED_FRAMES, strip_px=None)
         first_ns, last_ns = frames[0].exposed_ns, frames[-1].exposed_ns
         encoder_mm_s = None
         if guard:

@@ -9,8 +9,9 @@ from typing import Literal
 
 from pydantic import ValidationError
 
-from beltgrade_edge.link.segments import Entry, sync_path
+from beltgrade_edge.link.segments import Entry
 from beltgrade_edge.link.wire import Count, Part, Seconds, Token
+from beltgrade_edge.stored import sync_path
 
 _BYTES = 256  # always rewritten whole and in place, within one sector
 
@@ -53,30 +54,27 @@ class Bookmark:
                 with contextlib.suppress(ValidationError):
                     self.previous = Mark.model_validate_json(text)
                 self.unclean = not (self.previous and self.previous.clean)
-            if self.previous and self.previous.clock == clock:
-                self._mark = self._mark.model_copy(update={"verdict": self.previous.verdict})
-            self._write(sync=True)
+            verdict = self.previous.verdict if self.previous and self.previous.clock == clock else 0
+            self._write({"verdict": verdict}, sync=True)
             sync_path(path.parent)
 
     def claim(self, verdict: int) -> None:
         """Before the batch is spooled, so that a kill in between cannot have it counted twice."""
-        self._mark = self._mark.model_copy(update={"verdict": verdict})
-        self._write(sync=False)
+        self._write({"verdict": verdict})
 
     def advance(self, entry: Entry) -> None:
         """Not synced, so after a power cut the mark may be some seconds behind the records."""
         covers = entry.kind in ("boot", "verdicts")
         times = {"end_s": entry.end_s, "wall_s": entry.wall_s} if covers else {}
-        self._mark = self._mark.model_copy(update={"seq": entry.seq, **times})
-        self._write(sync=False)
+        self._write({"seq": entry.seq, **times})
 
     def close(self, clean: bool) -> None:
-        self._mark = self._mark.model_copy(update={"clean": clean})
-        self._write(sync=True)
+        self._write({"clean": clean}, sync=True)
         if self._descriptor is not None:
             os.close(self._descriptor)
 
-    def _write(self, sync: bool) -> None:
+    def _write(self, changes: dict[str, object], sync: bool = False) -> None:
+        self._mark = self._mark.model_copy(update=changes)
         if self._descriptor is not None:
             with contextlib.suppress(OSError):
                 os.pwrite(self._descriptor, self._mark.model_dump_json().encode().ljust(_BYTES), 0)

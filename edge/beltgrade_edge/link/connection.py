@@ -1,47 +1,37 @@
 """One MQTT connection that looks after itself, for boards and the trainer alike.
 
-Every attempt gets a new paho client. paho would otherwise keep unsent messages in memory and
-repeat them at each reconnection, including one that the broker hung up on. Nothing here promises
-delivery: senders that need it wait for their reader's own acknowledgement.
+Nothing here promises delivery: senders that need it wait for their reader's own acknowledgement.
 """
 
-import contextlib
 import logging
 import random
-import socket
 import ssl
 import threading
 import time
-from collections import deque
 from collections.abc import Callable, Sequence
 from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
 from paho.mqtt import client as mqtt
-from paho.mqtt.enums import CallbackAPIVersion, MQTTProtocolVersion
+from paho.mqtt.enums import MQTTProtocolVersion
 from paho.mqtt.matcher import MQTTMatcher
-from paho.mqtt.packettypes import PacketTypes
 from paho.mqtt.properties import Properties
 from paho.mqtt.reasoncodes import ReasonCode
 
 from beltgrade_edge.link import topics
+from beltgrade_edge.link.attempt import Attempt, guarded
 from beltgrade_edge.link.config import BrokerConfig
-from beltgrade_edge.link.wire import MAX_MESSAGE_BYTES, Message
+from beltgrade_edge.link.wire import Message
 
 log = logging.getLogger(__name__)
 
-KEEPALIVE_S = 10
 ANSWER_S = 5.0  # for the broker to accept a connection, or to return the echo
 LOCAL_ANSWER_S = 1.0
 STALL_S = 30.0  # for the broker to take one message
 RETRY_S = (0.1, 3.0)  # first and longest wait between attempts
-SESSION_EXPIRY_S = 3600
-MAX_BACKLOG_BYTES = 8_000_000
-MAX_BACKLOG_MESSAGES = 5000
 # This many short connections in a row, with the broker up throughout, mean an id in use twice.
 FLAPS = 3
 SHORT_LIFE_S = 10.0
-_HEADER_BYTES = 16
 _NOT_YET_VALID, _EXPIRED = 9, 10  # OpenSSL's verification codes
 
 
@@ -53,33 +43,10 @@ class Incoming(NamedTuple):
     ack: Callable[[], object]  # with `durable`, call it once the message is stored or refused
 
 
-class _Sent(NamedTuple):
-    info: mqtt.MQTTMessageInfo
-    size: int
-    at_s: float
-
-
-class _Attempt:
-    """The state of one paho client, from its connect to its end."""
-
-    def __init__(self, client: mqtt.Client) -> None:
-        self.client = client
-        self.answered = threading.Event()
-        self.ended = threading.Event()
-        self.accepted_s: float | None = None
-        self.echoed = False
-        self.probed_s = self.heard_s = self.refused_s = float("-inf")
-        self.failure = ""
-        self.max_packet_bytes: float = float("inf")
-        self.backlog: deque[_Sent] = deque()
-        self.backlog_bytes = 0
-
-
 class Connection:
     """Callbacks run on the network thread and should only hand their message on.
 
     `durable` asks the broker to keep the session and leaves acknowledging to the reader.
-    `identity` is the name in the certificate, where it differs from `client_id`.
     """
 
     def __init__(
@@ -92,7 +59,6 @@ class Connection:
         on_connect: Callable[[], object] = lambda: None,
         will: Message | None = None,
         durable: bool = False,
-        identity: str | None = None,
         protocols: Sequence[MQTTProtocolVersion] = (mqtt.MQTTv5, mqtt.MQTTv311),
     ) -> None:
         self.config = config
@@ -106,11 +72,10 @@ class Connection:
         self._on_connect = on_connect
         self._will = will
         self._durable = durable
-        self._echo = topics.echo(identity or client_id)
+        self._echo = topics.echo(client_id)
         self._protocols = protocols
-        self._current: _Attempt | None = None
+        self._latest: Attempt | None = None  # that the broker has accepted
         self._flaps = 0
-        self._lock = threading.Lock()
         self._stopping = threading.Event()
         self._thread = threading.Thread(target=self._keep_up, name="mqtt", daemon=True)
 
@@ -130,6 +95,11 @@ class Connection:
             self._thread.join(flush_s)
 
     @property
+    def _current(self) -> Attempt | None:
+        attempt = self._latest
+        return None if attempt is None or attempt.ended.is_set() else attempt
+
+    @property
     def connected(self) -> bool:
         return self._current is not None
 
@@ -142,20 +112,12 @@ class Connection:
     def backlog_bytes(self) -> int:
         """What has been published but not yet taken by the broker."""
         attempt = self._current
-        if attempt is None:
-            return 0
-        with self._lock:
-            while attempt.backlog and (
-                attempt.backlog[0].info.rc or attempt.backlog[0].info.is_published()
-            ):
-                attempt.backlog_bytes -= attempt.backlog.popleft().size
-            return attempt.backlog_bytes
+        return attempt.backlog()[0] if attempt else 0
 
     def fits(self, topic: str, payload: bytes) -> bool:
         """False if the broker has said that it would hang up on a message of this size."""
         attempt = self._current
-        size = len(topic) + len(payload) + _HEADER_BYTES
-        return attempt is None or size <= attempt.max_packet_bytes
+        return attempt is None or attempt.fits(topic, payload)
 
     def send(self, message: Message, payload: bytes | None = None) -> bool:
         """Publish on the message's own topic; `payload` is its signed form, if it has one."""
@@ -166,27 +128,17 @@ class Connection:
     def publish(self, topic: str, payload: bytes, qos: int = 1, retain: bool = False) -> bool:
         """Never blocks; any thread may call it. False: dropped, as offline, behind or too big."""
         attempt = self._current
-        if (
-            attempt is None
-            or self.backlog_bytes > MAX_BACKLOG_BYTES
-            or len(attempt.backlog) >= MAX_BACKLOG_MESSAGES
-            or not self.fits(topic, payload)
-        ):
-            return False
-        info = attempt.client.publish(topic, payload, qos, retain)
-        if info.rc:
-            return False
-        with self._lock:
-            attempt.backlog.append(_Sent(info, len(payload), time.monotonic()))
-            attempt.backlog_bytes += len(payload)
-        return True
+        return attempt is not None and attempt.publish(topic, payload, qos, retain)
 
     def _keep_up(self) -> None:
         wait_s, turn = RETRY_S[0], 0
         while not self._stopping.is_set():
-            attempt = self._prepare(self._protocols[turn % len(self._protocols)])
+            protocol = self._protocols[turn % len(self._protocols)]
+            attempt = Attempt(self.client_id, protocol, self._durable, self._will)
+            attempt.client.on_connect = guarded(self._accepted)
+            attempt.client.on_message = guarded(self._received)
             try:
-                self._open(attempt)
+                attempt.open(self.config)
             except (OSError, UnicodeError) as error:
                 self._flaps, turn = 0, 0
                 self._report(_explain(error, self.config))
@@ -209,67 +161,21 @@ class Connection:
             self._stopping.wait(wait_s * random.uniform(0.5, 1.0))
             wait_s = min(2 * wait_s, RETRY_S[1])
 
-    def _prepare(self, protocol: MQTTProtocolVersion) -> _Attempt:
-        client = mqtt.Client(
-            CallbackAPIVersion.VERSION2,
-            self.client_id,
-            clean_session=None if protocol == mqtt.MQTTv5 else not self._durable,
-            protocol=protocol,
-            reconnect_on_failure=False,
-            manual_ack=self._durable,
-        )
-        attempt = _Attempt(client)
-        client.user_data_set(attempt)
-        client.on_connect = _guarded(self._accepted)
-        client.on_message = _guarded(self._received)
-        client.on_publish = _guarded(self._published)
-        client.on_disconnect = _guarded(self._disconnected)
-        client.on_log = self._logged
-        if self._will is not None:
-            will = self._will
-            client.will_set(will.topic, will.encode(), will.qos, will.retained)
-        return attempt
-
-    def _open(self, attempt: _Attempt) -> None:
-        client, config = attempt.client, self.config
-        if config.tls:
-            # Read afresh each time, so that a renewed certificate needs no restart.
-            client.tls_set_context(config.tls_context())
-        options: dict[str, Any] = {}
-        if client.protocol == mqtt.MQTTv5:
-            properties = Properties(PacketTypes.CONNECT)  # type: ignore[no-untyped-call]
-            properties.ReceiveMaximum = 1000
-            # Room to receive an oversized message and say so, but not to run out of memory.
-            properties.MaximumPacketSize = 2 * MAX_MESSAGE_BYTES
-            properties.SessionExpiryInterval = SESSION_EXPIRY_S if self._durable else 0
-            options = {"clean_start": not self._durable, "properties": properties}
-        client.connect(config.host, config.port, KEEPALIVE_S, **options)
-        if isinstance(connected := client.socket(), socket.socket):
-            connected.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-
-    def _watch(self, attempt: _Attempt, answer_s: float) -> bool:
+    def _watch(self, attempt: Attempt, answer_s: float) -> bool:
         """Run the connection to its end. True if it was the broker that ended it."""
-        attempt.client.loop_start()
         if not attempt.answered.wait(answer_s):
             attempt.failure = "it does not answer; check that it is not frozen or overloaded"
         while attempt.accepted_s is not None and not attempt.ended.wait(0.25):
             self._report(self._diagnose(attempt, time.monotonic() - attempt.accepted_s))
-            oldest = attempt.backlog[0] if self.backlog_bytes else None
-            if self._stopping.is_set() or (oldest and time.monotonic() - oldest.at_s > STALL_S):
+            if self._stopping.is_set() or attempt.backlog()[1] > STALL_S:
                 attempt.failure = "it stopped taking messages"
                 break
         hung_up = attempt.ended.is_set()
-        self._current = None
-        # Without this, paho would wait for a frozen broker to take what is still queued.
-        if isinstance(connected := attempt.client.socket(), socket.socket):
-            with contextlib.suppress(OSError):
-                socket.socket.shutdown(connected, socket.SHUT_RDWR)
-        attempt.client.loop_stop()
-        # paho closes its sockets only when it is freed, which this cycle would put off for long.
-        attempt.client.user_data_set(None)
+        self._latest = None
+        attempt.close()
         return hung_up
 
-    def _diagnose(self, attempt: _Attempt, age_s: float) -> str | None:
+    def _diagnose(self, attempt: Attempt, age_s: float) -> str | None:
         """What is wrong with a connection that is up."""
         now_s = time.monotonic()
         if age_s > SHORT_LIFE_S:
@@ -285,13 +191,13 @@ class Connection:
             return f"the broker does not deliver {self._echo} back to {self.client_id}; {rights}"
         return self.problem if self.flapping else None
 
-    def _probe(self, attempt: _Attempt) -> None:
+    def _probe(self, attempt: Attempt) -> None:
         # A broker grants a forbidden subscription, and on 3.1.1 takes a forbidden message, in
         # silence. Only a message that comes back shows that this identity has its rights.
         attempt.probed_s = time.monotonic()
         attempt.client.publish(self._echo, b"{}", 1)
 
-    def _why_ended(self, attempt: _Attempt) -> str:
+    def _why_ended(self, attempt: Attempt) -> str:
         if self.flapping:
             return (
                 f"the broker keeps dropping {self.client_id}; another client probably has the "
@@ -311,23 +217,22 @@ class Connection:
         self.problem = problem
 
     def _accepted(
-        self, attempt: _Attempt, _: object, reason: ReasonCode, properties: Properties
+        self, attempt: Attempt, _: object, reason: ReasonCode, properties: Properties
     ) -> None:
         if reason.is_failure:
             attempt.failure = str(reason).lower()
             attempt.answered.set()
             return
-        attempt.max_packet_bytes = getattr(properties, "MaximumPacketSize", float("inf"))
-        attempt.accepted_s = time.monotonic()
+        attempt.accept(properties)
         attempt.client.subscribe([(topic, 1) for topic in [*self._subscriptions, self._echo]])
         self._probe(attempt)
-        self._current = attempt
+        self._latest = attempt
         if not self.flapping:
             self._report(None)
         attempt.answered.set()
         self._on_connect()
 
-    def _received(self, attempt: _Attempt, message: mqtt.MQTTMessage) -> None:
+    def _received(self, attempt: Attempt, message: mqtt.MQTTMessage) -> None:
         def ack() -> None:
             # Packet ids belong to one connection; the broker sends the message again on the next.
             if not attempt.ended.is_set():
@@ -348,36 +253,6 @@ class Connection:
         except Exception:
             ack()  # or it would hold a place in the broker's window for ever
             raise
-
-    def _published(self, attempt: _Attempt, _: int, reason: ReasonCode, __: object) -> None:
-        if reason.is_failure:
-            attempt.refused_s = time.monotonic()
-
-    def _disconnected(self, attempt: _Attempt, _: object, reason: ReasonCode, __: object) -> None:
-        if reason.is_failure and str(reason) != "Unspecified error":
-            attempt.failure = attempt.failure or str(reason).lower()
-        if self._current is attempt:
-            self._current = None
-        attempt.ended.set()
-        attempt.answered.set()
-
-    @staticmethod
-    def _logged(_: mqtt.Client, attempt: _Attempt, level: int, text: str) -> None:
-        # With TLS 1.3 a refused certificate is an alert on the first read, and paho only logs it.
-        if level == mqtt.MQTT_LOG_ERR:
-            attempt.failure = attempt.failure or text
-
-
-def _guarded(callback: Callable[..., None]) -> Callable[..., None]:
-    """An exception would end paho's thread and leave the client looking connected."""
-
-    def call(_: mqtt.Client, *arguments: object) -> None:
-        try:
-            callback(*arguments)
-        except Exception:
-            log.exception("an MQTT callback failed")
-
-    return call
 
 
 def _explain(error: Exception, config: BrokerConfig) -> str:

@@ -79,6 +79,9 @@ class Holdings:
         except OSError as error:
             log.warning("cannot save the deployment: %s", error)
 
+    def held(self, recipe: str) -> Held:
+        return self.index.recipes.get(recipe, Held())
+
     def path(self, file: ModelFile) -> Path:
         return self._models / f"{file.sha256}.model"
 

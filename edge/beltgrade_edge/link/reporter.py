@@ -64,11 +64,8 @@ class Reporter:
             for handover in salvage:
                 if handover.first > reached + 1:
                     break  # the gap starts here
-                reached, end_s = (
-                    handover.last,
-                    span_s(handover.verdicts[-1], handover.speed_mm_s)[1],
-                )
-                wall_s = _wall_s(end_s)
+                _, end_s = span_s(handover.verdicts[-1], handover.speed_mm_s)
+                reached, wall_s = handover.last, _wall_s(end_s)
         self.record(
             records.BootRecord,
             at_s=round(self._briefing.begun_s, 3),

@@ -2,13 +2,13 @@
 
 import contextlib
 import math
-import os
 import struct
 import zlib
 from dataclasses import dataclass
 from pathlib import Path
 
 from beltgrade_edge.link.wire import MAX_COUNT, MAX_S
+from beltgrade_edge.stored import sync_path
 
 _MAGIC = b"\xbe\x17"  # never part of the JSON between headers, which is valid UTF-8
 _CHECK = struct.Struct("<2sI")  # magic, CRC-32 of the rest
@@ -134,11 +134,3 @@ def _entry_at(data: bytes, start: int) -> Entry | None:
     if not (is_whole and in_range and name.isalpha() and seq < MAX_COUNT):
         return None
     return Entry(name.decode(), boot.hex(), seq, clock.hex(), start_s, end_s, wall_s, size, offset)
-
-
-def sync_path(path: Path) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)

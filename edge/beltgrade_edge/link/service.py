@@ -58,16 +58,8 @@ MAX_PICTURES = 32
 VERDICTS_AT_ONCE = 200  # pickling holds the GIL
 
 
-def start_link(config: Config, controls: Controls) -> Observer:
-    link = Link(config, controls)
-    link.start()
-    return link
-
-
 class _CourierProcess:
-    def __init__(
-        self,
-    ) -> None:
+    def __init__(self) -> None:
         self.boot = secrets.token_hex(8)
         self.briefed = False
         self.pipe, far_end = Pipe()
@@ -89,8 +81,8 @@ class Link(Observer):
             tile_size_px=view.tile_size_px,
             colour=len(view.shape) == 3,
             lanes=view.lanes,
-            mm_per_px=controls.geometry.mm_per_px,
-            correction=controls.geometry.correction,
+            mm_per_px=config.camera.mm_per_px,
+            correction=controls.calibration.correction,
         )
         self._briefing = Briefing(fleet, config.state_dir, geometry, clock_token(), "", 0.0)
         self._journal = Journal(config.state_dir / "link" / "journal", self._briefing.clock)
@@ -113,11 +105,9 @@ class Link(Observer):
         self._urgent = threading.Event()
         self._courier = _CourierProcess()
         self._threads: list[threading.Thread] = []
-
-    def start(self) -> None:
         self._updater.restore()
         with contextlib.suppress(OSError):  # not calibrated
-            calibration = (self._briefing.state_dir / CALIBRATION_FILE).read_bytes()
+            calibration = (config.state_dir / CALIBRATION_FILE).read_bytes()
             self._send(Draft(CalibrationRecord, {"files": {CALIBRATION_FILE: calibration}}))
         for job in (self._note, self._hand_over, self._updater.step, self._listen, self._sample):
             thread = threading.Thread(target=self._repeat, args=[job], name="link", daemon=True)

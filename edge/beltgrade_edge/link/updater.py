@@ -1,14 +1,12 @@
-"""Bringing a board to what its latest deployment says, and back again if that goes badly."""
+"""Following deployments: checking each, fetching its models, and giving them a trial run."""
 
 import contextlib
-import logging
 import queue
 import time
 from collections import deque
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
@@ -19,20 +17,18 @@ from beltgrade.model import Model
 from beltgrade_edge.controls import Controls
 from beltgrade_edge.link import signing
 from beltgrade_edge.link.download import Download
-from beltgrade_edge.link.holdings import Held, Holdings, Probation
+from beltgrade_edge.link.holdings import Held, Holdings
 from beltgrade_edge.link.orders import Chunk, Deployment, ModelFile
-from beltgrade_edge.link.parcels import Draft, Parcel, Standing
-from beltgrade_edge.link.records import Alarm, Comparison, RolloutRecord, RolloutState
-from beltgrade_edge.link.rivalry import TIMED_FRAMES, Rivalry, over_budget
+from beltgrade_edge.link.parcels import Parcel, Standing
+from beltgrade_edge.link.records import Alarm
+from beltgrade_edge.link.rivalry import over_budget
+from beltgrade_edge.link.supervisor import Supervisor
 from beltgrade_edge.link.trial import trial_run
-from beltgrade_edge.link.wire import sentence, sha256
+from beltgrade_edge.link.wire import sha256
 from beltgrade_edge.records import GradedFrame
-
-log = logging.getLogger(__name__)
 
 TICK_S = 0.05
 STALLED_S = 30.0
-MAX_STARTS = 3
 REFUSALS_A_MINUTE = 20
 _STALLED = Alarm(
     code="model_download",
@@ -42,12 +38,6 @@ _STALLED = Alarm(
 
 class _Superseded(Exception):
     """A newer deployment came, or the board is stopping."""
-
-
-class _Shadow(NamedTuple):
-    deployment: Deployment
-    model: str
-    rivalry: Rivalry
 
 
 class Updater:
@@ -76,33 +66,12 @@ class Updater:
         self._download: Download | None = None
         self._frame_ms: dict[str, float] = {}  # of the models that have had their trial run
         self._last_frame: GradedFrame | None = None
-        self._shadow: _Shadow | None = None
-        self._probation: Rivalry | None = None
+        self._supervisor = Supervisor(controls, holdings, send)
         self._refused: deque[tuple[float, str]] = deque(maxlen=REFUSALS_A_MINUTE)
         self._standing: Standing | None = None
 
     def restore(self) -> None:
-        """Put the models on disk back in force, before the first frame and with no network."""
-        holdings = self._holdings
-        if holdings.forgotten:
-            # It would sort with the config's first model, which may be for another product.
-            log.warning("the board is disarmed; check its recipe, then arm it again")
-            self._controls.arm(False)
-            holdings.change()
-        # Counted before the model is loaded, since loading it may be what brings the board down.
-        if (probation := holdings.index.probation) and probation.starts < MAX_STARTS:
-            holdings.change(probation=probation.model_copy(update={"starts": probation.starts + 1}))
-        elif probation:
-            self._roll_back(f"the board stopped {MAX_STARTS} times in a row soon after starting")
-        for recipe, held in holdings.index.recipes.items():
-            try:
-                self._install(recipe, held)
-            except BeltgradeError as error:
-                log.warning("the model deployed for %s cannot be used: %s", recipe, error)
-                self._install(recipe, Held())
-                holdings.change(recipes=holdings.index.recipes | {recipe: Held()}, applied=0)
-        if holdings.index.probation:
-            self._watch_probation(holdings.index.probation)
+        self._supervisor.restore()
         self._tell_standing()
 
     def hear(self, kind: str, payload: bytes) -> None:
@@ -132,7 +101,9 @@ class Updater:
             elif kind == Chunk.kind and self._download:
                 with contextlib.suppress(BeltgradeError):  # it will be asked for again
                     self._download.take(Chunk.decode(payload, self._board), time.monotonic())
-        self._watch([self.frames.popleft() for _ in range(len(self.frames))])
+        frames = [self.frames.popleft() for _ in range(len(self.frames))]
+        self._last_frame = frames[-1] if frames else self._last_frame
+        self._supervisor.watch(frames)
         self._tell_standing()
 
     def _wait(self, file: ModelFile) -> None:
@@ -144,8 +115,8 @@ class Updater:
     def _first_need(self, deployment: Deployment) -> ModelFile | None:
         """A change to what sorts, such as a rollback, must not wait for a shadow."""
         recipe = deployment.recipe
-        switches = deployment.switch and not self._is_running(recipe)
-        in_force = self._held(recipe) == Held.of(deployment) and not switches
+        switches = deployment.switch and not self._supervisor.is_running(recipe)
+        in_force = self._holdings.held(recipe) == Held.of(deployment) and not switches
         return deployment.shadow if in_force else deployment.model
 
     def _give_way(self) -> None:
@@ -166,7 +137,7 @@ class Updater:
             flood = len(refused) == refused.maxlen and now_s - refused[0][0] < 60
             if not flood and all(digest != known for _, known in refused):
                 refused.append((now_s, digest))
-                self._report(None, None, "refused", str(error))
+                self._supervisor.report(None, None, "refused", str(error))
             return
         # The same counter is taken up once after each start, to finish what a restart cut short.
         if deployment.counter > self._begun:
@@ -174,63 +145,36 @@ class Updater:
 
     def _follow(self, deployment: Deployment) -> None:
         counter, wanted = deployment.counter, Held.of(deployment)
-        self._shadow = None
-        if counter > self._holdings.index.counter:
-            self._holdings.change(counter=counter)
+        holdings, supervisor = self._holdings, self._supervisor
+        supervisor.shadow = None
+        if counter > holdings.index.counter:
+            holdings.change(counter=counter)
         try:
-            if counter > self._holdings.index.applied:
-                self._apply(deployment, wanted)
-            elif not deployment.shadow and self._held(deployment.recipe) == wanted:
-                self._report_in_force(deployment)  # the restart may have swallowed the first report
+            if counter > holdings.index.applied:
+                self._apply(deployment)
+            elif not deployment.shadow and holdings.held(deployment.recipe) == wanted:
+                supervisor.report_in_force(deployment)  # a restart may have swallowed the first
         except (BeltgradeError, OSError) as error:
-            self._report(counter, wanted.sha256, "refused", str(error))
+            supervisor.report(counter, wanted.sha256, "refused", str(error))
             return
-        if deployment.shadow:
+        if file := deployment.shadow:
             try:
-                self._begin_shadow(deployment, deployment.shadow)
+                self._fetch(file)
+                supervisor.begin_shadow(deployment, file, self._try(file))
             except (BeltgradeError, OSError) as error:
-                self._report(counter, deployment.shadow.sha256, "shadow_failed", str(error))
+                supervisor.report(counter, file.sha256, "shadow_failed", str(error))
 
-    def _apply(self, deployment: Deployment, wanted: Held) -> None:
-        recipe, holdings = deployment.recipe, self._holdings
-        running = self._is_running(recipe) and self._controls.settings.model_id == wanted.sha256
-        new = wanted.model if wanted.model != self._held(recipe).model and not running else None
-        if wanted.model:
+    def _apply(self, deployment: Deployment) -> None:
+        new, settings = False, self._controls.settings
+        if file := deployment.model:
+            running = (settings.recipe, settings.model_id) == (deployment.recipe, file.sha256)
+            new = not running and file != self._holdings.held(deployment.recipe).model
             # A rollback goes to a model that has run here, and cannot wait for a trial.
-            ran_here = not deployment.probation and holdings.read(wanted.model) is not None
-            self._fetch(wanted.model)
+            ran_here = not deployment.probation and self._holdings.read(file) is not None
+            self._fetch(file)
             if new and not ran_here:
-                self._try(new)
-        # Read only now: a probation may have ended while the model was on its way.
-        held, probation = self._held(recipe), holdings.index.probation
-        changed = wanted != held or recipe not in self._controls.recipe_names
-        if changed:
-            self._install(recipe, wanted)
-        on_probation = probation if probation and probation.recipe == recipe else None
-        if new and deployment.probation:
-            probation = Probation(
-                counter=deployment.counter,
-                recipe=recipe,
-                previous=on_probation.previous if on_probation else held,
-                guard=deployment.guard,
-            )
-        elif on_probation and not (wanted.model and deployment.probation):
-            probation = None
-        elif on_probation and not deployment.shadow:
-            renewed = {"counter": deployment.counter, "guard": deployment.guard}
-            probation = on_probation.model_copy(update=renewed)
-        recipes = holdings.index.recipes | {recipe: wanted}
-        if probation != holdings.index.probation:
-            self._begin_probation(probation, recipes=recipes, applied=deployment.counter)
-        else:
-            holdings.change(recipes=recipes, applied=deployment.counter)
-        if deployment.switch and self._controls.settings.recipe != recipe:
-            self._controls.select_recipe(recipe)
-        if wanted.sensitivity not in (None, held.sensitivity) and self._is_running(recipe):
-            assert wanted.sensitivity is not None
-            self._controls.set_sensitivity(wanted.sensitivity)  # over an operator's earlier one
-        if changed or not deployment.shadow:
-            self._report_in_force(deployment)
+                self._try(file)
+        self._supervisor.adopt(deployment, new)
 
     def _fetch(self, file: ModelFile) -> None:
         if self._holdings.read(file) is not None:
@@ -263,115 +207,11 @@ class Updater:
         self._give_way()
         return frame_ms
 
-    def _begin_shadow(self, deployment: Deployment, file: ModelFile) -> None:
-        self._fetch(file)
-        frame_ms = self._try(file)
-        model = self._holdings.load(Held(model=file, reject_classes=deployment.reject_classes))
-        assert model is not None
-        view = self._controls.view
-        view.check_model(model, self._controls.calibration.correction)
-        rivalry = Rivalry(
-            self._as_rival(model, deployment.recipe), deployment.guard, view.budget_ms, frame_ms
-        )
-        self._shadow = _Shadow(deployment, file.sha256, rivalry)
-        self._report(deployment.counter, file.sha256, "shadowing")
-
-    def _begin_probation(self, probation: Probation | None, **changes: object) -> None:
-        self._holdings.change(probation=probation, **changes)
-        self._probation = None
-        if probation:
-            self._watch_probation(probation)
-
-    def _watch_probation(self, probation: Probation) -> None:
-        rival = None
-        with contextlib.suppress(BeltgradeError):  # then only the time budget is watched
-            rival = self._holdings.load(probation.previous)
-            rival = rival and self._as_rival(rival, probation.recipe)
-        rival = rival or self._controls.configured_model(probation.recipe)
-        self._probation = Rivalry(rival, probation.guard, self._controls.view.budget_ms)
-
-    def _as_rival(self, model: Model, recipe: str) -> Model:
-        """The board's config may name other reject classes than the model does."""
-        table = self._controls.view.config.all_recipes.get(recipe)
-        return model.with_settings(reject_classes=table.reject if table else None)
-
-    def _watch(self, frames: list[GradedFrame]) -> None:
-        setup = self._controls.setup
-        self._last_frame = frames[-1] if frames else self._last_frame
-        frames = [frame for frame in frames if frame.settings == setup.settings]
-        probation = self._holdings.index.probation
-        if self._probation and probation and setup.model and self._is_running(probation.recipe):
-            self._probation.see(frames, setup.model)
-            if objection := self._probation.objection:
-                self._roll_back(objection)
-            elif self._probation.finished:
-                comparison = self._probation.comparison
-                self._begin_probation(None)
-                self._report(
-                    probation.counter, setup.settings.model_id, "confirmed", "", comparison
-                )
-            elif probation.starts and self._probation.frames >= TIMED_FRAMES:
-                self._holdings.change(probation=probation.model_copy(update={"starts": 0}))
-        if self._shadow and self._is_running(self._shadow.deployment.recipe):
-            deployment, model, rivalry = self._shadow
-            seen = rivalry.frames
-            if setup.model:
-                rivalry.see(frames, setup.model)
-            if (objection := rivalry.objection) or rivalry.finished or not setup.model:
-                self._shadow = None
-                state: RolloutState = "shadow_failed" if objection else "shadow_passed"
-                self._report(deployment.counter, model, state, objection or "", rivalry.comparison)
-            elif seen < TIMED_FRAMES <= rivalry.frames:
-                # Many belts' first few frames can add up to a whole trial.
-                self._report(deployment.counter, model, "shadowing", "", rivalry.comparison)
-
-    def _roll_back(self, reason: str) -> None:
-        probation = self._holdings.index.probation
-        assert probation is not None
-        comparison = self._probation.comparison if self._probation else None
-        recipe, previous = probation.recipe, probation.previous
-        failed = self._held(recipe).sha256
-        try:
-            self._install(recipe, previous)
-        except BeltgradeError as error:
-            reason, previous = f"{reason}; the model before it cannot be used: {error}", Held()
-            self._install(recipe, previous)
-        self._begin_probation(None, recipes=self._holdings.index.recipes | {recipe: previous})
-        self._report(probation.counter, failed, "rolled_back", reason, comparison)
-
-    def _install(self, recipe: str, held: Held) -> None:
-        self._controls.install(recipe, self._holdings.load(held), held.sha256)
-
-    def _held(self, recipe: str) -> Held:
-        return self._holdings.index.recipes.get(recipe, Held())
-
-    def _is_running(self, recipe: str) -> bool:
-        return self._controls.settings.recipe == recipe
-
-    def _report_in_force(self, deployment: Deployment) -> None:
-        model, probation = self._held(deployment.recipe).sha256, self._holdings.index.probation
-        self._report(deployment.counter, model, "adopted")
-        if not (probation and probation.recipe == deployment.recipe):
-            self._report(deployment.counter, model, "confirmed")
-
-    def _report(
-        self,
-        counter: int | None,
-        model: str | None,
-        state: RolloutState,
-        reason: str = "",
-        comparison: Comparison | None = None,
-    ) -> None:
-        level = logging.WARNING if reason else logging.INFO
-        log.log(level, "deployment %s: %s%s", counter or "?", state, reason and f": {reason}")
-        fields = {"counter": counter, "model": model, "state": state, "comparison": comparison}
-        self._send(Draft(RolloutRecord, {**fields, "reason": sentence(reason)}))
-
     def _tell_standing(self) -> None:
         stalled = self._download and time.monotonic() - self._download.progress_s > STALLED_S
         standing = Standing(
             counter=self._holdings.index.counter,
-            shadow=self._shadow.model if self._shadow else None,
+            shadow=shadow.model if (shadow := self._supervisor.shadow) else None,
             recipes=tuple(self._controls.recipe_names),
             alarm=_STALLED if stalled else None,
         )

@@ -70,6 +70,7 @@ class GpioPins:
         return bool(self._gpio.input(pin)) != self._active_low[pin]
 
     def close(self) -> None:
+        """Drive every output low, then release the lines."""
         for pin in self._outputs:
             self.write(pin, False)  # cleanup() alone would leave it floating
         if claimed := [*self._outputs, *self._active_low]:

@@ -11,7 +11,7 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
 from paho.mqtt.client import MQTTv5, MQTTv311
 
-from beltgrade_edge.link import connection, topics
+from beltgrade_edge.link import attempt, connection, topics
 from beltgrade_edge.link.config import BrokerConfig
 from beltgrade_edge.link.connection import Connection
 from beltgrade_edge.link.live import Status
@@ -116,10 +116,10 @@ def test_a_frozen_broker_costs_bounded_memory_and_no_waiting(broker, connect):
     broker.freeze()
     taken = [link.publish("t", bytes(100_000), qos) for qos in (0, 1) * 200]
     assert not taken[-1]
-    assert link.backlog_bytes < connection.MAX_BACKLOG_BYTES + 200_000
+    assert link.backlog_bytes < attempt.MAX_BACKLOG_BYTES + 200_000
     started_s = time.monotonic()
     link.stop(0.1)
-    assert time.monotonic() - started_s < connection.KEEPALIVE_S
+    assert time.monotonic() - started_s < attempt.KEEPALIVE_S
 
 
 def test_the_will_is_published_only_when_the_link_breaks(broker, connect):

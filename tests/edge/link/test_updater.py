@@ -20,7 +20,7 @@ from beltgrade.model_file import model_bytes, parse_model
 from beltgrade.onnx_classifier import OnnxClassifier
 from beltgrade.onnx_export import splines_graph
 from beltgrade.training import train_frames
-from beltgrade_edge.link import holdings, orders, rivalry, signing, trial, updater
+from beltgrade_edge.link import holdings, orders, rivalry, signing, supervisor, trial, updater
 from beltgrade_edge.link.download import Download
 from beltgrade_edge.link.live import ChunkRequest
 from beltgrade_edge.link.orders import Deployment, Guard, ModelFile, answer
@@ -234,7 +234,7 @@ def test_a_rollback_does_not_wait_for_the_trial_of_a_shadow(board):
 
 def test_a_model_that_keeps_bringing_the_board_down_is_given_up(board):
     board.deploy(model_file(1))
-    for _ in range(updater.MAX_STARTS):
+    for _ in range(supervisor.MAX_STARTS):
         board.restart()
         assert board.runs(model_file(1))
     board.restart()
