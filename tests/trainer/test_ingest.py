@@ -147,6 +147,15 @@ def test_a_boot_that_was_never_online_is_placed_between_its_neighbours(
     assert run.end_s == pytest.approx(unseen.epoch_s + 2000 - off_by_s, abs=1)
 
 
+def test_days_of_sorting_before_a_board_first_connects_are_kept(sqlite_store):
+    bench, unseen = Bench(sqlite_store), Belt(uptime_s=300_000, wall_error_s=-50 * YEAR_S)
+    bench.hear(unseen.record(records.BootRecord, 20, software="1"), *Belt(uptime_s=60).hello())
+    for at_s in (30, 100_000, 290_000):
+        assert bench.hear(unseen.verdicts(at_s)).counts["stored"] == 1
+    [run] = rows(sqlite_store, schema.runs)
+    assert run.passed == 3 * 7 and run.time_estimated and run.end_s <= time.time()
+
+
 def test_a_board_that_sends_no_health_is_stored_after_a_wait(sqlite_store):
     record = Belt().verdicts()
     late = Arrival(record.topic, record.encode(), time.time() - intake.WAIT_FOR_CLOCK_S)

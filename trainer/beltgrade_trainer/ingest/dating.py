@@ -74,7 +74,9 @@ class Dating:
         self, db: Connection, board: str, clock: str, at_s: float, wall_s: float, now_s: float
     ) -> Epoch:
         """The epoch of a clock that read `at_s` when the board's wall clock read `wall_s`."""
-        if known := self.find(db, board, clock):
+        known = self.find(db, board, clock)
+        # An estimate from a clock's first record may have left no room for the days after it.
+        if known and (known.measured or known.epoch_s + at_s <= now_s):
             return known
         # It ran after the board's last stored work, and before the board was last switched on.
         watch = self._live.get(board)

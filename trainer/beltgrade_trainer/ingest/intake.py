@@ -21,7 +21,7 @@ from beltgrade_edge.link.wire import MAX_MESSAGE_BYTES, VERSION, Message, senten
 from beltgrade_trainer import catalogue
 from beltgrade_trainer.alarms import Kind, raise_alarm
 from beltgrade_trainer.ingest import plausibility, presence
-from beltgrade_trainer.ingest.dating import Dating
+from beltgrade_trainer.ingest.dating import OLDEST_SPOOL_S, Dating
 from beltgrade_trainer.ingest.records import RecordWriter
 from beltgrade_trainer.store.database import Store, cause
 from beltgrade_trainer.store.schema import DAY_S
@@ -202,7 +202,7 @@ class Intake:
             epoch := self._dating.find(db, record.board, record.clock)
         ):
             ahead_s = epoch.epoch_s + record.at_s - arrival.arrived_s
-            if ahead_s > DAY_S:
+            if ahead_s > (DAY_S if epoch.measured else OLDEST_SPOOL_S):  # an estimate gives way
                 reason = f"a record dated {ahead_s / DAY_S:,.0f} days ahead"
                 return _Decoded(arrival, _refusal(arrival, reason))
         return item
