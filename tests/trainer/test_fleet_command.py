@@ -175,6 +175,8 @@ def test_what_passed_uninspected_in_a_lot_or_a_shift(fleet, sqlite_store, tmp_pa
     start = datetime.fromtimestamp(belt.epoch_s, ZoneInfo("Asia/Tokyo")).strftime("%Y-%m-%d %H:%M")
     assert fleet("report", "--from", start, "--json")[0]["totals"] == report["totals"]
     assert "not a time" in fleet("report", "--from", "Monday", fails=True)
+    year_one = ["--from", "0001-01-01", "--to", "0001-01-02"]
+    assert "check the year" in fleet("report", *year_one, fails=True)
     assert "name a lot" in fleet("report", fails=True)
     assert "no board" in fleet("report", "L1", "--board", "other", fails=True)
 

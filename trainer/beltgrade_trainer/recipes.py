@@ -83,7 +83,8 @@ def change_recipe(
         )
     known = recipe.classes if classes is None else _distinct(classes)
     in_use = select(frames.c.label).where(frames.c.recipe == name, frames.c.label.is_not(None))
-    if classes is not None and (orphans := set(db.scalars(in_use.distinct())) - set(known)):
+    drops_some = not set(recipe.classes) <= set(known)  # or every upload would read all labels
+    if drops_some and (orphans := set(db.scalars(in_use.distinct())) - set(known)):
         raise BeltgradeError(f"frames are labelled {min(orphans)!r}; relabel them first")
     if reject_classes is None:
         reject_classes = [one for one in recipe.reject_classes if one in known]

@@ -8,7 +8,8 @@ import pytest
 from beltgrade_edge.link import records
 from beltgrade_trainer import control
 from beltgrade_trainer.reports import blanks
-from beltgrade_trainer.store import schema
+from beltgrade_trainer.settings import Retention
+from beltgrade_trainer.store import retention, schema
 from tests.trainer.helpers import Belt
 from tests.trainer.web.helpers import csv_rows, refusal
 
@@ -162,6 +163,35 @@ def test_a_board_that_is_back_but_still_catching_up_does_not_clear_its_lot(night
     now_s = time.time()
     monkeypatch.setattr(control, "SILENCE_S", 0)  # as when `serve` is not running
     assert "not yet received" in night.web.get("reports/lot", lot="A")["findings"][0]
+
+
+def test_a_belt_that_fell_silent_on_a_lot_counts_before_its_first_verdict(night):
+    night.sort("A", 100, 102)
+    other = night.web.bench.join(Belt("belt-2"))
+    other.change(lot="A")  # on the board itself, so no command tells of it
+    night.web.bench.hear(other.status(), other.status(online=False))
+    report = night.web.get("reports/lot", lot="A")
+    assert not report["all_clear"] and "on belt-2 there are no records" in report["findings"][0]
+
+
+def test_retention_clears_no_lot(night, monkeypatch):
+    night.sort("A", 100, 102)
+    night.encoder_fault(104, 110)
+    night.sort("A", 110, 112)
+    night.sort("B", 112, 114, dark=True, action="passed")
+    night.sort("B", 114, 115)
+    night.sort("B", 900, 901)
+    for alarms in [["focus"], []] * 3:
+        night.web.bench.hear(night.belt.status(alarms=alarms))
+    before = night.findings("A"), night.findings("B")
+    assert CLEAR not in before[0] + before[1]
+
+    monkeypatch.setattr(retention, "ALARMS_KEPT", 2)
+    list(retention.prune(night.web.store, Retention(), time.time()))
+    assert night.findings("A") == before[0]
+    since_midway = Retention(history_days=500 / schema.DAY_S)  # of lot B's one run
+    list(retention.prune(night.web.store, since_midway, time.time()))
+    assert night.findings("B") == before[1]
 
 
 def test_changes_that_another_lot_ran_under_are_left_out(night):

@@ -159,11 +159,13 @@ def lab_limit(
 
 
 def _unix_s(text: str, zone: ZoneInfo) -> float:
+    from beltgrade_trainer.reports.scope import unix_s
+
     try:
         when = datetime.fromisoformat(text.strip())
-        return when.replace(tzinfo=when.tzinfo or zone).timestamp()
     except ValueError:
         raise BeltgradeError(f'{text!r} is not a time; write it like "2027-01-31 06:00"') from None
+    return unix_s(when, zone)
 
 
 def _print_report(report: "Report", zone: ZoneInfo) -> None:

@@ -26,6 +26,9 @@ BEHIND_S = 10.0  # a board whose records wait this long is not keeping up
 
 IS_GAP = stretches.c.reason.in_(sorted({*BLIND, *UNRECORDED} - {ENCODER, SILENT}))
 
+_LAST_VERDICT_S = (
+    select(func.max(runs.c.end_s)).where(runs.c.board == boards.c.name).label("last_s")
+)
 _is_lot = commands.c.action == "lot"
 _its_state = (
     select(commands.c.state)
@@ -49,6 +52,11 @@ def tenures(db: Connection, lots: Collection[str]) -> dict[str, dict[str, list[S
         )
         from_s, to_s = max(before, default=start_s), min(after, default=now_s)
         found[lot][board].append((min(from_s, start_s), max(to_s, end_s)))
+    # A lot that was set on the board itself may have no other sign than the board's status.
+    showing = select(*boards.c["lot", "name"], func.coalesce(_LAST_VERDICT_S, boards.c.seen_s))
+    for lot, board, last_s in db.execute(showing.where(boards.c.lot.in_(lots), ~boards.c.retired)):
+        if all(to_s < now_s for _, to_s in found[lot][board]):
+            found[lot][board].append((last_s or now_s, now_s))
     return {
         lot: {board: union(spans) for board, spans in by_board.items()}
         for lot, by_board in found.items()
@@ -132,9 +140,8 @@ def _read(db: Connection, names: set[str], from_s: float, to_s: float) -> Iterat
     faults = faults.where(alarms.c.kind == ENCODER, ~reckoned.exists())
     yield from db.execute(faults.where(end_s > from_s, start_s < to_s))
 
-    last_s = select(func.max(runs.c.end_s)).where(runs.c.board == boards.c.name).scalar_subquery()
     backlog_s = func.coalesce(boards.c.health["backlog_s"].as_float(), 0).label("backlog_s")
-    heard = select(*boards.c["name", "lot", "online", "seen_s"], last_s.label("last_s"), backlog_s)
+    heard = select(*boards.c["name", "lot", "online", "seen_s"], _LAST_VERDICT_S, backlog_s)
     for board in db.execute(heard.where(boards.c.name.in_(names), ~boards.c.retired)):
         if not is_online(board) or board.backlog_s > BEHIND_S:
             sent_s = board.seen_s and board.seen_s - board.backlog_s - BATCHING_S

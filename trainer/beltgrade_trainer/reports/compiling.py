@@ -142,7 +142,7 @@ def _report(
             no_verdicts_s=blank_s.get(board, 0),
             **_add(by_belt[board]),
         )
-        for board in sorted({*by_belt, *blank_s})
+        for board in sorted({*by_belt, *blank_s, *passed_mm})
     ]
     latest = select(*models.c["recipe", "sha256", "id"]).order_by(models.c.id)
     model_ids = {(recipe, sha256): number for recipe, sha256, number in db.execute(latest)}

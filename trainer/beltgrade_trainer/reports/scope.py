@@ -1,7 +1,9 @@
 """What a report covers."""
 
 from dataclasses import dataclass
+from datetime import datetime
 from typing import Any
+from zoneinfo import ZoneInfo
 
 from sqlalchemy import (
     ColumnElement,
@@ -10,10 +12,18 @@ from sqlalchemy import (
     true,
 )
 
+from beltgrade.errors import BeltgradeError
 from beltgrade_trainer.store.database import larger, smaller
 from beltgrade_trainer.store.schema import (
     runs,
 )
+
+
+def unix_s(when: datetime, zone: ZoneInfo) -> float:
+    """A window's edge. Without an offset of its own, it is in `zone`."""
+    if not 1970 < when.year < 9000:
+        raise BeltgradeError(f"check the year of {when:%Y-%m-%d}")
+    return when.replace(tzinfo=when.tzinfo or zone).timestamp()
 
 
 @dataclass(frozen=True)

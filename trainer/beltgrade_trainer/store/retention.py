@@ -59,14 +59,11 @@ def _expired(
         any_board = tallies.c.board.in_(select(schema.boards.c.name))
         is_old = tallies.c.start_s < int(before_s) - span_s
         yield tallies, (tallies.c.span_s == span_s) & any_board & is_old
-    for ended in (
-        schema.runs.c.end_s,
-        stretches.c.end_s,
-        suppressions.c.end_s,
-        schema.losses.c.end_s,
-        alarms.c.cleared_s,
-    ):
+    for ended in (schema.runs.c.end_s, schema.losses.c.end_s, alarms.c.cleared_s):
         yield ended.table, ended < history_s
+    for table in (stretches, suppressions):  # without these, a run that is kept would look clear
+        has_run = exists().where(schema.runs.c.id == table.c.run_id)
+        yield table, (table.c.end_s < history_s) & ~has_run
     commands, deployments = schema.commands, schema.deployments
     has_bag = exists().where(schema.bags.c.command_id == commands.c.id)
     yield commands, (commands.c.created_s < history_s) & ~has_bag
@@ -80,7 +77,8 @@ def _expired(
         if (cut := _newest_beyond(db, vectors.c.id, own, retention.vectors)) is not None:
             yield vectors, own & (vectors.c.id <= cut)
     for board in db.scalars(select(schema.boards.c.name)).all():
-        own = alarms.c.board == board
+        # An encoder's fault may be a report's only trace of belt that went by unmeasured.
+        own = (alarms.c.board == board) & (alarms.c.kind != "encoder")
         if (cut := _newest_beyond(db, alarms.c.raised_s, own, ALARMS_KEPT)) is not None:
             yield alarms, own & (alarms.c.raised_s <= cut) & alarms.c.cleared_s.is_not(None)
 

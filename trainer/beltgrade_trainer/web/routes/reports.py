@@ -12,6 +12,7 @@ from beltgrade_trainer.answers import Line
 from beltgrade_trainer.reports import lots
 from beltgrade_trainer.reports.compiling import lot_report, shift_report
 from beltgrade_trainer.reports.contents import Change, Lot, Report
+from beltgrade_trainer.reports.scope import unix_s
 from beltgrade_trainer.reports.spreadsheet import audit_csv, report_csv
 from beltgrade_trainer.store.lookup import find
 from beltgrade_trainer.store.schema import audit, boards
@@ -65,7 +66,7 @@ def get_shift_report(
     start: When, end: When, db: Reading, board: Board, zone: Zone, limit: Cut = None
 ) -> Report:
     """Any window of up to 31 days. The answer has its edges as they were used."""
-    return shift_report(db, _seconds(start, zone), _seconds(end, zone), board, limit)
+    return shift_report(db, unix_s(start, zone), unix_s(end, zone), board, limit)
 
 
 @router.get("/reports/shift.csv", response_class=Response)
@@ -101,9 +102,3 @@ def _audit(search: str) -> Select[*tuple[Any, ...]]:
 
 def _changes(db: Connection, query: Select[*tuple[Any, ...]]) -> list[Change]:
     return [Change.of(row) for row in db.execute(query)]
-
-
-def _seconds(when: datetime, zone: ZoneInfo) -> float:
-    if not 1970 < when.year < 9000:
-        raise BeltgradeError(f"check the year of {when:%Y-%m-%d}")
-    return (when if when.tzinfo else when.replace(tzinfo=zone)).timestamp()
