@@ -105,8 +105,6 @@ def _parse_array(data: bytes) -> NDArray[Any]:
 
 def _try_out(model: Model) -> None:
     """Finite weights can still overflow, and a NaN score would pass for the first class."""
-    # On a copy, because grading leaves arrays cached in a header, and == then fails on them.
-    model = Model(model.header.model_copy(deep=True), model.classifier)
     known = model.header.familiarity
     with np.errstate(all="raise", under="ignore"):
         vectors = np.zeros((3, model.spec.length), np.float32)

@@ -174,6 +174,7 @@ def test_the_file_is_small_repeatable_and_whole(model, tmp_path):
     assert (loaded.reject_classes, loaded.sensitivity) == (("large",), 0.7)
     frame = texture(3, 0)
     assert loaded.grade(frame).probabilities == model.grade(frame).probabilities
+    assert loaded.header == beltgrade.load(path).header
 
 
 def test_a_stored_model_of_format_1_grades_as_it_did():

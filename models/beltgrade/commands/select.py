@@ -73,6 +73,10 @@ def select(
         costs=Costs.read(costs) if costs else None,
         settings=settings,
     )
+    # Before any printing: a closed pipe must not lose a long search.
+    if output:
+        write_model(model, output)
+    write_picture(report.cost_figure(selection), plot)
     if as_json:
         print(json.dumps(report.as_json(selection)))
     else:
@@ -80,7 +84,5 @@ def select(
         if output:
             print_scores(model)
     if output:
-        write_model(model, output)
         print(f"Wrote {output} ({output.stat().st_size / 1000:.0f} kB).", file=sys.stderr)
-    write_picture(report.cost_figure(selection), plot)
     print(f"Wrote {plot}.", file=sys.stderr)

@@ -1,6 +1,7 @@
 """Telling vectors like the training frames from those that are like nothing seen before."""
 
-from functools import cached_property
+from collections.abc import Callable
+from functools import cached_property, partial
 from typing import Self
 
 import numpy as np
@@ -49,12 +50,13 @@ class Familiarity(BaseModel):
         )
 
     @cached_property
-    def _arrays(self) -> tuple[Integers, Floats, Floats]:
+    def knows(self) -> Callable[[Floats], Flags]:
+        """Which vectors (n, d) are familiar. Cached as bare arrays, they would break `==`."""
         scale = 1 / (np.array(self.spreads) * self.limit * np.sqrt(len(self.columns)))
-        return np.array(self.columns), scale, np.array(self.centres) * scale
+        return partial(_within_one, np.array(self.columns), scale, np.array(self.centres) * scale)
 
-    def knows(self, vectors: Floats) -> Flags:
-        columns, scale, centres = self._arrays
-        offsets = (vectors[:, columns] * scale)[:, None] - centres
-        known: Flags = np.square(offsets).sum(axis=2).min(axis=1) <= 1
-        return known
+
+def _within_one(columns: Integers, scale: Floats, centres: Floats, vectors: Floats) -> Flags:
+    offsets = (vectors[:, columns] * scale)[:, None] - centres
+    known: Flags = np.square(offsets).sum(axis=2).min(axis=1) <= 1
+    return known

@@ -79,10 +79,9 @@ def fit_space(
     ]
     if labelled.core:
         candidates.insert(0, _curved(everything, labelled.core))
-    rows = np.arange(len(classes))
-    if len(rows) > _MAX_ROWS:
-        rows = sample_classes(classes, _MAX_ROWS)
-    folds = splits(classes[rows], None if groups is None else [groups[row] for row in rows])
+    many = len(classes) > _MAX_ROWS
+    rows = sample_classes(classes, _MAX_ROWS) if many else np.arange(len(classes))
+    folds = splits(classes[rows], None if groups is None else np.take(groups, rows).tolist())
     errors = [_errors(space, labelled.vectors[rows], classes[rows], folds) for space in candidates]
     best = int(np.argmin(np.mean(errors, axis=1)))
     return candidates[best if standard_errors_worse(errors[0], errors[best]) > _CLEARLY else 0]

@@ -4,7 +4,7 @@ from sklearn.utils.estimator_checks import check_estimator
 
 from beltgrade.learners.cosc import MAX_POOL, CoscSettings, PoolUse, fit_cosc
 from beltgrade.learners.cosc_estimator import COSCBoosting
-from beltgrade.learners.space import Samples
+from beltgrade.learners.space import Samples, fit_space
 from beltgrade.learners.validation import balanced_error
 from tests.models.helpers import Belt
 
@@ -107,6 +107,15 @@ def test_a_huge_pool_is_sampled_and_the_model_stays_small():
     fit = fit_cosc(Samples.of(labelled), classes, pool, settings=CoscSettings(rounds=4))
     assert 0 < fit.pseudo_labelled <= MAX_POOL
     assert sum(array.nbytes for array in fit.splines.to_arrays().values()) < 10_000
+
+
+def test_thousands_of_labels_still_find_a_curved_border_round_a_rare_class():
+    rng = np.random.default_rng(0)
+    classes = (np.arange(9000) % 150 == 7).astype(int)  # a plain stride would miss them all
+    angles = rng.uniform(0, 2 * np.pi, len(classes))
+    ring = np.column_stack([np.cos(angles), np.sin(angles)]) * (1 - classes[:, None])
+    lots = [f"lot {row // 500}" for row in range(len(classes))]
+    assert fit_space(Samples(ring + rng.normal(0, 0.05, ring.shape)), classes, lots).radial
 
 
 def test_product_far_worse_than_any_reject_is_still_a_reject():
