@@ -132,3 +132,19 @@ def test_a_fault_that_nobody_expected_and_one_that_never_came(steady, tmp_path):
 def test_on_a_bench_verdicts_that_are_heard_after_the_end_still_count(steady):
     late = [line._replace(time_ns=steady.end_ns + MS) for line in steady.records("verdict")]
     assert len(Replay(replace(steady, on_bench=True, heard=late)).verdicts) == len(late)
+
+
+def test_a_fault_output_that_stays_high_after_its_fault_is_seen(tmp_path):
+    recording = virtual.play(SCENARIOS["air-loss"], tmp_path)
+    *before, fall = recording.edges[23]
+    assert not fall.high
+    assert failed(replace(recording, edges=recording.edges | {23: before})) == {"fault output"}
+
+
+def test_a_starved_watchdog_and_a_bad_exit_are_seen(steady):
+    pings_ns = list(range(steady.start_ns, steady.end_ns, 1000 * MS))
+    assert not failed(replace(steady, started_ns=[0], pings_ns=pings_ns, exit_status=0))
+    assert failed(replace(steady, started_ns=[0], pings_ns=pings_ns[:2], exit_status=1)) == {
+        "longest wait for a watchdog ping",
+        "exit status on SIGTERM",
+    }

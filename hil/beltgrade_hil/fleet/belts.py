@@ -10,6 +10,7 @@ from typing import Any
 
 import psutil
 
+from beltgrade_edge.config import Config
 from beltgrade_edge.link.bookmark import Mark
 from beltgrade_hil.fakes.wires import Wire
 from beltgrade_hil.fleet.waiting import wait_for
@@ -18,6 +19,7 @@ from beltgrade_hil.rig.scenario import Scenario, merged
 from beltgrade_hil.rig.stage import belt_of
 
 RECIPE = "rice"
+MM_PER_PX = 0.2
 # Several boards share two cores here, so each is given long to grade and is slow to give up.
 PATIENT = {
     "nozzles": [{"pin": 17, "distance_mm": 600, "lead_ms": 8}],
@@ -30,6 +32,14 @@ PATIENT = {
 }
 
 
+def camera(size_px: tuple[int, int], fps: int) -> dict[str, Any]:
+    """A board's camera, and the belt speed at which its frames abut."""
+    return {
+        "camera": {"size_px": list(size_px), "fps": fps, "mm_per_px": MM_PER_PX},
+        "belt": {"speed_mm_s": fps * size_px[1] * MM_PER_PX},
+    }
+
+
 def board_table(*changes: Mapping[str, Any]) -> dict[str, Any]:
     """The rig's standard board, running the fleet's recipe, with these laid over it."""
     table = Scenario(summary="", seconds=1, board={"recipe": RECIPE}).board_table
@@ -38,16 +48,25 @@ def board_table(*changes: Mapping[str, Any]) -> dict[str, Any]:
     return table
 
 
+def write_board(
+    folder: Path, table: Mapping[str, Any], model: bytes, broker: str, key_file: Path
+) -> Config:
+    """The config and first model of a board that is named after its folder."""
+    fleet = {"board": folder.name, "broker": broker, "signing_key_file": str(key_file)}
+    config = write_config(folder, merged({"fleet": fleet}, table))
+    assert config.model
+    config.model.write_bytes(model)
+    return config
+
+
 class FleetBelt(BoardProcess):
     """`beltgrade run` in a folder of its own, and the simulated world around it."""
 
     def __init__(
         self, folder: Path, table: Mapping[str, Any], model: bytes, broker: str, key_file: Path
     ) -> None:
-        fleet = {"board": folder.name, "broker": broker, "signing_key_file": str(key_file)}
-        self.config = write_config(folder, merged({"fleet": fleet}, table))
-        assert self.config.model and self.config.fleet
-        self.config.model.write_bytes(model)
+        self.config = write_board(folder, table, model, broker, key_file)
+        assert self.config.fleet
         self.name = self.config.fleet.board
         self.link_folder = self.config.state_dir / "link"
         self.world = world_of(self.config)
@@ -73,6 +92,10 @@ class FleetBelt(BoardProcess):
         """The hash of the model that it sorts with."""
         model_id: str | None = self.health.get("settings", {}).get("model_id")
         return model_id
+
+    @property
+    def frames_missed(self) -> int:
+        return sum(self.health["counters"][why] for why in ("skipped", "dropped", "late"))
 
     @property
     def bookmark(self) -> Mark:
@@ -119,9 +142,6 @@ class FleetBelt(BoardProcess):
         lines = self.heard[:]
         del self.heard[: len(lines)], self.notices[:]
         return lines
-
-    def wait_ready(self) -> None:
-        self.wait_until(lambda: self.health.get("ready"), "it was ready", 300)
 
 
 @contextmanager

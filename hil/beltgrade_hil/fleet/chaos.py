@@ -8,8 +8,9 @@ from pathlib import Path
 from beltgrade_edge.link import topics
 from beltgrade_edge.link.connection import Connection
 from beltgrade_hil.fleet.belts import PATIENT, running
+from beltgrade_hil.fleet.books import Books
 from beltgrade_hil.fleet.faults import Faults
-from beltgrade_hil.fleet.reckoning import Books, records_given_up
+from beltgrade_hil.fleet.reckoning import records_given_up
 from beltgrade_hil.fleet.site import open_site
 from beltgrade_hil.rig.outcome import Check, Outcome, at_most
 

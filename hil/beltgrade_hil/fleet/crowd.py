@@ -34,13 +34,13 @@ from beltgrade_edge.link.sampling import PREVIEW_INTERVAL_S, SUB_IMAGES, preview
 from beltgrade_edge.link.trial import trial_run
 from beltgrade_edge.link.updater import Updater
 from beltgrade_hil.belt import OBVIOUS, Belt, BeltSpec
-from beltgrade_hil.fleet.belts import board_table
-from beltgrade_hil.fleet.outage import LINE_SCAN
+from beltgrade_hil.fleet.belts import MM_PER_PX, PATIENT, board_table, camera, write_board
 from beltgrade_hil.fleet.site import Site, model_file
-from beltgrade_hil.rig.board import write_config
+from beltgrade_hil.fleet.waiting import repeating
 
-FPS, FRAME_MM = 76, 25.6
-SIZE_PX = (2048, 128)
+SIZE_PX, FPS = (2048, 128), 76
+LINE_SCAN = camera(SIZE_PX, FPS)
+FRAME_MM = SIZE_PX[1] * MM_PER_PX
 TILES = 40
 
 
@@ -76,11 +76,9 @@ class Footage:
 
 class VirtualBelt:
     def __init__(self, site: Site, name: str, footage: Footage) -> None:
-        folder = site.folder / name
-        fleet = {"board": name, "broker": site.broker.url, "signing_key_file": str(site.key_file)}
-        config = write_config(folder, board_table(LINE_SCAN, {"fleet": fleet}))
-        assert config.fleet and config.model
-        config.model.write_bytes(model_file(size_px=SIZE_PX))
+        table, model = board_table(PATIENT, LINE_SCAN), model_file(size_px=SIZE_PX)
+        config = write_board(site.folder / name, table, model, site.broker.url, site.key_file)
+        assert config.fleet
         config.state_dir.mkdir()
         self.lags_s: list[tuple[float, float]] = []  # when each batch was made, and its wait
         self.verdicts = 0
@@ -89,7 +87,7 @@ class VirtualBelt:
         self._chance = random.Random(name)
         view = View.of(config, SIZE_PX[::-1], FPS)
         self.controls = Controls(config, view, Calibration(), lambda *_: None)
-        self._geometry = TileGeometry(tile_size_px=view.tile_size_px, mm_per_px=0.2)
+        self._geometry = TileGeometry(tile_size_px=view.tile_size_px, mm_per_px=MM_PER_PX)
         boot = secrets.token_hex(8)
         self._events: deque[Parcel | Incoming | None] = deque()  # None: it has connected
         self.connection = Connection(
@@ -232,7 +230,6 @@ class Crowd:
         footage = Footage()
         self.belts = [VirtualBelt(site, f"virtual-{n + 1:03d}", footage) for n in range(count)]
         self.moving = True
-        self._stopping = threading.Event()
 
     @contextmanager
     def running(self, tick_s: float, updating: bool) -> Iterator[None]:
@@ -242,21 +239,10 @@ class Crowd:
             for belt in self.belts:
                 belt.connection.start()
                 stack.callback(belt.reporter.close, True)
-            for job in jobs:
-                thread = threading.Thread(target=self._repeat, args=[job], daemon=True)
-                thread.start()
-                stack.callback(thread.join)
-            stack.callback(self._stop)
+            stack.enter_context(repeating(0, *jobs))
+            for belt in self.belts:
+                stack.callback(belt.updater.stop)
             yield
-
-    def _stop(self) -> None:
-        self._stopping.set()
-        for belt in self.belts:
-            belt.updater.stop()
-
-    def _repeat(self, job: Callable[[], None]) -> None:
-        while not self._stopping.is_set():
-            job()
 
     def _turn(self, tick_s: float) -> None:
         """Serve every belt once, spread over the tick as independent boards would be."""

@@ -3,15 +3,12 @@
 import getpass
 import os
 import shutil
-import signal
 import socket
-import subprocess
 from pathlib import Path
-from typing import Self
 
 from beltgrade.errors import BeltgradeError
 from beltgrade_edge.link.config import BrokerConfig
-from beltgrade_hil.fleet.waiting import wait_for
+from beltgrade_hil.fleet.server import Server
 
 
 def find_mosquitto() -> str | None:
@@ -23,7 +20,7 @@ def free_port() -> int:
         return int(listener.getsockname()[1])
 
 
-class Mosquitto:
+class Mosquitto(Server):
     """Anonymous and persistent, with Mosquitto's own limits unless `settings` changes them.
 
     With `config_file`, it runs that file instead; `port` must then be the port in it.
@@ -43,9 +40,6 @@ class Mosquitto:
         folder.mkdir(parents=True, exist_ok=True)
         self.folder = folder.resolve()
         self.port = port or free_port()
-        self.log_file = self.folder / "mosquitto.log"
-        self.pid = 0  # of its latest start
-        self._process: subprocess.Popen[bytes] | None = None
         if config_file is None:
             config_file = self.folder / "mosquitto.conf"
             config_file.write_text(
@@ -54,7 +48,8 @@ class Mosquitto:
                 f"listener {self.port} 127.0.0.1\nallow_anonymous true\nset_tcp_nodelay true\n"
                 f"{settings}\n"
             )
-        self._command = [program, "-c", str(config_file)]
+        command = [program, "-c", str(config_file)]
+        super().__init__("Mosquitto", command, self.folder / "mosquitto.log")
 
     @property
     def url(self) -> str:
@@ -64,51 +59,16 @@ class Mosquitto:
     def config(self) -> BrokerConfig:
         return BrokerConfig(broker=self.url)
 
-    def __enter__(self) -> Self:
-        self.start()
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.stop()
-
     def start(self) -> None:
-        """Returns once it listens. After `stop` or `kill` it comes back on the same port."""
-        with self.log_file.open("ab") as log:
-            self._process = subprocess.Popen(self._command, stdout=log, stderr=log)
-        self.pid = self._process.pid
-        wait_for(self._listening, "Mosquitto to listen")
-
-    def stop(self) -> None:
-        """A tidy stop, which saves sessions and retained messages."""
-        self.thaw()
-        self._end(signal.SIGTERM)
-
-    def kill(self) -> None:
-        self._end(signal.SIGKILL)
-
-    def freeze(self) -> None:
-        if self._process:
-            self._process.send_signal(signal.SIGSTOP)
-
-    def thaw(self) -> None:
-        if self._process:
-            self._process.send_signal(signal.SIGCONT)
+        """Returns once it listens, always on the same port. Only `stop` saves its sessions."""
+        super().start()
+        self._wait_until(self._listening, "listen")
 
     def wipe(self) -> None:
         """Kill it and delete its database."""
         self.kill()
         (self.folder / "mosquitto.db").unlink(missing_ok=True)
 
-    def _end(self, how: signal.Signals) -> None:
-        if self._process:
-            self._process.send_signal(how)
-            self._process.wait()
-            self._process = None
-
     def _listening(self) -> bool:
-        assert self._process is not None
-        if self._process.poll() is not None:
-            said = " ".join(self.log_file.read_text(errors="replace").splitlines()[-3:])
-            raise BeltgradeError(f"Mosquitto did not start: {said}")
         with socket.socket() as probe:
             return probe.connect_ex(("127.0.0.1", self.port)) == 0

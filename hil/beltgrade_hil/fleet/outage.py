@@ -5,24 +5,20 @@ from collections import Counter
 from collections.abc import Callable
 from pathlib import Path
 
-import numpy as np
 import psutil
 
 from beltgrade_edge.hardware import SECOND
 from beltgrade_edge.link.config import TRAFFIC_BYTES_PER_S
 from beltgrade_hil.fleet.belts import PATIENT, FleetBelt, running
+from beltgrade_hil.fleet.crowd import LINE_SCAN
 from beltgrade_hil.fleet.reckoning import records_lost
 from beltgrade_hil.fleet.site import open_site
 from beltgrade_hil.rig.outcome import Check, Outcome, at_least, at_most
 from beltgrade_hil.rig.replay import Replay
 from beltgrade_hil.rig.scenario import Scenario
+from beltgrade_hil.rig.scoring import p99
 from beltgrade_hil.rig.stage import Recording
 
-LINE_SCAN = {
-    "camera": {"size_px": [2048, 128], "fps": 76},
-    "belt": {"speed_mm_s": 76 * 128 * 0.2},
-    "nozzles": [{"pin": 17, "distance_mm": 600, "lead_ms": 8}],
-}
 FRAMING_BYTES = 12  # MQTT's header, packet id and PUBACK
 IMAGES = ("frames", "preview")
 MEMORY_SLACK_MB = 3.0
@@ -79,10 +75,10 @@ def outage(folder: Path, seconds: float) -> Outcome:
             time.sleep(3)
             for name, begin in phases.items():
                 begin()
-                start_ns, before = time.monotonic_ns(), frames_missed(belt)
+                start_ns, before = time.monotonic_ns(), belt.frames_missed
                 time.sleep(seconds)
                 spans_ns[name] = (start_ns, time.monotonic_ns())
-                memory_mb[name], missed[name] = _memory_mb(belt), frames_missed(belt) - before
+                memory_mb[name], missed[name] = _memory_mb(belt), belt.frames_missed - before
             each_mb = _memory_by_process(belt)
             site.wind_down()
         errors_ms = {name: _edge_error_ms(belt, *span) for name, span in spans_ns.items()}
@@ -100,11 +96,6 @@ def outage(folder: Path, seconds: float) -> Outcome:
         checks.append(Check("memory by process", each_mb, "any", True))
         checks.append(at_most("records lost", records_lost(site.store, [belt]), 0, "records"))
         return Outcome(checks, log=site.log)
-
-
-def frames_missed(belt: FleetBelt) -> int:
-    counters = belt.health["counters"]
-    return int(counters["skipped"] + counters["dropped"] + counters["late"])
 
 
 def _memory_mb(belt: FleetBelt) -> float:
@@ -137,4 +128,4 @@ def _edge_error_ms(belt: FleetBelt, start_ns: int, end_ns: int) -> float:
         edges={p: belt.world.wire(p).edges() for p in (config.nozzles[0].pin, config.pins.ready)},
         heard=belt.heard,
     )
-    return float(np.percentile(Replay(recording).edge_errors_ms or [np.inf], 99, method="higher"))
+    return p99(Replay(recording).edge_errors_ms)

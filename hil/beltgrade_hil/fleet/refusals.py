@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import TypeVar
 
 from sqlalchemy import select
 
@@ -12,15 +13,17 @@ from beltgrade_edge.link.messages import decode
 from beltgrade_edge.link.orders import Command, Deployment, Guard, ModelFile, answer
 from beltgrade_edge.link.records import RolloutRecord, VerdictRecord
 from beltgrade_edge.link.wire import Message, sha256
-from beltgrade_hil.fleet.belts import PATIENT, RECIPE, FleetBelt, running
-from beltgrade_hil.fleet.site import Site, model_file, open_site
+from beltgrade_hil.fleet.belts import PATIENT, RECIPE, FleetBelt, camera, running
+from beltgrade_hil.fleet.site import SIZE_PX, Site, model_file, open_site
 from beltgrade_hil.fleet.waiting import wait_for
-from beltgrade_hil.rig.outcome import Check, Outcome, at_least
+from beltgrade_hil.rig.outcome import Check, Outcome, at_least, equal
 from beltgrade_trainer.store.schema import alarms
+
+M = TypeVar("M", bound=Message)
 
 BOARD = "belt-1"
 # A wide frame budget, so that a busy host does not get the good model rolled back.
-SLOW = {"camera": {"fps": 8}, "belt": {"speed_mm_s": 153.6}}
+SLOW = camera(SIZE_PX, fps=8)
 
 
 class Impostor:
@@ -49,7 +52,6 @@ class Impostor:
         self.connection.publish(str(topics.Topic(BOARD, "down", Deployment.kind)), payload)
         while True:
             record = self._next(RolloutRecord)
-            assert isinstance(record, RolloutRecord)
             is_new = (record.boot, record.seq) not in self._seen
             self._seen.add((record.boot, record.seq))
             if is_new and record.state != "adopted":
@@ -58,17 +60,14 @@ class Impostor:
     def command(self, age_s: float, signed: bool = True) -> Reply:
         self._heard.clear()
         health = self._next(Health)
-        assert isinstance(health, Health)
         seen_s = health.at_s - age_s
         order = Command(
             board=BOARD, id=f"{seen_s}", boot=health.boot, seen_s=seen_s, life_s=5, action="disarm"
         )
         self.connection.send(order, self.signed(order) if signed else None)
-        reply = self._next(Reply)
-        assert isinstance(reply, Reply)
-        return reply
+        return self._next(Reply)
 
-    def _next(self, kind: type[Message]) -> Message:
+    def _next(self, kind: type[M]) -> M:
         """Meanwhile, answer requests for models."""
         while True:
             topic, payload, *_ = wait_for(lambda: (self._heard and self._heard.pop(0)) or None)
@@ -100,8 +99,7 @@ def refusals(folder: Path) -> Outcome:
 def _bad_models(impostor: Impostor, belt: FleetBelt) -> Iterator[Check]:
     good, other = model_file(1), model_file(2)
     first = impostor.signed(impostor.deployment(good))
-    record = impostor.deploy(first)
-    yield Check("a good model", record.state, "confirmed", record.state == "confirmed")
+    yield equal("a good model", impostor.deploy(first).state, "confirmed")
 
     def signed(model: bytes, served: bytes | None = None) -> bytes:
         return impostor.signed(impostor.deployment(model, served))

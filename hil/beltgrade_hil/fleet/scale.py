@@ -11,13 +11,11 @@ from sqlalchemy import select
 from beltgrade.arrays import Floats
 from beltgrade_edge.link.wire import sha256
 from beltgrade_hil.fleet.belts import PATIENT, RECIPE, running
-from beltgrade_hil.fleet.crowd import FPS, SIZE_PX, Crowd
-from beltgrade_hil.fleet.outage import LINE_SCAN, frames_missed
+from beltgrade_hil.fleet.crowd import FPS, LINE_SCAN, SIZE_PX, Crowd
 from beltgrade_hil.fleet.reckoning import verdicts_counted
 from beltgrade_hil.fleet.site import ACTOR, Site, model_file, open_site
 from beltgrade_hil.fleet.waiting import wait_for
-from beltgrade_hil.rig.outcome import Check, Outcome, at_least, at_most
-from beltgrade_trainer import uploads
+from beltgrade_hil.rig.outcome import Check, Outcome, at_least, at_most, equal
 from beltgrade_trainer.rollout import decisions
 from beltgrade_trainer.store.schema import boards, deployments, trainings
 from beltgrade_trainer.training.queue import request_training
@@ -33,7 +31,6 @@ def load(folder: Path, belts: int, seconds: float) -> Outcome:
         crowd = Crowd(site, belts)
         site.make_live(model_file(size_px=SIZE_PX))
         site.upload_labels(SIZE_PX, 20)
-        site.trainer.wait_connected()
         with crowd.running(tick_s=0.2, updating=False):
             _wait_online(site, belts)
             time.sleep(SETTLE_S)
@@ -43,7 +40,8 @@ def load(folder: Path, belts: int, seconds: float) -> Outcome:
             shares = (_processor_s(site) - used_s) / (time.monotonic() - start_s)
             training_s, trained = time.monotonic(), 0
             while not trained or time.monotonic() < training_s + seconds / 2:
-                trained += _train(site)
+                _train(site)
+                trained += 1
             end_s, after = time.monotonic(), sum(belt.verdicts for belt in crowd.belts)
             time.sleep(LAG_S)  # the last batches that count are still under way
             catch_up_s = _catch_up_s(site, crowd, seconds / 2)
@@ -67,7 +65,7 @@ def load(folder: Path, belts: int, seconds: float) -> Outcome:
         checks.append(Check(f"share of a core for {belts} belts", measured, "any", True))
         name = f"caught up after {seconds / 2:g} s with no broker"
         checks.append(Check(name, f"in {catch_up_s:.1f} s", "any", True))
-        checks.append(Check("verdicts stored", f"{stored:,}", f"{sent:,}", stored == sent))
+        checks.append(equal("verdicts stored", stored, sent))
         return Outcome(checks, log=site.log)
 
 
@@ -107,28 +105,21 @@ def rollout(folder: Path, belts: int, real_boards: int) -> Outcome:
             site.wait_rolled_out()
             return taken_s
 
-        def approve(model_id: int) -> None:
-            with site.store.write() as db:
-                decisions.approve(db, model_id, actor=ACTOR)
-
         def roll_back() -> None:
             with site.store.write() as db:
                 decisions.roll_back(db, RECIPE, actor=ACTOR)
 
-        site.trainer.wait_connected()
         with running(real), crowd.running(tick_s=0.05, updating=True):
             _wait_online(site, belts)
             _wait_answers(site, "confirmed", belts)
-            before = sum(map(frames_missed, real))
-            candidate = uploads.add_model(site.store, RECIPE, second, actor=ACTOR)
+            before = sum(belt.frames_missed for belt in real)
+            candidate = site.upload_model(second)
             _wait_answers(site, "shadow_passed", belts)
-            adoption_s = until_all_run(second, lambda: approve(candidate))
+            adoption_s = until_all_run(second, lambda: site.approve(candidate))
             rollback_s = until_all_run(first, roll_back)
-            unseen_s = until_all_run(
-                third, lambda: approve(uploads.add_model(site.store, RECIPE, third, actor=ACTOR))
-            )
+            unseen_s = until_all_run(third, lambda: site.approve(site.upload_model(third)))
             time.sleep(1)
-            missed = sum(map(frames_missed, real)) - before
+            missed = sum(belt.frames_missed for belt in real) - before
             known = len(site.rows(select(boards).where(boards.c.model == sha256(third))))
         checks = [
             at_most(f"approval to adoption on {belts} boards", adoption_s, ROLLOUT_S, "s", True),
@@ -140,7 +131,7 @@ def rollout(folder: Path, belts: int, real_boards: int) -> Outcome:
         return Outcome(checks, log=site.log)
 
 
-def _train(site: Site) -> bool:
+def _train(site: Site) -> None:
     with site.store.write() as db:
         training_id = request_training(db, RECIPE, actor=ACTOR)
     ended = select(trainings).where(
@@ -149,7 +140,6 @@ def _train(site: Site) -> bool:
     [training] = wait_for(lambda: site.rows(ended), "a training", 300)
     if training.state != "done":
         raise RuntimeError(training.message)
-    return True
 
 
 def _wait_online(site: Site, count: int) -> None:

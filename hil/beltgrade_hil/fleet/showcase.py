@@ -5,6 +5,7 @@ import sys
 import threading
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from statistics import fmean
@@ -14,12 +15,21 @@ from sqlalchemy import func, select
 
 from beltgrade.arrays import Pixels
 from beltgrade.errors import BeltgradeError
-from beltgrade.images import encode_png
 from beltgrade_hil.belt import Belt, BeltSpec
-from beltgrade_hil.fleet.belts import PATIENT, RECIPE, FleetBelt, board_table, running
+from beltgrade_hil.fleet.belts import (
+    MM_PER_PX,
+    PATIENT,
+    RECIPE,
+    FleetBelt,
+    board_table,
+    camera,
+    running,
+)
 from beltgrade_hil.fleet.reckoning import records_lost
 from beltgrade_hil.fleet.scoreboard import Scoreboard, balanced_error
-from beltgrade_trainer import catalogue, control, recipes, uploads
+from beltgrade_hil.fleet.site import upload_tray
+from beltgrade_hil.fleet.waiting import wait_for
+from beltgrade_trainer import catalogue, control, recipes
 from beltgrade_trainer.rollout import decisions
 from beltgrade_trainer.service import Service
 from beltgrade_trainer.settings import Settings, Training, Web
@@ -31,7 +41,8 @@ from beltgrade_trainer.web.accounts import Accounts
 ACTOR = "demo"
 LABELS_EACH, LABELS_SEED = 5, 0  # so few that nearly any draw leaves room to improve
 CHECK_EACH, CHECK_SEED = 60, 99
-WIDTH_PX, HEIGHT_PX, FPS, MM_PER_PX = 1024, 128, 30, 0.2
+WIDTH_PX, HEIGHT_PX = 1024, 128
+CAMERA = camera((WIDTH_PX, HEIGHT_PX), fps=30)
 # Rejects that are only a little worse than good rice, so that a few labels leave room to learn.
 PRODUCT = {
     "lot_frames": 12,
@@ -114,9 +125,7 @@ class Showcase:
                 db, RECIPE, actor=ACTOR, classes=["good", "reject"], reject_classes=["reject"]
             )
             recipes.change_recipe(db, RECIPE, actor=ACTOR, trial_frames=TRIAL_FRAMES)
-        for number, (frame, label) in enumerate(zip(*_tray(LABELS_SEED, LABELS_EACH), strict=True)):
-            name, png = f"tray-{number + 1}.png", encode_png(frame)
-            uploads.upload_image(self._store, RECIPE, name, png, actor=ACTOR, label=label)
+        upload_tray(self._store, *_tray(LABELS_SEED, LABELS_EACH), actor=ACTOR)
         model_id: int = self._train().model_id
         self._roll_out(model_id)
         return model_id
@@ -127,15 +136,13 @@ class Showcase:
         say(f"Starting {self._count} simulated belt{'s' * (self._count > 1)}.")
         for number in range(1, self._count + 1):
             own = {
-                "camera": {"size_px": [WIDTH_PX, HEIGHT_PX], "fps": FPS, "mm_per_px": MM_PER_PX},
-                "belt": {"speed_mm_s": FPS * HEIGHT_PX * MM_PER_PX},
                 "simulator": {"belt": {**PRODUCT, "seed": number}},
                 "fleet": {
                     "vectors_per_minute": 60 * FLEET_VECTORS_PER_S / self._count,
                     "frames_per_hour": 1200,
                 },
             }
-            folder, table = self._folder / f"belt-{number}", board_table(PATIENT, own)
+            folder, table = self._folder / f"belt-{number}", board_table(PATIENT, CAMERA, own)
             broker, key_file = service.broker.broker, service.public_key_file
             self._belts.append(FleetBelt(folder, table, model, broker, key_file))
         self._without_lot = list(self._belts)
@@ -240,10 +247,9 @@ class Showcase:
                     raise BeltgradeError(f"{belt.name} stopped: {''.join(belt.log[-1:]).strip()}")
 
     def _records_lost(self) -> int:
-        deadline_s = time.monotonic() + 3  # the last few may be on their way to the store
-        while (lost := records_lost(self._store, self._belts)) and time.monotonic() < deadline_s:
-            time.sleep(POLL_S)
-        return lost
+        with suppress(TimeoutError):  # the last few may be on their way to the store
+            wait_for(lambda: not records_lost(self._store, self._belts), limit_s=3)
+        return records_lost(self._store, self._belts)
 
     @property
     def _elapsed_s(self) -> float:

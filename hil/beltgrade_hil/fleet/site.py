@@ -2,8 +2,6 @@
 
 import logging
 import re
-import signal
-import subprocess
 import sys
 import time
 from collections.abc import Iterator, Mapping
@@ -17,7 +15,6 @@ import tomlkit
 from sqlalchemy import Executable, select
 
 from beltgrade.arrays import Pixels
-from beltgrade.errors import BeltgradeError
 from beltgrade.images import encode_png
 from beltgrade.model_file import model_bytes
 from beltgrade.training import train_frames
@@ -28,6 +25,7 @@ from beltgrade_hil.fleet.belts import RECIPE, FleetBelt, board_table, stop_all
 from beltgrade_hil.fleet.cable import Cable
 from beltgrade_hil.fleet.mosquitto import Mosquitto, free_port
 from beltgrade_hil.fleet.reckoning import records_missing
+from beltgrade_hil.fleet.server import Server
 from beltgrade_hil.fleet.waiting import wait_for
 from beltgrade_trainer import recipes, uploads
 from beltgrade_trainer.rollout import decisions
@@ -55,43 +53,27 @@ def model_file(seed: int = 0, size_px: tuple[int, int] = SIZE_PX, inverted: bool
     return model_bytes(train_frames(frames, labels))
 
 
-class TrainerProcess:
+def upload_tray(store: Store, frames: list[Pixels], labels: list[str], actor: str) -> None:
+    for number, (frame, label) in enumerate(zip(frames, labels, strict=True), 1):
+        name, png = f"tray-{number}.png", encode_png(frame)
+        uploads.upload_image(store, RECIPE, name, png, actor=actor, label=label)
+
+
+class TrainerProcess(Server):
     def __init__(self, folder: Path, broker: str, settings: Mapping[str, Any]) -> None:
         folder.mkdir(parents=True)
         table = {"mqtt": {"broker": broker}, "web": {"port": free_port()}, **settings}
         (folder / SETTINGS_FILE).write_text(tomlkit.dumps(table))
         self.settings = read_settings(folder)
-        self.log_file = folder / "serve.log"
-        self._process: subprocess.Popen[bytes] | None = None
-        self.pid = 0  # of its latest start
-
-    def start(self) -> None:
         command = [sys.executable, "-m", "beltgrade", "serve", str(self.settings.folder)]
-        with self.log_file.open("ab") as log:
-            self._starts_at = log.tell()
-            self._process = subprocess.Popen(
-                command, stdin=subprocess.DEVNULL, stdout=log, stderr=log
-            )
-        self.pid = self._process.pid
+        super().__init__("the trainer", command, folder / "serve.log")
 
     def workers(self) -> list[psutil.Process]:
         children = psutil.Process(self.pid).children()
         return [child for child in children if "--multiprocessing-fork" in child.cmdline()]
 
     def wait_connected(self) -> None:
-        def connected() -> bool:
-            said = self.log_file.read_bytes()[self._starts_at :].decode(errors="replace")
-            if self._process is None or self._process.poll() is not None:
-                raise BeltgradeError(f"the trainer stopped: {said.strip().splitlines()[-1:]}")
-            return "connected to" in said
-
-        wait_for(connected, "the trainer to connect", 120)
-
-    def stop(self, how: signal.Signals = signal.SIGTERM) -> None:
-        if self._process:
-            self._process.send_signal(how)
-            self._process.wait()
-            self._process = None
+        self._wait_until(lambda: "connected to" in self._said(), "connect")
 
 
 class Site:
@@ -106,8 +88,7 @@ class Site:
         self.key_file = folder / "signing.pub"
         self.key_file.write_bytes(signing.public_pem(self.key))
         self.store = stack.enter_context(closing(Store(self.trainer.settings.database_url)))
-        stack.callback(self.trainer.stop)
-        self.trainer.start()
+        stack.enter_context(self.trainer)
 
     def add_belt(self, name: str, *changes: Mapping[str, Any], cabled: bool = False) -> FleetBelt:
         url = self.broker.url
@@ -115,16 +96,24 @@ class Site:
             self.cables[name] = self._stack.enter_context(closing(Cable(self.broker.port)))
             url = self.cables[name].url
         table = board_table(*changes)
+        # Training here fills the kernel cache, so no board's memory includes the compiler's.
         model = model_file(size_px=tuple(table["camera"]["size_px"]))
         belt = FleetBelt(self.folder / name, table, model, url, self.key_file)
         self.belts.append(belt)
         return belt
 
+    def upload_model(self, model: bytes) -> int:
+        return uploads.add_model(self.store, RECIPE, model, actor=ACTOR)
+
+    def approve(self, model_id: int) -> None:
+        with self.store.write() as db:
+            decisions.approve(db, model_id, actor=ACTOR)
+
     def make_live(self, model: bytes, **recipe: Any) -> None:
-        model_id = uploads.add_model(self.store, RECIPE, model, actor=ACTOR)
+        model_id = self.upload_model(model)
         with self.store.write() as db:
             recipes.change_recipe(db, RECIPE, actor=ACTOR, **recipe)
-            decisions.approve(db, model_id, actor=ACTOR)
+        self.approve(model_id)
         self.trainer.wait_connected()
         self.wait_rolled_out()
 
@@ -133,9 +122,7 @@ class Site:
         wait_for(lambda: not self.rows(under_way), "the rollout to end")
 
     def upload_labels(self, size_px: tuple[int, int], each: int) -> None:
-        for number, (frame, label) in enumerate(zip(*_tray(11, size_px, each), strict=True)):
-            png = encode_png(frame)
-            uploads.upload_image(self.store, RECIPE, f"{number}.png", png, actor=ACTOR, label=label)
+        upload_tray(self.store, *_tray(11, size_px, each), actor=ACTOR)
 
     def listen(self, name: str = "listener") -> tuple[Connection, list[Incoming]]:
         """A third party's connection, and a list that fills with all that is published."""

@@ -4,30 +4,28 @@ Limits and retention are a few minutes' worth, so that every disk reaches its pl
 """
 
 import random
-import threading
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
 import psutil
 from sqlalchemy import func, select, text
 
-from beltgrade_hil.fleet.belts import PATIENT, running
+from beltgrade_hil.fleet.belts import PATIENT, camera, running
+from beltgrade_hil.fleet.books import Books
 from beltgrade_hil.fleet.faults import Faults
 from beltgrade_hil.fleet.quality_lead import QualityLead
-from beltgrade_hil.fleet.reckoning import Books, records_given_up
+from beltgrade_hil.fleet.reckoning import records_given_up
 from beltgrade_hil.fleet.site import Site, model_file, open_site
 from beltgrade_hil.fleet.usage import Meter, Usage, size_of
-from beltgrade_hil.rig.outcome import Check, Outcome, at_least, at_most
+from beltgrade_hil.fleet.waiting import repeating
+from beltgrade_hil.rig.outcome import Check, Outcome, at_least, at_most, none_of
 from beltgrade_trainer.store import schema
 
-SIZE_PX, FPS, MM_PER_PX = (256, 96), 6, 0.2
-BOARD = {
-    "camera": {"size_px": list(SIZE_PX), "fps": FPS},
-    "belt": {"speed_mm_s": FPS * SIZE_PX[1] * MM_PER_PX},
+SIZE_PX = (256, 96)
+BOARD = camera(SIZE_PX, fps=6) | {
     "nozzles": [{"pin": 17, "distance_mm": 200, "lead_ms": 8}],
     "fleet": {"spool_hours": 0.02, "vectors_per_minute": 60, "frames_per_hour": 3600},
 }
@@ -80,10 +78,10 @@ def soak(folder: Path, seconds: float, belts: int = 3, seed: int = 0) -> Outcome
         lead = QualityLead(site, random.Random(seed), retrain_s=min(seconds / 8, 120))
         with (
             running(site.belts),
-            _repeating(books.update, 5),
-            _repeating(lambda: _sample(site, meter), min(seconds / 20, 3)),
+            repeating(5, books.update),
+            repeating(min(seconds / 20, 3), lambda: _sample(site, meter)),
         ):
-            with _repeating(lead.step, 1):
+            with repeating(1, lead.step):
                 _inflict(site, faults, random.Random(seed), seconds)
             site.wind_down()
         checks = [Check(f"{faults.done.total()} faults", faults.summary, f"seed {seed}", True)]
@@ -115,23 +113,6 @@ def _inflict(site: Site, faults: Faults, chance: random.Random, seconds: float) 
         time.sleep(chance.uniform(0, longest_s))
         belts = site.belts[1:] if kind in FATAL_TO_BOARD else site.belts
         faults.strike(kind, chance.uniform(0, longest_s), belts)
-
-
-@contextmanager
-def _repeating(job: Callable[[], None], every_s: float) -> Iterator[None]:
-    over = threading.Event()
-
-    def repeat() -> None:
-        while not over.wait(every_s):
-            job()
-
-    with ThreadPoolExecutor(1) as thread:
-        repeating = thread.submit(repeat)
-        try:
-            yield
-        finally:
-            over.set()
-        repeating.result()
 
 
 def _sample(site: Site, meter: Meter) -> None:
@@ -193,5 +174,5 @@ def _work_done(site: Site, lead: QualityLead, long: bool) -> Iterator[Check]:
     )
     measured = ", ".join([answers, *lead.crashes])
     yield Check("web answers", measured, "no 500", bool(lead.answers[200] and not lead.crashes))
-    crashed = sorted(name for name, log in site.logs.items() if "Traceback" in log)
-    yield Check("logs with a traceback", ", ".join(crashed) or "none", "none", not crashed)
+    crashed = (name for name, log in site.logs.items() if "Traceback" in log)
+    yield none_of("logs with a traceback", crashed)

@@ -131,6 +131,9 @@ class BoardProcess:
                 raise BeltgradeError(f"the board took over {limit_s:g} s before {what}")
             time.sleep(0.01)
 
+    def wait_ready(self) -> None:
+        self.wait_until(lambda: self.health.get("ready"), "it was ready", 300)
+
     def run_command(self, name: str, *arguments: str) -> None:
         """Run another subcommand on the board's config, such as `control` or `valves-off`."""
         command = self.host.command(*self.host.subcommand(name, *arguments))

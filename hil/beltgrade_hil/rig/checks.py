@@ -1,19 +1,17 @@
 """Judging a recording. Some things must hold in every scenario, and the rest are its own."""
 
 from collections.abc import Iterator
-from itertools import groupby, pairwise
-
-import numpy as np
+from itertools import chain, groupby, pairwise
 
 from beltgrade_edge.alarms import ALARMS
 from beltgrade_edge.hardware import MS, SECOND
 from beltgrade_edge.nozzle.valve import DUTY_WINDOW_NS
 from beltgrade_hil.rig.board import WATCHDOG_S
 from beltgrade_hil.rig.diagram import timing_diagram
-from beltgrade_hil.rig.outcome import Check, Outcome, at_least, at_most
-from beltgrade_hil.rig.replay import Replay
+from beltgrade_hil.rig.outcome import Check, Outcome, at_least, at_most, equal, none_of
+from beltgrade_hil.rig.replay import GRACE_NS, Replay
 from beltgrade_hil.rig.scenario import SIGNALS
-from beltgrade_hil.rig.scoring import Span, length, overlap, shrunk, tally, union
+from beltgrade_hil.rig.scoring import Span, length, overlap, p99, shrunk, tally, union
 from beltgrade_hil.rig.stage import Recording
 
 PULSE_SLACK_MS = 10
@@ -24,18 +22,9 @@ AIM_SLACK_MM = 5.0
 
 def judge(recording: Recording) -> Outcome:
     replay = Replay(recording)
-    groups = (
-        _sorting,
-        _accounting,
-        _frames,
-        _timing,
-        _valves,
-        _recovery,
-        _alarms,
-        _outputs,
-        _service,
-    )
-    checks = [check for group in groups for check in group(replay)]
+    product = (_sorting, _accounting, _frames, _timing)
+    safety = (_valves, _recovery, _alarms, _outputs, _service)
+    checks = [check for group in (*product, *safety) for check in group(replay)]
     return Outcome(checks, timing_diagram(replay), recording.log)
 
 
@@ -64,7 +53,7 @@ def _sorting(replay: Replay) -> Iterator[Check]:
     )
     if expect.pulses is not None:
         count = sum(len(overlap(hits, replay.answerable_mm)) for _, hits in replay.blown)
-        yield Check("pulses", str(count), str(expect.pulses), count == expect.pulses)
+        yield equal("pulses", count, expect.pulses)
 
 
 def _accounting(replay: Replay) -> Iterator[Check]:
@@ -75,7 +64,7 @@ def _accounting(replay: Replay) -> Iterator[Check]:
         for _, run in groupby(lines, key=lambda line: (line.boot, line.record["lane"]))
         for before, after in pairwise(run)
     )
-    yield Check("gaps or overlaps between verdicts", str(breaks), "0", not breaks)
+    yield equal("gaps or overlaps between verdicts", breaks, 0)
 
     known = [replay.said(lane) for lane in lanes]
     due = shrunk(replay.answerable_mm, replay.frame_mm)
@@ -139,22 +128,18 @@ def _timing(replay: Replay) -> Iterator[Check]:
     if limit_ms is None:
         return
     errors_ms, target = replay.edge_errors_ms, f"under {limit_ms:g} ms"
-    p99_ms = _p99(errors_ms)
+    p99_ms = p99(errors_ms)
     if bare_ms := replay.recording.timer_errors_ms:
-        target += f", or twice a bare timer's {_p99(bare_ms):.3f} ms"
-        limit_ms = max(limit_ms, 2 * _p99(bare_ms))
+        target += f", or twice a bare timer's {p99(bare_ms):.3f} ms"
+        limit_ms = max(limit_ms, 2 * p99(bare_ms))
     measured = f"{p99_ms:.3f} ms ({len(errors_ms)} edges, worst {max(errors_ms, default=0):.3f} ms)"
     yield Check("pulse-edge error, p99", measured, target, p99_ms < limit_ms, timed=True)
-
-
-def _p99(values: list[float]) -> float:
-    return float(np.percentile(values, 99, method="higher")) if values else float("inf")
 
 
 def _valves(replay: Replay) -> Iterator[Check]:
     recording, config = replay.recording, replay.config
     left_open = [n.pin for n in config.nozzles if any(e.high for e in recording.edges[n.pin][-1:])]
-    yield Check("valves left open at the end", str(len(left_open)), "0", not left_open)
+    yield equal("valves left open at the end", len(left_open), 0)
     pulses = [pulse for nozzle in config.nozzles for pulse in replay.high(nozzle.pin)]
     longest_ms = max((pulse.end - pulse.start for pulse in pulses), default=0) / MS
     limit_ms = config.ejection.max_pulse_ms + PULSE_SLACK_MS
@@ -221,8 +206,7 @@ def _alarms(replay: Replay) -> Iterator[Check]:
     faults = {code for code in replay.alarms if ALARMS[code].severity == "fault"}
     if recording.scenario.expect.drops_ready:
         faults -= {"uninspected"}  # it follows from any lasting fault of the camera
-    stray = sorted(faults - {alarm.code for alarm in expected})
-    yield Check("other faults", ", ".join(stray) or "none", "none", not stray)
+    yield none_of("other faults", faults - {alarm.code for alarm in expected})
 
 
 def _outputs(replay: Replay) -> Iterator[Check]:
@@ -231,10 +215,12 @@ def _outputs(replay: Replay) -> Iterator[Check]:
     if recording.interrupted_ns:
         return
     if pins.fault is not None:
-        raised = bool(overlap(replay.high(pins.fault), [replay.span_ns]))
-        due = any(ALARMS[code].severity == "fault" for code in replay.alarms)
+        high = overlap(replay.high(pins.fault), [replay.span_ns])
+        faults = [up for code, up in replay.alarms.items() if ALARMS[code].severity == "fault"]
+        excused = shrunk(chain(*faults), -GRACE_NS)  # the rig hears of alarms a little late
         words = ("never raised", "raised")
-        yield Check("fault output", words[raised], words[due], raised == due)
+        measured = words[bool(high)] if overlap(high, excused) == high else "high with no fault"
+        yield equal("fault output", measured, words[bool(faults)])
     if pins.heartbeat is not None:
         wait_s = _longest_wait_s(replay, [edge.time_ns for edge in recording.edges[pins.heartbeat]])
         yield at_most("longest wait for the heartbeat", wait_s, HEARTBEAT_S, "s", timed=True)
@@ -248,8 +234,8 @@ def _longest_wait_s(replay: Replay, times_ns: list[int]) -> float:
 
 def _service(replay: Replay) -> Iterator[Check]:
     recording = replay.recording
-    if (status := recording.exit_status) is not None:
-        yield Check("exit status on SIGTERM", str(status), "0", status == 0)
+    if recording.exit_status is not None:
+        yield equal("exit status on SIGTERM", recording.exit_status, 0)
     if recording.pings_ns is not None and len(recording.started_ns) == 1:
         longest_s = _longest_wait_s(replay, recording.pings_ns)
         yield at_most("longest wait for a watchdog ping", longest_s, WATCHDOG_S, "s", timed=True)

@@ -6,11 +6,11 @@ from typing import NamedTuple
 
 from beltgrade_edge.alarms import ALARMS
 from beltgrade_edge.config import NozzleConfig
-from beltgrade_edge.hardware import MS, SECOND
+from beltgrade_edge.hardware import SECOND
 from beltgrade_hil.belt import EMPTY
 from beltgrade_hil.rig.replay import Replay
 from beltgrade_hil.rig.scenario import SIGNALS, Event
-from beltgrade_hil.rig.scoring import GOOD, Span, overlap
+from beltgrade_hil.rig.scoring import GOOD, Span, edge_due_ns, overlap
 
 LONGEST_NS = 20 * SECOND  # beyond this, pulses would be too thin to see
 WIDTH, LEFT, RIGHT, ROW, NOTE = 1100, 190, 20, 24, 15
@@ -74,30 +74,22 @@ def timing_diagram(replay: Replay) -> str:
 
 def _rows(replay: Replay, shown: Span) -> Iterator[Row]:
     recording, pins = replay.recording, replay.config.pins
-    timeline = recording.timeline
-    origin_mm = timeline.value("origin_mm", recording.start_ns)
+
+    def when(spans: Sequence[Span], nozzle: NozzleConfig) -> list[Span]:
+        """When the pin must be high to hit these pieces of belt."""
+        return [Span(*(edge_due_ns(mm, nozzle, recording.timeline) for mm in s)) for s in spans]
+
     for nozzle in replay.config.nozzles:
-
-        def when(spans: Sequence[Span], nozzle: NozzleConfig = nozzle) -> list[Span]:
-            """When the pin must be high to hit these pieces of belt."""
-            ends_ns = [
-                (timeline.reaches_ns(origin_mm + mm + nozzle.distance_mm) or 2**62)
-                - nozzle.lead_ms * MS
-                for span in spans
-                for mm in span
-            ]
-            return [Span(*ends) for ends in zip(ends_ns[::2], ends_ns[1::2], strict=True)]
-
         bad = [
             Span(stretch.start_mm, stretch.end_mm)
             for stretch in recording.belt.stretches(0, replay.position_mm(shown.end), nozzle.lane)
             if stretch.label in nozzle.classes
             or not (nozzle.classes or stretch.label in (GOOD, EMPTY))
         ]
-        yield Row(f"bad product at pin {nozzle.pin}", when(bad), "bad")
+        yield Row(f"bad product at pin {nozzle.pin}", when(bad, nozzle), "bad")
         yield Row(f"valve on pin {nozzle.pin}", replay.high(nozzle.pin), "pin")
         for name, key in (("uninspected", "judgement"), ("suppressed", "action")):
-            if spans := overlap(when(replay.said(nozzle.lane, **{key: name})), [shown]):
+            if spans := overlap(when(replay.said(nozzle.lane, **{key: name}), nozzle), [shown]):
                 yield Row(f"recorded as {name}", spans, "warning")
     for name in ("ready", "fault", "heartbeat"):
         yield Row(name, replay.high(getattr(pins, name)), "pin")

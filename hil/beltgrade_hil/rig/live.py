@@ -44,7 +44,7 @@ def _play(scenario: Scenario, table: dict[str, Any], folder: Path) -> Recording:
         closing(Director(board, valve_is_open)) as director,
     ):
         board.start("--arm")
-        board.wait_until(lambda: board.health.get("ready"), "it was ready")
+        board.wait_ready()
         with _bare_timer(board.health["nozzle_pid"]) as timer_errors_ms:
             start_ns = time.monotonic_ns() + NOTICE_NS
             announce(scenario, world, start_ns)

@@ -1,6 +1,6 @@
 """What `beltgrade hil run` runs and reports."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
@@ -54,3 +54,11 @@ def at_most(name: str, value: float | None, limit: float, unit: str, timed: bool
 
 def at_least(name: str, value: float, limit: float, unit: str, timed: bool = False) -> Check:
     return Check(name, f"{value:.5g} {unit}", f"at least {limit:.5g} {unit}", value >= limit, timed)
+
+
+def equal(name: str, value: object, wanted: object) -> Check:
+    return Check(name, str(value), str(wanted), value == wanted)
+
+
+def none_of(name: str, found: Iterable[str]) -> Check:
+    return equal(name, ", ".join(sorted(found)) or "none", "none")

@@ -5,6 +5,8 @@ from bisect import bisect_left
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
+import numpy as np
+
 from beltgrade_edge.config import NozzleConfig
 from beltgrade_edge.hardware import MS
 from beltgrade_hil.belt import EMPTY, Belt
@@ -71,6 +73,12 @@ def blown_mm(pulses: Iterable[Span], nozzle: NozzleConfig, timeline: Timeline) -
     return union(Span(at_nozzle_mm(pulse.start), at_nozzle_mm(pulse.end)) for pulse in pulses)
 
 
+def edge_due_ns(position_mm: float, nozzle: NozzleConfig, timeline: Timeline) -> float:
+    """When the pin must switch for the air to start or stop there. Infinite if it never arrives."""
+    odometer_mm = timeline.value("origin_mm", 2**62) + position_mm + nozzle.distance_mm
+    return (timeline.reaches_ns(odometer_mm) or math.inf) - nozzle.lead_ms * MS
+
+
 class Tally(NamedTuple):
     """Millimetres of one lane, summed over the lanes."""
 
@@ -127,14 +135,16 @@ def edge_errors_ms(
 
     A missing pulse shows as a large error, since the nearest edge then belongs to another.
     """
-    origin_mm = timeline.value("origin_mm", 2**62)
     errors_ms = []
     for side in (0, 1):
         edges_ns = [pulse[side] for pulse in pulses]
         for span in wanted_mm:
-            if arrives_ns := timeline.reaches_ns(origin_mm + span[side] + nozzle.distance_mm):
-                ideal_ns = arrives_ns - nozzle.lead_ms * MS
+            if (ideal_ns := edge_due_ns(span[side], nozzle, timeline)) < math.inf:
                 index = bisect_left(edges_ns, ideal_ns)
                 near = (abs(edge - ideal_ns) for edge in edges_ns[max(index - 1, 0) : index + 1])
                 errors_ms.append(min(near, default=math.inf) / MS)
     return errors_ms
+
+
+def p99(values: Sequence[float]) -> float:
+    return float(np.percentile(values, 99, method="higher")) if values else math.inf
