@@ -66,6 +66,11 @@ class Spool:
         return all(s.pending == {} for segments in self._tiers.values() for s in segments)
 
     def append(self, entry: Entry, payload: bytes, now_s: float) -> None:
+        # If the disk is back, a kill must not find this record and those before it in memory.
+        for held in [segment for segment in self._indexed if not segment.on_disk]:
+            self._sync(held)
+            if not held.on_disk:
+                break
         tier = tier_of(entry.kind)
         on_disk = True
         while True:

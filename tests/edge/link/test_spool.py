@@ -132,15 +132,18 @@ def test_a_long_outage_does_not_grow_the_index(tmp_path, monkeypatch):
 @pytest.fixture
 def disk(tmp_path, monkeypatch):
     """A disk of `disk.room` bytes."""
-    real = segments.Segment.append
+    real_append, real_write = segments.Segment.append, Path.write_bytes
+
+    def need(data):
+        if sum(path.stat().st_size for path in tmp_path.iterdir()) + len(data) > append.room:
+            raise OSError(errno.ENOSPC, "No space left on device")
+        return data
 
     def append(segment, record, payload):
-        used = sum(path.stat().st_size for path in tmp_path.iterdir())
-        if segment.on_disk and used + len(payload) > append.room:
-            raise OSError(errno.ENOSPC, "No space left on device")
-        real(segment, record, payload)
+        real_append(segment, record, need(payload) if segment.on_disk else payload)
 
     monkeypatch.setattr(segments.Segment, "append", append)
+    monkeypatch.setattr(Path, "write_bytes", lambda path, data: real_write(path, need(data)))
     return append
 
 
@@ -178,6 +181,15 @@ def test_what_was_held_in_memory_reaches_the_disk_once_it_has_room(tmp_path, dis
     disk.room = 10**9
     spool.close() if stops else spool.tend(10)
     assert contents(Spool(tmp_path, 10**9)) == contents(spool) == made
+
+
+def test_a_kill_loses_nothing_once_a_record_has_come_after_the_disk_is_back(tmp_path, disk):
+    disk.room = 0
+    spool = Spool(tmp_path, 10**9)
+    made = fill(spool, KINDS)
+    disk.room = 10**9
+    made |= fill(spool, ["verdicts"], first=4)
+    assert contents(Spool(tmp_path, 10**9)) == made and spool.disk_problem is None
 
 
 @pytest.mark.parametrize("clean", [True, False])
