@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
-from sqlalchemy import Connection, exists, or_, select
+from sqlalchemy import Connection, or_, select
 
 from beltgrade.errors import BeltgradeError
 from beltgrade_edge.link.orders import MAX_MODEL_BYTES
@@ -15,7 +15,7 @@ from beltgrade_edge.link.wire import sha256
 from beltgrade_trainer.errors import NotFound
 from beltgrade_trainer.store import audit
 from beltgrade_trainer.store.database import upsert
-from beltgrade_trainer.store.lookup import Row, find
+from beltgrade_trainer.store.lookup import Row, any_row, find, newest
 from beltgrade_trainer.store.schema import deployments, model_files, models, recipes
 
 if TYPE_CHECKING:
@@ -47,7 +47,7 @@ def load_model(db: Connection, digest: str) -> Model:
 def is_deployed(db: Connection, board: str, digest: str) -> bool:
     """A board may fetch only the models that it has been sent."""
     names_it = or_(deployments.c.model == digest, deployments.c.shadow == digest)
-    return bool(db.scalar(select(exists().where(deployments.c.board == board, names_it))))
+    return any_row(db, deployments.c.board == board, names_it)
 
 
 def current_model(db: Connection, recipe: Row) -> Row | None:
@@ -58,10 +58,14 @@ def current_model(db: Connection, recipe: Row) -> Row | None:
 
 
 def _pending_model(db: Connection, recipe: Row) -> Row | None:
-    pending = models.select().where(
-        models.c.recipe == recipe.name, models.c.state.in_(("candidate", "rolling out"))
-    )
-    return db.execute(pending.order_by(models.c.id.desc()).limit(1)).first()
+    is_pending = models.c.state.in_(("candidate", "rolling out"))
+    return newest(db, models, models.c.recipe == recipe.name, is_pending)
+
+
+def model_numbers(db: Connection) -> dict[tuple[str, str], int]:
+    """By recipe and hash, which is how boards name a model."""
+    known = db.execute(select(*models.c["recipe", "sha256", "id"]).order_by(models.c.id))
+    return {(recipe, digest): number for recipe, digest, number in known}
 
 
 @lru_cache(maxsize=16)

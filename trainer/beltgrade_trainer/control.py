@@ -5,7 +5,7 @@ import time
 from typing import Any
 
 from pydantic import ValidationError
-from sqlalchemy import Connection, exists, select
+from sqlalchemy import Connection
 
 from beltgrade.errors import BeltgradeError, first_problem
 from beltgrade_edge.link.orders import Action, Command
@@ -14,7 +14,7 @@ from beltgrade_trainer.errors import NotFound
 from beltgrade_trainer.ingest.gaps import give_up_on
 from beltgrade_trainer.names import clean_name
 from beltgrade_trainer.store import audit
-from beltgrade_trainer.store.lookup import Row, find
+from beltgrade_trainer.store.lookup import Row, any_row, find
 from beltgrade_trainer.store.schema import alarms, bags, boards, commands, recipes
 
 SILENCE_S = 4.0  # a board sends its health every second
@@ -65,7 +65,7 @@ def test_pulse(db: Connection, board: str, lane: int, *, actor: str) -> int:
 def take_sample(db: Connection, board: str, seconds: float, *, actor: str) -> str:
     """Have a board keep frames while someone fills a bag, and return the id to write on it."""
     row = _online(db, board)
-    if not db.scalar(select(exists().where(recipes.c.name == (row.recipe or "")))):
+    if not any_row(db, recipes.c.name == (row.recipe or "")):
         raise NotFound(f"{board} runs {row.recipe!r}, which is not a recipe here; create it first")
     bag_id = _new_bag_id(db)
     arguments = {"bag": bag_id, "window_s": seconds, "frames": SAMPLE_FRAMES}
@@ -118,8 +118,7 @@ def _online(db: Connection, board: str) -> Row:
     row = find(db, boards, board)
     if is_online(row):
         return row
-    cut_off = (alarms.c.kind == Kind.BROKER_DOWN.code, alarms.c.cleared_s.is_(None))
-    if db.scalar(select(exists().where(*cut_off))):
+    if any_row(db, alarms.c.kind == Kind.BROKER_DOWN.code, alarms.c.cleared_s.is_(None)):
         raise BeltgradeError(f"the broker is out of reach, so {board} goes on as it was; check it")
     raise BeltgradeError(f"{board} is offline, or `beltgrade serve` is not running")
 
@@ -167,5 +166,5 @@ def _new_bag_id(db: Connection) -> str:
     while True:
         letters = [secrets.choice(BAG_LETTERS + BAG_DIGITS * (place > 1)) for place in range(6)]
         bag_id = "".join(letters)
-        if not db.scalar(select(exists().where(bags.c.id == bag_id))):
+        if not any_row(db, bags.c.id == bag_id):
             return bag_id

@@ -59,16 +59,9 @@ def add_board_frame(db: Connection, record: FrameRecord, taken_s: float) -> None
         write_labels(db, [frame_id], bag.label, actor=bag.labelled_by, source="lab", check=False)
 
 
-def set_label(
-    db: Connection,
-    frame_ids: Iterable[int],
-    label: str | None,
-    *,
-    actor: str,
-    source: str = "person",
-) -> int:
+def set_label(db: Connection, frame_ids: Iterable[int], label: str | None, *, actor: str) -> int:
     """Label frames, or with None take their label away. Returns how many changed."""
-    changed = write_labels(db, frame_ids, label, actor=actor, source=source)
+    changed = write_labels(db, frame_ids, label, actor=actor, source="person")
     for frame in changed:
         detail = f"frame {frame.id}: {frame.label or 'no label'} to {label or 'no label'}"
         audit.record(db, actor, "label", detail, recipe=frame.recipe)

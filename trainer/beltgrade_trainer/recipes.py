@@ -10,7 +10,7 @@ from beltgrade.errors import BeltgradeError
 from beltgrade_trainer import catalogue
 from beltgrade_trainer.names import clean_name, match_class
 from beltgrade_trainer.store import audit
-from beltgrade_trainer.store.lookup import Row, find
+from beltgrade_trainer.store.lookup import Row, any_row, find
 from beltgrade_trainer.store.schema import frames, recipes
 
 MAX_CLASSES = 32
@@ -35,7 +35,7 @@ def create_recipe(
 ) -> str:
     """Start a recipe from nothing. Until it has a model, its boards only collect."""
     name = clean_name(name, "recipe")
-    if db.scalar(select(recipes.c.name).where(recipes.c.name == name)):
+    if any_row(db, recipes.c.name == name):
         raise BeltgradeError(f"there is a recipe {name!r} already; choose another name")
     _check_preset(preset)
     known = _distinct(classes or reject_classes)
@@ -56,7 +56,7 @@ def create_recipe(
 
 def ensure_recipe(db: Connection, name: str, *, actor: str) -> Row:
     name = clean_name(name, "recipe")
-    if not db.scalar(select(recipes.c.name).where(recipes.c.name == name)):
+    if not any_row(db, recipes.c.name == name):
         create_recipe(db, name, actor=actor)
     return get_recipe(db, name)
 

@@ -1,14 +1,11 @@
 """The running trainer: broker, ingest, conductor, training, retention and web, in one object."""
 
-import logging
 import threading
 import time
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing
 from typing import Self
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
-from sqlalchemy.exc import DBAPIError
 
 from beltgrade.errors import BeltgradeError
 from beltgrade.files import write_atomically
@@ -22,13 +19,12 @@ from beltgrade_trainer.ingest.pump import Pump
 from beltgrade_trainer.listening import LOOPBACK
 from beltgrade_trainer.locking import sole_trainer
 from beltgrade_trainer.metrics import Metrics
+from beltgrade_trainer.repeating import repeating
 from beltgrade_trainer.settings import Settings
-from beltgrade_trainer.store.database import Store, cause
+from beltgrade_trainer.store.database import Store
 from beltgrade_trainer.store.retention import prune
 from beltgrade_trainer.store.schema import deployments
 from beltgrade_trainer.training.scheduler import Scheduler
-
-log = logging.getLogger(__name__)
 
 CLIENT_ID = "trainer"
 CONDUCT_S, SCHEDULE_S, PRUNE_S = 0.2, 0.2, 60.0
@@ -86,9 +82,9 @@ class Service:
         scheduler = Scheduler(self.store, settings)
         self.url = stack.enter_context(hosted(self))
         self._mqtt.start()
-        stack.enter_context(self._repeating("conductor", conductor.step, CONDUCT_S, self._news))
-        stack.enter_context(self._repeating("retention", self._prune, PRUNE_S))
-        stack.enter_context(self._repeating("training", scheduler.step, SCHEDULE_S))
+        stack.enter_context(repeating("conductor", conductor.step, CONDUCT_S, self._news))
+        stack.enter_context(repeating("retention", self._prune, PRUNE_S))
+        stack.enter_context(repeating("training", scheduler.step, SCHEDULE_S))
         stack.callback(scheduler.close)
 
     def _deliver(self, receipt: Receipt) -> None:
@@ -102,39 +98,6 @@ class Service:
         for _ in prune(self.store, self.settings.retention, time.time()):
             if self._stopping.wait(PRUNING_PAUSE_S):
                 return
-
-    @contextmanager
-    def _repeating(
-        self,
-        name: str,
-        step: Callable[[], None],
-        every_s: float,
-        wake: threading.Event | None = None,
-    ) -> Iterator[None]:
-        """Run `step` on a thread of its own, which no error ends."""
-        alarm = wake or threading.Event()
-
-        def repeat() -> None:
-            while not self._stopping.is_set():
-                try:
-                    step()
-                except DBAPIError as error:
-                    log.error("%s: %s: %s", name, self.store.name, cause(error))
-                    self._stopping.wait(5)
-                except Exception:
-                    log.exception("%s failed, and will try again", name)
-                    self._stopping.wait(5)
-                alarm.wait(every_s)
-                alarm.clear()
-
-        thread = threading.Thread(target=repeat, name=name, daemon=True)
-        thread.start()
-        try:
-            yield
-        finally:
-            self._stopping.set()
-            alarm.set()
-            thread.join(10)
 
 
 def _signing_key(settings: Settings, store: Store) -> Ed25519PrivateKey:

@@ -5,13 +5,13 @@ from pathlib import Path
 from typing import Annotated, Self
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
-from pydantic import Field, SecretStr, ValidationError, field_validator, model_validator
+from pydantic import Field, SecretStr, field_validator, model_validator
 from sqlalchemy import URL
 
-from beltgrade.errors import BeltgradeError, first_problem
+from beltgrade.errors import BeltgradeError
 from beltgrade_edge.link.config import BrokerConfig, is_loopback
 from beltgrade_edge.section import ConfigPath, Section
-from beltgrade_edge.stored import read_toml
+from beltgrade_edge.stored import read_toml, validated
 from beltgrade_trainer.listening import LOOPBACK
 
 SETTINGS_FILE = "trainer.toml"
@@ -120,7 +120,4 @@ def read_settings(folder: Path) -> Settings:
     table = read_toml(path, Settings) if path.exists() else {}
     if "folder" in table:
         raise BeltgradeError(f"{path}: unknown key 'folder'; data is kept beside this file")
-    try:
-        return Settings.model_validate(table | {"folder": folder}, context={"folder": folder})
-    except ValidationError as error:
-        raise BeltgradeError(f"{path}: {first_problem(error)}") from None
+    return validated(path, table | {"folder": folder}, Settings)

@@ -5,7 +5,7 @@ from beltgrade.images import encode_png
 from beltgrade.model_file import parse_model
 from beltgrade_edge.link.wire import sha256
 from beltgrade_trainer.store import schema
-from beltgrade_trainer.web.routes.control import bad_share
+from beltgrade_trainer.web.trade_off import bad_share
 from beltgrade_trainer.web.trends import Step, control_chart
 from tests.trainer.helpers import Belt, model_file, texture
 from tests.trainer.web.helpers import answer, refusal

@@ -1,6 +1,6 @@
 """`beltgrade fleet`: the dashboard's jobs, from the command line.
 
-Each command imports what it needs itself, so that `--help` waits for no database or numba.
+Commands reach the trainer through `lazy`, so that `--help` waits for no database or numba.
 """
 
 import typer

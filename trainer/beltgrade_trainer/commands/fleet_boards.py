@@ -1,21 +1,14 @@
 """`beltgrade fleet`: boards, the commands that they take, and their alarms."""
 
-import sys
 import textwrap
 from typing import Annotated
 
 import typer
 
 from beltgrade.errors import BeltgradeError
-from beltgrade_trainer.commands.options import (
-    DEFAULT_FOLDER,
-    DataFolder,
-    open_store,
-    reading,
-    shell_user,
-    writing,
-)
-from beltgrade_trainer.commands.output import AsJson, moment, plain, print_rows
+from beltgrade_trainer.commands import lazy
+from beltgrade_trainer.commands.options import DataFolder, reading, shell_user, writing
+from beltgrade_trainer.commands.output import AsJson, moment, note, plain, print_rows
 
 app = typer.Typer()
 
@@ -24,137 +17,92 @@ Every = Annotated[bool, typer.Option("--all", help="Every board that is not reti
 
 
 @app.command("boards")
-def list_boards(data: DataFolder = DEFAULT_FOLDER, as_json: AsJson = False) -> None:
+def list_boards(data: DataFolder, as_json: AsJson = False) -> None:
     """List the boards, with what each is running."""
-    from beltgrade_trainer.commands import listings
-
     with reading(data) as db:
-        print_rows(listings.of_boards(db), as_json, "No board has reported yet.")
+        print_rows(lazy.listings.of_boards(db), as_json, "No board has reported yet.")
 
 
 @app.command()
-def arm(names: Boards = None, every: Every = False, data: DataFolder = DEFAULT_FOLDER) -> None:
+def arm(data: DataFolder, names: Boards = None, every: Every = False) -> None:
     """Let boards fire their nozzles."""
-    from beltgrade_trainer import control
-    from beltgrade_trainer.commands.orders import tell
-
-    tell(data, names, every, control.arm, True)
+    lazy.orders.tell(data, names, every, lazy.control.arm, True)
 
 
 @app.command()
-def disarm(names: Boards = None, every: Every = False, data: DataFolder = DEFAULT_FOLDER) -> None:
+def disarm(data: DataFolder, names: Boards = None, every: Every = False) -> None:
     """Stop boards from firing. They go on grading."""
-    from beltgrade_trainer import control
-    from beltgrade_trainer.commands.orders import tell
-
-    tell(data, names, every, control.arm, False)
+    lazy.orders.tell(data, names, every, lazy.control.arm, False)
 
 
 @app.command()
-def switch(
-    recipe: str, names: Boards = None, every: Every = False, data: DataFolder = DEFAULT_FOLDER
-) -> None:
+def switch(data: DataFolder, recipe: str, names: Boards = None, every: Every = False) -> None:
     """Switch boards to a recipe."""
-    from beltgrade_trainer import control
-    from beltgrade_trainer.commands import listings
-    from beltgrade_trainer.commands.orders import tell
-
-    tell(data, names, every, control.set_recipe, recipe)
+    lazy.orders.tell(data, names, every, lazy.control.set_recipe, recipe)
     with reading(data) as db:
-        for row in listings.of_boards(db):
+        for row in lazy.listings.of_boards(db):
             was_told = every or row["board"] in (names or ())
             if was_told and (row["recipe"], row["model"]) == (recipe, None):
-                note = f"{row['board']} has no model for {recipe}: it collects, and ejects nothing."
-                print(plain(note), file=sys.stderr)
+                note(f"{row['board']} has no model for {recipe}: it collects, and ejects nothing.")
 
 
 @app.command("lot")
-def start_lot(
-    lot: str, names: Boards = None, every: Every = False, data: DataFolder = DEFAULT_FOLDER
-) -> None:
+def start_lot(data: DataFolder, lot: str, names: Boards = None, every: Every = False) -> None:
     """Start a lot on boards. The name "" ends the lot."""
-    from beltgrade_trainer import control
-    from beltgrade_trainer.commands.orders import tell
-
-    tell(data, names, every, control.set_lot, lot)
+    lazy.orders.tell(data, names, every, lazy.control.set_lot, lot)
 
 
 @app.command()
-def sensitivity(
-    value: float, names: Boards = None, every: Every = False, data: DataFolder = DEFAULT_FOLDER
-) -> None:
+def sensitivity(data: DataFolder, value: float, names: Boards = None, every: Every = False) -> None:
     """Set the sensitivity, from 0 to 1. Higher ejects more."""
-    from beltgrade_trainer import control
-    from beltgrade_trainer.commands.orders import tell
-
-    tell(data, names, every, control.set_sensitivity, value)
+    lazy.orders.tell(data, names, every, lazy.control.set_sensitivity, value)
 
 
 @app.command()
-def snapshot(names: Boards = None, every: Every = False, data: DataFolder = DEFAULT_FOLDER) -> None:
+def snapshot(data: DataFolder, names: Boards = None, every: Every = False) -> None:
     """Have boards send their current frame for labelling."""
-    from beltgrade_trainer import control
-    from beltgrade_trainer.commands.orders import tell
-
-    tell(data, names, every, control.snapshot)
+    lazy.orders.tell(data, names, every, lazy.control.snapshot)
 
 
 @app.command()
 def pulse(
+    data: DataFolder,
     board: str,
     lane: int = 0,
     yes: Annotated[bool, typer.Option("--yes", help="Everyone is clear of the nozzle.")] = False,
-    data: DataFolder = DEFAULT_FOLDER,
 ) -> None:
     """Fire one test pulse."""
-    from beltgrade_trainer import control
-    from beltgrade_trainer.commands.orders import tell
-
     if not yes:
         raise BeltgradeError("this fires a nozzle; make sure everyone is clear, then add --yes")
-    tell(data, [board], False, control.test_pulse, lane)
+    lazy.orders.tell(data, [board], False, lazy.control.test_pulse, lane)
 
 
 @app.command()
 def sample(
+    data: DataFolder,
     board: str,
     seconds: Annotated[float, typer.Option(help="How long the bag takes to fill.")] = 10,
-    data: DataFolder = DEFAULT_FOLDER,
 ) -> None:
     """Keep frames while a bag is filled for the lab. Prints the id to write on it."""
-    from beltgrade_trainer import control
-    from beltgrade_trainer.commands.orders import wait_for_answer
-    from beltgrade_trainer.store.lookup import find
-    from beltgrade_trainer.store.schema import bags
-
-    with open_store(data) as store:
-        with store.write() as db:
-            bag = find(db, bags, control.take_sample(db, board, seconds, actor=shell_user()))
-        if problem := wait_for_answer(store, bag.command_id):
-            raise BeltgradeError(f"{board}: {problem}")
-    print(bag.id)
+    print(lazy.orders.take_sample(data, board, seconds))
 
 
 @app.command()
-def retire(board: str, data: DataFolder = DEFAULT_FOLDER) -> None:
+def retire(data: DataFolder, board: str) -> None:
     """Stop expecting a board that has been taken out of service."""
-    from beltgrade_trainer import control
-
     with writing(data) as db:
-        control.retire(db, board, actor=shell_user())
+        lazy.control.retire(db, board, actor=shell_user())
 
 
 @app.command("alarms")
-def list_alarms(data: DataFolder = DEFAULT_FOLDER, as_json: AsJson = False) -> None:
+def list_alarms(data: DataFolder, as_json: AsJson = False) -> None:
     """List the open alarms."""
-    from beltgrade_trainer.commands import listings
-
     with reading(data) as db:
-        alarms = list(listings.of_alarms(db))
-    if as_json or not alarms:
-        print_rows(alarms, as_json, "No alarm is open.")
+        found = list(lazy.listings.of_alarms(db))
+    if as_json or not found:
+        print_rows(found, as_json, "No alarm is open.")
         return
-    for alarm in alarms:
+    for alarm in found:
         source = alarm["board"] or alarm["recipe"] or "fleet"
         seen = f", acknowledged by {alarm['acknowledged_by']}" if alarm["acknowledged_by"] else ""
         print(plain(f"{alarm['id']}  {moment(alarm['raised_s'])}  {source}: {alarm['kind']}{seen}"))
@@ -163,9 +111,7 @@ def list_alarms(data: DataFolder = DEFAULT_FOLDER, as_json: AsJson = False) -> N
 
 
 @app.command("acknowledge")
-def acknowledge_alarm(alarm: int, data: DataFolder = DEFAULT_FOLDER) -> None:
+def acknowledge_alarm(data: DataFolder, alarm: int) -> None:
     """Acknowledge an alarm."""
-    from beltgrade_trainer.alarms import acknowledge
-
     with writing(data) as db:
-        acknowledge(db, alarm, actor=shell_user())
+        lazy.alarms.acknowledge(db, alarm, actor=shell_user())

@@ -1,39 +1,31 @@
 """`beltgrade fleet`: recipes, images and labels."""
 
-import sys
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from beltgrade_trainer.commands.options import (
-    DEFAULT_FOLDER,
-    DataFolder,
-    open_store,
-    reading,
-    shell_user,
-    writing,
-)
-from beltgrade_trainer.commands.output import AsJson, plain, print_rows
+from beltgrade.files import write_atomically
+from beltgrade_trainer.commands import lazy
+from beltgrade_trainer.commands.options import DataFolder, open_store, reading, shell_user, writing
+from beltgrade_trainer.commands.output import AsJson, note, print_rows
 
 app = typer.Typer()
 
 
 @app.command("recipes")
-def list_recipes(data: DataFolder = DEFAULT_FOLDER, as_json: AsJson = False) -> None:
+def list_recipes(data: DataFolder, as_json: AsJson = False) -> None:
     """List the recipes."""
-    from beltgrade_trainer.commands import listings
-    from beltgrade_trainer.store.lookup import not_created
-
     with reading(data) as db:
         if_none = "There are no recipes yet; `beltgrade fleet recipe` makes one."
-        print_rows(listings.of_recipes(db), as_json, if_none)
-        for name in listings.recipes_to_create(db):
-            print(plain(f"Note: {not_created(name)}"), file=sys.stderr)
+        print_rows(lazy.listings.of_recipes(db), as_json, if_none)
+        for problem in lazy.listings.recipes_to_create(db):
+            note(f"Note: {problem}")
 
 
 @app.command("recipe")
 def save_recipe(
+    data: DataFolder,
     name: str,
     classes: Annotated[list[str] | None, typer.Option("--class", help="Once for each.")] = None,
     rejects: Annotated[list[str] | None, typer.Option("--reject", help="A class to eject.")] = None,
@@ -45,17 +37,13 @@ def save_recipe(
     trial_frames: Annotated[
         int | None, typer.Option(help="Frames to compare in shadow, and again on one belt.")
     ] = None,
-    data: DataFolder = DEFAULT_FOLDER,
 ) -> None:
     """Create a recipe, or change what is given of one."""
-    from beltgrade_trainer.commands import listings
-    from beltgrade_trainer.recipes import change_recipe, ensure_recipe
-
     with writing(data) as db:
-        recipe = ensure_recipe(db, name, actor=shell_user())
+        recipe = lazy.recipes.ensure_recipe(db, name, actor=shell_user())
         if rejects and not recipe.classes:
             classes = [*(classes or ()), *rejects]
-        change_recipe(
+        lazy.recipes.change_recipe(
             db,
             recipe.name,
             actor=shell_user(),
@@ -65,21 +53,19 @@ def save_recipe(
             automatic=automatic,
             trial_frames=trial_frames,
         )
-        print_rows(listings.of_recipes(db, recipe.name), False, "")
+        print_rows(lazy.listings.of_recipes(db, recipe.name), False, "")
 
 
 @app.command()
 def upload(
+    data: DataFolder,
     recipe: str,
     folder: Annotated[Path, typer.Argument(help="One folder per class, as for `beltgrade train`.")],
     unlabelled: Annotated[bool, typer.Option("--unlabelled", help="It has no classes.")] = False,
-    data: DataFolder = DEFAULT_FOLDER,
 ) -> None:
     """Add a folder of images to a recipe. The recipe is created if need be."""
-    from beltgrade_trainer import uploads
-
     with open_store(data) as store:
-        count = uploads.upload_folder(
+        count = lazy.uploads.upload_folder(
             store, recipe, folder, actor=shell_user(), labelled=not unlabelled
         )
     print(f"{count} images")
@@ -87,24 +73,21 @@ def upload(
 
 @app.command()
 def queue(
+    data: DataFolder,
     recipe: str,
     count: Annotated[int, typer.Option(min=1, max=10_000)] = 20,
     output: Annotated[
         Path | None, typer.Option("-o", "--output", help="Save them here, as FRAME.png.")
     ] = None,
-    data: DataFolder = DEFAULT_FOLDER,
     as_json: AsJson = False,
 ) -> None:
     """List the frames most worth labelling."""
-    from beltgrade.files import write_atomically
-    from beltgrade_trainer import labelling
-
     with reading(data) as db:
-        waiting = labelling.labelling_queue(db, recipe, count)
+        waiting = lazy.labelling.labelling_queue(db, recipe, count)
         if output:
             output.mkdir(parents=True, exist_ok=True)
             for frame in waiting:
-                write_atomically(output / f"{frame.id}.png", labelling.frame_png(db, frame.id))
+                write_atomically(output / f"{frame.id}.png", lazy.labelling.frame_png(db, frame.id))
     rows = [
         {"frame": one.id, "board": one.board, "lot": one.lot, "taken_s": one.taken_s}
         | {"reason": one.reason}
@@ -115,39 +98,31 @@ def queue(
 
 @app.command("label")
 def label_frames(
+    data: DataFolder,
     label: Annotated[str, typer.Argument(metavar="CLASS")],
     frames: Annotated[
         list[str], typer.Argument(metavar="FRAME", help="A number, or a file that `queue` saved.")
     ],
-    data: DataFolder = DEFAULT_FOLDER,
 ) -> None:
     """Label frames. The class "" takes their label away."""
-    from beltgrade_trainer import labelling
-
     with writing(data) as db:
-        frame_ids = [labelling.named_frame(db, name) for name in frames]
-        changed = labelling.set_label(db, frame_ids, label or None, actor=shell_user())
+        frame_ids = [lazy.labelling.named_frame(db, name) for name in frames]
+        changed = lazy.labelling.set_label(db, frame_ids, label or None, actor=shell_user())
     print(f"{changed} changed")
 
 
 @app.command()
 def label_bag(
-    label: Annotated[str, typer.Argument(metavar="CLASS")],
-    bag: str,
-    data: DataFolder = DEFAULT_FOLDER,
+    data: DataFolder, label: Annotated[str, typer.Argument(metavar="CLASS")], bag: str
 ) -> None:
     """Give the lab's result to the frames of a bag."""
-    from beltgrade_trainer import labelling
-
     with writing(data) as db:
-        changed = labelling.label_bag(db, bag.strip().upper(), label, actor=shell_user())
+        changed = lazy.labelling.label_bag(db, bag.strip().upper(), label, actor=shell_user())
     print(f"{changed} changed")
 
 
 @app.command()
-def history(frame: int, data: DataFolder = DEFAULT_FOLDER, as_json: AsJson = False) -> None:
+def history(data: DataFolder, frame: int, as_json: AsJson = False) -> None:
     """List every label that a frame has had."""
-    from beltgrade_trainer.commands import listings
-
     with reading(data) as db:
-        print_rows(listings.of_labels(db, frame), as_json, "It has had none.")
+        print_rows(lazy.listings.of_labels(db, frame), as_json, "It has had none.")

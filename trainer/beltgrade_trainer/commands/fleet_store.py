@@ -6,13 +6,9 @@ from typing import Annotated
 import typer
 
 from beltgrade.errors import BeltgradeError
-from beltgrade_trainer.commands.options import (
-    DEFAULT_FOLDER,
-    DataFolder,
-    open_store,
-    reading,
-    shell_user,
-)
+from beltgrade.files import write_atomically
+from beltgrade_trainer.commands import lazy
+from beltgrade_trainer.commands.options import DataFolder, open_store, reading, shell_user
 from beltgrade_trainer.commands.output import AsJson, print_rows
 
 app = typer.Typer()
@@ -20,29 +16,24 @@ app = typer.Typer()
 
 @app.command("audit")
 def list_changes(
+    data: DataFolder,
     count: Annotated[int, typer.Option(min=1, max=10**9)] = 50,
-    data: DataFolder = DEFAULT_FOLDER,
     as_json: AsJson = False,
 ) -> None:
     """List the latest changes, and who made them."""
-    from beltgrade_trainer.commands import listings
-
     with reading(data) as db:
-        print_rows(listings.of_changes(db, count), as_json, "Nothing has been changed yet.")
+        print_rows(lazy.listings.of_changes(db, count), as_json, "Nothing has been changed yet.")
 
 
 @app.command()
 def calibration(
+    data: DataFolder,
     board: str,
     output: Annotated[Path, typer.Option("-o", "--output", help="A folder.")],
-    data: DataFolder = DEFAULT_FOLDER,
 ) -> None:
     """Save the calibration that a board last sent."""
-    from beltgrade.files import write_atomically
-    from beltgrade_trainer.ingest.records import calibration_files
-
     with reading(data) as db:
-        files = calibration_files(db, board)
+        files = lazy.records.calibration_files(db, board)
     if not files:
         raise BeltgradeError(f"{board!r} has sent no calibration")
     output.mkdir(parents=True, exist_ok=True)
@@ -52,19 +43,13 @@ def calibration(
 
 
 @app.command("backup")
-def back_up(file: Path, data: DataFolder = DEFAULT_FOLDER) -> None:
+def back_up(data: DataFolder, file: Path) -> None:
     """Copy the store and the signing key into one new file. Keep it secret."""
-    from beltgrade_trainer.settings import read_settings
-    from beltgrade_trainer.store import backup
-
     with open_store(data) as store:
-        backup.back_up(store, read_settings(data), file, actor=shell_user())
+        lazy.backup.back_up(store, lazy.settings.read_settings(data), file, actor=shell_user())
 
 
 @app.command()
-def restore(file: Path, data: DataFolder = DEFAULT_FOLDER) -> None:
+def restore(data: DataFolder, file: Path) -> None:
     """Fill an empty store from a backup."""
-    from beltgrade_trainer.settings import read_settings
-    from beltgrade_trainer.store import backup
-
-    backup.restore(file, read_settings(data), actor=shell_user())
+    lazy.backup.restore(file, lazy.settings.read_settings(data), actor=shell_user())

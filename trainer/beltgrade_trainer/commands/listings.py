@@ -5,18 +5,17 @@ from typing import Any, TypeAlias
 
 from sqlalchemy import Connection, func, select
 
+from beltgrade_trainer.catalogue import model_numbers
 from beltgrade_trainer.control import is_online
 from beltgrade_trainer.ingest.ledger import missing_records
-from beltgrade_trainer.store.lookup import find
+from beltgrade_trainer.store.lookup import find, not_created
 from beltgrade_trainer.store.schema import alarms, audit, boards, frames, labels, models, recipes
 
 Rows: TypeAlias = Iterable[Mapping[Any, Any]]
 
 
 def of_boards(db: Connection) -> Rows:
-    missing = missing_records(db)
-    known = db.execute(select(*models.c["recipe", "sha256", "id"]).order_by(models.c.id))
-    numbers = {(recipe, digest): number for recipe, digest, number in known}
+    missing, numbers = missing_records(db), model_numbers(db)
     return [
         {
             "board": board.name,
@@ -55,10 +54,10 @@ def of_recipes(db: Connection, only: str | None = None) -> Rows:
 
 
 def recipes_to_create(db: Connection) -> Iterable[str]:
-    """Those that boards run, and the trainer does not have."""
+    """What to do about each that boards run, and the trainer does not have."""
     unknown = boards.c.recipe.not_in(select(recipes.c.name))
     run = select(boards.c.recipe).where(~boards.c.retired, boards.c.recipe.is_not(None), unknown)
-    return db.scalars(run.distinct().order_by(boards.c.recipe))
+    return map(not_created, db.scalars(run.distinct().order_by(boards.c.recipe)))
 
 
 def of_models(db: Connection, recipe: str) -> Rows:

@@ -1,29 +1,25 @@
 """Printing a model: how it scored, and how its rollout stands."""
 
-import sys
+from sqlalchemy import Connection
 
-from sqlalchemy import Connection, select
-
-from beltgrade_trainer.commands.output import plain, print_columns, print_rows
+from beltgrade_trainer.commands.output import note, plain, print_columns, print_rows
 from beltgrade_trainer.rollout.automatic import warning
-from beltgrade_trainer.store.lookup import Row
+from beltgrade_trainer.store.lookup import Row, newest
 from beltgrade_trainer.store.schema import rollouts
 
 
 def warn_about(model: Row) -> None:
     if text := warning(model):
-        print(f"Warning: {text}", file=sys.stderr)
+        note(f"Warning: {text}")
 
 
 def show_model(db: Connection, model: Row, as_json: bool) -> None:
     warn_about(model)
-    progress = select(*rollouts.c["stage", "message", "approved_by", "evidence"]).where(
-        rollouts.c.model_id == model.id
-    )
-    rollout = db.execute(progress.order_by(rollouts.c.id.desc()).limit(1)).first()
+    rollout = newest(db, rollouts, rollouts.c.model_id == model.id)
     if as_json:
         facts = {key: getattr(model, key) for key in ("recipe", "state", "sha256", "comparison")}
-        facts |= {"rollout": rollout and rollout._asdict()}
+        progress = ("stage", "message", "approved_by", "evidence")
+        facts["rollout"] = rollout and {key: getattr(rollout, key) for key in progress}
         print_rows([{"model": model.id} | facts | model.summary], True, "")
         return
     summary, comparison = model.summary, model.comparison

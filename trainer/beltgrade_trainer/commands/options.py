@@ -20,7 +20,14 @@ if TYPE_CHECKING:
 DEFAULT_FOLDER = Path("beltgrade-data")
 
 DataFolder = Annotated[
-    Path, typer.Option("--data", envvar="BELTGRADE_DATA", help="The trainer's data folder.")
+    Path,
+    typer.Option(
+        "--data",
+        envvar="BELTGRADE_DATA",
+        default_factory=lambda: DEFAULT_FOLDER,
+        show_default=str(DEFAULT_FOLDER),
+        help="The trainer's data folder.",
+    ),
 ]
 
 

@@ -1,18 +1,16 @@
 """Sending boards a command from the command line, and waiting for their answers."""
 
-import time
 from collections.abc import Callable
 from pathlib import Path
 
 from sqlalchemy import select
 
 from beltgrade.errors import BeltgradeError
+from beltgrade_trainer import control
 from beltgrade_trainer.commands.options import open_store, shell_user
-from beltgrade_trainer.commands.output import plain
-from beltgrade_trainer.control import LONGEST_SWITCH_S, is_online
-from beltgrade_trainer.store.database import Store
+from beltgrade_trainer.commands.waiting import wait_for_answer
 from beltgrade_trainer.store.lookup import find
-from beltgrade_trainer.store.schema import boards, commands
+from beltgrade_trainer.store.schema import bags, boards
 
 
 def tell(
@@ -42,15 +40,11 @@ def tell(
         raise BeltgradeError("; ".join(dict.fromkeys(problems)))
 
 
-def wait_for_answer(store: Store, command_id: int) -> str | None:
-    """Returns what went wrong."""
-    while True:
-        with store.read() as db:
-            command = find(db, commands, command_id)
-            if command.state != "waiting":
-                return None if command.state == "done" else plain(command.reason or command.state)
-            is_loading = command.action == "recipe" and is_online(find(db, boards, command.board))
-        life_s = LONGEST_SWITCH_S if is_loading else command.message["life_s"]
-        if time.time() > command.created_s + 2 * life_s:
-            return "no answer; check that `beltgrade serve` is running"
-        time.sleep(0.05)
+def take_sample(data: Path, board: str, seconds: float) -> str:
+    """Returns the bag's id, once the board has begun to keep frames for it."""
+    with open_store(data) as store:
+        with store.write() as db:
+            bag = find(db, bags, control.take_sample(db, board, seconds, actor=shell_user()))
+        if problem := wait_for_answer(store, bag.command_id):
+            raise BeltgradeError(f"{board}: {problem}")
+    return str(bag.id)

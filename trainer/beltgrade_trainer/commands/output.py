@@ -20,7 +20,7 @@ def print_rows(rows: Iterable[Mapping[Any, Any]], as_json: bool, if_none: str) -
         for row in rows:
             print(json.dumps(row))
     elif not rows:
-        print(if_none, file=sys.stderr)
+        note(if_none)
     else:
         names = (key if key in DURATIONS else key.removesuffix("_s") for key in rows[0])
         header = [name.replace("_", " ").upper() for name in names]
@@ -32,6 +32,11 @@ def print_columns(lines: list[list[str]]) -> None:
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     for line in lines:
         print("  ".join(map(str.ljust, line, widths)).rstrip())
+
+
+def note(text: str) -> None:
+    """Say something beside the result, where it does not reach a pipe."""
+    print(plain(text), file=sys.stderr)
 
 
 def moment(at_s: float, zone: tzinfo | None = None) -> str:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from beltgrade.errors import BeltgradeError
-from beltgrade_trainer.commands.options import DEFAULT_FOLDER, DataFolder, open_store, shell_user
+from beltgrade_trainer.commands.options import DataFolder, open_store, shell_user
 from beltgrade_trainer.web.roles import Role
 
 if TYPE_CHECKING:
@@ -24,7 +24,7 @@ Address = Annotated[
 
 
 @users.command("list")
-def list_accounts(data: DataFolder = DEFAULT_FOLDER) -> None:
+def list_accounts(data: DataFolder) -> None:
     """List the accounts and their tokens."""
     with _accounts(data) as accounts:
         for user in accounts.everyone():
@@ -34,17 +34,15 @@ def list_accounts(data: DataFolder = DEFAULT_FOLDER) -> None:
 
 
 @users.command()
-def add(
-    name: str, role: Role = "viewer", url: Address = None, data: DataFolder = DEFAULT_FOLDER
-) -> None:
+def add(data: DataFolder, name: str, role: Role = "viewer", url: Address = None) -> None:
     """Add an account, and print the link with which its owner first signs in."""
     with _accounts(data) as accounts:
         accounts.add(name, role, actor=shell_user())
-    link(name, url, data)
+    link(data, name, url)
 
 
 @users.command()
-def link(name: str, url: Address = None, data: DataFolder = DEFAULT_FOLDER) -> None:
+def link(data: DataFolder, name: str, url: Address = None) -> None:
     """Print a link that signs in once, and lets its holder choose a new password."""
     from beltgrade_trainer.settings import read_settings
 
@@ -54,7 +52,7 @@ def link(name: str, url: Address = None, data: DataFolder = DEFAULT_FOLDER) -> N
 
 
 @users.command()
-def password(name: str, data: DataFolder = DEFAULT_FOLDER) -> None:
+def password(data: DataFolder, name: str) -> None:
     """Set a password, typed at a prompt or piped in."""
     with _accounts(data) as accounts:
         user = accounts.named(name)
@@ -66,14 +64,14 @@ def password(name: str, data: DataFolder = DEFAULT_FOLDER) -> None:
 
 
 @users.command()
-def role(name: str, role: Role, data: DataFolder = DEFAULT_FOLDER) -> None:
+def role(data: DataFolder, name: str, role: Role) -> None:
     """Change an account's role."""
     with _accounts(data) as accounts:
         accounts.set_role(accounts.named(name).id, role, actor=shell_user())
 
 
 @users.command()
-def remove(name: str, data: DataFolder = DEFAULT_FOLDER) -> None:
+def remove(data: DataFolder, name: str) -> None:
     """Remove an account, with its sessions and tokens."""
     with _accounts(data) as accounts:
         accounts.remove(accounts.named(name).id, actor=shell_user())
@@ -81,10 +79,10 @@ def remove(name: str, data: DataFolder = DEFAULT_FOLDER) -> None:
 
 @users.command()
 def token(
+    data: DataFolder,
     name: str,
     label: Annotated[str, typer.Option(help="What the token is for.")] = "script",
     role: Annotated[Role, typer.Option(help="At most the account's own role.")] = "viewer",
-    data: DataFolder = DEFAULT_FOLDER,
 ) -> None:
     """Print a new API token. It is not kept, so it cannot be shown again."""
     with _accounts(data) as accounts:
@@ -92,7 +90,7 @@ def token(
 
 
 @users.command()
-def revoke(number: int, data: DataFolder = DEFAULT_FOLDER) -> None:
+def revoke(data: DataFolder, number: int) -> None:
     """Revoke a token, by the number that `list` shows."""
     with _accounts(data) as accounts:
         if number not in [token.id for token in accounts.tokens()]:

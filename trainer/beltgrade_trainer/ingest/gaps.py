@@ -11,7 +11,7 @@ from collections.abc import Iterable
 from operator import itemgetter
 from typing import TypeAlias
 
-from sqlalchemy import Connection, Text, bindparam, func, select
+from sqlalchemy import ColumnElement, Connection, Select, Text, bindparam, func, select
 
 from beltgrade_edge.link.records import BootRecord, Record, VerdictRecord
 from beltgrade_trainer.store.schema import received, records, runs, stretches
@@ -133,17 +133,17 @@ def _redraw(
 def _insert(db: Connection, board: str, span: Span, reason: str) -> None:
     """A gap goes under the lot that was running when it began."""
     start_s, end_s = span
-    lot = db.scalar(
-        select(runs.c.lot)
-        .where(runs.c.board == board, runs.c.start_s <= start_s)
-        .order_by(runs.c.end_s.desc())
-        .limit(1)
-    )
+    lot = db.scalar(lot_running(board, start_s))
     db.execute(
         stretches.insert().values(
             board=board, lot=lot or "", start_s=start_s, end_s=end_s, reason=reason
         )
     )
+
+
+def lot_running(board: str | ColumnElement[str], at_s: float | ColumnElement[float]) -> Select[str]:
+    begun = select(runs.c.lot).where(runs.c.board == board, runs.c.start_s <= at_s)
+    return begun.order_by(runs.c.end_s.desc()).limit(1)
 
 
 def union(spans: Iterable[Span]) -> list[Span]:

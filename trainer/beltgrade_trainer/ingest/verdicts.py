@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 from sqlalchemy import Connection, Executable, bindparam
 
 from beltgrade_edge.link.records import Outcome, VerdictRecord
+from beltgrade_trainer.ingest import suppressions
 from beltgrade_trainer.ingest.dating import Epoch
-from beltgrade_trainer.reports import suppressions
 from beltgrade_trainer.store.database import larger, smaller, upsert
 from beltgrade_trainer.store.schema import (
     HOUR_S,

@@ -10,10 +10,10 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any, TypeAlias
 
-from sqlalchemy import ColumnElement, Connection, Select, func, select, union_all
+from sqlalchemy import Connection, Select, func, select, union_all
 
 from beltgrade_trainer.control import is_online
-from beltgrade_trainer.ingest.gaps import Span, union
+from beltgrade_trainer.ingest.gaps import Span, lot_running, union
 from beltgrade_trainer.reports.contents import Stretch
 from beltgrade_trainer.reports.wording import BLIND, ENCODER, SILENT, UNRECORDED
 from beltgrade_trainer.store.schema import alarms, audit, boards, commands, runs, stretches
@@ -26,9 +26,7 @@ BEHIND_S = 10.0  # a board whose records wait this long is not keeping up
 
 IS_GAP = stretches.c.reason.in_(sorted({*BLIND, *UNRECORDED} - {ENCODER, SILENT}))
 
-_LAST_VERDICT_S = (
-    select(func.max(runs.c.end_s)).where(runs.c.board == boards.c.name).label("last_s")
-)
+_LAST_RUN_S = select(func.max(runs.c.end_s)).where(runs.c.board == boards.c.name).label("last_s")
 _is_lot = commands.c.action == "lot"
 _its_state = (
     select(commands.c.state)
@@ -53,7 +51,7 @@ def tenures(db: Connection, lots: Collection[str]) -> dict[str, dict[str, list[S
         from_s, to_s = max(before, default=start_s), min(after, default=now_s)
         found[lot][board].append((min(from_s, start_s), max(to_s, end_s)))
     # A lot that was set on the board itself may have no other sign than the board's status.
-    showing = select(*boards.c["lot", "name"], func.coalesce(_LAST_VERDICT_S, boards.c.seen_s))
+    showing = select(boards.c.lot, boards.c.name, func.coalesce(_LAST_RUN_S, boards.c.seen_s))
     for lot, board, last_s in db.execute(showing.where(boards.c.lot.in_(lots), ~boards.c.retired)):
         if all(to_s < now_s for _, to_s in found[lot][board]):
             found[lot][board].append((last_s or now_s, now_s))
@@ -130,7 +128,8 @@ def _read(db: Connection, names: set[str], from_s: float, to_s: float) -> Iterat
 
     # A dead encoder measures no belt. Unless its board reckons some, the fault is the only trace.
     start_s, end_s = alarms.c.raised_s - NOTICING_S, func.coalesce(alarms.c.cleared_s, now_s)
-    faults = select(alarms.c.board, _lot_before(alarms.c.raised_s), alarms.c.kind, start_s, end_s)
+    lot = lot_running(alarms.c.board, alarms.c.raised_s).scalar_subquery()
+    faults = select(alarms.c.board, lot, alarms.c.kind, start_s, end_s)
     reckoned = select(stretches.c.id).where(
         stretches.c.reason == ENCODER,
         stretches.c.board == alarms.c.board,
@@ -141,14 +140,9 @@ def _read(db: Connection, names: set[str], from_s: float, to_s: float) -> Iterat
     yield from db.execute(faults.where(end_s > from_s, start_s < to_s))
 
     backlog_s = func.coalesce(boards.c.health["backlog_s"].as_float(), 0).label("backlog_s")
-    heard = select(*boards.c["name", "lot", "online", "seen_s"], _LAST_VERDICT_S, backlog_s)
+    heard = select(*boards.c["name", "lot", "online", "seen_s"], _LAST_RUN_S, backlog_s)
     for board in db.execute(heard.where(boards.c.name.in_(names), ~boards.c.retired)):
         if not is_online(board) or board.backlog_s > BEHIND_S:
             sent_s = board.seen_s and board.seen_s - board.backlog_s - BATCHING_S
             if 0 < (since_s := max(board.last_s or 0, sent_s)) < now_s:
                 yield board.name, board.lot, SILENT, since_s, now_s
-
-
-def _lot_before(at_s: ColumnElement[float]) -> ColumnElement[str]:
-    earlier = select(runs.c.lot).where(runs.c.board == alarms.c.board, runs.c.start_s <= at_s)
-    return earlier.order_by(runs.c.end_s.desc()).limit(1).scalar_subquery()

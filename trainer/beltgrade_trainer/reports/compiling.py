@@ -7,17 +7,10 @@ from collections.abc import Callable, Mapping, Sequence
 from itertools import chain
 from typing import Any
 
-from sqlalchemy import (
-    ColumnElement,
-    Connection,
-    Select,
-    and_,
-    func,
-    or_,
-    select,
-)
+from sqlalchemy import ColumnElement, Connection, Select, and_, func, or_, select
 
 from beltgrade.errors import BeltgradeError
+from beltgrade_trainer.catalogue import model_numbers
 from beltgrade_trainer.control import RECIPE_LIFE_S
 from beltgrade_trainer.errors import NotFound
 from beltgrade_trainer.lab import BAGS, Bag
@@ -37,6 +30,7 @@ from beltgrade_trainer.reports.scope import Scope
 from beltgrade_trainer.reports.uninspected import each_stretch, sum_up
 from beltgrade_trainer.store.dashboard_schema import suppressions
 from beltgrade_trainer.store.database import larger, smaller
+from beltgrade_trainer.store.lookup import find
 from beltgrade_trainer.store.schema import (
     DAY_S,
     HOUR_S,
@@ -45,7 +39,6 @@ from beltgrade_trainer.store.schema import (
     audit,
     bags,
     boards,
-    models,
     runs,
     tallies,
 )
@@ -59,6 +52,8 @@ NOT_CHANGES = ("label", "undo label", "upload")
 def lot_report(
     db: Connection, lot: str, board: str | None = None, limit: int | None = None
 ) -> Report:
+    if board is not None:
+        find(db, boards, board)
     on_belts = tenures(db, [lot]).get(lot, {})
     spans = {name: own for name, own in on_belts.items() if board in (None, name)}
     if not spans:
@@ -80,7 +75,8 @@ def shift_report(
     """The window is widened to whole minutes, or to hours once its minutes have been pruned."""
     if not 0 < end_s - start_s <= MAX_SHIFT_S:
         raise BeltgradeError("the end must come after the start, and within 31 days of it")
-    names = [board] if board else db.scalars(select(boards.c.name)).all()
+    everyone = db.scalars(select(boards.c.name)).all()
+    names = everyone if board is None else [find(db, boards, board).name]
     start_s, end_s = _whole(db, names, start_s, math.floor), _whole(db, names, end_s, math.ceil)
     scope = Scope(None, board, start_s, end_s)
     hours_from_s = min(end_s, math.ceil(start_s / HOUR_S) * HOUR_S)
@@ -144,8 +140,7 @@ def _report(
         )
         for board in sorted({*by_belt, *blank_s, *passed_mm})
     ]
-    latest = select(*models.c["recipe", "sha256", "id"]).order_by(models.c.id)
-    model_ids = {(recipe, sha256): number for recipe, sha256, number in db.execute(latest)}
+    model_ids = model_numbers(db)
     each_run = (
         select(*(column for column in runs.c if column.name not in ("start_s", "end_s")))
         .add_columns(*scope.clipped(runs.c))

@@ -5,18 +5,11 @@ from datetime import datetime
 from typing import Any
 from zoneinfo import ZoneInfo
 
-from sqlalchemy import (
-    ColumnElement,
-    and_,
-    literal,
-    true,
-)
+from sqlalchemy import ColumnElement, and_, literal, true
 
 from beltgrade.errors import BeltgradeError
 from beltgrade_trainer.store.database import larger, smaller
-from beltgrade_trainer.store.schema import (
-    runs,
-)
+from beltgrade_trainer.store.schema import runs
 
 
 def unix_s(when: datetime, zone: ZoneInfo) -> float:

@@ -5,25 +5,13 @@ from collections.abc import Collection, Iterable, Iterator
 from itertools import chain
 from typing import Any
 
-from sqlalchemy import (
-    ColumnElement,
-    Connection,
-    Select,
-    case,
-    func,
-    select,
-)
+from sqlalchemy import ColumnElement, Connection, Select, case, func, select
 
 from beltgrade_trainer.reports.blanks import IS_GAP
-from beltgrade_trainer.reports.contents import (
-    Reason,
-    Stretch,
-)
+from beltgrade_trainer.reports.contents import Reason, Stretch
 from beltgrade_trainer.reports.scope import Scope
 from beltgrade_trainer.reports.wording import ENCODER
-from beltgrade_trainer.store.schema import (
-    stretches,
-)
+from beltgrade_trainer.store.schema import stretches
 
 PIECES = func.coalesce(stretches.c.pieces, 1)
 PASSED_MM = func.coalesce(stretches.c.passed_mm, stretches.c.length_mm)  # if in doubt, it passed

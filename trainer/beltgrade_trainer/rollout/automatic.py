@@ -2,9 +2,9 @@
 
 from collections.abc import Sized
 
-from sqlalchemy import Connection, select
+from sqlalchemy import Connection
 
-from beltgrade_trainer.store.lookup import Row, find
+from beltgrade_trainer.store.lookup import Row, any_row, find
 from beltgrade_trainer.store.schema import models
 
 FEWEST_HELD_OUT = 10  # of each class; with fewer, a much worse model often draws level by luck
@@ -62,9 +62,5 @@ def _guessing_error(classes: Sized) -> float:
 
 def _was_turned_down(db: Connection, model: Row) -> bool:
     """Training again on the same labels can give the very same model."""
-    earlier = select(models.c.id).where(
-        models.c.recipe == model.recipe,
-        models.c.sha256 == model.sha256,
-        models.c.state.in_(("rejected", "rolled back")),
-    )
-    return db.scalar(earlier.limit(1)) is not None
+    same = models.c.recipe == model.recipe, models.c.sha256 == model.sha256
+    return any_row(db, *same, models.c.state.in_(("rejected", "rolled back")))

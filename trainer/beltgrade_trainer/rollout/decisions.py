@@ -7,7 +7,7 @@ from sqlalchemy import Connection
 
 from beltgrade.errors import BeltgradeError
 from beltgrade_trainer.store import audit
-from beltgrade_trainer.store.lookup import Row, find
+from beltgrade_trainer.store.lookup import Row, find, newest
 from beltgrade_trainer.store.schema import models, recipes, rollouts
 
 UNDER_WAY = ("shadow", "one belt", "all")
@@ -84,12 +84,8 @@ def under_way(db: Connection, recipe: str) -> Row | None:
 
 
 def that_made_live(db: Connection, recipe: Row) -> Row | None:
-    finished = rollouts.select().where(
-        rollouts.c.recipe == recipe.name,
-        rollouts.c.model_id == recipe.live_model_id,
-        rollouts.c.stage == "done",
-    )
-    return db.execute(finished.order_by(rollouts.c.id.desc()).limit(1)).first()
+    of_live = rollouts.c.recipe == recipe.name, rollouts.c.model_id == recipe.live_model_id
+    return newest(db, rollouts, *of_live, rollouts.c.stage == "done")
 
 
 def start(db: Connection, model: Row) -> Row:

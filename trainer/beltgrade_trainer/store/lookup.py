@@ -1,11 +1,11 @@
-"""Fetching the one row that a user has named."""
+"""Fetching one row: that which a user has named, or the newest."""
 
 import re
 import shlex
 from difflib import get_close_matches
 from typing import Any, TypeAlias
 
-from sqlalchemy import Connection, Table, select
+from sqlalchemy import ColumnElement, Connection, Table, exists, select
 from sqlalchemy import Row as TypedRow
 
 from beltgrade_trainer.errors import NotFound
@@ -26,11 +26,20 @@ def find(db: Connection, table: Table, key: str | int) -> Row:
     problem = f"there is no {table.name.removesuffix('s')} {key!r}"
     if storable and isinstance(key, str) and table in (boards, recipes):
         names = {name.casefold(): name for name in db.scalars(select(column))}
-        if table is recipes and db.scalar(select(boards.c.name).where(boards.c.recipe == key)):
+        if table is recipes and any_row(db, boards.c.recipe == key):
             problem = not_created(key)
         elif near := get_close_matches(key.casefold(), names, n=1):
             problem += f"; did you mean {names[near[0]]!r}?"
     raise NotFound(problem)
+
+
+def newest(db: Connection, table: Table, *conditions: ColumnElement[bool]) -> Row | None:
+    matching = table.select().where(*conditions)
+    return db.execute(matching.order_by(table.c.id.desc()).limit(1)).first()
+
+
+def any_row(db: Connection, *conditions: ColumnElement[bool]) -> bool:
+    return bool(db.scalar(select(exists().where(*conditions))))
 
 
 def not_created(recipe: str) -> str:

@@ -29,35 +29,35 @@ Id = BigInteger().with_variant(Integer, "sqlite")
 Json = JSON(none_as_null=True)
 
 
-def _numbered(name: str, *parts: Any) -> Table:
+def numbered(name: str, *parts: Any) -> Table:
     """A table whose ids only ever rise, so that a pruned row's id is never given out again."""
     key = Column("id", Id, primary_key=True)
     return Table(name, metadata, key, *parts, sqlite_autoincrement=True)
 
 
-def _required(name: str, kind: Any, default: Any = None) -> Column[Any]:
+def required(name: str, kind: Any, default: Any = None) -> Column[Any]:
     return Column(name, kind, nullable=False, default=default)
 
 
 def _totals() -> list[Column[Any]]:
-    return [_required(name, Double if name.endswith("_mm") else BigInteger, 0) for name in TOTALS]
+    return [required(name, Double if name.endswith("_mm") else BigInteger, 0) for name in TOTALS]
 
 
 boards = Table(
     "boards",
     metadata,
     Column("name", Text, primary_key=True),
-    _required("online", Boolean, False),  # false after its last will, or a few seconds of silence
-    _required("retired", Boolean, False),
-    _required("seen_s", Double, 0),
+    required("online", Boolean, False),  # false after its last will, or a few seconds of silence
+    required("retired", Boolean, False),
+    required("seen_s", Double, 0),
     Column("boot", Text),
     Column("recipe", Text),
-    _required("lot", Text, ""),
-    _required("armed", Boolean, False),
+    required("lot", Text, ""),
+    required("armed", Boolean, False),
     Column("model", Text),  # SHA-256 of the model that it sorts with
     Column("sensitivity", Double),
-    _required("counter_seen", BigInteger, 0),  # the last deployment that it has dealt with
-    _required("counter_sent", BigInteger, 0),
+    required("counter_seen", BigInteger, 0),  # the last deployment that it has dealt with
+    required("counter_sent", BigInteger, 0),
     Column("status", Json),  # its latest Status and Health messages
     Column("health", Json),
 )
@@ -68,8 +68,8 @@ clocks = Table(
     metadata,
     Column("board", Text, primary_key=True),
     Column("clock", Text, primary_key=True),
-    _required("epoch_s", Double),  # the time at which it read zero
-    _required("measured", Boolean),  # false: never seen online, so epoch_s is an estimate
+    required("epoch_s", Double),  # the time at which it read zero
+    required("measured", Boolean),  # false: never seen online, so epoch_s is an estimate
 )
 
 # Unbroken ranges of the records that are stored. A repeat is known by these, however late it is.
@@ -79,7 +79,7 @@ received = Table(
     Column("board", Text, primary_key=True),
     Column("boot", Text, primary_key=True),
     Column("last", BigInteger, primary_key=True),
-    _required("first", BigInteger),
+    required("first", BigInteger),
     sqlite_with_rowid=False,
 )
 
@@ -89,46 +89,46 @@ records = Table(
     Column("board", Text, primary_key=True),
     Column("boot", Text, primary_key=True),
     Column("seq", BigInteger, primary_key=True),
-    _required("kind", Text),
-    _required("at_s", Double),
-    _required("stored_s", Double),
+    required("kind", Text),
+    required("at_s", Double),
+    required("stored_s", Double),
     Column("payload", LargeBinary),  # a verdict batch as it was sent, zlib-compressed
     Index("records_by_age", "stored_s"),
 )
 
 # Records that a full spool dropped, or that the trainer refused.
-losses = _numbered(
+losses = numbered(
     "losses",
-    _required("board", Text),
-    _required("kind", Text),
-    _required("records", BigInteger),
-    _required("reason", Text),
-    _required("end_s", Double),
+    required("board", Text),
+    required("kind", Text),
+    required("records", BigInteger),
+    required("reason", Text),
+    required("end_s", Double),
 )
 
 calibrations = Table(
     "calibrations",
     metadata,
     Column("board", Text, primary_key=True),
-    _required("at_s", Double),
-    _required("payload", LargeBinary),  # its latest CalibrationRecord
+    required("at_s", Double),
+    required("payload", LargeBinary),  # its latest CalibrationRecord
 )
 
 # A new run starts whenever any of the settings below changes, or the board restarts.
-runs = _numbered(
+runs = numbered(
     "runs",
-    _required("board", Text),
-    _required("boot", Text),
-    _required("number", BigInteger),  # within the boot
-    _required("start_s", Double),
-    _required("end_s", Double),
-    _required("time_estimated", Boolean, False),
+    required("board", Text),
+    required("boot", Text),
+    required("number", BigInteger),  # within the boot
+    required("start_s", Double),
+    required("end_s", Double),
+    required("time_estimated", Boolean, False),
     Column("recipe", Text),
-    _required("lot", Text, ""),
+    required("lot", Text, ""),
     Column("model", Text),
     Column("sensitivity", Double),
-    _required("reject_classes", Json),
-    _required("armed", Boolean),
+    required("reject_classes", Json),
+    required("armed", Boolean),
     *_totals(),
     Index("runs_by_number", "board", "boot", "number", unique=True),
     Index("runs_by_board", "board", "end_s"),
@@ -145,25 +145,25 @@ tallies = Table(
     Column("start_s", BigInteger, primary_key=True),
     Column("run_id", BigInteger, primary_key=True),
     *_totals(),
-    _required("latency_max_ms", Double, 0),
+    required("latency_max_ms", Double, 0),
     sqlite_with_rowid=False,
 )
 
 _single = text("start_mm IS NOT NULL")
 
 # Belt that nobody judged: what a board reported as uninspected, and what it never reported.
-stretches = _numbered(
+stretches = numbered(
     "stretches",
-    _required("board", Text),
+    required("board", Text),
     Column("run_id", BigInteger),  # these three are unknown for a gap in the records
     Column("start_mm", Double),
     Column("length_mm", Double),
-    _required("lot", Text, ""),
-    _required("start_s", Double),
-    _required("end_s", Double),
+    required("lot", Text, ""),
+    required("start_s", Double),
+    required("end_s", Double),
     # The board's own reason. For a gap: "not_running", "unclean_stop", "records_lost", or
     # "records_missing", which shrinks if the records still come.
-    _required("reason", Text),
+    required("reason", Text),
     Column("passed_mm", Double),  # the part that was not ejected, if that is known
     # Set on a row that stands for many old ones, of one run, reason and hour. It has their summed
     # lengths and no `start_mm`, and its times run from the first of them to the last.
@@ -175,16 +175,16 @@ stretches = _numbered(
     Index("stretches_by_lot", "lot"),
 )
 
-alarms = _numbered(
+alarms = numbered(
     "alarms",
     Column("board", Text),
     Column("recipe", Text),
-    _required("source", Text),  # "board" or "trainer"
-    _required("kind", Text),
-    _required("severity", Text, "warning"),  # or "fault", if it has shut the valves
-    _required("message", Text),
-    _required("advice", Text),
-    _required("raised_s", Double),
+    required("source", Text),  # "board" or "trainer"
+    required("kind", Text),
+    required("severity", Text, "warning"),  # or "fault", if it has shut the valves
+    required("message", Text),
+    required("advice", Text),
+    required("raised_s", Double),
     Column("cleared_s", Double),
     Column("acknowledged_s", Double),
     Column("acknowledged_by", Text),
@@ -192,16 +192,16 @@ alarms = _numbered(
     Index("alarms_by_state", "cleared_s", "board"),
 )
 
-commands = _numbered(
+commands = numbered(
     "commands",
-    _required("board", Text),
-    _required("action", Text),
-    _required("actor", Text),
-    _required("created_s", Double),
-    _required("state", Text, "waiting"),  # then "done", "refused" or "expired"
-    _required("reason", Text, ""),
-    _required("token", Text),  # the id that the board sees
-    _required("message", Json),
+    required("board", Text),
+    required("action", Text),
+    required("actor", Text),
+    required("created_s", Double),
+    required("state", Text, "waiting"),  # then "done", "refused" or "expired"
+    required("reason", Text, ""),
+    required("token", Text),  # the id that the board sees
+    required("message", Json),
     Index("commands_by_state", "state"),
     Index("commands_by_token", "token"),
 )
@@ -210,39 +210,39 @@ previews = Table(
     "previews",
     metadata,
     Column("board", Text, primary_key=True),
-    _required("taken_s", Double),
-    _required("image", LargeBinary),
-    _required("details", Json),
+    required("taken_s", Double),
+    required("image", LargeBinary),
+    required("details", Json),
 )
 
 bags = Table(
     "bags",
     metadata,
     Column("id", Text, primary_key=True),
-    _required("board", Text),
-    _required("recipe", Text),
-    _required("lot", Text, ""),
-    _required("start_s", Double),
-    _required("end_s", Double),
-    _required("actor", Text),
-    _required("command_id", BigInteger),
+    required("board", Text),
+    required("recipe", Text),
+    required("lot", Text, ""),
+    required("start_s", Double),
+    required("end_s", Double),
+    required("actor", Text),
+    required("command_id", BigInteger),
     Column("label", Text),  # the lab's result, which also goes to frames that arrive after it
     Column("labelled_by", Text),
 )
 
-frames = _numbered(
+frames = numbered(
     "frames",
-    _required("recipe", Text),
+    required("recipe", Text),
     Column("board", Text),  # none for an upload
-    _required("name", Text, ""),  # an upload's file name
-    _required("lot", Text, ""),
+    required("name", Text, ""),  # an upload's file name
+    required("lot", Text, ""),
     Column("bag", Text),
-    _required("taken_s", Double),
-    _required("reason", Text),  # "upload", or why the board sent it, such as "random"
-    _required("sha256", Text),
-    _required("details", Json),  # the board's lane, geometry, model and grade
+    required("taken_s", Double),
+    required("reason", Text),  # "upload", or why the board sent it, such as "random"
+    required("sha256", Text),
+    required("details", Json),  # the board's lane, geometry, model and grade
     Column("label", Text),  # the latest row of `labels`
-    _required("kept", Boolean, False),  # uploaded, in a bag, or ever labelled: never pruned
+    required("kept", Boolean, False),  # uploaded, in a bag, or ever labelled: never pruned
     Column("queue_rank", Integer),  # 0 is the frame most worth labelling
     Index("frames_by_label", "recipe", "label"),
     Index("frames_by_content", "recipe", "sha256"),
@@ -255,7 +255,7 @@ images = Table(
     "images",
     metadata,
     Column("frame_id", BigInteger, primary_key=True, autoincrement=False),
-    _required("png", LargeBinary),
+    required("png", LargeBinary),
 )
 
 # Features of stored frames, kept so that each frame is described once.
@@ -267,27 +267,27 @@ descriptions = Table(
     Column("data", LargeBinary),  # none when no part was in view
 )
 
-labels = _numbered(
+labels = numbered(
     "labels",
-    _required("frame_id", BigInteger),
-    _required("recipe", Text),
+    required("frame_id", BigInteger),
+    required("recipe", Text),
     Column("label", Text),  # none takes the label away
     Column("previous", Text),
-    _required("source", Text),  # "person", "lab", "upload" or "undo"
+    required("source", Text),  # "person", "lab", "upload" or "undo"
     Column("undoes", BigInteger),
-    _required("actor", Text),
-    _required("at_s", Double),
+    required("actor", Text),
+    required("at_s", Double),
     Index("labels_by_frame", "frame_id"),
     Index("labels_by_recipe", "recipe", "id"),
 )
 
-vectors = _numbered(
+vectors = numbered(
     "vectors",
-    _required("recipe", Text),
-    _required("fingerprint", Text),
-    _required("board", Text),
-    _required("taken_s", Double),
-    _required("data", LargeBinary),
+    required("recipe", Text),
+    required("fingerprint", Text),
+    required("board", Text),
+    required("taken_s", Double),
+    required("data", LargeBinary),
     Index("vectors_by_recipe", "recipe", "fingerprint", "id"),
 )
 
@@ -295,27 +295,27 @@ recipes = Table(
     "recipes",
     metadata,
     Column("name", Text, primary_key=True),
-    _required("preset", Text),
-    _required("classes", Json),
-    _required("reject_classes", Json),
-    _required("automatic", Boolean, False),
-    _required("trial_frames", Integer),  # compared in shadow, and again on the first belt
+    required("preset", Text),
+    required("classes", Json),
+    required("reject_classes", Json),
+    required("automatic", Boolean, False),
+    required("trial_frames", Integer),  # compared in shadow, and again on the first belt
     Column("live_model_id", BigInteger),
-    _required("created_s", Double),
+    required("created_s", Double),
 )
 
-models = _numbered(
+models = numbered(
     "models",
-    _required("recipe", Text),
-    _required("sha256", Text),
+    required("recipe", Text),
+    required("sha256", Text),
     # "candidate", "rolling out", "live", "retired", "rolled back", "rejected" or "superseded"
-    _required("state", Text),
-    _required("origin", Text),  # "file", "settings", or a training's cause
-    _required("actor", Text),
-    _required("created_s", Double),
-    _required("summary", Json),
+    required("state", Text),
+    required("origin", Text),  # "file", "settings", or a training's cause
+    required("actor", Text),
+    required("created_s", Double),
+    required("summary", Json),
     Column("comparison", Json),
-    _required("trained_on", Json),  # frame ids
+    required("trained_on", Json),  # frame ids
     Index("models_by_recipe", "recipe", "id"),
     Index("models_by_hash", "sha256"),
 )
@@ -324,37 +324,37 @@ model_files = Table(
     "model_files",
     metadata,
     Column("sha256", Text, primary_key=True),
-    _required("data", LargeBinary),
+    required("data", LargeBinary),
 )
 
-trainings = _numbered(
+trainings = numbered(
     "trainings",
-    _required("recipe", Text),
-    _required("cause", Text),  # "labels", "drift" or "request"
-    _required("actor", Text),
-    _required("state", Text, "waiting"),  # then "running", and "done" or "failed"
-    _required("message", Text, ""),
-    _required("requested_s", Double),
+    required("recipe", Text),
+    required("cause", Text),  # "labels", "drift" or "request"
+    required("actor", Text),
+    required("state", Text, "waiting"),  # then "running", and "done" or "failed"
+    required("message", Text, ""),
+    required("requested_s", Double),
     Column("finished_s", Double),
-    _required("last_label_id", BigInteger, 0),
+    required("last_label_id", BigInteger, 0),
     Column("model_id", BigInteger),
     Index("trainings_by_recipe", "recipe", "id"),
 )
 
-rollouts = _numbered(
+rollouts = numbered(
     "rollouts",
-    _required("recipe", Text),
-    _required("model_id", BigInteger),
+    required("recipe", Text),
+    required("model_id", BigInteger),
     Column("previous_model_id", BigInteger),
     # "shadow", "one belt", "all", and then "done", "rolled back" or "cancelled"
-    _required("stage", Text),
-    _required("message", Text, ""),  # what it is waiting for, or why it ended
+    required("stage", Text),
+    required("message", Text, ""),  # what it is waiting for, or why it ended
     Column("first_board", Text),
     Column("approved_by", Text),
     Column("approved_s", Double),
-    _required("accept_rate_change", Boolean, False),
-    _required("evidence", Json),  # by stage: both models' rejects on the same frames
-    _required("started_s", Double),
+    required("accept_rate_change", Boolean, False),
+    required("evidence", Json),  # by stage: both models' rejects on the same frames
+    required("started_s", Double),
     Column("ended_s", Double),
     Index("rollouts_by_recipe", "recipe", "id"),
 )
@@ -364,15 +364,15 @@ deployments = Table(
     metadata,
     Column("board", Text, primary_key=True),
     Column("counter", BigInteger, primary_key=True),
-    _required("recipe", Text),
+    required("recipe", Text),
     Column("model", Text),  # none: collect only
     Column("shadow", Text),
-    _required("message", Json),
+    required("message", Json),
     Column("rollout_id", BigInteger),
     Column("boot", Text),  # of the board, at the time
-    _required("created_s", Double),
-    _required("state", Text, "sent"),  # then the state of the board's latest RolloutRecord
-    _required("reason", Text, ""),
+    required("created_s", Double),
+    required("state", Text, "sent"),  # then the state of the board's latest RolloutRecord
+    required("reason", Text, ""),
     Column("comparison", Json),
     Column("answered_s", Double),
     Column("answer_boot", Text),  # which record said so
@@ -380,14 +380,14 @@ deployments = Table(
     Index("deployments_by_rollout", "rollout_id", "state"),
 )
 
-audit = _numbered(
+audit = numbered(
     "audit",
-    _required("at_s", Double),
-    _required("actor", Text),
-    _required("action", Text),
+    required("at_s", Double),
+    required("actor", Text),
+    required("action", Text),
     Column("board", Text),
     Column("recipe", Text),
-    _required("detail", Text, ""),
+    required("detail", Text, ""),
     Index("audit_by_time", "at_s"),
     Index("audit_by_board", "board", "at_s"),
 )

@@ -4,14 +4,14 @@ import time
 from collections import Counter
 
 import numpy as np
-from sqlalchemy import Connection, exists, func, select
+from sqlalchemy import Connection, func, select
 
 from beltgrade.errors import BeltgradeError
 from beltgrade_trainer.alarms import Kind, raise_alarm
 from beltgrade_trainer.labelling import unpack_rows
 from beltgrade_trainer.settings import Training
 from beltgrade_trainer.store import audit
-from beltgrade_trainer.store.lookup import Row, find
+from beltgrade_trainer.store.lookup import Row, any_row, find, newest
 from beltgrade_trainer.store.schema import (
     HOUR_S,
     alarms,
@@ -59,7 +59,7 @@ def last_label_id(db: Connection, recipe: str) -> int:
 
 def queue_for_new_labels(db: Connection, settings: Training) -> None:
     for recipe in db.scalars(select(recipes.c.name)).all():
-        last = _last_training(db, recipe)
+        last = newest(db, trainings, trainings.c.recipe == recipe)
         changed, latest_s = db.execute(
             select(func.count(), func.max(labels.c.at_s)).where(
                 labels.c.recipe == recipe, labels.c.id > (last.last_label_id if last else 0)
@@ -75,13 +75,10 @@ def find_drift(db: Connection, settings: Training) -> dict[str, str]:
     drifting = {}
     live = select(models).join(recipes, recipes.c.live_model_id == models.c.id)
     for model in db.execute(live).all():
-        last = _last_training(db, model.recipe)
+        last = newest(db, trainings, trainings.c.recipe == model.recipe)
         since_s = max(model.created_s, last.requested_s if last else 0)
         recently = trainings.c.requested_s > time.time() - settings.drift_hours * HOUR_S
-        tried = exists().where(
-            trainings.c.recipe == model.recipe, trainings.c.cause == "drift", recently
-        )
-        if db.scalar(select(tried)):
+        if any_row(db, trainings.c.recipe == model.recipe, trainings.c.cause == "drift", recently):
             continue
         if board := _finding_it_unfamiliar(db, model.recipe, since_s):
             drifting[model.recipe] = f"{board} finds the product unfamiliar."
@@ -139,11 +136,6 @@ def _shift(db: Connection, model: Row, since_s: float) -> float:
     variance = (then.var(axis=0) + now.var(axis=0)) / 2
     shifts = (now.mean(axis=0) - then.mean(axis=0)) ** 2 / np.where(variance > 0, variance, np.inf)
     return float(np.sqrt(shifts.mean()))
-
-
-def _last_training(db: Connection, recipe: str) -> Row | None:
-    latest = trainings.select().where(trainings.c.recipe == recipe).order_by(trainings.c.id.desc())
-    return db.execute(latest.limit(1)).first()
 
 
 def _shortage(db: Connection, recipe: str) -> str | None:

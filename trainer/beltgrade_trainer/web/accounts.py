@@ -131,12 +131,12 @@ class Accounts:
         # After the #, the secret reaches no log, and a chat program's preview cannot use it up.
         return f"{base_url.rstrip('/')}/#/welcome/{secret}"
 
-    def sign_in_link(self, name: str, base_url: str, role: Role = "admin") -> str:
-        """A link for that account, which is made if need be."""
+    def sign_in_link(self, name: str, base_url: str) -> str:
+        """A link for that account, which is made, as an admin, if need be."""
         try:
             user_id = self.named(name).id
         except NotFound:
-            user_id = self.add(name, role, actor=audit.TRAINER)
+            user_id = self.add(name, "admin", actor=audit.TRAINER)
         return self.link(user_id, base_url, actor=audit.TRAINER)
 
     def first_admin(self) -> str | None:

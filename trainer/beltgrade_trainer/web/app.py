@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import logging
 import mimetypes
-import threading
-from collections.abc import AsyncIterator, Callable, Iterator
-from contextlib import asynccontextmanager, contextmanager
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 from importlib.metadata import version
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -15,13 +13,14 @@ from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import FileResponse, JSONResponse, RedirectResponse
 from fastapi.staticfiles import StaticFiles
-from sqlalchemy.exc import OperationalError, SQLAlchemyError
+from sqlalchemy.exc import OperationalError
 from starlette.datastructures import MutableHeaders
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from beltgrade.errors import BeltgradeError
 from beltgrade_trainer.errors import NotFound
-from beltgrade_trainer.store.database import Store, cause
+from beltgrade_trainer.repeating import repeating
+from beltgrade_trainer.store.database import cause
 from beltgrade_trainer.web import texture, webhooks
 from beltgrade_trainer.web.access import Site
 from beltgrade_trainer.web.accounts import Accounts
@@ -41,10 +40,9 @@ from beltgrade_trainer.web.routes import (
 if TYPE_CHECKING:
     from beltgrade_trainer.service import Service
 
-log = logging.getLogger(__name__)
-
 STATIC = Path(__file__).parent / "static"
 MAX_JSON_BYTES = 64_000
+CHORES_S = 1.0
 HEADERS = {
     # With trusted types required and no policy, even our own script cannot turn text into markup.
     "Content-Security-Policy": (
@@ -66,7 +64,10 @@ def create_app(service: Service) -> FastAPI:
 
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
-        with _every_second(webhooks.send_pending, store), _every_second(texture.warm_up, store):
+        with (
+            repeating("webhooks", lambda: webhooks.send_pending(store), CHORES_S),
+            repeating("warm-up", lambda: texture.warm_up(store), CHORES_S),
+        ):
             yield
 
     app = FastAPI(
@@ -110,26 +111,6 @@ def create_app(service: Service) -> FastAPI:
         return _error(f"the database is unavailable: {cause(error)}", 503)
 
     return app
-
-
-@contextmanager
-def _every_second(chore: Callable[[Store], None], store: Store) -> Iterator[None]:
-    stop = threading.Event()
-
-    def run() -> None:
-        while not stop.wait(1):
-            try:
-                chore(store)
-            except SQLAlchemyError as error:
-                log.warning("%s waits for the database: %s", chore.__name__, type(error).__name__)
-
-    thread = threading.Thread(target=run, name=chore.__name__, daemon=True)
-    thread.start()
-    try:
-        yield
-    finally:
-        stop.set()
-        thread.join(webhooks.TIMEOUT_S)
 
 
 def _error(message: str, status: int) -> Response:

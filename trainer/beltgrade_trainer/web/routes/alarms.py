@@ -13,7 +13,7 @@ from beltgrade_trainer.store.dashboard_schema import webhooks
 from beltgrade_trainer.store.lookup import find
 from beltgrade_trainer.store.schema import alarms
 from beltgrade_trainer.web.access import Admin, Here, Operator, Reading, Viewer
-from beltgrade_trainer.web.shapes import Id
+from beltgrade_trainer.web.shapes import Id, page
 from beltgrade_trainer.web.webhooks import add_webhook, call, remove_webhook, travels_unencrypted
 
 router = APIRouter(tags=["Alarms"])
@@ -78,12 +78,8 @@ def list_alarms(
     board: Line | None = None,
 ) -> list[Alarm]:
     """Open and past alarms, newest first. For the next page, pass the last id as `before`."""
-    query = alarms.select().order_by(alarms.c.id.desc()).limit(limit)
-    if before is not None:
-        query = query.where(alarms.c.id < before)
-    if board is not None:
-        query = query.where(alarms.c.board == board)
-    return [Alarm.of(row) for row in db.execute(query)]
+    query = alarms.select() if board is None else alarms.select().filter_by(board=board)
+    return [Alarm.of(row) for row in page(db, query, before, limit)]
 
 
 @router.post("/alarms/acknowledge", status_code=204)

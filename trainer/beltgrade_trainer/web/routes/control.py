@@ -4,23 +4,18 @@ from typing import Literal
 
 from fastapi import APIRouter
 from pydantic import Field
-from sqlalchemy import select
 
-from beltgrade.errors import BeltgradeError
 from beltgrade_trainer import control
 from beltgrade_trainer.answers import Answer, Line, Name, Wanted
-from beltgrade_trainer.catalogue import load_model
 from beltgrade_trainer.store import audit
 from beltgrade_trainer.store.dashboard_schema import throughputs
 from beltgrade_trainer.store.lookup import find
-from beltgrade_trainer.store.schema import boards, commands, runs
+from beltgrade_trainer.store.schema import boards, commands
 from beltgrade_trainer.web.access import Admin, Here, Operator, Reading, Viewer
 from beltgrade_trainer.web.shapes import Created
+from beltgrade_trainer.web.trade_off import TradeOff, trade_off
 
 router = APIRouter(tags=["Control"])
-
-RECENT_RUNS = 20
-ENOUGH_VERDICTS = 2000
 
 
 class Arming(Wanted):
@@ -54,20 +49,6 @@ class Command(Answer):
     action: str
     state: Literal["waiting", "done", "refused", "expired"]
     reason: str
-
-
-class Setting(Answer):
-    sensitivity: float
-    good_lost: float = Field(description="The share of good product that is ejected.")
-    bad_missed: float = Field(description="The share of bad product that passes.")
-    good_lost_kg_h: float | None = None
-    bad_missed_kg_h: float | None = None
-
-
-class TradeOff(Answer):
-    labelled: int = Field(description="The labels whose cross-validation this comes from.")
-    bad_share: float | None = Field(description="Of the feed, estimated from recent verdicts.")
-    settings: list[Setting]
 
 
 @router.post("/belts/{name}/arm", status_code=202)
@@ -136,42 +117,4 @@ def retire_belt(name: str, site: Here, caller: Admin) -> None:
 @router.get("/belts/{name}/trade-off")
 def get_trade_off(name: str, _: Viewer, db: Reading) -> TradeOff:
     """What each sensitivity would cost with the belt's present model. Nothing is changed."""
-    board = find(db, boards, name)
-    if board.model is None:
-        raise BeltgradeError(f"{name} has no model yet")
-    model = load_model(db, board.model)
-    in_force = ((board.status or {}).get("settings") or {}).get("reject_classes")
-    if in_force:
-        model = model.with_settings(reject_classes=in_force)
-    recent = db.execute(
-        runs.select()
-        .where(runs.c.board == name, runs.c.model == board.model)
-        .order_by(runs.c.end_s.desc())
-        .limit(RECENT_RUNS)
-    )
-    graded, bad = 0, 0.0
-    for run in recent:
-        rejects = run.ejected + run.suppressed
-        if run.passed + rejects and graded < ENOUGH_VERDICTS:
-            share = bad_share(rejects / (run.passed + rejects), *model.trade_off(run.sensitivity))
-            graded += run.passed + rejects
-            bad += share * (run.passed + rejects)
-    feed_bad = bad / graded if graded else None
-    kg_per_h = db.scalar(select(throughputs.c.kg_per_h).where(throughputs.c.board == name))
-    settings = []
-    for step in range(101):
-        good_lost, bad_missed = model.trade_off(step / 100)
-        setting = Setting(sensitivity=step / 100, good_lost=good_lost, bad_missed=bad_missed)
-        if kg_per_h and feed_bad is not None:
-            setting.good_lost_kg_h = kg_per_h * (1 - feed_bad) * good_lost
-            setting.bad_missed_kg_h = kg_per_h * feed_bad * bad_missed
-        settings.append(setting)
-    return TradeOff(labelled=model.scores.labelled, bad_share=feed_bad, settings=settings)
-
-
-def bad_share(reject_rate: float, good_lost: float, bad_missed: float) -> float:
-    """The share of bad product that explains a reject rate, given the model's own two errors."""
-    telling = 1 - good_lost - bad_missed
-    if telling < 0.2:  # dividing by so little would only magnify noise
-        return reject_rate
-    return min(1.0, max(0.0, (reject_rate - good_lost) / telling))
+    return trade_off(db, name)

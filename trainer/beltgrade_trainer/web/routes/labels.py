@@ -14,7 +14,7 @@ from beltgrade_trainer.store.schema import frames, labels
 from beltgrade_trainer.uploads import upload_image
 from beltgrade_trainer.web.access import Here, Operator, Reading, Upload, Viewer, file_body
 from beltgrade_trainer.web.routes.belts import Grade
-from beltgrade_trainer.web.shapes import Created, Id
+from beltgrade_trainer.web.shapes import Created, Id, page
 
 router = APIRouter(tags=["Labelling"])
 
@@ -110,14 +110,10 @@ def get_label_history(
         select(labels, frames.c.label.label("current"))
         .join(frames, frames.c.id == labels.c.frame_id)
         .where(labels.c.recipe == recipe)
-        .order_by(labels.c.id.desc())
-        .limit(limit)
     )
     if corrections:
         query = query.where(labels.c.previous.is_not(None))
-    if before is not None:
-        query = query.where(labels.c.id < before)
-    return [LabelChange.of(row) for row in db.execute(query)]
+    return [LabelChange.of(row) for row in page(db, query, before, limit)]
 
 
 def _frame(row: Row) -> Frame:

@@ -4,14 +4,14 @@ from typing import Any
 
 from fastapi import APIRouter, Response
 from pydantic import Field
-from sqlalchemy import Connection, Table, select
+from sqlalchemy import Connection, select
 
 from beltgrade_edge.link.orders import MAX_MODEL_BYTES
 from beltgrade_trainer.answers import Answer, Name, Wanted
-from beltgrade_trainer.catalogue import get_model, model_data
+from beltgrade_trainer.catalogue import get_model, model_file
 from beltgrade_trainer.recipes import get_recipe
 from beltgrade_trainer.rollout.decisions import approve, reject, roll_back, that_made_live
-from beltgrade_trainer.store.lookup import Row
+from beltgrade_trainer.store.lookup import Row, newest
 from beltgrade_trainer.store.schema import boards, deployments, models, rollouts, trainings
 from beltgrade_trainer.training.queue import request_training
 from beltgrade_trainer.uploads import add_model
@@ -85,7 +85,8 @@ def list_models(recipe: Name, _: Viewer, db: Reading) -> Catalogue:
     latest = select(models.c.id).where(models.c.recipe == recipe).order_by(models.c.id.desc())
     listed = models.c.id.in_(latest.limit(RECENT_MODELS)) | (models.c.id == row.live_model_id)
     query = select(*models.c[tuple(Model.model_fields)]).where(listed).order_by(models.c.id.desc())
-    training, rollout = _latest(db, trainings, recipe), _latest(db, rollouts, recipe)
+    training = newest(db, trainings, trainings.c.recipe == recipe)
+    rollout = newest(db, rollouts, rollouts.c.recipe == recipe)
     return Catalogue(
         models=[Model.of(model) for model in db.execute(query)],
         training=Training.of(training) if training else None,
@@ -109,8 +110,9 @@ def upload_model(recipe: Name, site: Here, caller: Admin, data: Upload) -> Creat
 
 @router.get("/models/{model_id}/file", response_class=Response)
 def download_model(model_id: int, _: Viewer, db: Reading) -> Response:
-    name = f"{get_model(db, model_id).recipe}-{model_id}.model"
-    return download(model_data(db, model_id), "application/octet-stream", name)
+    model = get_model(db, model_id)
+    name = f"{model.recipe}-{model_id}.model"
+    return download(model_file(db, model.sha256), "application/octet-stream", name)
 
 
 @router.post("/models/{model_id}/approve", status_code=204)
@@ -131,11 +133,6 @@ def roll_back_recipe(recipe: Name, site: Here, caller: Admin) -> None:
     """Stop the rollout under way, or else return to the model before the live one."""
     with site.store.write() as db:
         roll_back(db, recipe, actor=caller.name)
-
-
-def _latest(db: Connection, table: Table, recipe: str) -> Row | None:
-    query = table.select().where(table.c.recipe == recipe).order_by(table.c.id.desc())
-    return db.execute(query.limit(1)).first()
 
 
 def _progress(db: Connection, rollout: Row) -> list[Progress]:

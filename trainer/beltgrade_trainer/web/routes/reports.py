@@ -1,11 +1,11 @@
 """Lot and shift reports, and the audit log."""
 
 from datetime import datetime
-from typing import Annotated, Any
+from typing import Annotated
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 from fastapi import APIRouter, Depends, Query, Response
-from sqlalchemy import Connection, Select, or_
+from sqlalchemy import Connection, or_
 
 from beltgrade.errors import BeltgradeError
 from beltgrade_trainer.answers import Line
@@ -14,10 +14,9 @@ from beltgrade_trainer.reports.compiling import lot_report, shift_report
 from beltgrade_trainer.reports.contents import Change, Lot, Report
 from beltgrade_trainer.reports.scope import unix_s
 from beltgrade_trainer.reports.spreadsheet import audit_csv, report_csv
-from beltgrade_trainer.store.lookup import find
-from beltgrade_trainer.store.schema import audit, boards
+from beltgrade_trainer.store.schema import audit
 from beltgrade_trainer.web.access import VIEWERS, Here, Reading
-from beltgrade_trainer.web.shapes import Id, download
+from beltgrade_trainer.web.shapes import Id, download, page
 
 router = APIRouter(tags=["Reports"], dependencies=[VIEWERS])
 
@@ -36,8 +35,8 @@ def _zone(
         raise BeltgradeError(f"{zone!r} is not a time zone; write it like Europe/Rome") from None
 
 
-def _board(db: Reading, board: Line | None = None) -> str | None:
-    return find(db, boards, board).name if board else None
+def _board(board: Line | None = None) -> str | None:
+    return board or None  # a form sends an empty one for "all"
 
 
 Zone = Annotated[ZoneInfo, Depends(_zone)]
@@ -83,22 +82,16 @@ def read_audit_log(
     db: Reading, search: Line = "", before: Id | None = None, limit: Limit = 100
 ) -> list[Change]:
     """Who changed what, newest first. For the next page, pass the last id as `before`."""
-    query = _audit(search).limit(limit)
-    return _changes(db, query if before is None else query.where(audit.c.id < before))
+    return _changes(db, search, before, limit)
 
 
 @router.get("/audit.csv", response_class=Response)
 def download_audit_log(db: Reading, zone: Zone, search: Line = "") -> Response:
-    return download(audit_csv(_changes(db, _audit(search)), zone), "text/csv", "audit log.csv")
+    return download(audit_csv(_changes(db, search, None, None), zone), "text/csv", "audit log.csv")
 
 
-def _audit(search: str) -> Select[*tuple[Any, ...]]:
-    query = audit.select().order_by(audit.c.id.desc())
-    columns = audit.c["actor", "action", "board", "recipe", "detail"]
+def _changes(db: Connection, search: str, before: int | None, limit: int | None) -> list[Change]:
+    query, columns = audit.select(), audit.c["actor", "action", "board", "recipe", "detail"]
     for word in search.split():
         query = query.where(or_(*(column.icontains(word, autoescape=True) for column in columns)))
-    return query
-
-
-def _changes(db: Connection, query: Select[*tuple[Any, ...]]) -> list[Change]:
-    return [Change.of(row) for row in db.execute(query)]
+    return [Change.of(row) for row in page(db, query, before, limit)]

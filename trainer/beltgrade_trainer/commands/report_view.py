@@ -1,0 +1,53 @@
+"""A report at a terminal: the window as it is typed, and the answer in brief."""
+
+import time
+from datetime import datetime
+from zoneinfo import ZoneInfo
+
+from beltgrade.errors import BeltgradeError
+from beltgrade_trainer.commands.output import moment, plain, print_columns, print_rows
+from beltgrade_trainer.reports.contents import Report
+from beltgrade_trainer.reports.scope import unix_s
+from beltgrade_trainer.reports.wording import WHY_UNINSPECTED, describe
+
+STRETCHES_SHOWN = 20
+BELT_COLUMNS = (
+    "board",
+    "passed",
+    "ejected",
+    "suppressed",
+    "uninspected_passed_mm",
+    "no_verdicts_s",
+)
+
+
+def window(start: str, end: str | None, zone: ZoneInfo) -> tuple[float, float]:
+    return _edge_s(start, zone), time.time() if end is None else _edge_s(end, zone)
+
+
+def _edge_s(text: str, zone: ZoneInfo) -> float:
+    try:
+        when = datetime.fromisoformat(text.strip())
+    except ValueError:
+        raise BeltgradeError(f'{text!r} is not a time; write it like "2027-01-31 06:00"') from None
+    return unix_s(when, zone)
+
+
+def print_report(report: Report, zone: ZoneInfo) -> None:
+    title = "Shift" if report.lot is None else f"Lot {report.lot}"
+    print(plain(f"{title}, {moment(report.start_s, zone)} to {moment(report.end_s, zone)}"))
+    print(*map(plain, report.findings), "", sep="\n")
+    belts = [belt.model_dump() for belt in report.belts]
+    print_rows(({key: belt[key] for key in BELT_COLUMNS} for belt in belts), False, "No belt ran.")
+    if len(report.stretches) > STRETCHES_SHOWN:
+        print(f"\nThere are over {STRETCHES_SHOWN} uninspected stretches; --csv FILE lists them.")
+    elif report.stretches:
+        lines = [["BOARD", "FROM", "SECONDS", "METRES", "OF THOSE PASSED", "WHY"]]
+        for one in report.stretches:
+            when = [moment(one.start_s, zone), f"{one.end_s - one.start_s:.1f}"]
+            metres = [
+                "?" if m is None else f"{m / 1000:.2f}" for m in (one.length_mm, one.passed_mm)
+            ]
+            lines.append([one.board, *when, *metres, describe(one.reason, WHY_UNINSPECTED)])
+        print()
+        print_columns(lines)
