@@ -15,6 +15,10 @@ from beltgrade_trainer.web.accounts import Accounts
 
 LABELS_AT_ONCE = 6
 OF_RECIPE = f"?recipe={RECIPE}"
+PAGES = (
+    *("trends", "alarms", "lots", "audit", "recipes", "reports/lot?lot={lot}", "belts/{belt}"),
+    *("belts/{belt}/chart", "belts/{belt}/preview.jpg", "belts/{belt}/texture"),
+)
 
 
 class _NoAnswer(Exception):
@@ -27,6 +31,7 @@ class QualityLead:
     def __init__(self, site: Site, chance: random.Random, retrain_s: float) -> None:
         self.answers: Counter[int] = Counter()  # by HTTP status
         self.crashes: Counter[str] = Counter()  # the routes that answered 500
+        self.unanswered = set(PAGES)
         self._site, self._chance, self._retrain_s = site, chance, retrain_s
         accounts = Accounts(site.store)
         user_id = accounts.add(ACTOR, "admin", actor=ACTOR)
@@ -42,11 +47,10 @@ class QualityLead:
             self._tend_models()
 
     def _look(self) -> None:
-        belt = f"belts/{self._chance.choice(self._site.belts).name}"
-        pages = ["trends", "alarms", "lots", "audit", "recipes", f"reports/lot?lot={self._lot}"]
-        pages += [belt, *(f"{belt}/{part}" for part in ("chart", "preview.jpg", "texture"))]
+        belt, page = self._chance.choice(self._site.belts), self._chance.choice(PAGES)
         self._call("GET", "belts")
-        self._call("GET", self._chance.choice(pages))
+        self._call("GET", page.format(belt=belt.name, lot=self._lot))
+        self.unanswered.discard(page)
 
     def _tend_models(self) -> None:
         catalogue = json.loads(self._call("GET", f"models{OF_RECIPE}"))

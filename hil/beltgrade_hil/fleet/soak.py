@@ -20,7 +20,7 @@ from beltgrade_hil.fleet.quality_lead import QualityLead
 from beltgrade_hil.fleet.reckoning import records_given_up
 from beltgrade_hil.fleet.site import Site, model_file, open_site
 from beltgrade_hil.fleet.usage import Meter, Usage, size_of
-from beltgrade_hil.fleet.waiting import repeating
+from beltgrade_hil.fleet.waiting import repeating, wait_for
 from beltgrade_hil.rig.outcome import Check, Outcome, at_least, at_most, none_of
 from beltgrade_trainer.store import schema
 
@@ -83,9 +83,11 @@ def soak(folder: Path, seconds: float, belts: int = 3, seed: int = 0) -> Outcome
         ):
             with repeating(1, lead.step):
                 _inflict(site, faults, random.Random(seed), seconds)
+            idle = _belts_that_no_longer_eject(site)
             site.wind_down()
         checks = [Check(f"{faults.done.total()} faults", faults.summary, f"seed {seed}", True)]
         checks += _work_done(site, lead, seconds >= LONG_S)
+        checks.append(none_of("belts that ejected nothing after the last fault", idle))
         checks += books.balance(faults.unclean_stops)
         dropped = records_given_up(site.store)
         spare = dropped["frames"] + dropped["vectors"]
@@ -113,6 +115,18 @@ def _inflict(site: Site, faults: Faults, chance: random.Random, seconds: float) 
         time.sleep(chance.uniform(0, longest_s))
         belts = site.belts[1:] if kind in FATAL_TO_BOARD else site.belts
         faults.strike(kind, chance.uniform(0, longest_s), belts)
+
+
+def _belts_that_no_longer_eject(site: Site) -> list[str]:
+    edges = [belt.valve.count for belt in site.belts]
+
+    def idle() -> list[str]:
+        pairs = zip(site.belts, edges, strict=True)
+        return [belt.name for belt, before in pairs if belt.valve.count < before + 2]
+
+    with suppress(TimeoutError):
+        wait_for(lambda: not idle(), limit_s=120)
+    return idle()
 
 
 def _sample(site: Site, meter: Meter) -> None:
@@ -174,5 +188,7 @@ def _work_done(site: Site, lead: QualityLead, long: bool) -> Iterator[Check]:
     )
     measured = ", ".join([answers, *lead.crashes])
     yield Check("web answers", measured, "no 500", bool(lead.answers[200] and not lead.crashes))
+    if long:
+        yield none_of("pages that never answered", lead.unanswered)
     crashed = (name for name, log in site.logs.items() if "Traceback" in log)
     yield none_of("logs with a traceback", crashed)
