@@ -156,6 +156,13 @@ def test_careless_labels_get_a_warning(fleet, tmp_path):
     assert "does little but guess" in fleet.said
 
 
+def test_a_recipe_may_be_named_with_digits(fleet, sqlite_store, tmp_path):
+    (tmp_path / "basmati.model").write_bytes(model_file())
+    fleet("add-model", "1121", tmp_path / "basmati.model")
+    assert fleet("show", "1121", "--json") == fleet("show", 1, "--json")
+    assert "no model" in fleet("show", "1509", fails=True)
+
+
 def test_what_passed_uninspected_in_a_lot_or_a_shift(fleet, sqlite_store, tmp_path):
     (tmp_path / "trainer.toml").write_text('timezone = "Asia/Tokyo"')
     bench = Bench(sqlite_store)
@@ -174,6 +181,8 @@ def test_what_passed_uninspected_in_a_lot_or_a_shift(fleet, sqlite_store, tmp_pa
     assert "belt-1" in (tmp_path / "L1.csv").read_text()
     start = datetime.fromtimestamp(belt.epoch_s, ZoneInfo("Asia/Tokyo")).strftime("%Y-%m-%d %H:%M")
     assert fleet("report", "--from", start, "--json")[0]["totals"] == report["totals"]
+    [long_ago] = fleet("report", "--from", "2001-01-01", "--to", "2001-01-02", "--json")
+    assert not long_ago["all_clear"] and "No belt is recorded" in long_ago["findings"][0]
     assert "not a time" in fleet("report", "--from", "Monday", fails=True)
     year_one = ["--from", "0001-01-01", "--to", "0001-01-02"]
     assert "check the year" in fleet("report", *year_one, fails=True)

@@ -29,7 +29,11 @@ def get_model(db: Connection, model_id: int) -> Row:
 def named_model(db: Connection, name: str) -> Row:
     """By its number or, given a recipe, the newest that is on its way, or else the live one."""
     if name.isascii() and name.isdigit() and len(name) < 20:
-        return get_model(db, int(name))
+        try:
+            return get_model(db, int(name))
+        except NotFound:
+            if not any_row(db, recipes.c.name == name):  # varieties have names such as 1121
+                raise
     recipe = find(db, recipes, name)
     if (model := _pending_model(db, recipe) or current_model(db, recipe)) is None:
         raise NotFound(f"{name!r} has no candidate and no live model; train one")

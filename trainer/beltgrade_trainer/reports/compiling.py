@@ -178,7 +178,7 @@ def _report(
         end_s=scope.end_s,
         made_s=time.time(),
         all_clear=not worries,
-        findings=[*worries, *reassurances(totals, reasons, not worries)],
+        findings=[*worries, *reassurances(reasons, not worries)],
         totals=totals,
         belts=belts,
         reasons=reasons,

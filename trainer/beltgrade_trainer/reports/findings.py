@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 
 from beltgrade_trainer.reports.blanks import time_by_board
-from beltgrade_trainer.reports.contents import BeltAccount, Reason, Stretch, Totals
+from beltgrade_trainer.reports.contents import BeltAccount, Reason, Stretch
 from beltgrade_trainer.reports.wording import (
     BLIND,
     UNRECORDED,
@@ -32,7 +32,11 @@ def concerns(
         _blank(blanks, UNRECORDED, "there are no records, so what passed is not known"),
         _suppressed([belt for belt in belts if belt.suppressed], suppressed_by),
     )
-    return [sentence for sentence in sentences if sentence]
+    found = [sentence for sentence in sentences if sentence]
+    if found or any(b.passed + b.ejected + b.empty + b.uninspected for b in belts):
+        return found
+    # The date may be mistyped, or its records pruned.
+    return ["No belt is recorded as having run, so nothing can be vouched for."]
 
 
 def _passed(reasons: Sequence[Reason], boards: Sequence[str]) -> str | None:
@@ -80,15 +84,8 @@ def _on(boards: Collection[str]) -> str:
     )
 
 
-def reassurances(totals: Totals, reasons: Sequence[Reason], all_clear: bool) -> list[str]:
-    found = []
-    if all_clear:
-        ran = totals.passed + totals.ejected + totals.empty + totals.uninspected
-        found.append(
-            "Nothing passed uninspected, and every reject was ejected."
-            if ran
-            else "No belt is recorded as having run."
-        )
+def reassurances(reasons: Sequence[Reason], all_clear: bool) -> list[str]:
+    found = ["Nothing passed uninspected, and every reject was ejected."] if all_clear else []
     if (ejected_mm := sum(one.length_mm - one.passed_mm for one in reasons)) >= 1:
         found.append(f"{length(ejected_mm)} of belt could not be inspected, and was ejected.")
     return found
