@@ -30,7 +30,8 @@ def wheel(tmp_path_factory, program):
 def test_the_wheel_holds_every_file_of_every_package(wheel):
     listing = ["git", "ls-tree", "-r", "--name-only", "HEAD"]
     tracked = subprocess.check_output(listing, cwd=ROOT, text=True).splitlines()
-    expected = {path.split("/", 1)[1] for path in tracked if "/beltgrade" in path}
+    inner = (path.partition("/")[2] for path in tracked)
+    expected = {path for path in inner if path.startswith("beltgrade")}
     packed = {name for name in zipfile.ZipFile(wheel).namelist() if ".dist-info/" not in name}
     assert packed == expected
 

@@ -47,10 +47,10 @@ def test_a_file_name_that_is_not_utf8_is_printed_as_it_is(monkeypatch):
 
 
 def test_a_mistake_in_a_subcommand_points_to_its_own_help(monkeypatch, capsys):
-    monkeypatch.setattr("sys.argv", ["beltgrade", "fleet", "arm"])
+    monkeypatch.setattr("sys.argv", ["beltgrade", "fleet", "approve"])
     with pytest.raises(SystemExit):
         cli.main()
-    assert "See `beltgrade fleet arm --help`." in capsys.readouterr().err
+    assert "See `beltgrade fleet approve --help`." in capsys.readouterr().err
 
 
 def test_a_command_whose_library_a_board_lacks_says_so(monkeypatch):
