@@ -32,6 +32,7 @@ GROWTH = Usage(memory_mb=8, files=4, threads=2, children=1)
 class Sample(NamedTuple):
     at_s: float
     usage: Usage
+    own_mb: float  # without libraries' pages, which the host may reclaim and so hide a leak
 
 
 class Meter:
@@ -43,8 +44,9 @@ class Meter:
         with suppress(psutil.Error):  # it has just ended
             process = psutil.Process(pid)
             counts = process.num_fds(), process.num_threads(), len(process.children())
-            if memory_mb := process.memory_info().rss / MB:
-                sample = Sample(time.monotonic(), Usage(memory_mb, *counts))
+            if (memory := process.memory_info()).rss:
+                own_mb = (memory.rss - memory.shared) / MB
+                sample = Sample(time.monotonic(), Usage(memory.rss / MB, *counts), own_mb)
                 self._lives[role].setdefault(process, []).append(sample)
 
     def sample_disk(self, name: str, size_bytes: float) -> None:
@@ -97,7 +99,7 @@ def size_of(folder: Path, pattern: str = "**/*") -> int:
 
 
 def _columns(life: Sequence[Sample]) -> Iterator[Sequence[float]]:
-    return zip(*(sample.usage for sample in life), strict=True)
+    return zip(*(sample.usage._replace(memory_mb=sample.own_mb) for sample in life), strict=True)
 
 
 def _span_s(life: Sequence[Sample]) -> float:
