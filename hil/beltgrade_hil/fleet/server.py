@@ -55,7 +55,8 @@ class Server:
         def reached() -> bool:
             if self._process is None or self._process.poll() is not None:
                 last_words = " ".join(self._said().splitlines()[-3:])
-                raise BeltgradeError(f"{self._name} stopped: {last_words}")
+                status = self._process and self._process.returncode
+                raise BeltgradeError(f"{self._name} stopped (status {status}): {last_words}")
             return condition()
 
         wait_for(reached, f"{self._name} to {what}", 120)
