@@ -8,8 +8,8 @@ import numpy as np
 
 from beltgrade.features.extractor import describe_files
 from beltgrade.features.presets import preset
-from beltgrade.model_file import model_bytes
-from beltgrade.querying import choose_to_label
+from beltgrade.learners.label_queue import choose_to_label
+from beltgrade.model.file import model_bytes
 from beltgrade.training import fit_model
 from benchmarks.data import BELTS, labelled_set
 from benchmarks.timing import race

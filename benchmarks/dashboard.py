@@ -24,7 +24,7 @@ from types import SimpleNamespace
 import httpx
 
 from beltgrade_hil.fleet.belts import RECIPE
-from beltgrade_hil.fleet.crowd import Crowd
+from beltgrade_hil.fleet.load_generator import LoadGenerator
 from beltgrade_hil.fleet.mosquitto import Mosquitto, free_port
 from beltgrade_hil.fleet.waiting import wait_for
 from beltgrade_trainer.settings import read_settings
@@ -169,7 +169,7 @@ def sending(folder: Path, broker: str, key_file: Path, belts: int) -> Iterator[N
 
 
 def send(site: SimpleNamespace, belts: int, stop: Event) -> None:
-    with Crowd(site, belts).running(tick_s=0.2, updating=False):
+    with LoadGenerator(site, belts).running(tick_s=0.2, updating=False):
         stop.wait()
 
 

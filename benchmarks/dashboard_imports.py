@@ -15,7 +15,7 @@ from pathlib import Path
 import openpyxl
 
 from beltgrade.images import encode_png
-from beltgrade_trainer import lab
+from beltgrade_trainer.labels import lab
 from beltgrade_trainer.store import schema
 from beltgrade_trainer.store.database import Store
 from tests.trainer.helpers import texture

@@ -3,7 +3,7 @@
 import runpy
 from pathlib import Path
 
-from beltgrade.dataset import Dataset, read_dataset
+from beltgrade.io.dataset import Dataset, read_dataset
 from benchmarks.timing import SHARED
 
 BELTS = ("arborio", "basmati", "ipsala", "jasmine", "karacadag")

@@ -19,9 +19,9 @@ import numpy as np
 import beltgrade
 from beltgrade.commands.export import export
 from beltgrade.images import encode_png
-from beltgrade.model_file import write_model
+from beltgrade.model.file import write_model
 from beltgrade.training import train_frames
-from beltgrade_hil.belt import Belt, BeltSpec
+from beltgrade_hil.simulator.belt import Belt, BeltSpec
 from beltgrade_provisioning import bundle, debian
 from beltgrade_provisioning.programs import run
 from tests.models.descriptors.helpers import BAR, BOLT, NUT, WASHER, photograph, silhouette

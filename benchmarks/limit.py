@@ -11,7 +11,7 @@ import numpy as np
 
 from beltgrade.compiled import kernel, writes
 from beltgrade.features.weibull import bank
-from beltgrade.lanes import LANES, helper, load, root, store
+from beltgrade.simd import LANES, helper, load, root, store
 
 _TURNS = 100_000
 # Size and floor (2), logarithm (2), square (1), root (1) and seven sums; two more to count signs.

@@ -13,22 +13,22 @@ from typing import Any
 
 import numpy as np
 
-from beltgrade.geometry import Geometry
-from beltgrade.model import Model
-from beltgrade.model_file import model_bytes
+from beltgrade.model.file import model_bytes
+from beltgrade.model.geometry import Geometry
+from beltgrade.model.grading import Model
 from beltgrade.training import train_frames
-from beltgrade_edge.calibration import Calibration, pack_image
 from beltgrade_edge.cameras.feed import Frame, cut_out, packed
-from beltgrade_edge.controls import Controls
-from beltgrade_edge.geometry import View
+from beltgrade_edge.config.calibration import Calibration, pack_image
+from beltgrade_edge.config.controls import Controls
+from beltgrade_edge.config.view import View
 from beltgrade_edge.hardware import MS
-from beltgrade_edge.inspector import Inspector
 from beltgrade_edge.nozzle.controller import Controller
 from beltgrade_edge.nozzle.messages import Beat, Outcome, Report, Status
 from beltgrade_edge.nozzle.odometer import Track
 from beltgrade_edge.nozzle.wiring import plan_for
-from beltgrade_hil.belt import OBVIOUS, Belt, BeltSpec
+from beltgrade_edge.vision.inspector import Inspector
 from beltgrade_hil.rig.board import write_config
+from beltgrade_hil.simulator.belt import OBVIOUS, Belt, BeltSpec
 
 # Width, height, lanes, colour, travel.
 CASES = [

@@ -17,13 +17,13 @@ from pathlib import Path
 from joblib import Memory, parallel_config
 
 import beltgrade
-from beltgrade.dataset import Dataset
 from beltgrade.evaluation import protocol, summary
 from beltgrade.evaluation.extraction import Features, extract_features, plain_features
 from beltgrade.evaluation.protocol import COSC, LABELS_ONLY, PAPER_RATE, PRINTED, Protocol, cross
 from beltgrade.evaluation.results import Evaluation
 from beltgrade.evaluation.runner import run_protocol
 from beltgrade.evaluation.textures import TEXTURES
+from beltgrade.io.dataset import Dataset
 from benchmarks.data import BELTS, labelled_set
 from benchmarks.peer import peer_embedding, peer_session
 

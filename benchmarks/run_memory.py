@@ -10,9 +10,9 @@ import tempfile
 import time
 from pathlib import Path
 
-from beltgrade.model_file import write_model
+from beltgrade.model.file import write_model
 from beltgrade.training import train_frames
-from beltgrade_hil.belt import Belt, BeltSpec
+from beltgrade_hil.simulator.belt import Belt, BeltSpec
 
 LIMIT_MB = 250
 SAMPLES = 10

@@ -18,17 +18,17 @@ from types import SimpleNamespace
 import numpy as np
 
 from beltgrade.images import encode_png
-from beltgrade_edge import records as loop
-from beltgrade_edge.link.batches import batch_fields
-from beltgrade_edge.link.live import Health
-from beltgrade_edge.link.records import VerdictRecord
+from beltgrade_edge.outbox.batches import batch_fields
+from beltgrade_edge.vision import observer as loop
+from beltgrade_protocol.live import Health
+from beltgrade_protocol.records import VerdictRecord
 from beltgrade_trainer.ingest.intake import Arrival, Intake
 from beltgrade_trainer.ingest.pump import BATCH_MESSAGES, GATHER_S, Pump
+from beltgrade_trainer.labels.uploads import upload_folder
 from beltgrade_trainer.settings import Settings
 from beltgrade_trainer.store.backup import back_up, restore
 from beltgrade_trainer.store.database import Store
 from beltgrade_trainer.store.retention import prune
-from beltgrade_trainer.uploads import upload_folder
 
 BELTS, VERDICTS_PER_S, LIVE_S, BACKLOG_S = 200, 76, 10, 20_000
 IMAGES, IMAGE_PX = (15, 1000, 20_000), 64

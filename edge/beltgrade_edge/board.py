@@ -11,20 +11,20 @@ from contextlib import ExitStack, closing
 from typing import Any
 
 from beltgrade.errors import BeltgradeError
-from beltgrade_edge.calibration import Calibration
 from beltgrade_edge.cameras.feed import Feed, camera_for
 from beltgrade_edge.cameras.folder import FolderCamera
-from beltgrade_edge.config import Config
-from beltgrade_edge.console import summary
-from beltgrade_edge.controls import Controls
-from beltgrade_edge.geometry import View
-from beltgrade_edge.inspector import Inspector
+from beltgrade_edge.config.calibration import Calibration
+from beltgrade_edge.config.controls import Controls
+from beltgrade_edge.config.schema import Config
+from beltgrade_edge.config.state_files import sole_use
+from beltgrade_edge.config.view import View
+from beltgrade_edge.health.console import summary
+from beltgrade_edge.health.control_socket import ControlServer
+from beltgrade_edge.health.systemd import Notifier
 from beltgrade_edge.nozzle.guard import NozzleGuard
 from beltgrade_edge.nozzle.wiring import plan_for
-from beltgrade_edge.records import Observer
-from beltgrade_edge.remote import ControlServer
-from beltgrade_edge.stored import sole_use
-from beltgrade_edge.systemd import Notifier
+from beltgrade_edge.vision.inspector import Inspector
+from beltgrade_edge.vision.observer import Observer
 
 log = logging.getLogger(__name__)
 
@@ -99,11 +99,11 @@ class Board:
         except OSError as error:
             log.error("`beltgrade control` will not reach this board: %s", error)
         if config.modbus:
-            from beltgrade_edge.modbus import ModbusServer
+            from beltgrade_edge.health.modbus import ModbusServer
 
             yield stack.enter_context(closing(ModbusServer(config.modbus)))
         if config.fleet:
-            from beltgrade_edge.link.service import Link
+            from beltgrade_edge.outbox.fleet_link import Link
 
             yield stack.enter_context(closing(Link(config, controls)))
             controls.check_recipe()  # the link has now put its models back

@@ -17,7 +17,7 @@ from PIL.ImageFile import ImageFile
 
 from beltgrade.arrays import Integers, Pixels
 from beltgrade.errors import BeltgradeError
-from beltgrade.image_files import FORMAT_NAMES, is_hidden
+from beltgrade.io.image_files import FORMAT_NAMES, is_hidden
 
 MIN_SIDE_PX = 16
 MAX_PIXELS = 64_000_000

@@ -15,14 +15,14 @@ from beltgrade.features.block import Block
 from beltgrade.features.extractor import Extractor, Image, map_usable, try_images
 from beltgrade.features.presets import preset as named_preset
 from beltgrade.features.spec import FeatureSpec
-from beltgrade.geometry import Geometry
 from beltgrade.images import has_colour
 from beltgrade.learners.calibration import fit_calibration
 from beltgrade.learners.cosc import MAX_POOL, CoscFit, CoscSettings, PoolUse, fit_cosc
 from beltgrade.learners.familiarity import Familiarity
 from beltgrade.learners.space import Samples
 from beltgrade.learners.validation import balanced_error, sample_classes
-from beltgrade.model import EMPTY, Classifier, Header, Model, Scores, match_classes
+from beltgrade.model.geometry import Geometry
+from beltgrade.model.grading import EMPTY, Classifier, Header, Model, Scores, match_classes
 from beltgrade.progress import track
 
 _REJECT_NAMES = ("reject", "rejects", "rejected", "bad")

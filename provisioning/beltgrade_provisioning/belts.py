@@ -19,11 +19,11 @@ from pydantic import (
 )
 
 from beltgrade.errors import BeltgradeError, first_problem
-from beltgrade.tables import read_table
-from beltgrade_edge.config import Pin
-from beltgrade_edge.section import ConfigPath, Section
+from beltgrade.io.config_files import ConfigPath, Section
+from beltgrade.io.tables import read_table
+from beltgrade_edge.config.schema import Pin
 from beltgrade_provisioning.names import BROKER, DASHBOARD, TRAINER, VIEWER, board_name
-from beltgrade_trainer.names import clean_name
+from beltgrade_trainer.fleet.names import clean_name
 
 MAX_BELTS = 1000
 ALIASES = {

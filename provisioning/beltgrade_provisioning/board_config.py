@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 import tomlkit
 
 from beltgrade.errors import BeltgradeError
-from beltgrade_edge.config import Config, read_uncalibrated
-from beltgrade_edge.stored import read_toml
+from beltgrade.io.config_files import read_toml
+from beltgrade_edge.config.schema import Config, read_uncalibrated
 from beltgrade_provisioning.belts import Belt
 from beltgrade_provisioning.site import CONFIG_FILE, SiteConfig
 

@@ -15,7 +15,7 @@ from beltgrade.compiled import Kernel
 def board_kernels() -> dict[str, Kernel[Any, Any]]:
     """Any model may arrive later, so these are the kernels of every kind of feature."""
     board = [module.name for module in walk_packages(beltgrade_edge.__path__, "beltgrade_edge.")]
-    for name in ("beltgrade.model_file", "beltgrade.features.presets", *board):
+    for name in ("beltgrade.model.file", "beltgrade.features.presets", *board):
         if not name.endswith("__main__"):
             import_module(name)
     return {

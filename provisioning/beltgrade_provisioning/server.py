@@ -8,9 +8,9 @@ from pathlib import Path
 import tomlkit
 
 from beltgrade.errors import BeltgradeError
-from beltgrade_edge.link import topics
-from beltgrade_edge.link.wire import MAX_MESSAGE_BYTES
-from beltgrade_edge.stored import read_toml
+from beltgrade.io.config_files import read_toml
+from beltgrade_protocol import topics
+from beltgrade_protocol.wire import MAX_MESSAGE_BYTES
 from beltgrade_provisioning.authority import ensure_key
 from beltgrade_provisioning.names import BROKER, DASHBOARD
 from beltgrade_provisioning.site import SITE_FILE, Site, SiteConfig, validated

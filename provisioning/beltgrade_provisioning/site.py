@@ -11,10 +11,9 @@ from cryptography.hazmat.primitives import serialization
 from pydantic import Field, ValidationError, field_validator, model_validator
 
 from beltgrade.errors import BeltgradeError, first_problem
-from beltgrade_edge.link import signing
-from beltgrade_edge.link.config import is_loopback
-from beltgrade_edge.section import Section
-from beltgrade_edge.stored import read_toml
+from beltgrade.io.config_files import Section, read_toml
+from beltgrade_protocol import signing
+from beltgrade_protocol.mqtt.broker_config import is_loopback
 from beltgrade_provisioning.authority import Authority, ensure_key, refuse_lost_key
 from beltgrade_provisioning.names import BROKER, DASHBOARD, TRAINER, VIEWER, board_name
 from beltgrade_provisioning.writing import inherit_owner

@@ -10,16 +10,16 @@ from typing import NamedTuple
 from sqlalchemy import Connection, exists, select
 
 import beltgrade
-from beltgrade_edge.config import RecipeConfig, read_uncalibrated
-from beltgrade_edge.controls import SETTINGS_FILE, Adjustment, Remembered
+from beltgrade_edge.config.controls import SETTINGS_FILE, Adjustment, Remembered
+from beltgrade_edge.config.schema import RecipeConfig, read_uncalibrated
 from beltgrade_provisioning import authority
 from beltgrade_provisioning.names import VIEWER
 from beltgrade_provisioning.site import Board, Site
 from beltgrade_provisioning.writing import inherit_owner, put
-from beltgrade_trainer import alarms
-from beltgrade_trainer.catalogue import load_model
 from beltgrade_trainer.commands.options import shell_user, writing
+from beltgrade_trainer.fleet import alarms
 from beltgrade_trainer.ingest.records import calibration_files
+from beltgrade_trainer.rollout.catalogue import load_model
 from beltgrade_trainer.store import audit, schema
 
 WARNING = timedelta(days=90)

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import jinja2
 
-from beltgrade.files import write_atomically
+from beltgrade.io.files import write_atomically
 
 SECRET, PLAIN, PROGRAM = 0o600, 0o644, 0o755
 

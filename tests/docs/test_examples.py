@@ -9,12 +9,13 @@ from contextlib import closing
 
 import pytest
 
-from beltgrade.dataset import read_dataset
-from beltgrade_edge.config import read_uncalibrated
+from beltgrade.io.dataset import read_dataset
+from beltgrade_edge.config.schema import read_uncalibrated
 from beltgrade_hil.rig.bench import Bench
 from beltgrade_hil.rig.scenario import Scenario, read_document
 from beltgrade_provisioning.belts import read_belts
-from beltgrade_trainer import lab, recipes
+from beltgrade_trainer.fleet import recipes
+from beltgrade_trainer.labels import lab
 from beltgrade_trainer.settings import SETTINGS_FILE, read_settings
 from beltgrade_trainer.store.database import Store
 from tests.docs.pages import ENVIRONMENT, ROOT, blocks, each, each_with, tokens

@@ -5,22 +5,22 @@ from functools import cache
 
 import tomlkit
 
-from beltgrade.model_file import model_bytes
+from beltgrade.model.file import model_bytes
 from beltgrade.training import train_frames
 from beltgrade_edge.cameras.feed import Frame
-from beltgrade_edge.config import read_config
-from beltgrade_edge.controls import Controls
-from beltgrade_edge.geometry import View
+from beltgrade_edge.config.controls import Controls
+from beltgrade_edge.config.schema import read_config
+from beltgrade_edge.config.view import View
 from beltgrade_edge.hardware import MS, SECOND, Edge
-from beltgrade_edge.inspector import Inspector
 from beltgrade_edge.nozzle.air import air_left
 from beltgrade_edge.nozzle.controller import BEAT_NS, Controller
 from beltgrade_edge.nozzle.messages import Beat, Intent, Order, Outcome, PulseAnswer, Status
 from beltgrade_edge.nozzle.odometer import Track
 from beltgrade_edge.nozzle.wiring import plan_for, simulator_options
-from beltgrade_edge.records import Observer
-from beltgrade_hil.belt import OBVIOUS, Belt, BeltSpec, Lighting
+from beltgrade_edge.vision.inspector import Inspector
+from beltgrade_edge.vision.observer import Observer
 from beltgrade_hil.fakes.world import World
+from beltgrade_hil.simulator.belt import OBVIOUS, Belt, BeltSpec, Lighting
 
 START_NS = 1000 * SECOND
 SORTING = Intent(armed=True, started=True)

@@ -13,15 +13,15 @@ import pytest
 from PIL import Image
 
 from beltgrade.errors import BeltgradeError
-from beltgrade_edge.calibration import Calibration, pack_image
 from beltgrade_edge.cameras import feed as feed_module
 from beltgrade_edge.cameras import ffmpeg, v4l2_controls
+from beltgrade_edge.cameras.correction import Correction
 from beltgrade_edge.cameras.feed import CameraStuck, Feed, cut_out, open_feed, packed
-from beltgrade_edge.config import CameraConfig
-from beltgrade_edge.correction import Correction
+from beltgrade_edge.config.calibration import Calibration, pack_image
+from beltgrade_edge.config.schema import CameraConfig
 from beltgrade_edge.hardware import MS
-from beltgrade_hil.belt import Belt, BeltSpec
 from beltgrade_hil.fakes import picamera2
+from beltgrade_hil.simulator.belt import Belt, BeltSpec
 from tests.edge.helpers import make_config, wait_for, world_of
 
 

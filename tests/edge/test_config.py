@@ -1,9 +1,9 @@
 import pytest
 
 from beltgrade.errors import BeltgradeError
-from beltgrade_edge.calibration import Calibration, read_calibration, write_calibration
-from beltgrade_edge.config import overruled, read_config, read_uncalibrated
-from beltgrade_edge.geometry import View
+from beltgrade_edge.config.calibration import Calibration, read_calibration, write_calibration
+from beltgrade_edge.config.schema import overruled, read_config, read_uncalibrated
+from beltgrade_edge.config.view import View
 from beltgrade_edge.nozzle.wiring import nozzle_for
 from tests.edge.helpers import make_config
 

@@ -3,11 +3,11 @@ import errno
 import pytest
 
 from beltgrade.errors import BeltgradeError
-from beltgrade.model_file import parse_model
-from beltgrade_edge import controls as controls_module
-from beltgrade_edge.config import read_config
-from beltgrade_edge.controls import Controls
-from beltgrade_edge.geometry import View
+from beltgrade.model.file import parse_model
+from beltgrade_edge.config import controls as controls_module
+from beltgrade_edge.config.controls import Controls
+from beltgrade_edge.config.schema import read_config
+from beltgrade_edge.config.view import View
 from tests.edge.helpers import trained_model_bytes, write_board
 
 RECIPES = {"long": {"model": "rice.model"}, "short": {"model": "rice.model", "sensitivity": 0.7}}

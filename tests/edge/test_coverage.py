@@ -7,11 +7,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from beltgrade_edge.coverage import Coverage, Sighting
-from beltgrade_edge.geometry import View
+from beltgrade_edge.config.view import View
 from beltgrade_edge.hardware import MS
-from beltgrade_edge.ledger import Finding, Ledger
-from beltgrade_edge.records import Settings
+from beltgrade_edge.tracking.coverage import Coverage, Sighting
+from beltgrade_edge.tracking.ledger import Finding, Ledger
+from beltgrade_edge.vision.observer import Settings
 from tests.edge.helpers import make_config
 
 SETTINGS = Settings("rice", "0", ("bad",), 0.5, "", True)

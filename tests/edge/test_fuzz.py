@@ -13,18 +13,18 @@ import pytest
 import tomlkit
 
 from beltgrade.errors import BeltgradeError
-from beltgrade_edge.calibration import Calibration
-from beltgrade_edge.config import read_config
-from beltgrade_edge.controls import Controls
-from beltgrade_edge.correction import Correction
-from beltgrade_edge.geometry import View
+from beltgrade_edge.cameras.correction import Correction
+from beltgrade_edge.config.calibration import Calibration
+from beltgrade_edge.config.controls import Controls
+from beltgrade_edge.config.schema import read_config
+from beltgrade_edge.config.view import View
 from beltgrade_edge.hardware import MS, SECOND
-from beltgrade_edge.image_health import LaneWatch, look_of
+from beltgrade_edge.health.control_socket import ControlServer
 from beltgrade_edge.nozzle import messages
 from beltgrade_edge.nozzle.channel import Channel
 from beltgrade_edge.nozzle.guard import NozzleGuard
 from beltgrade_edge.nozzle.wiring import nozzle_for, plan_for
-from beltgrade_edge.remote import ControlServer
+from beltgrade_edge.vision.image_health import LaneWatch, image_stats
 from tests.edge.helpers import START_NS, NozzleBench, make_config, write_board
 from tests.fuzzing import fuzz, mutate_value
 
@@ -49,7 +49,7 @@ def start_board(path):
     except BeltgradeError as error:
         assert "\n" not in str(error)
         raise
-    LaneWatch(calibration.empty_belt, None).bare(look_of(tile))
+    LaneWatch(calibration.empty_belt, None).bare(image_stats(tile))
     bench = NozzleBench(config, travel_mm=lambda ms: 0)
     bench.order(0, 10, nozzle_for(config, 0, None))
     bench.run_to(20)

@@ -23,7 +23,7 @@ SLOW = {"max_pulse_ms": 5000, "watchdog_ms": 1000}
 HOLD_OPEN = """
 import sys, time
 from pathlib import Path
-from beltgrade_edge.config import read_uncalibrated
+from beltgrade_edge.config.schema import read_uncalibrated
 from beltgrade_edge.nozzle.guard import NozzleGuard
 from beltgrade_edge.nozzle.wiring import plan_for
 with NozzleGuard(plan_for(read_uncalibrated(Path(sys.argv[1])))) as guard:

@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from beltgrade_edge.calibration import Look
-from beltgrade_edge.image_health import LaneWatch, look_of
+from beltgrade_edge.config.calibration import ImageStats
+from beltgrade_edge.vision.image_health import LaneWatch, image_stats
 from tests.edge.helpers import obvious_belt
 
 
@@ -12,7 +12,7 @@ def test_a_look_matches_plain_numpy(shape):
     grey = (pixels[..., 1] if pixels.ndim == 3 else pixels).astype(float)
     rows, columns = shape[0] // 4, shape[1] // 4
     blocks = grey[: 4 * rows, : 4 * columns].reshape(rows, 4, columns, 4).mean(axis=(1, 3))
-    look = look_of(pixels)
+    look = image_stats(pixels)
     assert (look.brightness, look.contrast) == pytest.approx((blocks.mean(), blocks.std()))
     assert look.highlight == blocks.max()
     steps = np.abs(np.diff(grey[1 : 4 * rows : 4])).mean()
@@ -21,7 +21,7 @@ def test_a_look_matches_plain_numpy(shape):
 
 @pytest.mark.parametrize("level", [0, 255])
 def test_a_black_or_white_picture_is_unlit_rather_than_empty(level):
-    assert LaneWatch(None, None).unlit(look_of(np.full((64, 64), level, np.uint8)))
+    assert LaneWatch(None, None).unlit(image_stats(np.full((64, 64), level, np.uint8)))
 
 
 @pytest.mark.parametrize("covered_columns", [0, 4, 16, 64])
@@ -29,12 +29,12 @@ def test_a_thinning_feed_is_not_taken_for_a_failing_lamp(covered_columns):
     belt = obvious_belt()
     product, tile = next(belt.samples("good", 1)), next(belt.samples("empty", 1)).copy()
     tile[:, :covered_columns] = product[:, :covered_columns]
-    assert not LaneWatch(None, look_of(product)).unlit(look_of(tile))
+    assert not LaneWatch(None, image_stats(product)).unlit(image_stats(tile))
 
 
 @pytest.mark.parametrize(("brightness", "contrast"), [(3, 0.5), (60, 14)])
 def test_a_black_or_ribbed_belt_is_empty_once_it_is_calibrated(brightness, contrast):
-    look = Look(brightness=brightness, contrast=contrast, sharpness=1)
+    look = ImageStats(brightness=brightness, contrast=contrast, sharpness=1)
     unknown, known = LaneWatch(None, None), LaneWatch(look, None)
     assert unknown.unlit(look) or not unknown.bare(look)
     assert known.bare(look) and not known.unlit(look)
@@ -43,7 +43,7 @@ def test_a_black_or_ribbed_belt_is_empty_once_it_is_calibrated(brightness, contr
 def test_a_fogged_picture_of_product_is_not_the_measured_empty_belt():
     belt = obvious_belt()
     product, empty = next(belt.samples("good", 1)), next(belt.samples("empty", 1))
-    watch = LaneWatch(look_of(empty), look_of(product))
-    fog = look_of(np.full_like(product, product.mean()))
+    watch = LaneWatch(image_stats(empty), image_stats(product))
+    fog = image_stats(np.full_like(product, product.mean()))
     assert not watch.bare(fog) and watch.follow(fog, True, 0) == "focus"
-    assert watch.bare(look_of((1.5 * empty).astype(np.uint8))), "a drifting lamp is allowed for"
+    assert watch.bare(image_stats((1.5 * empty).astype(np.uint8))), "a drifting lamp is allowed for"

@@ -8,11 +8,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from beltgrade.model_file import model_bytes
+from beltgrade.model.file import model_bytes
 from beltgrade.training import train_frames
-from beltgrade_edge.calibration import Calibration, pack_image, write_calibration
+from beltgrade_edge.config.calibration import Calibration, pack_image, write_calibration
 from beltgrade_edge.hardware import MS
-from beltgrade_hil.belt import Stretch
+from beltgrade_hil.simulator.belt import Stretch
 from tests.edge.helpers import (
     START_NS,
     BoardBench,

@@ -14,11 +14,11 @@ from PIL import Image
 from pymodbus.client import ModbusTcpClient
 
 from beltgrade.images import read_image
-from beltgrade.model_file import model_bytes
+from beltgrade.model.file import model_bytes
 from beltgrade.training import train_frames
-from beltgrade_edge.config import read_uncalibrated
-from beltgrade_edge.console import MAX_LINES, LineWriter
-from beltgrade_edge.remote import ask
+from beltgrade_edge.config.schema import read_uncalibrated
+from beltgrade_edge.health.console import MAX_LINES, LineWriter
+from beltgrade_edge.health.control_socket import ask
 from tests.edge.helpers import wait_for, world_of, write_board
 
 PATIENT = {"watchdog_ms": 5000}

@@ -5,12 +5,12 @@ from pathlib import Path
 
 import numpy as np
 
-from beltgrade.model_file import model_bytes
+from beltgrade.model.file import model_bytes
 from beltgrade.training import train_frames
-from beltgrade_edge.config import read_config
-from beltgrade_edge.controls import Controls
-from beltgrade_edge.correction import Correction
-from beltgrade_edge.geometry import View
+from beltgrade_edge.cameras.correction import Correction
+from beltgrade_edge.config.controls import Controls
+from beltgrade_edge.config.schema import read_config
+from beltgrade_edge.config.view import View
 from tests.edge.helpers import obvious_belt
 
 

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from pydantic import ValidationError
 from scipy import ndimage
 
-from beltgrade_hil.belt import OBVIOUS, Belt, BeltSpec, Lighting, Product, Stretch
+from beltgrade_hil.simulator.belt import OBVIOUS, Belt, BeltSpec, Lighting, Product, Stretch
 
 STILL = {"width_px": 256, "variation": 0, "falloff": 0}
 

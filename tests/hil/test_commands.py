@@ -3,9 +3,9 @@ from xml.etree import ElementTree
 
 import pytest
 
-from beltgrade.dataset import read_dataset
 from beltgrade.errors import BeltgradeError
 from beltgrade.images import read_image
+from beltgrade.io.dataset import read_dataset
 from beltgrade_hil.commands.hil import set_conditions
 from beltgrade_hil.commands.simulate import simulate
 from beltgrade_hil.rig import bench, trials

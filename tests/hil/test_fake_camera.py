@@ -5,9 +5,9 @@ import time
 import numpy as np
 import pytest
 
-from beltgrade_hil.belt import Belt, BeltSpec
 from beltgrade_hil.fakes import picamera2
 from beltgrade_hil.fakes.world import World
+from beltgrade_hil.simulator.belt import Belt, BeltSpec
 
 LOCKED = {
     "ExposureTime": 200,

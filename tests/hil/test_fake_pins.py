@@ -48,7 +48,7 @@ def watch(world, pin, edge=Edge.RISING, path=HEADER):
 
 HOLDER = """
 import sys, time
-from beltgrade_hil.hardware import install_pins
+from beltgrade_hil.simulator.plugin import install_pins
 install_pins({"folder": sys.argv[1]})
 import RPi.GPIO as GPIO
 GPIO.setmode(GPIO.BCM)
@@ -186,7 +186,7 @@ def test_the_odometer_is_the_integral_of_the_speed_and_can_be_inverted(changes):
 
 def test_the_wall_clock_steps_for_the_board_alone(tmp_path):
     board = (
-        "import sys, time; from beltgrade_hil.hardware import install_pins;"
+        "import sys, time; from beltgrade_hil.simulator.plugin import install_pins;"
         "install_pins({'folder': sys.argv[1], 'wall_clock_s': 0}); print(time.time())"
     )
     World({"folder": tmp_path}).change(wall_clock_s=-86_400)

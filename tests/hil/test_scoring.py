@@ -3,12 +3,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from beltgrade_edge.config import NozzleConfig
-from beltgrade_hil.belt import Belt, BeltSpec, Product
+from beltgrade_edge.config.schema import NozzleConfig
 from beltgrade_hil.fakes.timeline import Timeline
 from beltgrade_hil.fakes.wires import Transition
 from beltgrade_hil.rig import scoring
 from beltgrade_hil.rig.scoring import Span
+from beltgrade_hil.simulator.belt import Belt, BeltSpec, Product
 
 MS = 1_000_000
 spans = st.lists(st.builds(Span, st.integers(0, 400), st.integers(0, 400)), max_size=6)

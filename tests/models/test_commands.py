@@ -14,7 +14,7 @@ from beltgrade.evaluation.protocol import PAPER_REPEATS
 from beltgrade.evaluation.textures import TEXTURES
 from beltgrade.features.presets import PRESETS
 from beltgrade.learners.classifiers import CLASSIFIERS
-from beltgrade.summary import print_scores
+from beltgrade.model.summary import print_scores
 from tests.models.helpers import save_textures, texture
 
 

@@ -1,8 +1,8 @@
 import pytest
 
-from beltgrade.dataset import read_dataset
 from beltgrade.errors import BeltgradeError
-from beltgrade.geometry import Geometry
+from beltgrade.io.dataset import read_dataset
+from beltgrade.model.geometry import Geometry
 
 NAMES = ["good/1.png", "good/monday/2.PNG", "rejete\u0301/1.png", "rejete\u0301/3.png"]
 

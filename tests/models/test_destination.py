@@ -6,7 +6,7 @@ from PIL import Image
 
 from beltgrade.commands.destination import check_destination
 from beltgrade.errors import BeltgradeError
-from beltgrade.plots import write_picture
+from beltgrade.features.weibull.plots import write_picture
 
 
 @pytest.mark.parametrize("name", ["1.png", "1.JPG", "Index.csv", "geometry.json"])

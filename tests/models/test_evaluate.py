@@ -10,7 +10,6 @@ from scipy import ndimage
 from sklearn.metrics import balanced_accuracy_score, confusion_matrix
 
 from beltgrade.commands.evaluate import evaluate
-from beltgrade.dataset import Dataset, read_dataset
 from beltgrade.errors import BeltgradeError
 from beltgrade.evaluation import extraction
 from beltgrade.evaluation.choices import feature_name
@@ -20,6 +19,7 @@ from beltgrade.evaluation.protocol import PAPER_TRIALS, Protocol, Trial, cross
 from beltgrade.evaluation.report import render_report
 from beltgrade.evaluation.results import Evaluation, Outcome, Variety
 from beltgrade.evaluation.runner import run_protocol
+from beltgrade.io.dataset import Dataset, read_dataset
 
 CLASSES = {"<b>fine": 0.7, "coarse": 2.0}
 

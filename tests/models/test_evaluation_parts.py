@@ -12,11 +12,11 @@ from skimage.feature import graycomatrix, graycoprops
 from skimage.filters import gabor_kernel
 from sklearn.metrics.pairwise import rbf_kernel
 
-from beltgrade.dataset import Dataset
 from beltgrade.errors import BeltgradeError
 from beltgrade.evaluation import baselines, textures
 from beltgrade.evaluation.intervals import corrected_estimate, error_estimate, gain_estimate
 from beltgrade.evaluation.splits import draw_split
+from beltgrade.io.dataset import Dataset
 
 NOISE = np.random.default_rng(0).integers(0, 256, (128, 160), np.uint8)
 

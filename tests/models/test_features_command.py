@@ -12,7 +12,7 @@ from beltgrade.features.extractor import Extractor
 from beltgrade.features.presets import preset
 from beltgrade.features.spec import FeatureSpec
 from beltgrade.features.weibull import reference
-from beltgrade.plots import polar_parameters, weibull_figure, write_picture
+from beltgrade.features.weibull.plots import polar_parameters, weibull_figure, write_picture
 
 FRAMES = np.random.default_rng(0).integers(0, 256, (2, 48, 64), np.uint8)
 NAMES = ["=1+1.png", "grão $x^$ 米.png"]

@@ -14,15 +14,15 @@ import pytest
 from google.protobuf.message import DecodeError
 from openpyxl import Workbook
 
-from beltgrade.costs import Costs
-from beltgrade.dataset import read_dataset
 from beltgrade.errors import BeltgradeError
 from beltgrade.features.spec import FeatureSpec
-from beltgrade.geometry import Geometry
 from beltgrade.images import read_image
-from beltgrade.model_file import parse_model
-from beltgrade.onnx_classifier import _split, with_metadata
-from beltgrade.tables import read_table
+from beltgrade.io.dataset import read_dataset
+from beltgrade.io.tables import read_table
+from beltgrade.model.file import parse_model
+from beltgrade.model.geometry import Geometry
+from beltgrade.model.onnx_classifier import _split, with_metadata
+from beltgrade.selection.costs import Costs
 from tests.fuzzing import NUMBERS, fuzz, mutate_bytes, mutate_value
 
 STORED = Path(__file__).parent / "stored"

@@ -13,8 +13,8 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from beltgrade.errors import BeltgradeError
-from beltgrade.image_files import find_images
 from beltgrade.images import decode_image, encode_png, has_colour, read_image
+from beltgrade.io.image_files import find_images
 
 pytestmark = pytest.mark.filterwarnings("ignore:::PIL[.]")
 

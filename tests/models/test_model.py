@@ -12,13 +12,13 @@ from hypothesis import strategies as st
 from scipy import ndimage
 
 import beltgrade
-from beltgrade import querying
 from beltgrade.features.presets import preset
 from beltgrade.images import read_image
+from beltgrade.learners import label_queue
+from beltgrade.learners.label_queue import choose_to_label
 from beltgrade.learners.projection import components
-from beltgrade.model import match_classes
-from beltgrade.model_file import model_bytes, parse_model, write_model
-from beltgrade.querying import choose_to_label
+from beltgrade.model.file import model_bytes, parse_model, write_model
+from beltgrade.model.grading import match_classes
 from beltgrade.training import fit_model, train_frames
 from tests.models.helpers import Belt, texture
 
@@ -152,7 +152,7 @@ def test_suggestions_without_a_model_cover_every_kind():
 
 def test_a_sample_of_a_large_pool_shapes_the_suggestions(monkeypatch):
     sizes = []
-    monkeypatch.setattr(querying, "components", lambda v: sizes.append(len(v)) or components(v))
+    monkeypatch.setattr(label_queue, "components", lambda v: sizes.append(len(v)) or components(v))
     vectors = np.repeat(np.eye(4), [9700, 100, 100, 100], axis=0)
     assert np.array_equal(vectors[choose_to_label(None, vectors, 4)].sum(axis=0), np.ones(4))
     assert max(sizes) <= 2000

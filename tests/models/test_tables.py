@@ -7,9 +7,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from openpyxl import Workbook
 
-from beltgrade import tables
 from beltgrade.errors import BeltgradeError
-from beltgrade.tables import read_table, spreadsheet_safe
+from beltgrade.io import tables
+from beltgrade.io.tables import read_table, spreadsheet_safe
 
 
 def read(data):

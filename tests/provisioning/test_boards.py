@@ -4,7 +4,7 @@ import pytest
 from openpyxl import Workbook
 
 from beltgrade.errors import BeltgradeError
-from beltgrade_edge.config import read_uncalibrated
+from beltgrade_edge.config.schema import read_uncalibrated
 from beltgrade_provisioning.belts import read_belts
 from beltgrade_provisioning.names import board_name
 from tests.provisioning.helpers import add_belt, snapshot

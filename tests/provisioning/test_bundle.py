@@ -9,7 +9,7 @@ from beltgrade_provisioning import bundle, debian
 from beltgrade_provisioning.programs import run
 from tests.provisioning.helpers import small_bundle
 
-OURS = ("beltgrade", "beltgrade_edge")
+OURS = ("beltgrade", "beltgrade_protocol", "beltgrade_edge")
 
 
 @pytest.fixture

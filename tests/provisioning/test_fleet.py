@@ -14,16 +14,17 @@ import pytest
 import tomlkit
 from sqlalchemy import select
 
-from beltgrade_edge.calibration import Calibration, read_calibration, write_calibration
-from beltgrade_edge.link.topics import ROOT
+from beltgrade_edge.config.calibration import Calibration, read_calibration, write_calibration
 from beltgrade_hil.fleet.belts import board_table
 from beltgrade_hil.fleet.mosquitto import Mosquitto, free_port
 from beltgrade_hil.fleet.site import model_file
 from beltgrade_hil.fleet.waiting import wait_for
 from beltgrade_hil.rig.board import BoardProcess, Host
+from beltgrade_protocol.topics import ROOT
 from beltgrade_provisioning import authority
 from beltgrade_provisioning.site import Site
-from beltgrade_trainer import control, recipes, uploads
+from beltgrade_trainer.fleet import control, recipes
+from beltgrade_trainer.labels import uploads
 from beltgrade_trainer.rollout.decisions import approve
 from beltgrade_trainer.settings import read_settings
 from beltgrade_trainer.store.database import Store

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from beltgrade.errors import BeltgradeError
-from beltgrade_edge.config import read_uncalibrated
+from beltgrade_edge.config.schema import read_uncalibrated
 from beltgrade_provisioning import upkeep
 from beltgrade_provisioning.delivery import write_card
 from tests.provisioning.helpers import CMDLINE, Pi, add_belt, small_bundle, snapshot

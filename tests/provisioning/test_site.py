@@ -6,7 +6,7 @@ import pytest
 from sqlalchemy import select
 
 from beltgrade.errors import BeltgradeError
-from beltgrade_edge.controls import Remembered
+from beltgrade_edge.config.controls import Remembered
 from beltgrade_provisioning import authority, upkeep
 from beltgrade_provisioning.delivery import ssh_command, write_card
 from beltgrade_provisioning.server import set_up_site

@@ -12,7 +12,7 @@ from pathlib import Path
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import ec, ed25519
 
-from beltgrade_edge.config import read_uncalibrated
+from beltgrade_edge.config.schema import read_uncalibrated
 from beltgrade_provisioning import authority, upkeep
 from beltgrade_provisioning.site import Site
 from beltgrade_trainer.settings import read_settings

@@ -10,9 +10,9 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from sqlalchemy import func, select
 
 from beltgrade.images import encode_png
-from beltgrade_edge.link import live, records, signing
-from beltgrade_edge.link.orders import Ack, Deployment
-from beltgrade_trainer.conductor import Conductor
+from beltgrade_protocol import live, records, signing
+from beltgrade_protocol.orders import Ack, Deployment
+from beltgrade_trainer.fleet.dispatcher import Dispatcher
 from beltgrade_trainer.ingest.intake import Arrival, Intake
 from beltgrade_trainer.store import schema
 
@@ -31,7 +31,7 @@ def texture(label, seed, shape=TILE):
 
 @cache
 def model_file(seed=0):
-    from beltgrade.model_file import model_bytes
+    from beltgrade.model.file import model_bytes
     from beltgrade.training import train_frames
 
     labels = ["good", "broken"] * 3
@@ -182,7 +182,7 @@ class Bench:
     def __init__(self, store):
         self.store, self.intake = store, Intake(store)
         self._key = Ed25519PrivateKey.generate()
-        self.conductor = Conductor(store, self, self._key, lambda: self.ingest_behind_s)
+        self.conductor = Dispatcher(store, self, self._key, lambda: self.ingest_behind_s)
         self.belts, self.sent = {}, []
 
     def send(self, message, payload):

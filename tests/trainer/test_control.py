@@ -3,13 +3,13 @@ import time
 import pytest
 
 from beltgrade.errors import BeltgradeError
-from beltgrade_edge.link import live
-from beltgrade_edge.link.orders import Command
-from beltgrade_trainer import control
-from beltgrade_trainer.alarms import acknowledge
+from beltgrade_protocol import live
+from beltgrade_protocol.orders import Command
 from beltgrade_trainer.errors import NotFound
+from beltgrade_trainer.fleet import control
+from beltgrade_trainer.fleet.alarms import acknowledge
+from beltgrade_trainer.fleet.recipes import create_recipe
 from beltgrade_trainer.ingest.intake import Arrival
-from beltgrade_trainer.recipes import create_recipe
 from beltgrade_trainer.store import schema
 from tests.trainer.helpers import Belt, Bench, open_alarms, rows
 

@@ -11,8 +11,8 @@ import pytest
 import beltgrade
 from beltgrade import cli
 from beltgrade.images import encode_png, read_image
-from beltgrade_edge.link import live, records
-from beltgrade_trainer import control
+from beltgrade_protocol import live, records
+from beltgrade_trainer.fleet import control
 from tests.trainer.helpers import Belt, Bench, model_file, texture
 
 pytestmark = pytest.mark.usefixtures("clock")

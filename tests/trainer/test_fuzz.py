@@ -13,19 +13,19 @@ from sqlalchemy import Double, func, select
 
 from beltgrade.errors import BeltgradeError
 from beltgrade.images import encode_png
-from beltgrade_edge.link import live, records, topics
-from beltgrade_edge.link.wire import sha256
-from beltgrade_trainer import control
+from beltgrade_protocol import live, records, topics
+from beltgrade_protocol.wire import sha256
 from beltgrade_trainer.commands import listings
 from beltgrade_trainer.commands.output import moment
+from beltgrade_trainer.fleet import control
 from beltgrade_trainer.ingest.intake import Arrival
-from beltgrade_trainer.metrics import Metrics
 from beltgrade_trainer.reports.compiling import shift_report
+from beltgrade_trainer.runtime.metrics import Metrics
 from beltgrade_trainer.settings import Retention, Settings, read_settings
 from beltgrade_trainer.store import backup, schema
 from beltgrade_trainer.store.database import Store
 from beltgrade_trainer.store.retention import prune
-from beltgrade_trainer.training import material
+from beltgrade_trainer.training import training_set
 from tests.fuzzing import fuzz, mutate_bytes, mutate_value
 from tests.trainer.helpers import (
     Belt,
@@ -116,7 +116,7 @@ def test_one_boards_nonsense_harms_no_other(store, clock, caplog):
     with store.read() as db:
         assert list(listings.of_boards(db))
         assert shift_report(db, time.time() - 86_400, time.time(), None, None).findings
-        material.alike(db.execute(schema.frames.select()).all())
+        training_set.alike(db.execute(schema.frames.select()).all())
         for table in schema.metadata.sorted_tables:
             for column in (column for column in table.c if isinstance(column.type, Double)):
                 for value in db.execute(select(func.min(column), func.max(column))).one():

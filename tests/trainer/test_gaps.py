@@ -5,8 +5,8 @@ from contextlib import closing
 
 import pytest
 
-from beltgrade_edge.link import records
-from beltgrade_trainer import control
+from beltgrade_protocol import records
+from beltgrade_trainer.fleet import control
 from beltgrade_trainer.ingest.intake import Arrival
 from beltgrade_trainer.settings import Settings
 from beltgrade_trainer.store import schema

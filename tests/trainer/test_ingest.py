@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 from sqlalchemy import text
 
-from beltgrade_edge.link import records
+from beltgrade_protocol import records
 from beltgrade_trainer.ingest import intake
-from beltgrade_trainer.ingest.dating import Dating
+from beltgrade_trainer.ingest.clock_sync import ClockSync
 from beltgrade_trainer.ingest.intake import Arrival
 from beltgrade_trainer.ingest.ledger import missing_records
 from beltgrade_trainer.ingest.records import calibration_files
@@ -163,7 +163,7 @@ def test_a_board_that_sends_no_health_is_stored_after_a_wait(sqlite_store):
 
 
 def test_the_epoch_follows_drift_but_not_a_stall(sqlite_store):
-    dating, chance = Dating(), random.Random(0)
+    dating, chance = ClockSync(), random.Random(0)
     with sqlite_store.write() as db:
         for at_s in range(20_000):
             true_s = 1e9 + at_s * 1.0002  # 4 s in all

@@ -1,6 +1,6 @@
 import threading
 
-from beltgrade_trainer import repeating
+from beltgrade_trainer.runtime import repeating
 
 
 def test_a_job_goes_on_after_any_error_and_stops_on_leaving(monkeypatch, caplog):

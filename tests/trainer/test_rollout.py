@@ -1,11 +1,12 @@
 import pytest
 
 from beltgrade.errors import BeltgradeError
-from beltgrade_edge.link import live
-from beltgrade_edge.link.orders import Chunk, Command
-from beltgrade_edge.link.wire import sha256
-from beltgrade_trainer import control, uploads
-from beltgrade_trainer.recipes import change_recipe
+from beltgrade_protocol import live
+from beltgrade_protocol.orders import Chunk, Command
+from beltgrade_protocol.wire import sha256
+from beltgrade_trainer.fleet import control
+from beltgrade_trainer.fleet.recipes import change_recipe
+from beltgrade_trainer.labels import uploads
 from beltgrade_trainer.rollout.decisions import approve, reject, roll_back
 from beltgrade_trainer.store import schema
 from tests.trainer.helpers import Belt, Bench, model_file, open_alarms, rows

@@ -23,17 +23,18 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from prometheus_client.parser import text_string_to_metric_families
 
 from beltgrade.errors import BeltgradeError
-from beltgrade_edge.link import live, signing, topics
-from beltgrade_edge.link.config import BrokerConfig
-from beltgrade_edge.link.connection import Connection
-from beltgrade_edge.link.orders import Ack, Command, Deployment
 from beltgrade_hil.fleet.mosquitto import Mosquitto, free_port
 from beltgrade_hil.fleet.waiting import wait_for
-from beltgrade_trainer import control, uploads
-from beltgrade_trainer.labelling import set_label
-from beltgrade_trainer.locking import is_served
-from beltgrade_trainer.recipes import create_recipe
+from beltgrade_protocol import live, signing, topics
+from beltgrade_protocol.mqtt.broker_config import BrokerConfig
+from beltgrade_protocol.mqtt.connection import Connection
+from beltgrade_protocol.orders import Ack, Command, Deployment
+from beltgrade_trainer.fleet import control
+from beltgrade_trainer.fleet.recipes import create_recipe
+from beltgrade_trainer.labels import uploads
+from beltgrade_trainer.labels.labelling import set_label
 from beltgrade_trainer.rollout.decisions import approve
+from beltgrade_trainer.runtime.locking import is_served
 from beltgrade_trainer.service import Service
 from beltgrade_trainer.settings import Settings, Training, Web
 from beltgrade_trainer.store import schema
@@ -338,7 +339,7 @@ def test_a_worker_does_not_outlive_a_killed_parent(tmp_path):
     script = tmp_path / "parent.py"
     script.write_text(
         "import time\n"
-        "from beltgrade_trainer.worker import Worker\n"
+        "from beltgrade_trainer.runtime.worker import Worker\n"
         "def build():\n"
         "    print('busy', flush=True)\n"
         "    return time.sleep\n"
@@ -356,7 +357,7 @@ def test_a_worker_leaves_sigterm_to_its_parent_and_does_not_hold_up_its_exit(tmp
     script = tmp_path / "parent.py"
     script.write_text(
         "import os, signal\n"
-        "from beltgrade_trainer.worker import Worker\n"
+        "from beltgrade_trainer.runtime.worker import Worker\n"
         "def build():\n"
         "    return lambda _: os.getpid()\n"
         "if __name__ == '__main__':\n"

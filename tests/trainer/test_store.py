@@ -11,10 +11,10 @@ from sqlalchemy import select, text
 from sqlalchemy.exc import DBAPIError
 
 from beltgrade.errors import BeltgradeError
-from beltgrade_edge.link import signing
 from beltgrade_hil.fleet.mosquitto import free_port
-from beltgrade_trainer import labelling, uploads
-from beltgrade_trainer.recipes import create_recipe
+from beltgrade_protocol import signing
+from beltgrade_trainer.fleet.recipes import create_recipe
+from beltgrade_trainer.labels import labelling, uploads
 from beltgrade_trainer.settings import Retention, Settings
 from beltgrade_trainer.store import audit, backup, schema
 from beltgrade_trainer.store import retention as retention_module

@@ -5,9 +5,9 @@ import sqlite3
 from contextlib import closing
 from pathlib import Path
 
-from beltgrade_edge.link import signing
-from beltgrade_trainer import catalogue
+from beltgrade_protocol import signing
 from beltgrade_trainer.reports.compiling import lot_report
+from beltgrade_trainer.rollout import catalogue
 from beltgrade_trainer.settings import Settings
 from beltgrade_trainer.store import backup, schema
 from beltgrade_trainer.store.database import Store

@@ -8,9 +8,10 @@ from sklearn.metrics import balanced_accuracy_score, confusion_matrix
 
 from beltgrade.errors import BeltgradeError
 from beltgrade.images import decode_image
-from beltgrade_trainer import catalogue, uploads
-from beltgrade_trainer.labelling import frame_png, labelling_queue, set_label
-from beltgrade_trainer.recipes import change_recipe, create_recipe
+from beltgrade_trainer.fleet.recipes import change_recipe, create_recipe
+from beltgrade_trainer.labels import uploads
+from beltgrade_trainer.labels.labelling import frame_png, labelling_queue, set_label
+from beltgrade_trainer.rollout import catalogue
 from beltgrade_trainer.rollout.decisions import approve, make_live
 from beltgrade_trainer.settings import Training
 from beltgrade_trainer.store import schema

@@ -20,7 +20,7 @@ Name: TypeAlias = Annotated[
 ]
 
 
-class Wanted(BaseModel):
+class RequestBody(BaseModel):
     """A request's body. A misspelt key is refused, not ignored."""
 
     model_config = ConfigDict(extra="forbid", allow_inf_nan=False)

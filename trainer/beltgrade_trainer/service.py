@@ -8,23 +8,23 @@ from typing import Self
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from beltgrade.errors import BeltgradeError
-from beltgrade.files import write_atomically
-from beltgrade_edge.link import signing, topics
-from beltgrade_edge.link.config import BrokerConfig
-from beltgrade_edge.link.connection import Connection
-from beltgrade_trainer.conductor import Conductor
-from beltgrade_trainer.hosting import hosted
+from beltgrade.io.files import write_atomically
+from beltgrade_protocol import signing, topics
+from beltgrade_protocol.mqtt.broker_config import BrokerConfig
+from beltgrade_protocol.mqtt.connection import Connection
+from beltgrade_trainer.fleet.dispatcher import Dispatcher
 from beltgrade_trainer.ingest.intake import Receipt
 from beltgrade_trainer.ingest.pump import Pump
-from beltgrade_trainer.listening import LOOPBACK
-from beltgrade_trainer.locking import sole_trainer
-from beltgrade_trainer.metrics import Metrics
-from beltgrade_trainer.repeating import repeating
+from beltgrade_trainer.runtime.listening import LOOPBACK
+from beltgrade_trainer.runtime.locking import sole_trainer
+from beltgrade_trainer.runtime.metrics import Metrics
+from beltgrade_trainer.runtime.repeating import repeating
 from beltgrade_trainer.settings import Settings
 from beltgrade_trainer.store.database import Store
 from beltgrade_trainer.store.retention import prune
 from beltgrade_trainer.store.schema import deployments
 from beltgrade_trainer.training.scheduler import Scheduler
+from beltgrade_trainer.web.hosting import hosted
 
 CLIENT_ID = "trainer"
 CONDUCT_S, SCHEDULE_S, PRUNE_S = 0.2, 0.2, 60.0
@@ -78,7 +78,7 @@ class Service:
         # Stopped in reverse: ingest finishes its batch while its acknowledgements can still leave.
         stack.callback(self._mqtt.stop)
         pump = stack.enter_context(closing(Pump(settings, self._deliver)))
-        conductor = Conductor(self.store, self._mqtt, key, pump.behind_s)
+        conductor = Dispatcher(self.store, self._mqtt, key, pump.behind_s)
         scheduler = Scheduler(self.store, settings)
         self.url = stack.enter_context(hosted(self))
         self._mqtt.start()
@@ -124,7 +124,7 @@ def _checked(broker: BrokerConfig | None) -> BrokerConfig | None:
 
 
 def _embed_broker(stack: ExitStack, settings: Settings) -> BrokerConfig:
-    from beltgrade_trainer.broker import embedded_broker
+    from beltgrade_trainer.runtime.broker import embedded_broker
 
     port = stack.enter_context(embedded_broker(settings.embedded_broker_port))
     return BrokerConfig(broker=f"mqtt://{LOOPBACK}:{port}")

@@ -9,10 +9,9 @@ from pydantic import Field, SecretStr, field_validator, model_validator
 from sqlalchemy import URL
 
 from beltgrade.errors import BeltgradeError
-from beltgrade_edge.link.config import BrokerConfig, is_loopback
-from beltgrade_edge.section import ConfigPath, Section
-from beltgrade_edge.stored import read_toml, validated
-from beltgrade_trainer.listening import LOOPBACK
+from beltgrade.io.config_files import ConfigPath, Section, read_toml, validated
+from beltgrade_protocol.mqtt.broker_config import BrokerConfig, is_loopback
+from beltgrade_trainer.runtime.listening import LOOPBACK
 
 SETTINGS_FILE = "trainer.toml"
 

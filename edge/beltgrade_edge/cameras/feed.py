@@ -15,7 +15,7 @@ import numpy as np
 from beltgrade.arrays import Pixels
 from beltgrade.errors import BeltgradeError
 from beltgrade_edge.cameras import SOURCES
-from beltgrade_edge.config import CameraConfig, Config
+from beltgrade_edge.config.schema import CameraConfig, Config
 from beltgrade_edge.hardware import MS, SECOND, Camera, simulator
 from beltgrade_edge.nozzle.wiring import simulator_options
 

@@ -6,8 +6,8 @@ import random
 import time
 
 from beltgrade.errors import BeltgradeError
-from beltgrade.image_files import find_images
 from beltgrade.images import read_image
+from beltgrade.io.image_files import find_images
 from beltgrade_edge.cameras.threaded import ThreadedCamera
 from beltgrade_edge.hardware import SECOND, Sink
 from beltgrade_edge.nozzle.odometer import Track

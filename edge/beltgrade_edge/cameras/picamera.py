@@ -5,7 +5,7 @@ from importlib import import_module
 from typing import Any
 
 from beltgrade.errors import BeltgradeError
-from beltgrade_edge.config import CameraConfig
+from beltgrade_edge.config.schema import CameraConfig
 from beltgrade_edge.hardware import Sink
 
 BUFFERS = 8

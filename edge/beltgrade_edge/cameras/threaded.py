@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from pathlib import Path
 
 from beltgrade.errors import BeltgradeError
-from beltgrade_edge.config import CameraConfig
+from beltgrade_edge.config.schema import CameraConfig
 from beltgrade_edge.hardware import Sink
 
 JOIN_S = 2.0

@@ -13,7 +13,7 @@ from typer import Argument, Option, Typer
 from beltgrade.errors import BeltgradeError
 
 if TYPE_CHECKING:
-    from beltgrade_edge.config import Config
+    from beltgrade_edge.config.schema import Config
 
 calibrate = Typer(
     add_completion=False,
@@ -73,9 +73,9 @@ def exposure(path: ConfigFile) -> None:
 @calibrate.command()
 def flat(path: ConfigFile) -> None:
     """Measure the dark and flat fields, with a lens cap and a plain white card."""
-    from beltgrade_edge.calibration import pack_image
     from beltgrade_edge.commissioning import optics
     from beltgrade_edge.commissioning.camera import idle_board
+    from beltgrade_edge.config.calibration import pack_image
 
     with idle_board(path) as (config, _):
         _ask("Cover the lens")
@@ -197,8 +197,8 @@ def delay(
 @calibrate.command()
 def show(path: ConfigFile) -> None:
     """Print what has been measured."""
-    from beltgrade_edge.calibration import CALIBRATION_FILE
-    from beltgrade_edge.config import read_config
+    from beltgrade_edge.config.calibration import CALIBRATION_FILE
+    from beltgrade_edge.config.schema import read_config
 
     config, calibration = read_config(path)
     measured = calibration.model_dump(exclude_defaults=True, exclude={"dark_png", "flat_png"})
@@ -221,7 +221,7 @@ def _ask(task: str) -> None:
 
 
 def _keep(config: "Config", **measured: Any) -> None:
-    from beltgrade_edge.calibration import (
+    from beltgrade_edge.config.calibration import (
         CALIBRATION_FILE,
         Calibration,
         read_calibration,

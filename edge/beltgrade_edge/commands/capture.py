@@ -20,9 +20,9 @@ def capture(
     wait_s: Annotated[float, Option(min=0, help="How long to wait for each new view.")] = 60,
 ) -> None:
     """Save corrected images of a tray of one class. Stir it and take your hand away for each."""
-    from beltgrade.geometry import Geometry
+    from beltgrade.model.geometry import Geometry
     from beltgrade_edge.commissioning.camera import idle_board, live_feed
-    from beltgrade_edge.commissioning.tray import Collection, new_views
+    from beltgrade_edge.commissioning.capture import Collection, new_views
 
     collection = Collection(folder, label, lot)
     with idle_board(path) as (config, calibration), live_feed(config) as feed:

@@ -29,8 +29,8 @@ def control(
     value: Annotated[str | None, typer.Argument(help=f"For {_NEEDS}.")] = None,
 ) -> None:
     """Question or change a running board. Prints its health, or the settings now in force."""
-    from beltgrade_edge.config import read_uncalibrated
-    from beltgrade_edge.remote import ask
+    from beltgrade_edge.config.schema import read_uncalibrated
+    from beltgrade_edge.health.control_socket import ask
 
     if action not in VALUES:
         raise BeltgradeError(f"there is no action {action!r}; use one of {', '.join(VALUES)}")

@@ -14,7 +14,7 @@ import typer
 from beltgrade.errors import BeltgradeError
 
 if TYPE_CHECKING:
-    from beltgrade_edge.config import Config
+    from beltgrade_edge.config.schema import Config
 
 log = logging.getLogger("beltgrade_edge")
 
@@ -38,9 +38,9 @@ def run(
     """Grade a belt from a camera, a folder, a video or the simulator, and fire its nozzles."""
     from beltgrade_edge.board import Board
     from beltgrade_edge.cameras.feed import CameraStuck
-    from beltgrade_edge.config import overruled, read_config, read_uncalibrated
-    from beltgrade_edge.console import EventLog, JsonLines, LineWriter, summary_text
-    from beltgrade_edge.records import Observer
+    from beltgrade_edge.config.schema import overruled, read_config, read_uncalibrated
+    from beltgrade_edge.health.console import EventLog, JsonLines, LineWriter, summary_text
+    from beltgrade_edge.vision.observer import Observer
 
     # numba would load SciPy's BLAS wherever it finds it: 13 MB that no kernel here calls.
     sys.modules.setdefault("scipy.linalg", None)  # type: ignore[arg-type]

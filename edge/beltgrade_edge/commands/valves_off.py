@@ -8,7 +8,7 @@ import typer
 
 def valves_off(config: Annotated[Path, typer.Argument(help="The board's config.")]) -> None:
     """Drive every valve and output of a stopped board low."""
-    from beltgrade_edge.config import read_uncalibrated
+    from beltgrade_edge.config.schema import read_uncalibrated
     from beltgrade_edge.nozzle.gpio import drive_off, use_simulator
     from beltgrade_edge.nozzle.wiring import plan_for
 

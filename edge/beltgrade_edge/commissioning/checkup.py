@@ -8,23 +8,23 @@ from pathlib import Path
 from typing import Any
 
 from beltgrade.errors import BeltgradeError
-from beltgrade_edge.alarms import ALARMS
-from beltgrade_edge.calibration import Calibration
+from beltgrade_edge.cameras.correction import Correction
 from beltgrade_edge.cameras.feed import Frame, open_feed
 from beltgrade_edge.commissioning import host
 from beltgrade_edge.commissioning.camera import WHITE, blur_px, frames_of, highlights
 from beltgrade_edge.commissioning.host import Diagnosis
-from beltgrade_edge.config import Config, read_config
-from beltgrade_edge.correction import Correction
-from beltgrade_edge.geometry import GAP_SHARE, View
+from beltgrade_edge.config.calibration import Calibration
+from beltgrade_edge.config.recipes import load_recipe
+from beltgrade_edge.config.schema import Config, read_config
+from beltgrade_edge.config.state_files import sole_use
+from beltgrade_edge.config.view import GAP_SHARE, View
 from beltgrade_edge.hardware import MS, SECOND
-from beltgrade_edge.image_health import look_of
-from beltgrade_edge.link.courier import PROBLEM_FILE
+from beltgrade_edge.health.alarms import ALARMS
+from beltgrade_edge.health.control_socket import ask
 from beltgrade_edge.nozzle.guard import NozzleGuard
 from beltgrade_edge.nozzle.wiring import plan_for
-from beltgrade_edge.recipes import load_recipe
-from beltgrade_edge.remote import ask
-from beltgrade_edge.stored import sole_use
+from beltgrade_edge.outbox.network_process import PROBLEM_FILE
+from beltgrade_edge.vision.image_health import image_stats
 
 WATCH_S = 1.5
 KEPT_FRAMES = 16
@@ -208,7 +208,7 @@ def _camera_rate(config: Config, what: str, fps: float, dropped: float) -> Diagn
 
 
 def _picture(frames: list[Frame]) -> Diagnosis:
-    level, look = highlights(frames), look_of(frames[-1].pixels)
+    level, look = highlights(frames), image_stats(frames[-1].pixels)
     found = f"highlights at {level:.0f} of 255, contrast {look.contrast:.0f}"
     if len(frames) > 1 and all((frame.pixels == frames[0].pixels).all() for frame in frames):
         return Diagnosis("picture", "failed", "every frame is the same", "check the cable and lamp")
@@ -237,7 +237,7 @@ def _time_recipe(name: str, view: View, calibration: Calibration, frames: list[F
     for frame in islice(cycle(frames), 1 + TIMED_FRAMES):
         start_ns = time.monotonic_ns()
         for tile in view.tiles(correct(frame.pixels)):
-            look_of(tile)
+            image_stats(tile)
             model.grade(tile)
         times_ms.append((time.monotonic_ns() - start_ns) / MS)
         if sum(times_ms[1:]) > 2000:

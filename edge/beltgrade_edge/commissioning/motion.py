@@ -13,12 +13,12 @@ from beltgrade.arrays import Floats, Pixels
 from beltgrade.errors import BeltgradeError
 from beltgrade_edge.cameras.feed import Frame
 from beltgrade_edge.commissioning.camera import frames_of, live_feed, take
-from beltgrade_edge.config import Config
+from beltgrade_edge.config.schema import Config
 from beltgrade_edge.hardware import SECOND
-from beltgrade_edge.image_health import BARE_CONTRAST, grey_of, look_of
 from beltgrade_edge.nozzle.gpio import GpiodEdges
 from beltgrade_edge.nozzle.guard import NozzleGuard
 from beltgrade_edge.nozzle.wiring import plan_for
+from beltgrade_edge.vision.image_health import BARE_CONTRAST, grey_of, image_stats
 
 SPEED_FRAMES = 24
 MATCHED_COLUMNS = 400
@@ -141,7 +141,7 @@ def card_distances_mm(config: Config, patience_s: float) -> Generator[float, Non
     ):
         frames = frames_of(feed)
         first = [frame.pixels for frame in islice(frames, BELT_FRAMES)]
-        if min(look_of(pixels).contrast for pixels in first) > BARE_CONTRAST:
+        if min(image_stats(pixels).contrast for pixels in first) > BARE_CONTRAST:
             raise BeltgradeError(
                 "the picture shows product, which would hide the card; run the belt empty"
             )

@@ -7,7 +7,7 @@ import numpy as np
 
 from beltgrade.arrays import Pixels
 from beltgrade.errors import BeltgradeError
-from beltgrade_edge.calibration import Calibration, Look
+from beltgrade_edge.cameras.correction import MAX_GAIN, Correction
 from beltgrade_edge.commissioning.camera import (
     WHITE,
     blur_px,
@@ -16,11 +16,16 @@ from beltgrade_edge.commissioning.camera import (
     live_feed,
     take,
 )
-from beltgrade_edge.config import Config
-from beltgrade_edge.correction import MAX_GAIN, Correction
-from beltgrade_edge.geometry import split_lanes
+from beltgrade_edge.config.calibration import Calibration, ImageStats
+from beltgrade_edge.config.schema import Config
+from beltgrade_edge.config.view import split_lanes
 from beltgrade_edge.hardware import MS
-from beltgrade_edge.image_health import BARE_CONTRAST, FLAT_CONTRAST, look_of, typical_look
+from beltgrade_edge.vision.image_health import (
+    BARE_CONTRAST,
+    FLAT_CONTRAST,
+    image_stats,
+    typical_stats,
+)
 
 FOCUS_EVERY_NS = 250 * MS
 TARGET_LEVEL, LEVEL_TOLERANCE = 220, 10  # of the highlights, with room for paler lots
@@ -49,12 +54,12 @@ def watch_focus(config: Config) -> Iterator[Focus]:
     """Sharpness about four times a second. It does not depend on the brightness."""
     with live_feed(config) as feed:
         first_ns = shown_ns = 0
-        looks: list[list[Look]] = []
+        looks: list[list[ImageStats]] = []
         for frame in frames_of(feed):
             first_ns, shown_ns = first_ns or frame.exposed_ns, shown_ns or frame.exposed_ns
-            looks.append([look_of(third) for third in split_lanes(frame.pixels, 3)])
+            looks.append([image_stats(third) for third in split_lanes(frame.pixels, 3)])
             if frame.exposed_ns - shown_ns >= FOCUS_EVERY_NS:
-                thirds = [typical_look(third) for third in zip(*looks, strict=True)]
+                thirds = [typical_stats(third) for third in zip(*looks, strict=True)]
                 detailed = max(third.contrast for third in thirds) >= FLAT_CONTRAST
                 sharpness = [100 * third.sharpness for third in thirds] if detailed else None
                 yield Focus((frame.exposed_ns - first_ns) / 1e9, sharpness)
@@ -116,16 +121,16 @@ def flat_field(config: Config, dark: Pixels) -> Pixels:
     return flat
 
 
-def empty_belt_look(config: Config, calibration: Calibration, seconds: float) -> Look:
-    looks: list[Look] = []
+def empty_belt_look(config: Config, calibration: Calibration, seconds: float) -> ImageStats:
+    looks: list[ImageStats] = []
     first_ns = 0
     with live_feed(config) as feed:
         correct = Correction(calibration, feed.shape)
         for frame in frames_of(feed):
-            looks += map(look_of, split_lanes(correct(frame.pixels), config.belt.lanes))
+            looks += map(image_stats, split_lanes(correct(frame.pixels), config.belt.lanes))
             if frame.exposed_ns - (first_ns := first_ns or frame.exposed_ns) >= seconds * 1e9:
                 break
-    look = typical_look(looks)
+    look = typical_stats(looks)
     # The board lets whatever looks like this pass, so it must not be learnt from product.
     if look.contrast > BARE_CONTRAST:
         raise BeltgradeError(

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from beltgrade_edge.hardware import SECOND
-from beltgrade_edge.nozzle.messages import Blast, Outcome, Plan, Status
+from beltgrade_edge.nozzle.messages import AirPulse, Outcome, Plan, Status
 
 EPSILON_MM = 1e-6
 SLACK_MM = 3.0  # a jet is wider than this, so an edge that is off by less changes nothing
@@ -23,7 +23,9 @@ class Stretch:
     hit: bool = False  # a pulse was begun for it
     done: bool = False
 
-    def outcomes(self, air: Iterable[Blast], margin_mm: float, late_mm: float) -> Iterator[Outcome]:
+    def outcomes(
+        self, air: Iterable[AirPulse], margin_mm: float, late_mm: float
+    ) -> Iterator[Outcome]:
         """A reject has one. Belt that was to pass is cut where air hit it all the same.
 
         `late_mm` is the travel during a delay that is still on time.
@@ -42,14 +44,14 @@ class Stretch:
     def _half_mm(self) -> float:
         return (self.end_mm - self.start_mm) / 2
 
-    def _blown(self, air: list[Blast], slack_mm: float) -> bool:
+    def _blown(self, air: list[AirPulse], slack_mm: float) -> bool:
         reached_mm = self.start_mm
         for blast in air:
             if blast.nozzle == self.nozzle and blast.start_mm <= reached_mm + slack_mm + 1e-3:
                 reached_mm = max(reached_mm, blast.end_mm)
         return reached_mm > self.start_mm and reached_mm >= self.end_mm - EPSILON_MM
 
-    def _passing(self, air: list[Blast], margin_mm: float) -> Iterator[Outcome]:
+    def _passing(self, air: list[AirPulse], margin_mm: float) -> Iterator[Outcome]:
         lane, order, at_mm = self.lane, self.order, self.start_mm
         for blast in air:
             # The margins belong to the reject that the pulse was for.
@@ -64,7 +66,7 @@ class Stretch:
             yield Outcome(lane, at_mm, self.end_mm, order, None, "passed", None)
 
 
-def air_left(plan: Plan, last: Status, shut_ns: int) -> Iterator[Blast]:
+def air_left(plan: Plan, last: Status, shut_ns: int) -> Iterator[AirPulse]:
     """The air of a lost nozzle process, whose open valves blew until the guard shut them."""
     for blast in last.air:
         nozzle = plan.nozzles[blast.nozzle]

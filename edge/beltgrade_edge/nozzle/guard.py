@@ -13,15 +13,15 @@ from collections import deque
 from typing import Self
 
 from beltgrade.errors import BeltgradeError
-from beltgrade_edge.alarms import ALARMS
 from beltgrade_edge.hardware import MS, SECOND
+from beltgrade_edge.health.alarms import ALARMS
 from beltgrade_edge.nozzle.air import air_left
 from beltgrade_edge.nozzle.channel import Channel
 from beltgrade_edge.nozzle.controller import BEAT_NS, LASTING_SILENCE_NS
 from beltgrade_edge.nozzle.gpio import drive_off, gpio_library, use_simulator
 from beltgrade_edge.nozzle.messages import (
+    AirPulse,
     Beat,
-    Blast,
     Failure,
     Intent,
     Outcome,
@@ -60,7 +60,7 @@ class NozzleGuard:
         self._failure: str | None = None
         self._intent = Intent()
         self.track = Track()
-        self.outcomes: deque[Outcome | Blast] = deque(maxlen=MAX_OUTCOMES)
+        self.outcomes: deque[Outcome | AirPulse] = deque(maxlen=MAX_OUTCOMES)
         self.running = False
         self.restarts = 0
 

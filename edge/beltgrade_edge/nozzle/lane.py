@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 
 from beltgrade_edge.hardware import MS, SECOND
 from beltgrade_edge.nozzle.air import EPSILON_MM, Stretch
-from beltgrade_edge.nozzle.messages import Blast, Nozzle, Order, Outcome, Plan
+from beltgrade_edge.nozzle.messages import AirPulse, Nozzle, Order, Outcome, Plan
 from beltgrade_edge.nozzle.odometer import Odometer
 from beltgrade_edge.nozzle.valve import Valve
 
@@ -43,7 +43,7 @@ class Lane:
         self._plan = plan
         self._index = index
         self._stretches: deque[Stretch] = deque()
-        self._blasts: list[Blast] = []
+        self._blasts: list[AirPulse] = []
         self._covered_mm: float | None = None  # until the first order, belt is left alone
         self._due_mm = 0.0  # belt up to here needs its order by now
         self._speed_mm_s = 0.0
@@ -59,9 +59,9 @@ class Lane:
         }
 
     @property
-    def air(self) -> list[Blast]:
+    def air(self) -> list[AirPulse]:
         return self._blasts + [
-            Blast(jet.blowing_from_mm, math.inf, self._index, number)
+            AirPulse(jet.blowing_from_mm, math.inf, self._index, number)
             for number, jet in self.jets.items()
             if jet.blowing_from_mm is not None
         ]
@@ -120,7 +120,7 @@ class Lane:
             jet.blowing_from_mm = at_mm
         else:
             jet.late_pulses += at_mm > jet.shut_by_mm
-            self._blasts.append(Blast(jet.blowing_from_mm, at_mm, self._index, number))
+            self._blasts.append(AirPulse(jet.blowing_from_mm, at_mm, self._index, number))
             jet.blowing_from_mm = None
 
     def settle(self) -> Iterator[Outcome]:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from beltgrade_edge.records import Action
+from beltgrade_edge.vision.observer import Action
 
 
 class Nozzle(NamedTuple):
@@ -91,7 +91,7 @@ class Stop(NamedTuple):
 # From the nozzle process.
 
 
-class Blast(NamedTuple):
+class AirPulse(NamedTuple):
     """The belt that one pulse hit. While the valve is open, its end is infinite."""
 
     start_mm: float
@@ -112,7 +112,7 @@ class Status(NamedTuple):
     late_pulses: int
     encoder_missed: int
     realtime: bool = False  # whether the kernel granted real-time priority
-    air: tuple[Blast, ...] = ()  # on belt that has no outcome yet
+    air: tuple[AirPulse, ...] = ()  # on belt that has no outcome yet
 
 
 class Outcome(NamedTuple):

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from beltgrade_edge.config import INPUTS, OUTPUTS, Config
+from beltgrade_edge.config.schema import INPUTS, OUTPUTS, Config
 from beltgrade_edge.hardware import MS
 from beltgrade_edge.nozzle.messages import Nozzle, Plan
 

@@ -43,7 +43,7 @@ def demo(
         signal.signal(number, lambda *_: stop.set())
     logging.basicConfig(level=logging.ERROR, format="%(message)s")
 
-    from beltgrade_hil.fleet.showcase import Showcase
+    from beltgrade_hil.demo.session import DemoSession
 
     def show(link: str) -> None:
         print(f"Dashboard (this link signs in once): {link}", flush=True)
@@ -52,7 +52,7 @@ def demo(
             threading.Thread(target=webbrowser.open, args=[link], daemon=True).start()
 
     with tempfile.TemporaryDirectory(prefix="beltgrade-demo-") as folder:
-        results = Showcase(Path(folder), belts, seconds, stop).run(port, show)
+        results = DemoSession(Path(folder), belts, seconds, stop).run(port, show)
     if results is None:
         raise typer.Abort
     print(json.dumps(results) if as_json else _report(results))

@@ -29,7 +29,7 @@ def run(
     verbose: Annotated[bool, Option("--verbose", "-v", help="Print every figure.")] = False,
 ) -> None:
     """Play scenarios. The exit status is 1 if any fails."""
-    from beltgrade.files import write_atomically
+    from beltgrade.io.files import write_atomically
     from beltgrade_hil.rig import report, trials
 
     if simulated_clock and bench:
@@ -73,10 +73,10 @@ def set_conditions(
     changes: Annotated[list[str], Argument(help="Such as camera=hung or air_ok=false.")],
 ) -> None:
     """Change a simulated board's world, running or not. It stays so until it is set again."""
-    from beltgrade_edge.config import read_uncalibrated
-    from beltgrade_edge.stored import validated
-    from beltgrade_hil.conditions import Conditions
+    from beltgrade.io.config_files import validated
+    from beltgrade_edge.config.schema import read_uncalibrated
     from beltgrade_hil.rig.board import world_of
+    from beltgrade_hil.simulator.conditions import Conditions
 
     settings = read_uncalibrated(config)
     if "simulated" not in (settings.camera.source, settings.pins.driver):

@@ -20,7 +20,7 @@ def simulate(
     """Save frames of a simulated belt in FOLDER/labelled/CLASS and FOLDER/unlabelled."""
     from beltgrade.images import encode_png
     from beltgrade.progress import track
-    from beltgrade_hil.belt import SUBTLE, Belt, BeltSpec
+    from beltgrade_hil.simulator.belt import SUBTLE, Belt, BeltSpec
 
     if folder.exists() and any(folder.iterdir()):
         raise BeltgradeError(f"{folder} already holds files; name a new folder")

@@ -9,8 +9,8 @@ from pydantic import ValidationError
 
 from beltgrade.arrays import Floats, Pixels
 from beltgrade.errors import BeltgradeError, first_problem
-from beltgrade_hil.belt import Belt, BeltSpec, Lighting
 from beltgrade_hil.fakes.timeline import Timeline
+from beltgrade_hil.simulator.belt import Belt, BeltSpec, Lighting
 
 NOMINAL_EXPOSURE_US = 200  # at a gain of 1, this shows the belt as `Belt.frame` draws it
 

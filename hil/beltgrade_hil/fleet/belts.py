@@ -10,8 +10,8 @@ from typing import Any
 
 import psutil
 
-from beltgrade_edge.config import Config
-from beltgrade_edge.link.bookmark import Mark
+from beltgrade_edge.config.schema import Config
+from beltgrade_edge.outbox.boot_marker import Mark
 from beltgrade_hil.fakes.wires import Wire
 from beltgrade_hil.fleet.waiting import wait_for
 from beltgrade_hil.rig.board import BoardProcess, Heard, Host, world_of, write_config

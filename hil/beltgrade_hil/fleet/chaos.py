@@ -5,14 +5,14 @@ import threading
 import time
 from pathlib import Path
 
-from beltgrade_edge.link import topics
-from beltgrade_edge.link.connection import Connection
 from beltgrade_hil.fleet.belts import PATIENT, running
-from beltgrade_hil.fleet.books import Books
 from beltgrade_hil.fleet.faults import Faults
-from beltgrade_hil.fleet.reckoning import records_given_up
+from beltgrade_hil.fleet.lost_records import records_given_up
 from beltgrade_hil.fleet.site import open_site
+from beltgrade_hil.fleet.store_check import StoreCheck
 from beltgrade_hil.rig.outcome import Check, Outcome, at_most
+from beltgrade_protocol import topics
+from beltgrade_protocol.mqtt.connection import Connection
 
 KILLS = ("kill broker", "kill trainer", "kill board", "kill run", "kill courier")
 OUTAGES = ("stop broker", "freeze broker", "freeze trainer", "wipe broker")
@@ -51,6 +51,6 @@ def chaos(folder: Path, kills: int, belts: int, seed: int = 0) -> Outcome:
         checks = [
             Check("strikes", faults.summary, f"{kills} kills", True),
             at_most("records given up", records_given_up(site.store).total(), 0, "records"),
-            *Books(site.store, site.belts).balance(faults.unclean_stops),
+            *StoreCheck(site.store, site.belts).balance(faults.unclean_stops),
         ]
         return Outcome(checks, log=site.log)

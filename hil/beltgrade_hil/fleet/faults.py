@@ -103,13 +103,13 @@ class Faults:
     def _kill_courier(self) -> None:
         belt = self._belt()
         with self._reopening(belt, clean=False):
-            os.kill(belt.child("courier"), signal.SIGKILL)
+            os.kill(belt.child("network_process"), signal.SIGKILL)
 
     def _freeze_courier(self) -> None:
         """And then kill it, with all that has been waiting for it."""
         belt = self._belt()
         with self._reopening(belt, clean=False), suppress(ProcessLookupError):
-            os.kill(courier := belt.child("courier"), signal.SIGSTOP)
+            os.kill(courier := belt.child("network_process"), signal.SIGSTOP)
             time.sleep(self._lasts_s)
             os.kill(courier, signal.SIGKILL)
 

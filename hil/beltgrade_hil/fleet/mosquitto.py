@@ -7,8 +7,8 @@ import socket
 from pathlib import Path
 
 from beltgrade.errors import BeltgradeError
-from beltgrade_edge.link.config import BrokerConfig
 from beltgrade_hil.fleet.server import Server
+from beltgrade_protocol.mqtt.broker_config import BrokerConfig
 
 
 def find_mosquitto() -> str | None:

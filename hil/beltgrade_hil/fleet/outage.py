@@ -8,16 +8,16 @@ from pathlib import Path
 import psutil
 
 from beltgrade_edge.hardware import SECOND
-from beltgrade_edge.link.config import TRAFFIC_BYTES_PER_S
 from beltgrade_hil.fleet.belts import PATIENT, FleetBelt, running
-from beltgrade_hil.fleet.crowd import LINE_SCAN
-from beltgrade_hil.fleet.reckoning import records_lost
+from beltgrade_hil.fleet.load_generator import LINE_SCAN
+from beltgrade_hil.fleet.lost_records import records_lost
 from beltgrade_hil.fleet.site import open_site
 from beltgrade_hil.rig.outcome import Check, Outcome, at_least, at_most
 from beltgrade_hil.rig.replay import Replay
 from beltgrade_hil.rig.scenario import Scenario
 from beltgrade_hil.rig.scoring import p99
 from beltgrade_hil.rig.stage import Recording
+from beltgrade_protocol.mqtt.broker_config import TRAFFIC_BYTES_PER_S
 
 FRAMING_BYTES = 12  # MQTT's header, packet id and PUBACK
 IMAGES = ("frames", "preview")

@@ -7,16 +7,16 @@ from typing import TypeVar
 
 from sqlalchemy import select
 
-from beltgrade_edge.link import signing, topics
-from beltgrade_edge.link.live import ChunkRequest, Health, Reply
-from beltgrade_edge.link.messages import decode
-from beltgrade_edge.link.orders import Command, Deployment, Guard, ModelFile, answer
-from beltgrade_edge.link.records import RolloutRecord, VerdictRecord
-from beltgrade_edge.link.wire import Message, sha256
 from beltgrade_hil.fleet.belts import PATIENT, RECIPE, FleetBelt, camera, running
 from beltgrade_hil.fleet.site import SIZE_PX, Site, model_file, open_site
 from beltgrade_hil.fleet.waiting import wait_for
 from beltgrade_hil.rig.outcome import Check, Outcome, at_least, equal
+from beltgrade_protocol import signing, topics
+from beltgrade_protocol.live import ChunkRequest, Health, Reply
+from beltgrade_protocol.messages import decode
+from beltgrade_protocol.orders import Command, Deployment, Guard, ModelFile, answer
+from beltgrade_protocol.records import RolloutRecord, VerdictRecord
+from beltgrade_protocol.wire import Message, sha256
 from beltgrade_trainer.store.schema import alarms
 
 M = TypeVar("M", bound=Message)

@@ -9,13 +9,13 @@ import psutil
 from sqlalchemy import select
 
 from beltgrade.arrays import Floats
-from beltgrade_edge.link.wire import sha256
 from beltgrade_hil.fleet.belts import PATIENT, RECIPE, running
-from beltgrade_hil.fleet.crowd import FPS, LINE_SCAN, SIZE_PX, Crowd
-from beltgrade_hil.fleet.reckoning import verdicts_counted
+from beltgrade_hil.fleet.load_generator import FPS, LINE_SCAN, SIZE_PX, LoadGenerator
+from beltgrade_hil.fleet.lost_records import verdicts_counted
 from beltgrade_hil.fleet.site import ACTOR, Site, model_file, open_site
 from beltgrade_hil.fleet.waiting import wait_for
 from beltgrade_hil.rig.outcome import Check, Outcome, at_least, at_most, equal
+from beltgrade_protocol.wire import sha256
 from beltgrade_trainer.rollout import decisions
 from beltgrade_trainer.store.schema import boards, deployments, trainings
 from beltgrade_trainer.training.queue import request_training
@@ -28,7 +28,7 @@ SETTLE_S = 3.0
 def load(folder: Path, belts: int, seconds: float) -> Outcome:
     """Lag runs from a batch's last verdict to the belt's receipt of the trainer's Ack."""
     with open_site(folder) as site:
-        crowd = Crowd(site, belts)
+        crowd = LoadGenerator(site, belts)
         site.make_live(model_file(size_px=SIZE_PX))
         site.upload_labels(SIZE_PX, 20)
         with crowd.running(tick_s=0.2, updating=False):
@@ -76,7 +76,7 @@ def _processor_s(site: Site) -> Floats:
     return np.array([sum(sum(one.cpu_times()[:2]) for one in group) for group in groups])
 
 
-def _catch_up_s(site: Site, crowd: Crowd, outage_s: float) -> float:
+def _catch_up_s(site: Site, crowd: LoadGenerator, outage_s: float) -> float:
     site.broker.kill()
     time.sleep(outage_s)
     site.broker.start()
@@ -89,7 +89,7 @@ def rollout(folder: Path, belts: int, real_boards: int) -> Outcome:
     """The candidate has been in shadow, as it has by the time a person has looked at it."""
     with open_site(folder) as site:
         real = [site.add_belt(f"belt-{n + 1}", PATIENT, LINE_SCAN) for n in range(real_boards)]
-        crowd = Crowd(site, belts - len(real))
+        crowd = LoadGenerator(site, belts - len(real))
         first, second, third = (model_file(seed, SIZE_PX) for seed in range(3))
         site.make_live(first)
 

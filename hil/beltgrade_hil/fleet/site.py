@@ -16,18 +16,19 @@ from sqlalchemy import Executable, select
 
 from beltgrade.arrays import Pixels
 from beltgrade.images import encode_png
-from beltgrade.model_file import model_bytes
+from beltgrade.model.file import model_bytes
 from beltgrade.training import train_frames
-from beltgrade_edge.link import signing, topics
-from beltgrade_edge.link.connection import Connection, Incoming
-from beltgrade_hil.belt import OBVIOUS, Belt, BeltSpec
 from beltgrade_hil.fleet.belts import RECIPE, FleetBelt, board_table, stop_all
 from beltgrade_hil.fleet.cable import Cable
+from beltgrade_hil.fleet.lost_records import records_missing
 from beltgrade_hil.fleet.mosquitto import Mosquitto, free_port
-from beltgrade_hil.fleet.reckoning import records_missing
 from beltgrade_hil.fleet.server import Server
 from beltgrade_hil.fleet.waiting import wait_for
-from beltgrade_trainer import recipes, uploads
+from beltgrade_hil.simulator.belt import OBVIOUS, Belt, BeltSpec
+from beltgrade_protocol import signing, topics
+from beltgrade_protocol.mqtt.connection import Connection, Incoming
+from beltgrade_trainer.fleet import recipes
+from beltgrade_trainer.labels import uploads
 from beltgrade_trainer.rollout import decisions
 from beltgrade_trainer.settings import SETTINGS_FILE, read_settings
 from beltgrade_trainer.store.database import Store
@@ -177,7 +178,7 @@ class Site:
 def open_site(folder: Path, trainer_settings: Mapping[str, Any] | None = None) -> Iterator[Site]:
     with ExitStack() as stack:
         # The rig's own connections would each report the outages that it causes.
-        chatter = logging.getLogger("beltgrade_edge.link")
+        chatter = logging.getLogger("beltgrade_protocol")
         stack.callback(chatter.setLevel, chatter.level)
         chatter.setLevel(logging.ERROR)
         site = Site(folder, stack, trainer_settings or {})

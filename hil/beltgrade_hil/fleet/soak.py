@@ -14,11 +14,11 @@ import psutil
 from sqlalchemy import func, select, text
 
 from beltgrade_hil.fleet.belts import PATIENT, camera, running
-from beltgrade_hil.fleet.books import Books
 from beltgrade_hil.fleet.faults import Faults
+from beltgrade_hil.fleet.lost_records import records_given_up
 from beltgrade_hil.fleet.quality_lead import QualityLead
-from beltgrade_hil.fleet.reckoning import records_given_up
 from beltgrade_hil.fleet.site import Site, model_file, open_site
+from beltgrade_hil.fleet.store_check import StoreCheck
 from beltgrade_hil.fleet.usage import Meter, Usage, size_of
 from beltgrade_hil.fleet.waiting import repeating, wait_for
 from beltgrade_hil.rig.outcome import Check, Outcome, at_least, at_most, none_of
@@ -35,7 +35,7 @@ TRAINER = {
 }
 CEILINGS = {
     "run": Usage(memory_mb=300, files=40, threads=25, children=3),
-    "courier": Usage(memory_mb=100, files=20, threads=8, children=0),
+    "network_process": Usage(memory_mb=100, files=20, threads=8, children=0),
     "nozzle": Usage(memory_mb=40, files=40, threads=4, children=0),
     "trainer": Usage(memory_mb=500, files=100, threads=60, children=4),
     "worker": Usage(memory_mb=500, files=40, threads=12, children=1),
@@ -74,7 +74,7 @@ def soak(folder: Path, seconds: float, belts: int = 3, seed: int = 0) -> Outcome
         site.make_live(model_file(size_px=SIZE_PX), trial_frames=30)
         site.upload_labels(SIZE_PX, 8)
         faults, meter = Faults(site, random.Random(seed)), Meter()
-        books = Books(site.store, site.belts)
+        books = StoreCheck(site.store, site.belts)
         lead = QualityLead(site, random.Random(seed), retrain_s=min(seconds / 8, 120))
         with (
             running(site.belts),

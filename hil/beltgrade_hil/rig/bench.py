@@ -22,12 +22,11 @@ from pydantic import Field
 
 from beltgrade.errors import BeltgradeError
 from beltgrade.images import encode_png
-from beltgrade_edge.config import Config
+from beltgrade.io.config_files import Section
+from beltgrade_edge.config.schema import Config
 from beltgrade_edge.hardware import MS, SECOND
 from beltgrade_edge.nozzle.gpio import header_chip, use_simulator
 from beltgrade_edge.nozzle.wiring import plan_for
-from beltgrade_edge.section import Section
-from beltgrade_hil.belt import Belt
 from beltgrade_hil.fakes.sensor import photograph
 from beltgrade_hil.fakes.timeline import Timeline
 from beltgrade_hil.fakes.wires import Transition
@@ -36,6 +35,7 @@ from beltgrade_hil.rig.director import Director, environment_for
 from beltgrade_hil.rig.pacer import Pacer
 from beltgrade_hil.rig.scenario import Scenario, merged
 from beltgrade_hil.rig.stage import Recording, set_up
+from beltgrade_hil.simulator.belt import Belt
 
 ENCODER_PIN = 25
 PULSES_A_FRAME = 8

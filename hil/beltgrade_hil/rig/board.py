@@ -18,7 +18,7 @@ from typing import IO, Any, NamedTuple, Self
 import tomlkit
 
 from beltgrade.errors import BeltgradeError
-from beltgrade_edge.config import Config, read_config
+from beltgrade_edge.config.schema import Config, read_config
 from beltgrade_edge.nozzle.wiring import simulator_options
 from beltgrade_hil.fakes.world import World
 

@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from itertools import chain, groupby, pairwise
 
-from beltgrade_edge.alarms import ALARMS
 from beltgrade_edge.hardware import MS, SECOND
+from beltgrade_edge.health.alarms import ALARMS
 from beltgrade_edge.nozzle.valve import DUTY_WINDOW_NS
 from beltgrade_hil.rig.board import WATCHDOG_S
 from beltgrade_hil.rig.diagram import timing_diagram

@@ -4,13 +4,13 @@ from collections.abc import Iterator, Sequence
 from html import escape
 from typing import NamedTuple
 
-from beltgrade_edge.alarms import ALARMS
-from beltgrade_edge.config import NozzleConfig
+from beltgrade_edge.config.schema import NozzleConfig
 from beltgrade_edge.hardware import SECOND
-from beltgrade_hil.belt import EMPTY
+from beltgrade_edge.health.alarms import ALARMS
 from beltgrade_hil.rig.replay import Replay
 from beltgrade_hil.rig.scenario import SIGNALS, Event
 from beltgrade_hil.rig.scoring import GOOD, Span, edge_due_ns, overlap
+from beltgrade_hil.simulator.belt import EMPTY
 
 LONGEST_NS = 20 * SECOND  # beyond this, pulses would be too thin to see
 WIDTH, LEFT, RIGHT, ROW, NOTE = 1100, 190, 20, 24, 15

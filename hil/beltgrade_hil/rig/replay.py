@@ -3,7 +3,7 @@
 from functools import cached_property
 from typing import Any
 
-from beltgrade_edge.config import NozzleConfig
+from beltgrade_edge.config.schema import NozzleConfig
 from beltgrade_edge.hardware import SECOND
 from beltgrade_hil.rig import scoring
 from beltgrade_hil.rig.scoring import Span, overlap, union

@@ -13,11 +13,10 @@ from pydantic import (
     model_validator,
 )
 
-from beltgrade_edge.alarms import ALARMS
-from beltgrade_edge.section import NonNegative, Positive, Section
-from beltgrade_edge.stored import read_toml, validated
-from beltgrade_hil.belt import Share
-from beltgrade_hil.conditions import Conditions
+from beltgrade.io.config_files import NonNegative, Positive, Section, read_toml, validated
+from beltgrade_edge.health.alarms import ALARMS
+from beltgrade_hil.simulator.belt import Share
+from beltgrade_hil.simulator.conditions import Conditions
 
 BUILT_IN = Path(__file__).parents[1] / "scenarios"
 STANDARD_BOARD = Path(__file__).with_name("standard_board.toml")

@@ -7,11 +7,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from beltgrade_edge.config import NozzleConfig
+from beltgrade_edge.config.schema import NozzleConfig
 from beltgrade_edge.hardware import MS
-from beltgrade_hil.belt import EMPTY, Belt
 from beltgrade_hil.fakes.timeline import Timeline
 from beltgrade_hil.fakes.wires import Transition
+from beltgrade_hil.simulator.belt import EMPTY, Belt
 
 GOOD = "good"
 

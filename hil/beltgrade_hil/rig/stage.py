@@ -6,20 +6,20 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from beltgrade.errors import BeltgradeError
-from beltgrade.model_file import model_bytes
+from beltgrade.model.file import model_bytes
 from beltgrade.training import train_frames
-from beltgrade_edge.config import Config
+from beltgrade_edge.config.schema import Config
 from beltgrade_edge.hardware import SECOND
 from beltgrade_edge.nozzle.wiring import simulator_options
-from beltgrade_hil.belt import Belt, BeltSpec
 from beltgrade_hil.fakes.sensor import belt_in_view
 from beltgrade_hil.fakes.timeline import Timeline
 from beltgrade_hil.fakes.wires import Transition
 from beltgrade_hil.fakes.world import World
-from beltgrade_hil.hardware import check_options
 from beltgrade_hil.rig.board import Heard, write_config
 from beltgrade_hil.rig.scenario import Event, Scenario
 from beltgrade_hil.rig.scoring import GOOD
+from beltgrade_hil.simulator.belt import Belt, BeltSpec
+from beltgrade_hil.simulator.plugin import check_options
 
 LABELS_EACH = 12
 

@@ -12,26 +12,26 @@ from contextlib import ExitStack
 from pathlib import Path
 from unittest.mock import patch
 
-from beltgrade_edge.calibration import Calibration
 from beltgrade_edge.cameras.feed import Frame, cut_out, patience_ns
-from beltgrade_edge.config import Config
-from beltgrade_edge.console import JsonLines, LineWriter, summary
-from beltgrade_edge.controls import Controls
-from beltgrade_edge.geometry import View
+from beltgrade_edge.config.calibration import Calibration
+from beltgrade_edge.config.controls import Controls
+from beltgrade_edge.config.schema import Config
+from beltgrade_edge.config.view import View
 from beltgrade_edge.hardware import MS, SECOND
-from beltgrade_edge.inspector import Inspector
+from beltgrade_edge.health.console import JsonLines, LineWriter, summary
 from beltgrade_edge.nozzle.controller import BEAT_NS, Controller
 from beltgrade_edge.nozzle.gpio import claim_lines
 from beltgrade_edge.nozzle.messages import Beat, Outcome, Plan, Report, Status
 from beltgrade_edge.nozzle.odometer import Track
 from beltgrade_edge.nozzle.wiring import plan_for, simulator_options
-from beltgrade_hil.belt import Belt
+from beltgrade_edge.vision.inspector import Inspector
 from beltgrade_hil.fakes.sensor import drops, photograph
 from beltgrade_hil.fakes.world import World
-from beltgrade_hil.hardware import pin_modules
 from beltgrade_hil.rig.board import Heard
 from beltgrade_hil.rig.scenario import Scenario
 from beltgrade_hil.rig.stage import Recording, announce, set_up
+from beltgrade_hil.simulator.belt import Belt
+from beltgrade_hil.simulator.plugin import pin_modules
 
 BOOT_NS = 100 * SECOND
 WARM_UP_NS = SECOND

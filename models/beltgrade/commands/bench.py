@@ -9,7 +9,7 @@ from typer import Argument, Option
 
 from beltgrade.commands.options import AsJson, Grid
 from beltgrade.errors import BeltgradeError
-from beltgrade.files import write_atomically
+from beltgrade.io.files import write_atomically
 
 
 def bench(
@@ -40,12 +40,12 @@ def bench(
     import numpy as np
 
     from beltgrade.commands.destination import check_destination
-    from beltgrade.costs import grading_times_ms, machine_name, measure_costs
     from beltgrade.images import read_image
-    from beltgrade.made_up import made_up_frame, made_up_model
-    from beltgrade.model_file import read_model
+    from beltgrade.model.file import read_model
+    from beltgrade.model.summary import print_table
+    from beltgrade.model.synthetic import made_up_frame, made_up_model
     from beltgrade.selection.candidates import candidates
-    from beltgrade.summary import print_table
+    from beltgrade.selection.costs import grading_times_ms, machine_name, measure_costs
 
     if path and preset:
         raise BeltgradeError("a model has its own features; give MODEL or --preset, not both")

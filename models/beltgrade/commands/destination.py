@@ -4,10 +4,10 @@ import os
 from collections.abc import Collection
 from pathlib import Path
 
-from beltgrade.dataset import INDEX_NAMES
 from beltgrade.errors import BeltgradeError
-from beltgrade.geometry import GEOMETRY_FILE
-from beltgrade.image_files import IMAGE_SUFFIXES
+from beltgrade.io.dataset import INDEX_NAMES
+from beltgrade.io.image_files import IMAGE_SUFFIXES
+from beltgrade.model.geometry import GEOMETRY_FILE
 
 PICTURES = (".png", ".svg", ".pdf")
 

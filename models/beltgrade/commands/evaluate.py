@@ -7,7 +7,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from beltgrade.files import write_atomically
+from beltgrade.io.files import write_atomically
 
 _REPEATS = 5
 _FEATURES = (
@@ -58,12 +58,12 @@ def evaluate(
     from joblib import parallel_config
 
     from beltgrade.commands.destination import check_destination
-    from beltgrade.dataset import read_dataset
     from beltgrade.evaluation.choices import parse_trials
     from beltgrade.evaluation.protocol import PAPER_REPEATS, PAPER_TRIALS, Protocol
     from beltgrade.evaluation.report import render_report
     from beltgrade.evaluation.runner import run_protocol
     from beltgrade.evaluation.summary import describe_protocol, grids
+    from beltgrade.io.dataset import read_dataset
 
     lists = features, learners, label_rates, pool_sizes
     trials = PAPER_TRIALS if paper and not any(lists) else parse_trials(*lists)

@@ -22,10 +22,10 @@ def export(
     """
     from beltgrade.commands.destination import check_destination
     from beltgrade.learners.splines import Splines
-    from beltgrade.model import Model
-    from beltgrade.model_file import read_model, write_model
-    from beltgrade.onnx_classifier import OnnxClassifier
-    from beltgrade.onnx_export import splines_graph
+    from beltgrade.model.file import read_model, write_model
+    from beltgrade.model.grading import Model
+    from beltgrade.model.onnx_classifier import OnnxClassifier
+    from beltgrade.model.onnx_export import splines_graph
 
     model = read_model(path)
     output = output or path.with_suffix(".onnx")

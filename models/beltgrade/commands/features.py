@@ -8,7 +8,7 @@ from typer import Option
 
 from beltgrade.commands.options import Images, Preset
 from beltgrade.errors import BeltgradeError
-from beltgrade.files import write_atomically
+from beltgrade.io.files import write_atomically
 
 
 def features(
@@ -30,13 +30,13 @@ def features(
 ) -> None:
     """Print each image's feature vector as a line of JSON."""
     from beltgrade.commands.destination import PICTURES, check_destination
-    from beltgrade.dataset import printable
     from beltgrade.features.extractor import Extractor, map_images
     from beltgrade.features.weibull import TEMPLATES
-    from beltgrade.image_files import find_images
     from beltgrade.images import read_image
+    from beltgrade.io.dataset import printable
+    from beltgrade.io.image_files import find_images
+    from beltgrade.io.vector_files import WRITERS, json_lines
     from beltgrade.training import spec_for
-    from beltgrade.vector_files import WRITERS, json_lines
 
     if output:
         check_destination(output, WRITERS)
@@ -59,7 +59,10 @@ def features(
         for line in json_lines(spec, vectors):
             print(line, end="")
     if plot:
-        from beltgrade.plots import weibull_figure, write_picture  # matplotlib is slow to import
+        from beltgrade.features.weibull.plots import (  # matplotlib is slow to import
+            weibull_figure,
+            write_picture,
+        )
 
         figure = weibull_figure(read_image(images[0]), printable(images[0].name), chosen)
         write_picture(figure, plot)

@@ -13,7 +13,7 @@ from beltgrade.commands.options import AsJson, Images, ModelFile
 from beltgrade.errors import BeltgradeError
 
 if TYPE_CHECKING:
-    from beltgrade.model import Verdict
+    from beltgrade.model.grading import Verdict
 
 
 def grade(
@@ -34,8 +34,8 @@ def grade(
     atexit.register(gc.freeze)
 
     from beltgrade.features.extractor import try_images
-    from beltgrade.image_files import find_images
-    from beltgrade.model_file import read_model
+    from beltgrade.io.image_files import find_images
+    from beltgrade.model.file import read_model
 
     model = read_model(model_file).with_settings(reject, sensitivity)
     files, failed = find_images(paths), False

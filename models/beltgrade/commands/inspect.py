@@ -7,9 +7,9 @@ from beltgrade.commands.options import AsJson, ModelFile
 
 def inspect(model_file: ModelFile, as_json: AsJson = False) -> None:
     """Show a model's features, training geometry, classes and scores."""
-    from beltgrade.model_file import read_model
-    from beltgrade.onnx_classifier import OnnxClassifier
-    from beltgrade.summary import print_scores
+    from beltgrade.model.file import read_model
+    from beltgrade.model.onnx_classifier import OnnxClassifier
+    from beltgrade.model.summary import print_scores
 
     model = read_model(model_file)
     spec, geometry = model.spec, model.geometry

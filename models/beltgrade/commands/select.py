@@ -43,16 +43,16 @@ def select(
 ) -> None:
     """Search for the best blocks of features, and test the choice on images it did not see."""
     from beltgrade.commands.destination import PICTURES, check_destination
-    from beltgrade.costs import Costs
-    from beltgrade.dataset import find_pool, read_dataset
-    from beltgrade.geometry import Geometry
+    from beltgrade.features.weibull.plots import write_picture
+    from beltgrade.io.dataset import find_pool, read_dataset
     from beltgrade.learners.classifiers import CLASSIFIERS
-    from beltgrade.model_file import write_model
-    from beltgrade.plots import write_picture
+    from beltgrade.model.file import write_model
+    from beltgrade.model.geometry import Geometry
+    from beltgrade.model.summary import print_scores
     from beltgrade.selection import report
+    from beltgrade.selection.costs import Costs
     from beltgrade.selection.selector import SPLINES, Settings
     from beltgrade.selection.training import select_model
-    from beltgrade.summary import print_scores
 
     check_destination(plot, PICTURES)
     if output:

@@ -19,9 +19,9 @@ def suggest(
     import numpy as np
 
     from beltgrade.features.extractor import map_usable
-    from beltgrade.image_files import find_images
-    from beltgrade.model_file import read_model
-    from beltgrade.querying import choose_to_label
+    from beltgrade.io.image_files import find_images
+    from beltgrade.learners.label_queue import choose_to_label
+    from beltgrade.model.file import read_model
 
     model, files = read_model(model_file), find_images(paths)
     graded = map_usable(model.grade, files, "Grading")

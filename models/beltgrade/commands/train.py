@@ -23,11 +23,11 @@ def train(
 ) -> None:
     """Train a model, and show how it did under cross-validation."""
     from beltgrade.commands.destination import check_destination
-    from beltgrade.costs import Costs
-    from beltgrade.dataset import find_pool, read_dataset
-    from beltgrade.geometry import Geometry
-    from beltgrade.model_file import write_model
-    from beltgrade.summary import print_scores
+    from beltgrade.io.dataset import find_pool, read_dataset
+    from beltgrade.model.file import write_model
+    from beltgrade.model.geometry import Geometry
+    from beltgrade.model.summary import print_scores
+    from beltgrade.selection.costs import Costs
     from beltgrade.training import train_frames
 
     if costs and budget_ms is None:

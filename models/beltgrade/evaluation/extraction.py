@@ -6,13 +6,13 @@ from typing import NamedTuple
 import numpy as np
 
 from beltgrade.arrays import Flags, Floats, Integers, Pixels
-from beltgrade.dataset import Dataset
 from beltgrade.errors import BeltgradeError
 from beltgrade.evaluation.textures import TEXTURES
 from beltgrade.features.extractor import describe_files, map_images
 from beltgrade.features.presets import PRESETS, weibull_blocks
 from beltgrade.features.spec import FeatureSpec
 from beltgrade.features.weibull import TEMPLATES
+from beltgrade.io.dataset import Dataset
 from beltgrade.training import spec_for
 
 

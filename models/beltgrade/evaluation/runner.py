@@ -10,13 +10,13 @@ from joblib import Parallel, delayed
 from threadpoolctl import threadpool_limits
 
 from beltgrade.arrays import Integers
-from beltgrade.dataset import Dataset
 from beltgrade.errors import BeltgradeError
 from beltgrade.evaluation.extraction import Features, extract_features
 from beltgrade.evaluation.methods import predict
 from beltgrade.evaluation.protocol import Protocol, Trial
 from beltgrade.evaluation.results import Evaluation, Outcome, Variety
 from beltgrade.evaluation.splits import MIN_LABELS, Split, class_numbers, draw_split
+from beltgrade.io.dataset import Dataset
 from beltgrade.progress import track
 
 Extract = Callable[[Dataset, Sequence[str]], Mapping[str, Features]]

@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from beltgrade.arrays import Flags, Floats, Integers
-from beltgrade.dataset import Dataset
 from beltgrade.errors import BeltgradeError
+from beltgrade.io.dataset import Dataset
 
 TEST_SHARE = 0.3
 MIN_LABELS = 2  # for each class

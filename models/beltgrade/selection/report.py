@@ -8,10 +8,10 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import FormatStrFormatter, LogLocator, NullFormatter
 
+from beltgrade.model.summary import print_table
 from beltgrade.selection.search import Level
 from beltgrade.selection.selector import PRESET, SELECTED, Settings
 from beltgrade.selection.training import Selection
-from beltgrade.summary import print_table
 
 _LEVELS_ACROSS = 8
 

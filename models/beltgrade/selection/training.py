@@ -9,19 +9,19 @@ from typing import NamedTuple
 import numpy as np
 
 from beltgrade.arrays import Integers, Pixels
-from beltgrade.costs import Costs, measure_costs
 from beltgrade.errors import BeltgradeError
 from beltgrade.features.extractor import Image, describe_files
 from beltgrade.features.presets import preset as named_preset
-from beltgrade.geometry import Geometry
 from beltgrade.images import read_image
 from beltgrade.learners.classifiers import CLASSIFIERS, paper_classifier
 from beltgrade.learners.validation import splits
-from beltgrade.model import Classifier, Model
-from beltgrade.onnx_classifier import OnnxClassifier
-from beltgrade.onnx_export import pipeline_graph
+from beltgrade.model.geometry import Geometry
+from beltgrade.model.grading import Classifier, Model
+from beltgrade.model.onnx_classifier import OnnxClassifier
+from beltgrade.model.onnx_export import pipeline_graph
 from beltgrade.progress import track
 from beltgrade.selection.candidates import Candidates, candidates
+from beltgrade.selection.costs import Costs, measure_costs
 from beltgrade.selection.search import Budget, Search, Subset
 from beltgrade.selection.selector import (
     SELECTED,

@@ -2,7 +2,7 @@ import sys
 
 import pytest
 
-from beltgrade_edge.calibration import read_calibration
+from beltgrade_edge.config.calibration import read_calibration
 from beltgrade_hil.rig.board import CONFIG_FILE, world_of, write_config
 from beltgrade_hil.rig.scenario import merged
 

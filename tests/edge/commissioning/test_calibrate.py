@@ -8,13 +8,13 @@ from hypothesis import strategies as st
 from scipy import ndimage
 
 from beltgrade.errors import BeltgradeError
+from beltgrade_edge.cameras.correction import Correction
 from beltgrade_edge.commands import calibrate
 from beltgrade_edge.commissioning.camera import take
 from beltgrade_edge.commissioning.motion import CardWatch, shift_px
-from beltgrade_edge.config import read_config
-from beltgrade_edge.correction import Correction
-from beltgrade_edge.stored import sole_use
-from beltgrade_hil.belt import Belt, BeltSpec, Lighting
+from beltgrade_edge.config.schema import read_config
+from beltgrade_edge.config.state_files import sole_use
+from beltgrade_hil.simulator.belt import Belt, BeltSpec, Lighting
 
 BARE = {"products": {"good": {"weight": 1, "depth": 0}}}
 CAP, CARD = {"brightness": 0}, {"brightness": 1, "card_mm": 1000}

@@ -3,16 +3,16 @@ from itertools import combinations
 import numpy as np
 import pytest
 
-from beltgrade.dataset import read_dataset
 from beltgrade.errors import BeltgradeError
-from beltgrade.geometry import Geometry
-from beltgrade.image_files import find_images
 from beltgrade.images import read_image
-from beltgrade_edge.calibration import Calibration, pack_image, write_calibration
+from beltgrade.io.dataset import read_dataset
+from beltgrade.io.image_files import find_images
+from beltgrade.model.geometry import Geometry
 from beltgrade_edge.cameras.feed import Frame
 from beltgrade_edge.commands.capture import capture
-from beltgrade_edge.commissioning.tray import Collection, new_views
-from beltgrade_hil.belt import Belt, BeltSpec
+from beltgrade_edge.commissioning.capture import Collection, new_views
+from beltgrade_edge.config.calibration import Calibration, pack_image, write_calibration
+from beltgrade_hil.simulator.belt import Belt, BeltSpec
 
 
 def test_tiles_are_corrected_labelled_and_grouped_for_training(board, tmp_path):

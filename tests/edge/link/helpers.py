@@ -5,18 +5,18 @@ from pathlib import Path
 
 import numpy as np
 
-from beltgrade.model import Verdict
-from beltgrade_edge import records as loop
-from beltgrade_edge.calibration import Calibration
-from beltgrade_edge.controls import Controls
-from beltgrade_edge.geometry import View
-from beltgrade_edge.link import orders, signing, topics
-from beltgrade_edge.link.messages import decode
-from beltgrade_edge.link.segments import Entry
-from beltgrade_hil.belt import OBVIOUS, Belt, BeltSpec
+from beltgrade.model.grading import Verdict
+from beltgrade_edge.config.calibration import Calibration
+from beltgrade_edge.config.controls import Controls
+from beltgrade_edge.config.view import View
+from beltgrade_edge.outbox.segments import Entry
+from beltgrade_edge.vision import observer as loop
 from beltgrade_hil.fleet.belts import board_table
 from beltgrade_hil.fleet.site import SIZE_PX, model_file
 from beltgrade_hil.rig.board import write_config
+from beltgrade_hil.simulator.belt import OBVIOUS, Belt, BeltSpec
+from beltgrade_protocol import orders, signing, topics
+from beltgrade_protocol.messages import decode
 
 BOOT, CLOCK = "b0" * 8, "c1" * 8
 SETTINGS = loop.Settings("rice", "a" * 64, ("reject",), 0.5, "", True)

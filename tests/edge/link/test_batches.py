@@ -5,8 +5,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from beltgrade_edge.link.batches import batch_fields
-from beltgrade_edge.link.records import VerdictRecord
+from beltgrade_edge.outbox.batches import batch_fields
+from beltgrade_protocol.records import VerdictRecord
 from tests.edge.link.helpers import BOOT, CLOCK, SETTINGS, belt_verdict
 
 

@@ -4,9 +4,9 @@ from types import SimpleNamespace
 import pytest
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
-from beltgrade_edge.link import signing
-from beltgrade_edge.link.commander import Commander
-from beltgrade_edge.link.orders import Command
+from beltgrade_edge.updates.command_handler import CommandHandler
+from beltgrade_protocol import signing
+from beltgrade_protocol.orders import Command
 from tests.edge.link.helpers import BOOT, make_controls
 
 KEY = Ed25519PrivateKey.generate()
@@ -22,7 +22,7 @@ def order(action, **fields):
 def board(tmp_path):
     board = SimpleNamespace(now_s=100.5, pulses=[])
     board.controls = make_controls(tmp_path, pulse=lambda nozzle, ms: board.pulses.append(nozzle))
-    commander = Commander("b1", KEY.public_key(), board.controls, None, lambda: board.now_s)
+    commander = CommandHandler("b1", KEY.public_key(), board.controls, None, lambda: board.now_s)
     board.obey = lambda payload: commander.obey(payload, BOOT)
     return board
 

@@ -11,14 +11,15 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
 from paho.mqtt.client import MQTTv5, MQTTv311
 
-from beltgrade_edge.link import attempt, connection, topics
-from beltgrade_edge.link.config import BrokerConfig
-from beltgrade_edge.link.connection import Connection
-from beltgrade_edge.link.live import Status
-from beltgrade_edge.link.messages import decode
 from beltgrade_hil.fleet.mosquitto import Mosquitto
 from beltgrade_hil.fleet.waiting import wait_for
-from beltgrade_trainer.broker import embedded_broker
+from beltgrade_protocol import topics
+from beltgrade_protocol.live import Status
+from beltgrade_protocol.messages import decode
+from beltgrade_protocol.mqtt import attempt, connection
+from beltgrade_protocol.mqtt.broker_config import BrokerConfig
+from beltgrade_protocol.mqtt.connection import Connection
+from beltgrade_trainer.runtime.broker import embedded_broker
 
 both_protocols = pytest.mark.parametrize("protocol", [MQTTv5, MQTTv311], ids=["5", "3.1.1"])
 
@@ -162,7 +163,7 @@ def test_a_clock_behind_the_certificates_is_named_as_the_cause(program, tmp_path
 
 
 def test_lost_connections_leave_no_files_open(broker, monkeypatch):
-    monkeypatch.setattr("beltgrade_edge.link.connection.RETRY_S", (0.01, 0.01))
+    monkeypatch.setattr("beltgrade_protocol.mqtt.connection.RETRY_S", (0.01, 0.01))
     connections, files = [], []
     client = Connection(broker.config, "b1", on_connect=lambda: connections.append(None))
     gc.collect()

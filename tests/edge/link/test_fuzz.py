@@ -14,20 +14,22 @@ import numpy as np
 import pytest
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
-from beltgrade_edge.link import segments, signing, topics, updater
-from beltgrade_edge.link.commander import Commander
-from beltgrade_edge.link.config import FleetConfig
-from beltgrade_edge.link.holdings import Holdings
-from beltgrade_edge.link.journal import Journal
-from beltgrade_edge.link.live import ChunkRequest
-from beltgrade_edge.link.messages import decode
-from beltgrade_edge.link.orders import Ack, Command, Deployment, ModelFile, answer
-from beltgrade_edge.link.parcels import Briefing, Draft
-from beltgrade_edge.link.records import RolloutRecord, TileGeometry
-from beltgrade_edge.link.reporter import Reporter
-from beltgrade_edge.link.sampling import Sampler
-from beltgrade_edge.link.spool import Spool
+from beltgrade_edge.outbox import segments
+from beltgrade_edge.outbox.journal import Journal
+from beltgrade_edge.outbox.process_messages import Draft, Startup
+from beltgrade_edge.outbox.reporter import Reporter
+from beltgrade_edge.outbox.sampling import Sampler
+from beltgrade_edge.outbox.spool import Spool
+from beltgrade_edge.updates import updater
+from beltgrade_edge.updates.command_handler import CommandHandler
+from beltgrade_edge.updates.model_store import ModelStore
 from beltgrade_hil.fleet.site import model_file
+from beltgrade_protocol import signing, topics
+from beltgrade_protocol.live import ChunkRequest
+from beltgrade_protocol.messages import decode
+from beltgrade_protocol.mqtt.broker_config import FleetConfig
+from beltgrade_protocol.orders import Ack, Command, Deployment, ModelFile, answer
+from beltgrade_protocol.records import RolloutRecord, TileGeometry
 from tests.edge.link.helpers import (
     BOOT,
     FLEET,
@@ -110,7 +112,7 @@ def test_signed_commands_always_get_a_reply(tmp_path):
     sampler = Sampler(FleetConfig(**FLEET), controls, GEOMETRY, lambda _: None)
 
     def obey(body):
-        commander = Commander("b1", KEY.public_key(), controls, sampler, lambda: 100.0)
+        commander = CommandHandler("b1", KEY.public_key(), controls, sampler, lambda: 100.0)
         reply = commander.obey(signed("command", body), BOOT)
         sampler.see(frame(1, controls.settings))
         assert decode(reply.topic, reply.encode()).done != bool(reply.reason)
@@ -140,17 +142,19 @@ def follow(folder, controls, deployment, chunk_of=lambda chunk: chunk.encode()):
             identity = {"board": "b1", "boot": BOOT, "clock": BOOT, "seq": 0}
             RolloutRecord(**identity, at_s=0, wall_s=0, **parcel.fields).encode()
 
-    board = updater.Updater("b1", KEY.public_key(), controls, Holdings(folder), take, lambda *_: 1)
+    board = updater.Updater(
+        "b1", KEY.public_key(), controls, ModelStore(folder), take, lambda *_: 1
+    )
     board.hear("deployment", signed("deployment", deployment))
     board.step()
-    assert not Holdings(folder).forgotten
+    assert not ModelStore(folder).forgotten
     return controls.settings.model_id
 
 
 def test_signed_deployments_and_their_chunks_install_the_signed_model_or_none(
     tmp_path, monkeypatch
 ):
-    monkeypatch.setattr("beltgrade_edge.link.download.ASK_AGAIN_S", 0)
+    monkeypatch.setattr("beltgrade_edge.updates.download.ASK_AGAIN_S", 0)
     controls, file = make_controls(tmp_path), ModelFile.of(model_file(1))
     whole = {controls.settings.model_id, file.sha256}
     order = Deployment(
@@ -185,7 +189,7 @@ def start_on(name, content, spool_hours=72):
         path.parent.mkdir(exist_ok=True)
         path.write_bytes(content)
         config = FleetConfig(**FLEET, spool_hours=spool_hours)
-        briefing = Briefing(config, Path(folder), GEOMETRY, MARK["clock"], BOOT, time.monotonic())
+        briefing = Startup(config, Path(folder), GEOMETRY, MARK["clock"], BOOT, time.monotonic())
         reporter = Reporter(briefing, broker)
         reporter.uplink._window = 1000
         reporter.flush()
@@ -257,7 +261,7 @@ def test_a_damaged_index_of_models_never_stops_the_board(tmp_path):
 
     def restore(content):
         (link / "deployed.json").write_bytes(content)
-        updater.Updater("b1", KEY.public_key(), controls, Holdings(link), check).restore()
+        updater.Updater("b1", KEY.public_key(), controls, ModelStore(link), check).restore()
 
     def check(parcel):
         if isinstance(parcel, Draft):

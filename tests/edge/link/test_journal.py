@@ -1,5 +1,5 @@
-from beltgrade_edge.link import journal
-from beltgrade_edge.link.journal import Journal
+from beltgrade_edge.outbox import journal
+from beltgrade_edge.outbox.journal import Journal
 from tests.edge.link.helpers import BOOT, CLOCK, belt_verdict
 
 

@@ -9,12 +9,12 @@ from hypothesis import strategies as st
 from pydantic import ValidationError
 
 from beltgrade.errors import BeltgradeError
-from beltgrade_edge.link import signing
-from beltgrade_edge.link.config import FleetConfig
-from beltgrade_edge.link.live import ChunkRequest, Health
-from beltgrade_edge.link.messages import FROM_BOARDS, decode
-from beltgrade_edge.link.orders import Command, Deployment, ModelFile, answer, seq_ranges
-from beltgrade_edge.link.records import Description
+from beltgrade_protocol import signing
+from beltgrade_protocol.live import ChunkRequest, Health
+from beltgrade_protocol.messages import FROM_BOARDS, decode
+from beltgrade_protocol.mqtt.broker_config import FleetConfig
+from beltgrade_protocol.orders import Command, Deployment, ModelFile, answer, seq_ranges
+from beltgrade_protocol.records import Description
 
 HEALTH = Health(board="b1", boot="0" * 16, clock="1" * 16, at_s=5, state="sorting")
 

@@ -10,15 +10,15 @@ from types import SimpleNamespace
 import pytest
 
 from beltgrade.images import decode_image
-from beltgrade.model_file import parse_model
-from beltgrade_edge.link import signing, topics
-from beltgrade_edge.link.connection import Connection
-from beltgrade_edge.link.messages import decode
-from beltgrade_edge.link.orders import Ack, Command
-from beltgrade_edge.link.records import Record
+from beltgrade.model.file import parse_model
 from beltgrade_hil.fleet.belts import PATIENT, FleetBelt, board_table
 from beltgrade_hil.fleet.site import model_file
 from beltgrade_hil.fleet.waiting import wait_for
+from beltgrade_protocol import signing, topics
+from beltgrade_protocol.messages import decode
+from beltgrade_protocol.mqtt.connection import Connection
+from beltgrade_protocol.orders import Ack, Command
+from beltgrade_protocol.records import Record
 
 
 @pytest.fixture
@@ -112,7 +112,7 @@ def test_verdicts_outlast_a_courier_that_stalls_and_a_board_that_is_then_killed(
 
 
 def test_the_courier_does_without_the_large_libraries():
-    code = "import sys, beltgrade_edge.link.courier; print(*sys.modules)"
+    code = "import sys, beltgrade_edge.outbox.network_process; print(*sys.modules)"
     modules = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert not {"numpy", "PIL", "cryptography"} & set(modules)
 

@@ -6,10 +6,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from beltgrade_edge.link import segments
-from beltgrade_edge.link import spool as spool_module
-from beltgrade_edge.link.bookmark import Bookmark
-from beltgrade_edge.link.spool import TIERS, Spool
+from beltgrade_edge.outbox import segments
+from beltgrade_edge.outbox import spool as spool_module
+from beltgrade_edge.outbox.boot_marker import BootMarker
+from beltgrade_edge.outbox.spool import TIERS, Spool
 from tests.edge.link.helpers import BOOT, CLOCK, entry
 
 KINDS = ("alarms", "verdicts", "vectors", "frames")
@@ -194,11 +194,11 @@ def test_a_kill_loses_nothing_once_a_record_has_come_after_the_disk_is_back(tmp_
 
 @pytest.mark.parametrize("clean", [True, False])
 def test_the_next_boot_learns_where_the_last_ended(tmp_path, clean):
-    first = Bookmark(tmp_path / "mark", BOOT, CLOCK)
+    first = BootMarker(tmp_path / "mark", BOOT, CLOCK)
     assert (first.previous, first.unclean) == (None, False)
     first.advance(entry("verdicts", 7)[0])
     first.advance(entry("alarms", 8)[0])
     first.close(clean)
-    second = Bookmark(tmp_path / "mark", "ff" * 8, CLOCK)
+    second = BootMarker(tmp_path / "mark", "ff" * 8, CLOCK)
     assert (second.previous.boot, second.previous.seq, second.previous.end_s) == (BOOT, 8, 7)
     assert second.unclean != clean

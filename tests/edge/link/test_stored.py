@@ -8,11 +8,11 @@ import shutil
 
 import pytest
 
-from beltgrade_edge.link.bookmark import Bookmark
-from beltgrade_edge.link.holdings import Holdings
-from beltgrade_edge.link.messages import FROM_BOARDS, decode
-from beltgrade_edge.link.spool import TIERS, Spool
-from beltgrade_edge.link.wire import sha256
+from beltgrade_edge.outbox.boot_marker import BootMarker
+from beltgrade_edge.outbox.spool import TIERS, Spool
+from beltgrade_edge.updates.model_store import ModelStore
+from beltgrade_protocol.messages import FROM_BOARDS, decode
+from beltgrade_protocol.wire import sha256
 from tests.edge.link.helpers import BOOT, CLOCK, RELEASED_MESSAGES, STORED, read_message
 
 
@@ -26,7 +26,7 @@ def test_a_spool_and_its_bookmark(link):
     found = {entry: segment.read(entry) for t in TIERS for segment, entry in spool.waiting(t)}
     digests = {f"{e.kind} {e.seq}": sha256(payload)[:16] for e, payload in found.items()}
     assert digests == json.loads((STORED / "spool-1.json").read_text()) and not spool.damaged
-    bookmark = Bookmark(link / "bookmark", BOOT, CLOCK)
+    bookmark = BootMarker(link / "bookmark", BOOT, CLOCK)
     assert bookmark.unclean and bookmark.previous.seq == max(entry.seq for entry in found)
     for entry, payload in found.items():
         record = decode(f"beltgrade/v1/b1/up/{entry.kind}", payload)
@@ -34,7 +34,7 @@ def test_a_spool_and_its_bookmark(link):
 
 
 def test_a_deployed_model(link):
-    holdings = Holdings(link)
+    holdings = ModelStore(link)
     assert not holdings.forgotten and holdings.index.applied == 2
     assert holdings.load(holdings.index.recipes["rice"]).reject_classes == ("reject",)
 

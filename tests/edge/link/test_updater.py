@@ -11,22 +11,23 @@ import numpy as np
 import pytest
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
-from beltgrade import files
 from beltgrade.errors import BeltgradeError
 from beltgrade.features.presets import preset
 from beltgrade.features.spec import FeatureSpec
-from beltgrade.model import Model
-from beltgrade.model_file import model_bytes, parse_model
-from beltgrade.onnx_classifier import OnnxClassifier
-from beltgrade.onnx_export import splines_graph
+from beltgrade.io import files
+from beltgrade.model.file import model_bytes, parse_model
+from beltgrade.model.grading import Model
+from beltgrade.model.onnx_classifier import OnnxClassifier
+from beltgrade.model.onnx_export import splines_graph
 from beltgrade.training import train_frames
-from beltgrade_edge.link import holdings, orders, rivalry, signing, supervisor, trial, updater
-from beltgrade_edge.link.download import Download
-from beltgrade_edge.link.live import ChunkRequest
-from beltgrade_edge.link.orders import Deployment, Guard, ModelFile, answer
-from beltgrade_edge.link.parcels import Draft
-from beltgrade_edge.link.wire import sha256
+from beltgrade_edge.outbox.process_messages import Draft
+from beltgrade_edge.updates import model_comparison, model_store, supervisor, trial, updater
+from beltgrade_edge.updates.download import Download
 from beltgrade_hil.fleet.site import model_file
+from beltgrade_protocol import orders, signing
+from beltgrade_protocol.live import ChunkRequest
+from beltgrade_protocol.orders import Deployment, Guard, ModelFile, answer
+from beltgrade_protocol.wire import sha256
 from tests.edge.link.helpers import BELT, frame, make_controls
 
 KEY = Ed25519PrivateKey.generate()
@@ -50,7 +51,7 @@ class Board:
 
     def restart(self):
         self.controls = make_controls(self.folder, model=self.has_model)
-        held = holdings.Holdings(self.folder / "link")
+        held = model_store.ModelStore(self.folder / "link")
         self.updater = updater.Updater(
             "b1", KEY.public_key(), self.controls, held, self.take, self.trial
         )
@@ -201,13 +202,15 @@ def test_an_overloaded_board_keeps_a_model_that_is_not_the_cause(tmp_path, first
 
 def test_a_slightly_dearer_model_that_tips_the_board_over_its_budget_rolls_back(board, monkeypatch):
     before = board.controls.model.classifier
-    monkeypatch.setattr(rivalry, "frame_ms", lambda m, _: 22 if m.classifier is before else 27)
+    monkeypatch.setattr(
+        model_comparison, "frame_ms", lambda m, _: 22 if m.classifier is before else 27
+    )
     board.deploy(model_file(1))
     assert board.sort(grade_ms=27) == ["rolled_back"]
 
 
 def test_one_stalled_frame_does_not_excuse_a_slow_first_model(tmp_path, monkeypatch):
-    monkeypatch.setattr(rivalry, "frame_ms", lambda *_: 30)
+    monkeypatch.setattr(model_comparison, "frame_ms", lambda *_: 30)
     board = Board(tmp_path, model=False)
     board.deploy(model_file(1))
     assert board.sort(1, grade_ms=200) + board.sort(29, grade_ms=30) == ["rolled_back"]
@@ -275,7 +278,7 @@ def test_a_power_cut_at_any_write_leaves_a_whole_model(board, monkeypatch, cut_a
             path.with_name(".cut.partial").write_bytes(data[: len(data) // 2])
         raise PowerCut
 
-    monkeypatch.setattr(holdings, "write_atomically", write)
+    monkeypatch.setattr(model_store, "write_atomically", write)
     with pytest.raises(PowerCut):
         board.deploy(model_file(2))
     board.restart()
@@ -321,7 +324,7 @@ def test_a_collecting_board_takes_its_first_model_and_a_new_recipe(tmp_path):
 def test_old_models_are_pruned(board):
     for number in range(8):
         board.deploy(shadow=model_file(1) + bytes(number))
-    assert len(list((board.folder / "link/models").iterdir())) <= holdings.SPARE_MODELS + 1
+    assert len(list((board.folder / "link/models").iterdir())) <= model_store.SPARE_MODELS + 1
 
 
 def test_a_download_survives_lost_repeated_and_shuffled_chunks(monkeypatch):

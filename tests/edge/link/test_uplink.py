@@ -5,9 +5,9 @@ from collections import Counter
 
 import pytest
 
-from beltgrade_edge.link.orders import Ack, seq_ranges
-from beltgrade_edge.link.spool import Spool
-from beltgrade_edge.link.uplink import MAX_WINDOW, RESEND_S, Uplink
+from beltgrade_edge.outbox.spool import Spool
+from beltgrade_edge.outbox.uplink import MAX_WINDOW, RESEND_S, Uplink
+from beltgrade_protocol.orders import Ack, seq_ranges
 from tests.edge.link.helpers import BOOT, entry
 
 STEP_S = 0.1

@@ -6,8 +6,8 @@ from copy import copy, deepcopy
 import pytest
 
 from beltgrade_hil.fleet.belts import PATIENT, running
-from beltgrade_hil.fleet.books import Books
 from beltgrade_hil.fleet.site import open_site
+from beltgrade_hil.fleet.store_check import StoreCheck
 from beltgrade_trainer.store.schema import received
 
 
@@ -28,7 +28,7 @@ def site(program, tmp_path):
 def test_a_spoilt_history_is_seen(site):
     [belt] = site.belts
     health = [line for line in belt.heard if line.record.get("ready")][-1]
-    sound = Books(site.store, site.belts)
+    sound = StoreCheck(site.store, site.belts)
     assert [c for c in sound.balance({}) if not (c.passed or c.timed)] == []
 
     def spoilt():

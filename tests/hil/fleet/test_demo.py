@@ -8,7 +8,7 @@ from collections import Counter
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from beltgrade_hil.fleet.scoreboard import balanced_error
+from beltgrade_hil.demo.scoreboard import balanced_error
 from beltgrade_hil.fleet.waiting import wait_for
 
 

@@ -4,8 +4,8 @@ import pytest
 from sklearn.datasets import make_classification
 
 from beltgrade.learners.classifiers import CLASSIFIERS, class_scores, paper_classifier
-from beltgrade.onnx_classifier import OnnxClassifier
-from beltgrade.onnx_export import pipeline_graph
+from beltgrade.model.onnx_classifier import OnnxClassifier
+from beltgrade.model.onnx_export import pipeline_graph
 
 
 @pytest.mark.parametrize("classes", [2, 3, 4])

@@ -12,8 +12,8 @@ from sklearn.datasets import make_circles
 
 from beltgrade.errors import BeltgradeError
 from beltgrade.learners.estimators import SplineEnsemble
-from beltgrade.onnx_classifier import OnnxClassifier, with_metadata
-from beltgrade.onnx_export import splines_graph
+from beltgrade.model.onnx_classifier import OnnxClassifier, with_metadata
+from beltgrade.model.onnx_export import splines_graph
 
 
 @pytest.fixture(scope="module")
@@ -75,7 +75,7 @@ def test_weights_in_another_file_are_not_read(splines, tmp_path, monkeypatch, ca
 
 def load_in_a_new_process(graph, then="", **environment):
     script = (
-        "import os, sys; from beltgrade.onnx_classifier import OnnxClassifier\n"
+        "import os, sys; from beltgrade.model.onnx_classifier import OnnxClassifier\n"
         "assert 'onnxruntime' not in sys.modules\n"
         f"OnnxClassifier(sys.stdin.buffer.read())\n{then}"
     )

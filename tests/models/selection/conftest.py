@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from beltgrade.costs import Costs, PassCost
 from beltgrade.selection.candidates import candidates
+from beltgrade.selection.costs import Costs, PassCost
 
 
 @pytest.fixture(scope="session")

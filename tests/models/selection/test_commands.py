@@ -10,10 +10,10 @@ from beltgrade.commands.bench import bench
 from beltgrade.commands.export import export
 from beltgrade.commands.select import select
 from beltgrade.commands.train import train
-from beltgrade.costs import Costs
 from beltgrade.errors import BeltgradeError
 from beltgrade.images import encode_png, read_image
 from beltgrade.selection.candidates import candidates
+from beltgrade.selection.costs import Costs
 
 
 @pytest.fixture(scope="module")

@@ -4,11 +4,11 @@ from pathlib import Path
 
 import pytest
 
-from beltgrade.costs import Costs, PassCost, measure_costs
 from beltgrade.errors import BeltgradeError
 from beltgrade.features.descriptors import Pattern
 from beltgrade.features.spec import FeatureSpec
-from beltgrade.made_up import made_up_frame
+from beltgrade.model.synthetic import made_up_frame
+from beltgrade.selection.costs import Costs, PassCost, measure_costs
 
 
 def test_a_shared_pass_is_exact_for_one_block_and_for_all_and_grows_between():

@@ -1,13 +1,13 @@
 import numpy as np
 import pytest
 
-from beltgrade.costs import Costs
 from beltgrade.errors import BeltgradeError
 from beltgrade.features.presets import preset
 from beltgrade.learners.splines import Splines
-from beltgrade.made_up import made_up_frame
-from beltgrade.model_file import model_bytes, parse_model
-from beltgrade.onnx_classifier import OnnxClassifier
+from beltgrade.model.file import model_bytes, parse_model
+from beltgrade.model.onnx_classifier import OnnxClassifier
+from beltgrade.model.synthetic import made_up_frame
+from beltgrade.selection.costs import Costs
 from beltgrade.selection.selector import Settings
 from beltgrade.selection.training import select_model
 from beltgrade.selection.trial import compare

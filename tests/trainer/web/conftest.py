@@ -1,6 +1,6 @@
 import pytest
 
-from beltgrade_trainer import control
+from beltgrade_trainer.fleet import control
 from tests.trainer.web.helpers import running
 
 

@@ -7,10 +7,10 @@ from types import SimpleNamespace
 
 import httpx
 
-from beltgrade_trainer.hosting import hosted
-from beltgrade_trainer.recipes import create_recipe
+from beltgrade_trainer.fleet.recipes import create_recipe
 from beltgrade_trainer.settings import Settings, Web
 from beltgrade_trainer.web.accounts import Accounts
+from beltgrade_trainer.web.hosting import hosted
 from tests.trainer.helpers import Bench
 
 PASSWORD = "long enough to pass"

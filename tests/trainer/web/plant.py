@@ -10,9 +10,9 @@ from playwright.sync_api import expect, sync_playwright
 
 from beltgrade.images import decode_image
 from beltgrade.training import train_frames
-from beltgrade_hil.belt import OBVIOUS, Belt, BeltSpec
 from beltgrade_hil.fleet.mosquitto import Mosquitto
 from beltgrade_hil.rig.board import BoardProcess, Host, world_of, write_config
+from beltgrade_hil.simulator.belt import OBVIOUS, Belt, BeltSpec
 from tests.trainer.test_service import self_signed
 
 PATIENCE_MS = 90_000

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 from beltgrade.images import encode_png
-from beltgrade.model_file import parse_model
-from beltgrade_edge.link.wire import sha256
+from beltgrade.model.file import parse_model
+from beltgrade_protocol.wire import sha256
 from beltgrade_trainer.store import schema
 from beltgrade_trainer.web.trade_off import bad_share
 from beltgrade_trainer.web.trends import Step, control_chart

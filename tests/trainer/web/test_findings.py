@@ -5,9 +5,9 @@ from types import SimpleNamespace
 
 import pytest
 
-from beltgrade_edge.link import records
-from beltgrade_trainer import control
-from beltgrade_trainer.reports import blanks
+from beltgrade_protocol import records
+from beltgrade_trainer.fleet import control
+from beltgrade_trainer.reports import verdict_gaps
 from beltgrade_trainer.settings import Retention
 from beltgrade_trainer.store import retention, schema
 from tests.trainer.helpers import Belt
@@ -154,7 +154,7 @@ def test_a_board_that_is_back_but_still_catching_up_does_not_clear_its_lot(night
     night.sort("A", 100, 102)
     night.web.bench.hear(night.belt.health().model_copy(update={"backlog_s": 598}))
     now_s = time.time()
-    monkeypatch.setattr(blanks, "time", SimpleNamespace(time=lambda: now_s))
+    monkeypatch.setattr(verdict_gaps, "time", SimpleNamespace(time=lambda: now_s))
     [finding] = night.findings("A")
     assert finding.endswith("what passed is not known: records not yet received (10 min).")
 

@@ -9,8 +9,8 @@ import openpyxl
 from pydantic import TypeAdapter
 
 from beltgrade.images import encode_png
-from beltgrade_trainer import lab
-from beltgrade_trainer.uploads import add_model, upload_image
+from beltgrade_trainer.labels import lab
+from beltgrade_trainer.labels.uploads import add_model, upload_image
 from tests.fuzzing import fuzz, mutate_bytes, mutate_value
 from tests.trainer.helpers import Belt, model_file, texture
 from tests.trainer.web.helpers import PASSWORD

@@ -10,9 +10,9 @@ import pytest
 from playwright.sync_api import expect
 
 from beltgrade.images import encode_png
-from beltgrade.model_file import model_bytes, parse_model
-from beltgrade_edge.link.wire import sha256
+from beltgrade.model.file import model_bytes, parse_model
 from beltgrade_hil.fleet.waiting import wait_for
+from beltgrade_protocol.wire import sha256
 from tests.trainer.helpers import texture
 from tests.trainer.web.helpers import FORMULA, MARKUP, PASSWORD, csv_rows
 from tests.trainer.web.plant import Person, chromium, eye, running_plant

@@ -5,10 +5,10 @@ import openpyxl
 import pytest
 
 from beltgrade.errors import BeltgradeError
-from beltgrade_trainer import lab
-from beltgrade_trainer.control import take_sample
-from beltgrade_trainer.lab import plan_import
-from beltgrade_trainer.recipes import create_recipe
+from beltgrade_trainer.fleet.control import take_sample
+from beltgrade_trainer.fleet.recipes import create_recipe
+from beltgrade_trainer.labels import lab
+from beltgrade_trainer.labels.lab import plan_import
 from beltgrade_trainer.store import schema
 from beltgrade_trainer.store.dashboard_schema import lab_limits
 from tests.trainer.helpers import Belt, Bench, rows, texture

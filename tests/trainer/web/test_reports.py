@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 
 import pytest
 
-from beltgrade_trainer import control
+from beltgrade_trainer.fleet import control
 from beltgrade_trainer.reports import compiling as reports
 from beltgrade_trainer.store import schema
 from tests.trainer.helpers import Belt

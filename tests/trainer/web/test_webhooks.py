@@ -8,7 +8,7 @@ import pytest
 
 from beltgrade.errors import BeltgradeError
 from beltgrade_hil.fleet.waiting import wait_for
-from beltgrade_trainer.alarms import Kind, raise_alarm
+from beltgrade_trainer.fleet.alarms import Kind, raise_alarm
 from beltgrade_trainer.store.dashboard_schema import webhooks
 from beltgrade_trainer.store.database import Store
 from beltgrade_trainer.web.webhooks import add_webhook, send_pending

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from beltgrade.files import write_atomically
+from beltgrade.io.files import write_atomically
 from beltgrade_trainer.commands import lazy
 from beltgrade_trainer.commands.options import DataFolder, open_store, reading, shell_user, writing
 from beltgrade_trainer.commands.output import AsJson, note, print_rows

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from beltgrade.files import write_atomically
+from beltgrade.io.files import write_atomically
 from beltgrade_trainer.commands import lazy
 from beltgrade_trainer.commands.options import DataFolder, open_store, reading, shell_user, writing
 from beltgrade_trainer.commands.output import AsJson, note, print_rows
@@ -29,7 +29,7 @@ def train(data: DataFolder, recipe: str, as_json: AsJson = False) -> None:
 @app.command()
 def add_model(data: DataFolder, recipe: str, file: Path) -> None:
     """Offer a model file as a candidate, and print its number."""
-    from beltgrade_edge.link.orders import MAX_MODEL_BYTES
+    from beltgrade_protocol.orders import MAX_MODEL_BYTES
 
     with open_store(data) as store, file.open("rb") as opened:
         content = opened.read(MAX_MODEL_BYTES + 1)

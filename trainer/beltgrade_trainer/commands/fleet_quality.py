@@ -8,7 +8,7 @@ from zoneinfo import ZoneInfo
 import typer
 
 from beltgrade.errors import BeltgradeError, first_problem
-from beltgrade.files import write_atomically
+from beltgrade.io.files import write_atomically
 from beltgrade_trainer.commands import lazy
 from beltgrade_trainer.commands.options import DataFolder, open_store, reading, shell_user, writing
 from beltgrade_trainer.commands.output import AsJson, note, print_rows
@@ -80,8 +80,8 @@ def import_lab(
     as_json: AsJson = False,
 ) -> None:
     """Label bags from the lab's spreadsheet."""
-    from beltgrade.tables import MAX_TABLE_BYTES
-    from beltgrade_edge.link.wire import sentence
+    from beltgrade.io.tables import MAX_TABLE_BYTES
+    from beltgrade_protocol.wire import sentence
 
     name = sentence(file.name)
     with open_store(data) as store, file.open("rb") as opened:

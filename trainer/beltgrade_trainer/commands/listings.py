@@ -5,9 +5,9 @@ from typing import Any, TypeAlias
 
 from sqlalchemy import Connection, func, select
 
-from beltgrade_trainer.catalogue import model_numbers
-from beltgrade_trainer.control import is_online
+from beltgrade_trainer.fleet.control import is_online
 from beltgrade_trainer.ingest.ledger import missing_records
+from beltgrade_trainer.rollout.catalogue import model_numbers
 from beltgrade_trainer.store.lookup import find, not_created
 from beltgrade_trainer.store.schema import alarms, audit, boards, frames, labels, models, recipes
 

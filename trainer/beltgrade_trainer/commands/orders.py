@@ -6,9 +6,9 @@ from pathlib import Path
 from sqlalchemy import select
 
 from beltgrade.errors import BeltgradeError
-from beltgrade_trainer import control
 from beltgrade_trainer.commands.options import open_store, shell_user
 from beltgrade_trainer.commands.waiting import wait_for_answer
+from beltgrade_trainer.fleet import control
 from beltgrade_trainer.store.lookup import find
 from beltgrade_trainer.store.schema import bags, boards
 

@@ -26,8 +26,8 @@ def serve(
     ] = None,
 ) -> None:
     """Store what the boards send, train and roll out models, and serve the dashboard."""
+    from beltgrade_trainer.runtime.worker import LOG_FORMAT
     from beltgrade_trainer.settings import read_settings
-    from beltgrade_trainer.worker import LOG_FORMAT
 
     settings = read_settings(folder)
     if port is not None:
@@ -39,7 +39,7 @@ def serve(
     # The conductor holds the store's write lock, so a busy page must yield the GIL to it quickly.
     sys.setswitchinterval(0.0005)
     logging.basicConfig(format=LOG_FORMAT)
-    for package in ("beltgrade_edge", "beltgrade_trainer"):
+    for package in ("beltgrade_protocol", "beltgrade_trainer"):
         logging.getLogger(package).setLevel(logging.INFO)
 
     from beltgrade_trainer.service import Service

@@ -7,9 +7,9 @@ from sqlalchemy import Table
 
 from beltgrade.errors import BeltgradeError
 from beltgrade_trainer.commands.output import note, plain
-from beltgrade_trainer.control import LONGEST_SWITCH_S, is_online
-from beltgrade_trainer.locking import is_served
+from beltgrade_trainer.fleet.control import LONGEST_SWITCH_S, is_online
 from beltgrade_trainer.rollout.decisions import UNDER_WAY
+from beltgrade_trainer.runtime.locking import is_served
 from beltgrade_trainer.settings import read_settings
 from beltgrade_trainer.store.database import Store
 from beltgrade_trainer.store.lookup import Row, find

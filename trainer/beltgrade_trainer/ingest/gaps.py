@@ -13,7 +13,7 @@ from typing import TypeAlias
 
 from sqlalchemy import ColumnElement, Connection, Select, Text, bindparam, func, select
 
-from beltgrade_edge.link.records import BootRecord, Record, VerdictRecord
+from beltgrade_protocol.records import BootRecord, Record, VerdictRecord
 from beltgrade_trainer.store.schema import received, records, runs, stretches
 
 Span: TypeAlias = tuple[float, float]

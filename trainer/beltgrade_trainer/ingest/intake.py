@@ -13,16 +13,16 @@ from sqlalchemy import URL, Connection
 from sqlalchemy.exc import DataError, DBAPIError, IntegrityError
 
 from beltgrade.errors import BeltgradeError
-from beltgrade_edge.link import messages, topics
-from beltgrade_edge.link.live import ChunkRequest, Health, Preview, Reply, Status
-from beltgrade_edge.link.orders import Ack, Chunk, answer, seq_ranges
-from beltgrade_edge.link.records import Record, RolloutRecord, VerdictRecord
-from beltgrade_edge.link.wire import MAX_MESSAGE_BYTES, VERSION, Message, sentence
-from beltgrade_trainer import catalogue
-from beltgrade_trainer.alarms import Kind, raise_alarm
+from beltgrade_protocol import messages, topics
+from beltgrade_protocol.live import ChunkRequest, Health, Preview, Reply, Status
+from beltgrade_protocol.orders import Ack, Chunk, answer, seq_ranges
+from beltgrade_protocol.records import Record, RolloutRecord, VerdictRecord
+from beltgrade_protocol.wire import MAX_MESSAGE_BYTES, VERSION, Message, sentence
+from beltgrade_trainer.fleet.alarms import Kind, raise_alarm
 from beltgrade_trainer.ingest import plausibility, presence
-from beltgrade_trainer.ingest.dating import OLDEST_SPOOL_S, Dating
+from beltgrade_trainer.ingest.clock_sync import OLDEST_SPOOL_S, ClockSync
 from beltgrade_trainer.ingest.records import RecordWriter
+from beltgrade_trainer.rollout import catalogue
 from beltgrade_trainer.store.database import Store, cause
 from beltgrade_trainer.store.schema import DAY_S
 
@@ -99,7 +99,7 @@ class Intake:
 
     def _forget(self) -> None:
         """Drop whatever was learned in a transaction that did not commit."""
-        self._dating, self._presence = Dating(), presence.Presence()
+        self._dating, self._presence = ClockSync(), presence.Presence()
 
     def _commit_or_split(self, items: list[_Decoded], receipt: Receipt) -> None:
         try:

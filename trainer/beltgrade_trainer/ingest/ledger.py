@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable
 
 from sqlalchemy import Connection, bindparam, func, select
 
-from beltgrade_edge.link.records import SeqRange
+from beltgrade_protocol.records import SeqRange
 from beltgrade_trainer.store.schema import received
 
 _touching = (

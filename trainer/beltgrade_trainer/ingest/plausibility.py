@@ -12,8 +12,8 @@ from PIL import Image
 
 from beltgrade.errors import BeltgradeError
 from beltgrade.images import decode_image
-from beltgrade_edge.link.live import Health, Status
-from beltgrade_edge.link.records import (
+from beltgrade_protocol.live import Health, Status
+from beltgrade_protocol.records import (
     BootRecord,
     FrameRecord,
     LossRecord,
@@ -21,7 +21,7 @@ from beltgrade_edge.link.records import (
     VectorRecord,
     VerdictRecord,
 )
-from beltgrade_edge.link.wire import Message
+from beltgrade_protocol.wire import Message
 
 LONGEST_UPTIME_S = 1e9  # 30 years
 SLACK_S = 60.0

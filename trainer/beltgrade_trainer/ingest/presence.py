@@ -5,10 +5,10 @@ from collections.abc import Sequence
 
 from sqlalchemy import ColumnElement, Connection, bindparam, select
 
-from beltgrade_edge.link.live import Health, Preview, Reply, Status
-from beltgrade_edge.link.records import Alarm, AlarmRecord
-from beltgrade_trainer.alarms import Kind, raise_alarm
-from beltgrade_trainer.control import settle
+from beltgrade_protocol.live import Health, Preview, Reply, Status
+from beltgrade_protocol.records import Alarm, AlarmRecord
+from beltgrade_trainer.fleet.alarms import Kind, raise_alarm
+from beltgrade_trainer.fleet.control import settle
 from beltgrade_trainer.store.database import upsert
 from beltgrade_trainer.store.schema import alarms, boards, commands, previews
 

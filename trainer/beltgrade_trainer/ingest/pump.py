@@ -8,11 +8,11 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from functools import partial
 
-from beltgrade_edge.link import topics
-from beltgrade_edge.link.connection import Incoming
+from beltgrade_protocol import topics
+from beltgrade_protocol.mqtt.connection import Incoming
 from beltgrade_trainer.ingest.intake import Arrival, Intake, Receipt
+from beltgrade_trainer.runtime.worker import Worker, WorkerDied
 from beltgrade_trainer.settings import Settings
-from beltgrade_trainer.worker import Worker, WorkerDied
 
 log = logging.getLogger(__name__)
 

@@ -10,7 +10,7 @@ from typing import Any
 from pydantic import ValidationError
 from sqlalchemy import Connection, select
 
-from beltgrade_edge.link.records import (
+from beltgrade_protocol.records import (
     AlarmRecord,
     BootRecord,
     CalibrationRecord,
@@ -21,15 +21,15 @@ from beltgrade_edge.link.records import (
     VectorRecord,
     VerdictRecord,
 )
-from beltgrade_edge.link.topics import Topic
-from beltgrade_edge.link.wire import Part, Seconds, Token
-from beltgrade_trainer import labelling
-from beltgrade_trainer.alarms import Kind, clear_alarm, raise_alarm
+from beltgrade_protocol.topics import Topic
+from beltgrade_protocol.wire import Part, Seconds, Token
+from beltgrade_trainer.fleet.alarms import Kind, clear_alarm, raise_alarm
 from beltgrade_trainer.ingest import ledger
-from beltgrade_trainer.ingest.dating import Dating, Epoch
+from beltgrade_trainer.ingest.clock_sync import ClockSync, Epoch
 from beltgrade_trainer.ingest.gaps import LOST, Coverage, add_gap
 from beltgrade_trainer.ingest.presence import store_alarm_history
 from beltgrade_trainer.ingest.verdicts import Rollup
+from beltgrade_trainer.labels import labelling
 from beltgrade_trainer.store.database import upsert
 from beltgrade_trainer.store.lookup import Row
 from beltgrade_trainer.store.schema import (
@@ -55,7 +55,7 @@ class _Times(Part):
 class RecordWriter:
     """Writes the records of one transaction. Call `flush` before it commits."""
 
-    def __init__(self, db: Connection, dating: Dating) -> None:
+    def __init__(self, db: Connection, dating: ClockSync) -> None:
         self._db = db
         self._dating = dating
         self._now_s = time.time()

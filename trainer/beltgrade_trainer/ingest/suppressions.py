@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from sqlalchemy import Connection, bindparam
 
-from beltgrade_edge.link.records import VerdictRecord
+from beltgrade_protocol.records import VerdictRecord
 from beltgrade_trainer.store.dashboard_schema import suppressions
 from beltgrade_trainer.store.database import larger, smaller
 

@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 
 from sqlalchemy import Connection, Executable, bindparam
 
-from beltgrade_edge.link.records import Outcome, VerdictRecord
+from beltgrade_protocol.records import Outcome, VerdictRecord
 from beltgrade_trainer.ingest import suppressions
-from beltgrade_trainer.ingest.dating import Epoch
+from beltgrade_trainer.ingest.clock_sync import Epoch
 from beltgrade_trainer.store.database import larger, smaller, upsert
 from beltgrade_trainer.store.schema import (
     HOUR_S,

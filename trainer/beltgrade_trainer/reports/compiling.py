@@ -10,11 +10,9 @@ from typing import Any
 from sqlalchemy import ColumnElement, Connection, Select, and_, func, or_, select
 
 from beltgrade.errors import BeltgradeError
-from beltgrade_trainer.catalogue import model_numbers
-from beltgrade_trainer.control import RECIPE_LIFE_S
 from beltgrade_trainer.errors import NotFound
-from beltgrade_trainer.lab import BAGS, Bag
-from beltgrade_trainer.reports.blanks import Blanks, Spans, tenures, time_by_board
+from beltgrade_trainer.fleet.control import RECIPE_LIFE_S
+from beltgrade_trainer.labels.lab import BAGS, Bag
 from beltgrade_trainer.reports.contents import (
     BeltAccount,
     BeltTotals,
@@ -28,6 +26,8 @@ from beltgrade_trainer.reports.contents import (
 from beltgrade_trainer.reports.findings import concerns, reassurances
 from beltgrade_trainer.reports.scope import Scope
 from beltgrade_trainer.reports.uninspected import each_stretch, sum_up
+from beltgrade_trainer.reports.verdict_gaps import Spans, VerdictGaps, tenures, time_by_board
+from beltgrade_trainer.rollout.catalogue import model_numbers
 from beltgrade_trainer.store.dashboard_schema import suppressions
 from beltgrade_trainer.store.database import larger, smaller
 from beltgrade_trainer.store.lookup import find
@@ -128,7 +128,7 @@ def _report(
         map(BeltTotals.of, db.execute(whole_runs.group_by(runs.c.board))), *parts.values()
     ):
         by_belt[part.board].append(part)
-    blanks = Blanks(db, [spans]).within(spans, scope.lot)
+    blanks = VerdictGaps(db, [spans]).within(spans, scope.lot)
     reasons, passed_mm = sum_up(db, scope, spans.keys(), blanks)
     blank_s = time_by_board(blanks)
     belts = [

@@ -3,7 +3,7 @@
 from pydantic import Field, computed_field
 
 from beltgrade_trainer.answers import Answer
-from beltgrade_trainer.lab import Bag
+from beltgrade_trainer.labels.lab import Bag
 from beltgrade_trainer.reports.wording import WHY_SUPPRESSED, WHY_UNINSPECTED, describe
 
 

@@ -3,8 +3,8 @@
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 
-from beltgrade_trainer.reports.blanks import time_by_board
 from beltgrade_trainer.reports.contents import BeltAccount, Reason, Stretch
+from beltgrade_trainer.reports.verdict_gaps import time_by_board
 from beltgrade_trainer.reports.wording import (
     BLIND,
     UNRECORDED,

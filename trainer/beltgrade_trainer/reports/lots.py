@@ -5,9 +5,15 @@ from typing import Any
 
 from sqlalchemy import Connection, Select, func, select
 
-from beltgrade_trainer.reports.blanks import IS_GAP, LOT_STARTS, Blanks, tenures, time_by_board
 from beltgrade_trainer.reports.contents import Lot
 from beltgrade_trainer.reports.uninspected import PASSED_MM, PIECES
+from beltgrade_trainer.reports.verdict_gaps import (
+    IS_GAP,
+    LOT_STARTS,
+    VerdictGaps,
+    tenures,
+    time_by_board,
+)
 from beltgrade_trainer.store.schema import audit, runs, stretches
 
 COUNTS = ("passed", "ejected", "suppressed")
@@ -33,7 +39,7 @@ def list_lots(db: Connection, search: str = "", limit: int = 50) -> list[Lot]:
     measured = select(stretches.c.lot, func.sum(PIECES).label("count"), passed_mm.label("mm"))
     unseen = _by_lot(db, measured.where(~IS_GAP), names)
     on_belts = tenures(db, names)
-    blanks = Blanks(db, on_belts.values())
+    blanks = VerdictGaps(db, on_belts.values())
     lots = []
     for name in names:
         own, blank = unseen.get(name, {}), blanks.within(on_belts[name])

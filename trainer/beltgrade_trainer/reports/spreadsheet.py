@@ -7,7 +7,7 @@ from datetime import datetime
 from typing import Any
 from zoneinfo import ZoneInfo
 
-from beltgrade.tables import spreadsheet_safe
+from beltgrade.io.tables import spreadsheet_safe
 from beltgrade_trainer.reports.contents import Change, Report
 from beltgrade_trainer.store.schema import TOTALS
 

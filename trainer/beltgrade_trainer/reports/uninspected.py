@@ -7,9 +7,9 @@ from typing import Any
 
 from sqlalchemy import ColumnElement, Connection, Select, case, func, select
 
-from beltgrade_trainer.reports.blanks import IS_GAP
 from beltgrade_trainer.reports.contents import Reason, Stretch
 from beltgrade_trainer.reports.scope import Scope
+from beltgrade_trainer.reports.verdict_gaps import IS_GAP
 from beltgrade_trainer.reports.wording import ENCODER
 from beltgrade_trainer.store.schema import stretches
 

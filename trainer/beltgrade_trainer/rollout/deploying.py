@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from sqlalchemy import Connection, and_, select
 
-from beltgrade_edge.link.orders import Deployment, Guard, ModelFile
+from beltgrade_protocol.orders import Deployment, Guard, ModelFile
 from beltgrade_trainer.rollout import decisions
 from beltgrade_trainer.store.lookup import Row
 from beltgrade_trainer.store.schema import boards, deployments, models, recipes, rollouts

@@ -8,8 +8,8 @@ from functools import cached_property
 
 from sqlalchemy import Connection, func, select
 
-from beltgrade_edge.link.orders import Guard
-from beltgrade_trainer.alarms import Kind, raise_alarm
+from beltgrade_protocol.orders import Guard
+from beltgrade_trainer.fleet.alarms import Kind, raise_alarm
 from beltgrade_trainer.rollout import automatic, decisions
 from beltgrade_trainer.store import audit
 from beltgrade_trainer.store.lookup import Row, find

@@ -23,7 +23,7 @@ from sqlalchemy import (
 from sqlalchemy.exc import DBAPIError, SQLAlchemyError
 
 from beltgrade.errors import BeltgradeError
-from beltgrade.files import write_atomically
+from beltgrade.io.files import write_atomically
 from beltgrade_trainer.settings import Settings
 from beltgrade_trainer.store import (
     audit,

@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 from sqlalchemy import select
 
-from beltgrade.model import Model
-from beltgrade_trainer import catalogue
+from beltgrade.model.grading import Model
+from beltgrade_trainer.rollout import catalogue
 from beltgrade_trainer.store.database import Store
 from beltgrade_trainer.store.lookup import Row, find
 from beltgrade_trainer.store.schema import models, recipes
-from beltgrade_trainer.training import material
+from beltgrade_trainer.training import training_set
 from beltgrade_trainer.training.holdout import Holdout, example_of, unseen_holdout
 
 DRAWS = 4000
@@ -64,7 +64,7 @@ def compare_file(store: Store, model_id: int) -> None:
         # The file may be one that this trainer made.
         for taught in db.scalars(select(models.c.trained_on).where(models.c.sha256 == row.sha256)):
             seen.update(taught)
-        suited, _ = material.alike(material.labelled_frames(db, row.recipe))
+        suited, _ = training_set.alike(training_set.labelled_frames(db, row.recipe))
         candidate = catalogue.load_model(db, row.sha256)
     holdout = unseen_holdout([example_of(frame) for frame in suited], seen, FILE_SCORED_ON)
     if comparison := compare(store, candidate, live, holdout):
@@ -74,7 +74,7 @@ def compare_file(store: Store, model_id: int) -> None:
 
 
 def _answers(store: Store, model: Model, frame_ids: list[int]) -> list[str]:
-    described = material.describe(store, model.spec, frame_ids)
+    described = training_set.describe(store, model.spec, frame_ids)
     answers = {}
     if described:
         verdicts = model.grade_vectors(np.array([rows[0] for rows in described.values()]))

@@ -13,18 +13,18 @@ from threadpoolctl import threadpool_limits
 from beltgrade.errors import BeltgradeError
 from beltgrade.features.presets import preset
 from beltgrade.features.spec import FeatureSpec
-from beltgrade.model import Model
-from beltgrade.model_file import model_bytes
-from beltgrade.querying import choose_to_label
+from beltgrade.learners.label_queue import choose_to_label
+from beltgrade.model.file import model_bytes
+from beltgrade.model.grading import Model
 from beltgrade.training import fit_model
-from beltgrade_trainer import catalogue
-from beltgrade_trainer.alarms import Kind, clear_alarm
-from beltgrade_trainer.recipes import get_recipe
+from beltgrade_trainer.fleet.alarms import Kind, clear_alarm
+from beltgrade_trainer.fleet.recipes import get_recipe
+from beltgrade_trainer.rollout import catalogue
 from beltgrade_trainer.settings import Training
 from beltgrade_trainer.store.database import Store
 from beltgrade_trainer.store.lookup import Row
 from beltgrade_trainer.store.schema import frames, trainings
-from beltgrade_trainer.training import material
+from beltgrade_trainer.training import training_set
 from beltgrade_trainer.training.comparison import compare, compare_file
 from beltgrade_trainer.training.holdout import Example, choose_holdout, example_of
 from beltgrade_trainer.training.queue import FEWEST_LABELS, last_label_id
@@ -73,17 +73,17 @@ class Jobs:
     def _train(self, training: Row) -> None:
         with self._store.read() as db:
             recipe = get_recipe(db, training.recipe)
-            labelled = material.labelled_frames(db, recipe.name)
-            suited, geometry = material.alike(labelled)
+            labelled = training_set.labelled_frames(db, recipe.name)
+            suited, geometry = training_set.alike(labelled)
             spec, current = _spec_and_model(db, recipe, suited)
             live = catalogue.current_model(db, recipe) if recipe.live_model_id else None
-        described = material.describe(self._store, spec, [frame.id for frame in suited])
+        described = training_set.describe(self._store, spec, [frame.id for frame in suited])
         examples = _usable([frame for frame in suited if frame.id in described])
         holdout = choose_holdout(examples, set(live.trained_on) if live else set())
         held = set(holdout.examples)
         taught = [one for one in examples if one not in held]
         classes = {one.label for one in taught}
-        pool = material.draw_pool(
+        pool = training_set.draw_pool(
             self._store, recipe.name, spec, self._settings.pool_size, seed=training.id
         )
         model = fit_model(
@@ -148,7 +148,7 @@ class Jobs:
             spec, model = _spec_and_model(db, get_recipe(db, name), shortlist)
         if not shortlist:
             return
-        described = material.describe(self._store, spec, [frame.id for frame in shortlist])
+        described = training_set.describe(self._store, spec, [frame.id for frame in shortlist])
         ids, best = list(described), []
         if ids:
             vectors = np.array([rows[0] for rows in described.values()])
@@ -168,7 +168,7 @@ def _spec_and_model(
     """Keep to the current model's features, which are those of the vectors that boards send."""
     current = catalogue.current_model(db, recipe)
     model = catalogue.load_model(db, current.sha256) if current else None
-    colour = all(material.view_of(frame).colour for frame in seen)
+    colour = all(training_set.view_of(frame).colour for frame in seen)
     same_preset = current and current.summary["preset"] == recipe.preset
     if model and same_preset and (colour or not model.spec.needs_colour):
         return model.spec, model

@@ -7,8 +7,8 @@ import numpy as np
 from sqlalchemy import Connection, func, select
 
 from beltgrade.errors import BeltgradeError
-from beltgrade_trainer.alarms import Kind, raise_alarm
-from beltgrade_trainer.labelling import unpack_rows
+from beltgrade_trainer.fleet.alarms import Kind, raise_alarm
+from beltgrade_trainer.labels.labelling import unpack_rows
 from beltgrade_trainer.settings import Training
 from beltgrade_trainer.store import audit
 from beltgrade_trainer.store.lookup import Row, any_row, find, newest

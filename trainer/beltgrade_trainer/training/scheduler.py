@@ -7,13 +7,13 @@ from typing import NamedTuple, TypeAlias
 
 from sqlalchemy import URL, Connection, func, select
 
-from beltgrade_edge.link.wire import sentence
-from beltgrade_trainer.alarms import Kind, raise_alarm
+from beltgrade_protocol.wire import sentence
+from beltgrade_trainer.fleet.alarms import Kind, raise_alarm
+from beltgrade_trainer.runtime.worker import Worker, WorkerDied
 from beltgrade_trainer.settings import Settings, Training
 from beltgrade_trainer.store.database import Store
 from beltgrade_trainer.store.schema import frames, labels, models, recipes, trainings
 from beltgrade_trainer.training import queue
-from beltgrade_trainer.worker import Worker, WorkerDied
 
 NICENESS = 10  # ingest comes first
 LABEL_CHECK_S, DRIFT_CHECK_S, RANKING_S = 1.0, 30.0, 10.0

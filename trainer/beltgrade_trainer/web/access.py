@@ -32,10 +32,10 @@ async def _site(request: Request) -> Site:
     return site
 
 
-Here: TypeAlias = Annotated[Site, Depends(_site)]
+CurrentSite: TypeAlias = Annotated[Site, Depends(_site)]
 
 
-def _reading(site: Here) -> Iterator[Connection]:
+def _reading(site: CurrentSite) -> Iterator[Connection]:
     # A report's totals and its lists must agree, though its lot is still running.
     with site.store.snapshot() as db:
         yield db
@@ -55,7 +55,7 @@ _bearer = HTTPBearer(auto_error=False, scheme_name="token")
 def _with_role(role: Role) -> Callable[..., Caller]:
     def identify(
         request: Request,
-        site: Here,
+        site: CurrentSite,
         token: Annotated[HTTPAuthorizationCredentials | None, Depends(_bearer)],
     ) -> Caller:
         secret = token.credentials if token else request.cookies.get(COOKIE, "")

@@ -19,7 +19,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from beltgrade.errors import BeltgradeError
 from beltgrade_trainer.errors import NotFound
-from beltgrade_trainer.repeating import repeating
+from beltgrade_trainer.runtime.repeating import repeating
 from beltgrade_trainer.store.database import cause
 from beltgrade_trainer.web import texture, webhooks
 from beltgrade_trainer.web.access import Site

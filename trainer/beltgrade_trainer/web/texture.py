@@ -21,7 +21,7 @@ from beltgrade.errors import BeltgradeError
 from beltgrade.images import decode_image
 from beltgrade_trainer.answers import Answer
 from beltgrade_trainer.errors import NotFound
-from beltgrade_trainer.labelling import frame_png
+from beltgrade_trainer.labels.labelling import frame_png
 from beltgrade_trainer.store.database import Store
 from beltgrade_trainer.store.lookup import find
 from beltgrade_trainer.store.schema import boards, frames, recipes

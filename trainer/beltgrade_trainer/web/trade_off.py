@@ -5,7 +5,7 @@ from sqlalchemy import Connection, select
 
 from beltgrade.errors import BeltgradeError
 from beltgrade_trainer.answers import Answer
-from beltgrade_trainer.catalogue import load_model
+from beltgrade_trainer.rollout.catalogue import load_model
 from beltgrade_trainer.store.dashboard_schema import throughputs
 from beltgrade_trainer.store.lookup import find
 from beltgrade_trainer.store.schema import boards, runs

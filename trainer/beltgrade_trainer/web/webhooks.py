@@ -16,7 +16,7 @@ from urllib.parse import urlsplit
 from sqlalchemy import Connection, func, select
 
 from beltgrade.errors import BeltgradeError
-from beltgrade_edge.link.config import is_loopback
+from beltgrade_protocol.mqtt.broker_config import is_loopback
 from beltgrade_trainer.store import audit
 from beltgrade_trainer.store.dashboard_schema import webhooks
 from beltgrade_trainer.store.database import Store

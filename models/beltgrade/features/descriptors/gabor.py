@@ -22,7 +22,7 @@ from beltgrade.features.descriptors.histograms import (
     root_shares,
 )
 from beltgrade.features.pyramid import Pyramid
-from beltgrade.lanes import LANES, Lanes, helper, load, spread, store
+from beltgrade.simd import LANES, Lanes, helper, load, spread, store
 
 FREQUENCIES = tuple(0.25 / 2 ** (u / 2) for u in range(5))  # cycles per pixel
 DIRECTIONS = 8

@@ -13,7 +13,7 @@ import numpy as np
 
 from beltgrade.arrays import Floats, Integers, Pixels
 from beltgrade.compiled import kernel, reads, writes
-from beltgrade.lanes import (
+from beltgrade.simd import (
     LANES,
     Lanes,
     bits_above_one,

@@ -7,12 +7,12 @@ from pydantic import Field
 from sqlalchemy import Connection
 
 from beltgrade.errors import BeltgradeError
-from beltgrade_trainer.alarms import acknowledge
-from beltgrade_trainer.answers import Answer, Line, Wanted
+from beltgrade_trainer.answers import Answer, Line, RequestBody
+from beltgrade_trainer.fleet.alarms import acknowledge
 from beltgrade_trainer.store.dashboard_schema import webhooks
 from beltgrade_trainer.store.lookup import find
 from beltgrade_trainer.store.schema import alarms
-from beltgrade_trainer.web.access import Admin, Here, Operator, Reading, Viewer
+from beltgrade_trainer.web.access import Admin, CurrentSite, Operator, Reading, Viewer
 from beltgrade_trainer.web.shapes import Id, page
 from beltgrade_trainer.web.webhooks import add_webhook, call, remove_webhook, travels_unencrypted
 
@@ -33,11 +33,11 @@ class Alarm(Answer):
     acknowledged_by: str | None
 
 
-class Acknowledgement(Wanted):
+class Acknowledgement(RequestBody):
     ids: list[Id] = Field(max_length=2000)
 
 
-class NewWebhook(Wanted):
+class NewWebhook(RequestBody):
     url: str = Field(max_length=2000, pattern=r"^[^\x00-\x1f\x7f]*$")
 
 
@@ -83,7 +83,7 @@ def list_alarms(
 
 
 @router.post("/alarms/acknowledge", status_code=204)
-def acknowledge_alarms(wanted: Acknowledgement, site: Here, caller: Operator) -> None:
+def acknowledge_alarms(wanted: Acknowledgement, site: CurrentSite, caller: Operator) -> None:
     with site.store.write() as db:
         for alarm_id in wanted.ids:
             acknowledge(db, alarm_id, actor=caller.name)
@@ -96,14 +96,14 @@ def list_webhooks(_: Admin, db: Reading) -> list[Webhook]:
 
 
 @router.post("/webhooks", status_code=201)
-def create_webhook(wanted: NewWebhook, site: Here, caller: Admin) -> WebhookSecret:
+def create_webhook(wanted: NewWebhook, site: CurrentSite, caller: Admin) -> WebhookSecret:
     """Every new alarm is posted to this address as JSON, and again until it answers 2xx."""
     with site.store.write() as db:
         return WebhookSecret(secret=add_webhook(db, wanted.url.strip(), actor=caller.name))
 
 
 @router.post("/webhooks/{webhook_id}/test", status_code=204)
-def test_webhook(webhook_id: int, site: Here, caller: Admin) -> None:
+def test_webhook(webhook_id: int, site: CurrentSite, caller: Admin) -> None:
     """Post a message with no alarms in it."""
     with site.store.read() as db:
         webhook = find(db, webhooks, webhook_id)
@@ -112,6 +112,6 @@ def test_webhook(webhook_id: int, site: Here, caller: Admin) -> None:
 
 
 @router.delete("/webhooks/{webhook_id}", status_code=204)
-def delete_webhook(webhook_id: int, site: Here, caller: Admin) -> None:
+def delete_webhook(webhook_id: int, site: CurrentSite, caller: Admin) -> None:
     with site.store.write() as db:
         remove_webhook(db, webhook_id, actor=caller.name)

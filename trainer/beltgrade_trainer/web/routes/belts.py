@@ -9,12 +9,12 @@ from pydantic import Field
 from sqlalchemy import select
 
 from beltgrade_trainer.answers import Answer
-from beltgrade_trainer.control import is_online
 from beltgrade_trainer.errors import NotFound
+from beltgrade_trainer.fleet.control import is_online
 from beltgrade_trainer.store.dashboard_schema import throughputs
 from beltgrade_trainer.store.lookup import Row, find
 from beltgrade_trainer.store.schema import boards, models, previews
-from beltgrade_trainer.web.access import VIEWERS, Here, Reading
+from beltgrade_trainer.web.access import VIEWERS, CurrentSite, Reading
 from beltgrade_trainer.web.routes.alarms import Alarm, open_alarms
 from beltgrade_trainer.web.texture import Texture, belt_texture
 from beltgrade_trainer.web.trends import (
@@ -152,7 +152,7 @@ def get_control_chart(name: str, db: Reading, period: Period = "1h") -> Chart:
 
 
 @router.get("/belts/{name}/texture")
-def get_weibull_texture(name: str, site: Here) -> Texture:
+def get_weibull_texture(name: str, site: CurrentSite) -> Texture:
     """Weibull scale and shape by direction: the latest lossless frame, and each class's."""
     return belt_texture(site.store, name)
 

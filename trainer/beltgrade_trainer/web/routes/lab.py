@@ -5,23 +5,31 @@ from typing import Annotated
 from fastapi import APIRouter, Query
 from pydantic import Field
 
-from beltgrade.tables import MAX_TABLE_BYTES
-from beltgrade_trainer import lab
-from beltgrade_trainer.answers import Line, Name, Wanted
-from beltgrade_trainer.control import take_sample
-from beltgrade_trainer.lab import BAGS, Bag, Limit, Result
+from beltgrade.io.tables import MAX_TABLE_BYTES
+from beltgrade_trainer.answers import Line, Name, RequestBody
+from beltgrade_trainer.fleet.control import take_sample
+from beltgrade_trainer.labels import lab
+from beltgrade_trainer.labels.lab import BAGS, Bag, Limit, Result
 from beltgrade_trainer.store.schema import bags
-from beltgrade_trainer.web.access import Admin, Here, Operator, Reading, Upload, Viewer, file_body
+from beltgrade_trainer.web.access import (
+    Admin,
+    CurrentSite,
+    Operator,
+    Reading,
+    Upload,
+    Viewer,
+    file_body,
+)
 
 router = APIRouter(tags=["Lab"])
 
 
-class Sample(Wanted):
+class Sample(RequestBody):
     seconds: float = Field(10, ge=1, le=600, description="How long the bag is being filled.")
 
 
 @router.post("/belts/{name}/samples", status_code=202)
-def take_a_sample(name: str, wanted: Sample, site: Here, caller: Operator) -> Bag:
+def take_a_sample(name: str, wanted: Sample, site: CurrentSite, caller: Operator) -> Bag:
     """Start a bag: its id goes on the bag, and frames from this window are kept under it."""
     with site.store.write() as db:
         bag_id = take_sample(db, name, wanted.seconds, actor=caller.name)
@@ -49,14 +57,14 @@ def preview_lab_results(
 
 @router.post("/lab/import", **file_body(MAX_TABLE_BYTES))
 def import_lab_results(
-    site: Here, caller: Operator, data: Upload, name: Line = "the file"
+    site: CurrentSite, caller: Operator, data: Upload, name: Line = "the file"
 ) -> list[Result]:
     """Label the frames of every new or changed bag. A second import changes nothing."""
     return lab.import_results(site.store, data, name, actor=caller.name)
 
 
 @router.put("/lab/limit", status_code=204)
-def set_lab_limit(recipe: Name, wanted: Limit, site: Here, caller: Admin) -> None:
+def set_lab_limit(recipe: Name, wanted: Limit, site: CurrentSite, caller: Admin) -> None:
     """Bags that are labelled already keep their labels until their file is imported again."""
     with site.store.write() as db:
         lab.set_limit(db, recipe, wanted, actor=caller.name)

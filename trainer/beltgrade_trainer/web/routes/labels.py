@@ -6,13 +6,13 @@ from fastapi import APIRouter, HTTPException, Query, Response
 from pydantic import Field
 from sqlalchemy import select
 
-from beltgrade_trainer.answers import Answer, Line, Name, Wanted
-from beltgrade_trainer.labelling import frame_png, labelling_queue, set_label, undo_label
-from beltgrade_trainer.recipes import get_recipe
+from beltgrade_trainer.answers import Answer, Line, Name, RequestBody
+from beltgrade_trainer.fleet.recipes import get_recipe
+from beltgrade_trainer.labels.labelling import frame_png, labelling_queue, set_label, undo_label
+from beltgrade_trainer.labels.uploads import upload_image
 from beltgrade_trainer.store.lookup import Row, find
 from beltgrade_trainer.store.schema import frames, labels
-from beltgrade_trainer.uploads import upload_image
-from beltgrade_trainer.web.access import Here, Operator, Reading, Upload, Viewer, file_body
+from beltgrade_trainer.web.access import CurrentSite, Operator, Reading, Upload, Viewer, file_body
 from beltgrade_trainer.web.routes.belts import Grade
 from beltgrade_trainer.web.shapes import Created, Id, page
 
@@ -21,7 +21,7 @@ router = APIRouter(tags=["Labelling"])
 MAX_IMAGE_BYTES = 25_000_000
 
 
-class NewLabel(Wanted):
+class NewLabel(RequestBody):
     label: Name | None = Field(description="One of the recipe's classes, or null for none.")
 
 
@@ -63,7 +63,7 @@ def get_picture(frame_id: int, _: Viewer, db: Reading) -> Response:
 
 
 @router.put("/frames/{frame_id}/label", status_code=204)
-def label_frame(frame_id: int, wanted: NewLabel, site: Here, caller: Operator) -> None:
+def label_frame(frame_id: int, wanted: NewLabel, site: CurrentSite, caller: Operator) -> None:
     with site.store.write() as db:
         set_label(db, [find(db, frames, frame_id).id], wanted.label, actor=caller.name)
 
@@ -71,7 +71,7 @@ def label_frame(frame_id: int, wanted: NewLabel, site: Here, caller: Operator) -
 @router.post("/frames", status_code=201, **file_body(MAX_IMAGE_BYTES))
 def upload_picture(
     recipe: Name,
-    site: Here,
+    site: CurrentSite,
     caller: Operator,
     data: Upload,
     name: Line = "the picture",
@@ -89,7 +89,7 @@ def upload_picture(
 
 
 @router.post("/labels/undo")
-def undo_my_last_label(recipe: Name, site: Here, caller: Operator) -> Frame | None:
+def undo_my_last_label(recipe: Name, site: CurrentSite, caller: Operator) -> Frame | None:
     """Answers with the frame, or null if there is nothing left to undo."""
     with site.store.write() as db:
         frame_id = undo_label(db, recipe, actor=caller.name)

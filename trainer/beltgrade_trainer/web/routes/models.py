@@ -6,16 +6,24 @@ from fastapi import APIRouter, Response
 from pydantic import Field
 from sqlalchemy import Connection, select
 
-from beltgrade_edge.link.orders import MAX_MODEL_BYTES
-from beltgrade_trainer.answers import Answer, Name, Wanted
-from beltgrade_trainer.catalogue import get_model, model_file
-from beltgrade_trainer.recipes import get_recipe
+from beltgrade_protocol.orders import MAX_MODEL_BYTES
+from beltgrade_trainer.answers import Answer, Name, RequestBody
+from beltgrade_trainer.fleet.recipes import get_recipe
+from beltgrade_trainer.labels.uploads import add_model
+from beltgrade_trainer.rollout.catalogue import get_model, model_file
 from beltgrade_trainer.rollout.decisions import approve, reject, roll_back, that_made_live
 from beltgrade_trainer.store.lookup import Row, newest
 from beltgrade_trainer.store.schema import boards, deployments, models, rollouts, trainings
 from beltgrade_trainer.training.queue import request_training
-from beltgrade_trainer.uploads import add_model
-from beltgrade_trainer.web.access import Admin, Here, Operator, Reading, Upload, Viewer, file_body
+from beltgrade_trainer.web.access import (
+    Admin,
+    CurrentSite,
+    Operator,
+    Reading,
+    Upload,
+    Viewer,
+    file_body,
+)
 from beltgrade_trainer.web.shapes import Created, download
 
 router = APIRouter(tags=["Models"])
@@ -23,7 +31,7 @@ router = APIRouter(tags=["Models"])
 RECENT_MODELS = 50
 
 
-class Approval(Wanted):
+class Approval(RequestBody):
     accept_rate_change: bool = Field(
         False, description="Do not roll back because the reject rate differs from the live model's."
     )
@@ -96,14 +104,14 @@ def list_models(recipe: Name, _: Viewer, db: Reading) -> Catalogue:
 
 
 @router.post("/trainings", status_code=202)
-def train_now(recipe: Name, site: Here, caller: Operator) -> Created:
+def train_now(recipe: Name, site: CurrentSite, caller: Operator) -> Created:
     """The result is a candidate, which sorts nothing until it is approved."""
     with site.store.write() as db:
         return Created(id=request_training(db, recipe, actor=caller.name))
 
 
 @router.post("/models", status_code=201, **file_body(MAX_MODEL_BYTES))
-def upload_model(recipe: Name, site: Here, caller: Admin, data: Upload) -> Created:
+def upload_model(recipe: Name, site: CurrentSite, caller: Admin, data: Upload) -> Created:
     """Make a model file the recipe's candidate. The recipe is created if need be."""
     return Created(id=add_model(site.store, recipe, data, actor=caller.name))
 
@@ -116,20 +124,20 @@ def download_model(model_id: int, _: Viewer, db: Reading) -> Response:
 
 
 @router.post("/models/{model_id}/approve", status_code=204)
-def approve_model(model_id: int, wanted: Approval, site: Here, caller: Admin) -> None:
+def approve_model(model_id: int, wanted: Approval, site: CurrentSite, caller: Admin) -> None:
     """Send it to one belt, and if all goes well there, to the rest."""
     with site.store.write() as db:
         approve(db, model_id, actor=caller.name, accept_rate_change=wanted.accept_rate_change)
 
 
 @router.post("/models/{model_id}/reject", status_code=204)
-def reject_model(model_id: int, site: Here, caller: Admin) -> None:
+def reject_model(model_id: int, site: CurrentSite, caller: Admin) -> None:
     with site.store.write() as db:
         reject(db, model_id, actor=caller.name)
 
 
 @router.post("/roll-back", status_code=204)
-def roll_back_recipe(recipe: Name, site: Here, caller: Admin) -> None:
+def roll_back_recipe(recipe: Name, site: CurrentSite, caller: Admin) -> None:
     """Stop the rollout under way, or else return to the model before the live one."""
     with site.store.write() as db:
         roll_back(db, recipe, actor=caller.name)

@@ -7,12 +7,12 @@ from fastapi import APIRouter
 from pydantic import Field
 from sqlalchemy import func, select
 
-from beltgrade_trainer.answers import Answer, Name, Wanted
-from beltgrade_trainer.lab import Limit
-from beltgrade_trainer.recipes import change_recipe, create_recipe
+from beltgrade_trainer.answers import Answer, Name, RequestBody
+from beltgrade_trainer.fleet.recipes import change_recipe, create_recipe
+from beltgrade_trainer.labels.lab import Limit
 from beltgrade_trainer.store.dashboard_schema import lab_limits
 from beltgrade_trainer.store.schema import boards, frames, models, recipes
-from beltgrade_trainer.web.access import Admin, Here, Reading, Viewer
+from beltgrade_trainer.web.access import Admin, CurrentSite, Reading, Viewer
 
 router = APIRouter(tags=["Recipes"])
 
@@ -20,7 +20,7 @@ Preset = Literal["bulk", "parts", "paper"]
 Classes = Annotated[list[Name], Field(max_length=50)]
 
 
-class NewRecipe(Wanted):
+class NewRecipe(RequestBody):
     name: Name
     classes: Classes = Field(min_length=2)
     reject_classes: Classes
@@ -28,7 +28,7 @@ class NewRecipe(Wanted):
     automatic: bool = Field(False, description="Roll better models out without approval.")
 
 
-class RecipeChange(Wanted):
+class RecipeChange(RequestBody):
     classes: Classes | None = None
     reject_classes: Classes | None = None
     automatic: bool | None = None
@@ -78,14 +78,14 @@ def list_recipes(_: Viewer, db: Reading) -> list[Recipe]:
 
 
 @router.post("/recipes", status_code=204)
-def add_recipe(wanted: NewRecipe, site: Here, caller: Admin) -> None:
+def add_recipe(wanted: NewRecipe, site: CurrentSite, caller: Admin) -> None:
     """A belt on a recipe with no model ejects nothing, and collects frames to label."""
     with site.store.write() as db:
         create_recipe(db, actor=caller.name, **wanted.model_dump())
 
 
 @router.put("/recipes", status_code=204)
-def edit_recipe(recipe: Name, wanted: RecipeChange, site: Here, caller: Admin) -> None:
+def edit_recipe(recipe: Name, wanted: RecipeChange, site: CurrentSite, caller: Admin) -> None:
     """Keys that are left out stay as they are."""
     with site.store.write() as db:
         change_recipe(db, recipe, actor=caller.name, **wanted.model_dump())

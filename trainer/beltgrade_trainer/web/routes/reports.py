@@ -15,7 +15,7 @@ from beltgrade_trainer.reports.contents import Change, Lot, Report
 from beltgrade_trainer.reports.scope import unix_s
 from beltgrade_trainer.reports.spreadsheet import audit_csv, report_csv
 from beltgrade_trainer.store.schema import audit
-from beltgrade_trainer.web.access import VIEWERS, Here, Reading
+from beltgrade_trainer.web.access import VIEWERS, CurrentSite, Reading
 from beltgrade_trainer.web.shapes import Id, download, page
 
 router = APIRouter(tags=["Reports"], dependencies=[VIEWERS])
@@ -26,7 +26,7 @@ Cut = Annotated[int | None, Query(ge=1, le=10**6, description="Rows in each list
 
 
 def _zone(
-    site: Here,
+    site: CurrentSite,
     zone: Annotated[Line, Query(description="Such as Europe/Rome. Default: the trainer's.")] = "",
 ) -> ZoneInfo:
     try:

@@ -7,10 +7,10 @@ from typing import Annotated
 from fastapi import APIRouter, HTTPException, Request, Response
 from pydantic import Field
 
-from beltgrade_trainer.answers import Answer, Line, Wanted
+from beltgrade_trainer.answers import Answer, Line, RequestBody
 from beltgrade_trainer.store import audit
 from beltgrade_trainer.store.lookup import Row
-from beltgrade_trainer.web.access import COOKIE, Here, Site, Viewer, csrf_token
+from beltgrade_trainer.web.access import COOKIE, CurrentSite, Site, Viewer, csrf_token
 from beltgrade_trainer.web.accounts import LIFE_S, Caller, account_name
 from beltgrade_trainer.web.roles import Role
 
@@ -20,16 +20,16 @@ router = APIRouter(tags=["Session"])
 Password = Annotated[str, Field(max_length=1024)]
 
 
-class SignIn(Wanted):
+class SignIn(RequestBody):
     name: Line
     password: Password
 
 
-class UseLink(Wanted):
+class UseLink(RequestBody):
     secret: Line = Field(description="The last part of a sign-in link.")
 
 
-class NewPassword(Wanted):
+class NewPassword(RequestBody):
     password: Password
     current: Password = Field("", description="Not needed in a session that began with a link.")
 
@@ -49,7 +49,7 @@ def who_am_i(request: Request, caller: Viewer) -> Session:
 
 
 @router.post("/session")
-def sign_in(wanted: SignIn, request: Request, response: Response, site: Here) -> Session:
+def sign_in(wanted: SignIn, request: Request, response: Response, site: CurrentSite) -> Session:
     """Start a browser session. Five wrong passwords in five minutes bring status 429."""
     user = _check_password(site, request, wanted.name, wanted.password)
     if user is None:
@@ -58,7 +58,9 @@ def sign_in(wanted: SignIn, request: Request, response: Response, site: Here) ->
 
 
 @router.post("/session/link")
-def sign_in_by_link(wanted: UseLink, request: Request, response: Response, site: Here) -> Session:
+def sign_in_by_link(
+    wanted: UseLink, request: Request, response: Response, site: CurrentSite
+) -> Session:
     """Start a browser session with a one-time link."""
     secret = site.accounts.use_link(wanted.secret)
     if secret is None:
@@ -67,7 +69,7 @@ def sign_in_by_link(wanted: UseLink, request: Request, response: Response, site:
 
 
 @router.delete("/session", status_code=204)
-def sign_out(response: Response, site: Here, caller: Viewer) -> None:
+def sign_out(response: Response, site: CurrentSite, caller: Viewer) -> None:
     """End this session, or revoke this token."""
     site.accounts.revoke(caller.credential_id, actor=caller.name)
     response.delete_cookie(COOKIE)
@@ -75,7 +77,7 @@ def sign_out(response: Response, site: Here, caller: Viewer) -> None:
 
 @router.put("/session/password")
 def change_password(
-    wanted: NewPassword, request: Request, response: Response, site: Here, caller: Viewer
+    wanted: NewPassword, request: Request, response: Response, site: CurrentSite, caller: Viewer
 ) -> Session:
     """Choose your own password. This signs you out everywhere else."""
     if not (caller.came_by_link or _check_password(site, request, caller.name, wanted.current)):

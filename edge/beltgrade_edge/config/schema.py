@@ -1,0 +1,270 @@
+"""The board's one TOML config."""
+
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    model_validator,
+)
+
+from beltgrade.errors import BeltgradeError
+from beltgrade.io.config_files import (
+    ConfigPath,
+    NonNegative,
+    Positive,
+    Section,
+    Whole,
+    read_toml,
+    validated,
+)
+from beltgrade_edge.cameras import SOURCES
+from beltgrade_edge.config.calibration import Calibration, read_calibration
+from beltgrade_protocol.mqtt.broker_config import FleetConfig
+
+DEFAULT_RECIPE = "default"
+INPUTS = ("enable", "air_ok", "bin_full", "belt_running")
+OUTPUTS = ("ready", "fault", "heartbeat")
+HIGH_AT_BOOT = frozenset({*range(9), 14})
+
+
+def _gpio_number(pin: object) -> int:
+    number = str(pin).strip().upper().removeprefix("GPIO")
+    if not number.strip().isdecimal() or len(number) > 9 or int(number) > 27:
+        raise ValueError(f"{pin!r} is not a GPIO number; use 0-27 (BCM), not the header position")
+    return int(number)
+
+
+def _known_source(name: str) -> str:
+    if name not in SOURCES:
+        raise ValueError(f"there is no source {name!r}; use one of {', '.join(SOURCES)}")
+    return name
+
+
+_any_case = BeforeValidator(lambda word: word.strip().lower() if isinstance(word, str) else word)
+_one_or_many = BeforeValidator(lambda names: [names] if isinstance(names, str) else names)
+Pin = Annotated[int, BeforeValidator(_gpio_number)]
+Names = Annotated[tuple[str, ...], _one_or_many]
+Sensitivity = Annotated[float, Field(ge=0, le=1)]
+
+
+class CameraConfig(Section):
+    source: Annotated[str, _any_case, AfterValidator(_known_source)]
+    path: ConfigPath | None = None  # the folder, the video or the V4L2 device
+    fps: float = Field(default=30, ge=0.001, le=2000)
+    size_px: tuple[Whole, Whole] = (1280, 800)  # width, height
+    bit_depth: Whole = 8
+    colour: bool = False
+    exposure_us: Whole = 200
+    gain: float = Field(default=1, ge=1)
+    colour_gains: tuple[Positive, Positive] = (1.5, 1.5)  # red, blue
+    roi_px: tuple[NonNegativeInt, NonNegativeInt, Whole, Whole] | None = None
+    strip_px: Whole | None = None
+    travel: Annotated[Literal["down", "up", "left", "right"], _any_case] = "down"
+    mm_per_px: Positive | None = None
+    repeat: bool = False
+    shuffle: bool = False
+
+    @property
+    def live(self) -> bool:
+        return SOURCES[self.source].live
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.path is None and (example := SOURCES[self.source].example_path):
+            raise ValueError(f'a {self.source} source needs a path, such as path = "{example}"')
+        return self
+
+
+class BeltConfig(Section):
+    speed_mm_s: Positive = 500  # with an encoder, the highest speed
+    lanes: int = Field(default=1, ge=1, le=16)
+    encoder_mm_per_pulse: Positive | None = None
+
+
+class NozzleConfig(Section):
+    pin: Pin
+    lane: NonNegativeInt = 0
+    classes: Names = ()  # none: whatever the lane's other nozzles do not take
+    distance_mm: Positive = 300  # from the middle of the picture
+    lead_ms: float = Field(default=0, ge=0, le=500)
+
+
+class EjectionConfig(Section):
+    dry_run: bool = False
+    margin_mm: NonNegative = 0
+    min_pulse_ms: Positive = 5
+    max_pulse_ms: float = Field(default=500, gt=0, le=5000)
+    max_duty: float = Field(default=0.6, gt=0, le=1)
+    uninspected: Annotated[Literal["eject", "pass"], _any_case] = "eject"
+    max_uninspected_mm: NonNegativeFloat = 250
+    watchdog_ms: float = Field(default=60, ge=30, le=5000)
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.min_pulse_ms > self.max_pulse_ms:
+            raise ValueError("min_pulse_ms is above max_pulse_ms; lower it")
+        return self
+
+
+class PinsConfig(Section):
+    driver: Annotated[Literal["gpio", "simulated"], _any_case] = "gpio"
+    enable: Pin | None = None
+    air_ok: Pin | None = None
+    bin_full: Pin | None = None
+    belt_running: Pin | None = None
+    encoder: Pin | None = None
+    marker: Pin | None = None  # a sensor at the nozzles, for `calibrate`
+    ready: Pin | None = None
+    fault: Pin | None = None
+    heartbeat: Pin | None = None
+    active_low: Annotated[
+        tuple[Literal["enable", "air_ok", "bin_full", "belt_running", "marker"], ...], _one_or_many
+    ] = ()
+
+    def wired(self, *names: str) -> dict[str, int]:
+        return {name: pin for name in names if (pin := getattr(self, name)) is not None}
+
+
+class RecipeConfig(Section):
+    model: ConfigPath | None = None  # none: the trainer sends it
+    reject: Names | None = None
+    sensitivity: Sensitivity | None = None
+
+
+class ModbusConfig(Section):
+    host: str = "127.0.0.1"
+    port: int = Field(default=5020, ge=1, le=65535)
+
+
+class Config(RecipeConfig):
+    """The top level doubles as a recipe, so that a belt with one product needs no table for it."""
+
+    version: Whole = 1
+    recipe: str | None = None  # the one that a new board starts on
+    recipes: dict[str, RecipeConfig] = Field(default_factory=dict)
+    state_dir: ConfigPath
+    threads: int = Field(default=1, ge=1, le=16)
+    camera: CameraConfig
+    belt: BeltConfig = BeltConfig()
+    nozzles: tuple[NozzleConfig, ...] = (NozzleConfig(pin=17),)
+    ejection: EjectionConfig = EjectionConfig()
+    pins: PinsConfig = PinsConfig()
+    modbus: ModbusConfig | None = None
+    fleet: FleetConfig | None = None
+    simulator: dict[str, Any] = Field(default_factory=dict)  # read by the simulated hardware alone
+
+    @property
+    def first_recipe(self) -> str:
+        return self.recipe or next(iter(self.recipes), DEFAULT_RECIPE)
+
+    @property
+    def all_recipes(self) -> dict[str, RecipeConfig]:
+        own = RecipeConfig(model=self.model, reject=self.reject, sensitivity=self.sensitivity)
+        return self.recipes or {self.first_recipe: own}
+
+    @model_validator(mode="after")
+    def _check_recipes(self) -> Self:
+        if self.recipes and (stray := self.model_fields_set & set(RecipeConfig.model_fields)):
+            raise ValueError(f"move {min(stray)!r} into one of the [recipes.NAME] tables")
+        if self.first_recipe not in self.all_recipes:
+            raise ValueError(f"recipe {self.recipe!r} is not among {', '.join(self.recipes)}")
+        return self
+
+    @model_validator(mode="after")
+    def _check_pins(self) -> Self:
+        valves = {f"nozzles.{index}": nozzle.pin for index, nozzle in enumerate(self.nozzles)}
+        wired = self.pins.wired(*INPUTS, "encoder", "marker", *OUTPUTS)
+        users: dict[int, str] = {}
+        for user, pin in (valves | {f"pins.{name}": pin for name, pin in wired.items()}).items():
+            if users.setdefault(pin, user) != user:
+                raise ValueError(f"pin {pin} is both {users[pin]} and {user}; give each its own")
+            if pin in HIGH_AT_BOOT and (user in valves or user == "pins.ready"):
+                raise ValueError(f"{user}: pin {pin} is high while a Pi boots; use 9-13 or 15-27")
+        if (self.pins.encoder is None) != (self.belt.encoder_mm_per_pulse is None):
+            raise ValueError("an encoder needs both pins.encoder and belt.encoder_mm_per_pulse")
+        return self
+
+    @model_validator(mode="after")
+    def _check_lanes(self) -> Self:
+        lanes, served = self.belt.lanes, {nozzle.lane for nozzle in self.nozzles}
+        if max(served, default=0) >= lanes:
+            raise ValueError(
+                f"a nozzle is in lane {max(served)}, but belt.lanes is {lanes}; lanes count from 0"
+            )
+        if bare := set(range(lanes)) - served:
+            raise ValueError(f"lane {min(bare)} has no nozzle; add a [[nozzles]] table for it")
+        return self
+
+
+def read_config(path: Path) -> tuple[Config, Calibration]:
+    """Read a config and its board's calibration, whose values are then in force in the config."""
+    config = read_uncalibrated(path)
+    calibration = read_calibration(config.state_dir)
+    return calibrated(config, calibration), calibration
+
+
+def read_uncalibrated(path: Path) -> Config:
+    table = read_toml(path, Config)
+    table.setdefault("state_dir", f"{path.stem}.state")
+    if isinstance(table.get("nozzles"), dict):
+        table["nozzles"] = [table["nozzles"]]  # [nozzles] typed for [[nozzles]]
+    if "camera" not in table and not set(table) - set(Config.model_fields):
+        raise BeltgradeError(f'{path}: add a [camera] table, with a line such as source = "folder"')
+    _refuse_strays(path, table)
+    return validated(path, table, Config)
+
+
+def _refuse_strays(path: Path, table: dict[str, Any]) -> None:
+    """In TOML a key belongs to the table above it, so a line added at the end goes astray."""
+    homes: dict[str, type[Section]] = {
+        "camera": CameraConfig,
+        "belt": BeltConfig,
+        "ejection": EjectionConfig,
+        "pins": PinsConfig,
+        "nozzles": NozzleConfig,
+        "": Config,
+    }
+    for name, kind in homes.items():
+        content = table.get(name) if name else table
+        for section in content if isinstance(content, list) else [content]:
+            for key in section if isinstance(section, dict) else ():
+                home = next((h for h, other in homes.items() if key in other.model_fields), None)
+                if home is not None and key not in kind.model_fields:
+                    header = "[[nozzles]]" if home == "nozzles" else f"[{home}]"
+                    cure = f"under {header}" if home else "above the first [table]"
+                    raise BeltgradeError(f"{path}: {key!r} is in the wrong place; move it {cure}")
+
+
+def calibrated(config: Config, calibration: Calibration) -> Config:
+    def measured(*names: str) -> dict[str, Any]:
+        return calibration.model_dump(include=set(names), exclude_none=True)
+
+    nozzles = tuple(
+        nozzle.model_copy(update={"distance_mm": calibration.distance_mm[nozzle.pin]})
+        if nozzle.pin in calibration.distance_mm
+        else nozzle
+        for nozzle in config.nozzles
+    )
+    camera = config.camera.model_copy(update=measured("exposure_us", "gain", "mm_per_px"))
+    belt = config.belt.model_copy(update=measured("speed_mm_s"))
+    return config.model_copy(update={"camera": camera, "belt": belt, "nozzles": nozzles})
+
+
+def overruled(stated: Config, in_force: Config) -> list[str]:
+    """The values of a config that its calibration has replaced, for a person to read."""
+    tables: list[tuple[str, Section, Section]] = [
+        ("camera", stated.camera, in_force.camera),
+        ("belt", stated.belt, in_force.belt),
+        *((f"nozzles.{i}", nozzle, in_force.nozzles[i]) for i, nozzle in enumerate(stated.nozzles)),
+    ]
+    return [
+        f"{name}.{key} = {getattr(measured, key):g} (not {value:g})"
+        for name, typed, measured in tables
+        for key, value in typed
+        if key in typed.model_fields_set and value != getattr(measured, key)
+    ]

@@ -1,0 +1,1 @@
+"""The board's alarms and counters, and the local ways to read them."""

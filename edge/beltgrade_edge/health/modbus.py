@@ -1,0 +1,109 @@
+"""The board's state and counters for a PLC, over Modbus TCP. Nothing can be written."""
+
+import asyncio
+import logging
+import threading
+from typing import get_args
+
+from pymodbus.constants import ExcCodes
+from pymodbus.server import ModbusTcpServer
+from pymodbus.simulator import DataType, SimData, SimDevice
+
+from beltgrade.errors import BeltgradeError
+from beltgrade_edge.config.schema import INPUTS, ModbusConfig
+from beltgrade_edge.health.alarms import ALARMS
+from beltgrade_edge.vision.observer import Health, Observer, State
+
+MAP_VERSION = 1
+STATES = get_args(State)
+FIRST_COUNTER = 16
+COUNTERS = (
+    "frames",
+    "graded",
+    "unusable",
+    "skipped",
+    "dropped",
+    "late",
+    "passed",
+    "fired",
+    "suppressed",
+    "pulses",
+    "late_pulses",
+    "inspected_mm",
+    "uninspected_mm",
+    "camera_restarts",
+    "nozzle_restarts",
+)
+SIZE = FIRST_COUNTER + 2 * len(COUNTERS)
+READ_FUNCTIONS = (3, 4)  # holding and input registers, which show the same
+
+
+def registers(health: Health, heartbeat: int) -> list[int]:
+    def bits(severity: str) -> int:
+        alarms = [alarm for alarm in ALARMS.values() if alarm.severity == severity]
+        return sum(1 << bit for bit, alarm in enumerate(alarms) if alarm in health.alarms)
+
+    words = [
+        MAP_VERSION,
+        heartbeat % 65536,
+        STATES.index(health.state),
+        health.ready,
+        health.state == "fault",
+        health.settings.armed,
+        bits("fault"),
+        bits("warning"),
+        sum(health.inputs.get(name, False) << bit for bit, name in enumerate(INPUTS)),
+        health.speed_mm_s,
+        10 * health.fps,
+        10 * health.latency_p99_ms,
+        1000 * health.settings.sensitivity,
+    ]
+    values = [min(max(round(word), 0), 65535) for word in words]
+    values += [0] * (FIRST_COUNTER - len(values))
+    for name in COUNTERS:
+        values += divmod(round(getattr(health.counters, name)) % 2**32, 65536)
+    return values
+
+
+class ModbusServer(Observer):
+    def __init__(self, config: ModbusConfig) -> None:
+        # It logs every odd packet, and a network scanner should not fill the journal.
+        logging.getLogger("pymodbus").setLevel(logging.CRITICAL)
+        self._values = [MAP_VERSION] + [0] * (SIZE - 1)
+        self._reports = 0
+        self._loop = asyncio.new_event_loop()
+        try:
+            self._server = self._loop.run_until_complete(self._listen(config))
+        except RuntimeError as error:
+            self._loop.close()
+            raise BeltgradeError(
+                f"Modbus cannot listen on {config.host} port {config.port}; choose an address of "
+                "this board and a free port (one below 1024 needs CAP_NET_BIND_SERVICE)"
+            ) from error
+        self._thread = threading.Thread(target=self._loop.run_forever, name="modbus", daemon=True)
+        self._thread.start()
+
+    def health(self, health: Health) -> None:
+        self._reports += 1
+        self._values = registers(health, self._reports)
+
+    def close(self) -> None:
+        asyncio.run_coroutine_threadsafe(self._server.shutdown(), self._loop).result()
+        self._loop.call_soon_threadsafe(self._loop.stop)
+        self._thread.join()
+        self._loop.close()
+
+    async def _listen(self, config: ModbusConfig) -> ModbusTcpServer:
+        block = SimData(0, count=SIZE, datatype=DataType.REGISTERS, readonly=True)
+        device = SimDevice(0, block, action=self._refresh)  # 0 answers to every unit id
+        server = ModbusTcpServer(device, address=(config.host, config.port), max_silence=600)
+        await server.serve_forever(background=True)
+        return server
+
+    async def _refresh(
+        self, function: int, first: int, address: int, count: int, current: list[int], new: object
+    ) -> ExcCodes | None:
+        if function not in READ_FUNCTIONS:
+            return ExcCodes.ILLEGAL_FUNCTION
+        current[:SIZE] = self._values
+        return None

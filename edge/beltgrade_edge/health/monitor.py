@@ -1,0 +1,141 @@
+"""Counts what happens and turns it into alarms and health reports."""
+
+from collections import Counter, deque
+from collections.abc import Iterable
+from dataclasses import replace
+
+from beltgrade_edge.config.calibration import ImageStats
+from beltgrade_edge.config.view import View
+from beltgrade_edge.hardware import MS, SECOND
+from beltgrade_edge.health.alarms import ALARMS, Alarm
+from beltgrade_edge.nozzle.messages import Intent, Status
+from beltgrade_edge.vision.observer import BeltVerdict, Counters, Health, Settings, State
+
+RECENT_FRAMES = 500
+# How long a condition must last before it is an alarm. One that is not listed needs no time.
+PATIENCE_NS = {
+    "camera_frozen": 300 * MS,
+    "no_light": 300 * MS,
+    "encoder": 700 * MS,
+    "empty_belt": 3 * SECOND,
+}
+# Reasons for a suppressed shot that have no alarm of their own name.
+SUPPRESSION_ALARMS = {
+    "pulse_limit": "valve_limit",
+    "duty_limit": "valve_limit",
+    "late": "late_shots",
+    "vision_silent": "late_shots",
+}
+EMPTY_OF_PARTS_NS = 60 * SECOND  # parts come with gaps between them
+RUN_DOWN_NS = 10 * SECOND  # a belt may run on for a while after `belt_running` goes off
+SPELL_NS = 10 * SECOND  # for five lost frames, or nothing but rejects
+# A passing event keeps its alarm up for this long, so that one that recurs is one alarm, not many.
+HOLD_NS = 60 * SECOND
+
+
+class Monitor:
+    def __init__(self, view: View) -> None:
+        self._view = view
+        self._since_ns: dict[str, int] = {}
+        self._until_ns: dict[str, int] = {}
+        self._losses_ns: deque[int] = deque(maxlen=5)
+        self._rejects_since_ns: int | None = None
+        self._timings: deque[tuple[int, float, float]] = deque(maxlen=RECENT_FRAMES)
+        self.counters = Counters()
+        self.look = ImageStats(brightness=0, contrast=0, sharpness=0)
+        self.labels: Counter[str] = Counter()
+        self.uninspected_mm: dict[str, float] = {}
+        self.suppressed_reasons: Counter[str] = Counter()
+
+    def condition(self, code: str, holds: bool, now_ns: int, patience_ns: int = 0) -> None:
+        if holds:
+            self._since_ns.setdefault(code, now_ns + (patience_ns or PATIENCE_NS.get(code, 0)))
+        else:
+            self._since_ns.pop(code, None)
+
+    def lost_frame(self, now_ns: int) -> None:
+        """One is no cause for alarm; several in a short time are."""
+        self._losses_ns.append(now_ns)
+        if (
+            len(self._losses_ns) == self._losses_ns.maxlen
+            and now_ns - self._losses_ns[0] < SPELL_NS
+        ):
+            self._until_ns["frames_lost"] = now_ns + HOLD_NS
+
+    def judged(self, all_rejects: bool, now_ns: int) -> None:
+        self._rejects_since_ns = (self._rejects_since_ns or now_ns) if all_rejects else None
+        if now_ns - (self._rejects_since_ns or now_ns) >= SPELL_NS:
+            self._until_ns["all_rejected"] = now_ns + HOLD_NS
+
+    def timed(self, exposed_ns: int, grade_ms: float, latency_ms: float) -> None:
+        self._timings.append((exposed_ns, grade_ms, latency_ms))
+
+    def settled(self, verdict: BeltVerdict, now_ns: int) -> None:
+        counters, length_mm = self.counters, verdict.end_mm - verdict.start_mm
+        setattr(counters, verdict.action, getattr(counters, verdict.action) + 1)
+        if reason := verdict.uninspected_reason:
+            counters.uninspected_mm += length_mm
+            self.uninspected_mm[reason] = self.uninspected_mm.get(reason, 0) + length_mm
+        else:
+            counters.inspected_mm += length_mm
+            self.labels[verdict.label or "empty"] += 1
+        if reason := verdict.suppressed_reason:
+            self.suppressed_reasons[reason] += 1
+            if code := SUPPRESSION_ALARMS.get(reason):
+                self._until_ns[code] = now_ns + HOLD_NS
+
+    def alarms(self, now_ns: int, others: Iterable[str] = ()) -> tuple[Alarm, ...]:
+        """Faults first."""
+        codes = {code for code, since_ns in self._since_ns.items() if now_ns >= since_ns}
+        codes.update(others, (code for code, ns in self._until_ns.items() if now_ns < ns))
+        return tuple(alarm for code, alarm in ALARMS.items() if code in codes) if codes else ()
+
+    def state(self, intent: Intent, alarms: tuple[Alarm, ...]) -> State:
+        if alarms and alarms[0].severity == "fault":
+            return "fault"
+        if not intent.started:
+            return "starting"
+        if intent.collecting:
+            return "collecting"
+        if not intent.armed:
+            return "disarmed"
+        return "dry_run" if self._view.config.ejection.dry_run else "sorting"
+
+    def health(
+        self,
+        now_ns: int,
+        state: State,
+        settings: Settings,
+        alarms: tuple[Alarm, ...],
+        status: Status,
+    ) -> Health:
+        timings = self._timings
+        grades_ms = sorted(timing[1] for timing in timings) or [0.0]
+        latencies_ms = sorted(timing[2] for timing in timings) or [0.0]
+        recent_ns = [timing[0] for timing in timings if now_ns - timing[0] < 3 * SECOND]
+        span_ns = recent_ns[-1] - recent_ns[0] if recent_ns else 0
+        return Health(
+            time_ns=now_ns,
+            state=state,
+            ready=status.ready and state not in ("fault", "stopped"),
+            settings=settings,
+            alarms=alarms,
+            counters=replace(
+                self.counters,
+                pulses=status.pulses,
+                late_pulses=status.late_pulses,
+                encoder_missed=status.encoder_missed,
+            ),
+            inputs=status.inputs,
+            position_mm=status.position_mm,
+            speed_mm_s=status.speed_mm_s,
+            fps=(len(recent_ns) - 1) * SECOND / span_ns if span_ns > 0 else 0,
+            grade_ms=grades_ms[len(grades_ms) // 2],
+            budget_ms=self._view.budget_ms,
+            latency_ms=latencies_ms[len(latencies_ms) // 2],
+            latency_p99_ms=latencies_ms[len(latencies_ms) * 99 // 100],
+            deadline_ms=self._view.deadline_ms,
+            brightness=self.look.brightness,
+            contrast=self.look.contrast,
+            sharpness=self.look.sharpness,
+        )

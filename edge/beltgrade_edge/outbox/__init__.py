@@ -1,0 +1,1 @@
+"""Getting verdicts, samples and health to the trainer, through a spool on disk."""

@@ -1,0 +1,97 @@
+"""`run`'s own note of the verdicts that it has handed over, in case they never reach the spool.
+
+A courier that was starved, or still starting, takes them with it when it is killed. The next one
+finds them here. The files are never synced and are deleted within seconds, so as a rule they stay
+in memory; they are meant to outlast a kill, and not a power cut.
+"""
+
+import contextlib
+import time
+import zlib
+from collections.abc import Iterator, Sequence
+from itertools import pairwise
+from pathlib import Path
+from typing import Annotated
+
+from pydantic import Field, ValidationError
+
+from beltgrade_edge.vision.observer import BeltVerdict
+from beltgrade_protocol.wire import Count, Part, Seconds
+
+VERSION = 1
+FILE_S = 5.0
+MAX_FILES = 24
+
+
+class Handover(Part):
+    """Some of the loop's verdicts, on their way to the courier."""
+
+    first: Count  # the number of the first; numbers rise for as long as the clock runs
+    at_s: Seconds
+    speed_mm_s: float
+    verdicts: Annotated[list[BeltVerdict], Field(min_length=1)]
+
+    @property
+    def last(self) -> int:
+        return self.first + len(self.verdicts) - 1
+
+
+class Journal:
+    """`run` notes, and the courier reads and forgets. A failing disk only makes it useless."""
+
+    def __init__(self, folder: Path, clock: str) -> None:
+        self._folder = folder
+        self._prefix = f"v{VERSION}-{clock}-"
+        self._next = time.monotonic_ns() // 1000  # above any number of an earlier run
+        self._file = Path()
+        self._opened_s = -FILE_S
+
+    def note(self, verdicts: list[BeltVerdict], speed_mm_s: float) -> Handover:
+        handover = Handover.model_construct(
+            first=self._next, at_s=time.monotonic(), speed_mm_s=speed_mm_s, verdicts=verdicts
+        )
+        self._next += len(verdicts)
+        with contextlib.suppress(OSError, ValueError):
+            if handover.at_s - self._opened_s >= FILE_S:
+                self._opened_s = handover.at_s
+                self._file = self._folder / f"{self._prefix}{handover.first:016d}"
+                self._folder.mkdir(parents=True, exist_ok=True)
+                _delete(self._files()[: 1 - MAX_FILES])
+            text = handover.model_dump_json().encode()
+            with self._file.open("ab") as file:
+                # The newline comes first, to end a line that a full disk cut short.
+                file.write(b"\n%s %s" % (_checksum(text), text))
+        return handover
+
+    def since(self, number: int) -> Iterator[Handover]:
+        """Those that hold a verdict with a higher number."""
+        for path in self._files():
+            with contextlib.suppress(OSError, ValidationError):
+                for line in path.read_bytes().splitlines():
+                    checksum, _, text = line.partition(b" ")
+                    if checksum == _checksum(text):
+                        handover = Handover.model_validate_json(text)
+                        if handover.last > number:
+                            yield handover
+
+    def forget(self, number: int) -> None:
+        """Delete the files whose verdicts go no further than this, and any from before a reboot."""
+        files, after = self._files(), f"{self._prefix}{number + 1:016d}"
+        _delete([path for path, following in pairwise(files) if following.name <= after])
+        _delete([path for path in self._folder.glob("*") if not path.name.startswith(self._prefix)])
+
+    def clear(self) -> None:
+        _delete(self._files())
+
+    def _files(self) -> list[Path]:
+        return sorted(self._folder.glob(f"{self._prefix}*"))
+
+
+def _checksum(text: bytes) -> bytes:
+    return b"%08x" % zlib.crc32(text)
+
+
+def _delete(paths: Sequence[Path]) -> None:
+    for path in paths:
+        with contextlib.suppress(OSError):
+            path.unlink()

@@ -1,0 +1,1 @@
+"""Carrying out what the trainer sends: commands and new models."""

@@ -1,0 +1,118 @@
+"""The deployed models on a board's disk.
+
+A model file is whole and synced before the index names it, and the index is replaced in one step,
+so a power cut at any moment leaves the old model or the new.
+"""
+
+import contextlib
+import logging
+from pathlib import Path
+
+from pydantic import Field
+
+from beltgrade.errors import BeltgradeError
+from beltgrade.io.files import write_atomically
+from beltgrade.model.file import parse_model
+from beltgrade.model.grading import Model
+from beltgrade_edge.config.state_files import read_stored
+from beltgrade_protocol.orders import Deployment, Guard, ModelFile
+from beltgrade_protocol.wire import Count, Part
+
+log = logging.getLogger(__name__)
+
+SPARE_MODELS = 3  # kept beyond those in use, so that a rollback has nothing to fetch
+
+
+class Held(Part):
+    """What was deployed for one recipe."""
+
+    model: ModelFile | None = None
+    sensitivity: float | None = None
+    reject_classes: tuple[str, ...] | None = None
+
+    @classmethod
+    def of(cls, deployment: Deployment) -> "Held":
+        return cls(
+            model=deployment.model,
+            sensitivity=deployment.sensitivity,
+            reject_classes=deployment.reject_classes,
+        )
+
+    @property
+    def sha256(self) -> str | None:
+        return self.model.sha256 if self.model else None
+
+
+class Probation(Part):
+    counter: Count
+    recipe: str
+    previous: Held
+    guard: Guard
+    starts: Count = 0  # of the board, in a row, that ended before the new model had graded much
+
+
+class Index(Part):
+    version: int = 1
+    counter: Count = 0  # the highest seen
+    applied: Count = 0  # the highest that took effect
+    recipes: dict[str, Held] = Field(default_factory=dict)
+    probation: Probation | None = None
+
+
+class ModelStore:
+    def __init__(self, folder: Path) -> None:
+        self._models = folder / "models"
+        self._index_file = folder / "deployed.json"
+        self.forgotten = False
+        try:
+            self.index = read_stored(self._index_file, Index, "the trainer will send it again")
+        except (BeltgradeError, OSError) as error:
+            log.warning("%s", error)
+            self.index, self.forgotten = Index(), True
+
+    def change(self, **changes: object) -> None:
+        """A change that cannot be saved still holds until the next start."""
+        self.index = self.index.model_copy(update=changes)
+        try:
+            self._index_file.parent.mkdir(parents=True, exist_ok=True)
+            write_atomically(self._index_file, self.index.model_dump_json().encode())
+        except OSError as error:
+            log.warning("cannot save the deployment: %s", error)
+
+    def held(self, recipe: str) -> Held:
+        return self.index.recipes.get(recipe, Held())
+
+    def path(self, file: ModelFile) -> Path:
+        return self._models / f"{file.sha256}.model"
+
+    def read(self, file: ModelFile) -> bytes | None:
+        """None if it is missing or damaged."""
+        try:
+            data = self.path(file).read_bytes()
+        except OSError:
+            return None
+        return data if data and ModelFile.of(data) == file else None
+
+    def load(self, held: Held) -> Model | None:
+        if held.model is None:
+            return None
+        if (data := self.read(held.model)) is None:
+            raise BeltgradeError(f"{self.path(held.model)} is missing or damaged")
+        return parse_model(data, "the model").with_settings(
+            reject_classes=held.reject_classes, sensitivity=held.sensitivity
+        )
+
+    def add(self, file: ModelFile, data: bytes) -> None:
+        self._models.mkdir(parents=True, exist_ok=True)
+        self._prune()
+        write_atomically(self.path(file), data)
+
+    def _prune(self) -> None:
+        probation = self.index.probation
+        in_use = [*self.index.recipes.values(), *([probation.previous] if probation else [])]
+        kept = {self.path(held.model) for held in in_use if held.model}
+        with contextlib.suppress(OSError):
+            others = sorted(set(self._models.iterdir()) - kept, key=lambda p: p.stat().st_mtime)
+            spares = [path for path in others if path.suffix == ".model"][-SPARE_MODELS:]
+            for path in set(others) - set(spares):
+                path.unlink()

@@ -1,0 +1,190 @@
+"""The deployed models at work: in force, in shadow or on probation, and going back from one."""
+
+import contextlib
+import logging
+from collections.abc import Callable
+from typing import NamedTuple
+
+from beltgrade.errors import BeltgradeError
+from beltgrade.model.grading import Model
+from beltgrade_edge.config.controls import Controls
+from beltgrade_edge.outbox.process_messages import Draft, ProcessMessage
+from beltgrade_edge.updates.model_comparison import TIMED_FRAMES, ModelComparison
+from beltgrade_edge.updates.model_store import Held, ModelStore, Probation
+from beltgrade_edge.vision.observer import GradedFrame
+from beltgrade_protocol.orders import Deployment, ModelFile
+from beltgrade_protocol.records import Comparison, RolloutRecord, RolloutState
+from beltgrade_protocol.wire import sentence
+
+log = logging.getLogger(__name__)
+
+MAX_STARTS = 3
+
+
+class _Shadow(NamedTuple):
+    deployment: Deployment
+    model: str
+    rivalry: ModelComparison
+
+
+class Supervisor:
+    """It is given only models that are on disk and have passed their trial run."""
+
+    def __init__(
+        self, controls: Controls, holdings: ModelStore, send: Callable[[ProcessMessage], None]
+    ) -> None:
+        self._controls, self._holdings, self._send = controls, holdings, send
+        self._probation: ModelComparison | None = None
+        self.shadow: _Shadow | None = None
+
+    def restore(self) -> None:
+        """Put the models on disk back in force, before the first frame and with no network."""
+        holdings = self._holdings
+        if holdings.forgotten:
+            # It would sort with the config's first model, which may be for another product.
+            log.warning("the board is disarmed; check its recipe, then arm it again")
+            self._controls.arm(False)
+            holdings.change()
+        # Counted before the model is loaded, since loading it may be what brings the board down.
+        if (probation := holdings.index.probation) and probation.starts < MAX_STARTS:
+            holdings.change(probation=probation.model_copy(update={"starts": probation.starts + 1}))
+        elif probation:
+            self._roll_back(f"the board stopped {MAX_STARTS} times in a row soon after starting")
+        for recipe, held in holdings.index.recipes.items():
+            try:
+                self._install(recipe, held)
+            except BeltgradeError as error:
+                log.warning("the model deployed for %s cannot be used: %s", recipe, error)
+                self._install(recipe, Held())
+                holdings.change(recipes=holdings.index.recipes | {recipe: Held()}, applied=0)
+        self._watch_probation()
+
+    def adopt(self, deployment: Deployment, new: bool) -> None:
+        """`new`: its model is neither held for its recipe nor sorting already."""
+        recipe, wanted, holdings = deployment.recipe, Held.of(deployment), self._holdings
+        held, probation = holdings.held(recipe), holdings.index.probation
+        changed = wanted != held or recipe not in self._controls.recipe_names
+        if changed:
+            self._install(recipe, wanted)
+        on_probation = probation if probation and probation.recipe == recipe else None
+        if new and deployment.probation:
+            probation = Probation(
+                counter=deployment.counter,
+                recipe=recipe,
+                previous=on_probation.previous if on_probation else held,
+                guard=deployment.guard,
+            )
+        elif on_probation and not (wanted.model and deployment.probation):
+            probation = None
+        elif on_probation and not deployment.shadow:
+            renewed = {"counter": deployment.counter, "guard": deployment.guard}
+            probation = on_probation.model_copy(update=renewed)
+        recipes = holdings.index.recipes | {recipe: wanted}
+        if probation != holdings.index.probation:
+            self._begin_probation(probation, recipes=recipes, applied=deployment.counter)
+        else:
+            holdings.change(recipes=recipes, applied=deployment.counter)
+        if deployment.switch and self._controls.settings.recipe != recipe:
+            self._controls.select_recipe(recipe)
+        if wanted.sensitivity not in (None, held.sensitivity) and self.is_running(recipe):
+            assert wanted.sensitivity is not None
+            self._controls.set_sensitivity(wanted.sensitivity)  # over an operator's earlier one
+        if changed or not deployment.shadow:
+            self.report_in_force(deployment)
+
+    def begin_shadow(self, deployment: Deployment, file: ModelFile, frame_ms: float) -> None:
+        model = self._holdings.load(Held(model=file, reject_classes=deployment.reject_classes))
+        assert model is not None
+        view = self._controls.view
+        view.check_model(model, self._controls.calibration.correction)
+        rivalry = ModelComparison(
+            self._as_rival(model, deployment.recipe), deployment.guard, view.budget_ms, frame_ms
+        )
+        self.shadow = _Shadow(deployment, file.sha256, rivalry)
+        self.report(deployment.counter, file.sha256, "shadowing")
+
+    def watch(self, frames: list[GradedFrame]) -> None:
+        setup = self._controls.setup
+        frames = [frame for frame in frames if frame.settings == setup.settings]
+        probation = self._holdings.index.probation
+        if self._probation and probation and setup.model and self.is_running(probation.recipe):
+            self._probation.see(frames, setup.model)
+            if objection := self._probation.objection:
+                self._roll_back(objection)
+            elif self._probation.finished:
+                comparison = self._probation.comparison
+                self._begin_probation(None)
+                self.report(probation.counter, setup.settings.model_id, "confirmed", "", comparison)
+            elif probation.starts and self._probation.frames >= TIMED_FRAMES:
+                self._holdings.change(probation=probation.model_copy(update={"starts": 0}))
+        if self.shadow and self.is_running(self.shadow.deployment.recipe):
+            deployment, model, rivalry = self.shadow
+            seen = rivalry.frames
+            if setup.model:
+                rivalry.see(frames, setup.model)
+            if (objection := rivalry.objection) or rivalry.finished or not setup.model:
+                self.shadow = None
+                state: RolloutState = "shadow_failed" if objection else "shadow_passed"
+                self.report(deployment.counter, model, state, objection or "", rivalry.comparison)
+            elif seen < TIMED_FRAMES <= rivalry.frames:
+                # Many belts' first few frames can add up to a whole trial.
+                self.report(deployment.counter, model, "shadowing", "", rivalry.comparison)
+
+    def report_in_force(self, deployment: Deployment) -> None:
+        model = self._holdings.held(deployment.recipe).sha256
+        probation = self._holdings.index.probation
+        self.report(deployment.counter, model, "adopted")
+        if not (probation and probation.recipe == deployment.recipe):
+            self.report(deployment.counter, model, "confirmed")
+
+    def report(
+        self,
+        counter: int | None,
+        model: str | None,
+        state: RolloutState,
+        reason: str = "",
+        comparison: Comparison | None = None,
+    ) -> None:
+        level = logging.WARNING if reason else logging.INFO
+        log.log(level, "deployment %s: %s%s", counter or "?", state, reason and f": {reason}")
+        fields = {"counter": counter, "model": model, "state": state, "comparison": comparison}
+        self._send(Draft(RolloutRecord, {**fields, "reason": sentence(reason)}))
+
+    def is_running(self, recipe: str) -> bool:
+        return self._controls.settings.recipe == recipe
+
+    def _roll_back(self, reason: str) -> None:
+        probation = self._holdings.index.probation
+        assert probation is not None
+        comparison = self._probation.comparison if self._probation else None
+        recipe, previous = probation.recipe, probation.previous
+        failed = self._holdings.held(recipe).sha256
+        try:
+            self._install(recipe, previous)
+        except BeltgradeError as error:
+            reason, previous = f"{reason}; the model before it cannot be used: {error}", Held()
+            self._install(recipe, previous)
+        self._begin_probation(None, recipes=self._holdings.index.recipes | {recipe: previous})
+        self.report(probation.counter, failed, "rolled_back", reason, comparison)
+
+    def _install(self, recipe: str, held: Held) -> None:
+        self._controls.install(recipe, self._holdings.load(held), held.sha256)
+
+    def _begin_probation(self, probation: Probation | None, **changes: object) -> None:
+        self._holdings.change(probation=probation, **changes)
+        self._watch_probation()
+
+    def _watch_probation(self) -> None:
+        self._probation = rival = None
+        if (probation := self._holdings.index.probation) is None:
+            return
+        with contextlib.suppress(BeltgradeError):  # then only the time budget is watched
+            rival = self._holdings.load(probation.previous)
+            rival = rival and self._as_rival(rival, probation.recipe)
+        rival = rival or self._controls.configured_model(probation.recipe)
+        self._probation = ModelComparison(rival, probation.guard, self._controls.view.budget_ms)
+
+    def _as_rival(self, model: Model, recipe: str) -> Model:
+        """The board's config may name other reject classes than the model does."""
+        table = self._controls.view.config.all_recipes.get(recipe)
+        return model.with_settings(reject_classes=table.reject if table else None)

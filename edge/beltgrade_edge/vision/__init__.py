@@ -1,0 +1,1 @@
+"""The grading loop: from a frame to a verdict for each lane."""

@@ -1,0 +1,184 @@
+"""Whether pictures are fit to grade and to learn from: empty, dark, drifting or blurred."""
+
+import math
+from collections.abc import Sequence
+from statistics import median
+
+import numpy as np
+
+from beltgrade.arrays import Pixels
+from beltgrade.compiled import kernel, reads, writes
+from beltgrade_edge.config.calibration import ImageStats
+from beltgrade_edge.hardware import SECOND
+
+FLAT_CONTRAST = 5.0  # grey levels
+BARE_CONTRAST = 20.0  # more than this is product, however patterned the belt
+BLACK, WHITE = 8.0, 251.0
+BASELINE_TILES = 30
+SMOOTHING_NS = SECOND // 2
+# Shares of the baseline. Product varies, so one tile may stray further than the average may.
+DRIFT, TILE_DRIFT, TOO_DIM = 0.2, 0.35, 0.4
+BLACK_LEVEL = 0.12  # the most that a sensor may read in the dark
+BLUR, TILE_BLUR = 0.7, 0.55
+HYSTERESIS = 0.04
+
+
+def grey_of(pixels: Pixels) -> Pixels:
+    """Of a colour picture, the green."""
+    if pixels.ndim == 2:
+        return np.ascontiguousarray(pixels)
+    grey = np.empty(pixels.shape[:2], np.uint8)
+    _take_green(pixels.ravel(), grey.ravel())
+    return grey
+
+
+@kernel(reads("uint8", 1), writes("uint8", 1))
+def _take_green(colours: Pixels, grey: Pixels) -> None:
+    for i in range(len(grey)):
+        grey[i] = colours[3 * i + 1]
+
+
+def image_stats(pixels: Pixels) -> ImageStats:
+    grey = grey_of(pixels)
+    blocks = max(1, (grey.shape[0] // 4) * (grey.shape[1] // 4))
+    total, squares, steps, highest = _block_sums(grey)
+    brightness = total / (16 * blocks)
+    contrast = math.sqrt(max(0, squares / (256 * blocks) - brightness**2))
+    sharpness = steps / (4 * blocks) / max(contrast, 1)
+    return ImageStats(
+        brightness=brightness, contrast=contrast, sharpness=sharpness, highlight=highest / 16
+    )
+
+
+@kernel(reads("uint8", 2))
+def _block_sums(grey: Pixels) -> tuple[int, int, int, int]:
+    """Sums of 4x4 blocks, of their squares and of steps across the belt; and the highest block.
+
+    Steps along the belt would change with its speed, through motion blur.
+    """
+    height, width = grey.shape
+    columns = np.empty(width, np.uint16)
+    total = squares = steps = highest = 0
+    for y in range(0, height - 3, 4):
+        a, b, c, d = grey[y], grey[y + 1], grey[y + 2], grey[y + 3]
+        for x in range(width):
+            columns[x] = np.uint16(a[x]) + np.uint16(b[x]) + np.uint16(c[x]) + np.uint16(d[x])
+        for x in range(width - 1):
+            steps += int(abs(np.int32(b[x + 1]) - np.int32(b[x])))
+        for i in range(width // 4):
+            x = 4 * i
+            block = int(columns[x] + columns[x + 1] + columns[x + 2] + columns[x + 3])
+            total += block
+            squares += block * block
+            highest = max(highest, block)
+    return total, squares, steps, highest
+
+
+def typical_stats(looks: Sequence[ImageStats]) -> ImageStats:
+    medians = {
+        name: np.median([getattr(x, name) for x in looks]) for name in ImageStats.model_fields
+    }
+    return ImageStats.model_validate(medians)
+
+
+def has_moved(before: Pixels, after: Pixels, contrast: float) -> bool:
+    """Whether two pictures differ as much as different stretches of product would."""
+    if contrast < 2 * FLAT_CONTRAST or before.shape != after.shape:
+        return False
+    change = np.abs(before[::4, ::8].astype(np.int16) - after[::4, ::8])
+    return bool(change.mean() > 0.6 * contrast)
+
+
+def _flat(look: ImageStats) -> bool:
+    return look.contrast < min(FLAT_CONTRAST, look.brightness / 4)
+
+
+class LaneWatch:
+    """Compares one lane's tiles with how its product looked when the recipe was first run."""
+
+    def __init__(self, empty_belt: ImageStats | None, baseline: ImageStats | None) -> None:
+        self._empty_belt = empty_belt
+        self._first: list[ImageStats] = []
+        self._time_ns = 0
+        self._brightness = self._sharpness = 1.0  # smoothed, as shares of the baseline
+        self._unfamiliar = 0.0  # smoothed share of tiles
+        self.baseline = baseline
+        self.alarms: set[str] = set()
+
+    def unlit(self, look: ImageStats) -> bool:
+        """Whether the light is so wrong that a grade would mean nothing."""
+        if self._like_empty_belt(look):
+            return False
+        if look.contrast < FLAT_CONTRAST:
+            darkest = self._empty_belt.brightness / 2 if self._empty_belt else 0
+            if not max(BLACK, darkest) <= look.brightness <= WHITE:
+                return True
+        # A thinly covered belt is dark too, but its few grains are as bright as ever.
+        if (base := self.baseline) and look.highlight < TOO_DIM * base.highlight:
+            # Dimming scales contrast and brightness alike, down to the sensor's black level. A bare
+            # belt is too bright for its contrast.
+            unexplained = look.brightness - base.brightness * look.contrast / max(base.contrast, 1)
+            return unexplained < BLACK_LEVEL * base.brightness
+        return False
+
+    def bare(self, look: ImageStats) -> bool:
+        return self._like_empty_belt(look) or (_flat(look) and not self.fogged(look))
+
+    def fogged(self, look: ImageStats) -> bool:
+        """Product behind a fogged lens is as flat as bare belt, but as bright as product."""
+        belt, base = self._empty_belt, self.baseline
+        if not _flat(look) or self._like_empty_belt(look):
+            return False
+        if belt and look.brightness > 2 * belt.brightness + BLACK:
+            return True
+        return base is not None and abs(look.brightness / max(base.brightness, 1) - 1) <= TILE_DRIFT
+
+    def follow(self, look: ImageStats, unfamiliar: bool | None, time_ns: int) -> str | None:
+        """Take in a tile of product, and return what makes it unfit to learn from.
+
+        `unfamiliar` is None if there is no model to say.
+        """
+        # Capped, so that the first tile after a pause does not raise an alarm on its own.
+        weight = min(0.2, max(0, time_ns - self._time_ns) / SMOOTHING_NS)
+        self._time_ns = time_ns
+        self._unfamiliar += weight * (bool(unfamiliar) - self._unfamiliar)
+        self._alarm("unfamiliar", self._unfamiliar - 0.6, hysteresis=0.3)
+        if (base := self.baseline) is None:
+            if not unfamiliar:
+                self._learn(look)
+            return "unfamiliar" if unfamiliar else None
+        brightness = look.brightness / max(base.brightness, 1)
+        if base.highlight and look.highlight < WHITE:
+            # Darker or paler product shifts the mean too, but only light moves the highlights.
+            brightness = median([brightness, look.highlight / base.highlight, 1])
+        # All that is left in a fogged picture is sensor noise, which is sharp.
+        fog = _flat(look) and (not _flat(base) if unfamiliar is None else unfamiliar)
+        sharpness = 0 if fog else look.sharpness / max(base.sharpness, 1e-3)
+        self._brightness += weight * (brightness - self._brightness)
+        self._sharpness += weight * (sharpness - self._sharpness)
+        self._alarm("lighting", abs(self._brightness - 1) - DRIFT, HYSTERESIS)
+        self._alarm("focus", BLUR - self._sharpness, HYSTERESIS)
+        if "lighting" in self.alarms or abs(brightness - 1) > TILE_DRIFT:
+            return "lighting"
+        if "focus" in self.alarms or sharpness < TILE_BLUR:
+            return "focus"
+        return "unfamiliar" if unfamiliar else None
+
+    def _alarm(self, code: str, excess: float, hysteresis: float) -> None:
+        if excess > 0:
+            self.alarms.add(code)
+        elif excess < -hysteresis:
+            self.alarms.discard(code)
+
+    def _learn(self, look: ImageStats) -> None:
+        self._first.append(look)
+        if len(self._first) == BASELINE_TILES:
+            self.baseline = typical_stats(self._first)
+
+    def _like_empty_belt(self, look: ImageStats) -> bool:
+        belt = self._empty_belt
+        return (
+            belt is not None
+            and abs(look.brightness - belt.brightness) <= max(2, DRIFT * belt.brightness)
+            and look.contrast <= 1.3 * belt.contrast + 1
+        )

@@ -1,0 +1,332 @@
+"""Everything that the vision process decides. It never sleeps, and its clock is passed in."""
+
+import logging
+from collections.abc import Callable, Sequence
+from functools import partial
+
+import numpy as np
+
+from beltgrade.arrays import Pixels
+from beltgrade.errors import BeltgradeError
+from beltgrade_edge.cameras.correction import Correction
+from beltgrade_edge.cameras.feed import FIRST_FRAME_NS, Frame, frames_between, patience_ns
+from beltgrade_edge.config.calibration import Calibration
+from beltgrade_edge.config.controls import Controls, Setup
+from beltgrade_edge.hardware import MS, SECOND, Clock
+from beltgrade_edge.health.monitor import EMPTY_OF_PARTS_NS, RUN_DOWN_NS, Monitor
+from beltgrade_edge.nozzle.messages import AirPulse, Intent, Outcome, Request, Slip, Status
+from beltgrade_edge.nozzle.odometer import Track
+from beltgrade_edge.tracking.coverage import Coverage
+from beltgrade_edge.tracking.ledger import Finding, Ledger
+from beltgrade_edge.tracking.slippage import Slippage
+from beltgrade_edge.vision.grader import Grade, LaneGrader
+from beltgrade_edge.vision.image_health import LaneWatch, has_moved, image_stats
+from beltgrade_edge.vision.observer import (
+    BeltVerdict,
+    GradedFrame,
+    GradedTile,
+    Health,
+    Observer,
+    State,
+)
+
+log = logging.getLogger(__name__)
+
+
+class Inspector:
+    """Give it frames with `see` and outcomes with `hear`, and `tick` it at least every 20 ms.
+
+    Orders go out through `send`. `intent` is what the nozzle process's next beat should say.
+    """
+
+    def __init__(
+        self,
+        controls: Controls,
+        track: Track,
+        send: Callable[[Request], None],
+        observers: Sequence[Observer],
+        clock: Clock,
+    ) -> None:
+        self._controls, self._track, self._send = controls, track, send
+        self._observers, self._clock = observers, clock
+        self._view = view = controls.view
+        self._live = view.config.camera.live
+        # Photos and videos are taken as they are: `capture` has already corrected its own.
+        self._calibration = controls.calibration if self._live else Calibration()
+        self._correct = Correction(self._calibration, view.shape)
+        image_stats(np.zeros((4, 4, 3), np.uint8))  # loads its kernels
+        self._setup = controls.setup
+        self._baselines = self._setup.baselines  # as last saved
+        self._graders = [LaneGrader(view, lane, self._watch(lane)) for lane in range(view.lanes)]
+        self._ledgers: list[Ledger] = []  # from the first frame, or from the alarm for its lack
+        self._coverage: list[Coverage] = []
+        self._slippage = Slippage(view.config)
+        self._settled: list[BeltVerdict] = []
+        self._previous: Frame | None = None
+        self._frame_due_ns = clock() + FIRST_FRAME_NS
+        self._grade_ns = 0
+        self._finished = False
+        self._reported: tuple[object, ...] = ()
+        self._reported_ns = 0
+        self.monitor = Monitor(view)
+        self.intent = Intent()
+        self.camera_frozen = False
+
+    @property
+    def drained(self) -> bool:
+        """Whether the frames have ended and all their belt has passed the nozzles."""
+        if not self._finished:
+            return False
+        # What is unsettled a second beyond the last nozzle was lost with a nozzle process.
+        config = self._view.config
+        reach_mm = max(n.distance_mm for n in config.nozzles) + config.ejection.margin_mm
+        gone_mm = self._track.position_mm(self._clock()) - reach_mm - config.belt.speed_mm_s
+        return all(max(x.settled_mm, gone_mm) >= x.claimed_mm - 1e-6 for x in self._ledgers)
+
+    def see(self, frame: Frame, backlog: bool = False) -> None:
+        """`backlog` says that newer frames are waiting."""
+        began_ns, counters = self._clock(), self.monitor.counters
+        position_mm = self._track.position_mm(frame.exposed_ns)
+        self._begin(position_mm - self._view.length_mm / 2)
+        self._adopt(self._controls.setup)
+        previous, self._previous = self._previous, frame
+        self._frame_due_ns = began_ns + patience_ns(self._view.fps)
+
+        overflowed, counters.frames = frame.index - counters.frames, frame.index + 1
+        if self._live and previous:
+            between = frames_between(previous.exposed_ns, frame.exposed_ns, self._view.fps)
+            if between > overflowed:
+                counters.dropped += between - overflowed
+                self.monitor.lost_frame(began_ns)
+        # Grading a frame that will be late anyway would make the next ones late too.
+        hopeless = backlog and self._late(position_mm, began_ns + self._grade_ns)
+        if overflowed or hopeless:
+            counters.skipped += overflowed + hopeless
+            self._lose("late", began_ns)
+        if hopeless:
+            return
+        pixels = self._correct(frame.pixels)
+        if self._frozen(frame, previous):
+            counters.unusable += 1
+            self._lose("frozen", began_ns)
+            tiles = self._view.tiles(pixels)
+            graded = [GradedTile(lane, tile, None, "frozen") for lane, tile in enumerate(tiles)]
+        else:
+            graded = self._grade(frame, pixels, position_mm)
+        self._check_encoder(frame, previous)
+
+        now_ns = self._clock()
+        self._grade_ns = now_ns - began_ns
+        grade_ms, latency_ms = self._grade_ns / MS, (now_ns - frame.exposed_ns) / MS
+        self.monitor.timed(frame.exposed_ns, grade_ms, latency_ms)
+        record = GradedFrame(
+            frame.index,
+            frame.exposed_ns,
+            position_mm,
+            pixels,
+            tuple(graded),
+            self._setup.settings,
+            grade_ms,
+            latency_ms,
+        )
+        for observer in self._observers:
+            observer.graded(record)
+
+    def hear(self, outcome: Outcome | AirPulse, backlog: bool = False) -> None:
+        if not self._ledgers:
+            return  # a test pulse before the first frame
+        ledger = self._ledgers[outcome.lane]
+        if isinstance(outcome, AirPulse):
+            ledger.air.append(outcome)
+            return
+        if backlog:
+            ledger.missing = "late"  # its frame is probably among those waiting
+        ledger.settle(outcome)
+
+    def finish(self) -> None:
+        """There will be no more frames."""
+        self._finished = True
+        for coverage in self._coverage:
+            coverage.flush()
+
+    def tick(self, status: Status, nozzle_running: bool = True) -> None:
+        now_ns, monitor, setup = self._clock(), self.monitor, self._controls.setup
+        hung = self._live and not self._finished and now_ns > self._frame_due_ns
+        if hung and not self._ledgers:
+            self._begin(status.position_mm)
+            for ledger in self._ledgers:
+                ledger.claim(ledger.claimed_mm, ledger.unseen("no_frame"))
+        if not nozzle_running:
+            due_mm = self._view.due_mm(self._track.position_mm(now_ns), status.speed_mm_s)
+            for ledger in self._ledgers:
+                # In steps of a frame, so that a long outage does not leave countless slivers.
+                if due_mm > ledger.settled_mm + self._view.length_mm:
+                    ledger.abandon(due_mm, "nozzle_process")
+        self._slippage.picture_moves &= not hung
+        if self._live and self._ledgers and nozzle_running:
+            self._slip(now_ns, status)
+        monitor.condition("camera_hung", hung, now_ns)
+        monitor.condition("nozzle_process", not nozzle_running, now_ns)
+        monitor.condition("no_model", setup.model is None, now_ns)
+        monitor.condition("sensitivity", setup.ejects_good, now_ns)
+        monitor.condition("disk", self._controls.unsaved, now_ns)
+
+        own = monitor.alarms(now_ns)
+        self.camera_frozen = any(alarm.code == "camera_frozen" for alarm in own)
+        self.intent = Intent(
+            armed=setup.settings.armed,
+            started=self._previous is not None,
+            collecting=setup.model is None,
+            finished=self._finished,
+            fault=own[0].code if own and own[0].severity == "fault" else None,
+        )
+        self._report(now_ns, status)
+
+    def close(self, status: Status) -> Health:
+        """Settle the belt that was still on its way to the nozzles, and return the last health."""
+        self.finish()
+        for ledger in self._ledgers:
+            ledger.abandon(ledger.claimed_mm, "stopped")
+        return self._report(self._clock(), status, "stopped")
+
+    def _grade(self, frame: Frame, pixels: Pixels, position_mm: float) -> list[GradedTile]:
+        model, monitor = self._setup.model, self.monitor
+        parts = bool(model and model.spec.part)
+        grades = []
+        for lane, tile in enumerate(self._view.tiles(pixels)):
+            grader, coverage = self._graders[lane], self._coverage[lane]
+            try:
+                grade = grader.grade(tile, frame, self._setup)
+            except BeltgradeError as error:
+                if self._live:
+                    raise
+                log.warning("skipped %s: %s", frame.source or frame.index, error)
+                grade = Grade(GradedTile(lane, tile, None, "no_frame"), monitor.look, None)
+            grades.append(grade)
+            if grade.finding is None:
+                coverage.miss(grade.tile.problem or "no_frame")
+            elif parts:
+                sighting = grader.sighting(grade.tile, position_mm)
+                coverage.parts(position_mm, frame.exposed_ns, grade.finding, sighting)
+            else:
+                coverage.bulk(position_mm, frame.exposed_ns, grade.finding)
+
+        now_ns = self._clock()
+        if any(grade.tile.verdict for grade in grades):
+            monitor.counters.graded += 1
+            if self._late(position_mm, now_ns):
+                monitor.counters.late += 1
+                monitor.lost_frame(now_ns)
+        else:
+            monitor.counters.unusable += 1
+        monitor.look = grades[len(grades) // 2].look
+        unlit = any(g.finding is None and g.tile.problem == "lighting" for g in grades)
+        monitor.condition("no_light", unlit, now_ns)
+        moving, empty = self._track.speed_mm_s > 0, all(g.tile.problem == "empty" for g in grades)
+        monitor.condition("empty_belt", moving and empty, now_ns, EMPTY_OF_PARTS_NS if parts else 0)
+        if rejects := [v.reject for grade in grades if (v := grade.tile.verdict) and not v.empty]:
+            monitor.judged(all(rejects) and moving and not empty, now_ns)
+        baselines = tuple(grader.watch.baseline for grader in self._graders)
+        if self._live and baselines != self._baselines:
+            self._baselines = baselines
+            self._controls.keep_baselines(self._setup.settings.recipe, baselines)
+        return [grade.tile for grade in grades]
+
+    def _frozen(self, frame: Frame, previous: Frame | None) -> bool:
+        """Sensor noise alone makes every real picture differ, unless it is all black or white."""
+        same = (
+            self._live
+            and previous is not None
+            and self._track.speed_mm_s > 0
+            and np.array_equal(frame.pixels[::8], previous.pixels[::8])
+            and frame.pixels.min() < frame.pixels.max()
+        )
+        self.monitor.condition("camera_frozen", same, self._clock())
+        return same
+
+    def _check_encoder(self, frame: Frame, previous: Frame | None) -> None:
+        """A moving picture gives away a dead encoder, or a dead `belt_running` input.
+
+        Once raised, this holds until the odometer runs or the board is disarmed: an empty or
+        stopped belt, which the fault itself brings about, is no sign of a repair.
+        """
+        now_ns, monitor = self._clock(), self.monitor
+        standing = self._live and not self._track.speed_mm_s
+        self._slippage.picture_moves = moved = bool(
+            standing
+            and previous
+            and has_moved(previous.pixels, frame.pixels, monitor.look.contrast)
+        )
+        if not (standing and self.intent.fault == "encoder" and self.intent.armed):
+            run_down_ns = RUN_DOWN_NS if self._view.config.pins.encoder is None else 0
+            monitor.condition("encoder", moved, now_ns, run_down_ns)
+
+    def _slip(self, now_ns: int, status: Status) -> None:
+        """Moving the odometer on also clears the orders whose product has long gone by."""
+        faulty = "encoder" in (self.intent.fault, *status.faults)
+        if length_mm := self._slippage.take_mm(now_ns, status, faulty):
+            for coverage, ledger in zip(self._coverage, self._ledgers, strict=True):
+                coverage.flush()
+                ledger.claim(ledger.claimed_mm + length_mm, ledger.unseen("encoder"))
+            self._send(Slip(length_mm))
+
+    def _late(self, position_mm: float, time_ns: int) -> bool:
+        """Whether the belt that a frame speaks for has begun to reach the nozzles by then."""
+        view, track, model = self._view, self._track, self._setup.model
+        span_mm = view.length_mm if model and model.spec.part else view.step_mm
+        return view.due_mm(track.position_mm(time_ns), track.speed_mm_s) > position_mm - span_mm / 2
+
+    def _lose(self, reason: str, now_ns: int) -> None:
+        self.monitor.lost_frame(now_ns)
+        for coverage in self._coverage:
+            coverage.miss(reason)
+
+    def _begin(self, start_mm: float) -> None:
+        for lane in range(len(self._ledgers), self._view.lanes):
+            ledger = Ledger(
+                lane,
+                start_mm,
+                self._send,
+                self._record,
+                partial(self._unseen, lane),
+                self._track.time_ns,
+                self._view.config.ejection.margin_mm,
+            )
+            self._ledgers.append(ledger)
+            self._coverage.append(Coverage(self._view, ledger))
+
+    def _unseen(self, lane: int, reason: str) -> Finding:
+        return self._graders[lane].unseen(reason, self._setup.settings)
+
+    def _record(self, verdict: BeltVerdict) -> None:
+        self.monitor.settled(verdict, self._clock())
+        self._settled.append(verdict)
+
+    def _watch(self, lane: int) -> LaneWatch:
+        return LaneWatch(self._calibration.empty_belt, self._setup.baselines[lane])
+
+    def _adopt(self, setup: Setup) -> None:
+        old, self._setup = self._setup, setup
+        if (
+            setup.settings.recipe != old.settings.recipe
+            or setup.baseline_resets != old.baseline_resets
+        ):
+            self._baselines = setup.baselines
+            for lane, grader in enumerate(self._graders):
+                grader.watch = self._watch(lane)
+
+    def _report(self, now_ns: int, status: Status, state: State | None = None) -> Health:
+        if self._settled:
+            settled, self._settled = self._settled, []
+            for observer in self._observers:
+                observer.settled(settled)
+        pictures = (code for grader in self._graders for code in grader.watch.alarms)
+        alarms = self.monitor.alarms(now_ns, [*status.faults, *pictures])
+        state, settings = state or self.monitor.state(self.intent, alarms), self._controls.settings
+        headline = (state, settings, alarms, status.ready)
+        if headline != self._reported or now_ns - self._reported_ns >= SECOND:
+            self._reported, self._reported_ns = headline, now_ns
+            self.health = self.monitor.health(now_ns, state, settings, alarms, status)
+            for observer in self._observers:
+                observer.health(self.health)
+        return self.health

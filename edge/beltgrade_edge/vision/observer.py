@@ -1,0 +1,135 @@
+"""What a board tells others: verdicts, graded frames, health. Times are on the monotonic clock."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Literal
+
+if TYPE_CHECKING:
+    from beltgrade.arrays import Pixels
+    from beltgrade.model.grading import Verdict
+    from beltgrade_edge.health.alarms import Alarm
+
+Judgement = Literal["class", "empty", "uninspected"]
+Action = Literal["passed", "fired", "suppressed"]
+State = Literal["starting", "sorting", "dry_run", "collecting", "disarmed", "fault", "stopped"]
+
+
+@dataclass(frozen=True, slots=True)
+class Settings:
+    """What was in force when a frame was graded."""
+
+    recipe: str
+    model_id: str | None  # SHA-256 of the model file, in hex; None while only collecting
+    reject_classes: tuple[str, ...]
+    sensitivity: float
+    lot: str
+    armed: bool
+
+
+@dataclass(frozen=True, slots=True)
+class BeltVerdict:
+    """One stretch of one lane. Each lane's stretches follow one another with no gap or overlap."""
+
+    lane: int
+    start_mm: float
+    end_mm: float
+    time_ns: int  # when the stretch was under the camera
+    judgement: Judgement
+    label: str | None  # the class
+    score: float | None
+    reject: bool  # whether it ought to be ejected; stray air can fire on belt that ought not
+    unfamiliar: bool
+    uninspected_reason: str | None
+    action: Action
+    suppressed_reason: str | None
+    nozzle: int | None  # index among the config's nozzles
+    frame: int | None
+    source: str | None  # the photo's name, for a folder
+    settings: Settings
+
+
+@dataclass(frozen=True, slots=True)
+class GradedTile:
+    lane: int
+    pixels: Pixels  # corrected; never written again, so it may be kept without a copy
+    verdict: Verdict | None  # None without a model, or when the picture is of no use
+    problem: str | None  # empty, cut_off, frozen, lighting, focus or unfamiliar
+
+    @property
+    def healthy(self) -> bool:
+        """Only healthy tiles may be pseudo-labelled."""
+        return self.problem is None
+
+
+@dataclass(frozen=True, slots=True)
+class GradedFrame:
+    index: int
+    exposed_ns: int
+    position_mm: float
+    pixels: Pixels
+    tiles: tuple[GradedTile, ...]
+    settings: Settings
+    grade_ms: float  # over all lanes
+    latency_ms: float  # from the exposure
+
+
+@dataclass(slots=True)
+class Counters:
+    """Totals since the start. frames = graded + unusable + skipped."""
+
+    frames: int = 0  # delivered by the camera
+    graded: int = 0
+    unusable: int = 0  # frozen, dark, or no model to grade with
+    skipped: int = 0  # the loop was too far behind to look at them
+    dropped: int = 0  # never delivered, going by the gaps between timestamps
+    late: int = 0  # graded after some of their belt had reached the nozzle
+    passed: int = 0  # these three count verdicts
+    fired: int = 0
+    suppressed: int = 0
+    pulses: int = 0
+    late_pulses: int = 0
+    inspected_mm: float = 0  # summed over lanes
+    uninspected_mm: float = 0
+    encoder_missed: int = 0
+    camera_restarts: int = 0
+    nozzle_restarts: int = 0
+
+
+@dataclass(frozen=True, slots=True)
+class Health:
+    time_ns: int
+    state: State
+    ready: bool
+    settings: Settings
+    alarms: tuple[Alarm, ...]
+    counters: Counters
+    inputs: dict[str, bool]  # the wired ones
+    position_mm: float
+    speed_mm_s: float
+    fps: float
+    grade_ms: float  # median of recent frames
+    budget_ms: float  # the time between two frames
+    latency_ms: float  # exposure to verdict, median
+    latency_p99_ms: float
+    deadline_ms: float  # the latency at which a verdict is late
+    brightness: float
+    contrast: float
+    sharpness: float
+
+
+class Observer:
+    """Hears from the grading loop, on its thread: put the record in a bounded queue and return."""
+
+    def settled(self, verdicts: Sequence[BeltVerdict]) -> None:
+        """These stretches have passed their nozzles."""
+
+    def graded(self, frame: GradedFrame) -> None:
+        """A frame has been looked at, and its orders are already with the nozzle process."""
+
+    def health(self, health: Health) -> None:
+        """Once a second, and whenever the state, the settings or the alarms change."""
+
+    def close(self) -> None:
+        """The valves are shut and the last verdict is settled. This may block for a moment."""

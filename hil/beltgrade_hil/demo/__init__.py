@@ -1,0 +1,1 @@
+"""`beltgrade demo`: the whole system on simulated belts."""

@@ -1,0 +1,259 @@
+"""The demo's story: a few labels, a first model, and a better one from the belts' own vectors."""
+
+import math
+import sys
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+from statistics import fmean
+from typing import Any
+
+from sqlalchemy import func, select
+
+from beltgrade.arrays import Pixels
+from beltgrade.errors import BeltgradeError
+from beltgrade_hil.demo.scoreboard import Scoreboard, balanced_error
+from beltgrade_hil.fleet.belts import (
+    MM_PER_PX,
+    PATIENT,
+    RECIPE,
+    FleetBelt,
+    board_table,
+    camera,
+    running,
+)
+from beltgrade_hil.fleet.lost_records import records_lost
+from beltgrade_hil.fleet.site import upload_tray
+from beltgrade_hil.fleet.waiting import wait_for
+from beltgrade_hil.simulator.belt import Belt, BeltSpec
+from beltgrade_trainer.fleet import control, recipes
+from beltgrade_trainer.rollout import catalogue, decisions
+from beltgrade_trainer.service import Service
+from beltgrade_trainer.settings import Settings, Training, Web
+from beltgrade_trainer.store.lookup import Row, find
+from beltgrade_trainer.store.schema import rollouts, trainings, vectors
+from beltgrade_trainer.training.queue import request_training
+from beltgrade_trainer.web.accounts import Accounts
+
+ACTOR = "demo"
+LABELS_EACH, LABELS_SEED = 5, 0  # so few that nearly any draw leaves room to improve
+CHECK_EACH, CHECK_SEED = 60, 99
+WIDTH_PX, HEIGHT_PX = 1024, 128
+CAMERA = camera((WIDTH_PX, HEIGHT_PX), fps=30)
+# Rejects that are only a little worse than good rice, so that a few labels leave room to learn.
+PRODUCT = {
+    "lot_frames": 12,
+    "products": {
+        "good": {"weight": 2},
+        "reject": {"weight": 1, "broken": 0.13, "discoloured": 0.015},
+    },
+}
+POOL_VECTORS = 300
+FLEET_VECTORS_PER_S = 60  # far above a real fleet's rate, so that nobody waits for the pool
+POOL_SHARE = 0.3  # of a short run, after which training starts with what there is
+OVERTIME = 2  # on a busy machine, a run may last this many times as long to finish its update
+TRIAL_FRAMES = 30
+POLL_S = 0.1
+NEWS_S = 15.0
+
+
+class _Over(Exception):
+    """The time is up, or someone pressed Ctrl-C."""
+
+
+def say(text: str) -> None:
+    print(text, file=sys.stderr, flush=True)
+
+
+@cache
+def _tray(seed: int, each: int) -> tuple[list[Pixels], list[str]]:
+    """Frames of known product that never pass along a belt."""
+    size = {"width_px": WIDTH_PX, "height_px": HEIGHT_PX, "mm_per_px": MM_PER_PX}
+    return Belt(BeltSpec.model_validate({**PRODUCT, **size, "seed": seed})).labelled(each)
+
+
+class DemoSession:
+    def __init__(
+        self, folder: Path, belts: int, seconds: float | None, stop: threading.Event
+    ) -> None:
+        self._folder = folder
+        self._count = belts
+        self._seconds = math.inf if seconds is None else seconds
+        self._limit_s = OVERTIME * self._seconds
+        self._stop = stop
+        self._belts: list[FleetBelt] = []
+        self._without_lot: list[FleetBelt] = []
+        self._scoreboard: Scoreboard | None = None
+        self._start_s = math.inf
+
+    def run(self, port: int, on_link: Callable[[str], None]) -> dict[str, Any] | None:
+        """Returns the results, or None if it was stopped before the belts ran."""
+        settings = Settings(
+            folder=self._folder / "trainer",
+            embedded_broker_port=0,
+            web=Web(port=port),
+            training=Training(quiet_s=10),
+        )
+        with Service(settings) as service:
+            self._store = service.store
+            try:
+                first_id = self._first_model()
+                self._set_up_belts(service, first_id)
+            except _Over:
+                return None
+            with running(self._belts):
+                self._start_s, start_ns = time.monotonic(), time.monotonic_ns()
+                self._scoreboard = scoreboard = Scoreboard(self._belts, start_ns)
+                on_link(Accounts(service.store).sign_in_link(ACTOR, service.url))
+                try:
+                    self._improve(first_id, scoreboard)
+                    self._limit_s = self._seconds
+                    self._keep_sorting(scoreboard)
+                except _Over:
+                    end_ns = time.monotonic_ns()
+                say("Stopping.")
+            return scoreboard.results(end_ns) | {"records_lost": self._records_lost()}
+
+    def _first_model(self) -> int:
+        say(f"Training a first model on {2 * LABELS_EACH} labelled frames. On a new machine this")
+        say("also compiles the kernels, which takes up to a minute, once.")
+        with self._store.write() as db:
+            recipes.create_recipe(
+                db, RECIPE, actor=ACTOR, classes=["good", "reject"], reject_classes=["reject"]
+            )
+            recipes.change_recipe(db, RECIPE, actor=ACTOR, trial_frames=TRIAL_FRAMES)
+        upload_tray(self._store, *_tray(LABELS_SEED, LABELS_EACH), actor=ACTOR)
+        model_id: int = self._train().model_id
+        self._roll_out(model_id)
+        return model_id
+
+    def _set_up_belts(self, service: Service, model_id: int) -> None:
+        with self._store.read() as db:
+            model = catalogue.model_data(db, model_id)
+        say(f"Starting {self._count} simulated belt{'s' * (self._count > 1)}.")
+        for number in range(1, self._count + 1):
+            own = {
+                "simulator": {"belt": {**PRODUCT, "seed": number}},
+                "fleet": {
+                    "vectors_per_minute": 60 * FLEET_VECTORS_PER_S / self._count,
+                    "frames_per_hour": 1200,
+                },
+            }
+            folder, table = self._folder / f"belt-{number}", board_table(PATIENT, CAMERA, own)
+            broker, key_file = service.broker.broker, service.public_key_file
+            self._belts.append(FleetBelt(folder, table, model, broker, key_file))
+        self._without_lot = list(self._belts)
+
+    def _improve(self, first_id: int, scoreboard: Scoreboard) -> None:
+        self._tell("The belts are sorting, and sending the trainer unlabelled vectors.")
+        live_error, wanted = self._tray_error(first_id), POOL_VECTORS
+        while True:
+            pool = self._gather(wanted)
+            self._tell(f"Training again: the same {2 * LABELS_EACH} labels, and {pool} vectors.")
+            model_id = self._train().model_id
+            error = self._tray_error(model_id)
+            scores = f"On a tray of known product it errs on {error:.1%}, against {live_error:.1%}"
+            if model_id != first_id and (error < live_error or not error):
+                break
+            self._tell(f"{scores}. That is no better, so it is not approved.")
+            wanted = round(1.5 * pool)
+        self._tell(f"{scores}. Approving it, as a person would.")
+        rollout = self._roll_out(model_id)
+        if rollout.stage == "done":
+            while scoreboard.model_updates < self._count:  # until each has sorted with it
+                self._pause()
+            self._tell(f"Model {model_id} is live on every belt.")
+        else:
+            self._tell(f"The rollout was {rollout.stage}: {rollout.message}")
+
+    def _gather(self, wanted: int) -> int:
+        """Wait for so many vectors, and return how many there are."""
+        while True:
+            self._pause()
+            self._without_lot = [belt for belt in self._without_lot if not self._start_lot(belt)]
+            with self._store.read() as db:
+                pool = db.scalar(select(func.count()).select_from(vectors)) or 0
+            if pool >= wanted or (pool and self._elapsed_s >= POOL_SHARE * self._seconds):
+                return pool
+
+    def _tray_error(self, model_id: int) -> float:
+        """The check that stands in for a person's judgement. Nothing is trained on these frames."""
+        with self._store.read() as db:
+            model = catalogue.parse(catalogue.model_data(db, model_id))
+        frames, labels = _tray(CHECK_SEED, CHECK_EACH)
+        return fmean(model.grade(f).label != label for f, label in zip(frames, labels, strict=True))
+
+    def _start_lot(self, belt: FleetBelt) -> bool:
+        """Give the dashboard's lot report something to show."""
+        try:
+            with self._store.write() as db:
+                control.set_lot(db, belt.name, f"L-{self._belts.index(belt) + 101}", actor=ACTOR)
+        except BeltgradeError:
+            return False  # the trainer has not heard from it yet
+        return True
+
+    def _train(self) -> Row:
+        with self._store.write() as db:
+            training_id = request_training(db, RECIPE, actor=ACTOR)
+        while True:
+            self._pause()
+            with self._store.read() as db:
+                training = find(db, trainings, training_id)
+            if training.state == "failed":
+                raise BeltgradeError(f"training failed: {training.message}")
+            if training.state == "done":
+                return training
+
+    def _roll_out(self, model_id: int) -> Row:
+        with self._store.write() as db:
+            # Correcting the first model's mistakes may well move the reject rate.
+            rollout_id = decisions.approve(db, model_id, actor=ACTOR, accept_rate_change=True)
+        stage = None
+        while True:
+            with self._store.read() as db:
+                rollout = find(db, rollouts, rollout_id)
+            if rollout.stage not in decisions.UNDER_WAY:
+                return rollout
+            if self._belts and rollout.stage != stage:
+                stage = rollout.stage
+                news = {
+                    "shadow": "Signed, sent, and running in shadow beside the live model.",
+                    "one belt": f"Sorting on {rollout.first_board}, on probation.",
+                    "all": "Going to every belt.",
+                }
+                self._tell(news[stage])
+            self._pause()
+
+    def _keep_sorting(self, scoreboard: Scoreboard) -> None:
+        if self._seconds == math.inf:
+            self._tell("Sorting until Ctrl-C. Label some frames in the dashboard to train again.")
+        while True:
+            due_s = self._elapsed_s + NEWS_S
+            while self._elapsed_s < due_s:
+                self._pause()
+            errors = [f"{balanced_error(counts):.1%}" for counts in scoreboard.verdicts.values()]
+            self._tell(f"{scoreboard.frames:,} frames; error by model: {' -> '.join(errors)}")
+
+    def _pause(self) -> None:
+        if self._stop.wait(POLL_S) or self._elapsed_s >= self._limit_s:
+            raise _Over
+        if self._scoreboard:
+            self._scoreboard.update()
+            for belt in self._belts:
+                if not belt.running:
+                    raise BeltgradeError(f"{belt.name} stopped: {''.join(belt.log[-1:]).strip()}")
+
+    def _records_lost(self) -> int:
+        with suppress(TimeoutError):  # the last few may be on their way to the store
+            wait_for(lambda: not records_lost(self._store, self._belts), limit_s=3)
+        return records_lost(self._store, self._belts)
+
+    @property
+    def _elapsed_s(self) -> float:
+        return time.monotonic() - self._start_s
+
+    def _tell(self, news: str) -> None:
+        say(f"{self._elapsed_s:6.1f} s  {news}")

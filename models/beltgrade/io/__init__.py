@@ -1,0 +1,1 @@
+"""Finding, reading and writing the files that people keep: data sets, sheets and configs."""

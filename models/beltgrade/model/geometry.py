@@ -1,0 +1,28 @@
+"""How the training frames were taken. A board refuses a model that was trained otherwise."""
+
+from pathlib import Path
+from typing import Literal, Self
+
+from pydantic import BaseModel, ConfigDict, PositiveFloat, PositiveInt
+
+from beltgrade.io.versioned import read_versioned
+
+GEOMETRY_FILE = "geometry.json"  # beside the class folders, where `beltgrade capture` leaves it
+SCALE_TOLERANCE = 0.1  # the share by which two scales may differ and still suit one model
+
+
+class Geometry(BaseModel):
+    """None means not known, and is not checked."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    version: Literal[1] = 1
+    tile_size_px: tuple[PositiveInt, PositiveInt] | None = None  # (height, width)
+    mm_per_px: PositiveFloat | None = None
+    correction: str | None = None  # "none", "dark" or "flat-field"
+
+    @classmethod
+    def of_folder(cls, folder: Path) -> Self:
+        path = folder / GEOMETRY_FILE
+        cure = "mend or delete it"
+        return read_versioned(path, cls, "geometry", cure) if path.exists() else cls()

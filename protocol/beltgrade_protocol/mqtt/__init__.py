@@ -1,0 +1,1 @@
+"""The MQTT client that boards and the trainer share."""

@@ -1,0 +1,1 @@
+"""Boards and what they run: recipes, commands and alarms."""

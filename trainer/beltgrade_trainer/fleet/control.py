@@ -1,0 +1,170 @@
+"""Commands to boards. Each is a row, which `serve` signs, sends, and fills in with the answer."""
+
+import secrets
+import time
+from typing import Any
+
+from pydantic import ValidationError
+from sqlalchemy import Connection
+
+from beltgrade.errors import BeltgradeError, first_problem
+from beltgrade_protocol.orders import Action, Command
+from beltgrade_trainer.errors import NotFound
+from beltgrade_trainer.fleet.alarms import Kind
+from beltgrade_trainer.fleet.names import clean_name
+from beltgrade_trainer.ingest.gaps import give_up_on
+from beltgrade_trainer.store import audit
+from beltgrade_trainer.store.lookup import Row, any_row, find
+from beltgrade_trainer.store.schema import alarms, bags, boards, commands, recipes
+
+SILENCE_S = 4.0  # a board sends its health every second
+COMMAND_LIFE_S = 10.0
+RECIPE_LIFE_S = 30.0  # the board may have a model to fetch first
+LONGEST_SWITCH_S = 360.0  # once the board has begun on it, as it may have kernels to compile
+SAMPLE_FRAMES = 10
+# No vowels, and nothing that handwriting confuses. A letter comes first, so that no spreadsheet
+# takes a bag's id for a number or a date.
+BAG_LETTERS, BAG_DIGITS = "CFHJKMNPRTVWX", "3479"
+
+_SETTINGS = (("arm", "disarm"), ("lot",), ("sensitivity",), ("recipe",))
+
+
+def arm(db: Connection, board: str, armed: bool, *, actor: str) -> int:
+    return _order(db, board, "arm" if armed else "disarm", "", actor)
+
+
+def set_lot(db: Connection, board: str, lot: str, *, actor: str) -> int:
+    """Start a lot. An empty name ends the one that is running."""
+    name = clean_name(lot, "lot") if lot.strip() else None
+    return _order(db, board, "lot", name or "none", actor, lot=name)
+
+
+def set_sensitivity(db: Connection, board: str, value: float, *, actor: str) -> int:
+    if not 0 <= value <= 1:
+        raise BeltgradeError(f"sensitivity runs from 0 to 1, not {value:g}")
+    return _order(db, board, "sensitivity", f"{value:g}", actor, sensitivity=value)
+
+
+def set_recipe(db: Connection, board: str, recipe: str, *, actor: str) -> int:
+    """Switch to one of the trainer's recipes, or to one in the board's own config."""
+    recipe = clean_name(recipe, "recipe")
+    own = (find(db, boards, board).status or {}).get("recipes", ())
+    if recipe not in own:
+        find(db, recipes, recipe)
+    return _order(db, board, "recipe", recipe, actor, recipe=recipe)
+
+
+def snapshot(db: Connection, board: str, *, actor: str) -> int:
+    return _order(db, board, "snapshot", "", actor)
+
+
+def test_pulse(db: Connection, board: str, lane: int, *, actor: str) -> int:
+    return _order(db, board, "test_pulse", f"lane {lane}", actor, lane=lane)
+
+
+def take_sample(db: Connection, board: str, seconds: float, *, actor: str) -> str:
+    """Have a board keep frames while someone fills a bag, and return the id to write on it."""
+    row = _online(db, board)
+    if not any_row(db, recipes.c.name == (row.recipe or "")):
+        raise NotFound(f"{board} runs {row.recipe!r}, which is not a recipe here; create it first")
+    bag_id = _new_bag_id(db)
+    arguments = {"bag": bag_id, "window_s": seconds, "frames": SAMPLE_FRAMES}
+    command_id = _order(db, board, "sample", f"bag {bag_id}, {seconds:g} s", actor, **arguments)
+    now_s = time.time()
+    db.execute(
+        bags.insert().values(
+            id=bag_id,
+            board=board,
+            recipe=row.recipe,
+            lot=row.lot,
+            start_s=now_s,
+            end_s=now_s + seconds,
+            actor=actor,
+            command_id=command_id,
+        )
+    )
+    return bag_id
+
+
+def retire(db: Connection, board: str, *, actor: str) -> None:
+    """Stop expecting a board. Its history stays, and it comes back if it is ever heard again."""
+    if is_online(find(db, boards, board)):
+        raise BeltgradeError(f"{board} is online; switch it off first")
+    db.execute(boards.update().where(boards.c.name == board).values(retired=True, online=False))
+    still_open = alarms.update().where(alarms.c.board == board, alarms.c.cleared_s.is_(None))
+    db.execute(still_open.values(cleared_s=time.time()))
+    give_up_on(db, board, time.time())
+    audit.record(db, actor, "retire board", board=board)
+
+
+def settle(db: Connection, command: Row, state: str, reason: str) -> None:
+    """Record how a command ended. The audit log must not suggest a change that never happened."""
+    db.execute(
+        commands.update().where(commands.c.id == command.id).values(state=state, reason=reason)
+    )
+    if state != "done" or command.state == "expired":
+        detail = f"{_in_words(command.action)} by {command.actor}" + (
+            f": {reason}" if reason else ""
+        )
+        audit.record(db, audit.TRAINER, f"command {state}", detail, board=command.board)
+
+
+def is_online(board: Row) -> bool:
+    """The `online` column alone would stay true while `serve` is not running."""
+    return bool(board.online and time.time() - board.seen_s < SILENCE_S)
+
+
+def _online(db: Connection, board: str) -> Row:
+    row = find(db, boards, board)
+    if is_online(row):
+        return row
+    if any_row(db, alarms.c.kind == Kind.BROKER_DOWN.code, alarms.c.cleared_s.is_(None)):
+        raise BeltgradeError(f"the broker is out of reach, so {board} goes on as it was; check it")
+    raise BeltgradeError(f"{board} is offline, or `beltgrade serve` is not running")
+
+
+def _order(
+    db: Connection, board: str, action: Action, detail: str, actor: str, **arguments: Any
+) -> int:
+    row = _online(db, board)
+    try:
+        # Tied to the board's clock now, so that it goes stale even if it is only sent much later.
+        command = Command(
+            board=board,
+            id=secrets.token_hex(8),
+            boot=row.health["boot"],
+            seen_s=row.health["at_s"],
+            action=action,
+            life_s=RECIPE_LIFE_S if action == "recipe" else COMMAND_LIFE_S,
+            **arguments,
+        )
+    except ValidationError as error:
+        raise BeltgradeError(first_problem(error)) from None
+    # If an earlier "arm" were lost and sent again, it would undo a later "disarm".
+    rivals = commands.c.action.in_(next((same for same in _SETTINGS if action in same), ()))
+    waiting = commands.select().where(commands.c.state == "waiting", commands.c.board == board)
+    for earlier in db.execute(waiting.where(rivals)).all():
+        settle(db, earlier, "expired", "a later command replaced it")
+    insert = commands.insert().values(
+        board=board,
+        action=action,
+        actor=actor,
+        created_s=time.time(),
+        token=command.id,
+        message=command.model_dump(mode="json"),
+    )
+    audit.record(db, actor, _in_words(action), detail, board=board, recipe=row.recipe)
+    command_id: int = db.execute(insert.returning(commands.c.id)).scalar_one()
+    return command_id
+
+
+def _in_words(action: str) -> str:
+    return action.replace("_", " ")
+
+
+def _new_bag_id(db: Connection) -> str:
+    while True:
+        letters = [secrets.choice(BAG_LETTERS + BAG_DIGITS * (place > 1)) for place in range(6)]
+        bag_id = "".join(letters)
+        if not any_row(db, bags.c.id == bag_id):
+            return bag_id

@@ -1,0 +1,148 @@
+"""The loop that acts on the store: it sends commands and deployments, and notices silence."""
+
+import logging
+import time
+from collections.abc import Callable, Sequence
+
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+from sqlalchemy import Connection, select
+
+from beltgrade_protocol import signing
+from beltgrade_protocol.mqtt.connection import Connection as Broker
+from beltgrade_protocol.orders import Command, Deployment
+from beltgrade_trainer.fleet.alarms import Kind, clear_alarm, raise_alarm
+from beltgrade_trainer.fleet.control import LONGEST_SWITCH_S, SILENCE_S, settle
+from beltgrade_trainer.rollout import deploying, stages
+from beltgrade_trainer.rollout.deploying import Switch
+from beltgrade_trainer.store.database import Store
+from beltgrade_trainer.store.lookup import Row
+from beltgrade_trainer.store.schema import alarms, boards, commands, recipes
+
+log = logging.getLogger(__name__)
+
+RESEND_S = 2.0
+RETRY_S = 5.0
+REPLY_GRACE_S = 2.0
+# After a restart of the broker or the trainer, boards need a moment to be heard again.
+SETTLING_S = 6.0
+
+
+class Dispatcher:
+    def __init__(
+        self,
+        store: Store,
+        broker: Broker,
+        key: Ed25519PrivateKey,
+        ingest_behind_s: Callable[[], float],
+    ) -> None:
+        self._ingest_behind_s = ingest_behind_s
+        self._store, self._broker, self._key = store, broker, key
+        self._sent_s: dict[tuple[str, int | str], float] = {}
+        self._republish, self._deploy_from_s = True, 0.0
+        self._connected, self._since_s = False, time.monotonic()
+
+    def reconnected(self) -> None:
+        """The broker may have lost its retained messages."""
+        self._republish = True
+
+    def step(self) -> None:
+        now_s = time.monotonic()
+        self._sent_s = {key: at_s for key, at_s in self._sent_s.items() if now_s - at_s < RESEND_S}
+        # A board is not silent just because its heartbeat is still waiting to be stored.
+        heard_until_s = time.time() - self._ingest_behind_s()
+        with self._store.write() as db:
+            _mark_silent_boards(db, heard_until_s)
+            fleet = deploying.read_fleet(db)
+            self._watch_connections(db, fleet)
+            waiting, switches = _settle_commands(db, fleet)
+            orders: list[Deployment | Command] = []
+            if now_s >= self._deploy_from_s:
+                try:
+                    with db.begin_nested():
+                        orders += self._deploy(db, fleet, switches)
+                except Exception:  # whatever ails a rollout, "disarm" must still get through
+                    log.exception("deploying failed, and will be tried again")
+                    self._deploy_from_s, self._republish = now_s + RETRY_S, True
+        # Only now that they are committed: a counter must never be used twice.
+        orders += [command for command in waiting if self._is_time(command.board, command.id)]
+        for order in orders:
+            if self._broker.send(order, signing.sign(order, self._key)):
+                name = order.id if isinstance(order, Command) else order.counter
+                self._sent_s[order.board, name] = now_s
+
+    def _deploy(
+        self, db: Connection, fleet: Sequence[Row], switches: dict[str, Switch]
+    ) -> list[Deployment]:
+        republish, self._republish = self._republish, False
+        stages.advance(db, fleet)
+        if issued := deploying.issue(db, fleet, switches):
+            fleet = deploying.read_fleet(db)
+        return [
+            deploying.latest_deployment(db, board)
+            for board in fleet
+            if board.counter_sent and (republish or board.name in issued or self._is_owed(board))
+        ]
+
+    def _is_owed(self, board: Row) -> bool:
+        behind = board.online and board.counter_seen < board.counter_sent
+        return behind and self._is_time(board.name, board.counter_sent)
+
+    def _is_time(self, board: str, order: int | str) -> bool:
+        return (board, order) not in self._sent_s
+
+    def _watch_connections(self, db: Connection, fleet: Sequence[Row]) -> None:
+        problem = self._broker.problem
+        if self._connected != (problem is None):
+            self._connected, self._since_s = problem is None, time.monotonic()
+        settled = time.monotonic() - self._since_s > SETTLING_S + self._ingest_behind_s()
+        is_open = select(alarms.c.board).where(
+            alarms.c.cleared_s.is_(None),
+            alarms.c.kind.in_((Kind.OFFLINE.code, Kind.BROKER_DOWN.code)),
+        )
+        flagged = {row.board for row in db.execute(is_open)}  # None stands for the broker
+        if problem is None and None in flagged:
+            clear_alarm(db, Kind.BROKER_DOWN)
+        elif problem is not None and settled:
+            raise_alarm(db, Kind.BROKER_DOWN, f"The trainer is cut off: {problem}")
+        for board in fleet:
+            if board.online and board.name in flagged:
+                clear_alarm(db, Kind.OFFLINE, board=board.name)
+            elif not board.online and board.name not in flagged and problem is None:
+                heard_since = time.time() - board.seen_s < time.monotonic() - self._since_s
+                if board.seen_s and (settled or heard_since):
+                    raise_alarm(db, Kind.OFFLINE, f"{board.name} is offline.", board=board.name)
+
+
+def _mark_silent_boards(db: Connection, heard_until_s: float) -> None:
+    silent = boards.c.seen_s < heard_until_s - SILENCE_S
+    db.execute(boards.update().where(boards.c.online, silent).values(online=False))
+
+
+def _settle_commands(
+    db: Connection, fleet: Sequence[Row]
+) -> tuple[list[Command], dict[str, Switch]]:
+    """Close what has run its course. Returns the commands to send, and the recipes to deploy."""
+    to_send, switches = [], {}
+    by_name = {board.name: board for board in fleet}
+    unanswered = commands.select().where(commands.c.state == "waiting").order_by(commands.c.id)
+    for row in db.execute(unanswered).all():
+        command, board = Command.model_validate(row.message), by_name.get(row.board)
+        # The trainer's own recipes go as deployments, which bring their model with them.
+        deployed = db.scalar(select(recipes.c.name).where(recipes.c.name == (command.recipe or "")))
+        switch = Switch(deployed, row.created_s) if deployed else None
+        outcome, life_s = None, command.life_s
+        if switch and board and board.online and switch.is_begun(board):
+            life_s = LONGEST_SWITCH_S
+        if switch and board and board.recipe == switch.recipe:
+            outcome = ("done", "")
+        elif switch and board and switch.is_sent(board) and board.sent_state == "refused":
+            outcome = ("refused", board.sent_reason)
+        elif time.time() > row.created_s + life_s + REPLY_GRACE_S:
+            outcome = ("expired", "the board did not answer in time")
+        elif switch:
+            switches[row.board] = switch
+        else:
+            to_send.append(command)
+        if outcome:
+            settle(db, row, *outcome)
+    return to_send, switches

@@ -1,0 +1,144 @@
+"""A recipe is one product: its classes, which of them are ejected, and its live model."""
+
+import time
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from sqlalchemy import Connection, select
+
+from beltgrade.errors import BeltgradeError
+from beltgrade_trainer.fleet.names import clean_name, match_class
+from beltgrade_trainer.rollout import catalogue
+from beltgrade_trainer.store import audit
+from beltgrade_trainer.store.lookup import Row, any_row, find
+from beltgrade_trainer.store.schema import frames, recipes
+
+MAX_CLASSES = 32
+DEFAULT_PRESET = "bulk"
+DEFAULT_TRIAL_FRAMES = 150
+TRIAL_FRAMES = range(10, 1_000_001)
+
+
+def get_recipe(db: Connection, name: str) -> Row:
+    return find(db, recipes, name)
+
+
+def create_recipe(
+    db: Connection,
+    name: str,
+    *,
+    actor: str,
+    classes: Sequence[str] = (),
+    reject_classes: Sequence[str] = (),
+    preset: str = DEFAULT_PRESET,
+    automatic: bool = False,
+) -> str:
+    """Start a recipe from nothing. Until it has a model, its boards only collect."""
+    name = clean_name(name, "recipe")
+    if any_row(db, recipes.c.name == name):
+        raise BeltgradeError(f"there is a recipe {name!r} already; choose another name")
+    _check_preset(preset)
+    known = _distinct(classes or reject_classes)
+    settings = {
+        "classes": known,
+        "reject_classes": _among(reject_classes, known),
+        "preset": preset,
+        "automatic": automatic,
+    }
+    db.execute(
+        recipes.insert().values(
+            name=name, trial_frames=DEFAULT_TRIAL_FRAMES, created_s=time.time(), **settings
+        )
+    )
+    audit.record(db, actor, "create recipe", _in_words(settings), recipe=name)
+    return name
+
+
+def ensure_recipe(db: Connection, name: str, *, actor: str) -> Row:
+    name = clean_name(name, "recipe")
+    if not any_row(db, recipes.c.name == name):
+        create_recipe(db, name, actor=actor)
+    return get_recipe(db, name)
+
+
+def change_recipe(
+    db: Connection,
+    name: str,
+    *,
+    actor: str,
+    classes: Sequence[str] | None = None,
+    reject_classes: Sequence[str] | None = None,
+    automatic: bool | None = None,
+    trial_frames: int | None = None,
+    preset: str | None = None,
+) -> None:
+    """Change what is given. New reject classes reach boards as a candidate, like any model."""
+    recipe = get_recipe(db, name)
+    if preset is not None:
+        _check_preset(preset)
+    if trial_frames is not None and trial_frames not in TRIAL_FRAMES:
+        raise BeltgradeError(
+            f"a trial takes from {TRIAL_FRAMES[0]} to {TRIAL_FRAMES[-1]:,} frames, "
+            f"not {trial_frames}"
+        )
+    known = recipe.classes if classes is None else _distinct(classes)
+    in_use = select(frames.c.label).where(frames.c.recipe == name, frames.c.label.is_not(None))
+    drops_some = not set(recipe.classes) <= set(known)  # or every upload would read all labels
+    if drops_some and (orphans := set(db.scalars(in_use.distinct())) - set(known)):
+        raise BeltgradeError(f"frames are labelled {min(orphans)!r}; relabel them first")
+    if reject_classes is None:
+        reject_classes = [one for one in recipe.reject_classes if one in known]
+    wanted = {
+        "classes": known,
+        "reject_classes": _among(reject_classes, known),
+        "automatic": automatic,
+        "trial_frames": trial_frames,
+        "preset": preset,
+    }
+    changes = {key: new for key, new in wanted.items() if new not in (None, getattr(recipe, key))}
+    if not changes:
+        return
+    db.execute(recipes.update().where(recipes.c.name == name).values(changes))
+    audit.record(db, actor, "change recipe", _in_words(changes), recipe=name)
+    if "reject_classes" in changes:
+        catalogue.offer_with_new_rejects(db, get_recipe(db, name), actor=actor)
+
+
+def add_classes(db: Connection, name: str, classes: Iterable[str], *, actor: str) -> None:
+    change_recipe(db, name, actor=actor, classes=[*get_recipe(db, name).classes, *classes])
+
+
+def _check_preset(name: str) -> None:
+    if name != DEFAULT_PRESET:
+        # Imported here, so that most commands do without numba.
+        from beltgrade.features.presets import preset
+
+        preset(name)
+
+
+def _distinct(names: Iterable[str]) -> list[str]:
+    classes: list[str] = []
+    for name in names:
+        if match_class(name, classes) is None:
+            classes.append(clean_name(name, "class"))
+        if len(classes) > MAX_CLASSES:
+            raise BeltgradeError(f"a recipe can have at most {MAX_CLASSES} classes")
+    return classes
+
+
+def _among(names: Iterable[str], classes: list[str]) -> list[str]:
+    rejects = set()
+    for name in names:
+        if (match := match_class(name, classes)) is None:
+            raise BeltgradeError(f"{name!r} is not among the classes ({', '.join(classes)})")
+        rejects.add(match)
+    if len(rejects) == len(classes) > 1:
+        raise BeltgradeError("that would eject every class; leave at least one to pass")
+    return [name for name in classes if name in rejects]
+
+
+def _in_words(settings: dict[str, Any]) -> str:
+    def show(value: object) -> object:
+        return (", ".join(value) or "none") if isinstance(value, list) else value
+
+    return "; ".join(f"{key.replace('_', ' ')}: {show(value)}" for key, value in settings.items())

@@ -1,0 +1,1 @@
+"""Where labels come from: people, uploads and the lab."""

@@ -1,0 +1,202 @@
+"""Frames, and their labels. A label is never overwritten: each change is a new row."""
+
+import io
+import re
+import time
+from collections.abc import Iterable
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from sqlalchemy import Connection, bindparam, exists, select
+
+from beltgrade.arrays import Floats
+from beltgrade.errors import BeltgradeError
+from beltgrade_protocol.records import FrameRecord
+from beltgrade_protocol.wire import sha256
+from beltgrade_trainer.fleet.names import match_class
+from beltgrade_trainer.store import audit
+from beltgrade_trainer.store.lookup import Row, find
+from beltgrade_trainer.store.schema import bags, frames, images, labels, recipes
+
+RANDOM_EVERY = 4  # in the queue; only frames drawn blindly can score a model honestly
+FRAMES_AT_ONCE = 1000
+
+_LABELS_NOW = select(*frames.c["id", "recipe", "label"]).where(
+    frames.c.id.in_(bindparam("ids", expanding=True))
+)
+_ADD_FRAME, _ADD_IMAGE = frames.insert().returning(frames.c.id), images.insert()
+_RELABEL = frames.update().where(frames.c.id == bindparam("frame")).values(kept=True)
+
+
+def add_frame(db: Connection, png: bytes, **columns: Any) -> int:
+    row = {"taken_s": time.time()} | columns
+    frame_id: int = db.execute(_ADD_FRAME, row).scalar_one()
+    db.execute(_ADD_IMAGE, {"frame_id": frame_id, "png": png})
+    return frame_id
+
+
+def add_board_frame(db: Connection, record: FrameRecord, taken_s: float) -> None:
+    bag = db.execute(
+        bags.select().where(bags.c.id == (record.bag or ""), bags.c.board == record.board)
+    ).first()
+    frame_id = add_frame(
+        db,
+        record.png,
+        recipe=record.settings.recipe or "",
+        board=record.board,
+        lot=record.settings.lot or "",
+        bag=bag.id if bag else None,
+        taken_s=taken_s,
+        reason=record.reason,
+        sha256=sha256(record.png),
+        details=record.model_dump(mode="json", include={"lane", "geometry", "grade", "healthy"})
+        | {"model": record.settings.model},
+        kept=bag is not None,
+    )
+    if bag and bag.label is not None and _is_sample_of(bag, find(db, frames, frame_id)):
+        write_labels(db, [frame_id], bag.label, actor=bag.labelled_by, source="lab", check=False)
+
+
+def set_label(db: Connection, frame_ids: Iterable[int], label: str | None, *, actor: str) -> int:
+    """Label frames, or with None take their label away. Returns how many changed."""
+    changed = write_labels(db, frame_ids, label, actor=actor, source="person")
+    for frame in changed:
+        detail = f"frame {frame.id}: {frame.label or 'no label'} to {label or 'no label'}"
+        audit.record(db, actor, "label", detail, recipe=frame.recipe)
+    return len(changed)
+
+
+def write_labels(
+    db: Connection,
+    frame_ids: Iterable[int],
+    label: str | None,
+    *,
+    actor: str,
+    source: str,
+    undoes: int | None = None,
+    check: bool = True,
+) -> list[Row]:
+    """Returns the id, recipe and former label of each frame that changed."""
+    ids, changed = list(dict.fromkeys(frame_ids)), []
+    spelled = cache(
+        lambda recipe: _known_class(db, recipe, label) if check and label is not None else label
+    )
+    for first in range(0, len(ids), FRAMES_AT_ONCE):
+        some = ids[first : first + FRAMES_AT_ONCE]
+        storable = [frame_id for frame_id in some if abs(frame_id) < 2**63]
+        found = {frame.id: frame for frame in db.execute(_LABELS_NOW, {"ids": storable})}
+        named = (found.get(frame_id) or find(db, frames, frame_id) for frame_id in some)
+        changed += [frame for frame in named if frame.label != spelled(frame.recipe)]
+    if changed:
+        new = [{"frame": frame.id, "label": spelled(frame.recipe)} for frame in changed]
+        db.execute(_RELABEL, new)
+        common = {"source": source, "undoes": undoes, "actor": actor, "at_s": time.time()}
+        history = [
+            common | {"frame_id": id_, "recipe": recipe, "label": spelled(recipe), "previous": old}
+            for id_, recipe, old in changed
+        ]
+        db.execute(labels.insert(), history)
+    return changed
+
+
+def undo_label(db: Connection, recipe: str, *, actor: str) -> int | None:
+    """Take back this person's latest label that still stands, and return its frame's id."""
+    later = labels.alias()
+    same_frame = later.c.frame_id == labels.c.frame_id
+    change = db.execute(
+        select(labels)
+        .join(frames, frames.c.id == labels.c.frame_id)
+        .where(labels.c.recipe == recipe, labels.c.actor == actor, labels.c.source == "person")
+        .where(frames.c.label.is_not_distinct_from(labels.c.label))
+        .where(~exists().where(same_frame, later.c.undoes == labels.c.id))
+        .order_by(labels.c.id.desc())
+        .limit(1)
+    ).first()
+    if change is None:
+        return None
+    write_labels(
+        db, [change.frame_id], change.previous, actor=actor, source="undo", undoes=change.id
+    )
+    detail = f"frame {change.frame_id}: back to {change.previous or 'no label'}"
+    audit.record(db, actor, "undo label", detail, recipe=recipe)
+    return int(change.frame_id)
+
+
+def label_bag(db: Connection, bag_id: str, label: str, *, actor: str) -> int:
+    """Give a lab result to a bag's frames, including any that are still in a board's spool."""
+    bag = find(db, bags, bag_id)
+    label = _known_class(db, bag.recipe, label)
+    # The same result again must not undo what someone has corrected since.
+    if label == bag.label:
+        return 0
+    db.execute(bags.update().where(bags.c.id == bag_id).values(label=label, labelled_by=actor))
+    members = db.execute(frames.select().where(frames.c.bag == bag_id)).all()
+    usable = [frame.id for frame in members if _is_sample_of(bag, frame)]
+    changed = write_labels(db, usable, label, actor=actor, source="lab")
+    detail = f"bag {bag_id} is {label} ({len(changed)} frames)"
+    audit.record(db, actor, "label bag", detail, board=bag.board, recipe=bag.recipe)
+    return len(changed)
+
+
+def labelling_queue(db: Connection, recipe: str, count: int = 20) -> list[Row]:
+    """The frames most worth labelling, with some drawn at random among them."""
+    find(db, recipes, recipe)
+    waiting = frames.select().where(
+        frames.c.recipe == recipe, frames.c.label.is_(None), frames.c.bag.is_(None)
+    )
+    # Hashes put frames in an order that has nothing to do with what they show.
+    blind = waiting.where(frames.c.reason == "random").order_by(frames.c.sha256)
+    drawn = list(db.execute(blind.limit(count // RANDOM_EVERY)))
+    best = waiting.where(frames.c.id.not_in([frame.id for frame in drawn])).order_by(
+        frames.c.queue_rank.is_(None), frames.c.queue_rank, frames.c.id.desc()
+    )
+    queue = list(db.execute(best.limit(count - len(drawn))))
+    for place, frame in enumerate(drawn, start=1):
+        queue.insert(place * RANDOM_EVERY - 1, frame)
+    return queue
+
+
+def frame_png(db: Connection, frame_id: int) -> bytes:
+    find(db, frames, frame_id)
+    png: bytes = find(db, images, frame_id).png
+    return png
+
+
+def named_frame(db: Connection, name: str) -> int:
+    """The id of a frame, given that or the file FRAME.png that it was saved as."""
+    path = Path(name)
+    if not re.fullmatch(r"[0-9]{1,18}", path.stem):
+        raise BeltgradeError(f"{name!r} is neither a frame's number nor a file that `queue` saved")
+    frame_id = int(path.stem)
+    # Any other folder of numbered images would label strangers.
+    if name != path.stem and path.read_bytes() != frame_png(db, frame_id):
+        raise BeltgradeError(f"{name} is not frame {frame_id}; add new images with `fleet upload`")
+    return frame_id
+
+
+def pack_rows(rows: Floats) -> bytes:
+    buffer = io.BytesIO()
+    np.save(buffer, rows.astype("<f4"))
+    return buffer.getvalue()
+
+
+def unpack_rows(data: bytes) -> Floats:
+    rows: Floats = np.load(io.BytesIO(data))
+    return rows
+
+
+def _known_class(db: Connection, recipe: str, label: str) -> str:
+    classes = find(db, recipes, recipe).classes
+    if (match := match_class(label, classes)) is None:
+        raise BeltgradeError(
+            f"{label!r} is not a class of {recipe!r} ({', '.join(classes) or 'it has none yet'}); "
+            "add it to the recipe first"
+        )
+    return match
+
+
+def _is_sample_of(bag: Row, frame: Row) -> bool:
+    """Empty belt, a dark frame or the next product says nothing about what was in the bag."""
+    return bool(frame.recipe == bag.recipe and frame.details.get("healthy", True))

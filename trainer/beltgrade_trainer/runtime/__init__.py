@@ -1,0 +1,1 @@
+"""The parts of a running service: processes, threads, ports, locks and metrics."""

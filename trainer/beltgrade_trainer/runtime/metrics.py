@@ -1,0 +1,114 @@
+"""Prometheus metrics."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any
+
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
+from prometheus_client.metrics_core import CounterMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client.registry import Collector
+from sqlalchemy import Connection, func, select
+
+from beltgrade_trainer.fleet.control import is_online
+from beltgrade_trainer.ingest.intake import Receipt
+from beltgrade_trainer.ingest.ledger import missing_records
+from beltgrade_trainer.store.database import Store
+from beltgrade_trainer.store.schema import (
+    OUTCOMES,
+    alarms,
+    boards,
+    frames,
+    losses,
+    recipes,
+    rollouts,
+    runs,
+    trainings,
+)
+
+LAG_BUCKETS_S = (0.1, 0.25, 0.5, 1, 2, 5, 15, 60, 600, 3600)
+
+
+class Metrics:
+    def __init__(
+        self, store: Store, connected: Callable[[], bool], queued: Callable[[], int]
+    ) -> None:
+        self.registry = registry = CollectorRegistry()
+        self._messages = Counter(
+            "beltgrade_ingested", "Records and bad messages.", ["result"], registry=registry
+        )
+        self._lag = Histogram(
+            "beltgrade_ingest_lag_seconds",
+            "From the end of a verdict batch to its commit.",
+            buckets=LAG_BUCKETS_S,
+            registry=registry,
+        )
+        for result in ("stored", "repeated", "refused", "failed"):
+            self._messages.labels(result)
+        for name, meaning, read in (
+            ("beltgrade_broker_connected", "1 while the broker is reachable.", connected),
+            ("beltgrade_ingest_queue", "Messages waiting to be stored.", queued),
+        ):
+            Gauge(name, meaning, registry=registry).set_function(read)
+        ProcessCollector(registry=registry)
+        registry.register(_StoreCollector(store))
+
+    def count(self, receipt: Receipt) -> None:
+        for result, count in receipt.counts.items():
+            self._messages.labels(result).inc(count)
+        for lag_s in receipt.lags_s:
+            self._lag.observe(lag_s)
+
+
+class _StoreCollector(Collector):
+    def __init__(self, store: Store) -> None:
+        self._store = store
+
+    def collect(self) -> Iterator[Metric]:
+        with self._store.read() as db:
+            yield from _of_boards(db)
+            yield from _of_learning(db)
+
+
+def _of_boards(db: Connection) -> Iterator[Metric]:
+    fleet = db.execute(
+        select(*boards.c["name", "online", "seen_s", "armed", "boot"]).where(~boards.c.retired)
+    ).all()
+    online = [(board.name, is_online(board)) for board in fleet]
+    yield _gauge("board_online", "1 while a board is heard.", ["board"], online)
+    armed = [(board.name, board.armed) for board in fleet]
+    yield _gauge("board_armed", "1 while a board may fire.", ["board"], armed)
+    verdicts = CounterMetricFamily(
+        "beltgrade_verdicts", "Since each board last started.", labels=["board", "outcome"]
+    )
+    this_boot = (runs.c.board == boards.c.name) & (runs.c.boot == boards.c.boot)
+    totals = select(boards.c.name, *(func.sum(runs.c[name]) for name in OUTCOMES))
+    for board, *counts in db.execute(totals.join(runs, this_boot).group_by(boards.c.name)):
+        for outcome, count in zip(OUTCOMES, counts, strict=True):
+            verdicts.add_metric([board, outcome], float(count))
+    yield verdicts
+    missing = missing_records(db).items()
+    yield _gauge("records_missing", "Holes in a board's records.", ["board"], missing)
+    lost = select(losses.c.board, func.sum(losses.c.records)).group_by(losses.c.board)
+    yield _gauge("records_lost", "Dropped by a spool, or refused.", ["board"], db.execute(lost))
+    open_alarms = select(alarms.c.kind, func.count()).where(alarms.c.cleared_s.is_(None))
+    by_kind = db.execute(open_alarms.group_by(alarms.c.kind))
+    yield _gauge("alarms_open", "Alarms that have not cleared.", ["kind"], by_kind)
+
+
+def _of_learning(db: Connection) -> Iterator[Metric]:
+    live = select(recipes.c.name, func.coalesce(recipes.c.live_model_id, 0))
+    yield _gauge("live_model", "The live model's number, or 0.", ["recipe"], db.execute(live))
+    for name, meaning, by in (
+        ("labels", "Labelled frames.", frames.c["recipe", "label"]),
+        ("trainings", "Trainings so far.", trainings.c["recipe", "state"]),
+        ("rollouts", "Rollouts so far.", rollouts.c["recipe", "stage"]),
+    ):
+        counts = select(*by, func.count()).where(by[1].is_not(None)).group_by(*by)
+        yield _gauge(name, meaning, [column.name for column in by], db.execute(counts))
+
+
+def _gauge(name: str, meaning: str, labels: list[str], rows: Iterable[Sequence[Any]]) -> Metric:
+    """Each row holds the labels' values, and then the figure."""
+    family = GaugeMetricFamily(f"beltgrade_{name}", meaning, labels=labels)
+    for *values, figure in rows:
+        family.add_metric(values, float(figure))
+    return family

@@ -1,0 +1,113 @@
+"""What a recipe has to learn from: labelled frames that suit each other, and unlabelled ones."""
+
+import random
+from collections import Counter
+from collections.abc import Sequence
+from contextlib import suppress
+from itertools import islice
+
+from sqlalchemy import Connection, select
+
+from beltgrade.arrays import Floats
+from beltgrade.errors import BeltgradeError
+from beltgrade.features.extractor import Extractor
+from beltgrade.features.spec import FeatureSpec
+from beltgrade.images import decode_image
+from beltgrade.model.geometry import SCALE_TOLERANCE, Geometry
+from beltgrade_protocol.records import TileGeometry
+from beltgrade_trainer.labels.labelling import pack_rows, unpack_rows
+from beltgrade_trainer.store.database import Store, upsert
+from beltgrade_trainer.store.lookup import Row
+from beltgrade_trainer.store.schema import descriptions, frames, images, vectors
+
+FRAMES_AT_ONCE = 32
+RECENT_FRAMES = 20  # these say how the recipe's cameras are set up now
+# The pool is drawn from this many times its size of the newest vectors, to follow drift.
+POOL_REACH = 5
+
+
+def view_of(frame: Row) -> TileGeometry:
+    return TileGeometry.model_validate(frame.details["geometry"])
+
+
+def labelled_frames(db: Connection, recipe: str) -> Sequence[Row]:
+    own = frames.select().where(frames.c.recipe == recipe, frames.c.label.is_not(None))
+    return db.execute(own.order_by(frames.c.id)).all()
+
+
+def alike(labelled: Sequence[Row]) -> tuple[list[Row], Geometry]:
+    """Leave out frames taken at another scale or correction, and say what the rest share."""
+    telling = [frame for frame in labelled if frame.board] or labelled
+    recent = [view_of(frame) for frame in telling[-RECENT_FRAMES:]]
+    usual = Counter((view.mm_per_px, view.correction) for view in reversed(recent)).most_common(1)
+    scale, correction = usual[0][0] if usual else (None, None)
+
+    def suits(view: TileGeometry) -> bool:
+        rescaled = scale and view.mm_per_px and abs(view.mm_per_px / scale - 1) > SCALE_TOLERANCE
+        return not rescaled and (correction is None or view.correction in (None, correction))
+
+    kept = [frame for frame in labelled if suits(view_of(frame))]
+    sizes = {view_of(frame).tile_size_px for frame in kept}
+    size = sizes.pop() if len(sizes) == 1 else None
+    return kept, Geometry(tile_size_px=size, mm_per_px=scale, correction=correction)
+
+
+def describe(store: Store, spec: FeatureSpec, frame_ids: Sequence[int]) -> dict[int, Floats]:
+    """Describe stored frames, each only once. Those that the spec cannot read are left out."""
+    extractor = Extractor(spec)
+    packed: dict[int, bytes | None] = {}
+    remaining = iter(frame_ids)
+    while some := list(islice(remaining, FRAMES_AT_ONCE)):
+        with store.read() as db:
+            known = select(descriptions.c.frame_id, descriptions.c.data).where(
+                descriptions.c.fingerprint == spec.fingerprint, descriptions.c.frame_id.in_(some)
+            )
+            packed |= {row.frame_id: row.data for row in db.execute(known)}
+            new = images.select().where(images.c.frame_id.in_(set(some) - packed.keys()))
+            pictures = db.execute(new).all()
+        fresh = {frame_id: _describe_one(extractor, png) for frame_id, png in pictures}
+        if fresh:
+            rows = [
+                {"frame_id": frame_id, "fingerprint": spec.fingerprint, "data": data}
+                for frame_id, data in fresh.items()
+            ]
+            with store.write() as db:
+                db.execute(upsert(db, descriptions).on_conflict_do_nothing(), rows)
+        packed |= fresh
+    return {frame_id: unpack_rows(data) for frame_id, data in packed.items() if data is not None}
+
+
+def draw_pool(store: Store, recipe: str, spec: FeatureSpec, size: int, seed: int) -> list[Floats]:
+    """Draw from the boards' vectors and, while those are too few, from unlabelled frames."""
+    with store.read() as db:
+        pool = _draw_vectors(db, recipe, spec, size, seed)
+        # Frames sent for being uncertain or odd would misrepresent the product.
+        unbiased = select(frames.c.id, frames.c.details).where(
+            frames.c.recipe == recipe,
+            frames.c.label.is_(None),
+            frames.c.reason.in_(("random", "upload")),
+        )
+        newest = db.execute(unbiased.order_by(frames.c.id.desc()).limit(size - len(pool)))
+        healthy = [frame.id for frame in newest if frame.details.get("healthy", True)]
+    return pool + list(describe(store, spec, healthy).values())
+
+
+def _draw_vectors(
+    db: Connection, recipe: str, spec: FeatureSpec, size: int, seed: int
+) -> list[Floats]:
+    matching = select(vectors.c.id).where(
+        vectors.c.recipe == recipe, vectors.c.fingerprint == spec.fingerprint
+    )
+    recent = db.scalars(matching.order_by(vectors.c.id.desc()).limit(POOL_REACH * size)).all()
+    drawn = random.Random(seed).sample(recent, min(size, len(recent)))
+    stored = db.scalars(
+        select(vectors.c.data).where(vectors.c.id.in_(drawn)).order_by(vectors.c.id)
+    )
+    return [rows for rows in map(unpack_rows, stored) if rows.shape[1] == spec.length]
+
+
+def _describe_one(extractor: Extractor, png: bytes) -> bytes | None:
+    with suppress(BeltgradeError):  # such as a grey frame, for a spec that reads colour
+        if (rows := extractor.describe(decode_image(png, "a stored frame"))) is not None:
+            return pack_rows(rows)
+    return None
