@@ -23,7 +23,7 @@ from beltgrade_edge.config.controls import Controls
 from beltgrade_edge.config.view import View
 from beltgrade_edge.hardware import MS
 from beltgrade_edge.nozzle.controller import Controller
-from beltgrade_edge.nozzle.messages import Beat, Outcome, Report, Status
+from beltgrade_edge.nozzle.messages import Beat, Report, Status, ValveReport
 from beltgrade_edge.nozzle.odometer import Track
 from beltgrade_edge.nozzle.wiring import plan_for
 from beltgrade_edge.vision.inspector import Inspector
@@ -90,7 +90,7 @@ def measure(folder: Path, width: int, height: int, lanes: int, colour: bool, tra
     def turn(frame: Frame) -> None:
         inspector.see(frame)
         for report in reports:
-            if isinstance(report, Outcome):
+            if isinstance(report, ValveReport):
                 inspector.hear(report)
         inspector.tick(status)
 

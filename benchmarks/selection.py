@@ -20,7 +20,7 @@ from beltgrade.learners.validation import splits
 from beltgrade.selection.candidates import candidates
 from beltgrade.selection.scorers import macro_f1
 from beltgrade.selection.search import NO_BUDGET
-from beltgrade.selection.selector import PRESET, SELECTED, Recipe, Settings, choose
+from beltgrade.selection.selector import PRESET, SELECTED, Recipe, SearchSettings, choose
 from beltgrade.selection.trial import Described, run_trial, winner_of
 from beltgrade.training import spec_for
 from benchmarks.data import labelled_set
@@ -49,7 +49,7 @@ def recipes(described, rows, preset):
     def choose_on(some, backward=False):
         spans, groups = labelled.spec.spans, [labelled.groups[row] for row in some]
         blocks = [Samples.of([labelled.descriptions[row][:, s] for row in some]) for s in spans]
-        settings = Settings(backward=backward)
+        settings = SearchSettings(backward=backward)
         return choose(blocks, labelled.truth[some], groups, preset, NO_BUDGET, settings)
 
     forward, backward = (choose_on(np.arange(len(rows)), flag) for flag in (False, True))

@@ -25,7 +25,7 @@ from beltgrade_protocol.records import VerdictRecord
 from beltgrade_trainer.ingest.intake import Arrival, Intake
 from beltgrade_trainer.ingest.pump import BATCH_MESSAGES, GATHER_S, Pump
 from beltgrade_trainer.labels.uploads import upload_folder
-from beltgrade_trainer.settings import Settings
+from beltgrade_trainer.settings import TrainerSettings
 from beltgrade_trainer.store.backup import back_up, restore
 from beltgrade_trainer.store.database import Store
 from beltgrade_trainer.store.retention import prune
@@ -112,7 +112,7 @@ def ingest(store: Store, fleet: Fleet) -> int:
     return stored
 
 
-def workers(settings: Settings, fleet: Fleet, count: int) -> None:
+def workers(settings: TrainerSettings, fleet: Fleet, count: int) -> None:
     """Every belt has sent ten seconds at once, through real worker processes."""
     receipts, done = [], []
 
@@ -149,7 +149,7 @@ def main() -> None:
     url = sys.argv[1] if sys.argv[1:] else None
     with tempfile.TemporaryDirectory() as scratch:
         folder, fleet = Path(scratch), Fleet()
-        settings, file = Settings(folder=folder, database=url), folder / "backup"
+        settings, file = TrainerSettings(folder=folder, database=url), folder / "backup"
         store = Store(settings.database_url)
         stored = ingest(store, fleet)
         if not url:
@@ -163,7 +163,7 @@ def main() -> None:
             back_up(store, settings, file, actor="benchmark")
         size_mb = file.stat().st_size / 1e6
         with timed(f"restoring {size_mb:.0f} MB into SQLite", lambda s: f"{size_mb / s:.0f} MB/s"):
-            restore(file, Settings(folder=folder / "new"), actor="benchmark")
+            restore(file, TrainerSettings(folder=folder / "new"), actor="benchmark")
         with timed("retention, with nothing due"):
             list(prune(store, settings.retention, time.time() - 2 * BACKLOG_S))
         with timed("retention", lambda s: f"{deleted / s:,.0f} rows/s"):

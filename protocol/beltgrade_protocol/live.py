@@ -5,7 +5,7 @@ from typing import Annotated, ClassVar
 from pydantic import Field
 
 from beltgrade_protocol.records import Alarm, Description, Grade, Lane, Settings, TileGeometry
-from beltgrade_protocol.wire import Count, Message, Name, Part, Seconds, Sentence, Sha256, Token
+from beltgrade_protocol.wire import Count, Message, Name, Payload, Seconds, Sentence, Sha256, Token
 
 HEALTH_INTERVAL_S = 1.0
 
@@ -49,7 +49,7 @@ class Health(Message):
     records_lost: Count = 0  # during this boot
 
 
-class PreviewLane(Part):
+class PreviewLane(Payload):
     lane: Lane
     box: tuple[float, float, float, float]  # left, top, right, bottom, as shares of the image
     grade: Grade | None = None

@@ -2,7 +2,7 @@
 
 from beltgrade.errors import BeltgradeError
 from beltgrade_protocol import live, records, topics
-from beltgrade_protocol.wire import Count, Message, Part, Token
+from beltgrade_protocol.wire import Count, Message, Payload, Token
 
 FROM_BOARDS: dict[str, type[Message]] = {
     message.kind: message
@@ -32,7 +32,7 @@ def decode(topic: str, payload: bytes) -> Message:
     return FROM_BOARDS[kind].decode(payload, board)
 
 
-class RecordId(Part):
+class RecordId(Payload):
     """All that is needed to acknowledge a refused record, which would otherwise come for ever."""
 
     boot: Token

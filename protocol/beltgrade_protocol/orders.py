@@ -7,7 +7,7 @@ from pydantic import Field, model_validator
 from beltgrade_protocol.live import ChunkRequest
 from beltgrade_protocol.records import Lane, SeqRange
 from beltgrade_protocol.topics import Direction
-from beltgrade_protocol.wire import Count, Message, Name, Part, Seconds, Sha256, Share, Token
+from beltgrade_protocol.wire import Count, Message, Name, Payload, Seconds, Sha256, Share, Token
 from beltgrade_protocol.wire import sha256 as digest
 
 CHUNK_BYTES = 48_000
@@ -15,11 +15,11 @@ MAX_MODEL_BYTES = 64_000_000
 MAX_COMMAND_LIFE_S = 60.0
 
 
-class Order(Message):
+class DownMessage(Message):
     direction: ClassVar[Direction] = "down"
 
 
-class Ack(Order):
+class Ack(DownMessage):
     """These records are committed to the trainer's store; the board may forget them."""
 
     kind: ClassVar[str] = "ack"
@@ -39,7 +39,7 @@ def seq_ranges(seqs: list[int]) -> list[SeqRange]:
     return ranges
 
 
-class ModelFile(Part):
+class ModelFile(Payload):
     sha256: Sha256
     size: Annotated[int, Field(gt=0, le=MAX_MODEL_BYTES)]
 
@@ -52,7 +52,7 @@ class ModelFile(Part):
         return -(-self.size // CHUNK_BYTES)
 
 
-class Chunk(Order):
+class Chunk(DownMessage):
     """Unsigned: the hash in the signed deployment vouches for the whole file."""
 
     kind: ClassVar[str] = "chunk"
@@ -73,14 +73,14 @@ def answer(request: ChunkRequest, model: bytes) -> list[Chunk]:
     ]
 
 
-class Guard(Part):
+class Guard(Payload):
     """How a board judges a candidate, in shadow and on probation."""
 
     tiles: Annotated[int, Field(ge=1)] = 300
     max_reject_shift: Share = 0.1  # between the two models' reject rates on those tiles
 
 
-class Deployment(Order):
+class Deployment(DownMessage):
     """All that a board should be running, so the latest one is enough to catch up with."""
 
     kind: ClassVar[str] = "deployment"
@@ -101,12 +101,12 @@ class Deployment(Order):
     guard: Guard = Field(default_factory=Guard)
 
 
-Action: TypeAlias = Literal[
+CommandAction: TypeAlias = Literal[
     "arm", "disarm", "recipe", "sensitivity", "lot", "snapshot", "sample", "test_pulse"
 ]
 
 
-class Command(Order):
+class Command(DownMessage):
     """Names the boot and the time of a health message, and expires `life_s` after that time.
 
     Only the board's monotonic clock is involved, so no wall clock can revive a stale command.
@@ -118,7 +118,7 @@ class Command(Order):
     boot: Token
     seen_s: Seconds  # `at_s` of the latest health message that the sender had
     life_s: Annotated[float, Field(gt=0, le=MAX_COMMAND_LIFE_S)] = 10.0
-    action: Action
+    action: CommandAction
     recipe: Name | None = None
     sensitivity: Share | None = None
     lot: Name | None = None  # None ends the lot

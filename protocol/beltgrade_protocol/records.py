@@ -13,7 +13,7 @@ from beltgrade_protocol.wire import (
     Count,
     Message,
     Name,
-    Part,
+    Payload,
     Seconds,
     Sentence,
     Sha256,
@@ -40,7 +40,7 @@ class Record(Message):
     wall_s: float  # the board's Unix time at `at_s`, which may be far out
 
 
-class Settings(Part):
+class Settings(Payload):
     """What is in force on a board."""
 
     recipe: Name | None = None
@@ -51,7 +51,7 @@ class Settings(Part):
     armed: bool = False
 
 
-class Outcome(Part):
+class Outcome(Payload):
     """One combination of judgement and action, and how much of a batch had it."""
 
     judgement: Literal["graded", "empty", "uninspected"]
@@ -63,7 +63,7 @@ class Outcome(Part):
     length_mm: Annotated[float, Field(ge=0)]  # summed over lanes
 
 
-class Stretch(Part):
+class Stretch(Payload):
     """Belt that went by uninspected. A long stretch continues from one batch into the next."""
 
     reason: Name
@@ -73,7 +73,7 @@ class Stretch(Part):
     end_mm: float
 
 
-class Columns(Part):
+class Columns(Payload):
     """Single verdicts, as parallel lists."""
 
     origin_mm: float = 0.0
@@ -110,7 +110,7 @@ class VerdictRecord(Record):
         return self
 
 
-class Description(Part):
+class Description(Payload):
     """A feature vector with some of its sub-image vectors.
 
     Classes differ by little in these values, so the vector keeps all 32 bits. Sub-images are
@@ -164,13 +164,13 @@ class VectorRecord(Record):
     description: Description
 
 
-class Grade(Part):
+class Grade(Payload):
     label: Name
     score: Share
     reject: bool
 
 
-class TileGeometry(Part):
+class TileGeometry(Payload):
     """What a model must have been trained on to suit this board."""
 
     tile_size_px: tuple[Count, Count]  # height, width
@@ -215,7 +215,7 @@ class BootRecord(Record):
     previous_wall_s: float | None = None
 
 
-class Alarm(Part):
+class Alarm(Payload):
     code: Name
     severity: Literal["fault", "warning"] = "warning"  # a fault has shut the valves
     text: Sentence  # what is wrong, and what to do
@@ -228,7 +228,7 @@ class AlarmRecord(Record):
     active: bool
 
 
-class Loss(Part):
+class Loss(Payload):
     """Records of one kind and one boot that the spool had to drop."""
 
     kind: Name
@@ -249,7 +249,7 @@ class LossRecord(Record):
     loss: Loss
 
 
-class Comparison(Part):
+class Comparison(Payload):
     """A candidate against the model that it would replace, on the same tiles."""
 
     tiles: Count = 0

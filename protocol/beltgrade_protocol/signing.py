@@ -14,12 +14,12 @@ from beltgrade.errors import BeltgradeError
 from beltgrade.io.files import write_atomically
 from beltgrade_protocol.orders import Command, Deployment
 from beltgrade_protocol.topics import Topic
-from beltgrade_protocol.wire import Part
+from beltgrade_protocol.wire import Payload
 
 Signable = TypeVar("Signable", Deployment, Command)
 
 
-class Envelope(Part):
+class Envelope(Payload):
     signed: str  # the message's JSON, kept as text so that no re-encoding can change its bytes
     signature: bytes
 

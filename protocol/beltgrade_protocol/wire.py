@@ -24,7 +24,7 @@ Share: TypeAlias = Annotated[float, Field(ge=0, le=1)]
 Seconds: TypeAlias = Annotated[float, Field(ge=0, lt=MAX_S)]
 
 
-class Part(BaseModel):
+class Payload(BaseModel):
     """Unknown keys are ignored, so that a release can add a field within one version."""
 
     model_config = ConfigDict(
@@ -36,7 +36,7 @@ class Part(BaseModel):
     )
 
 
-class Message(Part):
+class Message(Payload):
     kind: ClassVar[str]
     direction: ClassVar[Direction] = "up"
     max_bytes: ClassVar[int] = 64_000

@@ -14,7 +14,7 @@ from beltgrade_edge.config.view import View
 from beltgrade_edge.hardware import MS, SECOND, Edge
 from beltgrade_edge.nozzle.air import air_left
 from beltgrade_edge.nozzle.controller import BEAT_NS, Controller
-from beltgrade_edge.nozzle.messages import Beat, Intent, Order, Outcome, PulseAnswer, Status
+from beltgrade_edge.nozzle.messages import Beat, Intent, Order, PulseAnswer, Status, ValveReport
 from beltgrade_edge.nozzle.odometer import Track
 from beltgrade_edge.nozzle.wiring import plan_for, simulator_options
 from beltgrade_edge.vision.inspector import Inspector
@@ -142,7 +142,7 @@ class NozzleBench:
         return self.controller.step()
 
     def receive(self, report):
-        lists = {Outcome: self.outcomes, PulseAnswer: self.answers, Status: self.statuses}
+        lists = {ValveReport: self.outcomes, PulseAnswer: self.answers, Status: self.statuses}
         lists[type(report)].append(report)
         if isinstance(report, Status):
             self.track.add(report)

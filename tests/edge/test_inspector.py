@@ -12,7 +12,7 @@ from beltgrade.model.file import model_bytes
 from beltgrade.training import train_frames
 from beltgrade_edge.config.calibration import Calibration, pack_image, write_calibration
 from beltgrade_edge.hardware import MS
-from beltgrade_hil.simulator.belt import Stretch
+from beltgrade_hil.simulator.belt import PlacedProduct
 from tests.edge.helpers import (
     START_NS,
     BoardBench,
@@ -26,7 +26,7 @@ READY = 22
 
 
 def stretch(start_mm, end_mm, label, lane=None):
-    return Stretch(start_mm=start_mm, end_mm=end_mm, label=label, lane=lane)
+    return PlacedProduct(start_mm=start_mm, end_mm=end_mm, label=label, lane=lane)
 
 
 def only_good(*stretches):

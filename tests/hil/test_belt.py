@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from pydantic import ValidationError
 from scipy import ndimage
 
-from beltgrade_hil.simulator.belt import OBVIOUS, Belt, BeltSpec, Lighting, Product, Stretch
+from beltgrade_hil.simulator.belt import OBVIOUS, Belt, BeltSpec, Lighting, PlacedProduct, Product
 
 STILL = {"width_px": 256, "variation": 0, "falloff": 0}
 
@@ -28,7 +28,7 @@ def test_overlapping_frames_differ_only_by_sensor_noise(row, shift):
 
 
 def test_the_picture_agrees_with_the_truth():
-    bare = Stretch(start_mm=10, end_mm=40, label="empty", lane=1)
+    bare = PlacedProduct(start_mm=10, end_mm=40, label="empty", lane=1)
     belt = Belt(BeltSpec(lanes=2, stretches=(bare,), **STILL))
     lit = belt.frame(0)[::-1] > 70
     assert (belt.truth(0, 25.6, 1), belt.truth(0, 15, 1)) == ("empty", belt.label_at(0, 1))
@@ -39,7 +39,7 @@ def test_the_picture_agrees_with_the_truth():
 
 @given(st.floats(-1e4, 1e4), st.floats(1, 2000))
 def test_stretches_tile_any_interval(start_mm, length_mm):
-    belt = Belt(BeltSpec(stretches=(Stretch(start_mm=5, end_mm=300, label="reject"),)))
+    belt = Belt(BeltSpec(stretches=(PlacedProduct(start_mm=5, end_mm=300, label="reject"),)))
     found = belt.stretches(start_mm, start_mm + length_mm)
     assert (found[0].start_mm, found[-1].end_mm) == (start_mm, start_mm + length_mm)
     assert all(a.end_mm == b.start_mm and a.label != b.label for a, b in pairwise(found))

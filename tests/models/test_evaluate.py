@@ -17,7 +17,7 @@ from beltgrade.evaluation.extraction import Features, extract_features
 from beltgrade.evaluation.methods import LEARNERS
 from beltgrade.evaluation.protocol import PAPER_TRIALS, Protocol, Trial, cross
 from beltgrade.evaluation.report import render_report
-from beltgrade.evaluation.results import Evaluation, Outcome, Variety
+from beltgrade.evaluation.results import Evaluation, TrialScores, Variety
 from beltgrade.evaluation.runner import run_protocol
 from beltgrade.io.dataset import Dataset, read_dataset
 
@@ -113,7 +113,7 @@ def test_the_averages_follow_equations_25_to_27():
     varieties = []
     for truth, graded in pairs:
         confusion = np.pad(confusion_matrix(truth, graded), ((0, 0), (0, 1)))
-        outcome = Outcome(np.array([confusion] * 2), 10, len(truth))
+        outcome = TrialScores(np.array([confusion] * 2), 10, len(truth))
         varieties.append(Variety("v", ("a", "b"), 2 * len(truth), 2 * len(truth), {trial: outcome}))
     evaluation = Evaluation(Protocol((trial,), 2), varieties)
     wrong = [truth != graded for truth, graded in pairs]

@@ -21,7 +21,7 @@ from beltgrade_trainer.fleet import control
 from beltgrade_trainer.ingest.intake import Arrival
 from beltgrade_trainer.reports.compiling import shift_report
 from beltgrade_trainer.runtime.metrics import Metrics
-from beltgrade_trainer.settings import Retention, Settings, read_settings
+from beltgrade_trainer.settings import Retention, TrainerSettings, read_settings
 from beltgrade_trainer.store import backup, schema
 from beltgrade_trainer.store.database import Store
 from beltgrade_trainer.store.retention import prune
@@ -194,7 +194,10 @@ def mutate_page(data, rng):
 
 @pytest.mark.parametrize("sealed", [True, False])
 def test_backups(tmp_path, sealed):
-    file, new = unpacked("0002.backup", tmp_path / "backup"), Settings(folder=tmp_path / "new")
+    file, new = (
+        unpacked("0002.backup", tmp_path / "backup"),
+        TrainerSettings(folder=tmp_path / "new"),
+    )
     if sealed:
         backup.restore(file, new, actor="tester")
         with closing(Store(new.database_url)) as store:

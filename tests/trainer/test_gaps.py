@@ -8,7 +8,7 @@ import pytest
 from beltgrade_protocol import records
 from beltgrade_trainer.fleet import control
 from beltgrade_trainer.ingest.intake import Arrival
-from beltgrade_trainer.settings import Settings
+from beltgrade_trainer.settings import TrainerSettings
 from beltgrade_trainer.store import schema
 from beltgrade_trainer.store.backup import back_up, restore
 from beltgrade_trainer.store.database import Store
@@ -89,10 +89,10 @@ def test_a_belt_that_stood_still_for_longer_than_records_are_kept_leaves_no_gap(
 def test_what_was_acknowledged_after_a_backup_is_a_gap_once_it_is_restored(
     sqlite_store, tmp_path, restarts
 ):
-    bench, settings = Bench(sqlite_store), Settings(folder=tmp_path / "new")
+    bench, settings = Bench(sqlite_store), TrainerSettings(folder=tmp_path / "new")
     belt = bench.join(Belt())
     bench.hear(belt.verdicts(100))
-    back_up(sqlite_store, Settings(folder=tmp_path), tmp_path / "backup", actor="tester")
+    back_up(sqlite_store, TrainerSettings(folder=tmp_path), tmp_path / "backup", actor="tester")
     bench.hear(belt.verdicts(101))
     if restarts:
         belt, boot = restarted(belt, 101, 300)

@@ -36,7 +36,7 @@ from beltgrade_trainer.labels.labelling import set_label
 from beltgrade_trainer.rollout.decisions import approve
 from beltgrade_trainer.runtime.locking import is_served
 from beltgrade_trainer.service import Service
-from beltgrade_trainer.settings import Settings, Training, Web
+from beltgrade_trainer.settings import TrainerSettings, Training, Web
 from beltgrade_trainer.store import schema
 from beltgrade_trainer.store.database import Store
 from beltgrade_trainer.training.queue import request_training
@@ -52,7 +52,9 @@ def mosquitto(program, tmp_path):
 
 
 def settings(folder, **changes):
-    return Settings(**{"folder": folder, "embedded_broker_port": 0, "web": Web(port=0)} | changes)
+    return TrainerSettings(
+        **{"folder": folder, "embedded_broker_port": 0, "web": Web(port=0)} | changes
+    )
 
 
 class Link:

@@ -15,7 +15,7 @@ from beltgrade_hil.fleet.mosquitto import free_port
 from beltgrade_protocol import signing
 from beltgrade_trainer.fleet.recipes import create_recipe
 from beltgrade_trainer.labels import labelling, uploads
-from beltgrade_trainer.settings import Retention, Settings
+from beltgrade_trainer.settings import Retention, TrainerSettings
 from beltgrade_trainer.store import audit, backup, schema
 from beltgrade_trainer.store import retention as retention_module
 from beltgrade_trainer.store.database import Store
@@ -147,14 +147,14 @@ def test_a_flapping_alarm_does_not_fill_the_disk(store, monkeypatch):
 @pytest.mark.parametrize("into", ["sqlite", "postgresql"])
 def test_a_backup_restores_into_either_database(store, into, tmp_path, request):
     fill(store)
-    old, file = Settings(folder=tmp_path), tmp_path / "fleet.backup"
+    old, file = TrainerSettings(folder=tmp_path), tmp_path / "fleet.backup"
     signing.ensure_private_key(old.private_key_file)
     lasting = [table for table in schema.metadata.sorted_tables if table is not schema.boards]
     before = {table.name: rows(store, table) for table in lasting}
     backup.back_up(store, old, file, actor="tester")
     assert file.stat().st_mode & 0o077 == 0
     url = request.getfixturevalue("new_postgresql_database")() if into != "sqlite" else None
-    new = Settings(folder=tmp_path / "new", database=url)
+    new = TrainerSettings(folder=tmp_path / "new", database=url)
     backup.restore(file, new, actor="tester")
     assert new.private_key_file.read_bytes() == old.private_key_file.read_bytes()
     with closing(Store(new.database_url)) as restored:
@@ -170,7 +170,7 @@ def test_a_backup_restores_into_either_database(store, into, tmp_path, request):
 
 
 def test_restore_refuses_what_it_should_not_use(sqlite_store, tmp_path):
-    old, new = Settings(folder=tmp_path), Settings(folder=tmp_path / "new")
+    old, new = TrainerSettings(folder=tmp_path), TrainerSettings(folder=tmp_path / "new")
     file = tmp_path / "fleet.backup"
     signing.ensure_private_key(old.private_key_file)
     backup.back_up(sqlite_store, old, file, actor="tester")

@@ -8,7 +8,7 @@ from pathlib import Path
 from beltgrade_protocol import signing
 from beltgrade_trainer.reports.compiling import lot_report
 from beltgrade_trainer.rollout import catalogue
-from beltgrade_trainer.settings import Settings
+from beltgrade_trainer.settings import TrainerSettings
 from beltgrade_trainer.store import backup, schema
 from beltgrade_trainer.store.database import Store
 from tests.trainer.helpers import Belt, Bench, count, texture
@@ -57,7 +57,7 @@ def test_the_store_opens_whole(tmp_path):
 
 def test_the_backup_restores_whole(database_url, tmp_path):
     file = unpacked("0002.backup", tmp_path / "backup")
-    settings = Settings(folder=tmp_path, database=database_url)
+    settings = TrainerSettings(folder=tmp_path, database=database_url)
     backup.restore(file, settings, actor="tester")
     assert signing.public_pem(signing.ensure_private_key(settings.private_key_file))
     with closing(Store(database_url)) as store:

@@ -19,7 +19,7 @@ from beltgrade_trainer.runtime.listening import LOOPBACK
 from beltgrade_trainer.runtime.locking import sole_trainer
 from beltgrade_trainer.runtime.metrics import Metrics
 from beltgrade_trainer.runtime.repeating import repeating
-from beltgrade_trainer.settings import Settings
+from beltgrade_trainer.settings import TrainerSettings
 from beltgrade_trainer.store.database import Store
 from beltgrade_trainer.store.retention import prune
 from beltgrade_trainer.store.schema import deployments
@@ -41,7 +41,7 @@ class Service:
     broker: BrokerConfig  # where boards connect
     url: str  # the dashboard's
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: TrainerSettings) -> None:
         self.settings = settings
         self.public_key_file = settings.folder / "signing.pub"
         self._stopping = threading.Event()
@@ -100,7 +100,7 @@ class Service:
                 return
 
 
-def _signing_key(settings: Settings, store: Store) -> Ed25519PrivateKey:
+def _signing_key(settings: TrainerSettings, store: Store) -> Ed25519PrivateKey:
     path = settings.private_key_file
     with store.read() as db:
         if not path.exists() and db.execute(deployments.select().limit(1)).first():
@@ -123,7 +123,7 @@ def _checked(broker: BrokerConfig | None) -> BrokerConfig | None:
     return broker
 
 
-def _embed_broker(stack: ExitStack, settings: Settings) -> BrokerConfig:
+def _embed_broker(stack: ExitStack, settings: TrainerSettings) -> BrokerConfig:
     from beltgrade_trainer.runtime.broker import embedded_broker
 
     port = stack.enter_context(embedded_broker(settings.embedded_broker_port))

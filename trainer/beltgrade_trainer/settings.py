@@ -65,7 +65,7 @@ class Retention(Section):
     vectors: Rows = 20_000  # for each recipe
 
 
-class Settings(Section):
+class TrainerSettings(Section):
     version: int = Field(default=1, ge=1)
     folder: Path  # not a key of the file: it is where the file is
     database: SecretStr | None = None  # a URL; by default, SQLite in the folder
@@ -108,7 +108,7 @@ class Settings(Section):
         return self
 
 
-def read_settings(folder: Path) -> Settings:
+def read_settings(folder: Path) -> TrainerSettings:
     if folder.exists() and not folder.is_dir():
         raise BeltgradeError(f"{folder} is a file; give the folder that holds {SETTINGS_FILE}")
     folder = folder.absolute()
@@ -116,7 +116,7 @@ def read_settings(folder: Path) -> Settings:
     inner = folder / "trainer"
     if (inner / SETTINGS_FILE).exists() and not (path.exists() or (folder / "fleet.db").exists()):
         raise BeltgradeError(f"{folder} is a site's folder; its trainer's data folder is {inner}")
-    table = read_toml(path, Settings) if path.exists() else {}
+    table = read_toml(path, TrainerSettings) if path.exists() else {}
     if "folder" in table:
         raise BeltgradeError(f"{path}: unknown key 'folder'; data is kept beside this file")
-    return validated(path, table | {"folder": folder}, Settings)
+    return validated(path, table | {"folder": folder}, TrainerSettings)

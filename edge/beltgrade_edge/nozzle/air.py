@@ -5,14 +5,14 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from beltgrade_edge.hardware import SECOND
-from beltgrade_edge.nozzle.messages import AirPulse, Outcome, Plan, Status
+from beltgrade_edge.nozzle.messages import AirPulse, Plan, Status, ValveReport
 
 EPSILON_MM = 1e-6
 SLACK_MM = 3.0  # a jet is wider than this, so an edge that is off by less changes nothing
 
 
 @dataclass(slots=True)
-class Stretch:
+class BeltPiece:
     lane: int
     start_mm: float
     end_mm: float
@@ -25,7 +25,7 @@ class Stretch:
 
     def outcomes(
         self, air: Iterable[AirPulse], margin_mm: float, late_mm: float
-    ) -> Iterator[Outcome]:
+    ) -> Iterator[ValveReport]:
         """A reject has one. Belt that was to pass is cut where air hit it all the same.
 
         `late_mm` is the travel during a delay that is still on time.
@@ -36,9 +36,9 @@ class Stretch:
             return
         where = (self.lane, self.start_mm, self.end_mm, self.order, self.nozzle)
         if self._blown(air, 0 if self.reason else min(SLACK_MM, self._half_mm + late_mm)):
-            yield Outcome(*where, "fired", None)
+            yield ValveReport(*where, "fired", None)
         else:
-            yield Outcome(*where, "suppressed", self.reason or "late")
+            yield ValveReport(*where, "suppressed", self.reason or "late")
 
     @property
     def _half_mm(self) -> float:
@@ -51,7 +51,7 @@ class Stretch:
                 reached_mm = max(reached_mm, blast.end_mm)
         return reached_mm > self.start_mm and reached_mm >= self.end_mm - EPSILON_MM
 
-    def _passing(self, air: list[AirPulse], margin_mm: float) -> Iterator[Outcome]:
+    def _passing(self, air: list[AirPulse], margin_mm: float) -> Iterator[ValveReport]:
         lane, order, at_mm = self.lane, self.order, self.start_mm
         for blast in air:
             # The margins belong to the reject that the pulse was for.
@@ -59,11 +59,11 @@ class Stretch:
             end_mm = min(self.end_mm, blast.end_mm - margin_mm)
             if end_mm - start_mm > min(SLACK_MM, self._half_mm):
                 if start_mm > at_mm:
-                    yield Outcome(lane, at_mm, start_mm, order, None, "passed", None)
-                yield Outcome(lane, start_mm, end_mm, order, blast.nozzle, "fired", None, True)
+                    yield ValveReport(lane, at_mm, start_mm, order, None, "passed", None)
+                yield ValveReport(lane, start_mm, end_mm, order, blast.nozzle, "fired", None, True)
                 at_mm = end_mm
         if at_mm < self.end_mm:
-            yield Outcome(lane, at_mm, self.end_mm, order, None, "passed", None)
+            yield ValveReport(lane, at_mm, self.end_mm, order, None, "passed", None)
 
 
 def air_left(plan: Plan, last: Status, shut_ns: int) -> Iterator[AirPulse]:

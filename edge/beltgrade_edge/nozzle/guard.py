@@ -24,7 +24,6 @@ from beltgrade_edge.nozzle.messages import (
     Beat,
     Failure,
     Intent,
-    Outcome,
     Plan,
     Pulse,
     PulseAnswer,
@@ -32,6 +31,7 @@ from beltgrade_edge.nozzle.messages import (
     Start,
     Status,
     Stop,
+    ValveReport,
 )
 from beltgrade_edge.nozzle.odometer import Track
 
@@ -60,7 +60,7 @@ class NozzleGuard:
         self._failure: str | None = None
         self._intent = Intent()
         self.track = Track()
-        self.outcomes: deque[Outcome | AirPulse] = deque(maxlen=MAX_OUTCOMES)
+        self.outcomes: deque[ValveReport | AirPulse] = deque(maxlen=MAX_OUTCOMES)
         self.running = False
         self.restarts = 0
 
@@ -164,7 +164,7 @@ class NozzleGuard:
                     self.status = message
                     self.track.add(message)
                     self.running = True
-                case Outcome():
+                case ValveReport():
                     self.outcomes.append(message)
                 case PulseAnswer():
                     self._answers.put(message)

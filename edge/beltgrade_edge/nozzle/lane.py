@@ -10,8 +10,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from beltgrade_edge.hardware import MS, SECOND
-from beltgrade_edge.nozzle.air import EPSILON_MM, Stretch
-from beltgrade_edge.nozzle.messages import AirPulse, Nozzle, Order, Outcome, Plan
+from beltgrade_edge.nozzle.air import EPSILON_MM, BeltPiece
+from beltgrade_edge.nozzle.messages import AirPulse, Nozzle, Order, Plan, ValveReport
 from beltgrade_edge.nozzle.odometer import Odometer
 from beltgrade_edge.nozzle.valve import Valve
 
@@ -29,7 +29,7 @@ class Jet:
 
     nozzle: Nozzle
     valve: Valve
-    targets: deque[Stretch] = field(default_factory=deque)
+    targets: deque[BeltPiece] = field(default_factory=deque)
     aim_mm: float = 0  # the belt that air would hit if the valve were switched now
     blowing_from_mm: float | None = None  # where the pin went high
     open_by_mm: float = math.inf  # an edge that comes after its limit is late
@@ -42,7 +42,7 @@ class Lane:
     def __init__(self, plan: Plan, index: int) -> None:
         self._plan = plan
         self._index = index
-        self._stretches: deque[Stretch] = deque()
+        self._stretches: deque[BeltPiece] = deque()
         self._blasts: list[AirPulse] = []
         self._covered_mm: float | None = None  # until the first order, belt is left alone
         self._due_mm = 0.0  # belt up to here needs its order by now
@@ -123,7 +123,7 @@ class Lane:
             self._blasts.append(AirPulse(jet.blowing_from_mm, at_mm, self._index, number))
             jet.blowing_from_mm = None
 
-    def settle(self) -> Iterator[Outcome]:
+    def settle(self) -> Iterator[ValveReport]:
         """Report, in order, the stretches that have passed all of the lane's nozzles."""
         passed_mm = min(jet.aim_mm for jet in self.jets.values())
         while self._stretches and (first := self._stretches[0]).done and first.end_mm <= passed_mm:
@@ -167,7 +167,7 @@ class Lane:
 
     def _add(self, end_mm: float, order: int | None, nozzle: int | None, blind: bool) -> None:
         assert self._covered_mm is not None
-        stretch = Stretch(
+        stretch = BeltPiece(
             self._index, self._covered_mm, end_mm, order, nozzle, blind, done=nozzle is None
         )
         self._covered_mm = end_mm
@@ -187,7 +187,7 @@ class Lane:
         else:
             self._add(end_mm, None, self._plan.fallbacks[self._index], blind=True)
 
-    def _splits(self, last: Stretch) -> bool:
+    def _splits(self, last: BeltPiece) -> bool:
         """Whether more belt would fare differently from a stretch, and so needs its own record."""
         assert last.nozzle is not None
         return last.reason is not None and (last.hit or self.jets[last.nozzle].valve.is_open)

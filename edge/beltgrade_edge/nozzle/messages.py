@@ -115,7 +115,7 @@ class Status(NamedTuple):
     air: tuple[AirPulse, ...] = ()  # on belt that has no outcome yet
 
 
-class Outcome(NamedTuple):
+class ValveReport(NamedTuple):
     lane: int
     start_mm: float
     end_mm: float
@@ -136,4 +136,4 @@ class Failure(NamedTuple):
 
 
 Request = Beat | Order | Pulse | Slip
-Report = Status | Outcome | PulseAnswer
+Report = Status | ValveReport | PulseAnswer

@@ -11,12 +11,12 @@ from pydantic import ValidationError
 
 from beltgrade_edge.config.state_files import sync_path
 from beltgrade_edge.outbox.segments import Entry
-from beltgrade_protocol.wire import Count, Part, Seconds, Token
+from beltgrade_protocol.wire import Count, Payload, Seconds, Token
 
 _BYTES = 256  # always rewritten whole and in place, within one sector
 
 
-class Mark(Part):
+class Mark(Payload):
     version: Literal[1] = 1
     boot: Token
     clock: Token

@@ -16,14 +16,14 @@ from typing import Annotated
 from pydantic import Field, ValidationError
 
 from beltgrade_edge.vision.observer import BeltVerdict
-from beltgrade_protocol.wire import Count, Part, Seconds
+from beltgrade_protocol.wire import Count, Payload, Seconds
 
 VERSION = 1
 FILE_S = 5.0
 MAX_FILES = 24
 
 
-class Handover(Part):
+class Handover(Payload):
     """Some of the loop's verdicts, on their way to the courier."""
 
     first: Count  # the number of the first; numbers rise for as long as the clock runs

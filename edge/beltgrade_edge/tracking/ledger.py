@@ -6,8 +6,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from beltgrade_edge.nozzle.air import EPSILON_MM, Stretch
-from beltgrade_edge.nozzle.messages import AirPulse, Order, Outcome
+from beltgrade_edge.nozzle.air import EPSILON_MM, BeltPiece
+from beltgrade_edge.nozzle.messages import AirPulse, Order, ValveReport
 from beltgrade_edge.vision.observer import BeltVerdict, Judgement, Settings
 
 MAX_AIR_PULSES = 100
@@ -73,7 +73,7 @@ class Ledger:
         if self.claimed_mm > max(start_mm, self.settled_mm):
             self._claims.append(Claim(order, finding))
 
-    def settle(self, outcome: Outcome) -> None:
+    def settle(self, outcome: ValveReport) -> None:
         # Belt that was never reported on was lost with an earlier nozzle process.
         self.abandon(outcome.start_mm, "nozzle_process")
         if outcome.end_mm <= self.settled_mm:
@@ -95,13 +95,13 @@ class Ledger:
                 until_mm = min(end_mm, order.end_mm)
             else:
                 finding, until_mm = self.unseen(self.missing), end_mm
-            lost = Stretch(
+            lost = BeltPiece(
                 self._lane, self.settled_mm, until_mm, None, finding.nozzle, reason=reason
             )
             for outcome in lost.outcomes(self.air, self._margin_mm, 0):
                 self._close(outcome, finding)
 
-    def _close(self, outcome: Outcome, finding: Finding) -> None:
+    def _close(self, outcome: ValveReport, finding: Finding) -> None:
         start_mm, end_mm = self.settled_mm, outcome.end_mm
         self.settled_mm = end_mm
         while self._claims and self._claims[0].order.end_mm <= end_mm:

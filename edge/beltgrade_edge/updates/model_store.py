@@ -16,14 +16,14 @@ from beltgrade.model.file import parse_model
 from beltgrade.model.grading import Model
 from beltgrade_edge.config.state_files import read_stored
 from beltgrade_protocol.orders import Deployment, Guard, ModelFile
-from beltgrade_protocol.wire import Count, Part
+from beltgrade_protocol.wire import Count, Payload
 
 log = logging.getLogger(__name__)
 
 SPARE_MODELS = 3  # kept beyond those in use, so that a rollback has nothing to fetch
 
 
-class Held(Part):
+class Held(Payload):
     """What was deployed for one recipe."""
 
     model: ModelFile | None = None
@@ -43,7 +43,7 @@ class Held(Part):
         return self.model.sha256 if self.model else None
 
 
-class Probation(Part):
+class Probation(Payload):
     counter: Count
     recipe: str
     previous: Held
@@ -51,7 +51,7 @@ class Probation(Part):
     starts: Count = 0  # of the board, in a row, that ended before the new model had graded much
 
 
-class Index(Part):
+class Index(Payload):
     version: int = 1
     counter: Count = 0  # the highest seen
     applied: Count = 0  # the highest that took effect

@@ -14,7 +14,7 @@ from beltgrade_edge.config.calibration import Calibration
 from beltgrade_edge.config.controls import Controls, Setup
 from beltgrade_edge.hardware import MS, SECOND, Clock
 from beltgrade_edge.health.monitor import EMPTY_OF_PARTS_NS, RUN_DOWN_NS, Monitor
-from beltgrade_edge.nozzle.messages import AirPulse, Intent, Outcome, Request, Slip, Status
+from beltgrade_edge.nozzle.messages import AirPulse, Intent, Request, Slip, Status, ValveReport
 from beltgrade_edge.nozzle.odometer import Track
 from beltgrade_edge.tracking.coverage import Coverage
 from beltgrade_edge.tracking.ledger import Finding, Ledger
@@ -132,7 +132,7 @@ class Inspector:
         for observer in self._observers:
             observer.graded(record)
 
-    def hear(self, outcome: Outcome | AirPulse, backlog: bool = False) -> None:
+    def hear(self, outcome: ValveReport | AirPulse, backlog: bool = False) -> None:
         if not self._ledgers:
             return  # a test pulse before the first frame
         ledger = self._ledgers[outcome.lane]

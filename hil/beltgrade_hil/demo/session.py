@@ -32,7 +32,7 @@ from beltgrade_hil.simulator.belt import Belt, BeltSpec
 from beltgrade_trainer.fleet import control, recipes
 from beltgrade_trainer.rollout import catalogue, decisions
 from beltgrade_trainer.service import Service
-from beltgrade_trainer.settings import Settings, Training, Web
+from beltgrade_trainer.settings import TrainerSettings, Training, Web
 from beltgrade_trainer.store.lookup import Row, find
 from beltgrade_trainer.store.schema import rollouts, trainings, vectors
 from beltgrade_trainer.training.queue import request_training
@@ -91,7 +91,7 @@ class DemoSession:
 
     def run(self, port: int, on_link: Callable[[str], None]) -> dict[str, Any] | None:
         """Returns the results, or None if it was stopped before the belts ran."""
-        settings = Settings(
+        settings = TrainerSettings(
             folder=self._folder / "trainer",
             embedded_broker_port=0,
             web=Web(port=port),

@@ -20,7 +20,7 @@ from beltgrade_edge.hardware import SECOND
 from beltgrade_hil.fakes import sensor as optics
 from beltgrade_hil.fakes.world import World
 
-Settings = dict[str, Any]
+Options = dict[str, Any]
 
 CONTROLS = {
     "AeEnable": (False, True, True),
@@ -41,12 +41,12 @@ libcamera = SimpleNamespace(ColorSpace=SimpleNamespace(Sycc=lambda: "sYCC"))
 class Request:
     """One finished frame. Its buffer is used again once every holder has released it."""
 
-    def __init__(self, buffer: Pixels, metadata: Settings, free: list[Pixels]) -> None:
+    def __init__(self, buffer: Pixels, metadata: Options, free: list[Pixels]) -> None:
         self.buffer = buffer
         self._metadata = metadata
         self._free = free
 
-    def get_metadata(self) -> Settings:
+    def get_metadata(self) -> Options:
         return dict(self._metadata)
 
     def release(self) -> None:
@@ -67,7 +67,7 @@ class MappedArray:
 class Picamera2:
     world: ClassVar[World]  # set on a subclass by `module`
 
-    def __init__(self, camera_num: int = 0, tuning: Settings | None = None) -> None:
+    def __init__(self, camera_num: int = 0, tuning: Options | None = None) -> None:
         try:
             self._claim = self.world.claim("camera")
         except OSError as error:
@@ -76,8 +76,8 @@ class Picamera2:
         self._tuning = tuning or self.load_tuning_file(self._tuning_file())
         self.camera_controls = CONTROLS | ({} if self._sensor.mono else COLOUR_CONTROLS)
         self.post_callback: Callable[[Request], None] | None = None
-        self._config: Settings = {}
-        self._controls: Settings = {}
+        self._config: Options = {}
+        self._controls: Options = {}
         self._jobs: deque[Future[Request]] = deque()
         self._waiting: Request | None = None
         self._changed = threading.Condition()
@@ -85,21 +85,21 @@ class Picamera2:
         self._thread: threading.Thread | None = None
 
     @classmethod
-    def global_camera_info(cls) -> list[Settings]:
+    def global_camera_info(cls) -> list[Options]:
         return [{"Model": cls._model(), "Num": 0}] if cls._model() != "none" else []
 
     @classmethod
-    def load_tuning_file(cls, tuning_file: str) -> Settings:
+    def load_tuning_file(cls, tuning_file: str) -> Options:
         if tuning_file not in (cls._tuning_file(), f"{cls._model()}.json"):
             raise RuntimeError("Tuning file not found")
         stock = [{"rpi.alsc": {"n_iter": 100}}, {"rpi.contrast": {"ce_enable": 1}}]
         return {"version": 2.0, "algorithms": stock}
 
     @staticmethod
-    def find_tuning_algo(tuning: Settings, name: str) -> Any:
+    def find_tuning_algo(tuning: Options, name: str) -> Any:
         return next(algorithm for algorithm in tuning["algorithms"] if name in algorithm)[name]
 
-    def create_video_configuration(self, main: Settings, **settings: Any) -> Settings:
+    def create_video_configuration(self, main: Options, **settings: Any) -> Options:
         preset = {"NoiseReductionMode": 1, "FrameDurationLimits": (33_333, 33_333)}
         return {
             "colour_space": "Rec709",
@@ -111,7 +111,7 @@ class Picamera2:
             "controls": preset | settings.get("controls", {}),
         }
 
-    def configure(self, config: Settings) -> None:
+    def configure(self, config: Options) -> None:
         main, alignment = config["main"], ALIGNMENT[self._pi()]
         row_bytes = main["size"][0] * {"YUV420": 1, "BGR888": 3, "RGB888": 3}[main["format"]]
         self._config = config | {"main": main | {"stride": -(-row_bytes // alignment) * alignment}}
@@ -124,10 +124,10 @@ class Picamera2:
         self._belt = optics.belt_in_view(self.world.options, main["size"], colour)
         self._belt.frame(0)  # loads the kernels, so that the first frame is not late
 
-    def camera_configuration(self) -> Settings:
+    def camera_configuration(self) -> Options:
         return self._config
 
-    def set_controls(self, controls: Settings) -> None:
+    def set_controls(self, controls: Options) -> None:
         for name in controls.keys() - self.camera_controls.keys():
             raise RuntimeError(f"Control {name} is not advertised by libcamera")
         self._controls = self._controls | controls

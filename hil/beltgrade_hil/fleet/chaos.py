@@ -10,7 +10,7 @@ from beltgrade_hil.fleet.faults import Faults
 from beltgrade_hil.fleet.lost_records import records_given_up
 from beltgrade_hil.fleet.site import open_site
 from beltgrade_hil.fleet.store_check import StoreCheck
-from beltgrade_hil.rig.outcome import Check, Outcome, at_most
+from beltgrade_hil.rig.outcome import Check, Checks, at_most
 from beltgrade_protocol import topics
 from beltgrade_protocol.mqtt.connection import Connection
 
@@ -19,7 +19,7 @@ OUTAGES = ("stop broker", "freeze broker", "freeze trainer", "wipe broker")
 OUTAGE_S = 6.0
 
 
-def chaos(folder: Path, kills: int, belts: int, seed: int = 0) -> Outcome:
+def chaos(folder: Path, kills: int, belts: int, seed: int = 0) -> Checks:
     chance = random.Random(seed)
     kinds = [KILLS[number % len(KILLS)] for number in range(kills)]
     kinds += OUTAGES * (kills // 25 or 1)
@@ -53,4 +53,4 @@ def chaos(folder: Path, kills: int, belts: int, seed: int = 0) -> Outcome:
             at_most("records given up", records_given_up(site.store).total(), 0, "records"),
             *StoreCheck(site.store, site.belts).balance(faults.unclean_stops),
         ]
-        return Outcome(checks, log=site.log)
+        return Checks(checks, log=site.log)

@@ -12,7 +12,7 @@ from beltgrade_hil.fleet.belts import PATIENT, FleetBelt, running
 from beltgrade_hil.fleet.load_generator import LINE_SCAN
 from beltgrade_hil.fleet.lost_records import records_lost
 from beltgrade_hil.fleet.site import open_site
-from beltgrade_hil.rig.outcome import Check, Outcome, at_least, at_most
+from beltgrade_hil.rig.outcome import Check, Checks, at_least, at_most
 from beltgrade_hil.rig.replay import Replay
 from beltgrade_hil.rig.scenario import Scenario
 from beltgrade_hil.rig.scoring import p99
@@ -25,7 +25,7 @@ MEMORY_SLACK_MB = 3.0
 EDGE_ERROR_MS = 1.0
 
 
-def traffic(folder: Path, seconds: float) -> Outcome:
+def traffic(folder: Path, seconds: float) -> Checks:
     with open_site(folder) as site:
         belt = site.add_belt("belt-1", PATIENT, LINE_SCAN)
         with running([belt]):
@@ -52,10 +52,10 @@ def traffic(folder: Path, seconds: float) -> Outcome:
             ),
             Check("bytes a second, by kind", shares, "verdicts among them", "verdicts" in sizes),
         ]
-        return Outcome(checks, log=site.log)
+        return Checks(checks, log=site.log)
 
 
-def outage(folder: Path, seconds: float) -> Outcome:
+def outage(folder: Path, seconds: float) -> Checks:
     """The same measurements with the broker up, frozen and gone, and while catching up."""
     with open_site(folder) as site:
         # Short lots give many pulses to time.
@@ -95,7 +95,7 @@ def outage(folder: Path, seconds: float) -> Outcome:
             ]
         checks.append(Check("memory by process", each_mb, "any", True))
         checks.append(at_most("records lost", records_lost(site.store, [belt]), 0, "records"))
-        return Outcome(checks, log=site.log)
+        return Checks(checks, log=site.log)
 
 
 def _memory_mb(belt: FleetBelt) -> float:

@@ -10,7 +10,7 @@ from sqlalchemy import select
 from beltgrade_hil.fleet.belts import PATIENT, RECIPE, FleetBelt, camera, running
 from beltgrade_hil.fleet.site import SIZE_PX, Site, model_file, open_site
 from beltgrade_hil.fleet.waiting import wait_for
-from beltgrade_hil.rig.outcome import Check, Outcome, at_least, equal
+from beltgrade_hil.rig.outcome import Check, Checks, at_least, equal
 from beltgrade_protocol import signing, topics
 from beltgrade_protocol.live import ChunkRequest, Health, Reply
 from beltgrade_protocol.messages import decode
@@ -81,7 +81,7 @@ class Impostor:
                     self.connection.send(chunk)
 
 
-def refusals(folder: Path) -> Outcome:
+def refusals(folder: Path) -> Checks:
     with open_site(folder) as site:
         belt = site.add_belt(BOARD, PATIENT, SLOW)
         twin = site.add_belt("twin", PATIENT, SLOW, {"fleet": {"board": BOARD}})
@@ -93,7 +93,7 @@ def refusals(folder: Path) -> Outcome:
             with running([twin]):
                 checks.append(_flagged(site, "two boards with one id", "duplicate_id", ""))
             checks += _still_sorting(belt)
-        return Outcome(checks, log=site.log)
+        return Checks(checks, log=site.log)
 
 
 def _bad_models(impostor: Impostor, belt: FleetBelt) -> Iterator[Check]:

@@ -14,7 +14,7 @@ from beltgrade_hil.fleet.load_generator import FPS, LINE_SCAN, SIZE_PX, LoadGene
 from beltgrade_hil.fleet.lost_records import verdicts_counted
 from beltgrade_hil.fleet.site import ACTOR, Site, model_file, open_site
 from beltgrade_hil.fleet.waiting import wait_for
-from beltgrade_hil.rig.outcome import Check, Outcome, at_least, at_most, equal
+from beltgrade_hil.rig.outcome import Check, Checks, at_least, at_most, equal
 from beltgrade_protocol.wire import sha256
 from beltgrade_trainer.rollout import decisions
 from beltgrade_trainer.store.schema import boards, deployments, trainings
@@ -25,7 +25,7 @@ ROLLOUT_S = 5.0
 SETTLE_S = 3.0
 
 
-def load(folder: Path, belts: int, seconds: float) -> Outcome:
+def load(folder: Path, belts: int, seconds: float) -> Checks:
     """Lag runs from a batch's last verdict to the belt's receipt of the trainer's Ack."""
     with open_site(folder) as site:
         crowd = LoadGenerator(site, belts)
@@ -66,7 +66,7 @@ def load(folder: Path, belts: int, seconds: float) -> Outcome:
         name = f"caught up after {seconds / 2:g} s with no broker"
         checks.append(Check(name, f"in {catch_up_s:.1f} s", "any", True))
         checks.append(equal("verdicts stored", stored, sent))
-        return Outcome(checks, log=site.log)
+        return Checks(checks, log=site.log)
 
 
 def _processor_s(site: Site) -> Floats:
@@ -85,7 +85,7 @@ def _catch_up_s(site: Site, crowd: LoadGenerator, outage_s: float) -> float:
     return time.monotonic() - back_s
 
 
-def rollout(folder: Path, belts: int, real_boards: int) -> Outcome:
+def rollout(folder: Path, belts: int, real_boards: int) -> Checks:
     """The candidate has been in shadow, as it has by the time a person has looked at it."""
     with open_site(folder) as site:
         real = [site.add_belt(f"belt-{n + 1}", PATIENT, LINE_SCAN) for n in range(real_boards)]
@@ -128,7 +128,7 @@ def rollout(folder: Path, belts: int, real_boards: int) -> Outcome:
             at_least("boards that the trainer knows to run the last model", known, belts, "boards"),
             at_most("frames that the real boards missed", missed, 0, "frames", True),
         ]
-        return Outcome(checks, log=site.log)
+        return Checks(checks, log=site.log)
 
 
 def _train(site: Site) -> None:

@@ -21,7 +21,7 @@ from beltgrade_hil.fleet.site import Site, model_file, open_site
 from beltgrade_hil.fleet.store_check import StoreCheck
 from beltgrade_hil.fleet.usage import Meter, Usage, size_of
 from beltgrade_hil.fleet.waiting import repeating, wait_for
-from beltgrade_hil.rig.outcome import Check, Outcome, at_least, at_most, none_of
+from beltgrade_hil.rig.outcome import Check, Checks, at_least, at_most, none_of
 from beltgrade_trainer.store import schema
 
 SIZE_PX = (256, 96)
@@ -66,7 +66,7 @@ _BYTES_IN_USE = text(
 )
 
 
-def soak(folder: Path, seconds: float, belts: int = 3, seed: int = 0) -> Outcome:
+def soak(folder: Path, seconds: float, belts: int = 3, seed: int = 0) -> Checks:
     with open_site(folder, TRAINER) as site:
         for number in range(1, belts + 1):
             own = {"simulator": {"belt": {"seed": number}}}
@@ -100,7 +100,7 @@ def soak(folder: Path, seconds: float, belts: int = 3, seed: int = 0) -> Outcome
         if seconds >= LONG_S:
             checks += [meter.growth(role, seconds / 2) for role in CEILINGS if role != "broker"]
             checks += map(meter.plateau, PLATEAUS)
-        return Outcome(checks, log=site.log)
+        return Checks(checks, log=site.log)
 
 
 def _inflict(site: Site, faults: Faults, chance: random.Random, seconds: float) -> None:

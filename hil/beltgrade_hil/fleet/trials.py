@@ -4,15 +4,15 @@ from pathlib import Path
 from pkgutil import resolve_name
 
 from beltgrade_hil.fleet.mosquitto import find_mosquitto
-from beltgrade_hil.rig.outcome import Outcome, Trial
+from beltgrade_hil.rig.outcome import Checks, Trial
 
 
 def _trial(name: str, summary: str, target: str, long: bool = False, **sizes: float) -> Trial:
-    def run(folder: Path) -> Outcome:
+    def run(folder: Path) -> Checks:
         if find_mosquitto() is None:
-            return Outcome(skipped="Mosquitto is not installed; try `apt install mosquitto`.")
+            return Checks(skipped="Mosquitto is not installed; try `apt install mosquitto`.")
         # Imported only now, so that listing the scenarios does not load the trainer.
-        outcome: Outcome = resolve_name(f"beltgrade_hil.fleet.{target}")(folder, **sizes)
+        outcome: Checks = resolve_name(f"beltgrade_hil.fleet.{target}")(folder, **sizes)
         return outcome
 
     return Trial(f"fleet-{name}", summary, run, long)

@@ -8,7 +8,7 @@ from beltgrade_edge.health.alarms import ALARMS
 from beltgrade_edge.nozzle.valve import DUTY_WINDOW_NS
 from beltgrade_hil.rig.board import WATCHDOG_S
 from beltgrade_hil.rig.diagram import timing_diagram
-from beltgrade_hil.rig.outcome import Check, Outcome, at_least, at_most, equal, none_of
+from beltgrade_hil.rig.outcome import Check, Checks, at_least, at_most, equal, none_of
 from beltgrade_hil.rig.replay import GRACE_NS, Replay
 from beltgrade_hil.rig.scenario import SIGNALS
 from beltgrade_hil.rig.scoring import Span, length, overlap, p99, shrunk, tally, union
@@ -20,12 +20,12 @@ HEARTBEAT_S = 1  # twice its period
 AIM_SLACK_MM = 5.0
 
 
-def judge(recording: Recording) -> Outcome:
+def judge(recording: Recording) -> Checks:
     replay = Replay(recording)
     product = (_sorting, _accounting, _frames, _timing)
     safety = (_valves, _recovery, _alarms, _outputs, _service)
     checks = [check for group in (*product, *safety) for check in group(replay)]
-    return Outcome(checks, timing_diagram(replay), recording.log)
+    return Checks(checks, timing_diagram(replay), recording.log)
 
 
 def _sorting(replay: Replay) -> Iterator[Check]:

@@ -15,7 +15,7 @@ class Check(NamedTuple):
 
 
 @dataclass
-class Outcome:
+class Checks:
     checks: list[Check] = field(default_factory=list)
     diagram: str = ""  # SVG
     log: str = ""
@@ -29,13 +29,13 @@ class Outcome:
 class Trial(NamedTuple):
     name: str
     summary: str
-    run: Callable[[Path], Outcome]  # given an empty folder to work in
+    run: Callable[[Path], Checks]  # given an empty folder to work in
     long: bool = False  # it runs only when named
 
 
 class Result(NamedTuple):
     trial: Trial
-    outcome: Outcome
+    outcome: Checks
     duration_s: float
 
     @property

@@ -13,7 +13,7 @@ from beltgrade.errors import BeltgradeError
 from beltgrade_hil.fleet.trials import TRIALS as FLEET_TRIALS
 from beltgrade_hil.rig import bench, live, virtual
 from beltgrade_hil.rig.checks import judge
-from beltgrade_hil.rig.outcome import Check, Outcome, Result, Trial
+from beltgrade_hil.rig.outcome import Check, Checks, Result, Trial
 from beltgrade_hil.rig.scenario import Scenario, built_in, read_document
 from beltgrade_hil.rig.stage import Recording
 
@@ -24,9 +24,9 @@ class Venue(NamedTuple):
     unplayable: Callable[[Scenario], str | None] = lambda scenario: None
 
     def trial(self, name: str, scenario: Scenario) -> Trial:
-        def run(folder: Path) -> Outcome:
+        def run(folder: Path) -> Checks:
             if reason := self.unplayable(scenario):
-                return Outcome(skipped=reason)
+                return Checks(skipped=reason)
             return judge(self.play(scenario, folder))
 
         return Trial(name, scenario.summary, run, scenario.long)
@@ -44,7 +44,7 @@ def bench_venue(path: Path) -> Venue:
 
 def all_trials(venue: Venue) -> dict[str, Trial]:
     trials = [venue.trial(name, scenario) for name, scenario in built_in().items()]
-    skipped = Outcome(skipped="Fleet scenarios run on simulated hardware alone.")
+    skipped = Checks(skipped="Fleet scenarios run on simulated hardware alone.")
     for trial in FLEET_TRIALS:
         playable = venue is SIMULATED_HARDWARE
         trials.append(trial if playable else trial._replace(run=lambda folder: skipped))
@@ -74,5 +74,5 @@ def run_trial(trial: Trial) -> Result:
             outcome = trial.run(Path(folder))
         except Exception as error:  # noqa: BLE001 - one broken scenario must not hide the others
             check = Check("played to the end", str(error) or repr(error), "yes", False)
-            outcome = Outcome([check], log=traceback.format_exc())
+            outcome = Checks([check], log=traceback.format_exc())
     return Result(trial, outcome, time.monotonic() - start_s)

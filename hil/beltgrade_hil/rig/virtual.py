@@ -21,7 +21,7 @@ from beltgrade_edge.hardware import MS, SECOND
 from beltgrade_edge.health.console import JsonLines, LineWriter, summary
 from beltgrade_edge.nozzle.controller import BEAT_NS, Controller
 from beltgrade_edge.nozzle.gpio import claim_lines
-from beltgrade_edge.nozzle.messages import Beat, Outcome, Plan, Report, Status
+from beltgrade_edge.nozzle.messages import Beat, Plan, Report, Status, ValveReport
 from beltgrade_edge.nozzle.odometer import Track
 from beltgrade_edge.nozzle.wiring import plan_for, simulator_options
 from beltgrade_edge.vision.inspector import Inspector
@@ -106,7 +106,7 @@ class _Nozzles:
 
     def __init__(self, plan: Plan, world: World, claimed: ExitStack) -> None:
         self.track = Track()
-        self.outcomes: deque[Outcome] = deque()
+        self.outcomes: deque[ValveReport] = deque()
         with patch.dict(sys.modules, pin_modules(world)):
             pins, encoder = claim_lines(plan, claimed)
         controller = Controller(plan, pins, encoder, self._hear, world.clock)
@@ -117,7 +117,7 @@ class _Nozzles:
         if isinstance(report, Status):
             self.status = report
             self.track.add(report)
-        elif isinstance(report, Outcome):
+        elif isinstance(report, ValveReport):
             self.outcomes.append(report)
 
 

@@ -39,7 +39,7 @@ class Product(Section):
     size: float = Field(default=0, ge=-1, le=1)  # -1 is short and round, 1 long and slender
 
 
-class Stretch(Section):
+class PlacedProduct(Section):
     """Product of one class between two belt positions, on one lane or on all."""
 
     start_mm: float
@@ -74,7 +74,7 @@ class BeltSpec(Section):
     )  # the product may change after this many frame lengths
     variation: Share = 0.3  # how much the depth, grain size and light differ from lot to lot
     falloff: Share = 0.1  # light lost at the edges of the belt
-    stretches: tuple[Stretch, ...] = ()  # laid over the random lots; a later one wins
+    stretches: tuple[PlacedProduct, ...] = ()  # laid over the random lots; a later one wins
 
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:
@@ -118,18 +118,18 @@ class Belt:
                 return stretch.label
         return self._lot(math.floor(position_mm / self.spec.lot_mm), lane).label
 
-    def stretches(self, start_mm: float, end_mm: float, lane: int = 0) -> list[Stretch]:
+    def stretches(self, start_mm: float, end_mm: float, lane: int = 0) -> list[PlacedProduct]:
         """The truth between two positions, in order, with like neighbours joined."""
         lot_mm = self.spec.lot_mm
         cuts = {n * lot_mm for n in range(math.ceil(start_mm / lot_mm), math.ceil(end_mm / lot_mm))}
         cuts.update(cut for laid in self.spec.stretches for cut in (laid.start_mm, laid.end_mm))
         ends_mm = [*sorted(cut for cut in cuts if start_mm < cut < end_mm), end_mm]
-        found: list[Stretch] = []
+        found: list[PlacedProduct] = []
         for low_mm, high_mm in zip([start_mm, *ends_mm], ends_mm, strict=False):
             label = self.label_at((low_mm + high_mm) / 2, lane)
             joined = found and found[-1].label == label
             first_mm = found.pop().start_mm if joined else low_mm
-            found.append(Stretch(start_mm=first_mm, end_mm=high_mm, label=label, lane=lane))
+            found.append(PlacedProduct(start_mm=first_mm, end_mm=high_mm, label=label, lane=lane))
         return found
 
     def truth(self, start_mm: float, end_mm: float, lane: int = 0) -> str:

@@ -51,7 +51,7 @@ def select(
     from beltgrade.model.summary import print_scores
     from beltgrade.selection import report
     from beltgrade.selection.costs import Costs
-    from beltgrade.selection.selector import SPLINES, Settings
+    from beltgrade.selection.selector import SPLINES, SearchSettings
     from beltgrade.selection.training import select_model
 
     check_destination(plot, PICTURES)
@@ -59,7 +59,7 @@ def select(
         check_destination(output)
     names = classifiers.lower().replace(",", " ").split() or [SPLINES]
     chosen = (SPLINES, *CLASSIFIERS) if "all" in names else tuple(names)
-    settings = Settings(chosen, backward, leave_one_out, grid, keep_selected)
+    settings = SearchSettings(chosen, backward, leave_one_out, grid, keep_selected)
     dataset = read_dataset(folder, unlabelled)
     model, selection = select_model(
         dataset.paths,

@@ -13,7 +13,7 @@ from beltgrade.evaluation.protocol import LABELS_ONLY, Protocol, Trial
 JSON_VERSION = 1
 
 
-class Outcome(NamedTuple):
+class TrialScores(NamedTuple):
     """One trial on one variety, over all the repeats."""
 
     # (repeats, true class, predicted class). An extra last column counts 'no part found'.
@@ -40,7 +40,7 @@ class Variety(NamedTuple):
     classes: tuple[str, ...]
     images: int
     groups: int
-    outcomes: dict[Trial, Outcome]
+    outcomes: dict[Trial, TrialScores]
 
 
 @dataclass(frozen=True)
@@ -108,7 +108,7 @@ class Evaluation:
             ],
         }
 
-    def _outcomes(self, trial: Trial) -> list[Outcome]:
+    def _outcomes(self, trial: Trial) -> list[TrialScores]:
         return [variety.outcomes[trial] for variety in self.varieties]
 
     def _test_share(self, trial: Trial) -> float:

@@ -14,7 +14,7 @@ from beltgrade.errors import BeltgradeError
 from beltgrade.evaluation.extraction import Features, extract_features
 from beltgrade.evaluation.methods import predict
 from beltgrade.evaluation.protocol import Protocol, Trial
-from beltgrade.evaluation.results import Evaluation, Outcome, Variety
+from beltgrade.evaluation.results import Evaluation, TrialScores, Variety
 from beltgrade.evaluation.splits import MIN_LABELS, Split, class_numbers, draw_split
 from beltgrade.io.dataset import Dataset
 from beltgrade.progress import track
@@ -66,7 +66,7 @@ def _run_variety(
     features: Mapping[str, Features],
     splits: dict[float, list[Split]],
     protocol: Protocol,
-) -> dict[Trial, Outcome]:
+) -> dict[Trial, TrialScores]:
     classes, groups = class_numbers(dataset), np.unique(dataset.groups, return_inverse=True)[1]
     tasks = [
         delayed(_run_split)(trial, features[trial.features], classes, groups, split, repeat)
@@ -80,7 +80,7 @@ def _run_variety(
         used = splits[trial.label_rate]
         labelled = float(np.mean([len(split.labelled) for split in used]))
         tested = np.unique(np.concatenate([split.test for split in used]))
-        outcomes[trial] = Outcome(own, labelled, len(set(groups[tested])))
+        outcomes[trial] = TrialScores(own, labelled, len(set(groups[tested])))
     return outcomes
 
 

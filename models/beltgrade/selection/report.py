@@ -10,13 +10,13 @@ from matplotlib.ticker import FormatStrFormatter, LogLocator, NullFormatter
 
 from beltgrade.model.summary import print_table
 from beltgrade.selection.search import Level
-from beltgrade.selection.selector import PRESET, SELECTED, Settings
+from beltgrade.selection.selector import PRESET, SELECTED, SearchSettings
 from beltgrade.selection.training import Selection
 
 _LEVELS_ACROSS = 8
 
 
-def print_search(selection: Selection, settings: Settings) -> None:
+def print_search(selection: Selection, settings: SearchSettings) -> None:
     groups = selection.described.groups
     unit = "group" if len(set(groups)) < len(groups) else "image"
     folds = f"leaving one {unit} out" if settings.leaves_one_out else f"in 5 folds by {unit}"

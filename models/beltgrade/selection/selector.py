@@ -30,7 +30,7 @@ _NEED_NO_REFIT = {SPLINES, "knn"}
 _MAX_WHITENED = 512  # a longer block, such as a gridded one, is only standardised
 
 
-class Settings(NamedTuple):
+class SearchSettings(NamedTuple):
     classifiers: tuple[str, ...] = (SPLINES,)
     backward: bool = False
     leave_one_out: bool = False  # even where that means a refit for every group
@@ -97,7 +97,7 @@ def choose(
     groups: Sequence[str],
     preset: Subset,
     budget: Budget,
-    settings: Settings,
+    settings: SearchSettings,
 ) -> Choice:
     """Search these rows. The splines are scored by the ridge discriminant that they stand on."""
     folds = units(truth, groups) if settings.leaves_one_out else deal_folds(truth, groups)

@@ -28,7 +28,7 @@ from beltgrade.selection.selector import (
     SPLINES,
     Choice,
     Recipe,
-    Settings,
+    SearchSettings,
     choose,
     describe_blocks,
     sample_rows,
@@ -89,7 +89,7 @@ def select_model(
     geometry: Geometry = Geometry(),  # noqa: B008 - immutable
     budget_ms: float | None = None,
     costs: Costs | None = None,
-    settings: Settings = Settings(),  # noqa: B008 - immutable
+    settings: SearchSettings = SearchSettings(),  # noqa: B008 - immutable
 ) -> tuple[Model, Selection]:
     """Like `train_frames`, on the best blocks. Without `costs`, they are measured here."""
     rejects = choose_rejects(reject_classes, class_names(labels))
@@ -172,7 +172,7 @@ def _prepare(
     return _Task(offered, costs, [frames[row] for row in kept], truth, kept_groups)
 
 
-def _select(task: _Task, verdict_ms: float, limit_ms: float, settings: Settings) -> Selection:
+def _select(task: _Task, verdict_ms: float, limit_ms: float, settings: SearchSettings) -> Selection:
     """Search each fold's training images and then all of them; test the folds' choices."""
     offered, costs, frames, truth, groups = task
     offered = _affordable(offered, costs, verdict_ms, limit_ms)

@@ -8,7 +8,7 @@ from beltgrade.model.file import model_bytes, parse_model
 from beltgrade.model.onnx_classifier import OnnxClassifier
 from beltgrade.model.synthetic import made_up_frame
 from beltgrade.selection.costs import Costs
-from beltgrade.selection.selector import Settings
+from beltgrade.selection.selector import SearchSettings
 from beltgrade.selection.training import select_model
 from beltgrade.selection.trial import compare
 from beltgrade.training import train_frames
@@ -29,7 +29,7 @@ def on_a_grid(rough_frames, price_list):
             *rough_frames(["top", "left"], 15),
             budget_ms=budget_ms,
             costs=price_list(*PRESET, "mts", "stu+", grid=4),
-            settings=Settings(classifiers, grid=4, keep_selected=classifiers != ("splines",)),
+            settings=SearchSettings(classifiers, grid=4, keep_selected=classifiers != ("splines",)),
             **options,
         )
 
@@ -61,7 +61,7 @@ def test_on_random_labels_the_search_flatters_itself_and_the_report_does_not(
         ["a", "b"] * 20,
         budget_ms=50,
         costs=price_list("T", "l", "bgc", "stu", "mts"),
-        settings=Settings(keep_selected=True),
+        settings=SearchSettings(keep_selected=True),
     )
     reported = selection.contenders["selected"].result
     assert selection.search.score.f1 > reported.f1 + 0.1
@@ -73,7 +73,11 @@ def test_on_random_labels_the_search_flatters_itself_and_the_report_does_not(
 def test_near_copies_in_one_group_do_not_vouch_for_each_other(rough_frames, price_list):
     originals, _ = rough_frames(["whole"], 20)
     frames, labels, groups = originals * 3, ["a", "b"] * 30, list("abcdefghijklmnopqrst") * 3
-    options = {"budget_ms": 1.5, "costs": price_list("lbp-sym@0"), "settings": Settings(("knn",))}
+    options = {
+        "budget_ms": 1.5,
+        "costs": price_list("lbp-sym@0"),
+        "settings": SearchSettings(("knn",)),
+    }
     apart = select_model(frames, labels, **options)[1]
     together = select_model(frames, labels, groups=groups, **options)[1]
     assert apart.search.score.f1 == 1
@@ -97,7 +101,7 @@ def test_a_tight_budget_cuts_the_preset_down(rough_frames, price_list, backward)
         *rough_frames(["top", "whole"], 6),
         budget_ms=2.5,
         costs=costs,
-        settings=Settings(backward=backward),
+        settings=SearchSettings(backward=backward),
     )
     assert not selection.preset_fits
     assert 1 < costs.features_ms([block.name for block in model.spec.blocks]) <= 2.5
@@ -143,9 +147,9 @@ def test_parts_are_timed_here_and_empty_frames_left_out():
         ({"budget_ms": 0.5}, "nothing fits 0.5 ms: .* take 1.1 ms at 64x64 on a test"),
         ({"budget_ms": float("nan")}, "positive number"),
         ({"budget_ms": 0}, "positive number"),
-        ({"settings": Settings(("svn",))}, "no classifier 'svn'"),
-        ({"settings": Settings(grid=3)}, "1, 4 or 8"),
-        ({"settings": Settings(grid=4)}, "bench --preset bulk --grid 4 -o FILE"),
+        ({"settings": SearchSettings(("svn",))}, "no classifier 'svn'"),
+        ({"settings": SearchSettings(grid=3)}, "1, 4 or 8"),
+        ({"settings": SearchSettings(grid=4)}, "bench --preset bulk --grid 4 -o FILE"),
     ],
 )
 def test_impossible_requests_are_refused(rough_frames, price_list, options, message):

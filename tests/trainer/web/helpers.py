@@ -8,7 +8,7 @@ from types import SimpleNamespace
 import httpx
 
 from beltgrade_trainer.fleet.recipes import create_recipe
-from beltgrade_trainer.settings import Settings, Web
+from beltgrade_trainer.settings import TrainerSettings, Web
 from beltgrade_trainer.web.accounts import Accounts
 from beltgrade_trainer.web.hosting import hosted
 from tests.trainer.helpers import Bench
@@ -54,7 +54,7 @@ class Dashboard:
 
 @contextmanager
 def running(store, folder):
-    service = SimpleNamespace(store=store, settings=Settings(folder=folder, web=Web(port=0)))
+    service = SimpleNamespace(store=store, settings=TrainerSettings(folder=folder, web=Web(port=0)))
     with hosted(service) as url, ExitStack() as stack:
         yield Dashboard(store, url, stack)
 

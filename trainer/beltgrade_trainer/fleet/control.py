@@ -8,7 +8,7 @@ from pydantic import ValidationError
 from sqlalchemy import Connection
 
 from beltgrade.errors import BeltgradeError, first_problem
-from beltgrade_protocol.orders import Action, Command
+from beltgrade_protocol.orders import Command, CommandAction
 from beltgrade_trainer.errors import NotFound
 from beltgrade_trainer.fleet.alarms import Kind
 from beltgrade_trainer.fleet.names import clean_name
@@ -124,7 +124,7 @@ def _online(db: Connection, board: str) -> Row:
 
 
 def _order(
-    db: Connection, board: str, action: Action, detail: str, actor: str, **arguments: Any
+    db: Connection, board: str, action: CommandAction, detail: str, actor: str, **arguments: Any
 ) -> int:
     row = _online(db, board)
     try:

@@ -12,7 +12,7 @@ from beltgrade_protocol import topics
 from beltgrade_protocol.mqtt.connection import Incoming
 from beltgrade_trainer.ingest.intake import Arrival, Intake, Receipt
 from beltgrade_trainer.runtime.worker import Worker, WorkerDied
-from beltgrade_trainer.settings import Settings
+from beltgrade_trainer.settings import TrainerSettings
 
 log = logging.getLogger(__name__)
 
@@ -32,7 +32,7 @@ _Queued = tuple[Arrival, Callable[[], object]]  # with what acknowledges it to t
 class Pump:
     """Shares the boards among the workers by name, so that each board's messages stay in order."""
 
-    def __init__(self, settings: Settings, deliver: Callable[[Receipt], None]) -> None:
+    def __init__(self, settings: TrainerSettings, deliver: Callable[[Receipt], None]) -> None:
         # Even one worker is a process: as a thread, it would wait for the GIL after every
         # statement whenever the dashboard was busy.
         build = partial(Intake.at, settings.database_url)

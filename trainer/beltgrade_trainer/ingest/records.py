@@ -22,7 +22,7 @@ from beltgrade_protocol.records import (
     VerdictRecord,
 )
 from beltgrade_protocol.topics import Topic
-from beltgrade_protocol.wire import Part, Seconds, Token
+from beltgrade_protocol.wire import Payload, Seconds, Token
 from beltgrade_trainer.fleet.alarms import Kind, clear_alarm, raise_alarm
 from beltgrade_trainer.ingest import ledger
 from beltgrade_trainer.ingest.clock_sync import ClockSync, Epoch
@@ -44,7 +44,7 @@ from beltgrade_trainer.store.schema import (
 USUAL_BATCH_S = 1.0
 
 
-class _Times(Part):
+class _Times(Payload):
     """All that is needed of a refused verdict batch to show the gap that it leaves."""
 
     clock: Token

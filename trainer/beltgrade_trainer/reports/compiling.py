@@ -19,9 +19,9 @@ from beltgrade_trainer.reports.contents import (
     Change,
     Report,
     Run,
-    Stretch,
     Suppression,
     Totals,
+    UninspectedBelt,
 )
 from beltgrade_trainer.reports.findings import concerns, reassurances
 from beltgrade_trainer.reports.scope import Scope
@@ -162,7 +162,10 @@ def _report(
             for row in db.execute(each_run.limit(fetch))
         ],
         # Blanks first, so that a cut list drops slivers, not the hour in which a board was off.
-        "stretches": [*blanks, *map(Stretch.of, db.execute(each_stretch(scope).limit(fetch)))],
+        "stretches": [
+            *blanks,
+            *map(UninspectedBelt.of, db.execute(each_stretch(scope).limit(fetch))),
+        ],
         "suppressions": [Suppression.of(row) for row in db.execute(each_spell.limit(fetch))],
         "changes": [Change.of(row) for row in db.execute(_changes(scope).limit(fetch))],
         "bags": [Bag.of(row) for row in db.execute(each_bag.limit(fetch))],

@@ -56,7 +56,7 @@ class _Uninspected(Answer):
         return describe(self.reason, WHY_UNINSPECTED)
 
 
-class Stretch(_Uninspected):
+class UninspectedBelt(_Uninspected):
     board: str
     lot: str
     start_s: float
@@ -118,7 +118,7 @@ class Report(Answer):
     belts: list[BeltAccount]
     reasons: list[Reason] = Field(description="All the stretches, even where the list is cut.")
     runs: list[Run]
-    stretches: list[Stretch]
+    stretches: list[UninspectedBelt]
     suppressions: list[Suppression]
     changes: list[Change]
     bags: list[Bag]

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 
-from beltgrade_trainer.reports.contents import BeltAccount, Reason, Stretch
+from beltgrade_trainer.reports.contents import BeltAccount, Reason, UninspectedBelt
 from beltgrade_trainer.reports.verdict_gaps import time_by_board
 from beltgrade_trainer.reports.wording import (
     BLIND,
@@ -22,7 +22,7 @@ BELTS_NAMED = 4
 def concerns(
     belts: Sequence[BeltAccount],
     reasons: Sequence[Reason],
-    blanks: Sequence[Stretch],
+    blanks: Sequence[UninspectedBelt],
     suppressed_by: Mapping[str, int],
 ) -> list[str]:
     """One sentence for each way in which bad product may have got through."""
@@ -51,7 +51,7 @@ def _passed(reasons: Sequence[Reason], boards: Sequence[str]) -> str | None:
     return f"{bound}{amount} of belt passed uninspected {_on(boards)}: {causes}."
 
 
-def _blank(blanks: Sequence[Stretch], codes: Collection[str], meaning: str) -> str | None:
+def _blank(blanks: Sequence[UninspectedBelt], codes: Collection[str], meaning: str) -> str | None:
     spells = [blank for blank in blanks if blank.reason in codes]
     if not spells:
         return None

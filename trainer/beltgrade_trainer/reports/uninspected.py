@@ -7,7 +7,7 @@ from typing import Any
 
 from sqlalchemy import ColumnElement, Connection, Select, case, func, select
 
-from beltgrade_trainer.reports.contents import Reason, Stretch
+from beltgrade_trainer.reports.contents import Reason, UninspectedBelt
 from beltgrade_trainer.reports.scope import Scope
 from beltgrade_trainer.reports.verdict_gaps import IS_GAP
 from beltgrade_trainer.reports.wording import ENCODER
@@ -38,7 +38,7 @@ def each_stretch(scope: Scope) -> Select[*tuple[Any, ...]]:
 
 
 def sum_up(
-    db: Connection, scope: Scope, names: Collection[str], blanks: Iterable[Stretch]
+    db: Connection, scope: Scope, names: Collection[str], blanks: Iterable[UninspectedBelt]
 ) -> tuple[list[Reason], dict[str, float]]:
     """The stretches summed by reason, and by board the length that passed."""
     share, own = _share_inside(scope), stretches.c

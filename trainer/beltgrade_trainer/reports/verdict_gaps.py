@@ -14,7 +14,7 @@ from sqlalchemy import Connection, Select, func, select, union_all
 
 from beltgrade_trainer.fleet.control import is_online
 from beltgrade_trainer.ingest.gaps import Span, lot_running, union
-from beltgrade_trainer.reports.contents import Stretch
+from beltgrade_trainer.reports.contents import UninspectedBelt
 from beltgrade_trainer.reports.wording import BLIND, ENCODER, SILENT, UNRECORDED
 from beltgrade_trainer.store.schema import alarms, audit, boards, commands, runs, stretches
 
@@ -92,9 +92,9 @@ class VerdictGaps:
             for board, lot, reason, start_s, end_s in _read(db, names, min(edges), max(edges)):
                 self._by_board[board].append((lot or "", reason, start_s, end_s))
 
-    def within(self, spans: Spans, lot: str | None = None) -> list[Stretch]:
+    def within(self, spans: Spans, lot: str | None = None) -> list[UninspectedBelt]:
         return [
-            Stretch(
+            UninspectedBelt(
                 board=board,
                 lot=lot or begun_in,
                 start_s=max(start_s, from_s),
@@ -109,7 +109,7 @@ class VerdictGaps:
         ]
 
 
-def time_by_board(blanks: Iterable[Stretch]) -> dict[str, float]:
+def time_by_board(blanks: Iterable[UninspectedBelt]) -> dict[str, float]:
     """An encoder's fault stays open while its board is off, but counts once."""
     by_board = defaultdict(list)
     for blank in blanks:

@@ -24,7 +24,7 @@ from sqlalchemy.exc import DBAPIError, SQLAlchemyError
 
 from beltgrade.errors import BeltgradeError
 from beltgrade.io.files import write_atomically
-from beltgrade_trainer.settings import Settings
+from beltgrade_trainer.settings import TrainerSettings
 from beltgrade_trainer.store import (
     audit,
     dashboard_schema,  # noqa: F401 (adds its tables to the schema)
@@ -41,7 +41,7 @@ SEAL, DIGEST_BYTES = b"beltgrade backup", 32
 _key = Table("backup_signing_key", MetaData(), Column("pem", LargeBinary))
 
 
-def back_up(store: Store, settings: Settings, path: Path, *, actor: str) -> None:
+def back_up(store: Store, settings: TrainerSettings, path: Path, *, actor: str) -> None:
     """Copy the store as it was at one moment. `serve` can go on running."""
     if path.exists():
         raise BeltgradeError(f"{path} exists already; give a new name")
@@ -67,7 +67,7 @@ def back_up(store: Store, settings: Settings, path: Path, *, actor: str) -> None
         audit.record(db, actor, "back up", path.name)
 
 
-def restore(path: Path, settings: Settings, *, actor: str) -> None:
+def restore(path: Path, settings: TrainerSettings, *, actor: str) -> None:
     """Fill an empty store from a backup. Nothing is ever overwritten."""
     with path.open("rb") as file:
         if file.read(len(SQLITE_HEADER)) != SQLITE_HEADER:
@@ -87,7 +87,7 @@ def restore(path: Path, settings: Settings, *, actor: str) -> None:
 
 
 def _restore_from(
-    working: Path, path: Path, settings: Settings, actor: str, is_sealed: bool
+    working: Path, path: Path, settings: TrainerSettings, actor: str, is_sealed: bool
 ) -> None:
     with closing(_open(working, name=str(path))) as copy, copy.read() as source:
         if not inspect(source).has_table(_key.name):

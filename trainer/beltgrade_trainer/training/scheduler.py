@@ -10,7 +10,7 @@ from sqlalchemy import URL, Connection, func, select
 from beltgrade_protocol.wire import sentence
 from beltgrade_trainer.fleet.alarms import Kind, raise_alarm
 from beltgrade_trainer.runtime.worker import Worker, WorkerDied
-from beltgrade_trainer.settings import Settings, Training
+from beltgrade_trainer.settings import TrainerSettings, Training
 from beltgrade_trainer.store.database import Store
 from beltgrade_trainer.store.schema import frames, labels, models, recipes, trainings
 from beltgrade_trainer.training import queue
@@ -42,7 +42,7 @@ Job: TypeAlias = Train | Compare | Rank
 
 
 class Scheduler:
-    def __init__(self, store: Store, settings: Settings) -> None:
+    def __init__(self, store: Store, settings: TrainerSettings) -> None:
         self._store, self._settings = store, settings.training
         build = partial(_build_worker, settings.database_url, settings.training)
         self._worker: Worker[Job, None] = Worker("training", build, NICENESS)
