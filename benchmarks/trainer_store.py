@@ -19,9 +19,9 @@ import numpy as np
 
 from beltgrade.images import encode_png
 from beltgrade_edge.outbox.batches import batch_fields
-from beltgrade_edge.vision import observer as loop
 from beltgrade_protocol.live import Health
 from beltgrade_protocol.records import VerdictRecord
+from beltgrade_protocol.verdict import BeltVerdict, Settings
 from beltgrade_trainer.ingest.intake import Arrival, Intake
 from beltgrade_trainer.ingest.pump import BATCH_MESSAGES, GATHER_S, Pump
 from beltgrade_trainer.labels.uploads import upload_folder
@@ -33,7 +33,9 @@ from beltgrade_trainer.store.retention import prune
 BELTS, VERDICTS_PER_S, LIVE_S, BACKLOG_S = 200, 76, 10, 20_000
 IMAGES, IMAGE_PX = (15, 1000, 20_000), 64
 LENGTH_MM = 13.2
-SETTINGS = loop.Settings("rice", "ab" * 32, ("broken",), 0.5, "lot 1", armed=True)
+SETTINGS = Settings(
+    recipe="rice", model="ab" * 32, reject_classes=("broken",), lot="lot 1", armed=True
+)
 
 
 def one_second(chance: random.Random) -> dict[str, object]:
@@ -41,22 +43,18 @@ def one_second(chance: random.Random) -> dict[str, object]:
     for n in range(VERDICTS_PER_S):
         reject = chance.random() < 0.05
         verdicts.append(
-            loop.BeltVerdict(
+            BeltVerdict(
                 lane=0,
                 start_mm=n * LENGTH_MM,
                 end_mm=(n + 1) * LENGTH_MM,
                 time_ns=10**9 + n * 10**9 // VERDICTS_PER_S,
-                judgement="class",
                 label="broken" if reject else "good",
                 score=chance.uniform(0.5, 1),
                 reject=reject,
-                unfamiliar=False,
-                uninspected_reason=None,
+                reason="class" if reject else None,
                 action="fired" if reject else "passed",
-                suppressed_reason=None,
                 nozzle=0,
                 frame=n,
-                source=None,
                 settings=SETTINGS,
             )
         )

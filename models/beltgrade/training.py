@@ -22,7 +22,8 @@ from beltgrade.learners.familiarity import Familiarity
 from beltgrade.learners.space import Samples
 from beltgrade.learners.validation import balanced_error, sample_classes
 from beltgrade.model.geometry import Geometry
-from beltgrade.model.grading import EMPTY, Classifier, Header, Model, Scores, match_classes
+from beltgrade.model.grading import Classifier, Model, match_classes
+from beltgrade.model.header import Header, Scores
 from beltgrade.progress import track
 
 _REJECT_NAMES = ("reject", "rejects", "rejected", "bad")
@@ -228,7 +229,7 @@ def build_model(
 
 def check_parts_found(labels: Sequence[str], found: Sequence[bool]) -> None:
     counts = Counter(label for label, seen in zip(labels, found, strict=True) if seen)
-    if bare := [name for name in set(labels) if name.casefold() == EMPTY and counts[name] < 2]:
+    if bare := [name for name in set(labels) if name.casefold() == "empty" and counts[name] < 2]:
         raise BeltgradeError(
             f"a parts model knows an empty belt without examples; remove the class {bare[0]!r}"
         )

@@ -4,7 +4,8 @@ from typing import Annotated, ClassVar
 
 from pydantic import Field
 
-from beltgrade_protocol.records import Alarm, Description, Grade, Lane, Settings, TileGeometry
+from beltgrade_protocol.records import Alarm, Lane, TileGeometry
+from beltgrade_protocol.verdict import SentVerdict, Settings
 from beltgrade_protocol.wire import Count, Message, Name, Payload, Seconds, Sentence, Sha256, Token
 
 HEALTH_INTERVAL_S = 1.0
@@ -52,8 +53,7 @@ class Health(Message):
 class PreviewLane(Payload):
     lane: Lane
     box: tuple[float, float, float, float]  # left, top, right, bottom, as shares of the image
-    grade: Grade | None = None
-    description: Description | None = None  # without sub-images; for the Weibull polar plot
+    grade: SentVerdict | None = None
 
 
 class Preview(Message):

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated, ClassVar, Literal, Self, TypeAlias
 
 from pydantic import Field, model_validator
 
+from beltgrade_protocol.verdict import Outcome, SentVerdict, Settings
 from beltgrade_protocol.wire import (
     MAX_MESSAGE_BYTES,
     Count,
@@ -17,7 +18,6 @@ from beltgrade_protocol.wire import (
     Seconds,
     Sentence,
     Sha256,
-    Share,
     Token,
 )
 
@@ -38,29 +38,6 @@ class Record(Message):
     clock: Token  # boots with the same token share one monotonic clock
     at_s: Seconds  # when it happened; for verdicts, the end of the batch
     wall_s: float  # the board's Unix time at `at_s`, which may be far out
-
-
-class Settings(Payload):
-    """What is in force on a board."""
-
-    recipe: Name | None = None
-    model: Sha256 | None = None  # None: the board only collects
-    sensitivity: Share = 0.5
-    reject_classes: tuple[Name, ...] = ()
-    lot: Name | None = None
-    armed: bool = False
-
-
-class Outcome(Payload):
-    """One combination of judgement and action, and how much of a batch had it."""
-
-    judgement: Literal["graded", "empty", "uninspected"]
-    label: Name | None = None  # the class, if graded
-    reason: Name | None = None  # why not, if uninspected
-    action: Literal["passed", "fired", "suppressed"]
-    suppressed_by: Name | None = None
-    count: Count
-    length_mm: Annotated[float, Field(ge=0)]  # summed over lanes
 
 
 class Stretch(Payload):
@@ -164,12 +141,6 @@ class VectorRecord(Record):
     description: Description
 
 
-class Grade(Payload):
-    label: Name
-    score: Share
-    reject: bool
-
-
 class TileGeometry(Payload):
     """What a model must have been trained on to suit this board."""
 
@@ -194,7 +165,7 @@ class FrameRecord(Record):
     lane: Lane = 0
     settings: Settings
     geometry: TileGeometry
-    grade: Grade | None = None
+    grade: SentVerdict | None = None
     healthy: bool = True
     png: bytes
 

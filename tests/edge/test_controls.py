@@ -58,21 +58,21 @@ def test_damaged_settings_do_not_keep_a_board_from_starting(tmp_path):
 
 def test_an_installed_model_goes_live_and_can_be_taken_back(tmp_path):
     controls, model = start(tmp_path), parse_model(trained_model_bytes())
-    own_id = controls.settings.model_id
-    controls.install("default", model, "new")
-    assert controls.settings.model_id == "new"
+    own_id = controls.settings.model
+    controls.install("default", model, "a" * 64)
+    assert controls.settings.model == "a" * 64
     controls.install("default", None, None)
-    assert controls.settings.model_id == own_id
+    assert controls.settings.model == own_id
 
 
 def test_a_fleet_board_comes_back_on_the_recipe_that_it_was_sent_or_disarmed(tmp_path):
     fleet = {"broker": "mqtt://127.0.0.1", "board": "belt-1", "signing_key_file": "key.pub"}
     controls, model = start(tmp_path, fleet=fleet), parse_model(trained_model_bytes())
-    controls.install("other", model, "newer")
+    controls.install("other", model, "b" * 64)
     controls.select_recipe("other")
     controls.arm(True)
     again = start(tmp_path, fleet=fleet)
-    again.install("other", model, "newer")
+    again.install("other", model, "b" * 64)
     again.check_recipe()
     assert again.settings == controls.settings and again.settings.armed
 

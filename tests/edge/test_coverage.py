@@ -9,20 +9,20 @@ from hypothesis import strategies as st
 
 from beltgrade_edge.config.view import View
 from beltgrade_edge.hardware import MS
-from beltgrade_edge.tracking.coverage import Coverage, Sighting
-from beltgrade_edge.tracking.ledger import Finding, Ledger
-from beltgrade_edge.vision.observer import Settings
+from beltgrade_edge.tracking.coverage import Coverage
+from beltgrade_edge.tracking.ledger import Ledger
+from beltgrade_protocol.verdict import BeltVerdict, Settings
 from tests.edge.helpers import make_config
 
-SETTINGS = Settings("rice", "0", ("bad",), 0.5, "", True)
-GOOD = Finding("class", SETTINGS, None, "good", 0.9)
-BAD = Finding("class", SETTINGS, 0, "bad", 0.8)
-EMPTY = Finding("empty", SETTINGS)
+BELT = {"settings": Settings(), "lane": 0}
+GOOD = BeltVerdict(label="good", score=0.9, reject=False, **BELT)
+BAD = BeltVerdict(label="bad", score=0.8, reject=True, reason="class", nozzle=0, **BELT)
+EMPTY = BeltVerdict.ungraded("empty", per_object=True, **BELT)
 HALF_MM = 12.8
 
 
 def unseen(reason):
-    return Finding("uninspected", SETTINGS, 0, reason=reason)
+    return BeltVerdict.ungraded("uninspected", True, reason=reason, nozzle=0, **BELT)
 
 
 class Lane:
@@ -43,15 +43,15 @@ class Lane:
         for mm in range(0, 200, 4):
             near = [part for part in parts if abs(part - mm) < HALF_MM + length_mm / 2]
             if not near:
-                self.coverage.parts(mm, mm * MS, EMPTY, None)
+                self.coverage.add(mm, mm * MS, EMPTY)
                 continue
             part = min(near, key=lambda part: abs(part - mm))
             start = max(part - length_mm / 2, mm - HALF_MM)
             end = min(part + length_mm / 2, mm + HALF_MM)
-            finding = unseen("cut_off")
+            seen = replace(unseen("cut_off"), cut_off=True)
             if end - start > length_mm - 1e-9:
-                finding, views[part] = judge(part, views[part]), views[part] + 1
-            self.coverage.parts(mm, mm * MS, finding, Sighting((start + end) / 2, end - start))
+                seen, views[part] = judge(part, views[part]), views[part] + 1
+            self.coverage.add(mm, mm * MS, EMPTY, [replace(seen, start_mm=start, end_mm=end)])
         return [v for v in self.verdicts() if v.judgement != "empty"]
 
 
@@ -61,7 +61,7 @@ def test_belt_is_judged_by_a_frame_that_showed_it_or_else_uninspected(tmp_path_f
     for step in steps:
         positions.append(positions[-1] + step)
     for index, mm in enumerate(positions):
-        lane.coverage.bulk(mm, index * 25 * MS, replace(GOOD, frame=index))
+        lane.coverage.add(mm, index * 25 * MS, replace(GOOD, frame=index))
     verdicts = lane.verdicts()
     assert all(a.end_mm == b.start_mm for a, b in pairwise(verdicts))
     assert verdicts[-1].end_mm == pytest.approx(positions[-1] + HALF_MM, abs=1e-5)
@@ -69,7 +69,7 @@ def test_belt_is_judged_by_a_frame_that_showed_it_or_else_uninspected(tmp_path_f
     for v in verdicts:
         if v.judgement == "uninspected":
             middle = (v.start_mm + v.end_mm) / 2
-            assert v.uninspected_reason == "gap"
+            assert v.reason == "gap"
             assert all(abs(middle - mm) > HALF_MM for mm in positions)
         else:
             mm = positions[v.frame]
@@ -79,7 +79,7 @@ def test_belt_is_judged_by_a_frame_that_showed_it_or_else_uninspected(tmp_path_f
 def test_overlapping_frames_each_judge_the_belt_in_their_middle(tmp_path):
     lane = Lane(tmp_path, 100)
     for mm in range(0, 100, 10):
-        lane.coverage.bulk(mm, mm * MS, BAD if mm == 50 else GOOD)
+        lane.coverage.add(mm, mm * MS, BAD if mm == 50 else GOOD)
     assert [(v.start_mm, v.end_mm) for v in lane.verdicts() if v.reject] == [(45, 55)]
 
 
@@ -88,8 +88,8 @@ def test_a_dropped_frame_matters_only_where_no_neighbour_covers_it(tmp_path, fps
     lane = Lane(tmp_path, fps)
     for mm in range(0, 101, 1000 // fps):
         if mm != 50:
-            lane.coverage.bulk(mm, mm * MS, GOOD)
-    found = [(v.start_mm, v.end_mm, v.uninspected_reason) for v in lane.verdicts() if v.reject]
+            lane.coverage.add(mm, mm * MS, GOOD)
+    found = [(v.start_mm, v.end_mm, v.reason) for v in lane.verdicts() if v.reject]
     assert found == uninspected
 
 
@@ -107,5 +107,5 @@ def test_a_part_seen_in_several_frames_gets_one_verdict_by_majority(tmp_path):
 
 def test_a_part_that_is_never_seen_whole_is_ejected_uninspected(tmp_path):
     verdicts = Lane(tmp_path, 250).film([100], lambda *_: GOOD, length_mm=30)
-    assert {(v.uninspected_reason, v.reject) for v in verdicts} == {("cut_off", True)}
+    assert {(v.reason, v.reject) for v in verdicts} == {("cut_off", True)}
     assert (verdicts[0].start_mm, verdicts[-1].end_mm) == pytest.approx((85, 115), abs=4)

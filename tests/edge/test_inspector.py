@@ -57,13 +57,13 @@ def assert_all_accounted_for(bench):
         assert verdicts
         assert all(a.start_mm < a.end_mm == b.start_mm for a, b in pairwise(verdicts))
     for v in bench.verdicts:
-        assert (v.judgement == "uninspected") == (v.uninspected_reason is not None)
-        assert (v.action == "suppressed") == (v.suppressed_reason is not None)
+        assert (v.judgement == "uninspected") == (v.reason not in (None, "class"))
+        assert (v.action == "suppressed") == (v.suppressed_by is not None)
         assert v.action in (("fired", "suppressed") if v.reject else ("passed", "fired"))
 
 
 def uninspected(bench):
-    return [v for v in bench.verdicts if v.uninspected_reason]
+    return [v for v in bench.verdicts if v.judgement == "uninspected"]
 
 
 def length_mm(verdicts):
@@ -94,7 +94,7 @@ def test_a_new_board_is_disarmed_and_an_armed_one_comes_back_armed(tmp_path):
         b = BoardBench(path, belt)
         b.play_to(450)
         assert b.high(17) == b.status.ready == armed
-        assert b.verdicts[0].suppressed_reason == (None if armed else "disarmed")
+        assert b.verdicts[0].suppressed_by == (None if armed else "disarmed")
         b.controls.arm(command)
 
 
@@ -103,7 +103,7 @@ def test_a_dropped_frame_is_ejected(board):
     b.picture = lambda mm: None if mm == 500 else b.photograph(mm)
     b.play_to(1000)
     [gap] = uninspected(b)
-    assert (gap.uninspected_reason, gap.action) == ("no_frame", "fired")
+    assert (gap.reason, gap.action) == ("no_frame", "fired")
     assert b.pulses() == [pytest.approx((787.8, 812.2), abs=0.01)]
     assert b.reports[-1].state == "sorting" and b.close().counters.dropped == 1
 
@@ -116,7 +116,7 @@ def test_a_stalled_loop_skips_what_it_cannot_save_and_catches_up(board):
     b.stalled = False
     b.play_to(1500)
     late = uninspected(b)
-    assert {(v.uninspected_reason, v.action) for v in late} == {("late", "fired")}
+    assert {(v.reason, v.action) for v in late} == {("late", "fired")}
     assert 100 < length_mm(late) < 150 and len(b.pulses()) == 1
     assert b.close().counters.skipped in (4, 5) and b.high(READY)
 
@@ -149,7 +149,7 @@ def test_a_lasting_camera_fault_stops_the_feed_and_ends_by_itself(board, trouble
     b.picture = b.photograph
     b.play_to(4000)
     assert b.high(READY) and b.reports[-1].state == "sorting"
-    assert {v.uninspected_reason for v in uninspected(b)} == {reason}
+    assert {v.reason for v in uninspected(b)} == {reason}
     assert length_mm(uninspected(b)) == pytest.approx(2000, abs=30)
 
 
@@ -170,7 +170,7 @@ def test_belt_lost_with_a_nozzle_process_is_accounted_for(board):
     b.start_controller(previous=b.status)
     b.play_to(1600)
     assert b.pulses() == [] and b.alarms() == [] and not uninspected(b)
-    assert {v.suppressed_reason for v in b.verdicts if v.reject} == {"nozzle_process"}
+    assert {v.suppressed_by for v in b.verdicts if v.reject} == {"nozzle_process"}
 
 
 def test_good_product_that_a_frozen_nozzle_process_blew_is_recorded_as_fired(board):
@@ -203,7 +203,7 @@ def test_product_behind_a_fogged_lens_is_uninspected_even_with_no_calibration(bo
     b.picture = lambda mm: noise.normal(veil * b.photograph(mm).mean(), 2, (128, 256)).astype("u1")
     b.play_to(2510)
     fogged = [v for v in b.verdicts if v.start_mm > 1030]
-    assert {(v.judgement, v.uninspected_reason) for v in fogged} == {("uninspected", "focus")}
+    assert {(v.judgement, v.reason) for v in fogged} == {("uninspected", "focus")}
     assert b.alarms()[:2] == ["uninspected", "focus"] and not b.high(READY)
     b.picture = b.photograph
     b.play_to(4000)
@@ -317,9 +317,9 @@ def test_belt_that_a_dead_encoder_misses_is_recorded_and_stale_orders_never_fire
     b.play_to(3500)
     b.encoder_fault = None
     b.play_to(4500)
-    assert {v.uninspected_reason for v in uninspected(b)} == {"encoder"}
+    assert {v.reason for v in uninspected(b)} == {"encoder"}
     assert 3000 <= length_mm(uninspected(b)) < 3100
-    assert {v.suppressed_reason for v in b.verdicts if v.label == "reject"} == {"encoder"}
+    assert {v.suppressed_by for v in b.verdicts if v.label == "reject"} == {"encoder"}
     assert b.ms - 10 <= b.status.position_mm < b.ms + 100 and b.alarms() == []
 
 
@@ -376,7 +376,7 @@ def test_a_board_with_no_model_only_collects(tmp_path):
     b.controls.arm(True)
     b.play_to(1000)
     assert b.reports[-1].state == "collecting" and b.pulses() == []
-    assert {(v.uninspected_reason, v.action) for v in b.verdicts} == {("no_model", "passed")}
+    assert {(v.reason, v.action) for v in b.verdicts} == {("no_model", "passed")}
     assert all(f.tiles[0].healthy and f.tiles[0].verdict is None for f in b.frames)
 
 

@@ -21,7 +21,8 @@ from beltgrade_edge.config.recipes import Recipe, configured, load_recipe
 from beltgrade_edge.config.schema import Config, RecipeConfig, Sensitivity
 from beltgrade_edge.config.state_files import Damaged, read_stored, sync_path
 from beltgrade_edge.config.view import View
-from beltgrade_edge.vision.observer import Settings
+from beltgrade_protocol import wire
+from beltgrade_protocol.verdict import Settings
 
 log = logging.getLogger(__name__)
 
@@ -221,10 +222,10 @@ class Controls:
             model = model and model.with_settings(sensitivity=sensitivity)
         settings = Settings(
             recipe=recipe.name,
-            model_id=recipe.model_id,
-            reject_classes=model.reject_classes if model else (),
+            model=recipe.model_id,
+            reject_classes=tuple(map(wire.name, model.reject_classes if model else ())),
             sensitivity=model.sensitivity if model else 0.5 if sensitivity is None else sensitivity,
-            lot=remembered.lot,
+            lot=wire.name(remembered.lot) if remembered.lot else None,
             armed=self._armed,
         )
         baselines = remembered.baselines.get(recipe.name, ())

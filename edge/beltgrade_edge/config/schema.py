@@ -24,6 +24,7 @@ from beltgrade.io.config_files import (
 )
 from beltgrade_edge.cameras import SOURCES
 from beltgrade_edge.config.calibration import Calibration, read_calibration
+from beltgrade_protocol import wire
 from beltgrade_protocol.mqtt.broker_config import FleetConfig
 
 DEFAULT_RECIPE = "default"
@@ -50,6 +51,8 @@ _one_or_many = BeforeValidator(lambda names: [names] if isinstance(names, str) e
 Pin = Annotated[int, BeforeValidator(_gpio_number)]
 Names = Annotated[tuple[str, ...], _one_or_many]
 Sensitivity = Annotated[float, Field(ge=0, le=1)]
+
+RecipeName = Annotated[str, AfterValidator(wire.name)]  # cut to what a message may hold
 
 
 class CameraConfig(Section):
@@ -145,8 +148,8 @@ class Config(RecipeConfig):
     """The top level doubles as a recipe, so that a belt with one product needs no table for it."""
 
     version: Whole = 1
-    recipe: str | None = None  # the one that a new board starts on
-    recipes: dict[str, RecipeConfig] = Field(default_factory=dict)
+    recipe: RecipeName | None = None  # the one that a new board starts on
+    recipes: dict[RecipeName, RecipeConfig] = Field(default_factory=dict)
     state_dir: ConfigPath
     threads: int = Field(default=1, ge=1, le=16)
     camera: CameraConfig

@@ -85,13 +85,12 @@ class View:
         cure = "train it on frames from `beltgrade capture`"
         if model.spec.needs_colour and len(self.shape) == 2:
             raise BeltgradeError("the model reads colour; give it colour with camera.colour = true")
-        # A part is cropped out of its tile, and whole photos are graded as `grade` would.
-        size_matters = model.spec.part is None and (camera.live or self.lanes > 1)
-        if size_matters and trained.tile_size_px not in (None, self.tile_size_px):
-            assert trained.tile_size_px
+        # Whole photos are graded as `grade` would.
+        size_px = model.required_size_px if camera.live or self.lanes > 1 else None
+        if size_px and size_px != self.tile_size_px:
             raise BeltgradeError(
                 "the model was trained on {1}x{0} images, and a lane here is {3}x{2}; ".format(
-                    *trained.tile_size_px, *self.tile_size_px
+                    *size_px, *self.tile_size_px
                 )
                 + cure
             )

@@ -7,12 +7,13 @@ import threading
 from collections import deque
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import asdict, fields
+from dataclasses import asdict
 from typing import Any
 
 from beltgrade_edge.health.alarms import Alarm
 from beltgrade_edge.health.monitor import Monitor
-from beltgrade_edge.vision.observer import BeltVerdict, Health, Observer
+from beltgrade_edge.vision.observer import Health, Observer
+from beltgrade_protocol.verdict import BeltVerdict, Settings
 
 log = logging.getLogger(__name__)
 
@@ -92,16 +93,33 @@ class JsonLines(Observer):
 
     def settled(self, verdicts: Sequence[BeltVerdict]) -> None:
         for verdict in verdicts:
-            row = {"type": "verdict"} | _shallow(verdict) | _shallow(verdict.settings)
-            del row["settings"]
-            self._writer.write(json.dumps(row))
+            self._writer.write(json.dumps({"type": "verdict"} | verdict_json(verdict)))
 
     def health(self, health: Health) -> None:
-        self._writer.write(json.dumps({"type": "health"} | asdict(health) | self._process_ids()))
+        line = {"type": "health"} | health_json(health) | self._process_ids()
+        self._writer.write(json.dumps(line))
 
 
-def _shallow(record: Any) -> dict[str, Any]:
-    return {field.name: getattr(record, field.name) for field in fields(record)}
+def verdict_json(verdict: BeltVerdict) -> dict[str, Any]:
+    """The verdict's fields, and the spellings that `run --json` has for some of them."""
+    line = verdict.as_json() | settings_json(verdict.settings)
+    del line["settings"]
+    line |= {"suppressed_reason": line.pop("suppressed_by"), "uninspected_reason": None}
+    if verdict.judgement == "graded":
+        return line | {"judgement": "class"}
+    return (
+        line | dict.fromkeys(("label", "score", "reason")) | {"uninspected_reason": verdict.reason}
+    )
+
+
+def health_json(health: Health) -> dict[str, Any]:
+    return asdict(health) | {"settings": settings_json(health.settings)}
+
+
+def settings_json(settings: Settings) -> dict[str, Any]:
+    shown = vars(settings) | {"lot": settings.lot or ""}
+    shown["model_id"] = shown.pop("model")
+    return shown
 
 
 def summary(health: Health, monitor: Monitor, seconds: float) -> dict[str, Any]:

@@ -9,12 +9,12 @@ import socketserver
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from beltgrade.errors import BeltgradeError
 from beltgrade_edge.health.alarms import ALARMS
+from beltgrade_edge.health.console import health_json, settings_json
 from beltgrade_edge.vision.observer import Health, Observer
 
 if TYPE_CHECKING:
@@ -103,7 +103,7 @@ class ControlServer(Observer):
             if action == "status":
                 if self._health is None:
                     raise BeltgradeError("the board is still starting")
-                return {"result": asdict(self._health)}
+                return {"result": health_json(self._health)}
             self._actions[action](value)
         except BeltgradeError as error:
             return {"error": str(error)}
@@ -111,4 +111,4 @@ class ControlServer(Observer):
             return {"error": "the board does not understand this request"}
         setup = self._controls.setup
         warning = {"warning": ALARMS["sensitivity"].message} if setup.ejects_good else {}
-        return {"result": asdict(setup.settings) | warning}
+        return {"result": settings_json(setup.settings) | warning}

@@ -9,7 +9,8 @@ from beltgrade_edge.config.view import View
 from beltgrade_edge.hardware import MS, SECOND
 from beltgrade_edge.health.alarms import ALARMS, Alarm
 from beltgrade_edge.nozzle.messages import Intent, Status
-from beltgrade_edge.vision.observer import BeltVerdict, Counters, Health, Settings, State
+from beltgrade_edge.vision.observer import Counters, Health, State
+from beltgrade_protocol.verdict import BeltVerdict, Settings
 
 RECENT_FRAMES = 500
 # How long a condition must last before it is an alarm. One that is not listed needs no time.
@@ -42,7 +43,7 @@ class Monitor:
         self._rejects_since_ns: int | None = None
         self._timings: deque[tuple[int, float, float]] = deque(maxlen=RECENT_FRAMES)
         self.counters = Counters()
-        self.look = ImageStats(brightness=0, contrast=0, sharpness=0)
+        self.image = ImageStats(brightness=0, contrast=0, sharpness=0)
         self.labels: Counter[str] = Counter()
         self.uninspected_mm: dict[str, float] = {}
         self.suppressed_reasons: Counter[str] = Counter()
@@ -71,15 +72,15 @@ class Monitor:
         self._timings.append((exposed_ns, grade_ms, latency_ms))
 
     def settled(self, verdict: BeltVerdict, now_ns: int) -> None:
-        counters, length_mm = self.counters, verdict.end_mm - verdict.start_mm
+        counters, length_mm = self.counters, verdict.length_mm
         setattr(counters, verdict.action, getattr(counters, verdict.action) + 1)
-        if reason := verdict.uninspected_reason:
+        if verdict.judgement == "uninspected" and (reason := verdict.reason):
             counters.uninspected_mm += length_mm
             self.uninspected_mm[reason] = self.uninspected_mm.get(reason, 0) + length_mm
         else:
             counters.inspected_mm += length_mm
-            self.labels[verdict.label or "empty"] += 1
-        if reason := verdict.suppressed_reason:
+            self.labels[verdict.label] += 1
+        if reason := verdict.suppressed_by:
             self.suppressed_reasons[reason] += 1
             if code := SUPPRESSION_ALARMS.get(reason):
                 self._until_ns[code] = now_ns + HOLD_NS
@@ -135,7 +136,7 @@ class Monitor:
             latency_ms=latencies_ms[len(latencies_ms) // 2],
             latency_p99_ms=latencies_ms[len(latencies_ms) * 99 // 100],
             deadline_ms=self._view.deadline_ms,
-            brightness=self.look.brightness,
-            contrast=self.look.contrast,
-            sharpness=self.look.sharpness,
+            brightness=self.image.brightness,
+            contrast=self.image.contrast,
+            sharpness=self.image.sharpness,
         )

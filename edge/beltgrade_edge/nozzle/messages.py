@@ -1,9 +1,10 @@
 """What the vision process and the nozzle process say to each other."""
 
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from beltgrade_edge.vision.observer import Action
+if TYPE_CHECKING:  # the nozzle process does without pydantic
+    from beltgrade_protocol.verdict import Action
 
 
 class Nozzle(NamedTuple):
@@ -121,7 +122,7 @@ class ValveReport(NamedTuple):
     end_mm: float
     order: int | None  # None: the belt reached the nozzle before any order did
     nozzle: int | None
-    action: Action
+    action: "Action"
     reason: str | None
     stray: bool = False  # it was fired on, though it was to pass
 

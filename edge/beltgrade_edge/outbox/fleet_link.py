@@ -33,7 +33,7 @@ from beltgrade_edge.outbox.sampling import Sampler
 from beltgrade_edge.updates.command_handler import CommandHandler
 from beltgrade_edge.updates.model_store import ModelStore
 from beltgrade_edge.updates.updater import Updater
-from beltgrade_edge.vision.observer import BeltVerdict, GradedFrame, Health, Observer
+from beltgrade_edge.vision.observer import GradedFrame, Health, Observer
 from beltgrade_protocol import signing
 from beltgrade_protocol.live import Preview
 from beltgrade_protocol.orders import Command
@@ -44,6 +44,7 @@ from beltgrade_protocol.records import (
     TileGeometry,
     VerdictRecord,
 )
+from beltgrade_protocol.verdict import BeltVerdict
 
 log = logging.getLogger(__name__)
 

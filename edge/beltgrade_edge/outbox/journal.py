@@ -15,7 +15,7 @@ from typing import Annotated
 
 from pydantic import Field, ValidationError
 
-from beltgrade_edge.vision.observer import BeltVerdict
+from beltgrade_protocol.verdict import BeltVerdict
 from beltgrade_protocol.wire import Count, Payload, Seconds
 
 VERSION = 1

@@ -8,7 +8,7 @@ from importlib.metadata import version
 from typing import Any
 
 from beltgrade.errors import BeltgradeError
-from beltgrade_edge.outbox.batches import batch_fields, span_s, wire_settings
+from beltgrade_edge.outbox.batches import batch_fields, span_s
 from beltgrade_edge.outbox.boot_marker import BootMarker
 from beltgrade_edge.outbox.journal import Handover, Journal
 from beltgrade_edge.outbox.process_messages import Draft, Overflow, Startup, UpdateStatus
@@ -19,6 +19,7 @@ from beltgrade_edge.vision import observer as loop
 from beltgrade_protocol import records
 from beltgrade_protocol.live import Health, Preview, Status
 from beltgrade_protocol.mqtt.connection import Connection
+from beltgrade_protocol.verdict import BeltVerdict, Settings
 from beltgrade_protocol.wire import Message, name, sentence
 
 log = logging.getLogger(__name__)
@@ -44,8 +45,8 @@ class Reporter:
         self._software = version("beltgrade")
         self._seq = 0
         self._run = -1
-        self._run_settings: loop.Settings | None = None
-        self._batch: list[loop.BeltVerdict] = []
+        self._run_settings: Settings | None = None
+        self._batch: list[BeltVerdict] = []
         self._batch_s = self._speed_mm_s = 0.0
         self._number = 0  # of the latest verdict taken
         self._health: loop.Health | None = None
@@ -211,7 +212,7 @@ class Reporter:
             **self._identity,
             online=online,
             software=self._software,
-            settings=wire_settings(self._health.settings),
+            settings=self._health.settings,
             geometry=self._briefing.geometry,
             recipes=tuple(map(name, self._standing.recipes)),
             counter=self._standing.counter,

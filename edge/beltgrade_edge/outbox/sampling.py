@@ -13,7 +13,6 @@ from beltgrade.arrays import Pixels
 from beltgrade.features.extractor import Extractor
 from beltgrade.images import encode_png
 from beltgrade_edge.config.controls import Controls
-from beltgrade_edge.outbox.batches import wire_settings
 from beltgrade_edge.outbox.process_messages import Draft, ProcessMessage
 from beltgrade_edge.vision.observer import GradedFrame, GradedTile
 from beltgrade_protocol.live import Preview, PreviewLane
@@ -22,16 +21,14 @@ from beltgrade_protocol.records import (
     Description,
     FrameReason,
     FrameRecord,
-    Grade,
     TileGeometry,
     VectorRecord,
 )
-from beltgrade_protocol.wire import name
+from beltgrade_protocol.verdict import sendable
 
 SUB_IMAGES = 4
 PREVIEW_INTERVAL_S = 2.0
 PREVIEW_PX = (1024, 480)
-PREVIEW_VALUES = 4000  # a longer vector is left out of previews
 # A recipe with no model sends a frame a second at first, so that labelling can start at once.
 FIRST_FRAMES = 200
 UNFAMILIAR_BURST = 5
@@ -143,7 +140,7 @@ class Sampler:
         rows = self._extractor.describe(tile.pixels)
         if rows is None or setup.settings.recipe != frame.settings.recipe:
             return
-        settings = wire_settings(frame.settings)
+        settings = frame.settings
         kept = self._chance.sample(range(1, len(rows)), min(SUB_IMAGES, len(rows) - 1))
         fields = {
             "at_s": round(at_s, 3),
@@ -156,7 +153,7 @@ class Sampler:
 
     def _draw_frame(self, frame: GradedFrame, tile: GradedTile, at_s: float) -> None:
         recipe, per_s = frame.settings.recipe, self._frames_per_s
-        collecting = frame.settings.model_id is None
+        collecting = frame.settings.model is None
         if collecting and per_s:
             per_s = max(3 * per_s, 1.0 if self._collected[recipe] < FIRST_FRAMES else 0.0)
         if self._frames.wins(at_s, per_s):
@@ -206,9 +203,9 @@ class Sampler:
             "reason": reason,
             "bag": bag,
             "lane": tile.lane,
-            "settings": wire_settings(frame.settings),
+            "settings": frame.settings,
             "geometry": self._geometry,
-            "grade": _grade(tile),
+            "grade": tile.verdict and sendable(tile.verdict),
             "healthy": tile.healthy,
             "png": encode_png(tile.pixels),
         }
@@ -218,15 +215,9 @@ class Sampler:
         lanes = []
         for tile in frame.tiles:
             share = tile.pixels.shape[1] / frame.pixels.shape[1]
-            vector = tile.verdict.vector if tile.verdict else None
-            description = None
-            if vector is not None and vector.size <= PREVIEW_VALUES:
-                description = Description.pack(vector[None])
             box = (tile.lane * share, 0.0, (tile.lane + 1) * share, 1.0)
-            lanes.append(
-                PreviewLane(lane=tile.lane, box=box, grade=_grade(tile), description=description)
-            )
-        fields = {"at_s": round(at_s, 3), "model": frame.settings.model_id, "lanes": lanes}
+            lanes.append(PreviewLane(lane=tile.lane, box=box, grade=tile.verdict))
+        fields = {"at_s": round(at_s, 3), "model": frame.settings.model, "lanes": lanes}
         self._send(Draft(Preview, fields | {"jpeg": preview_jpeg(frame.pixels)}))
 
 
@@ -235,9 +226,3 @@ def preview_jpeg(pixels: Pixels) -> bytes:
     image.thumbnail(PREVIEW_PX)
     image.save(jpeg, "JPEG", quality=60)
     return jpeg.getvalue()
-
-
-def _grade(tile: GradedTile) -> Grade | None:
-    if (verdict := tile.verdict) is None:
-        return None
-    return Grade(label=name(verdict.label), score=round(verdict.score, 4), reject=verdict.reject)

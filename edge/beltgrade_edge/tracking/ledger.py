@@ -3,39 +3,21 @@
 import itertools
 from collections import deque
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import replace
 from typing import NamedTuple
 
 from beltgrade_edge.nozzle.air import EPSILON_MM, BeltPiece
 from beltgrade_edge.nozzle.messages import AirPulse, Order, ValveReport
-from beltgrade_edge.vision.observer import BeltVerdict, Judgement, Settings
+from beltgrade_protocol.verdict import BeltVerdict
 
 MAX_AIR_PULSES = 100
-
-
-@dataclass(frozen=True, slots=True)
-class Finding:
-    """The half of a verdict that comes from the camera."""
-
-    judgement: Judgement
-    settings: Settings
-    nozzle: int | None = None  # the one that should eject it
-    label: str | None = None
-    score: float | None = None
-    unfamiliar: bool = False
-    reason: str | None = None  # why it is uninspected
-    frame: int | None = None
-    source: str | None = None
-
-    @property
-    def blind(self) -> bool:
-        """Whether it shows the board failing to do its job, with no other fault to say so."""
-        return self.reason not in (None, "no_model", "cut_off", "encoder")
+# Uninspected belt that is no failure of the board, or that has a fault of its own.
+NOT_BLIND = ("no_model", "cut_off", "encoder")
 
 
 class Claim(NamedTuple):
     order: Order
-    finding: Finding
+    verdict: BeltVerdict
 
 
 _order_numbers = itertools.count()
@@ -50,7 +32,7 @@ class Ledger:
         start_mm: float,
         send: Callable[[Order], None],
         record: Callable[[BeltVerdict], None],
-        unseen: Callable[[str], Finding],
+        unseen: Callable[[str], BeltVerdict],
         time_at: Callable[[float], int],
         margin_mm: float = 0,
     ) -> None:
@@ -61,68 +43,62 @@ class Ledger:
         self.claimed_mm = self.settled_mm = start_mm
         self.missing = "no_frame"  # why belt that nobody has claimed was not inspected
 
-    def claim(self, end_mm: float, finding: Finding) -> None:
+    def claim(self, end_mm: float, verdict: BeltVerdict) -> None:
         """Order what to do with the belt up to here.
 
         With no new belt the order is empty, and tells the nozzle process that grading goes on.
         """
         start_mm, self.claimed_mm = self.claimed_mm, max(self.claimed_mm, end_mm)
         number = next(_order_numbers)
-        order = Order(number, self._lane, start_mm, self.claimed_mm, finding.nozzle, finding.blind)
+        blind = verdict.judgement == "uninspected" and verdict.reason not in NOT_BLIND
+        order = Order(number, self._lane, start_mm, self.claimed_mm, verdict.nozzle, blind)
         self._send(order)
         if self.claimed_mm > max(start_mm, self.settled_mm):
-            self._claims.append(Claim(order, finding))
+            self._claims.append(Claim(order, verdict))
 
-    def settle(self, outcome: ValveReport) -> None:
+    def settle(self, report: ValveReport) -> None:
         # Belt that was never reported on was lost with an earlier nozzle process.
-        self.abandon(outcome.start_mm, "nozzle_process")
-        if outcome.end_mm <= self.settled_mm:
+        self.abandon(report.start_mm, "nozzle_process")
+        if report.end_mm <= self.settled_mm:
             return
         claim = self._claims[0] if self._claims else None
-        if claim and claim.order.number == outcome.order:
-            finding = claim.finding
+        if claim and claim.order.number == report.order:
+            verdict = claim.verdict
         elif claim:
-            finding = self.unseen(claim.finding.reason or "late")
+            uninspected = claim.verdict.judgement == "uninspected"
+            verdict = claim.verdict if uninspected else self.unseen("late")
         else:
-            finding = self.unseen(self.missing)
-        self._close(outcome, finding)
+            verdict = self.unseen(self.missing)
+        self._close(report, verdict)
 
     def abandon(self, end_mm: float, reason: str) -> None:
         """Settle belt that no nozzle process will report on."""
         while self.settled_mm < end_mm - EPSILON_MM:
             if self._claims:
-                order, finding = self._claims[0]
+                order, verdict = self._claims[0]
                 until_mm = min(end_mm, order.end_mm)
             else:
-                finding, until_mm = self.unseen(self.missing), end_mm
+                verdict, until_mm = self.unseen(self.missing), end_mm
             lost = BeltPiece(
-                self._lane, self.settled_mm, until_mm, None, finding.nozzle, reason=reason
+                self._lane, self.settled_mm, until_mm, None, verdict.nozzle, reason=reason
             )
-            for outcome in lost.outcomes(self.air, self._margin_mm, 0):
-                self._close(outcome, finding)
+            for report in lost.outcomes(self.air, self._margin_mm, 0):
+                self._close(report, verdict)
 
-    def _close(self, outcome: ValveReport, finding: Finding) -> None:
-        start_mm, end_mm = self.settled_mm, outcome.end_mm
+    def _close(self, report: ValveReport, verdict: BeltVerdict) -> None:
+        start_mm, end_mm = self.settled_mm, report.end_mm
         self.settled_mm = end_mm
         while self._claims and self._claims[0].order.end_mm <= end_mm:
             self._claims.popleft()
         self._record(
-            BeltVerdict(
-                lane=self._lane,
+            replace(
+                verdict,
                 start_mm=start_mm,
                 end_mm=end_mm,
                 time_ns=self._time_at((start_mm + end_mm) / 2),
-                judgement=finding.judgement,
-                label=finding.label,
-                score=finding.score,
-                reject=outcome.nozzle is not None and not outcome.stray,
-                unfamiliar=finding.unfamiliar,
-                uninspected_reason=finding.reason,
-                action=outcome.action,
-                suppressed_reason=outcome.reason,
-                nozzle=outcome.nozzle,
-                frame=finding.frame,
-                source=finding.source,
-                settings=finding.settings,
+                reject=report.nozzle is not None and not report.stray,
+                nozzle=report.nozzle,
+                action=report.action,
+                suppressed_by=report.reason,
             )
         )

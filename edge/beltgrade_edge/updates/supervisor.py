@@ -114,7 +114,7 @@ class Supervisor:
             elif self._probation.finished:
                 comparison = self._probation.comparison
                 self._begin_probation(None)
-                self.report(probation.counter, setup.settings.model_id, "confirmed", "", comparison)
+                self.report(probation.counter, setup.settings.model, "confirmed", "", comparison)
             elif probation.starts and self._probation.frames >= TIMED_FRAMES:
                 self._holdings.change(probation=probation.model_copy(update={"starts": 0}))
         if self.shadow and self.is_running(self.shadow.deployment.recipe):

@@ -167,7 +167,7 @@ class Updater:
     def _apply(self, deployment: Deployment) -> None:
         new, settings = False, self._controls.settings
         if file := deployment.model:
-            running = (settings.recipe, settings.model_id) == (deployment.recipe, file.sha256)
+            running = (settings.recipe, settings.model) == (deployment.recipe, file.sha256)
             new = not running and file != self._holdings.held(deployment.recipe).model
             # A rollback goes to a model that has run here, and cannot wait for a trial.
             ran_here = not deployment.probation and self._holdings.read(file) is not None

@@ -17,18 +17,12 @@ from beltgrade_edge.health.monitor import EMPTY_OF_PARTS_NS, RUN_DOWN_NS, Monito
 from beltgrade_edge.nozzle.messages import AirPulse, Intent, Request, Slip, Status, ValveReport
 from beltgrade_edge.nozzle.odometer import Track
 from beltgrade_edge.tracking.coverage import Coverage
-from beltgrade_edge.tracking.ledger import Finding, Ledger
+from beltgrade_edge.tracking.ledger import Ledger
 from beltgrade_edge.tracking.slippage import Slippage
-from beltgrade_edge.vision.grader import Grade, LaneGrader
+from beltgrade_edge.vision.grader import LaneGrader, LaneResult
 from beltgrade_edge.vision.image_health import LaneWatch, has_moved, image_stats
-from beltgrade_edge.vision.observer import (
-    BeltVerdict,
-    GradedFrame,
-    GradedTile,
-    Health,
-    Observer,
-    State,
-)
+from beltgrade_edge.vision.observer import GradedFrame, GradedTile, Health, Observer, State
+from beltgrade_protocol.verdict import BeltVerdict
 
 log = logging.getLogger(__name__)
 
@@ -190,26 +184,21 @@ class Inspector:
         return self._report(self._clock(), status, "stopped")
 
     def _grade(self, frame: Frame, pixels: Pixels, position_mm: float) -> list[GradedTile]:
-        model, monitor = self._setup.model, self.monitor
-        parts = bool(model and model.spec.part)
-        grades = []
+        monitor, grades = self.monitor, []
         for lane, tile in enumerate(self._view.tiles(pixels)):
-            grader, coverage = self._graders[lane], self._coverage[lane]
+            coverage = self._coverage[lane]
             try:
-                grade = grader.grade(tile, frame, self._setup)
+                grade = self._graders[lane].grade(tile, frame, position_mm, self._setup)
             except BeltgradeError as error:
                 if self._live:
                     raise
                 log.warning("skipped %s: %s", frame.source or frame.index, error)
-                grade = Grade(GradedTile(lane, tile, None, "no_frame"), monitor.look, None)
+                grade = LaneResult(GradedTile(lane, tile, None, "no_frame"), monitor.image)
             grades.append(grade)
-            if grade.finding is None:
+            if grade.background is None:
                 coverage.miss(grade.tile.problem or "no_frame")
-            elif parts:
-                sighting = grader.sighting(grade.tile, position_mm)
-                coverage.parts(position_mm, frame.exposed_ns, grade.finding, sighting)
             else:
-                coverage.bulk(position_mm, frame.exposed_ns, grade.finding)
+                coverage.add(position_mm, frame.exposed_ns, grade.background, grade.objects)
 
         now_ns = self._clock()
         if any(grade.tile.verdict for grade in grades):
@@ -219,11 +208,12 @@ class Inspector:
                 monitor.lost_frame(now_ns)
         else:
             monitor.counters.unusable += 1
-        monitor.look = grades[len(grades) // 2].look
-        unlit = any(g.finding is None and g.tile.problem == "lighting" for g in grades)
+        monitor.image = grades[len(grades) // 2].stats
+        unlit = any(g.background is None and g.tile.problem == "lighting" for g in grades)
         monitor.condition("no_light", unlit, now_ns)
         moving, empty = self._track.speed_mm_s > 0, all(g.tile.problem == "empty" for g in grades)
-        monitor.condition("empty_belt", moving and empty, now_ns, EMPTY_OF_PARTS_NS if parts else 0)
+        has_gaps = any(g.background and g.background.per_object for g in grades)
+        monitor.condition("empty_belt", moving and empty, now_ns, EMPTY_OF_PARTS_NS * has_gaps)
         if rejects := [v.reject for grade in grades if (v := grade.tile.verdict) and not v.empty]:
             monitor.judged(all(rejects) and moving and not empty, now_ns)
         baselines = tuple(grader.watch.baseline for grader in self._graders)
@@ -255,7 +245,7 @@ class Inspector:
         self._slippage.picture_moves = moved = bool(
             standing
             and previous
-            and has_moved(previous.pixels, frame.pixels, monitor.look.contrast)
+            and has_moved(previous.pixels, frame.pixels, monitor.image.contrast)
         )
         if not (standing and self.intent.fault == "encoder" and self.intent.armed):
             run_down_ns = RUN_DOWN_NS if self._view.config.pins.encoder is None else 0
@@ -272,8 +262,7 @@ class Inspector:
 
     def _late(self, position_mm: float, time_ns: int) -> bool:
         """Whether the belt that a frame speaks for has begun to reach the nozzles by then."""
-        view, track, model = self._view, self._track, self._setup.model
-        span_mm = view.length_mm if model and model.spec.part else view.step_mm
+        view, track, span_mm = self._view, self._track, self._coverage[0].span_mm
         return view.due_mm(track.position_mm(time_ns), track.speed_mm_s) > position_mm - span_mm / 2
 
     def _lose(self, reason: str, now_ns: int) -> None:
@@ -295,7 +284,7 @@ class Inspector:
             self._ledgers.append(ledger)
             self._coverage.append(Coverage(self._view, ledger))
 
-    def _unseen(self, lane: int, reason: str) -> Finding:
+    def _unseen(self, lane: int, reason: str) -> BeltVerdict:
         return self._graders[lane].unseen(reason, self._setup.settings)
 
     def _record(self, verdict: BeltVerdict) -> None:

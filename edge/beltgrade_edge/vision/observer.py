@@ -1,4 +1,4 @@
-"""What a board tells others: verdicts, graded frames, health. Times are on the monotonic clock."""
+"""What the loop tells its observers: graded frames and health. Times are monotonic."""
 
 from __future__ import annotations
 
@@ -8,46 +8,11 @@ from typing import TYPE_CHECKING, Literal
 
 if TYPE_CHECKING:
     from beltgrade.arrays import Pixels
-    from beltgrade.model.grading import Verdict
+    from beltgrade.model.verdict import Verdict
     from beltgrade_edge.health.alarms import Alarm
+    from beltgrade_protocol.verdict import BeltVerdict, Settings
 
-Judgement = Literal["class", "empty", "uninspected"]
-Action = Literal["passed", "fired", "suppressed"]
 State = Literal["starting", "sorting", "dry_run", "collecting", "disarmed", "fault", "stopped"]
-
-
-@dataclass(frozen=True, slots=True)
-class Settings:
-    """What was in force when a frame was graded."""
-
-    recipe: str
-    model_id: str | None  # SHA-256 of the model file, in hex; None while only collecting
-    reject_classes: tuple[str, ...]
-    sensitivity: float
-    lot: str
-    armed: bool
-
-
-@dataclass(frozen=True, slots=True)
-class BeltVerdict:
-    """One stretch of one lane. Each lane's stretches follow one another with no gap or overlap."""
-
-    lane: int
-    start_mm: float
-    end_mm: float
-    time_ns: int  # when the stretch was under the camera
-    judgement: Judgement
-    label: str | None  # the class
-    score: float | None
-    reject: bool  # whether it ought to be ejected; stray air can fire on belt that ought not
-    unfamiliar: bool
-    uninspected_reason: str | None
-    action: Action
-    suppressed_reason: str | None
-    nozzle: int | None  # index among the config's nozzles
-    frame: int | None
-    source: str | None  # the photo's name, for a folder
-    settings: Settings
 
 
 @dataclass(frozen=True, slots=True)

@@ -14,11 +14,11 @@ from pathlib import Path
 from typing import Any
 
 from beltgrade.images import encode_png
-from beltgrade.model.grading import Model, Verdict
+from beltgrade.model.grading import Model
+from beltgrade.model.verdict import Verdict
 from beltgrade_edge.config.calibration import Calibration
 from beltgrade_edge.config.controls import Controls
 from beltgrade_edge.config.view import View
-from beltgrade_edge.outbox.batches import wire_settings
 from beltgrade_edge.outbox.boot_marker import clock_token
 from beltgrade_edge.outbox.journal import Handover
 from beltgrade_edge.outbox.process_messages import Draft, ProcessMessage, Startup
@@ -37,6 +37,7 @@ from beltgrade_protocol.live import HEALTH_INTERVAL_S, Preview, PreviewLane, Sta
 from beltgrade_protocol.mqtt.connection import Connection, Incoming
 from beltgrade_protocol.orders import Ack
 from beltgrade_protocol.records import Description, FrameRecord, TileGeometry, VectorRecord
+from beltgrade_protocol.verdict import BeltVerdict
 
 SIZE_PX, FPS = (2048, 128), 76
 LINE_SCAN = camera(SIZE_PX, FPS)
@@ -138,8 +139,8 @@ class VirtualBelt:
     def _grade(self, now_s: float) -> None:
         self._start_s = self._start_s or now_s
         settings, model = self.controls.setup.settings, self.controls.setup.model
-        assert settings.model_id and model
-        graded, batch = self._footage.graded(settings.model_id, model), []
+        assert settings.model and model
+        graded, batch = self._footage.graded(settings.model, model), []
         for number in range(self.verdicts, int((now_s - self._start_s) * FPS)):
             verdict = graded[number % TILES][0]
             time_ns, start_mm = round((self._start_s + number / FPS) * 1e9), number * FRAME_MM
@@ -148,23 +149,14 @@ class VirtualBelt:
             frame = loop.GradedFrame(number, time_ns, start_mm, pixels, tiles, settings, 2.0, 5.0)
             self.updater.frames.append(frame)
             batch.append(
-                loop.BeltVerdict(
+                BeltVerdict.of(
+                    verdict,
+                    settings=settings,
                     lane=0,
                     start_mm=start_mm,
                     end_mm=start_mm + FRAME_MM,
                     time_ns=time_ns,
-                    judgement="class",
-                    label=verdict.label,
-                    score=verdict.score,
-                    reject=verdict.reject,
-                    unfamiliar=False,
-                    uninspected_reason=None,
                     action="fired" if verdict.reject else "passed",
-                    suppressed_reason=None,
-                    nozzle=0 if verdict.reject else None,
-                    frame=number,
-                    source=None,
-                    settings=settings,
                 )
             )
         if batch:
@@ -178,9 +170,9 @@ class VirtualBelt:
         """Health, vectors, previews and frames, at a real board's rates and sizes."""
         fleet, reporter, setup = self._fleet, self.reporter, self.controls.setup
         settings, model = setup.settings, setup.model
-        assert settings.model_id and model
+        assert settings.model and model
         number = self._chance.randrange(TILES)
-        description = self._footage.graded(settings.model_id, model)[number][1]
+        description = self._footage.graded(settings.model, model)[number][1]
         if self._is_due("health", HEALTH_INTERVAL_S, now_s):
             reporter.take(self._health(now_s))
             self.backlog_s = reporter.backlog_s()
@@ -190,12 +182,12 @@ class VirtualBelt:
                 VectorRecord, recipe=settings.recipe, spec=spec, description=description
             )
         if self._is_due("frame", 3600 / fleet.frames_per_hour, now_s):
-            view = {"settings": wire_settings(settings), "geometry": self._geometry}
+            view = {"settings": settings, "geometry": self._geometry}
             # Decoders ignore what follows a PNG; it keeps the trainer from seeing a repeat.
             png = self._footage.pngs[number] + self._chance.randbytes(8)
             reporter.record(FrameRecord, reason="random", png=png, **view)
         if self._is_due("preview", PREVIEW_INTERVAL_S, now_s):
-            lanes = [PreviewLane(lane=0, box=(0, 0, 1, 1), description=description)]
+            lanes = [PreviewLane(lane=0, box=(0, 0, 1, 1))]
             reporter.take(
                 Draft(Preview, {"at_s": now_s, "lanes": lanes, "jpeg": self._footage.jpeg})
             )

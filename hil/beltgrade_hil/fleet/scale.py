@@ -95,7 +95,7 @@ def rollout(folder: Path, belts: int, real_boards: int) -> Checks:
 
         def until_all_run(model: bytes, decide: Callable[[], object]) -> float:
             def everywhere() -> bool:
-                running_now = {belt.controls.settings.model_id for belt in crowd.belts}
+                running_now = {belt.controls.settings.model for belt in crowd.belts}
                 return running_now | {belt.model_id for belt in real} == {digest}
 
             digest, start_s = sha256(model), time.monotonic()

@@ -13,7 +13,7 @@ from beltgrade.commands.options import AsJson, Images, ModelFile
 from beltgrade.errors import BeltgradeError
 
 if TYPE_CHECKING:
-    from beltgrade.model.grading import Verdict
+    from beltgrade.model.verdict import Verdict
 
 
 def grade(
@@ -49,9 +49,7 @@ def grade(
 
 
 def _json_line(file: Path, verdict: "Verdict") -> str:
-    graded = {"file": str(file), "label": verdict.label, "score": round(verdict.score, 4)}
-    flags = {"reject": verdict.reject, "unfamiliar": verdict.unfamiliar, "cut_off": verdict.cut_off}
-    return json.dumps(graded | flags)
+    return json.dumps({"file": str(file)} | verdict.as_json() | {"score": round(verdict.score, 4)})
 
 
 def _text_line(file: Path, verdict: "Verdict") -> str:

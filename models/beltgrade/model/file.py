@@ -14,7 +14,8 @@ from pydantic import ValidationError
 from beltgrade.errors import BeltgradeError, first_problem
 from beltgrade.io.files import write_atomically
 from beltgrade.learners.splines import Splines
-from beltgrade.model.grading import Header, Model
+from beltgrade.model.grading import Model
+from beltgrade.model.header import Header
 from beltgrade.model.onnx_classifier import OnnxClassifier, with_metadata
 
 FORMAT_VERSION = 1

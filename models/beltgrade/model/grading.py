@@ -2,22 +2,18 @@
 
 import unicodedata
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import replace
 from functools import cached_property
-from typing import Annotated, Any, Protocol, Self
+from typing import Any, Protocol
 
 import numpy as np
-from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, model_validator
 
 from beltgrade.arrays import Flags, Floats, Pixels
 from beltgrade.errors import BeltgradeError
 from beltgrade.features.extractor import Extractor
-from beltgrade.features.spec import FeatureSpec
-from beltgrade.learners.calibration import Calibration
-from beltgrade.learners.familiarity import Familiarity
-from beltgrade.model.geometry import Geometry
-
-EMPTY = "empty"  # the label of a frame in which a parts model finds no part
+from beltgrade.model.decision import EjectionRules, decide
+from beltgrade.model.header import Header
+from beltgrade.model.verdict import Box, Inspection, Verdict
 
 
 class Classifier(Protocol):
@@ -31,73 +27,6 @@ class Classifier(Protocol):
         """Map vectors (n, inputs) to class scores (n, outputs)."""
 
 
-@dataclass(frozen=True, slots=True, eq=False)
-class Verdict:
-    label: str
-    score: float  # the probability of the label
-    reject: bool
-    probabilities: tuple[float, ...] = ()  # for each of the model's classes, given an even mix
-    unfamiliar: bool = False  # unlike any training frame, so the label is only a guess
-    vector: Floats | None = None
-    empty: bool = False
-    cut_off: bool = False  # the part runs over the edge of the frame
-    part_centre_px: tuple[float, float] | None = None  # (y, x)
-    part_box_px: tuple[int, int, int, int] | None = None  # (top, left, bottom, right)
-
-
-class Scores(BaseModel):
-    """How the training method did on labelled frames that it had not seen."""
-
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
-
-    confusion: list[list[NonNegativeInt]]  # rows are the truth
-    unlabelled: NonNegativeInt = 0
-    pseudo_labelled: NonNegativeInt = 0
-    note: str = ""  # what the unlabelled frames added
-    # A bounded sample of the held-out frames, from which any sensitivity's cost can be read.
-    truth: list[NonNegativeInt]
-    probabilities: list[list[float]]
-
-    @property
-    def labelled(self) -> int:
-        return sum(map(sum, self.confusion))
-
-    @property
-    def balanced_error(self) -> float:
-        """The mean over classes of the share graded wrongly."""
-        return 1 - float(np.mean([r[k] / max(sum(r), 1) for k, r in enumerate(self.confusion)]))
-
-
-class Header(BaseModel):
-    """All of a model but its classifier."""
-
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
-
-    spec: FeatureSpec
-    classes: Annotated[tuple[str, ...], Field(min_length=2)]
-    reject_classes: tuple[str, ...]
-    sensitivity: Annotated[float, Field(ge=0, le=1)] = 0.5
-    calibration: Calibration
-    geometry: Geometry
-    scores: Scores
-    familiarity: Familiarity
-
-    @model_validator(mode="after")
-    def _check_agreement(self) -> Self:
-        count, scores = len(self.classes), self.scores
-        if (
-            len(set(self.classes)) != count
-            or not set(self.reject_classes) <= set(self.classes)
-            or {len(scores.confusion), *map(len, scores.confusion + scores.probabilities)}
-            != {count}
-            or len(scores.truth) != len(scores.probabilities)
-            or max(scores.truth, default=count) >= count
-            or max(self.familiarity.columns) >= self.spec.length
-        ):
-            raise ValueError("its classes, scores and features do not agree")
-        return self
-
-
 class Model:
     """Immutable, and safe to share between threads."""
 
@@ -108,8 +37,12 @@ class Model:
         self.spec, self.classes, self.scores = header.spec, header.classes, header.scores
         self.reject_classes, self.sensitivity = header.reject_classes, header.sensitivity
         self.geometry = header.geometry
-        self._rejects: Flags = np.array([name in self.reject_classes for name in self.classes])
-        self._leaning = self._leaning_at(self.sensitivity)
+        self.rules = EjectionRules(self.classes, self.reject_classes, self.sensitivity)
+
+    @property
+    def required_size_px(self) -> tuple[int, int] | None:
+        """The (height, width) of the tiles that it suits. A part is cut out of any size."""
+        return None if self.spec.part else self.geometry.tile_size_px
 
     @cached_property
     def extractor(self) -> Extractor:
@@ -134,15 +67,23 @@ class Model:
         header = self.header.model_copy(update=changes)
         return Model(header, self.classifier, threads or self.threads)
 
-    def grade(self, frame: Pixels) -> Verdict:
-        """Grade a uint8 frame: (height, width) grey or (height, width, 3) RGB."""
-        vector, part = self.extractor.measure(frame)
+    def inspect(self, tile: Pixels) -> Inspection:
+        """Look at a uint8 tile: (height, width) grey or (height, width, 3) RGB.
+
+        This is the one place that tells kinds of model apart; its callers read the inspection.
+        """
+        vector, part = self.extractor.measure(tile)
         if vector is None:
-            return Verdict(EMPTY, 1.0, reject=False, empty=True)
+            return Inspection(judgement="empty", per_object=True)
+        [seen] = self._classify(vector[None])
         if part is None:
-            return self._verdicts(vector[None])[0]
-        where = {"part_centre_px": part.centre_px, "part_box_px": part.box_px}
-        return self._verdicts(vector[None], cut_off=part.cut_off, **where)[0]
+            return seen
+        top, left, bottom, right = part.box_px
+        region = replace(seen, cut_off=part.cut_off, box=Box(left, top, right, bottom), vector=None)
+        return replace(seen, cut_off=part.cut_off, regions=(region,), per_object=True)
+
+    def grade(self, frame: Pixels) -> Verdict:
+        return decide(self.inspect(frame), self.rules)
 
     def grade_vectors(self, vectors: Floats) -> list[Verdict]:
         """Grade rows (n, d) made with this model's spec."""
@@ -151,26 +92,22 @@ class Model:
                 f"the model reads vectors of {self.classifier.inputs} values (feature spec "
                 f"{self.spec.fingerprint}), not an array shaped {vectors.shape}"
             )
-        return self._verdicts(vectors)
+        return [decide(seen, self.rules) for seen in self._classify(vectors)]
 
     def trade_off(self, sensitivity: float) -> tuple[float, float]:
         """(Share of good frames ejected, share of bad frames passed), from the cross-validation."""
-        choices = (self.scores.probabilities * self._leaning_at(sensitivity)).argmax(axis=1)
-        bad, ejected = self._rejects[self.scores.truth], self._rejects[choices]
+        rules = replace(self.rules, sensitivity=sensitivity)
+        rejects = np.array([name in self.reject_classes for name in self.classes])
+        choices = [rules.choose(row) for row in self.scores.probabilities]
+        bad, ejected = rejects[self.scores.truth], rejects[choices]
         return _share(ejected[~bad]), _share(~ejected[bad])
 
-    def _leaning_at(self, sensitivity: float) -> Floats:
-        """Weights on the probabilities: at 0.9, a reject wins with a ninth of the best pass's."""
-        # Never quite zero, so that the order within rejects, or within passes, still counts.
-        return np.where(self._rejects, sensitivity, 1 - sensitivity) + 1e-200
-
-    def _verdicts(self, vectors: Floats, **part: Any) -> list[Verdict]:
-        probabilities = self.header.calibration(self.classifier.decide(vectors))
-        choices = (probabilities * self._leaning).argmax(axis=1).tolist()
+    def _classify(self, vectors: Floats) -> list[Inspection]:
+        probabilities = self.header.calibration(self.classifier.decide(vectors)).tolist()
         known = self.header.familiarity.knows(vectors).tolist()
         return [
-            Verdict(self.classes[k], p[k], bool(self._rejects[k]), tuple(p), not seen, v, **part)
-            for k, p, seen, v in zip(choices, probabilities.tolist(), known, vectors, strict=True)
+            Inspection(probabilities=tuple(row), unfamiliar=not seen, vector=vector)
+            for row, seen, vector in zip(probabilities, known, vectors, strict=True)
         ]
 
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from beltgrade.model.grading import Verdict
+from beltgrade.model.verdict import Verdict
 from beltgrade_edge.config.calibration import Calibration
 from beltgrade_edge.config.controls import Controls
 from beltgrade_edge.config.view import View
@@ -17,9 +17,10 @@ from beltgrade_hil.rig.board import write_config
 from beltgrade_hil.simulator.belt import OBVIOUS, Belt, BeltSpec
 from beltgrade_protocol import orders, signing, topics
 from beltgrade_protocol.messages import decode
+from beltgrade_protocol.verdict import BeltVerdict, Settings
 
 BOOT, CLOCK = "b0" * 8, "c1" * 8
-SETTINGS = loop.Settings("rice", "a" * 64, ("reject",), 0.5, "", True)
+SETTINGS = Settings(recipe="rice", model="a" * 64, reject_classes=("reject",), armed=True)
 FLEET = {"broker": "mqtt://localhost", "board": "b1", "signing_key_file": "key"}
 BELT = Belt(BeltSpec(seed=5, width_px=SIZE_PX[0], height_px=SIZE_PX[1], products=OBVIOUS))
 STORED = Path(__file__).with_name("stored")
@@ -49,22 +50,17 @@ def entry(kind, seq, size=100, boot=BOOT):
 def belt_verdict(start_mm, end_mm, lane=0, label="good", reason=None, settings=SETTINGS, at_s=100):
     """On a belt that moves 1 m a second."""
     reject = label == "reject" or bool(reason)
-    return loop.BeltVerdict(
+    return BeltVerdict(
         lane=lane,
         start_mm=start_mm,
         end_mm=end_mm,
         time_ns=round((at_s + (start_mm + end_mm) / 2000) * 1e9),
-        judgement="uninspected" if reason else "class",
-        label=None if reason else label,
-        score=None if reason else 0.87,
+        judgement="uninspected" if reason else "graded",
+        label="uninspected" if reason else label,
+        score=0.87,
         reject=reject,
-        unfamiliar=False,
-        uninspected_reason=reason,
+        reason=reason or ("class" if reject else None),
         action="fired" if reject else "passed",
-        suppressed_reason=None,
-        nozzle=None,
-        frame=None,
-        source=None,
         settings=settings,
     )
 
@@ -90,4 +86,6 @@ def frame(number, settings, verdict=None, problem=None, pixels=None, grade_ms=1.
 
 
 def verdict(label="good", score=0.9, length=36):
-    return Verdict(label, score, label == "reject", vector=np.zeros(length, np.float32))
+    return Verdict(
+        label=label, score=score, reject=label == "reject", vector=np.zeros(length, np.float32)
+    )

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from beltgrade_edge.outbox.batches import batch_fields
 from beltgrade_protocol.records import VerdictRecord
-from tests.edge.link.helpers import BOOT, CLOCK, SETTINGS, belt_verdict
+from tests.edge.link.helpers import BOOT, CLOCK, belt_verdict, make_controls
 
 
 def sent(verdicts):
@@ -50,7 +50,19 @@ def test_an_uninspected_stretch_across_lanes_is_one_stretch():
     assert spans == [(0, 40, 100, 100.04), (60, 80, 100.06, 100.08)]
 
 
-def test_an_outlandish_name_does_not_cost_the_batch():
-    settings = replace(SETTINGS, recipe="r" * 300, reject_classes=("bad\udce9",))
+def test_an_outlandish_name_does_not_cost_the_batch(tmp_path):
+    settings = make_controls(tmp_path, {"recipe": "r" * 300}).settings
     record = sent([belt_verdict(0, 20, label="bad\udce9", settings=settings)])
     assert (record.outcomes[0].label, len(record.settings.recipe)) == ("bad?", 200)
+
+
+def test_a_batch_tells_rejects_unfamiliar_product_and_stray_air_apart():
+    good = belt_verdict(0, 20)
+    verdicts = [good, replace(good, unfamiliar=True), replace(good, action="fired")]
+    record = sent([*verdicts, belt_verdict(20, 40, label="reject")])
+    assert [(o.action, o.reject, o.reason, o.unfamiliar) for o in record.outcomes] == [
+        ("passed", False, None, False),
+        ("passed", False, None, True),
+        ("fired", False, None, False),
+        ("fired", True, "class", False),
+    ]

@@ -33,7 +33,7 @@ def test_commands_change_the_settings(board):
     settings = board.controls.settings
     assert (settings.armed, settings.lot, settings.sensitivity) == (True, "L 7", 1)
     assert board.obey(order("lot")).done
-    assert board.controls.settings.lot == ""
+    assert board.controls.settings.lot is None
 
 
 def test_a_repeated_command_is_answered_again_but_never_done_again(board):

@@ -148,7 +148,7 @@ def follow(folder, controls, deployment, chunk_of=lambda chunk: chunk.encode()):
     board.hear("deployment", signed("deployment", deployment))
     board.step()
     assert not ModelStore(folder).forgotten
-    return controls.settings.model_id
+    return controls.settings.model
 
 
 def test_signed_deployments_and_their_chunks_install_the_signed_model_or_none(
@@ -156,7 +156,7 @@ def test_signed_deployments_and_their_chunks_install_the_signed_model_or_none(
 ):
     monkeypatch.setattr("beltgrade_edge.updates.download.ASK_AGAIN_S", 0)
     controls, file = make_controls(tmp_path), ModelFile.of(model_file(1))
-    whole = {controls.settings.model_id, file.sha256}
+    whole = {controls.settings.model, file.sha256}
     order = Deployment(
         board="b1", counter=1, recipe="rice", model=file, sensitivity=0.4, reject_classes=["reject"]
     )

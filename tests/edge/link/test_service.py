@@ -84,7 +84,7 @@ def test_verdicts_outlast_a_courier_that_stalls_and_a_board_that_is_then_killed(
     belt = plant.belt
     belt.start("--arm")
     first = plant.expect("verdicts").boot
-    os.kill(belt.child("courier"), signal.SIGSTOP)
+    os.kill(belt.child("network_process"), signal.SIGSTOP)
     stalled = len(belt.records("verdict"))
     wait_for(lambda: len(belt.records("verdict")) > stalled + 80)
     said = belt.records("verdict")

@@ -102,7 +102,7 @@ class Board:
         return [report["state"] for report in self.reports]
 
     def runs(self, model):
-        return self.controls.settings.model_id == sha256(model)
+        return self.controls.settings.model == sha256(model)
 
 
 @pytest.fixture(autouse=True)

@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 
 from sqlalchemy import Connection, Executable, bindparam
 
-from beltgrade_protocol.records import Outcome, VerdictRecord
+from beltgrade_protocol.records import VerdictRecord
+from beltgrade_protocol.verdict import Outcome
 from beltgrade_trainer.ingest import suppressions
 from beltgrade_trainer.ingest.clock_sync import Epoch
 from beltgrade_trainer.store.database import larger, smaller, upsert

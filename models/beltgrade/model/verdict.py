@@ -1,0 +1,66 @@
+"""What a model saw in a tile, and what is to be done with it.
+
+The Python API, `grade --json`, the board and the trainer all use these fields. The board's network
+process imports this module, so it must do without NumPy.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, fields
+from typing import Annotated, Any, Literal, TypeAlias
+
+from pydantic import Field
+
+Judgement: TypeAlias = Literal["graded", "empty", "uninspected"]
+
+# For the code that has the model at hand. These are neither printed nor sent.
+_LOCAL_FIELDS = ("probabilities", "vector", "per_object")
+
+
+@dataclass(frozen=True)
+class Box:
+    """In pixels of the tile. `right` and `bottom` lie just outside it."""
+
+    left: int
+    top: int
+    right: int
+    bottom: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class Inspection:
+    """What was seen in a tile, or in one region of it. Every kind of model gives one."""
+
+    judgement: Judgement = "graded"
+    unfamiliar: bool = False  # unlike any training frame, so its class is only a guess
+    cut_off: bool = False  # an object that runs over the edge of the tile
+    box: Box | None = None  # for a region
+    regions: tuple["Inspection", ...] = ()
+    measurements: Mapping[str, float] = field(default_factory=dict)
+    # For each of the model's classes, given an even mix of them.
+    probabilities: Annotated[tuple[float, ...], Field(exclude=True)] = ()
+    vector: Annotated[Any, Field(exclude=True)] = field(default=None, compare=False)  # features
+    # The regions are all the product that there is, and the belt between them is bare.
+    per_object: Annotated[bool, Field(exclude=True)] = False
+
+    @property
+    def empty(self) -> bool:
+        return self.judgement == "empty"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Verdict(Inspection):
+    """An inspection, and what was decided about it."""
+
+    label: str  # the likeliest class; with none, the judgement
+    score: float  # the probability of the label
+    reject: bool  # whether it ought to be ejected
+    # Why a graded tile is a reject ("class"), or why belt is uninspected (such as "late").
+    reason: str | None = None
+    regions: tuple["Verdict", ...] = ()
+
+    def as_json(self) -> dict[str, Any]:
+        shown = {f.name: vars(self)[f.name] for f in fields(self) if f.name not in _LOCAL_FIELDS}
+        shown["regions"] = [region.as_json() for region in self.regions]
+        if shown.pop("box"):
+            shown["box"] = vars(self.box)
+        return shown

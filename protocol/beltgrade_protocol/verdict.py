@@ -1,0 +1,94 @@
+"""A verdict on a piece of belt: the model's verdict, where it lay, and what the valve did."""
+
+from dataclasses import dataclass, replace
+from typing import Annotated, Any, Literal, Self, TypeAlias
+
+from pydantic import AfterValidator, Field
+
+from beltgrade.model.verdict import Judgement, Verdict
+from beltgrade_protocol.wire import Count, Name, Payload, Sha256, Share, name
+
+# What the valve did. "suppressed" is a reject for which it stayed shut.
+Action: TypeAlias = Literal["passed", "fired", "suppressed"]
+
+
+class Settings(Payload):
+    """What is in force on a board."""
+
+    recipe: Name = "default"
+    model: Sha256 | None = None  # None: the board only collects
+    sensitivity: Share = 0.5
+    reject_classes: tuple[Name, ...] = ()
+    lot: Name | None = None
+    armed: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class BeltVerdict(Verdict):
+    """One piece of one lane. A lane's pieces follow one another with no gap or overlap.
+
+    The grader makes it, and the ledger fills in its place and action once it has passed the nozzle.
+    """
+
+    settings: Settings  # in force when it was graded
+    lane: int
+    frame: int | None = None
+    source: str | None = None  # the photo's name, for a folder
+    start_mm: float = 0.0
+    end_mm: float = 0.0
+    time_ns: int = 0  # when its middle was under the camera, on the monotonic clock
+    nozzle: int | None = None  # that should eject it, or whose air hit it
+    action: Action = "passed"
+    suppressed_by: str | None = None
+
+    @classmethod
+    def of(cls, verdict: Verdict, **belt: Any) -> Self:
+        # Without the vector, which would bring NumPy into the network process.
+        fields: dict[str, Any] = vars(verdict) | belt | {"vector": None}
+        return cls(**fields)
+
+    @classmethod
+    def ungraded(cls, judgement: Judgement, reject: bool = False, **belt: Any) -> Self:
+        return cls(judgement=judgement, label=judgement, score=1.0, reject=reject, **belt)
+
+    @property
+    def length_mm(self) -> float:
+        return self.end_mm - self.start_mm
+
+
+class Outcome(Payload):
+    """How many verdicts, and how much belt, agreed on every other field here.
+
+    Those fields are taken from the verdict by name, so listing one here sends it to the trainer.
+    """
+
+    judgement: Judgement
+    label: Name | None = None  # if graded
+    reason: Name | None = None
+    unfamiliar: bool = False
+    action: Action
+    suppressed_by: Name | None = None
+    # A record of release 0.2.0 does not say, and counted whatever did not pass as a reject.
+    reject: bool = Field(default_factory=lambda fields: fields.get("action") != "passed")
+    count: Count
+    length_mm: Annotated[float, Field(ge=0)]  # summed over lanes
+
+
+OUTCOME_FIELDS = tuple(
+    field for field in Outcome.model_fields if field not in ("count", "length_mm")
+)
+
+
+def sendable(verdict: Verdict) -> Verdict:
+    """A tile's verdict as previews and frames carry it, with text that the store can hold."""
+    return replace(
+        verdict,
+        label=name(verdict.label),
+        reason=verdict.reason and name(verdict.reason),
+        score=round(min(max(verdict.score, 0.0), 1.0), 4),
+        regions=tuple(map(sendable, verdict.regions)),
+        vector=None,
+    )
+
+
+SentVerdict: TypeAlias = Annotated[Verdict, AfterValidator(sendable)]
