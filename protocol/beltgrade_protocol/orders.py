@@ -92,8 +92,6 @@ class Deployment(DownMessage):
     # to another product by hand since this was signed.
     switch: bool = True
     model: ModelFile | None = None  # None: keep the board's own model for this recipe, or collect
-    sensitivity: Share | None = None  # None: the one in force for this recipe, else the model's
-    reject_classes: tuple[Name, ...] | None = None  # None: the model's
     shadow: ModelFile | None = None  # graded beside `model`; it never fires a nozzle
     # Compare a new `model` with the one it replaces, and go back if they differ too much.
     # A rollback is sent without.

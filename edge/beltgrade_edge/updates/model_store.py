@@ -27,16 +27,10 @@ class Held(Payload):
     """What was deployed for one recipe."""
 
     model: ModelFile | None = None
-    sensitivity: float | None = None
-    reject_classes: tuple[str, ...] | None = None
 
     @classmethod
     def of(cls, deployment: Deployment) -> "Held":
-        return cls(
-            model=deployment.model,
-            sensitivity=deployment.sensitivity,
-            reject_classes=deployment.reject_classes,
-        )
+        return cls(model=deployment.model)
 
     @property
     def sha256(self) -> str | None:
@@ -98,9 +92,7 @@ class ModelStore:
             return None
         if (data := self.read(held.model)) is None:
             raise BeltgradeError(f"{self.path(held.model)} is missing or damaged")
-        return parse_model(data, "the model").with_settings(
-            reject_classes=held.reject_classes, sensitivity=held.sensitivity
-        )
+        return parse_model(data, "the model")
 
     def add(self, file: ModelFile, data: bytes) -> None:
         self._models.mkdir(parents=True, exist_ok=True)

@@ -86,14 +86,11 @@ class Supervisor:
             holdings.change(recipes=recipes, applied=deployment.counter)
         if deployment.switch and self._controls.settings.recipe != recipe:
             self._controls.select_recipe(recipe)
-        if wanted.sensitivity not in (None, held.sensitivity) and self.is_running(recipe):
-            assert wanted.sensitivity is not None
-            self._controls.set_sensitivity(wanted.sensitivity)  # over an operator's earlier one
         if changed or not deployment.shadow:
             self.report_in_force(deployment)
 
     def begin_shadow(self, deployment: Deployment, file: ModelFile, frame_ms: float) -> None:
-        model = self._holdings.load(Held(model=file, reject_classes=deployment.reject_classes))
+        model = self._holdings.load(Held(model=file))
         assert model is not None
         view = self._controls.view
         view.check_model(model, self._controls.calibration.correction)

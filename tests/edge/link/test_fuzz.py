@@ -157,9 +157,7 @@ def test_signed_deployments_and_their_chunks_install_the_signed_model_or_none(
     monkeypatch.setattr("beltgrade_edge.updates.download.ASK_AGAIN_S", 0)
     controls, file = make_controls(tmp_path), ModelFile.of(model_file(1))
     whole = {controls.settings.model, file.sha256}
-    order = Deployment(
-        board="b1", counter=1, recipe="rice", model=file, sensitivity=0.4, reject_classes=["reject"]
-    )
+    order = Deployment(board="b1", counter=1, recipe="rice", model=file)
     shadow = Deployment(board="b1", counter=1, recipe="rice", shadow=file)
     assert follow(tmp_path / "link", controls, order.encode()) == file.sha256
 

@@ -310,7 +310,8 @@ def test_a_board_that_cannot_tell_what_was_deployed_starts_disarmed(board, index
 
 def test_a_collecting_board_takes_its_first_model_and_a_new_recipe(tmp_path):
     board = Board(tmp_path, model=False)
-    board.deploy(model_file(1), sensitivity=0.7)
+    board.deploy(model_file(1))
+    board.controls.set_sensitivity(0.7)
     assert board.sort() == ["confirmed"]
     board.deploy(model_file(2), recipe="beans", switch=False)
     assert board.runs(model_file(1)) and board.controls.settings.sensitivity == 0.7
