@@ -11,7 +11,7 @@ import numpy as np
 
 from beltgrade.compiled import kernel, writes
 from beltgrade.features.weibull import bank
-from beltgrade.simd import LANES, helper, load, root, store
+from beltgrade.simd import SIMD_WIDTH, helper, load, root, store
 
 _TURNS = 100_000
 # Size and floor (2), logarithm (2), square (1), root (1) and seven sums; two more to count signs.
@@ -25,7 +25,7 @@ class Work(NamedTuple):
 
 @helper
 def _three(values, at):
-    return load(values, at), load(values, at + LANES), load(values, at + 2 * LANES)
+    return load(values, at), load(values, at + SIMD_WIDTH), load(values, at + 2 * SIMD_WIDTH)
 
 
 @helper
@@ -46,7 +46,7 @@ def _roots(sums):
 @kernel(writes("float32", 1), "boolean", allocates=False)
 def _spin(values, takes_roots):
     """Independent chains, enough to fill every pipe: 18 instructions a turn, or 9 roots."""
-    k, step = load(values, 0), 3 * LANES
+    k, step = load(values, 0), 3 * SIMD_WIDTH
     a, b, c = _three(values, step), _three(values, 2 * step), _three(values, 3 * step)
     d, e, f = _three(values, 4 * step), _three(values, 5 * step), _three(values, 6 * step)
     for _ in range(_TURNS):
@@ -56,7 +56,7 @@ def _spin(values, takes_roots):
             a, b, c = _multiply_add(a, k), _multiply_add(b, k), _multiply_add(c, k)
             d, e, f = _add(d, k), _add(e, k), _add(f, k)
     for i, chain in enumerate(a + b + c + d + e + f):
-        store(values, step + i * LANES, chain)
+        store(values, step + i * SIMD_WIDTH, chain)
 
 
 def work_of(job) -> Work:
@@ -72,14 +72,14 @@ def work_of(job) -> Work:
             even, odd = int(orders & 0b10101).bit_count(), int(orders & 0b01010).bit_count()
             # Sums or differences of mirrored pairs, then one product for each pair and order.
             each += radius * (bool(even) + bool(odd)) + even * (radius + 1) + odd * radius
-        registers = np.sum((boxes[:, 1] - boxes[:, 0]) * (boxes[:, 3] - boxes[:, 2])) // LANES
+        registers = np.sum((boxes[:, 1] - boxes[:, 0]) * (boxes[:, 3] - boxes[:, 2])) // SIMD_WIDTH
         instructions, roots = instructions + registers * each, roots + registers * len(steering)
     return Work(instructions, roots)
 
 
 def peak_contenders() -> dict:
     """For `race`, whose times `limit_ms` reads."""
-    values = np.full(21 * LANES, 0.5, np.float32)
+    values = np.full(21 * SIMD_WIDTH, 0.5, np.float32)
     return {"instructions": lambda: _spin(values, False), "roots": lambda: _spin(values, True)}
 
 

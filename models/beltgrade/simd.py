@@ -1,7 +1,7 @@
 """One vector register of float32, as a type for numba kernels.
 
-Left to itself the compiler vectorises one loop at a time, and adds up the lanes after each. With
-`Lanes` a kernel keeps sums apart by lane, and may branch inside a loop. Nothing checks bounds.
+Left to itself the compiler vectorises one loop at a time, and adds up the register after each. With
+`Register` a kernel keeps its elements apart, and may branch inside a loop. Nothing checks bounds.
 After an edit here, touch the kernels' files: the cache does not see this one.
 """
 
@@ -24,20 +24,20 @@ _FEATURES = numba.config.CPU_FEATURES
 if _FEATURES is None:
     _FEATURES = codegen.get_host_cpu_features()
 # Any count gives right answers on any processor; the register's own is the quickest.
-LANES = 16 if "+avx512f" in _FEATURES else 8 if "+avx" in _FEATURES else 4
+SIMD_WIDTH = 16 if "+avx512f" in _FEATURES else 8 if "+avx" in _FEATURES else 4
 
-_FLOATS = ir.VectorType(ir.FloatType(), LANES)
-_BITS = ir.VectorType(ir.IntType(32), LANES)
+_FLOATS = ir.VectorType(ir.FloatType(), SIMD_WIDTH)
+_BITS = ir.VectorType(ir.IntType(32), SIMD_WIDTH)
 _ONE_BITS = 127 << 23
 _ALL_BUT_SIGN = 0x7FFFFFFF
 
 
-class Lanes(Protocol):
-    """Arithmetic is lane by lane, and a product that is added becomes one instruction."""
+class Register(Protocol):
+    """Arithmetic is element by element, and a product that is added becomes one instruction."""
 
-    def __add__(self, other: "Lanes") -> "Lanes": ...
-    def __sub__(self, other: "Lanes") -> "Lanes": ...
-    def __mul__(self, other: "Lanes") -> "Lanes": ...
+    def __add__(self, other: "Register") -> "Register": ...
+    def __sub__(self, other: "Register") -> "Register": ...
+    def __mul__(self, other: "Register") -> "Register": ...
 
 
 def helper(function: Callable[P, R]) -> Callable[P, R]:
@@ -47,17 +47,17 @@ def helper(function: Callable[P, R]) -> Callable[P, R]:
     return cast(Callable[P, R], compiled)
 
 
-class _LanesType(numba.types.Type):  # type: ignore[misc]
+class _RegisterType(numba.types.Type):  # type: ignore[misc]
     pass
 
 
-_LANES = _LanesType("Lanes")
-register_model(_LanesType)(lambda dmm, kind: models.PrimitiveModel(dmm, kind, _FLOATS))
+_LANES = _RegisterType("Register")
+register_model(_RegisterType)(lambda dmm, kind: models.PrimitiveModel(dmm, kind, _FLOATS))
 
 
 def _native(
     result: Any, *arguments: Any, called: Any = None
-) -> Callable[..., Callable[..., Lanes]]:
+) -> Callable[..., Callable[..., Register]]:
     """Let kernels call a function that emits its own instructions. An array arrives as a pointer.
 
     Kernels leave out its first argument, the builder.
@@ -86,7 +86,7 @@ def _native(
 
 def _call(builder: Any, name: str, *values: Any) -> Any:
     kind = values[0].type
-    suffix = f"v{LANES}{'f32' if kind == _FLOATS else 'i32'}"
+    suffix = f"v{SIMD_WIDTH}{'f32' if kind == _FLOATS else 'i32'}"
     signature = ir.FunctionType(kind, [kind] * len(values))
     function = cgutils.get_or_insert_function(builder.module, signature, f"llvm.{name}.{suffix}")
     return builder.call(function, values)
@@ -104,46 +104,46 @@ _native(*_binary, called=operator.mul)(lambda builder, a, b: builder.fmul(a, b, 
 
 @_native(_LANES, reads("float32", 1), numba.intp)
 def load(builder: Any, array: Any, index: Any) -> Any:
-    """array[index : index + LANES]"""
+    """array[index : index + SIMD_WIDTH]"""
     return builder.load(_address(builder, array, index), align=4)
 
 
 @_native(numba.none, writes("float32", 1), numba.intp, _LANES)
-def store(builder: Any, array: Any, index: Any, lanes: Any) -> None:
-    builder.store(lanes, _address(builder, array, index), align=4)
+def store(builder: Any, array: Any, index: Any, values: Any) -> None:
+    builder.store(values, _address(builder, array, index), align=4)
 
 
 @_native(_LANES, numba.float32)
 def spread(builder: Any, value: Any) -> Any:
-    """The value in every lane."""
+    """The value in every element."""
     first = builder.insert_element(_FLOATS(None), value, ir.IntType(32)(0))
     return builder.shuffle_vector(first, first, _BITS(None))
 
 
 @_native(_LANES, _LANES)
-def root(builder: Any, lanes: Any) -> Any:
-    return _call(builder, "sqrt", lanes)
+def root(builder: Any, values: Any) -> Any:
+    return _call(builder, "sqrt", values)
 
 
-def _bound_size(builder: Any, name: str, lanes: Any, bound: Any) -> Any:
+def _bound_size(builder: Any, name: str, values: Any, bound: Any) -> Any:
     # Non-negative floats order as their bits do, and integers need no rule for NaN.
-    size = builder.and_(builder.bitcast(lanes, _BITS), _BITS(_ALL_BUT_SIGN))
+    size = builder.and_(builder.bitcast(values, _BITS), _BITS(_ALL_BUT_SIGN))
     return builder.bitcast(_call(builder, name, size, builder.bitcast(bound, _BITS)), _FLOATS)
 
 
 @_native(*_binary)
-def size_at_least(builder: Any, lanes: Any, least: Any) -> Any:
-    """max(|lanes|, least)"""
-    return _bound_size(builder, "smax", lanes, least)
+def size_at_least(builder: Any, values: Any, least: Any) -> Any:
+    """max(|values|, least)"""
+    return _bound_size(builder, "smax", values, least)
 
 
 @_native(*_binary)
-def clip(builder: Any, lanes: Any, most: Any) -> Any:
+def clip(builder: Any, values: Any, most: Any) -> Any:
     """Limit to between -most and most."""
-    return _call(builder, "copysign", _bound_size(builder, "smin", lanes, most), lanes)
+    return _call(builder, "copysign", _bound_size(builder, "smin", values, most), values)
 
 
 @_native(_LANES, _LANES)
-def bits_above_one(builder: Any, lanes: Any) -> Any:
+def bits_above_one(builder: Any, values: Any) -> Any:
     """The floats' bits less those of 1.0, as numbers: 2^23 times a piecewise linear log2."""
-    return builder.sitofp(builder.sub(builder.bitcast(lanes, _BITS), _BITS(_ONE_BITS)), _FLOATS)
+    return builder.sitofp(builder.sub(builder.bitcast(values, _BITS), _BITS(_ONE_BITS)), _FLOATS)

@@ -63,8 +63,8 @@ def test_the_guard_shuts_the_valve_of_a_lost_nozzle_process_and_replaces_it(
         wait_for(lambda: guard.restarts and guard.running)
         assert open_for_ms(wire) < 4000 and not Path(f"/proc/{first}").exists()
         assert cause in caplog.text
-        [blast] = guard.outcomes
-        assert blast.end_mm - blast.start_mm >= open_for_ms(wire) - 500 and blast.end_mm < 1e6
+        [pulse] = guard.outcomes
+        assert pulse.end_mm - pulse.start_mm >= open_for_ms(wire) - 500 and pulse.end_mm < 1e6
         guard.test_pulse(0, 5000)
         assert wire.high
     assert not wire.high and not Path(f"/proc/{guard.pid}").exists()

@@ -12,11 +12,11 @@ def test_a_look_matches_plain_numpy(shape):
     grey = (pixels[..., 1] if pixels.ndim == 3 else pixels).astype(float)
     rows, columns = shape[0] // 4, shape[1] // 4
     blocks = grey[: 4 * rows, : 4 * columns].reshape(rows, 4, columns, 4).mean(axis=(1, 3))
-    look = image_stats(pixels)
-    assert (look.brightness, look.contrast) == pytest.approx((blocks.mean(), blocks.std()))
-    assert look.highlight == blocks.max()
+    stats = image_stats(pixels)
+    assert (stats.brightness, stats.contrast) == pytest.approx((blocks.mean(), blocks.std()))
+    assert stats.highlight == blocks.max()
     steps = np.abs(np.diff(grey[1 : 4 * rows : 4])).mean()
-    assert look.sharpness == pytest.approx(steps / blocks.std(), rel=0.03)
+    assert stats.sharpness == pytest.approx(steps / blocks.std(), rel=0.03)
 
 
 @pytest.mark.parametrize("level", [0, 255])
@@ -34,10 +34,10 @@ def test_a_thinning_feed_is_not_taken_for_a_failing_lamp(covered_columns):
 
 @pytest.mark.parametrize(("brightness", "contrast"), [(3, 0.5), (60, 14)])
 def test_a_black_or_ribbed_belt_is_empty_once_it_is_calibrated(brightness, contrast):
-    look = ImageStats(brightness=brightness, contrast=contrast, sharpness=1)
-    unknown, known = LaneWatch(None, None), LaneWatch(look, None)
-    assert unknown.unlit(look) or not unknown.bare(look)
-    assert known.bare(look) and not known.unlit(look)
+    stats = ImageStats(brightness=brightness, contrast=contrast, sharpness=1)
+    unknown, known = LaneWatch(None, None), LaneWatch(stats, None)
+    assert unknown.unlit(stats) or not unknown.bare(stats)
+    assert known.bare(stats) and not known.unlit(stats)
 
 
 def test_a_fogged_picture_of_product_is_not_the_measured_empty_belt():

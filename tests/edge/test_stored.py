@@ -31,4 +31,4 @@ def test_an_upgraded_board_comes_back_as_it_was(tmp_path):
     assert (settings.recipe, settings.lot, settings.sensitivity) == ("rice", "Los 7 süd", 0.7)
     assert settings.armed
     # They are kept only while the calibration's fingerprint is the same.
-    assert [look and look.brightness for look in setup.baselines] == [140, None]
+    assert [stats and stats.brightness for stats in setup.baselines] == [140, None]

@@ -98,9 +98,11 @@ def empty(
     from beltgrade_edge.commissioning.camera import idle_board
 
     with idle_board(path) as (config, calibration):
-        look = optics.empty_belt_look(config, calibration, seconds)
-        print(f"The empty belt has brightness {look.brightness:.0f}, contrast {look.contrast:.1f}.")
-        _keep(config, empty_belt=look)
+        stats = optics.empty_belt_look(config, calibration, seconds)
+        print(
+            f"The empty belt has brightness {stats.brightness:.0f}, contrast {stats.contrast:.1f}."
+        )
+        _keep(config, empty_belt=stats)
 
 
 @calibrate.command()

@@ -48,11 +48,11 @@ def new_views(
             reason = "the picture has not changed; stir the product or lay out more"
         else:
             reason = "the view is dark or empty; check the lamp and put product under the camera"
-            looks = [
+            each_stats = [
                 (tile, image_stats(tile)) for tile in split_lanes(correct(frame.pixels), lanes)
             ]
             if tiles := [
-                tile for tile, look in looks if not (watch.unlit(look) or watch.bare(look))
+                tile for tile, stats in each_stats if not (watch.unlit(stats) or watch.bare(stats))
             ]:
                 yield tiles
                 saved, deadline_s = frame.pixels, time.monotonic() + patience_s

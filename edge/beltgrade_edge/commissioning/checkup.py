@@ -208,8 +208,8 @@ def _camera_rate(config: Config, what: str, fps: float, dropped: float) -> Diagn
 
 
 def _picture(frames: list[Frame]) -> Diagnosis:
-    level, look = highlights(frames), image_stats(frames[-1].pixels)
-    found = f"highlights at {level:.0f} of 255, contrast {look.contrast:.0f}"
+    level, stats = highlights(frames), image_stats(frames[-1].pixels)
+    found = f"highlights at {level:.0f} of 255, contrast {stats.contrast:.0f}"
     if len(frames) > 1 and all((frame.pixels == frames[0].pixels).all() for frame in frames):
         return Diagnosis("picture", "failed", "every frame is the same", "check the cable and lamp")
     if DIM_LEVEL <= level < WHITE:

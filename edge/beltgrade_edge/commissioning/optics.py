@@ -1,4 +1,4 @@
-"""Calibrating the picture: focus, exposure, flat field and the look of the empty belt."""
+"""Calibrating the picture: focus, exposure, flat field and the empty belt."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -54,16 +54,16 @@ def watch_focus(config: Config) -> Iterator[Focus]:
     """Sharpness about four times a second. It does not depend on the brightness."""
     with live_feed(config) as feed:
         first_ns = shown_ns = 0
-        looks: list[list[ImageStats]] = []
+        each_stats: list[list[ImageStats]] = []
         for frame in frames_of(feed):
             first_ns, shown_ns = first_ns or frame.exposed_ns, shown_ns or frame.exposed_ns
-            looks.append([image_stats(third) for third in split_lanes(frame.pixels, 3)])
+            each_stats.append([image_stats(third) for third in split_lanes(frame.pixels, 3)])
             if frame.exposed_ns - shown_ns >= FOCUS_EVERY_NS:
-                thirds = [typical_stats(third) for third in zip(*looks, strict=True)]
+                thirds = [typical_stats(third) for third in zip(*each_stats, strict=True)]
                 detailed = max(third.contrast for third in thirds) >= FLAT_CONTRAST
                 sharpness = [100 * third.sharpness for third in thirds] if detailed else None
                 yield Focus((frame.exposed_ns - first_ns) / 1e9, sharpness)
-                shown_ns, looks = frame.exposed_ns, []
+                shown_ns, each_stats = frame.exposed_ns, []
 
 
 def find_exposure(config: Config) -> Exposure:
@@ -122,21 +122,21 @@ def flat_field(config: Config, dark: Pixels) -> Pixels:
 
 
 def empty_belt_look(config: Config, calibration: Calibration, seconds: float) -> ImageStats:
-    looks: list[ImageStats] = []
+    each_stats: list[ImageStats] = []
     first_ns = 0
     with live_feed(config) as feed:
         correct = Correction(calibration, feed.shape)
         for frame in frames_of(feed):
-            looks += map(image_stats, split_lanes(correct(frame.pixels), config.belt.lanes))
+            each_stats += map(image_stats, split_lanes(correct(frame.pixels), config.belt.lanes))
             if frame.exposed_ns - (first_ns := first_ns or frame.exposed_ns) >= seconds * 1e9:
                 break
-    look = typical_stats(looks)
+    stats = typical_stats(each_stats)
     # The board lets whatever looks like this pass, so it must not be learnt from product.
-    if look.contrast > BARE_CONTRAST:
+    if stats.contrast > BARE_CONTRAST:
         raise BeltgradeError(
-            f"the picture has a contrast of {look.contrast:.0f}, like product; run the belt empty"
+            f"the picture has a contrast of {stats.contrast:.0f}, like product; run the belt empty"
         )
-    return look
+    return stats
 
 
 def _averaged(config: Config, exposure_us: int) -> Pixels:

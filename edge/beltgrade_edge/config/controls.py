@@ -165,12 +165,12 @@ class Controls:
             self._remember(baselines=self._remembered.baselines | {self.settings.recipe: ()})
         self._change()
 
-    def keep_baselines(self, recipe: str, looks: tuple[ImageStats | None, ...]) -> None:
+    def keep_baselines(self, recipe: str, each_stats: tuple[ImageStats | None, ...]) -> None:
         """The loop may call this: it leaves the waiting to a thread."""
 
         def keep() -> None:
             with self._lock:
-                self._remember(baselines=self._remembered.baselines | {recipe: looks})
+                self._remember(baselines=self._remembered.baselines | {recipe: each_stats})
             self._change()
 
         threading.Thread(target=keep, name="save baselines", daemon=True).start()

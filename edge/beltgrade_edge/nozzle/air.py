@@ -30,7 +30,7 @@ class BeltPiece:
 
         `late_mm` is the travel during a delay that is still on time.
         """
-        air = sorted(blast for blast in air if blast.lane == self.lane)
+        air = sorted(pulse for pulse in air if pulse.lane == self.lane)
         if self.nozzle is None:
             yield from self._passing(air, margin_mm)
             return
@@ -46,21 +46,21 @@ class BeltPiece:
 
     def _blown(self, air: list[AirPulse], slack_mm: float) -> bool:
         reached_mm = self.start_mm
-        for blast in air:
-            if blast.nozzle == self.nozzle and blast.start_mm <= reached_mm + slack_mm + 1e-3:
-                reached_mm = max(reached_mm, blast.end_mm)
+        for pulse in air:
+            if pulse.nozzle == self.nozzle and pulse.start_mm <= reached_mm + slack_mm + 1e-3:
+                reached_mm = max(reached_mm, pulse.end_mm)
         return reached_mm > self.start_mm and reached_mm >= self.end_mm - EPSILON_MM
 
     def _passing(self, air: list[AirPulse], margin_mm: float) -> Iterator[ValveReport]:
         lane, order, at_mm = self.lane, self.order, self.start_mm
-        for blast in air:
+        for pulse in air:
             # The margins belong to the reject that the pulse was for.
-            start_mm = max(at_mm, blast.start_mm + margin_mm)
-            end_mm = min(self.end_mm, blast.end_mm - margin_mm)
+            start_mm = max(at_mm, pulse.start_mm + margin_mm)
+            end_mm = min(self.end_mm, pulse.end_mm - margin_mm)
             if end_mm - start_mm > min(SLACK_MM, self._half_mm):
                 if start_mm > at_mm:
                     yield ValveReport(lane, at_mm, start_mm, order, None, "passed", None)
-                yield ValveReport(lane, start_mm, end_mm, order, blast.nozzle, "fired", None, True)
+                yield ValveReport(lane, start_mm, end_mm, order, pulse.nozzle, "fired", None, True)
                 at_mm = end_mm
         if at_mm < self.end_mm:
             yield ValveReport(lane, at_mm, self.end_mm, order, None, "passed", None)
@@ -68,8 +68,8 @@ class BeltPiece:
 
 def air_left(plan: Plan, last: Status, shut_ns: int) -> Iterator[AirPulse]:
     """The air of a lost nozzle process, whose open valves blew until the guard shut them."""
-    for blast in last.air:
-        nozzle = plan.nozzles[blast.nozzle]
+    for pulse in last.air:
+        nozzle = plan.nozzles[pulse.nozzle]
         travel_mm = last.speed_mm_s * (shut_ns + nozzle.lead_ns - last.time_ns) / SECOND
         shut_mm = last.position_mm + travel_mm - nozzle.distance_mm
-        yield blast._replace(end_mm=shut_mm) if blast.end_mm == math.inf else blast
+        yield pulse._replace(end_mm=shut_mm) if pulse.end_mm == math.inf else pulse

@@ -177,6 +177,6 @@ class Controller:
                 pulses=before.pulses + sum(jet.valve.pulses for jet in jets),
                 late_pulses=before.late_pulses + sum(jet.late_pulses for jet in jets),
                 encoder_missed=before.encoder_missed + odometer.missed,
-                air=tuple(blast for lane in self._lanes for blast in lane.air),
+                air=tuple(pulse for lane in self._lanes for pulse in lane.air),
             )
         )

@@ -130,7 +130,7 @@ class Lane:
             self._stretches.popleft()
             yield from first.outcomes(self.air, self._plan.margin_mm, self._travel_mm(LATE_NS))
         open_from_mm = self._stretches[0].start_mm if self._stretches else passed_mm
-        self._blasts = [blast for blast in self._blasts if blast.end_mm > open_from_mm]
+        self._blasts = [pulse for pulse in self._blasts if pulse.end_mm > open_from_mm]
 
     def changes_ns(self, now_ns: int) -> Iterator[int]:
         """The times at which a valve may next have to move."""

@@ -74,9 +74,9 @@ def _block_sums(grey: Pixels) -> tuple[int, int, int, int]:
     return total, squares, steps, highest
 
 
-def typical_stats(looks: Sequence[ImageStats]) -> ImageStats:
+def typical_stats(each_stats: Sequence[ImageStats]) -> ImageStats:
     medians = {
-        name: np.median([getattr(x, name) for x in looks]) for name in ImageStats.model_fields
+        name: np.median([getattr(x, name) for x in each_stats]) for name in ImageStats.model_fields
     }
     return ImageStats.model_validate(medians)
 
@@ -89,8 +89,8 @@ def has_moved(before: Pixels, after: Pixels, contrast: float) -> bool:
     return bool(change.mean() > 0.6 * contrast)
 
 
-def _flat(look: ImageStats) -> bool:
-    return look.contrast < min(FLAT_CONTRAST, look.brightness / 4)
+def _flat(stats: ImageStats) -> bool:
+    return stats.contrast < min(FLAT_CONTRAST, stats.brightness / 4)
 
 
 class LaneWatch:
@@ -105,35 +105,39 @@ class LaneWatch:
         self.baseline = baseline
         self.alarms: set[str] = set()
 
-    def unlit(self, look: ImageStats) -> bool:
+    def unlit(self, stats: ImageStats) -> bool:
         """Whether the light is so wrong that a grade would mean nothing."""
-        if self._like_empty_belt(look):
+        if self._like_empty_belt(stats):
             return False
-        if look.contrast < FLAT_CONTRAST:
+        if stats.contrast < FLAT_CONTRAST:
             darkest = self._empty_belt.brightness / 2 if self._empty_belt else 0
-            if not max(BLACK, darkest) <= look.brightness <= WHITE:
+            if not max(BLACK, darkest) <= stats.brightness <= WHITE:
                 return True
         # A thinly covered belt is dark too, but its few grains are as bright as ever.
-        if (base := self.baseline) and look.highlight < TOO_DIM * base.highlight:
+        if (base := self.baseline) and stats.highlight < TOO_DIM * base.highlight:
             # Dimming scales contrast and brightness alike, down to the sensor's black level. A bare
             # belt is too bright for its contrast.
-            unexplained = look.brightness - base.brightness * look.contrast / max(base.contrast, 1)
+            unexplained = stats.brightness - base.brightness * stats.contrast / max(
+                base.contrast, 1
+            )
             return unexplained < BLACK_LEVEL * base.brightness
         return False
 
-    def bare(self, look: ImageStats) -> bool:
-        return self._like_empty_belt(look) or (_flat(look) and not self.fogged(look))
+    def bare(self, stats: ImageStats) -> bool:
+        return self._like_empty_belt(stats) or (_flat(stats) and not self.fogged(stats))
 
-    def fogged(self, look: ImageStats) -> bool:
+    def fogged(self, stats: ImageStats) -> bool:
         """Product behind a fogged lens is as flat as bare belt, but as bright as product."""
         belt, base = self._empty_belt, self.baseline
-        if not _flat(look) or self._like_empty_belt(look):
+        if not _flat(stats) or self._like_empty_belt(stats):
             return False
-        if belt and look.brightness > 2 * belt.brightness + BLACK:
+        if belt and stats.brightness > 2 * belt.brightness + BLACK:
             return True
-        return base is not None and abs(look.brightness / max(base.brightness, 1) - 1) <= TILE_DRIFT
+        return (
+            base is not None and abs(stats.brightness / max(base.brightness, 1) - 1) <= TILE_DRIFT
+        )
 
-    def follow(self, look: ImageStats, unfamiliar: bool | None, time_ns: int) -> str | None:
+    def follow(self, stats: ImageStats, unfamiliar: bool | None, time_ns: int) -> str | None:
         """Take in a tile of product, and return what makes it unfit to learn from.
 
         `unfamiliar` is None if there is no model to say.
@@ -145,15 +149,15 @@ class LaneWatch:
         self._alarm("unfamiliar", self._unfamiliar - 0.6, hysteresis=0.3)
         if (base := self.baseline) is None:
             if not unfamiliar:
-                self._learn(look)
+                self._learn(stats)
             return "unfamiliar" if unfamiliar else None
-        brightness = look.brightness / max(base.brightness, 1)
-        if base.highlight and look.highlight < WHITE:
+        brightness = stats.brightness / max(base.brightness, 1)
+        if base.highlight and stats.highlight < WHITE:
             # Darker or paler product shifts the mean too, but only light moves the highlights.
-            brightness = median([brightness, look.highlight / base.highlight, 1])
+            brightness = median([brightness, stats.highlight / base.highlight, 1])
         # All that is left in a fogged picture is sensor noise, which is sharp.
-        fog = _flat(look) and (not _flat(base) if unfamiliar is None else unfamiliar)
-        sharpness = 0 if fog else look.sharpness / max(base.sharpness, 1e-3)
+        fog = _flat(stats) and (not _flat(base) if unfamiliar is None else unfamiliar)
+        sharpness = 0 if fog else stats.sharpness / max(base.sharpness, 1e-3)
         self._brightness += weight * (brightness - self._brightness)
         self._sharpness += weight * (sharpness - self._sharpness)
         self._alarm("lighting", abs(self._brightness - 1) - DRIFT, HYSTERESIS)
@@ -170,15 +174,15 @@ class LaneWatch:
         elif excess < -hysteresis:
             self.alarms.discard(code)
 
-    def _learn(self, look: ImageStats) -> None:
-        self._first.append(look)
+    def _learn(self, stats: ImageStats) -> None:
+        self._first.append(stats)
         if len(self._first) == BASELINE_TILES:
             self.baseline = typical_stats(self._first)
 
-    def _like_empty_belt(self, look: ImageStats) -> bool:
+    def _like_empty_belt(self, stats: ImageStats) -> bool:
         belt = self._empty_belt
         return (
             belt is not None
-            and abs(look.brightness - belt.brightness) <= max(2, DRIFT * belt.brightness)
-            and look.contrast <= 1.3 * belt.contrast + 1
+            and abs(stats.brightness - belt.brightness) <= max(2, DRIFT * belt.brightness)
+            and stats.contrast <= 1.3 * belt.contrast + 1
         )

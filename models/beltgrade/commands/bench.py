@@ -43,7 +43,7 @@ def bench(
     from beltgrade.images import read_image
     from beltgrade.model.file import read_model
     from beltgrade.model.summary import print_table
-    from beltgrade.model.synthetic import made_up_frame, made_up_model
+    from beltgrade.model.synthetic import synthetic_frame, synthetic_model
     from beltgrade.selection.candidates import candidates
     from beltgrade.selection.costs import grading_times_ms, machine_name, measure_costs
 
@@ -61,9 +61,9 @@ def bench(
         if model:
             usual_px = model.geometry.tile_size_px or usual_px
             colour = colour or model.spec.needs_colour
-        frame = made_up_frame(*(_sides_px(size) if size else usual_px), colour, preset == "parts")
+        frame = synthetic_frame(*(_sides_px(size) if size else usual_px), colour, preset == "parts")
     offered = candidates(preset, frame.ndim == 3, grid)
-    model = (model or made_up_model(preset, frame.ndim == 3)).with_settings(threads=threads)
+    model = (model or synthetic_model(preset, frame.ndim == 3)).with_settings(threads=threads)
     if model.grade(frame).empty:
         raise BeltgradeError(f"no part was found in {image or 'so small a frame'}; try another")
 

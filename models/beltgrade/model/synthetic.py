@@ -9,7 +9,7 @@ from beltgrade.model.grading import Model
 from beltgrade.training import train_frames
 
 
-def made_up_frame(height: int, width: int, colour: bool, part: bool, seed: int = 0) -> Pixels:
+def synthetic_frame(height: int, width: int, colour: bool, part: bool, seed: int = 0) -> Pixels:
     """Grainy texture, filling the frame or a part half as wide and high."""
     if min(height, width) < MIN_SIDE_PX or height * width > MAX_PIXELS:
         raise BeltgradeError(
@@ -26,7 +26,7 @@ def made_up_frame(height: int, width: int, colour: bool, part: bool, seed: int =
     return np.asarray(pixels + rng.integers(0, 6, pixels.shape, np.uint8), np.uint8)
 
 
-def made_up_model(preset: str, colour: bool) -> Model:
+def synthetic_model(preset: str, colour: bool) -> Model:
     """A model that takes as long as a real one of this preset, and whose verdicts mean nothing."""
-    frames = [made_up_frame(128, 128, colour, preset == "parts", seed) for seed in range(6)]
+    frames = [synthetic_frame(128, 128, colour, preset == "parts", seed) for seed in range(6)]
     return train_frames(frames, ["a", "b"] * 3, preset=preset)

@@ -19,7 +19,7 @@ from beltgrade.features.pyramid import Pyramid
 from beltgrade.features.spec import FeatureSpec
 from beltgrade.io.versioned import read_versioned
 from beltgrade.model.grading import Model
-from beltgrade.model.synthetic import made_up_model
+from beltgrade.model.synthetic import synthetic_model
 from beltgrade.training import spec_for
 
 _MIN_ROUNDS = 3
@@ -135,7 +135,7 @@ def machine_name() -> str:
 
 @cache
 def _yardstick() -> Model:
-    return made_up_model("bulk", colour=False)
+    return synthetic_model("bulk", colour=False)
 
 
 def _verdict_job(model: Model) -> Callable[[], float]:

@@ -7,7 +7,7 @@ import pytest
 from beltgrade.errors import BeltgradeError
 from beltgrade.features.descriptors import Pattern
 from beltgrade.features.spec import FeatureSpec
-from beltgrade.model.synthetic import made_up_frame
+from beltgrade.model.synthetic import synthetic_frame
 from beltgrade.selection.costs import Costs, PassCost, measure_costs
 
 
@@ -30,7 +30,7 @@ def test_measuring_finds_what_blocks_share(monkeypatch):
     monkeypatch.setattr(time, "thread_time", lambda: now_s[0])
     monkeypatch.setattr(Pattern, "plan", plan)
     blocks = [Pattern(pattern=p, level=level) for p in ("lbp", "mts", "wld") for level in (0, 1)]
-    costs = measure_costs(FeatureSpec(blocks=tuple(blocks)), made_up_frame(32, 48, False, False))
+    costs = measure_costs(FeatureSpec(blocks=tuple(blocks)), synthetic_frame(32, 48, False, False))
     assert costs.frame_size_px == (32, 48)
     for names, expected_ms in (("lbp@0", 5), ("lbp@0 wld@0", 6), ("lbp@0 wld@1", 10)):
         assert costs.features_ms(names.split()) - costs.view_ms == pytest.approx(expected_ms)

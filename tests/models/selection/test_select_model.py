@@ -6,7 +6,7 @@ from beltgrade.features.presets import preset
 from beltgrade.learners.splines import Splines
 from beltgrade.model.file import model_bytes, parse_model
 from beltgrade.model.onnx_classifier import OnnxClassifier
-from beltgrade.model.synthetic import made_up_frame
+from beltgrade.model.synthetic import synthetic_frame
 from beltgrade.selection.costs import Costs
 from beltgrade.selection.selector import SearchSettings
 from beltgrade.selection.training import select_model
@@ -133,12 +133,12 @@ def test_cosc_boosting_runs_on_a_set_that_another_classifier_chose(on_a_grid, ro
 
 
 def test_parts_are_timed_here_and_empty_frames_left_out():
-    frames = [made_up_frame(64, width, False, True, n) for n, width in enumerate([64, 128] * 4)]
+    frames = [synthetic_frame(64, width, False, True, n) for n, width in enumerate([64, 128] * 4)]
     frames.append(np.full((200, 200), 200, np.uint8))
     model, selection = select_model(frames, ["round", "oval"] * 4 + ["oval"], preset="parts")
     assert model.scores.labelled == selection.searched == 8
     assert selection.costs.frame_size_px == (64, 128)
-    assert model.grade(made_up_frame(64, 128, False, True, 99)).label == "oval"
+    assert model.grade(synthetic_frame(64, 128, False, True, 99)).label == "oval"
 
 
 @pytest.mark.parametrize(

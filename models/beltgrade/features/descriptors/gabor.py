@@ -22,7 +22,7 @@ from beltgrade.features.descriptors.histograms import (
     root_shares,
 )
 from beltgrade.features.pyramid import Pyramid
-from beltgrade.simd import LANES, Lanes, helper, load, spread, store
+from beltgrade.simd import SIMD_WIDTH, Register, helper, load, spread, store
 
 FREQUENCIES = tuple(0.25 / 2 ** (u / 2) for u in range(5))  # cycles per pixel
 DIRECTIONS = 8
@@ -64,7 +64,7 @@ def gabor_powers(image: Pixels, frequency: float) -> Iterator[tuple[int, Floats]
     """
     reach = int(np.ceil(3 / frequency - 1e-9))
     # The kernel works in whole vectors, so each row has room for it to overshoot.
-    margins = (reach, reach), (reach, reach + 2 * LANES)
+    margins = (reach, reach), (reach, reach + 2 * SIMD_WIDTH)
     padded = np.pad(image, margins, mode="symmetric").astype(np.float32)
     offsets = np.arange(reach + 1)
     envelope = np.exp(-((frequency * offsets) ** 2) / 2) * frequency / np.sqrt(2 * np.pi)
@@ -95,7 +95,7 @@ def _binning(merged: bool) -> Binning:
 @helper
 def _convolve(
     values: Floats, first: int, second: int, step: int, taps: Floats
-) -> tuple[Lanes, Lanes, Lanes, Lanes]:
+) -> tuple[Register, Register, Register, Register]:
     """The even and odd responses at two places. Four sums at once hide each one's latency."""
     middle, zero = spread(taps[0, 0]), spread(np.float32(0))
     first_even, second_even = middle * load(values, first), middle * load(values, second)
@@ -121,14 +121,14 @@ def _filter(padded: Floats, taps: Floats, powers: Floats) -> None:
     lines = np.empty((4, stride), np.float32)
     even_even, even_odd, odd_even, odd_odd = lines[0], lines[1], lines[2], lines[3]
     for y in range(height):
-        for x in range(0, width + 2 * reach, 2 * LANES):
+        for x in range(0, width + 2 * reach, 2 * SIMD_WIDTH):
             at = (y + reach) * stride + x
-            sums = _convolve(pixels, at, at + LANES, stride, down)
+            sums = _convolve(pixels, at, at + SIMD_WIDTH, stride, down)
             store(columns, x, sums[0])
             store(columns, stride + x, sums[1])
-            store(columns, x + LANES, sums[2])
-            store(columns, stride + x + LANES, sums[3])
-        for x in range(0, width, LANES):
+            store(columns, x + SIMD_WIDTH, sums[2])
+            store(columns, stride + x + SIMD_WIDTH, sums[3])
+        for x in range(0, width, SIMD_WIDTH):
             sums = _convolve(columns, x + reach, stride + x + reach, 1, across)
             store(even_even, x, sums[0])
             store(even_odd, x, sums[1])

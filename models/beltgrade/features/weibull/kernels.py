@@ -1,7 +1,7 @@
 """The pass over the pixels: filter, steer and sum, one strip at a time, while it is in cache.
 
 For a fixed location the Weibull likelihood depends only on the means of |x|^p, so no response
-image is ever stored or searched. A strip is one register wide, so each lane keeps to its own
+image is ever stored or searched. A strip is one register wide, so each element keeps to its own
 column of pixels. Helpers take literal arguments such as `terms`, which inlining folds away.
 """
 
@@ -14,8 +14,8 @@ import numpy as np
 from beltgrade.arrays import Floats, Integers, Pixels
 from beltgrade.compiled import kernel, reads, writes
 from beltgrade.simd import (
-    LANES,
-    Lanes,
+    SIMD_WIDTH,
+    Register,
     bits_above_one,
     clip,
     helper,
@@ -45,14 +45,14 @@ _LINE = 16  # floats in a cache line, and in the widest register
 # Floats from one row of the patch, or one derivative of a strip, to the next. Each is an odd
 # number of cache lines, so that they fall in different cache sets.
 _PATCH_STEP = _PATCH_COLUMNS + 2 * MAX_RADIUS + _LINE
-_ALONG_X_STEP = (_PATCH_ROWS + 2 * MAX_RADIUS) * LANES + _LINE
-BASIS_STEP = _PATCH_ROWS * LANES + _LINE
+_ALONG_X_STEP = (_PATCH_ROWS + 2 * MAX_RADIUS) * SIMD_WIDTH + _LINE
+BASIS_STEP = _PATCH_ROWS * SIMD_WIDTH + _LINE
 
 # A float's bits, read as an integer, are a piecewise linear log2 that reads 0.057 low on average.
 _LOG_PER_BIT = math.log(2) / 2**23
 _LOG_OF_ZERO_BITS = 1.5 * math.log(2) - 1
 
-Several: TypeAlias = tuple[Lanes, ...]
+Several: TypeAlias = tuple[Register, ...]
 
 
 class Scratch(threading.local):
@@ -65,8 +65,8 @@ class Scratch(threading.local):
         self._totals = _aligned(0)
 
     def arrays(self, responses: int) -> tuple[Floats, Floats, Floats, Floats]:
-        if len(self._totals) < responses * SUMS * LANES:
-            self._totals = _aligned(responses * SUMS * LANES)
+        if len(self._totals) < responses * SUMS * SIMD_WIDTH:
+            self._totals = _aligned(responses * SUMS * SIMD_WIDTH)
         return self._patch, self._along_x, self._bases, self._totals
 
 
@@ -114,7 +114,9 @@ def _load_four(source: Floats, at: int, step: int) -> Several:
 
 
 @helper
-def _apply(taps: Several, pairs: Several, start: Lanes, adds: bool, out: Floats, at: int) -> None:
+def _apply(
+    taps: Several, pairs: Several, start: Register, adds: bool, out: Floats, at: int
+) -> None:
     total = load(out, at) if adds else start
     total = total + taps[0] * pairs[0] + taps[1] * pairs[1]
     store(out, at, total + taps[2] * pairs[2] + taps[3] * pairs[3])
@@ -139,7 +141,7 @@ def _sweep(
     c0, c2, c4 = spread(halves[0, 0]), spread(halves[2, 0]), spread(halves[4, 0])
     zero, adds = spread(-0.0), tap > 1  # adding -0.0 takes no instruction
     for row in range(rows):
-        centre, at = start + row * row_step, row * LANES
+        centre, at = start + row * row_step, row * SIMD_WIDTH
         own = load(source, centre)
         b0, b1, b2, b3 = _load_four(source, centre - tap * tap_step, -tap_step)
         a0, a1, a2, a3 = _load_four(source, centre + tap * tap_step, tap_step)
@@ -180,7 +182,9 @@ def _derive(
 
 
 @helper
-def _steer(bases: Floats, at: int, b: tuple[int, ...], w: Several, terms: int, mu: Lanes) -> Lanes:
+def _steer(
+    bases: Floats, at: int, b: tuple[int, ...], w: Several, terms: int, mu: Register
+) -> Register:
     x = w[0] * load(bases, at + b[0]) - mu + w[1] * load(bases, at + b[1])
     if terms > 2:
         x = x + w[2] * load(bases, at + b[2])
@@ -211,7 +215,7 @@ def _sum_response(
     # Each row is steered a turn early, which hides the wait for its chain of products.
     ahead = _steer(bases, 0, b, weights, terms, mu)
     for row in range(rows):
-        x, ahead = ahead, _steer(bases, (row + 1) * LANES, b, weights, terms, mu)
+        x, ahead = ahead, _steer(bases, (row + 1) * SIMD_WIDTH, b, weights, terms, mu)
         a = size_at_least(x, floor)
         bits, squared = bits_above_one(a), a * a
         log, log_squared = log + bits, log_squared + bits * bits
@@ -229,7 +233,7 @@ def _sum_responses(
     centres: Floats,
     count_signs: bool,
     rows: int,
-    inside: Lanes,
+    inside: Register,
     totals: Floats,
 ) -> None:
     for r in range(len(steering)):
@@ -245,17 +249,17 @@ def _sum_responses(
         else:
             sums = _sum_response(bases, at, weights, 8, centre, count_signs, rows)
         for k in range(LOG, SUMS):
-            slot = (r * SUMS + k) * LANES
+            slot = (r * SUMS + k) * SIMD_WIDTH
             store(totals, slot, load(totals, slot) + inside * sums[k - LOG])
 
 
 @helper
 def _take(totals: Floats, slot: int) -> float:
-    """Add up one slot's lanes, and leave it empty."""
+    """Add up one slot's values, and leave it empty."""
     total = 0.0
-    for lane in range(LANES):
-        total += totals[slot * LANES + lane]
-    store(totals, slot * LANES, spread(0.0))
+    for element in range(SIMD_WIDTH):
+        total += totals[slot * SIMD_WIDTH + element]
+    store(totals, slot * SIMD_WIDTH, spread(0.0))
     return total
 
 
@@ -273,7 +277,7 @@ def _collect(totals: Floats, count: int, count_signs: bool, sums: Floats) -> Non
         sums[r, SIGNED] += _take(totals, r * SUMS + SIGNED) / (FLOOR if count_signs else 1)
 
 
-_WITHIN = np.repeat(np.array([1, 0], np.float32), LANES)
+_WITHIN = np.repeat(np.array([1, 0], np.float32), SIMD_WIDTH)
 
 
 @kernel(
@@ -324,7 +328,7 @@ def sum_responses(
                 for row in range(read_rows):
                     pixels = image[_mirror(y - radius + row, len(image))]
                     _copy(pixels, x - radius, width + 2 * radius, patch[row * _PATCH_STEP :])
-                for column in range(0, width, LANES):
+                for column in range(0, width, SIMD_WIDTH):
                     strip = patch[column:]
                     _derive(
                         strip, _PATCH_STEP, 1, halves, x_orders, along_x, _ALONG_X_STEP, read_rows
@@ -332,9 +336,18 @@ def sum_responses(
                     for i in range(ORDERS):
                         strip, out = along_x[i * _ALONG_X_STEP :], bases[ORDERS * i * BASIS_STEP :]
                         if y_orders[i]:
-                            _derive(strip, LANES, LANES, halves, y_orders[i], out, BASIS_STEP, rows)
-                    # Lanes beyond the box hold leftovers, which are finite and count for nothing.
-                    inside = load(_WITHIN, max(LANES - (width - column), 0))
+                            _derive(
+                                strip,
+                                SIMD_WIDTH,
+                                SIMD_WIDTH,
+                                halves,
+                                y_orders[i],
+                                out,
+                                BASIS_STEP,
+                                rows,
+                            )
+                    # Elements beyond the box hold finite leftovers, which count for nothing.
+                    inside = load(_WITHIN, max(SIMD_WIDTH - (width - column), 0))
                     if count_signs:
                         _sum_responses(bases, starts, steering, about, True, rows, inside, totals)
                     else:
