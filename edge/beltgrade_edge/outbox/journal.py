@@ -6,21 +6,25 @@ in memory; they are meant to outlast a kill, and not a power cut.
 """
 
 import contextlib
+import json
 import time
 import zlib
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
-from pydantic import Field, ValidationError
+from pydantic import Field
 
-from beltgrade_protocol.verdict import BeltVerdict
-from beltgrade_protocol.wire import Count, Payload, Seconds
+from beltgrade_protocol.verdict import OUTCOME_FIELDS, BeltVerdict
+from beltgrade_protocol.wire import Count, Payload, Seconds, name
 
-VERSION = 1
+VERSION = 2
 FILE_S = 5.0
 MAX_FILES = 24
+# Only what a record is made from is written. A verdict's regions would be many times as long.
+_RECORDED = {*OUTCOME_FIELDS, "settings", "lane", "start_mm", "end_mm", "time_ns", "score"}
+_WRITTEN: Any = {"first": ..., "at_s": ..., "speed_mm_s": ..., "verdicts": {"__all__": _RECORDED}}
 
 
 class Handover(Payload):
@@ -41,7 +45,7 @@ class Journal:
 
     def __init__(self, folder: Path, clock: str) -> None:
         self._folder = folder
-        self._prefix = f"v{VERSION}-{clock}-"
+        self._clock = clock
         self._next = time.monotonic_ns() // 1000  # above any number of an earlier run
         self._file = Path()
         self._opened_s = -FILE_S
@@ -54,10 +58,10 @@ class Journal:
         with contextlib.suppress(OSError, ValueError):
             if handover.at_s - self._opened_s >= FILE_S:
                 self._opened_s = handover.at_s
-                self._file = self._folder / f"{self._prefix}{handover.first:016d}"
+                self._file = self._folder / f"v{VERSION}-{self._clock}-{handover.first:016d}"
                 self._folder.mkdir(parents=True, exist_ok=True)
                 _delete(self._files()[: 1 - MAX_FILES])
-            text = handover.model_dump_json().encode()
+            text = handover.model_dump_json(include=_WRITTEN).encode()
             with self._file.open("ab") as file:
                 # The newline comes first, to end a line that a full disk cut short.
                 file.write(b"\n%s %s" % (_checksum(text), text))
@@ -66,25 +70,49 @@ class Journal:
     def since(self, number: int) -> Iterator[Handover]:
         """Those that hold a verdict with a higher number."""
         for path in self._files():
-            with contextlib.suppress(OSError, ValidationError):
+            with contextlib.suppress(OSError, ValueError):
                 for line in path.read_bytes().splitlines():
                     checksum, _, text = line.partition(b" ")
                     if checksum == _checksum(text):
-                        handover = Handover.model_validate_json(text)
+                        is_old = path.name.startswith("v1-")
+                        handover = (
+                            _from_version_1(text) if is_old else Handover.model_validate_json(text)
+                        )
                         if handover.last > number:
                             yield handover
 
     def forget(self, number: int) -> None:
         """Delete the files whose verdicts go no further than this, and any from before a reboot."""
-        files, after = self._files(), f"{self._prefix}{number + 1:016d}"
-        _delete([path for path, following in pairwise(files) if following.name <= after])
-        _delete([path for path in self._folder.glob("*") if not path.name.startswith(self._prefix)])
+        files, after = self._files(), f"{number + 1:016d}"
+        _delete([path for path, following in pairwise(files) if _first_number(following) <= after])
+        _delete([path for path in self._folder.glob("*") if self._clock not in path.name])
 
     def clear(self) -> None:
         _delete(self._files())
 
     def _files(self) -> list[Path]:
-        return sorted(self._folder.glob(f"{self._prefix}*"))
+        return sorted(self._folder.glob(f"v[1-{VERSION}]-{self._clock}-*"), key=_first_number)
+
+
+def _from_version_1(text: bytes) -> Handover:
+    fields = json.loads(text)
+    for verdict in fields["verdicts"]:
+        settings = verdict["settings"]
+        settings["model"] = settings["model_id"]
+        settings["recipe"] = name(settings["recipe"])
+        settings["reject_classes"] = [name(label) for label in settings["reject_classes"]]
+        settings["lot"] = name(settings["lot"]) if settings["lot"] else None
+        verdict["suppressed_by"] = verdict["suppressed_reason"]
+        if verdict["judgement"] == "class":
+            verdict.update(judgement="graded", reason="class" if verdict["reject"] else None)
+        else:
+            reason = verdict["uninspected_reason"]
+            verdict.update(label=verdict["judgement"], score=1.0, reason=reason)
+    return Handover.model_validate(fields)
+
+
+def _first_number(path: Path) -> str:
+    return path.name.rpartition("-")[2]
 
 
 def _checksum(text: bytes) -> bytes:

@@ -14,6 +14,7 @@ from beltgrade_edge.updates.model_store import ModelStore
 from beltgrade_protocol.messages import FROM_BOARDS, decode
 from beltgrade_protocol.wire import sha256
 from tests.edge.link.helpers import BOOT, CLOCK, RELEASED_MESSAGES, STORED, read_message
+from tests.released.helpers import assert_kept
 
 
 @pytest.fixture
@@ -44,6 +45,9 @@ def test_every_kind_of_message():
     for topic, payload in RELEASED_MESSAGES.items():
         message, sent = read_message(topic, payload), json.loads(payload)
         sent = json.loads(sent["signed"]) if "signed" in sent else sent
-        assert sent.items() <= json.loads(message.encode()).items()
+        if message.kind == "preview":  # its vectors, which nothing read, are no longer sent
+            for lane in sent["lanes"]:
+                del lane["description"]
+        assert_kept(sent, json.loads(message.encode()), topic, tolerance=0)
         kinds.add(message.kind)
     assert kinds == {*FROM_BOARDS, "ack", "chunk", "command", "deployment"}
