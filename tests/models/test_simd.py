@@ -41,7 +41,7 @@ def test_each_operation_agrees_with_numpy():
     assert out[4] / 2**23 == pytest.approx(np.log2(size) - 0.043, abs=0.0432)
 
 
-def test_the_weibull_kernel_is_right_with_the_four_lanes_of_a_pi(tmp_path):
+def test_the_weibull_kernel_is_right_with_the_four_wide_registers_of_a_pi(tmp_path):
     narrow = {"NUMBA_CPU_NAME": "generic", "NUMBA_CPU_FEATURES": "", "NUMBA_CACHE_DIR": tmp_path}
     script = (
         f"import {simd.__name__} as lanes, tests.conftest, tests.models.weibull.test_fit as fit\n"
