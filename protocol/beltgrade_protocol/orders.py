@@ -4,6 +4,7 @@ from typing import Annotated, ClassVar, Literal, Self, TypeAlias
 
 from pydantic import Field, model_validator
 
+from beltgrade_protocol.intervals import union
 from beltgrade_protocol.live import ChunkRequest
 from beltgrade_protocol.records import Lane, SeqRange
 from beltgrade_protocol.topics import Direction
@@ -30,13 +31,7 @@ class Ack(DownMessage):
 
 
 def seq_ranges(seqs: list[int]) -> list[SeqRange]:
-    ranges: list[SeqRange] = []
-    for seq in sorted(set(seqs)):
-        if ranges and ranges[-1][1] == seq - 1:
-            ranges[-1] = (ranges[-1][0], seq)
-        else:
-            ranges.append((seq, seq))
-    return ranges
+    return union(((seq, seq) for seq in seqs), gap=1)
 
 
 class ModelFile(Payload):

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from operator import attrgetter
 from typing import Any
 
+from beltgrade_protocol.intervals import merge
 from beltgrade_protocol.records import Columns, Stretch
 from beltgrade_protocol.verdict import OUTCOME_FIELDS, BeltVerdict, Outcome
 from beltgrade_protocol.wire import name
@@ -57,24 +58,21 @@ def _stretches(
     verdicts: Sequence[BeltVerdict], spans_s: Sequence[tuple[float, float]]
 ) -> list[Stretch]:
     """Join uninspected verdicts that touch, along the belt and across its lanes."""
-    pieces = sorted(
-        (verdict.reason, verdict.start_mm, verdict.end_mm, times_s)
-        for verdict, times_s in zip(verdicts, spans_s, strict=True)
-        if verdict.judgement == "uninspected" and verdict.reason
-    )
-    joined: list[Stretch] = []
-    for reason, start_mm, end_mm, (start_s, end_s) in pieces:
-        if joined and joined[-1].reason == reason and start_mm <= joined[-1].end_mm + _TOUCHING_MM:
-            last = joined.pop()
-            start_mm, end_mm = last.start_mm, max(end_mm, last.end_mm)
-            start_s, end_s = min(start_s, last.start_s), max(end_s, last.end_s)
-        joined.append(
-            Stretch(
-                reason=reason,
-                start_s=start_s,
-                end_s=end_s,
-                start_mm=round(start_mm, 2),
-                end_mm=round(end_mm, 2),
-            )
+    by_reason: dict[str, list[int]] = {}
+    for index, verdict in enumerate(verdicts):
+        if verdict.judgement == "uninspected" and verdict.reason:
+            by_reason.setdefault(verdict.reason, []).append(index)
+    joined = [
+        Stretch(
+            reason=reason,
+            start_s=min(spans_s[index][0] for index in group),
+            end_s=max(spans_s[index][1] for index in group),
+            start_mm=round(start_mm, 2),
+            end_mm=round(end_mm, 2),
         )
+        for reason, alike in sorted(by_reason.items())
+        for start_mm, end_mm, group in merge(
+            alike, lambda index: (verdicts[index].start_mm, verdicts[index].end_mm), _TOUCHING_MM
+        )
+    ]
     return sorted(joined, key=lambda stretch: stretch.start_mm)

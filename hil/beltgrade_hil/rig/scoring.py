@@ -12,6 +12,7 @@ from beltgrade_edge.hardware import MS
 from beltgrade_hil.fakes.timeline import Timeline
 from beltgrade_hil.fakes.wires import Transition
 from beltgrade_hil.simulator.belt import EMPTY, Belt
+from beltgrade_protocol import intervals
 
 GOOD = "good"
 
@@ -28,24 +29,12 @@ def length(spans: Iterable[Span]) -> float:
 
 
 def union(spans: Iterable[Span], gap: float = 0) -> list[Span]:
-    joined: list[Span] = []
-    for span in sorted(span for span in spans if span.end > span.start):
-        if joined and span.start <= joined[-1].end + gap:
-            joined[-1] = Span(joined[-1].start, max(joined[-1].end, span.end))
-        else:
-            joined.append(span)
-    return joined
+    return [Span(*span) for span in intervals.union((s for s in spans if s.end > s.start), gap)]
 
 
 def overlap(first: Sequence[Span], second: Sequence[Span]) -> list[Span]:
-    shared = []
-    for span in first:
-        index = bisect_left(second, span.start, key=lambda other: other.end)
-        while index < len(second) and second[index].start < span.end:
-            start, end = second[index]
-            shared.append(Span(max(span.start, start), min(span.end, end)))
-            index += 1
-    return union(shared)
+    outside = intervals.difference(first, second)
+    return union(Span(*span) for span in intervals.difference(first, outside))
 
 
 def shrunk(spans: Iterable[Span], by: float) -> list[Span]:

@@ -6,13 +6,11 @@ restored from a backup. Such a stretch opens when verdicts leave a time uncovere
 records arrive. A belt that merely stood still leaves none, since its records have no hole.
 """
 
-from bisect import bisect_left, bisect_right
-from collections.abc import Iterable
-from operator import itemgetter
 from typing import TypeAlias
 
 from sqlalchemy import ColumnElement, Connection, Select, Text, bindparam, func, select
 
+from beltgrade_protocol.intervals import difference, union
 from beltgrade_protocol.records import BootRecord, Record, VerdictRecord
 from beltgrade_trainer.store.schema import received, records, runs, stretches
 
@@ -59,7 +57,9 @@ class Coverage:
             if isinstance(record, VerdictRecord)
         ]
         covered = union([*self._known, *batches])
-        opened = _without([(covered[0][0], covered[-1][1])], covered) if covered else []
+        opened = (
+            difference([(covered[0][0], covered[-1][1])], covered, NEGLIGIBLE_S) if covered else []
+        )
         if opened or self._may_have_missing:
             low_s = min([self._low_s, *(start_s for start_s, _ in opened)])
             unbroken, since_long = self._unbroken()
@@ -126,7 +126,7 @@ def _redraw(
     old = db.execute(_TAKE_OUT, {"board": board, "low_s": low_s})
     if spans := union([*opened, *((start_s, end_s) for start_s, end_s in old)]):
         others = db.execute(_OTHER_GAPS, {"board": board, "low_s": spans[0][0]})
-        for span in _without(spans, [*explained, *((start_s, end_s) for start_s, end_s in others)]):
+        for span in difference(spans, [*explained, *((a, b) for a, b in others)], NEGLIGIBLE_S):
             _insert(db, board, span, MISSING)
 
 
@@ -144,25 +144,3 @@ def _insert(db: Connection, board: str, span: Span, reason: str) -> None:
 def lot_running(board: str | ColumnElement[str], at_s: float | ColumnElement[float]) -> Select[str]:
     begun = select(runs.c.lot).where(runs.c.board == board, runs.c.start_s <= at_s)
     return begun.order_by(runs.c.end_s.desc()).limit(1)
-
-
-def union(spans: Iterable[Span]) -> list[Span]:
-    joined: list[Span] = []
-    for start_s, end_s in sorted(spans):
-        if joined and start_s <= joined[-1][1]:
-            joined[-1] = (joined[-1][0], max(joined[-1][1], end_s))
-        else:
-            joined.append((start_s, end_s))
-    return joined
-
-
-def _without(spans: Iterable[Span], cuts: Iterable[Span]) -> list[Span]:
-    """What is left of the spans outside the cuts, apart from slivers."""
-    left, cuts = [], union(cuts)
-    for start_s, end_s in spans:
-        first = bisect_right(cuts, start_s, key=itemgetter(1))
-        for from_s, to_s in cuts[first : bisect_left(cuts, end_s, key=itemgetter(0))]:
-            left.append((start_s, from_s))
-            start_s = to_s
-        left.append((start_s, end_s))
-    return [(start_s, end_s) for start_s, end_s in left if end_s - start_s > NEGLIGIBLE_S]

@@ -1,10 +1,11 @@
 """Which records are stored already, and which never arrived."""
 
 from bisect import bisect_left
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
 
 from sqlalchemy import Connection, bindparam, func, select
 
+from beltgrade_protocol.intervals import union
 from beltgrade_protocol.records import SeqRange
 from beltgrade_trainer.store.schema import received
 
@@ -24,7 +25,7 @@ def claim(db: Connection, board: str, boot: str, seqs: Collection[int]) -> set[i
     rows = db.execute(_TAKE_OUT, key | {"low": min(seqs) - 1, "high": max(seqs) + 1})
     known = sorted((first, last) for first, last in rows)
     new = {seq for seq in seqs if not _within(known, seq)}
-    merged = _merge([*known, *((seq, seq) for seq in new)])
+    merged = union([*known, *((seq, seq) for seq in new)], gap=1)
     db.execute(_PUT_BACK, [key | {"first": first, "last": last} for first, last in merged])
     return new
 
@@ -43,13 +44,3 @@ def missing_records(db: Connection) -> dict[str, int]:
 def _within(ranges: list[SeqRange], seq: int) -> bool:
     index = bisect_left(ranges, seq, key=lambda span: span[1])
     return index < len(ranges) and ranges[index][0] <= seq
-
-
-def _merge(ranges: Iterable[SeqRange]) -> list[SeqRange]:
-    merged: list[SeqRange] = []
-    for first, last in sorted(ranges):
-        if merged and first == merged[-1][1] + 1:
-            merged[-1] = (merged[-1][0], last)
-        else:
-            merged.append((first, last))
-    return merged

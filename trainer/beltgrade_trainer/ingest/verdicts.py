@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from sqlalchemy import Connection, Executable, bindparam
 
+from beltgrade_protocol.intervals import merge
 from beltgrade_protocol.records import VerdictRecord
 from beltgrade_protocol.verdict import Outcome
 from beltgrade_trainer.ingest import suppressions
@@ -137,30 +138,22 @@ def _count(totals: dict[str, float], outcomes: list[Outcome]) -> None:
         totals[f"{name}_mm"] += outcome.length_mm
 
 
-def _join(pieces: list[_Stretch]) -> list[_Stretch]:
+def _join(pieces: list[_Stretch]) -> Iterator[_Stretch]:
     """Make one of pieces that follow each other, or lie side by side in different lanes."""
-    joined: list[_Stretch] = []
-    for piece in sorted(pieces, key=lambda piece: (piece.reason, piece.start_mm)):
-        last = joined[-1] if joined else None
-        if (
-            last
-            and last.reason == piece.reason
-            and piece.start_mm <= last.start_mm + last.length_mm + TOUCHING_MM
+    for reason in sorted({piece.reason for piece in pieces}):
+        alike = (piece for piece in pieces if piece.reason == reason)
+        for start_mm, end_mm, group in merge(
+            alike, lambda piece: (piece.start_mm, piece.start_mm + piece.length_mm), TOUCHING_MM
         ):
-            length_mm = max(last.length_mm, piece.start_mm + piece.length_mm - last.start_mm)
-            passed_mm = None
-            if last.passed_mm is not None and piece.passed_mm is not None:
-                # Lanes side by side cover the same belt, which counts once.
-                passed_mm = min(length_mm, last.passed_mm + piece.passed_mm)
-            joined[-1] = last._replace(
-                length_mm=length_mm,
-                passed_mm=passed_mm,
-                start_s=min(last.start_s, piece.start_s),
-                end_s=max(last.end_s, piece.end_s),
+            passed_mm = sum(p.length_mm if p.passed_mm is None else p.passed_mm for p in group)
+            yield _Stretch(
+                reason,
+                start_mm,
+                end_mm - start_mm,
+                min(piece.start_s for piece in group),
+                max(piece.end_s for piece in group),
+                min(end_mm - start_mm, passed_mm),  # lanes side by side cover the same belt
             )
-        else:
-            joined.append(piece)
-    return joined
 
 
 @cache

@@ -12,8 +12,9 @@ from typing import Any, TypeAlias
 
 from sqlalchemy import Connection, Select, func, select, union_all
 
+from beltgrade_protocol.intervals import union
 from beltgrade_trainer.fleet.control import is_online
-from beltgrade_trainer.ingest.gaps import Span, lot_running, union
+from beltgrade_trainer.ingest.gaps import Span, lot_running
 from beltgrade_trainer.reports.contents import UninspectedBelt
 from beltgrade_trainer.reports.wording import BLIND, ENCODER, SILENT, UNRECORDED
 from beltgrade_trainer.store.schema import alarms, audit, boards, commands, runs, stretches
