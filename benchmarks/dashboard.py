@@ -27,10 +27,10 @@ from beltgrade_hil.fleet.belts import RECIPE
 from beltgrade_hil.fleet.load_generator import LoadGenerator
 from beltgrade_hil.fleet.mosquitto import Mosquitto, free_port
 from beltgrade_hil.fleet.waiting import wait_for
+from beltgrade_trainer.accounts.users import Accounts
 from beltgrade_trainer.settings import read_settings
 from beltgrade_trainer.store.database import Store
 from beltgrade_trainer.store.schema import DAY_S, HOUR_S, MINUTE_S
-from beltgrade_trainer.web.accounts import Accounts
 from benchmarks.dashboard_history import DAYS, belt_name, write_history, write_present
 
 TARGET_MS = 300

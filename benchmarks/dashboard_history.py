@@ -10,8 +10,8 @@ from beltgrade_hil.fleet.belts import RECIPE
 from beltgrade_hil.fleet.load_generator import SIZE_PX, Footage
 from beltgrade_hil.fleet.site import model_file
 from beltgrade_protocol.wire import sha256
+from beltgrade_trainer.fleet.catalogue import add_candidate
 from beltgrade_trainer.fleet.recipes import create_recipe, get_recipe
-from beltgrade_trainer.rollout.catalogue import add_candidate
 from beltgrade_trainer.rollout.decisions import make_live
 from beltgrade_trainer.store import schema
 from beltgrade_trainer.store.dashboard_schema import suppressions

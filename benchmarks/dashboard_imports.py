@@ -15,6 +15,7 @@ from pathlib import Path
 import openpyxl
 
 from beltgrade.images import encode_png
+from beltgrade_trainer.fleet.recipes import LabLimit
 from beltgrade_trainer.labels import lab
 from beltgrade_trainer.store import schema
 from beltgrade_trainer.store.database import Store
@@ -33,7 +34,7 @@ def main() -> None:
         running(store, Path(folder)) as web,
     ):
         web.recipe()
-        limit = lab.Limit(measurement="% broken", limit=5, at_or_below="good", above="broken")
+        limit = LabLimit(measurement="% broken", limit=5, at_or_below="good", above="broken")
         web.bench.do(lab.set_limit, "rice", limit)
         for rows in ROWS:
             measure(web, rows)

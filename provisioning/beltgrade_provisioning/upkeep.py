@@ -18,8 +18,8 @@ from beltgrade_provisioning.site import Board, Site
 from beltgrade_provisioning.writing import inherit_owner, put
 from beltgrade_trainer.commands.options import shell_user, writing
 from beltgrade_trainer.fleet import alarms
+from beltgrade_trainer.fleet.catalogue import load_model
 from beltgrade_trainer.ingest.records import calibration_files
-from beltgrade_trainer.rollout.catalogue import load_model
 from beltgrade_trainer.store import audit, schema
 
 WARNING = timedelta(days=90)

@@ -15,6 +15,7 @@ from beltgrade_hil.rig.bench import Bench
 from beltgrade_hil.rig.scenario import Scenario, read_document
 from beltgrade_provisioning.belts import read_belts
 from beltgrade_trainer.fleet import recipes
+from beltgrade_trainer.fleet.recipes import LabLimit
 from beltgrade_trainer.labels import lab
 from beltgrade_trainer.settings import SETTINGS_FILE, read_settings
 from beltgrade_trainer.store.database import Store
@@ -74,7 +75,7 @@ def grouped_images(path, rows):
 
 def lab_results(path, rows):
     store = Store(read_settings(path.parent).database_url)
-    limit = lab.Limit(measurement=rows[0][-1], limit=5, at_or_below="good", above="reject")
+    limit = LabLimit(measurement=rows[0][-1], limit=5, at_or_below="good", above="reject")
     with closing(store), store.write() as db:
         recipes.create_recipe(db, "rice", classes=["good", "reject"], actor="test")
         lab.set_limit(db, "rice", limit, actor="test")

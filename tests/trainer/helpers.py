@@ -12,8 +12,8 @@ from sqlalchemy import func, select
 from beltgrade.images import encode_png
 from beltgrade_protocol import live, records, signing
 from beltgrade_protocol.orders import Ack, Deployment
-from beltgrade_trainer.fleet.dispatcher import Dispatcher
 from beltgrade_trainer.ingest.intake import Arrival, Intake
+from beltgrade_trainer.rollout.dispatcher import Dispatcher
 from beltgrade_trainer.store import schema
 
 TILE = (48, 64)
@@ -174,7 +174,7 @@ class Belt:
 
 
 class Bench:
-    """Real ingest and a real conductor. It stands where the broker would, and checks signatures."""
+    """Real ingest and a real dispatcher. It replaces the broker, and checks signatures."""
 
     problem = None
     ingest_behind_s = 0
@@ -182,7 +182,7 @@ class Bench:
     def __init__(self, store):
         self.store, self.intake = store, Intake(store)
         self._key = Ed25519PrivateKey.generate()
-        self.conductor = Dispatcher(store, self, self._key, lambda: self.ingest_behind_s)
+        self.dispatcher = Dispatcher(store, self, self._key, lambda: self.ingest_behind_s)
         self.belts, self.sent = {}, []
 
     def send(self, message, payload):
@@ -202,11 +202,11 @@ class Bench:
         return belts if len(belts) > 1 else belts[0]
 
     def step(self, *messages):
-        """Hear these, let the conductor come to rest, and return what it sent."""
+        """Hear these, let the dispatcher come to rest, and return what it sent."""
         self.hear(*messages)
         self.sent = []
         for _ in range(3):
-            self.conductor.step()
+            self.dispatcher.step()
         return self.sent
 
     def do(self, operation, *arguments, actor="tester", **options):

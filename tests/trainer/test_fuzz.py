@@ -37,7 +37,7 @@ from tests.trainer.helpers import (
     rows,
     texture,
 )
-from tests.trainer.test_rollout import offer, running
+from tests.trainer.rollout.test_rollout import offer, running
 from tests.trainer.test_stored import unpacked
 
 # These get past the protocol's own limits, which most of the harness's numbers do not.
@@ -103,7 +103,7 @@ def test_one_boards_nonsense_harms_no_other(store, clock, caplog):
         batch += [(one.topic, one.encode()) for one in (wild.health(), sane.health(), sent[-1])]
         receipt = bench.intake([Arrival(*one, time.time()) for one in batch])
         assert (sane.name, sane.boot, sent[-1].seq) in acknowledged(receipt)
-        bench.conductor.step()
+        bench.dispatcher.step()
         assert not [line.getMessage() for line in caplog.records if line.levelname == "ERROR"]
 
     fuzz(hear, samples, mutate_message, cases=150, allowed=())

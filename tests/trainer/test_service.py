@@ -29,6 +29,7 @@ from beltgrade_protocol import live, signing, topics
 from beltgrade_protocol.mqtt.broker_config import BrokerConfig
 from beltgrade_protocol.mqtt.connection import Connection
 from beltgrade_protocol.orders import Ack, Command, Deployment
+from beltgrade_trainer.accounts.users import Accounts
 from beltgrade_trainer.fleet import control
 from beltgrade_trainer.fleet.recipes import create_recipe
 from beltgrade_trainer.labels import uploads
@@ -40,7 +41,6 @@ from beltgrade_trainer.settings import TrainerSettings, Training, Web
 from beltgrade_trainer.store import schema
 from beltgrade_trainer.store.database import Store
 from beltgrade_trainer.training.queue import request_training
-from beltgrade_trainer.web.accounts import Accounts
 from tests.trainer.helpers import Belt, count, model_file, open_alarms, rows, texture
 
 

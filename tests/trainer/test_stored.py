@@ -6,8 +6,8 @@ from contextlib import closing
 from pathlib import Path
 
 from beltgrade_protocol import signing
+from beltgrade_trainer.fleet import catalogue
 from beltgrade_trainer.reports.compiling import lot_report
-from beltgrade_trainer.rollout import catalogue
 from beltgrade_trainer.settings import TrainerSettings
 from beltgrade_trainer.store import backup, schema
 from beltgrade_trainer.store.database import Store

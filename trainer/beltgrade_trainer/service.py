@@ -1,4 +1,4 @@
-"""The running trainer: broker, ingest, conductor, training, retention and web, in one object."""
+"""The running trainer: broker, ingest, dispatcher, training, retention and web, in one object."""
 
 import threading
 import time
@@ -12,14 +12,14 @@ from beltgrade.io.files import write_atomically
 from beltgrade_protocol import signing, topics
 from beltgrade_protocol.mqtt.broker_config import BrokerConfig
 from beltgrade_protocol.mqtt.connection import Connection
-from beltgrade_trainer.fleet.dispatcher import Dispatcher
+from beltgrade_trainer.fleet.webhooks import send_pending
 from beltgrade_trainer.ingest.intake import Receipt
 from beltgrade_trainer.ingest.pump import Pump
-from beltgrade_trainer.runtime.listening import LOOPBACK
+from beltgrade_trainer.rollout.dispatcher import Dispatcher
 from beltgrade_trainer.runtime.locking import sole_trainer
 from beltgrade_trainer.runtime.metrics import Metrics
 from beltgrade_trainer.runtime.repeating import repeating
-from beltgrade_trainer.settings import TrainerSettings
+from beltgrade_trainer.settings import LOOPBACK, TrainerSettings
 from beltgrade_trainer.store.database import Store
 from beltgrade_trainer.store.retention import prune
 from beltgrade_trainer.store.schema import deployments
@@ -27,7 +27,7 @@ from beltgrade_trainer.training.scheduler import Scheduler
 from beltgrade_trainer.web.hosting import hosted
 
 CLIENT_ID = "trainer"
-CONDUCT_S, SCHEDULE_S, PRUNE_S = 0.2, 0.2, 60.0
+DISPATCH_S, SCHEDULE_S, WEBHOOKS_S, PRUNE_S = 0.2, 0.2, 1.0, 60.0
 PRUNING_PAUSE_S = 0.02  # lets other writers in
 
 
@@ -45,7 +45,7 @@ class Service:
         self.settings = settings
         self.public_key_file = settings.folder / "signing.pub"
         self._stopping = threading.Event()
-        self._news = threading.Event()
+        self._urgent_message = threading.Event()
 
     def __enter__(self) -> Self:
         with ExitStack() as stack:
@@ -71,18 +71,21 @@ class Service:
             CLIENT_ID,
             subscriptions=[topics.from_boards()],
             on_message=lambda incoming: pump.put(incoming),
-            on_connect=lambda: conductor.reconnected(),
+            on_connect=lambda: dispatcher.reconnected(),
             durable=True,
         )
         self.metrics = Metrics(self.store, lambda: self._mqtt.connected, lambda: pump.queued)
         # Stopped in reverse: ingest finishes its batch while its acknowledgements can still leave.
         stack.callback(self._mqtt.stop)
         pump = stack.enter_context(closing(Pump(settings, self._deliver)))
-        conductor = Dispatcher(self.store, self._mqtt, key, pump.behind_s)
+        dispatcher = Dispatcher(self.store, self._mqtt, key, pump.behind_s)
         scheduler = Scheduler(self.store, settings)
-        self.url = stack.enter_context(hosted(self))
+        self.url = stack.enter_context(hosted(self.store, settings, self.metrics.registry))
         self._mqtt.start()
-        stack.enter_context(repeating("conductor", conductor.step, CONDUCT_S, self._news))
+        stack.enter_context(
+            repeating("dispatcher", dispatcher.step, DISPATCH_S, self._urgent_message)
+        )
+        stack.enter_context(repeating("webhooks", lambda: send_pending(self.store), WEBHOOKS_S))
         stack.enter_context(repeating("retention", self._prune, PRUNE_S))
         stack.enter_context(repeating("training", scheduler.step, SCHEDULE_S))
         stack.callback(scheduler.close)
@@ -92,7 +95,7 @@ class Service:
             self._mqtt.publish(topic, payload, qos)
         self.metrics.count(receipt)
         if receipt.urgent:
-            self._news.set()
+            self._urgent_message.set()
 
     def _prune(self) -> None:
         for _ in prune(self.store, self.settings.retention, time.time()):
@@ -112,7 +115,7 @@ def _signing_key(settings: TrainerSettings, store: Store) -> Ed25519PrivateKey:
 
 
 def _checked(broker: BrokerConfig | None) -> BrokerConfig | None:
-    """A broker that is down is waited for, but certificates that cannot be read never mend."""
+    """A broker that is down is waited for, but unreadable certificates are an error."""
     if broker and broker.tls:
         try:
             broker.tls_context()

@@ -11,8 +11,8 @@ from sqlalchemy import URL
 from beltgrade.errors import BeltgradeError
 from beltgrade.io.config_files import ConfigPath, Section, read_toml, validated
 from beltgrade_protocol.mqtt.broker_config import BrokerConfig, is_loopback
-from beltgrade_trainer.runtime.listening import LOOPBACK
 
+LOOPBACK = "127.0.0.1"
 SETTINGS_FILE = "trainer.toml"
 
 Port = Annotated[int, Field(ge=0, le=65535)]  # 0 takes any free port

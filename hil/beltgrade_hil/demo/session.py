@@ -29,14 +29,14 @@ from beltgrade_hil.fleet.lost_records import records_lost
 from beltgrade_hil.fleet.site import upload_tray
 from beltgrade_hil.fleet.waiting import wait_for
 from beltgrade_hil.simulator.belt import Belt, BeltSpec
-from beltgrade_trainer.fleet import control, recipes
-from beltgrade_trainer.rollout import catalogue, decisions
+from beltgrade_trainer.accounts.users import Accounts
+from beltgrade_trainer.fleet import catalogue, control, recipes
+from beltgrade_trainer.rollout import decisions
 from beltgrade_trainer.service import Service
 from beltgrade_trainer.settings import TrainerSettings, Training, Web
 from beltgrade_trainer.store.lookup import Row, find
 from beltgrade_trainer.store.schema import rollouts, trainings, vectors
 from beltgrade_trainer.training.queue import request_training
-from beltgrade_trainer.web.accounts import Accounts
 
 ACTOR = "demo"
 LABELS_EACH, LABELS_SEED = 5, 0  # so few that nearly any draw leaves room to improve

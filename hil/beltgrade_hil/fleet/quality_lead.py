@@ -10,8 +10,8 @@ from typing import Any
 
 from beltgrade_hil.fleet.belts import RECIPE
 from beltgrade_hil.fleet.site import ACTOR, Site
+from beltgrade_trainer.accounts.users import Accounts
 from beltgrade_trainer.rollout.decisions import UNDER_WAY
-from beltgrade_trainer.web.accounts import Accounts
 
 LABELS_AT_ONCE = 6
 OF_RECIPE = f"?recipe={RECIPE}"

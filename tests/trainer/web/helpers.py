@@ -3,13 +3,13 @@
 import csv
 import io
 from contextlib import ExitStack, contextmanager
-from types import SimpleNamespace
 
 import httpx
+from prometheus_client import CollectorRegistry
 
+from beltgrade_trainer.accounts.users import Accounts
 from beltgrade_trainer.fleet.recipes import create_recipe
 from beltgrade_trainer.settings import TrainerSettings, Web
-from beltgrade_trainer.web.accounts import Accounts
 from beltgrade_trainer.web.hosting import hosted
 from tests.trainer.helpers import Bench
 
@@ -54,8 +54,8 @@ class Dashboard:
 
 @contextmanager
 def running(store, folder):
-    service = SimpleNamespace(store=store, settings=TrainerSettings(folder=folder, web=Web(port=0)))
-    with hosted(service) as url, ExitStack() as stack:
+    settings = TrainerSettings(folder=folder, web=Web(port=0))
+    with hosted(store, settings, CollectorRegistry()) as url, ExitStack() as stack:
         yield Dashboard(store, url, stack)
 
 

@@ -4,8 +4,8 @@ import pytest
 from beltgrade.images import encode_png
 from beltgrade.model.file import parse_model
 from beltgrade_protocol.wire import sha256
+from beltgrade_trainer.fleet.trade_off import bad_share
 from beltgrade_trainer.store import schema
-from beltgrade_trainer.web.trade_off import bad_share
 from beltgrade_trainer.web.trends import Step, control_chart
 from tests.trainer.helpers import Belt, model_file, texture
 from tests.trainer.web.helpers import answer, refusal

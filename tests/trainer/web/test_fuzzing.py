@@ -9,6 +9,7 @@ import openpyxl
 from pydantic import TypeAdapter
 
 from beltgrade.images import encode_png
+from beltgrade_trainer.fleet.recipes import LabLimit
 from beltgrade_trainer.labels import lab
 from beltgrade_trainer.labels.uploads import add_model, upload_image
 from tests.fuzzing import fuzz, mutate_bytes, mutate_value
@@ -81,7 +82,7 @@ SPARED = {"POST webhooks", "POST webhooks/{}/test"}
 
 def stock(web):
     web.recipe()
-    web.bench.do(lab.set_limit, "rice", lab.Limit(**LIMIT))
+    web.bench.do(lab.set_limit, "rice", LabLimit(**LIMIT))
     belt = Belt()
     belt.change(lot="A")
     bags = [fill_bag(web.bench, belt) for _ in range(2)]
@@ -151,7 +152,7 @@ def test_lab_files(web):
     def plan(data):
         with web.store.read() as db:
             results = lab.plan_import(db, data, "lab")
-        TypeAdapter(list[lab.Result]).dump_json(results)
+        TypeAdapter(list[lab.LabResult]).dump_json(results)
         for result in results:
             if result.status == "new" and result.measurement is not None:
                 assert result.label == ("broken" if result.measurement > 5 else "good")

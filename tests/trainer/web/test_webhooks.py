@@ -9,9 +9,11 @@ import pytest
 from beltgrade.errors import BeltgradeError
 from beltgrade_hil.fleet.waiting import wait_for
 from beltgrade_trainer.fleet.alarms import Kind, raise_alarm
+from beltgrade_trainer.fleet.webhooks import add_webhook, send_pending
+from beltgrade_trainer.service import Service
+from beltgrade_trainer.settings import TrainerSettings, Web
 from beltgrade_trainer.store.dashboard_schema import webhooks
 from beltgrade_trainer.store.database import Store
-from beltgrade_trainer.web.webhooks import add_webhook, send_pending
 from tests.trainer.helpers import rows
 from tests.trainer.web.helpers import answer, refusal
 
@@ -48,7 +50,8 @@ def test_a_new_alarm_is_posted_with_its_advice_and_a_signature(web, receiver):
     go_offline(web.store, "before")
     secret = answer(web.admin.post("webhooks", json={"url": receiver.url}))["secret"]
     go_offline(web.store, "belt-1", message="<!channel>")
-    [(path, signature, body)] = wait_for(lambda: receiver.calls, "the webhook's call")
+    send_pending(web.store)
+    [(path, signature, body)] = receiver.calls
 
     assert path == "/hook?key=private"
     assert signature == f"sha256={hmac.new(secret.encode(), body, 'sha256').hexdigest()}"
@@ -115,12 +118,25 @@ def test_an_address_that_cannot_be_called_is_not_stored(sqlite_store):
     assert not rows(sqlite_store, webhooks)
 
 
-def test_plain_http_elsewhere_is_refused_but_a_stored_one_hears(web, receiver, monkeypatch):
+def test_plain_http_elsewhere_is_refused_and_a_stored_one_is_not_called(web, receiver, monkeypatch):
     """The receiver is on loopback, and is only made out to be elsewhere."""
     answer(web.admin.post("webhooks", json={"url": receiver.url}))
-    monkeypatch.setattr("beltgrade_trainer.web.webhooks.is_loopback", lambda _: False)
+    monkeypatch.setattr("beltgrade_trainer.fleet.webhooks.is_loopback", lambda _: False)
     assert "https://" in refusal(web.admin.post("webhooks", json={"url": receiver.url}), 400)
 
-    assert [webhook["unencrypted"] for webhook in web.get("webhooks")] == [True]
+    [listed] = web.get("webhooks")
+    assert listed["unencrypted"] and "not called" in listed["problem"]
     go_offline(web.store, "belt-1")
-    wait_for(lambda: receiver.calls, "the webhook's call")
+    send_pending(web.store)
+    assert "not called" in refusal(web.admin.post("webhooks/1/test"), 400)
+    assert not receiver.calls
+
+
+def test_the_running_trainer_calls_webhooks(tmp_path, receiver):
+    settings = TrainerSettings(folder=tmp_path, web=Web(port=0), embedded_broker_port=0)
+    with Service(settings) as service:
+        with service.store.write() as db:
+            add_webhook(db, receiver.url, actor="x")
+        go_offline(service.store, "belt-1")
+        [(_, _, body)] = wait_for(lambda: receiver.calls, "the webhook's call")
+    assert json.loads(body)["alarms"][0]["board"] == "belt-1"

@@ -1,6 +1,6 @@
 """`beltgrade fleet`: the dashboard's jobs, from the command line.
 
-Commands reach the trainer through `lazy`, so that `--help` waits for no database or numba.
+Each command imports the operation that it calls, so that `--help` loads no database code.
 """
 
 import typer

@@ -1,14 +1,16 @@
 """`beltgrade fleet`: recipes, images and labels."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from beltgrade.io.files import write_atomically
-from beltgrade_trainer.commands import lazy
 from beltgrade_trainer.commands.options import DataFolder, open_store, reading, shell_user, writing
-from beltgrade_trainer.commands.output import AsJson, note, print_rows
+from beltgrade_trainer.commands.output import AsJson, columns, note, print_rows
+
+if TYPE_CHECKING:
+    from beltgrade_trainer.fleet.recipes import RecipeSummary
 
 app = typer.Typer()
 
@@ -16,10 +18,11 @@ app = typer.Typer()
 @app.command("recipes")
 def list_recipes(data: DataFolder, as_json: AsJson = False) -> None:
     """List the recipes."""
+    from beltgrade_trainer.fleet import recipes
+
     with reading(data) as db:
-        if_none = "There are no recipes yet; `beltgrade fleet recipe` makes one."
-        print_rows(lazy.listings.of_recipes(db), as_json, if_none)
-        for problem in lazy.listings.recipes_to_create(db):
+        _print_recipes(recipes.list_recipes(db), as_json)
+        for problem in recipes.missing_recipes(db):
             note(f"Note: {problem}")
 
 
@@ -39,11 +42,13 @@ def save_recipe(
     ] = None,
 ) -> None:
     """Create a recipe, or change what is given of one."""
+    from beltgrade_trainer.fleet import recipes
+
     with writing(data) as db:
-        recipe = lazy.recipes.ensure_recipe(db, name, actor=shell_user())
+        recipe = recipes.ensure_recipe(db, name, actor=shell_user())
         if rejects and not recipe.classes:
             classes = [*(classes or ()), *rejects]
-        lazy.recipes.change_recipe(
+        recipes.change_recipe(
             db,
             recipe.name,
             actor=shell_user(),
@@ -53,7 +58,7 @@ def save_recipe(
             automatic=automatic,
             trial_frames=trial_frames,
         )
-        print_rows(lazy.listings.of_recipes(db, recipe.name), False, "")
+        _print_recipes(recipes.list_recipes(db, recipe.name), False)
 
 
 @app.command()
@@ -64,8 +69,10 @@ def upload(
     unlabelled: Annotated[bool, typer.Option("--unlabelled", help="It has no classes.")] = False,
 ) -> None:
     """Add a folder of images to a recipe. The recipe is created if need be."""
+    from beltgrade_trainer.labels import uploads
+
     with open_store(data) as store:
-        count = lazy.uploads.upload_folder(
+        count = uploads.upload_folder(
             store, recipe, folder, actor=shell_user(), labelled=not unlabelled
         )
     print(f"{count} images")
@@ -82,17 +89,15 @@ def queue(
     as_json: AsJson = False,
 ) -> None:
     """List the frames most worth labelling."""
+    from beltgrade_trainer.labels import labelling
+
     with reading(data) as db:
-        waiting = lazy.labelling.labelling_queue(db, recipe, count)
+        waiting = labelling.labelling_queue(db, recipe, count)
         if output:
             output.mkdir(parents=True, exist_ok=True)
             for frame in waiting:
-                write_atomically(output / f"{frame.id}.png", lazy.labelling.frame_png(db, frame.id))
-    rows = [
-        {"frame": one.id, "board": one.board, "lot": one.lot, "taken_s": one.taken_s}
-        | {"reason": one.reason}
-        for one in waiting
-    ]
+                write_atomically(output / f"{frame.id}.png", labelling.frame_png(db, frame.id))
+    rows = (columns(one, "id as frame", "board", "lot", "taken_s", "reason") for one in waiting)
     print_rows(rows, as_json, "No frame is waiting for a label.")
 
 
@@ -105,9 +110,11 @@ def label_frames(
     ],
 ) -> None:
     """Label frames. The class "" takes their label away."""
+    from beltgrade_trainer.labels import labelling
+
     with writing(data) as db:
-        frame_ids = [lazy.labelling.named_frame(db, name) for name in frames]
-        changed = lazy.labelling.set_label(db, frame_ids, label or None, actor=shell_user())
+        frame_ids = [labelling.named_frame(db, name) for name in frames]
+        changed = labelling.set_label(db, frame_ids, label or None, actor=shell_user())
     print(f"{changed} changed")
 
 
@@ -116,13 +123,29 @@ def label_bag(
     data: DataFolder, label: Annotated[str, typer.Argument(metavar="CLASS")], bag: str
 ) -> None:
     """Give the lab's result to the frames of a bag."""
+    from beltgrade_trainer.labels import labelling
+
     with writing(data) as db:
-        changed = lazy.labelling.label_bag(db, bag.strip().upper(), label, actor=shell_user())
+        changed = labelling.label_bag(db, bag.strip().upper(), label, actor=shell_user())
     print(f"{changed} changed")
 
 
-@app.command()
-def history(data: DataFolder, frame: int, as_json: AsJson = False) -> None:
+@app.command("history")
+def list_labels(data: DataFolder, frame: int, as_json: AsJson = False) -> None:
     """List every label that a frame has had."""
+    from beltgrade_trainer.labels import history
+
     with reading(data) as db:
-        print_rows(lazy.listings.of_labels(db, frame), as_json, "It has had none.")
+        changes = history.frame_history(db, frame)
+    rows = (columns(change, "at_s", "label", "source", "actor") for change in changes)
+    print_rows(rows, as_json, "It has had none.")
+
+
+def _print_recipes(recipes: list["RecipeSummary"], as_json: bool) -> None:
+    rows = (
+        columns(one, "name as recipe", "classes", "reject_classes", "preset", "automatic")
+        | {"live_model": one.live_model_id}
+        | {"labelled": sum(one.labelled.values()), "unlabelled": one.unlabelled}
+        for one in recipes
+    )
+    print_rows(rows, as_json, "There are no recipes yet; `beltgrade fleet recipe` makes one.")

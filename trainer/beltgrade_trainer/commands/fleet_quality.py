@@ -9,7 +9,6 @@ import typer
 
 from beltgrade.errors import BeltgradeError, first_problem
 from beltgrade.io.files import write_atomically
-from beltgrade_trainer.commands import lazy
 from beltgrade_trainer.commands.options import DataFolder, open_store, reading, shell_user, writing
 from beltgrade_trainer.commands.output import AsJson, note, print_rows
 
@@ -31,30 +30,34 @@ def report(
     as_json: Annotated[bool, typer.Option("--json", help="Print all of it as JSON.")] = False,
 ) -> None:
     """Say what passed uninspected in a lot or a shift."""
-    zone = ZoneInfo(lazy.settings.read_settings(data).timezone)
-    limit = None if csv or as_json else lazy.report_view.STRETCHES_SHOWN + 1
+    from beltgrade_trainer import settings
+    from beltgrade_trainer.commands import report_view
+    from beltgrade_trainer.reports import compiling, spreadsheet
+
+    zone = ZoneInfo(settings.read_settings(data).timezone)
+    limit = None if csv or as_json else report_view.STRETCHES_SHOWN + 1
     with open_store(data) as store, store.snapshot() as db:
         if lot is not None and start is None and end is None:
-            found = lazy.compiling.lot_report(db, lot, board, limit)
+            found = compiling.lot_report(db, lot, board, limit)
         elif lot is None and start is not None:
-            found = lazy.compiling.shift_report(
-                db, *lazy.report_view.window(start, end, zone), board, limit
-            )
+            found = compiling.shift_report(db, *report_view.window(start, end, zone), board, limit)
         else:
             raise BeltgradeError("name a lot (`fleet lots` lists them), or else give --from")
     if csv:
-        write_atomically(csv, lazy.spreadsheet.report_csv(found, zone))
+        write_atomically(csv, spreadsheet.report_csv(found, zone))
     if as_json:
         print(found.model_dump_json())
     else:
-        lazy.report_view.print_report(found, zone)
+        report_view.print_report(found, zone)
 
 
 @app.command("lots")
 def list_lots(data: DataFolder, count: Count = 50, as_json: AsJson = False) -> None:
     """List the lots, newest first."""
+    from beltgrade_trainer.reports import lots
+
     with reading(data) as db:
-        rows = [lot.model_dump() for lot in lazy.lots.list_lots(db, limit=count)]
+        rows = [lot.model_dump() for lot in lots.list_lots(db, limit=count)]
     print_rows(rows, as_json, "No lot has been run yet; `beltgrade fleet lot` starts one.")
 
 
@@ -66,8 +69,10 @@ def list_bags(
     as_json: AsJson = False,
 ) -> None:
     """List the sample bags, newest first."""
+    from beltgrade_trainer.labels import lab
+
     with reading(data) as db:
-        bags = lazy.lab.list_bags(db, waiting, count)
+        bags = lab.list_bags(db, waiting, count)
     rows = [bag.model_dump(exclude={"end_s", "actor", "command_id"}) for bag in bags]
     print_rows(rows, as_json, "There is no such bag; `beltgrade fleet sample` starts one.")
 
@@ -82,15 +87,16 @@ def import_lab(
     """Label bags from the lab's spreadsheet."""
     from beltgrade.io.tables import MAX_TABLE_BYTES
     from beltgrade_protocol.wire import sentence
+    from beltgrade_trainer.labels import lab
 
     name = sentence(file.name)
     with open_store(data) as store, file.open("rb") as opened:
         content = opened.read(MAX_TABLE_BYTES + 1)
         if preview:
             with store.read() as db:
-                results = lazy.lab.plan_import(db, content, name)
+                results = lab.plan_import(db, content, name)
         else:
-            results = lazy.lab.import_results(store, content, name, actor=shell_user())
+            results = lab.import_results(store, content, name, actor=shell_user())
     # The note goes last, as it is the one long column.
     rows = [one.model_dump(exclude={"note"}) | {"note": one.note} for one in results]
     print_rows(rows, as_json, "")
@@ -113,11 +119,14 @@ def lab_limit(
     """Say how the lab's measurement becomes a class."""
     from pydantic import ValidationError
 
+    from beltgrade_trainer.fleet import recipes
+    from beltgrade_trainer.labels import lab
+
     try:
-        rule = lazy.lab.Limit(
+        rule = recipes.LabLimit(
             measurement=measurement, limit=limit, at_or_below=at_or_below, above=above
         )
     except ValidationError as error:
         raise BeltgradeError(first_problem(error)) from None
     with writing(data) as db:
-        lazy.lab.set_limit(db, recipe, rule, actor=shell_user())
+        lab.set_limit(db, recipe, rule, actor=shell_user())

@@ -7,7 +7,6 @@ import typer
 
 from beltgrade.errors import BeltgradeError
 from beltgrade.io.files import write_atomically
-from beltgrade_trainer.commands import lazy
 from beltgrade_trainer.commands.options import DataFolder, open_store, reading, shell_user
 from beltgrade_trainer.commands.output import AsJson, print_rows
 
@@ -21,8 +20,12 @@ def list_changes(
     as_json: AsJson = False,
 ) -> None:
     """List the latest changes, and who made them."""
+    from beltgrade_trainer.fleet import audit_log
+
     with reading(data) as db:
-        print_rows(lazy.listings.of_changes(db, count), as_json, "Nothing has been changed yet.")
+        changes = audit_log.list_changes(db, limit=count)
+    rows = (change.model_dump(exclude={"id"}) for change in reversed(changes))
+    print_rows(rows, as_json, "Nothing has been changed yet.")
 
 
 @app.command()
@@ -32,8 +35,10 @@ def calibration(
     output: Annotated[Path, typer.Option("-o", "--output", help="A folder.")],
 ) -> None:
     """Save the calibration that a board last sent."""
+    from beltgrade_trainer.ingest import records
+
     with reading(data) as db:
-        files = lazy.records.calibration_files(db, board)
+        files = records.calibration_files(db, board)
     if not files:
         raise BeltgradeError(f"{board!r} has sent no calibration")
     output.mkdir(parents=True, exist_ok=True)
@@ -45,11 +50,17 @@ def calibration(
 @app.command("backup")
 def back_up(data: DataFolder, file: Path) -> None:
     """Copy the store and the signing key into one new file. Keep it secret."""
+    from beltgrade_trainer import settings
+    from beltgrade_trainer.store import backup
+
     with open_store(data) as store:
-        lazy.backup.back_up(store, lazy.settings.read_settings(data), file, actor=shell_user())
+        backup.back_up(store, settings.read_settings(data), file, actor=shell_user())
 
 
 @app.command()
 def restore(data: DataFolder, file: Path) -> None:
     """Fill an empty store from a backup."""
-    lazy.backup.restore(file, lazy.settings.read_settings(data), actor=shell_user())
+    from beltgrade_trainer import settings
+    from beltgrade_trainer.store import backup
+
+    backup.restore(file, settings.read_settings(data), actor=shell_user())

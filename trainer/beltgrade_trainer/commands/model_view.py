@@ -4,8 +4,8 @@ from sqlalchemy import Connection
 
 from beltgrade_trainer.commands.output import note, plain, print_columns, print_rows
 from beltgrade_trainer.rollout.automatic import warning
-from beltgrade_trainer.store.lookup import Row, newest
-from beltgrade_trainer.store.schema import rollouts
+from beltgrade_trainer.rollout.overview import rollout_of
+from beltgrade_trainer.store.lookup import Row
 
 
 def warn_about(model: Row) -> None:
@@ -15,11 +15,10 @@ def warn_about(model: Row) -> None:
 
 def show_model(db: Connection, model: Row, as_json: bool) -> None:
     warn_about(model)
-    rollout = newest(db, rollouts, rollouts.c.model_id == model.id)
+    rollout = rollout_of(db, model.id)
     if as_json:
         facts = {key: getattr(model, key) for key in ("recipe", "state", "sha256", "comparison")}
-        progress = ("stage", "message", "approved_by", "evidence")
-        facts["rollout"] = rollout and {key: getattr(rollout, key) for key in progress}
+        facts["rollout"] = rollout and rollout.model_dump()
         print_rows([{"model": model.id} | facts | model.summary], True, "")
         return
     summary, comparison = model.summary, model.comparison

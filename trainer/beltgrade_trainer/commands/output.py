@@ -13,6 +13,12 @@ AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object a li
 DURATIONS = {"no_verdicts_s"}
 
 
+def columns(answer: object, *fields: str) -> dict[str, Any]:
+    """A row from an operation's answer. "id as frame" puts the field `id` in the column "frame"."""
+    named = (field.partition(" as ") for field in fields)
+    return {column or field: getattr(answer, field) for field, _, column in named}
+
+
 def print_rows(rows: Iterable[Mapping[Any, Any]], as_json: bool, if_none: str) -> None:
     """Keys ending in `_s` hold Unix times, but for DURATIONS. Those in `_error` hold shares."""
     rows = [dict(row) for row in rows]

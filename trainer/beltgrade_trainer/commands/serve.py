@@ -36,14 +36,14 @@ def serve(
     stop = threading.Event()
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda *_: stop.set())
-    # The conductor holds the store's write lock, so a busy page must yield the GIL to it quickly.
+    # The dispatcher holds the store's write lock, so a busy page must yield the GIL to it quickly.
     sys.setswitchinterval(0.0005)
     logging.basicConfig(format=LOG_FORMAT)
     for package in ("beltgrade_protocol", "beltgrade_trainer"):
         logging.getLogger(package).setLevel(logging.INFO)
 
+    from beltgrade_trainer.accounts.users import Accounts
     from beltgrade_trainer.service import Service
-    from beltgrade_trainer.web.accounts import Accounts
 
     with Service(settings) as service:
         lines = [

@@ -10,11 +10,11 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from beltgrade.errors import BeltgradeError
+from beltgrade_trainer.accounts.roles import Role
 from beltgrade_trainer.commands.options import DataFolder, open_store, shell_user
-from beltgrade_trainer.web.roles import Role
 
 if TYPE_CHECKING:
-    from beltgrade_trainer.web.accounts import Accounts
+    from beltgrade_trainer.accounts.users import Accounts
 
 users = typer.Typer(add_completion=False, help="Manage dashboard accounts and API tokens.")
 
@@ -28,7 +28,7 @@ def list_accounts(data: DataFolder) -> None:
     """List the accounts and their tokens."""
     with _accounts(data) as accounts:
         for user in accounts.everyone():
-            print(f"{user.name}\t{user.role}" + ("" if user.password_hash else "\tno password yet"))
+            print(f"{user.name}\t{user.role}" + ("" if user.has_password else "\tno password yet"))
             for token in accounts.tokens(user.id):
                 print(f"  token {token.id}\t{token.role}\t{token.label}")
 
@@ -100,7 +100,7 @@ def revoke(data: DataFolder, number: int) -> None:
 
 @contextmanager
 def _accounts(folder: Path) -> Iterator["Accounts"]:
-    from beltgrade_trainer.web.accounts import Accounts
+    from beltgrade_trainer.accounts.users import Accounts
 
     with open_store(folder) as store:
         yield Accounts(store)

@@ -32,11 +32,11 @@ def wait_for_answer(store: Store, command_id: int) -> str | None:
 
 def wait_for_training(store: Store, folder: Path, training_id: int) -> int:
     """Returns the model's id. If `serve` does not take the training up, it is done here."""
-    patience_s = time.monotonic() + (TAKEN_UP_S if is_served(folder) else 0)
+    deadline_s = time.monotonic() + (TAKEN_UP_S if is_served(folder) else 0)
     while (training := _fetch(store, trainings, training_id)).state in ("waiting", "running"):
-        if training.state == "waiting" and time.monotonic() >= patience_s:
+        if training.state == "waiting" and time.monotonic() >= deadline_s:
             from beltgrade_trainer.training.jobs import Jobs
-            from beltgrade_trainer.training.scheduler import Train
+            from beltgrade_trainer.training.queue import Train
 
             Jobs(store, read_settings(folder).training)(Train(training.recipe, training_id))
         time.sleep(POLL_S)
@@ -47,10 +47,10 @@ def wait_for_training(store: Store, folder: Path, training_id: int) -> int:
 
 
 def wait_for_rollout(store: Store, rollout_id: int) -> None:
-    said = None
+    printed = None
     while (rollout := _fetch(store, rollouts, rollout_id)).stage in (*UNDER_WAY, "done"):
-        if rollout.message != said:
-            note(said := rollout.message)
+        if rollout.message != printed:
+            note(printed := rollout.message)
         if rollout.stage == "done":
             return
         time.sleep(POLL_S)

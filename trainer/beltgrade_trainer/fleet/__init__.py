@@ -1,1 +1,1 @@
-"""Boards and what they run: recipes, commands and alarms."""
+"""Boards and what they run: recipes, models, commands and alarms."""

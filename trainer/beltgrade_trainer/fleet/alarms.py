@@ -4,8 +4,10 @@ import logging
 import time
 from enum import Enum
 
+from pydantic import Field
 from sqlalchemy import ColumnElement, Connection, and_, select
 
+from beltgrade_trainer.api_types import Answer, page
 from beltgrade_trainer.store import audit
 from beltgrade_trainer.store.lookup import find
 from beltgrade_trainer.store.schema import alarms
@@ -46,6 +48,38 @@ EVENTS = {
         Kind.DRIFT,
     )
 }
+
+
+class StoredAlarm(Answer):
+    id: int
+    board: str | None
+    recipe: str | None
+    kind: str
+    severity: str = Field(description='"fault" if it has shut the valves, or else "warning".')
+    message: str
+    advice: str = Field(description="What to do about it.")
+    raised_s: float
+    cleared_s: float | None
+    acknowledged_s: float | None
+    acknowledged_by: str | None
+
+
+def open_alarms(db: Connection, board: str | None = None) -> list[StoredAlarm]:
+    """Those that nobody has acknowledged come first, and of them the faults, newest first."""
+    query = alarms.select().where(alarms.c.cleared_s.is_(None))
+    if board is not None:
+        query = query.where(alarms.c.board == board)
+    found = [StoredAlarm.of(row) for row in db.execute(query)]
+    return sorted(
+        found, key=lambda one: (bool(one.acknowledged_s), one.severity != "fault", -one.id)
+    )
+
+
+def alarm_history(
+    db: Connection, board: str | None, before: int | None, limit: int
+) -> list[StoredAlarm]:
+    query = alarms.select() if board is None else alarms.select().filter_by(board=board)
+    return [StoredAlarm.of(row) for row in page(db, query, before, limit)]
 
 
 def raise_alarm(

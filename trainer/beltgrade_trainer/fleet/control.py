@@ -2,13 +2,15 @@
 
 import secrets
 import time
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, Literal
 
 from pydantic import ValidationError
-from sqlalchemy import Connection
+from sqlalchemy import Connection, select
 
 from beltgrade.errors import BeltgradeError, first_problem
 from beltgrade_protocol.orders import Command, CommandAction
+from beltgrade_trainer.api_types import Answer
 from beltgrade_trainer.errors import NotFound
 from beltgrade_trainer.fleet.alarms import Kind
 from beltgrade_trainer.fleet.names import clean_name
@@ -27,6 +29,23 @@ SAMPLE_FRAMES = 10
 BAG_LETTERS, BAG_DIGITS = "CFHJKMNPRTVWX", "3479"
 
 _SETTINGS = (("arm", "disarm"), ("lot",), ("sensitivity",), ("recipe",))
+
+
+class CommandStatus(Answer):
+    id: int
+    board: str
+    action: str
+    state: Literal["waiting", "done", "refused", "expired"]
+    reason: str
+
+
+def command_status(db: Connection, command_id: int) -> CommandStatus:
+    return CommandStatus.of(find(db, commands, command_id))
+
+
+def in_service(db: Connection) -> Sequence[str]:
+    """The names of the boards that are not retired."""
+    return db.scalars(select(boards.c.name).where(~boards.c.retired).order_by(boards.c.name)).all()
 
 
 def arm(db: Connection, board: str, armed: bool, *, actor: str) -> int:
@@ -141,9 +160,9 @@ def _order(
     except ValidationError as error:
         raise BeltgradeError(first_problem(error)) from None
     # If an earlier "arm" were lost and sent again, it would undo a later "disarm".
-    rivals = commands.c.action.in_(next((same for same in _SETTINGS if action in same), ()))
+    same_setting = commands.c.action.in_(next((same for same in _SETTINGS if action in same), ()))
     waiting = commands.select().where(commands.c.state == "waiting", commands.c.board == board)
-    for earlier in db.execute(waiting.where(rivals)).all():
+    for earlier in db.execute(waiting.where(same_setting)).all():
         settle(db, earlier, "expired", "a later command replaced it")
     insert = commands.insert().values(
         board=board,

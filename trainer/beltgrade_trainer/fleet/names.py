@@ -25,5 +25,5 @@ def match_class(text: str, classes: Iterable[str]) -> str | None:
     classes = list(classes)
     if text in classes:
         return text
-    wanted = clean_name(text, "class").casefold()
-    return next((name for name in classes if name.casefold() == wanted), None)
+    folded = clean_name(text, "class").casefold()
+    return next((name for name in classes if name.casefold() == folded), None)

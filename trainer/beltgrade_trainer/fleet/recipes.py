@@ -1,22 +1,84 @@
 """A recipe is one product: its classes, which of them are ejected, and its live model."""
 
 import time
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from sqlalchemy import Connection, select
+from pydantic import Field
+from sqlalchemy import Connection, func, select
 
 from beltgrade.errors import BeltgradeError
+from beltgrade_trainer.api_types import Answer, Name, RequestBody
+from beltgrade_trainer.fleet import catalogue
 from beltgrade_trainer.fleet.names import clean_name, match_class
-from beltgrade_trainer.rollout import catalogue
 from beltgrade_trainer.store import audit
-from beltgrade_trainer.store.lookup import Row, any_row, find
-from beltgrade_trainer.store.schema import frames, recipes
+from beltgrade_trainer.store.dashboard_schema import lab_limits
+from beltgrade_trainer.store.lookup import Row, any_row, find, not_created
+from beltgrade_trainer.store.schema import boards, frames, models, recipes
 
 MAX_CLASSES = 32
 DEFAULT_PRESET = "bulk"
 DEFAULT_TRIAL_FRAMES = 150
 TRIAL_FRAMES = range(10, 1_000_001)
+
+
+class LabLimit(RequestBody):
+    measurement: Name = Field(description='The heading of the lab\'s column, such as "% broken".')
+    limit: float
+    at_or_below: Name = Field(description="The class of a bag that is within the limit.")
+    above: Name
+
+
+class RecipeSummary(Answer):
+    name: str
+    preset: str
+    classes: list[str]
+    reject_classes: list[str]
+    automatic: bool
+    live_model_id: int | None
+    has_candidate: bool = Field(description="A model is waiting for a decision.")
+    belts: list[str]
+    labelled: dict[str, int] = Field(description="Frames, by class.")
+    unlabelled: int
+    lab_limit: LabLimit | None
+
+
+def list_recipes(db: Connection, only: str | None = None) -> list[RecipeSummary]:
+    counts: dict[str, dict[str | None, int]] = defaultdict(dict)
+    by_label = frames.c.recipe, frames.c.label
+    counting = select(*by_label, func.count()).group_by(*by_label)
+    listed = recipes.select().order_by(recipes.c.name)
+    if only is not None:
+        counting, listed = counting.filter_by(recipe=only), listed.filter_by(name=only)
+    for recipe, label, count in db.execute(counting):
+        counts[recipe][label] = count
+    belts = defaultdict(list)
+    for board in db.execute(select(*boards.c["name", "recipe"]).where(~boards.c.retired)):
+        belts[board.recipe].append(board.name)
+    waiting = set(db.scalars(select(models.c.recipe).where(models.c.state == "candidate")))
+    limits = {
+        row.recipe: LabLimit.model_validate(row, from_attributes=True)
+        for row in db.execute(lab_limits.select())
+    }
+    return [
+        RecipeSummary.of(
+            row,
+            has_candidate=row.name in waiting,
+            belts=sorted(belts[row.name]),
+            labelled={name: counts[row.name].get(name, 0) for name in row.classes},
+            unlabelled=counts[row.name].get(None, 0),
+            lab_limit=limits.get(row.name),
+        )
+        for row in db.execute(listed)
+    ]
+
+
+def missing_recipes(db: Connection) -> list[str]:
+    """Advice on each recipe that boards run and the trainer does not have."""
+    unknown = boards.c.recipe.not_in(select(recipes.c.name))
+    run = select(boards.c.recipe).where(~boards.c.retired, boards.c.recipe.is_not(None), unknown)
+    return [not_created(name) for name in db.scalars(run.distinct().order_by(boards.c.recipe))]
 
 
 def get_recipe(db: Connection, name: str) -> Row:
@@ -88,14 +150,14 @@ def change_recipe(
         raise BeltgradeError(f"frames are labelled {min(orphans)!r}; relabel them first")
     if reject_classes is None:
         reject_classes = [one for one in recipe.reject_classes if one in known]
-    wanted = {
+    given = {
         "classes": known,
         "reject_classes": _among(reject_classes, known),
         "automatic": automatic,
         "trial_frames": trial_frames,
         "preset": preset,
     }
-    changes = {key: new for key, new in wanted.items() if new not in (None, getattr(recipe, key))}
+    changes = {key: new for key, new in given.items() if new not in (None, getattr(recipe, key))}
     if not changes:
         return
     db.execute(recipes.update().where(recipes.c.name == name).values(changes))

@@ -18,11 +18,11 @@ from beltgrade_protocol.live import ChunkRequest, Health, Preview, Reply, Status
 from beltgrade_protocol.orders import Ack, Chunk, answer, seq_ranges
 from beltgrade_protocol.records import Record, RolloutRecord, VerdictRecord
 from beltgrade_protocol.wire import MAX_MESSAGE_BYTES, VERSION, Message, sentence
+from beltgrade_trainer.fleet import catalogue
 from beltgrade_trainer.fleet.alarms import Kind, raise_alarm
 from beltgrade_trainer.ingest import plausibility, presence
 from beltgrade_trainer.ingest.clock_sync import OLDEST_SPOOL_S, ClockSync
 from beltgrade_trainer.ingest.records import RecordWriter
-from beltgrade_trainer.rollout import catalogue
 from beltgrade_trainer.store.database import Store, cause
 from beltgrade_trainer.store.schema import DAY_S
 

@@ -14,9 +14,9 @@ from sqlalchemy import Connection, func, select
 from beltgrade.errors import BeltgradeError
 from beltgrade.io.tables import Row as SheetRow
 from beltgrade.io.tables import heading_key, read_table
-from beltgrade_trainer.answers import Answer, Name, RequestBody
+from beltgrade_trainer.api_types import Answer
 from beltgrade_trainer.fleet.names import match_class
-from beltgrade_trainer.fleet.recipes import get_recipe
+from beltgrade_trainer.fleet.recipes import LabLimit, get_recipe
 from beltgrade_trainer.labels.labelling import label_bag
 from beltgrade_trainer.store import audit
 from beltgrade_trainer.store.dashboard_schema import lab_limits, lab_measurements
@@ -58,7 +58,7 @@ class Bag(Answer):
     label: str | None
 
 
-class Result(Answer):
+class LabResult(Answer):
     row: int = Field(description="As the spreadsheet numbers it.")
     bag: str
     status: Literal["new", "changed", "unchanged", "no result", "unmatched", "problem"]
@@ -69,11 +69,8 @@ class Result(Answer):
     label: str | None = None
 
 
-class Limit(RequestBody):
-    measurement: Name = Field(description='The heading of the lab\'s column, such as "% broken".')
-    limit: float
-    at_or_below: Name = Field(description="The class of a bag that is within the limit.")
-    above: Name
+def get_bag(db: Connection, bag_id: str) -> Bag:
+    return Bag.of(db.execute(BAGS.where(bags.c.id == bag_id)).one())
 
 
 def list_bags(db: Connection, waiting: bool = False, limit: int = 100) -> list[Bag]:
@@ -82,7 +79,7 @@ def list_bags(db: Connection, waiting: bool = False, limit: int = 100) -> list[B
     return [Bag.of(row) for row in db.execute(query.order_by(bags.c.start_s.desc()).limit(limit))]
 
 
-def set_limit(db: Connection, recipe: str, limit: Limit, *, actor: str) -> None:
+def set_limit(db: Connection, recipe: str, limit: LabLimit, *, actor: str) -> None:
     classes = get_recipe(db, recipe).classes
     if limit.above == limit.at_or_below or {limit.above, limit.at_or_below} - {*classes}:
         raise BeltgradeError(f"choose two different classes from {', '.join(classes)}")
@@ -94,24 +91,24 @@ def set_limit(db: Connection, recipe: str, limit: Limit, *, actor: str) -> None:
     audit.record(db, actor, "set lab limit", detail, recipe=recipe)
 
 
-def plan_import(db: Connection, data: bytes, name: str) -> list[Result]:
+def plan_import(db: Connection, data: bytes, name: str) -> list[LabResult]:
     """What importing this file would do, row by row."""
     limits = {limit.recipe: limit for limit in db.execute(lab_limits.select())}
     classes = {recipe.name: recipe.classes for recipe in db.execute(recipes.select())}
     rows, columns = _read(data, name, [limit.measurement for limit in limits.values()])
-    wanted = {_bag_id(row["bag"]) for row in rows}
-    known = {bag.id: bag for bag in db.execute(BAGS.where(bags.c.id.in_(wanted)))}
+    named = {_bag_id(row["bag"]) for row in rows}
+    known = {bag.id: bag for bag in db.execute(BAGS.where(bags.c.id.in_(named)))}
     marks = _decimal_marks([row[column] for row in rows for column in set(columns.values())])
     results = []
     for row in rows:
         bag = known.get(_bag_id(row["bag"]))
         if bag is None:
             note = "no bag has this id" if row["bag"] else "this row has no bag id"
-            results.append(Result(row=row.number, bag=row["bag"], status="unmatched", note=note))
+            results.append(LabResult(row=row.number, bag=row["bag"], status="unmatched", note=note))
             continue
         limit = limits.get(bag.recipe)
         own = row[columns[limit.measurement]] if limit else ""
-        result = Result(
+        result = LabResult(
             row=row.number, bag=bag.id, status="new", board=bag.board, frames=bag.frames
         )
         try:
@@ -127,7 +124,7 @@ def plan_import(db: Connection, data: bytes, name: str) -> list[Result]:
     return results
 
 
-def import_results(store: Store, data: bytes, name: str, *, actor: str) -> list[Result]:
+def import_results(store: Store, data: bytes, name: str, *, actor: str) -> list[LabResult]:
     """Label the bags whose results are new or changed. If it is cut short, import the file again.
 
     Another import in between does no harm, as giving a bag the label that it has changes nothing.
@@ -144,7 +141,7 @@ def import_results(store: Store, data: bytes, name: str, *, actor: str) -> list[
     return results
 
 
-def _apply(db: Connection, changes: Sequence[Result], actor: str) -> None:
+def _apply(db: Connection, changes: Sequence[LabResult], actor: str) -> None:
     for result in changes:
         assert result.label is not None
         label_bag(db, result.bag, result.label, actor=actor)
@@ -247,7 +244,7 @@ def _decimal_marks(cells: Sequence[str]) -> set[str]:
     return set(chain.from_iterable(plain)) & {".", ","}
 
 
-def _compare(result: Result, bag: Row) -> None:
+def _compare(result: LabResult, bag: Row) -> None:
     if result.label is None:
         result.status = "no result"
     elif (result.label, result.measurement) == (bag.label, bag.measurement):
@@ -259,8 +256,8 @@ def _compare(result: Result, bag: Row) -> None:
         result.note = "its frames have not arrived; they get this label when they do"
 
 
-def _settle_repeats(results: Sequence[Result]) -> None:
-    by_bag: dict[str, list[Result]] = defaultdict(list)
+def _settle_repeats(results: Sequence[LabResult]) -> None:
+    by_bag: dict[str, list[LabResult]] = defaultdict(list)
     for result in results:
         if result.label is not None:
             by_bag[result.bag].append(result)

@@ -9,12 +9,15 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from pydantic import Field
 from sqlalchemy import Connection, bindparam, exists, select
 
 from beltgrade.arrays import Floats
 from beltgrade.errors import BeltgradeError
+from beltgrade.model.verdict import Verdict
 from beltgrade_protocol.records import FrameRecord
 from beltgrade_protocol.wire import sha256
+from beltgrade_trainer.api_types import Answer
 from beltgrade_trainer.fleet.names import match_class
 from beltgrade_trainer.store import audit
 from beltgrade_trainer.store.lookup import Row, find
@@ -28,6 +31,22 @@ _LABELS_NOW = select(*frames.c["id", "recipe", "label"]).where(
 )
 _ADD_FRAME, _ADD_IMAGE = frames.insert().returning(frames.c.id), images.insert()
 _RELABEL = frames.update().where(frames.c.id == bindparam("frame")).values(kept=True)
+
+
+class StoredFrame(Answer):
+    id: int
+    board: str | None
+    name: str = Field(description="An upload's file name.")
+    lot: str
+    bag: str | None
+    taken_s: float
+    reason: str = Field(description='Why it was kept. "random" frames give an honest score.')
+    label: str | None
+    grade: Verdict | None = Field(description="What the belt's model made of it.")
+
+
+def _described(row: Row) -> StoredFrame:
+    return StoredFrame.of(row, grade=row.details.get("grade"))
 
 
 def add_frame(db: Connection, png: bytes, **columns: Any) -> int:
@@ -140,7 +159,7 @@ def label_bag(db: Connection, bag_id: str, label: str, *, actor: str) -> int:
     return len(changed)
 
 
-def labelling_queue(db: Connection, recipe: str, count: int = 20) -> list[Row]:
+def labelling_queue(db: Connection, recipe: str, count: int = 20) -> list[StoredFrame]:
     """The frames most worth labelling, with some drawn at random among them."""
     find(db, recipes, recipe)
     waiting = frames.select().where(
@@ -155,7 +174,11 @@ def labelling_queue(db: Connection, recipe: str, count: int = 20) -> list[Row]:
     queue = list(db.execute(best.limit(count - len(drawn))))
     for place, frame in enumerate(drawn, start=1):
         queue.insert(place * RANDOM_EVERY - 1, frame)
-    return queue
+    return [_described(frame) for frame in queue]
+
+
+def get_frame(db: Connection, frame_id: int) -> StoredFrame:
+    return _described(find(db, frames, frame_id))
 
 
 def frame_png(db: Connection, frame_id: int) -> bytes:
@@ -170,7 +193,7 @@ def named_frame(db: Connection, name: str) -> int:
     if not re.fullmatch(r"[0-9]{1,18}", path.stem):
         raise BeltgradeError(f"{name!r} is neither a frame's number nor a file that `queue` saved")
     frame_id = int(path.stem)
-    # Any other folder of numbered images would label strangers.
+    # Any other folder of numbered images would label the wrong frames.
     if name != path.stem and path.read_bytes() != frame_png(db, frame_id):
         raise BeltgradeError(f"{name} is not frame {frame_id}; add new images with `fleet upload`")
     return frame_id

@@ -15,10 +15,10 @@ from beltgrade.io.image_files import find_images
 from beltgrade.model.geometry import Geometry
 from beltgrade.progress import track
 from beltgrade_protocol.wire import sentence, sha256
+from beltgrade_trainer.fleet import catalogue
 from beltgrade_trainer.fleet.names import clean_name, match_class
 from beltgrade_trainer.fleet.recipes import add_classes, ensure_recipe, get_recipe
 from beltgrade_trainer.labels import labelling
-from beltgrade_trainer.rollout import catalogue
 from beltgrade_trainer.store import audit
 from beltgrade_trainer.store.database import Store
 from beltgrade_trainer.store.schema import frames
@@ -43,9 +43,9 @@ def add_model(store: Store, recipe: str, data: bytes, *, actor: str) -> int:
             return same
         add_classes(db, name, model.classes, actor=actor)
         row = get_recipe(db, name)
-        if stranger := min(set(model.classes) - set(row.classes), default=None):
+        if respelt := min(set(model.classes) - set(row.classes), default=None):
             raise BeltgradeError(
-                f"the model's class {stranger!r} is {match_class(stranger, row.classes)!r} in "
+                f"the model's class {respelt!r} is {match_class(respelt, row.classes)!r} in "
                 f"{name!r}; spell the two alike, or add the model to a new recipe"
             )
         # Nobody knows what it was trained on, and it may well have been the uploaded images.

@@ -11,12 +11,13 @@ from sqlalchemy import ColumnElement, Connection, Select, and_, func, or_, selec
 
 from beltgrade.errors import BeltgradeError
 from beltgrade_trainer.errors import NotFound
+from beltgrade_trainer.fleet.audit_log import Change
+from beltgrade_trainer.fleet.catalogue import model_numbers
 from beltgrade_trainer.fleet.control import RECIPE_LIFE_S
 from beltgrade_trainer.labels.lab import BAGS, Bag
 from beltgrade_trainer.reports.contents import (
     BeltAccount,
     BeltTotals,
-    Change,
     Report,
     Run,
     Suppression,
@@ -27,7 +28,6 @@ from beltgrade_trainer.reports.findings import concerns, reassurances
 from beltgrade_trainer.reports.scope import Scope
 from beltgrade_trainer.reports.uninspected import each_stretch, sum_up
 from beltgrade_trainer.reports.verdict_gaps import Spans, VerdictGaps, tenures, time_by_board
-from beltgrade_trainer.rollout.catalogue import model_numbers
 from beltgrade_trainer.store.dashboard_schema import suppressions
 from beltgrade_trainer.store.database import larger, smaller
 from beltgrade_trainer.store.lookup import find

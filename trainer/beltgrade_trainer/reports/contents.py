@@ -2,7 +2,8 @@
 
 from pydantic import Field, computed_field
 
-from beltgrade_trainer.answers import Answer
+from beltgrade_trainer.api_types import Answer
+from beltgrade_trainer.fleet.audit_log import Change
 from beltgrade_trainer.labels.lab import Bag
 from beltgrade_trainer.reports.wording import WHY_SUPPRESSED, WHY_UNINSPECTED, describe
 
@@ -94,16 +95,6 @@ class Suppression(Answer):
     @computed_field
     def description(self) -> str:
         return describe(self.reason, WHY_SUPPRESSED)
-
-
-class Change(Answer):
-    id: int
-    at_s: float
-    actor: str
-    action: str
-    board: str | None
-    recipe: str | None
-    detail: str
 
 
 class Report(Answer):

@@ -8,7 +8,8 @@ from typing import Any
 from zoneinfo import ZoneInfo
 
 from beltgrade.io.tables import spreadsheet_safe
-from beltgrade_trainer.reports.contents import Change, Report
+from beltgrade_trainer.fleet.audit_log import Change
+from beltgrade_trainer.reports.contents import Report
 from beltgrade_trainer.store.schema import TOTALS
 
 _ACCOUNTS = ("uninspected_passed_mm", "no_verdicts_s")

@@ -94,7 +94,7 @@ def issue(db: Connection, fleet: Sequence[Row], switches: Mapping[str, Switch]) 
 
 
 class _Plan:
-    """What one recipe wants of its boards."""
+    """What the boards on one recipe should run."""
 
     def __init__(self, db: Connection, recipe: Row) -> None:
         self.recipe = recipe
@@ -108,8 +108,8 @@ class _Plan:
             return _Target(name, self.live, None, None)
         if rollout.stage == "all" or rollout.first_board == board.name:
             return _Target(name, candidate, None, rollout)
-        rival = self.live.sha256 if self.live else board.model
-        if rival in (None, candidate.sha256):
+        running = self.live.sha256 if self.live else board.model
+        if running in (None, candidate.sha256):
             return _Target(name, self.live, None, None)
         return _Target(name, self.live, candidate, rollout)
 

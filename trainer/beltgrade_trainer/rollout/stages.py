@@ -17,7 +17,7 @@ from beltgrade_trainer.store.schema import RECENT_S, deployments, models, recipe
 
 log = logging.getLogger(__name__)
 
-LATELY_S = 30
+BUSY_WINDOW_S = 30
 WAITING_FOR_A_PERSON = "waiting for approval"
 
 
@@ -66,7 +66,7 @@ def _fail(db: Connection, rollout: Row, reason: str) -> None:
 
 
 class _Step:
-    """One look at one rollout."""
+    """Moves one rollout on by one stage, if it is ready."""
 
     def __init__(self, db: Connection, rollout: Row, boards: list[Row]) -> None:
         self._db, self._rollout, self._boards = db, rollout, boards
@@ -98,7 +98,7 @@ class _Step:
             failure = _first(self._shadows, "refused")
         if self._rollout.approved_by is None:
             if failure:
-                self._say(f"{WAITING_FOR_A_PERSON}, but it failed in shadow on {failure}")
+                self._set_message(f"{WAITING_FOR_A_PERSON}, but it failed in shadow on {failure}")
             else:
                 self._approve_or_wait()
         elif failure:
@@ -108,7 +108,7 @@ class _Step:
         elif board := self._choose_first_board():
             self._go_to_one_belt(board)
         else:
-            self._say(
+            self._set_message(
                 "in shadow, waiting for frames" if able else "waiting for a belt to be online"
             )
 
@@ -125,7 +125,7 @@ class _Step:
             if board := self._choose_first_board() or next(iter(self._online), None):
                 self._go_to_one_belt(board)
             else:
-                self._say("waiting for a belt to be online")
+                self._set_message("waiting for a belt to be online")
         elif not self._graded.get(name):
             # It has stopped, or runs empty, so its trial would never end.
             board = self._choose_first_board()
@@ -139,7 +139,9 @@ class _Step:
         behind = [board for board in self._online if board.model != self._model.sha256]
         refusing = [board.name for board in behind if _state(self._trials, board) == "refused"]
         if len(behind) > len(refusing):
-            self._say(f"adopted by {len(self._online) - len(behind)} of {len(self._online)} belts")
+            self._set_message(
+                f"adopted by {len(self._online) - len(behind)} of {len(self._online)} belts"
+            )
             return
         message = f"live, but refused by {', '.join(refusing)}" if refusing else "live"
         decisions.change(
@@ -152,8 +154,8 @@ class _Step:
         if passed := passed or self._passed_together():
             return max(passed, key=lambda board: self._graded.get(board.name, 0))
         unshadowed = [b for b in self._online if b.model in (None, self._model.sha256)]
-        has_no_rival = len(unshadowed) == len(self._online)
-        return next(iter(unshadowed), None) if has_no_rival else None
+        nothing_to_compare = len(unshadowed) == len(self._online)
+        return next(iter(unshadowed), None) if nothing_to_compare else None
 
     def _passed_together(self) -> list[Row]:
         """The belts that are part-way through their shadows, once those add up to a whole one.
@@ -181,7 +183,7 @@ class _Step:
         lately = select(tallies.c.board, graded).where(
             tallies.c.span_s == RECENT_S,
             tallies.c.board.in_([board.name for board in self._online]),
-            tallies.c.start_s > int(time.time() - LATELY_S),
+            tallies.c.start_s > int(time.time() - BUSY_WINDOW_S),
         )
         rows = self._db.execute(lately.group_by(tallies.c.board))
         return {board: int(count) for board, count in rows}
@@ -204,9 +206,9 @@ class _Step:
     def _approve_or_wait(self) -> None:
         recipe = find(self._db, recipes, self._rollout.recipe)
         if not recipe.automatic:
-            self._say(WAITING_FOR_A_PERSON)
+            self._set_message(WAITING_FOR_A_PERSON)
         elif doubt := automatic.doubt(self._db, recipe, self._model):
-            self._say(f"{WAITING_FOR_A_PERSON}, since {doubt}")
+            self._set_message(f"{WAITING_FOR_A_PERSON}, since {doubt}")
         else:
             decisions.approve(self._db, self._model.id, actor=audit.TRAINER)
 
@@ -225,7 +227,7 @@ class _Step:
         evidence = {stage: seen for stage, rows in stages.items() if (seen := _pooled(rows))}
         decisions.change(self._db, self._rollout, evidence=self._rollout.evidence | evidence)
 
-    def _say(self, message: str) -> None:
+    def _set_message(self, message: str) -> None:
         decisions.change(self._db, self._rollout, message=message)
 
     def _log(self, action: str, board: str | None) -> None:

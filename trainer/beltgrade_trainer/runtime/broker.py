@@ -10,7 +10,8 @@ from functools import partial
 from amqtt.adapters import StreamWriterAdapter
 from amqtt.broker import Broker
 
-from beltgrade_trainer.runtime.listening import LOOPBACK, listen
+from beltgrade_trainer.runtime.listening import listen
+from beltgrade_trainer.settings import LOOPBACK
 
 SHUTDOWN_S = 3
 # Every CONNECT is longer than this, and names its protocol version within it.

@@ -5,8 +5,6 @@ import socket
 
 from beltgrade.errors import BeltgradeError
 
-LOOPBACK = "127.0.0.1"
-
 
 def listen(host: str, port: int, setting: str) -> socket.socket:
     family = socket.AF_INET6 if ":" in host else socket.AF_INET

@@ -7,7 +7,7 @@ import numpy as np
 from sqlalchemy import select
 
 from beltgrade.model.grading import Model
-from beltgrade_trainer.rollout import catalogue
+from beltgrade_trainer.fleet import catalogue
 from beltgrade_trainer.store.database import Store
 from beltgrade_trainer.store.lookup import Row, find
 from beltgrade_trainer.store.schema import models, recipes
@@ -29,9 +29,9 @@ def compare(
     is_fair = {one.label for one in blind} == {one.label for one in held}
     held = blind if is_fair else held
     with store.read() as db:
-        rival = catalogue.load_model(db, live.sha256) if live else None
+        live_model = catalogue.load_model(db, live.sha256) if live else None
     ids, truth = [one.frame_id for one in held], [one.label for one in held]
-    classes = sorted({*truth, *candidate.classes, *(rival.classes if rival else ())})
+    classes = sorted({*truth, *candidate.classes, *(live_model.classes if live_model else ())})
     unseen = "neither model has seen" if live else "it has not seen"
     note = f"Scored on {len(held)} labelled frames that {unseen}"
     if holdout.by_lot:
@@ -47,7 +47,7 @@ def compare(
         "by_lot": holdout.by_lot,
         "note": note,
         "candidate": score(classes, truth, _answers(store, candidate, ids)),
-        "live": score(classes, truth, _answers(store, rival, ids)) if rival else None,
+        "live": score(classes, truth, _answers(store, live_model, ids)) if live_model else None,
         "live_model_id": live.id if live else None,
     }
 
@@ -62,8 +62,10 @@ def compare_file(store: Store, model_id: int) -> None:
         live = None if live_id is None else find(db, models, live_id)
         seen = set(live.trained_on if live else ())
         # The file may be one that this trainer made.
-        for taught in db.scalars(select(models.c.trained_on).where(models.c.sha256 == row.sha256)):
-            seen.update(taught)
+        for trained_on in db.scalars(
+            select(models.c.trained_on).where(models.c.sha256 == row.sha256)
+        ):
+            seen.update(trained_on)
         suited, _ = training_set.alike(training_set.labelled_frames(db, row.recipe))
         candidate = catalogue.load_model(db, row.sha256)
     holdout = unseen_holdout([example_of(frame) for frame in suited], seen, FILE_SCORED_ON)

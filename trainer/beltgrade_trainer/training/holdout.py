@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 from beltgrade_trainer.store.lookup import Row
 
-WANTED_SHARE = 0.25  # of each class
-LARGEST_SHARE = 0.5  # lots come whole, so the wanted share may be overshot up to this
+TARGET_SHARE = 0.25  # of each class
+LARGEST_SHARE = 0.5  # lots come whole, so the target share may be overshot up to this
 FEWEST_TO_TRAIN = 4  # of each class
 PICKED_BY_MODEL = ("uncertain", "unfamiliar")
 
@@ -81,13 +81,13 @@ def _spare_groups(examples: Sequence[Example], seen_by_live: Collection[int]) ->
 
     for name in sorted(unseen, key=preference):
         adds = Counter(member.label for member in groups[name])
-        wanted = any(counts[label] < WANTED_SHARE * totals[label] for label in adds)
+        needed = any(counts[label] < TARGET_SHARE * totals[label] for label in adds)
         spare = all(
             counts[label] + count
             <= min(LARGEST_SHARE * totals[label], totals[label] - FEWEST_TO_TRAIN)
             for label, count in adds.items()
         )
-        if wanted and spare and name != newest:
+        if needed and spare and name != newest:
             counts += adds
             held.update(member.frame_id for member in groups[name])
     # One class alone would reward a model that always answers with it.

@@ -17,9 +17,9 @@ from beltgrade.learners.label_queue import choose_to_label
 from beltgrade.model.file import model_bytes
 from beltgrade.model.grading import Model
 from beltgrade.training import fit_model
+from beltgrade_trainer.fleet import catalogue
 from beltgrade_trainer.fleet.alarms import Kind, clear_alarm
 from beltgrade_trainer.fleet.recipes import get_recipe
-from beltgrade_trainer.rollout import catalogue
 from beltgrade_trainer.settings import Training
 from beltgrade_trainer.store.database import Store
 from beltgrade_trainer.store.lookup import Row
@@ -27,8 +27,15 @@ from beltgrade_trainer.store.schema import frames, trainings
 from beltgrade_trainer.training import training_set
 from beltgrade_trainer.training.comparison import compare, compare_file
 from beltgrade_trainer.training.holdout import Example, choose_holdout, example_of
-from beltgrade_trainer.training.queue import FEWEST_LABELS, last_label_id
-from beltgrade_trainer.training.scheduler import Compare, Job, Rank, Train, fail
+from beltgrade_trainer.training.queue import (
+    FEWEST_LABELS,
+    Compare,
+    Job,
+    Rank,
+    Train,
+    fail,
+    last_label_id,
+)
 
 log = logging.getLogger(__name__)
 
@@ -81,16 +88,16 @@ class Jobs:
         examples = _usable([frame for frame in suited if frame.id in described])
         holdout = choose_holdout(examples, set(live.trained_on) if live else set())
         held = set(holdout.examples)
-        taught = [one for one in examples if one not in held]
-        classes = {one.label for one in taught}
+        trained_on = [one for one in examples if one not in held]
+        classes = {one.label for one in trained_on}
         pool = training_set.draw_pool(
             self._store, recipe.name, spec, self._settings.pool_size, seed=training.id
         )
         model = fit_model(
             spec,
-            [described[one.frame_id] for one in taught],
-            [one.label for one in taught],
-            groups=[one.group for one in taught],
+            [described[one.frame_id] for one in trained_on],
+            [one.label for one in trained_on],
+            groups=[one.group for one in trained_on],
             pool=pool,
             reject_classes=[name for name in recipe.reject_classes if name in classes] or None,
             geometry=geometry,
@@ -98,19 +105,19 @@ class Jobs:
         if current:
             model = model.with_settings(sensitivity=current.sensitivity)
         comparison = compare(self._store, model, live, holdout)
-        message = _account(len(labelled), len(examples), len(taught), len(pool))
+        message = _summary(len(labelled), len(examples), len(trained_on), len(pool))
         if not model.reject_classes:
             message += " It ejects nothing, until the recipe names its reject classes."
         elif not recipe.reject_classes:
             rejects = ", ".join(model.reject_classes)
             message += f" The recipe named no reject classes, so going by the names: {rejects}."
-        self._finish(training, model_bytes(model), taught, comparison, message)
+        self._finish(training, model_bytes(model), trained_on, comparison, message)
 
     def _finish(
         self,
         training: Row,
         data: bytes,
-        taught: list[Example],
+        trained_on: list[Example],
         comparison: dict[str, Any] | None,
         message: str,
     ) -> None:
@@ -128,7 +135,7 @@ class Jobs:
                     data,
                     actor=training.actor,
                     origin=training.cause,
-                    trained_on=[one.frame_id for one in taught],
+                    trained_on=[one.frame_id for one in trained_on],
                     comparison=comparison,
                 )
             done = {"state": "done", "message": message, "finished_s": time.time()}
@@ -138,7 +145,7 @@ class Jobs:
             waiting = frames.update().where(
                 frames.c.recipe == recipe.name, frames.c.label.is_(None)
             )
-            db.execute(waiting.values(queue_rank=None))  # the new model has other doubts
+            db.execute(waiting.values(queue_rank=None))  # the new model is unsure of other frames
 
     def _rank(self, name: str) -> None:
         waiting = (frames.c.recipe == name, frames.c.label.is_(None), frames.c.bag.is_(None))
@@ -152,8 +159,8 @@ class Jobs:
         ids, best = list(described), []
         if ids:
             vectors = np.array([rows[0] for rows in described.values()])
-            judge = model if model and model.spec == spec else None
-            best = choose_to_label(judge, vectors, min(RANKED, len(ids)))
+            ranking_model = model if model and model.spec == spec else None
+            best = choose_to_label(ranking_model, vectors, min(RANKED, len(ids)))
         with self._store.write() as db:
             considered = frames.update().where(*waiting, frames.c.id <= shortlist[0].id)
             db.execute(considered.values(queue_rank=RANKED))
@@ -185,10 +192,10 @@ def _usable(labelled: list[Row]) -> list[Example]:
     return [example_of(frame) for frame in labelled if counts[frame.label] >= FEWEST_LABELS]
 
 
-def _account(labelled: int, usable: int, taught: int, unlabelled: int) -> str:
-    message = f"Trained on {taught} labelled and {unlabelled} unlabelled frames."
-    if usable > taught:
-        message += f" {usable - taught} more labels were held out to score it."
+def _summary(labelled: int, usable: int, trained_on: int, unlabelled: int) -> str:
+    message = f"Trained on {trained_on} labelled and {unlabelled} unlabelled frames."
+    if usable > trained_on:
+        message += f" {usable - trained_on} more labels were held out to score it."
     else:
         message += " There were too few unseen labels to compare it on."
     if labelled > usable:

@@ -2,11 +2,13 @@
 
 import time
 from collections import Counter
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 from sqlalchemy import Connection, func, select
 
 from beltgrade.errors import BeltgradeError
+from beltgrade_protocol.wire import sentence
 from beltgrade_trainer.fleet.alarms import Kind, raise_alarm
 from beltgrade_trainer.labels.labelling import unpack_rows
 from beltgrade_trainer.settings import Training
@@ -31,6 +33,28 @@ DRIFT_VECTORS = 200
 DRIFT_SHIFT = 0.5
 
 
+class Train(NamedTuple):
+    recipe: str
+    training_id: int
+
+
+class Compare(NamedTuple):
+    """Score an uploaded candidate. It is scored again whenever the other two fields change."""
+
+    model_id: int
+    live_model_id: int | None = None
+    last_label_id: int | None = None
+
+
+class Rank(NamedTuple):
+    """Put a recipe's labelling queue in order."""
+
+    recipe: str
+
+
+Job: TypeAlias = Train | Compare | Rank
+
+
 def request_training(db: Connection, recipe: str, *, actor: str, cause: str = "request") -> int:
     """Queue a training and return its id. Asking again before it starts adds nothing."""
     find(db, recipes, recipe)
@@ -51,6 +75,13 @@ def request_training(db: Connection, recipe: str, *, actor: str, cause: str = "r
         training_id = db.execute(insert.returning(trainings.c.id)).scalar_one()
         audit.record(db, actor, "request training", f"cause: {cause}", recipe=recipe)
     return training_id
+
+
+def fail(db: Connection, job: Train, reason: object) -> None:
+    message = sentence(reason)
+    this = trainings.update().where(trainings.c.id == job.training_id)
+    db.execute(this.values(state="failed", message=message, finished_s=time.time()))
+    raise_alarm(db, Kind.TRAINING_FAILED, f"Training failed: {message}", recipe=job.recipe)
 
 
 def last_label_id(db: Connection, recipe: str) -> int:

@@ -3,42 +3,18 @@
 import time
 from collections.abc import Callable
 from functools import partial
-from typing import NamedTuple, TypeAlias
 
 from sqlalchemy import URL, Connection, func, select
 
-from beltgrade_protocol.wire import sentence
-from beltgrade_trainer.fleet.alarms import Kind, raise_alarm
 from beltgrade_trainer.runtime.worker import Worker, WorkerDied
 from beltgrade_trainer.settings import TrainerSettings, Training
 from beltgrade_trainer.store.database import Store
 from beltgrade_trainer.store.schema import frames, labels, models, recipes, trainings
 from beltgrade_trainer.training import queue
+from beltgrade_trainer.training.queue import Compare, Job, Rank, Train, fail
 
 NICENESS = 10  # ingest comes first
 LABEL_CHECK_S, DRIFT_CHECK_S, RANKING_S = 1.0, 30.0, 10.0
-
-
-class Train(NamedTuple):
-    recipe: str
-    training_id: int
-
-
-class Compare(NamedTuple):
-    """Score an uploaded candidate. It is scored again whenever the other two fields change."""
-
-    model_id: int
-    live_model_id: int | None = None
-    last_label_id: int | None = None
-
-
-class Rank(NamedTuple):
-    """Put a recipe's labelling queue in order."""
-
-    recipe: str
-
-
-Job: TypeAlias = Train | Compare | Rank
 
 
 class Scheduler:
@@ -98,13 +74,6 @@ class Scheduler:
             return False
         self._next_s[task] = time.monotonic() + every_s
         return True
-
-
-def fail(db: Connection, job: Train, reason: object) -> None:
-    message = sentence(reason)
-    this = trainings.update().where(trainings.c.id == job.training_id)
-    db.execute(this.values(state="failed", message=message, finished_s=time.time()))
-    raise_alarm(db, Kind.TRAINING_FAILED, f"Training failed: {message}", recipe=job.recipe)
 
 
 def _uploaded_candidates(db: Connection) -> set[Compare]:

@@ -37,8 +37,8 @@ def labelled_frames(db: Connection, recipe: str) -> Sequence[Row]:
 
 def alike(labelled: Sequence[Row]) -> tuple[list[Row], Geometry]:
     """Leave out frames taken at another scale or correction, and say what the rest share."""
-    telling = [frame for frame in labelled if frame.board] or labelled
-    recent = [view_of(frame) for frame in telling[-RECENT_FRAMES:]]
+    from_boards = [frame for frame in labelled if frame.board] or labelled
+    recent = [view_of(frame) for frame in from_boards[-RECENT_FRAMES:]]
     usual = Counter((view.mm_per_px, view.correction) for view in reversed(recent)).most_common(1)
     scale, correction = usual[0][0] if usual else (None, None)
 

@@ -1,25 +1,26 @@
-"""What a route can ask for: the site, a database connection, and a caller with a role."""
+"""What a route can ask for: the shared state, a database connection, and a caller with a role."""
 
 import hashlib
 import hmac
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Annotated, Any, TypeAlias
+from urllib.parse import quote
 
-from fastapi import Depends, HTTPException, Request, Security
+from fastapi import Depends, HTTPException, Request, Response, Security
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 from sqlalchemy import Connection
 
+from beltgrade_trainer.accounts.roles import Role
+from beltgrade_trainer.accounts.users import Accounts, Caller
 from beltgrade_trainer.store.database import Store
-from beltgrade_trainer.web.accounts import Accounts, Caller
-from beltgrade_trainer.web.roles import Role
 from beltgrade_trainer.web.throttle import Throttle
 
 COOKIE = "beltgrade_session"
 
 
 @dataclass(frozen=True)
-class Site:
+class AppState:
     store: Store
     accounts: Accounts
     timezone: str
@@ -27,17 +28,17 @@ class Site:
     throttle: Throttle = field(default_factory=Throttle)
 
 
-async def _site(request: Request) -> Site:
-    site: Site = request.app.state.site
-    return site
+async def _state(request: Request) -> AppState:
+    state: AppState = request.app.state.shared
+    return state
 
 
-CurrentSite: TypeAlias = Annotated[Site, Depends(_site)]
+State: TypeAlias = Annotated[AppState, Depends(_state)]
 
 
-def _reading(site: CurrentSite) -> Iterator[Connection]:
+def _reading(state: State) -> Iterator[Connection]:
     # A report's totals and its lists must agree, though its lot is still running.
-    with site.store.snapshot() as db:
+    with state.store.snapshot() as db:
         yield db
 
 
@@ -55,11 +56,11 @@ _bearer = HTTPBearer(auto_error=False, scheme_name="token")
 def _with_role(role: Role) -> Callable[..., Caller]:
     def identify(
         request: Request,
-        site: CurrentSite,
+        state: State,
         token: Annotated[HTTPAuthorizationCredentials | None, Depends(_bearer)],
     ) -> Caller:
         secret = token.credentials if token else request.cookies.get(COOKIE, "")
-        caller = site.accounts.caller("token" if token else "session", secret)
+        caller = state.accounts.caller("token" if token else "session", secret)
         if caller is None:
             raise HTTPException(
                 401, "sign in, or send a valid token", {"WWW-Authenticate": "Bearer"}
@@ -95,3 +96,8 @@ def file_body(max_bytes: int) -> dict[str, Any]:
     binary = {"application/octet-stream": {"schema": {"type": "string", "format": "binary"}}}
     body = {"required": True, "content": binary, "description": f"Up to {max_bytes // 10**6} MB."}
     return {"max_body_size": max_bytes, "openapi_extra": {"requestBody": body}}
+
+
+def download(data: bytes, media_type: str, file_name: str) -> Response:
+    disposition = f"attachment; filename*=UTF-8''{quote(file_name, safe='')}"
+    return Response(data, media_type=media_type, headers={"Content-Disposition": disposition})

@@ -1,29 +1,28 @@
 """The API and the web app, as one ASGI application."""
 
-from __future__ import annotations
-
 import mimetypes
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from importlib.metadata import version
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import FileResponse, JSONResponse, RedirectResponse
 from fastapi.staticfiles import StaticFiles
+from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, generate_latest
 from sqlalchemy.exc import OperationalError
 from starlette.datastructures import MutableHeaders
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from beltgrade.errors import BeltgradeError
+from beltgrade_trainer.accounts.users import Accounts
 from beltgrade_trainer.errors import NotFound
 from beltgrade_trainer.runtime.repeating import repeating
-from beltgrade_trainer.store.database import cause
-from beltgrade_trainer.web import texture, webhooks
-from beltgrade_trainer.web.access import Site
-from beltgrade_trainer.web.accounts import Accounts
+from beltgrade_trainer.settings import TrainerSettings
+from beltgrade_trainer.store.database import Store, cause
+from beltgrade_trainer.web import texture
+from beltgrade_trainer.web.access import VIEWERS, AppState
 from beltgrade_trainer.web.routes import (
     alarms,
     belts,
@@ -37,12 +36,9 @@ from beltgrade_trainer.web.routes import (
     session,
 )
 
-if TYPE_CHECKING:
-    from beltgrade_trainer.service import Service
-
 STATIC = Path(__file__).parent / "static"
 MAX_JSON_BYTES = 64_000
-CHORES_S = 1.0
+WARM_UP_S = 1.0
 HEADERS = {
     # With trusted types required and no policy, even our own script cannot turn text into markup.
     "Content-Security-Policy": (
@@ -59,15 +55,10 @@ HEADERS = {
 mimetypes.add_type("text/javascript", ".js")
 
 
-def create_app(service: Service) -> FastAPI:
-    store, settings = service.store, service.settings
-
+def create_app(store: Store, settings: TrainerSettings, registry: CollectorRegistry) -> FastAPI:
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
-        with (
-            repeating("webhooks", lambda: webhooks.send_pending(store), CHORES_S),
-            repeating("warm-up", lambda: texture.warm_up(store), CHORES_S),
-        ):
+        with repeating("warm-up", lambda: texture.warm_up(store), WARM_UP_S):
             yield
 
     app = FastAPI(
@@ -81,7 +72,7 @@ def create_app(service: Service) -> FastAPI:
         max_body_size=MAX_JSON_BYTES,
         lifespan=lifespan,
     )
-    app.state.site = Site(store, Accounts(store), settings.timezone, settings.web.https)
+    app.state.shared = AppState(store, Accounts(store), settings.timezone, settings.web.https)
     for topic in (belts, control, alarms, recipes, labels, lab, models, reports, people, session):
         app.include_router(topic.router, prefix="/api")
     app.mount("/static", StaticFiles(directory=STATIC))
@@ -90,6 +81,11 @@ def create_app(service: Service) -> FastAPI:
     @app.api_route("/", methods=["GET", "HEAD"], include_in_schema=False)
     def index() -> Response:
         return FileResponse(STATIC / "index.html")
+
+    # Even on loopback: behind a reverse proxy, every caller comes from there.
+    @app.get("/metrics", include_in_schema=False, dependencies=[VIEWERS])
+    def metrics() -> Response:
+        return Response(generate_latest(registry), media_type=CONTENT_TYPE_LATEST)
 
     @app.get("/api/docs", include_in_schema=False)
     def reference() -> Response:

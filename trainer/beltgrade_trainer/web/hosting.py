@@ -1,37 +1,25 @@
 """Serving the dashboard and the metrics over HTTP, or HTTPS."""
 
-from __future__ import annotations
-
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING
 
 import uvicorn
-from fastapi import Response
-from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
+from prometheus_client import CollectorRegistry
 
 from beltgrade.errors import BeltgradeError
 from beltgrade_trainer.runtime.listening import listen
-from beltgrade_trainer.web.access import VIEWERS
+from beltgrade_trainer.settings import TrainerSettings
+from beltgrade_trainer.store.database import Store
 from beltgrade_trainer.web.app import create_app
-
-if TYPE_CHECKING:
-    from beltgrade_trainer.service import Service
 
 
 @contextmanager
-def hosted(service: Service) -> Iterator[str]:
+def hosted(store: Store, settings: TrainerSettings, registry: CollectorRegistry) -> Iterator[str]:
     """Serve on a thread, and yield the dashboard's address once it answers."""
-    web, app = service.settings.web, create_app(service)
-
-    # Even on loopback: behind a reverse proxy, every caller comes from there.
-    @app.get("/metrics", include_in_schema=False, dependencies=[VIEWERS])
-    def metrics() -> Response:
-        return Response(generate_latest(service.metrics.registry), media_type=CONTENT_TYPE_LATEST)
-
+    web = settings.web
     config = uvicorn.Config(
-        app,
+        create_app(store, settings, registry),
         ssl_certfile=web.cert_file,
         ssl_keyfile=web.key_file,
         ws="none",

@@ -19,7 +19,7 @@ from sqlalchemy import Select, select
 from beltgrade.arrays import Floats
 from beltgrade.errors import BeltgradeError
 from beltgrade.images import decode_image
-from beltgrade_trainer.answers import Answer
+from beltgrade_trainer.api_types import Answer
 from beltgrade_trainer.errors import NotFound
 from beltgrade_trainer.labels.labelling import frame_png
 from beltgrade_trainer.store.database import Store

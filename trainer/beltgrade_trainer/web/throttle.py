@@ -12,7 +12,7 @@ PER_ADDRESS = 20
 PER_NAME = 50  # more than one address can reach, so one machine cannot lock an account
 
 
-class Attempt(NamedTuple):
+class SignInAttempt(NamedTuple):
     at_s: float
     name: str
     address: str
@@ -21,7 +21,7 @@ class Attempt(NamedTuple):
 class Throttle:
     def __init__(self, now_s: Callable[[], float] = time.monotonic) -> None:
         self._now_s = now_s
-        self._attempts: deque[Attempt] = deque()
+        self._attempts: deque[SignInAttempt] = deque()
         self._lock = threading.Lock()
 
     def admit(self, name: str, address: str) -> float:
@@ -40,7 +40,7 @@ class Throttle:
             blocking = [made[-limit].at_s for made, limit in limits if len(made) >= limit]
             if blocking:
                 return max(blocking) + WINDOW_S - now_s
-            self._attempts.append(Attempt(now_s, name, address))
+            self._attempts.append(SignInAttempt(now_s, name, address))
             return 0
 
     def forgive(self, name: str, address: str) -> None:

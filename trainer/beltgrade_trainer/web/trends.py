@@ -11,7 +11,7 @@ from typing import Literal, NamedTuple, TypeAlias
 from pydantic import Field
 from sqlalchemy import Connection, Text, cast, func, literal_column, select
 
-from beltgrade_trainer.answers import Answer
+from beltgrade_trainer.api_types import Answer
 from beltgrade_trainer.store.schema import DAY_S, HOUR_S, MINUTE_S, RECENT_S, tallies
 
 Period: TypeAlias = Literal["5m", "1h", "8h", "24h", "30d"]

@@ -6,34 +6,25 @@ from fastapi import APIRouter, Query
 from pydantic import Field
 
 from beltgrade.io.tables import MAX_TABLE_BYTES
-from beltgrade_trainer.answers import Line, Name, RequestBody
+from beltgrade_trainer.api_types import Line, Name, RequestBody
 from beltgrade_trainer.fleet.control import take_sample
+from beltgrade_trainer.fleet.recipes import LabLimit
 from beltgrade_trainer.labels import lab
-from beltgrade_trainer.labels.lab import BAGS, Bag, Limit, Result
-from beltgrade_trainer.store.schema import bags
-from beltgrade_trainer.web.access import (
-    Admin,
-    CurrentSite,
-    Operator,
-    Reading,
-    Upload,
-    Viewer,
-    file_body,
-)
+from beltgrade_trainer.labels.lab import Bag, LabResult
+from beltgrade_trainer.web.access import Admin, Operator, Reading, State, Upload, Viewer, file_body
 
 router = APIRouter(tags=["Lab"])
 
 
-class Sample(RequestBody):
+class SampleRequest(RequestBody):
     seconds: float = Field(10, ge=1, le=600, description="How long the bag is being filled.")
 
 
 @router.post("/belts/{name}/samples", status_code=202)
-def take_a_sample(name: str, wanted: Sample, site: CurrentSite, caller: Operator) -> Bag:
+def take_a_sample(name: str, body: SampleRequest, state: State, caller: Operator) -> Bag:
     """Start a bag: its id goes on the bag, and frames from this window are kept under it."""
-    with site.store.write() as db:
-        bag_id = take_sample(db, name, wanted.seconds, actor=caller.name)
-        return Bag.of(db.execute(BAGS.where(bags.c.id == bag_id)).one())
+    with state.store.write() as db:
+        return lab.get_bag(db, take_sample(db, name, body.seconds, actor=caller.name))
 
 
 @router.get("/bags")
@@ -50,21 +41,21 @@ def list_bags(
 @router.post("/lab/preview", **file_body(MAX_TABLE_BYTES))
 def preview_lab_results(
     _: Operator, data: Upload, db: Reading, name: Line = "the file"
-) -> list[Result]:
+) -> list[LabResult]:
     """What importing this CSV or xlsx file would do. Nothing is changed."""
     return lab.plan_import(db, data, name)
 
 
 @router.post("/lab/import", **file_body(MAX_TABLE_BYTES))
 def import_lab_results(
-    site: CurrentSite, caller: Operator, data: Upload, name: Line = "the file"
-) -> list[Result]:
+    state: State, caller: Operator, data: Upload, name: Line = "the file"
+) -> list[LabResult]:
     """Label the frames of every new or changed bag. A second import changes nothing."""
-    return lab.import_results(site.store, data, name, actor=caller.name)
+    return lab.import_results(state.store, data, name, actor=caller.name)
 
 
 @router.put("/lab/limit", status_code=204)
-def set_lab_limit(recipe: Name, wanted: Limit, site: CurrentSite, caller: Admin) -> None:
+def set_lab_limit(recipe: Name, body: LabLimit, state: State, caller: Admin) -> None:
     """Bags that are labelled already keep their labels until their file is imported again."""
-    with site.store.write() as db:
-        lab.set_limit(db, recipe, wanted, actor=caller.name)
+    with state.store.write() as db:
+        lab.set_limit(db, recipe, body, actor=caller.name)

@@ -3,10 +3,11 @@
 from fastapi import APIRouter, HTTPException, Request
 from pydantic import Field
 
-from beltgrade_trainer.answers import Answer, Name, RequestBody
+from beltgrade_trainer.accounts.roles import Role
+from beltgrade_trainer.accounts.users import Token, User
+from beltgrade_trainer.api_types import Answer, Name, RequestBody
 from beltgrade_trainer.errors import NotFound
-from beltgrade_trainer.web.access import Admin, CurrentSite, Viewer
-from beltgrade_trainer.web.roles import Role
+from beltgrade_trainer.web.access import Admin, State, Viewer
 
 router = APIRouter(tags=["People and tokens"])
 
@@ -25,25 +26,8 @@ class NewToken(RequestBody):
     role: Role = Field("viewer", description="At most your own.")
 
 
-class User(Answer):
-    id: int
-    name: str
-    role: Role
-    has_password: bool
-    created_s: float
-
-
-class Link(Answer):
+class SignInLink(Answer):
     link: str = Field(description="Signs in once, within 24 hours.")
-
-
-class Token(Answer):
-    id: int
-    user: str
-    label: str
-    role: Role
-    created_s: float
-    used_s: float | None
 
 
 class Secret(Answer):
@@ -51,55 +35,52 @@ class Secret(Answer):
 
 
 @router.get("/users")
-def list_accounts(site: CurrentSite, _: Admin) -> list[User]:
-    return [
-        User.of(user, has_password=user.password_hash is not None)
-        for user in site.accounts.everyone()
-    ]
+def list_accounts(state: State, _: Admin) -> list[User]:
+    return state.accounts.everyone()
 
 
 @router.post("/users", status_code=201)
-def add_account(wanted: NewUser, request: Request, site: CurrentSite, caller: Admin) -> Link:
+def add_account(body: NewUser, request: Request, state: State, caller: Admin) -> SignInLink:
     """Its owner signs in with the link, and then chooses a password."""
-    user_id = site.accounts.add(wanted.name, wanted.role, actor=caller.name)
-    return make_sign_in_link(user_id, request, site, caller)
+    user_id = state.accounts.add(body.name, body.role, actor=caller.name)
+    return make_sign_in_link(user_id, request, state, caller)
 
 
 @router.post("/users/{user_id}/link")
-def make_sign_in_link(user_id: int, request: Request, site: CurrentSite, caller: Admin) -> Link:
+def make_sign_in_link(user_id: int, request: Request, state: State, caller: Admin) -> SignInLink:
     """For somebody who has forgotten their password."""
-    return Link(link=site.accounts.link(user_id, str(request.base_url), actor=caller.name))
+    return SignInLink(link=state.accounts.link(user_id, str(request.base_url), actor=caller.name))
 
 
 @router.put("/users/{user_id}/role", status_code=204)
-def change_role(user_id: int, wanted: NewRole, site: CurrentSite, caller: Admin) -> None:
+def change_role(user_id: int, body: NewRole, state: State, caller: Admin) -> None:
     """Takes effect at once, on the account's sessions and tokens too."""
-    site.accounts.set_role(user_id, wanted.role, actor=caller.name)
+    state.accounts.set_role(user_id, body.role, actor=caller.name)
 
 
 @router.delete("/users/{user_id}", status_code=204)
-def remove_account(user_id: int, site: CurrentSite, caller: Admin) -> None:
+def remove_account(user_id: int, state: State, caller: Admin) -> None:
     """Its sessions and tokens stop working. The audit log keeps its name."""
-    site.accounts.remove(user_id, actor=caller.name)
+    state.accounts.remove(user_id, actor=caller.name)
 
 
 @router.get("/tokens")
-def list_tokens(site: CurrentSite, caller: Viewer) -> list[Token]:
+def list_tokens(state: State, caller: Viewer) -> list[Token]:
     """Your own tokens. An admin sees everybody's."""
     owner = None if caller.may("admin") else caller.user_id
-    return [Token.of(token) for token in site.accounts.tokens(owner)]
+    return state.accounts.tokens(owner)
 
 
 @router.post("/tokens", status_code=201)
-def make_token(wanted: NewToken, site: CurrentSite, caller: Viewer) -> Secret:
-    if not caller.may(wanted.role):
+def make_token(body: NewToken, state: State, caller: Viewer) -> Secret:
+    if not caller.may(body.role):
         raise HTTPException(403, f"a token cannot have more than your own role, {caller.role}")
-    token = site.accounts.create_token(caller.user_id, wanted.label, wanted.role, actor=caller.name)
+    token = state.accounts.create_token(caller.user_id, body.label, body.role, actor=caller.name)
     return Secret(token=token)
 
 
 @router.delete("/tokens/{token_id}", status_code=204)
-def revoke_token(token_id: int, site: CurrentSite, caller: Viewer) -> None:
-    if not any(t.id == token_id and caller.may(t.role) for t in list_tokens(site, caller)):
+def revoke_token(token_id: int, state: State, caller: Viewer) -> None:
+    if not any(t.id == token_id and caller.may(t.role) for t in list_tokens(state, caller)):
         raise NotFound(f"there is no token {token_id} that you may revoke")
-    site.accounts.revoke(token_id, actor=caller.name)
+    state.accounts.revoke(token_id, actor=caller.name)

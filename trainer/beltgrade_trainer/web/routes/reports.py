@@ -5,18 +5,16 @@ from typing import Annotated
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 from fastapi import APIRouter, Depends, Query, Response
-from sqlalchemy import Connection, or_
 
 from beltgrade.errors import BeltgradeError
-from beltgrade_trainer.answers import Line
+from beltgrade_trainer.api_types import Id, Line
+from beltgrade_trainer.fleet.audit_log import Change, list_changes
 from beltgrade_trainer.reports import lots
 from beltgrade_trainer.reports.compiling import lot_report, shift_report
-from beltgrade_trainer.reports.contents import Change, Lot, Report
+from beltgrade_trainer.reports.contents import Lot, Report
 from beltgrade_trainer.reports.scope import unix_s
 from beltgrade_trainer.reports.spreadsheet import audit_csv, report_csv
-from beltgrade_trainer.store.schema import audit
-from beltgrade_trainer.web.access import VIEWERS, CurrentSite, Reading
-from beltgrade_trainer.web.shapes import Id, download, page
+from beltgrade_trainer.web.access import VIEWERS, Reading, State, download
 
 router = APIRouter(tags=["Reports"], dependencies=[VIEWERS])
 
@@ -26,11 +24,11 @@ Cut = Annotated[int | None, Query(ge=1, le=10**6, description="Rows in each list
 
 
 def _zone(
-    site: CurrentSite,
+    state: State,
     zone: Annotated[Line, Query(description="Such as Europe/Rome. Default: the trainer's.")] = "",
 ) -> ZoneInfo:
     try:
-        return ZoneInfo(zone or site.timezone)
+        return ZoneInfo(zone or state.timezone)
     except (ZoneInfoNotFoundError, ValueError, OSError):
         raise BeltgradeError(f"{zone!r} is not a time zone; write it like Europe/Rome") from None
 
@@ -82,16 +80,9 @@ def read_audit_log(
     db: Reading, search: Line = "", before: Id | None = None, limit: Limit = 100
 ) -> list[Change]:
     """Who changed what, newest first. For the next page, pass the last id as `before`."""
-    return _changes(db, search, before, limit)
+    return list_changes(db, search, before, limit)
 
 
 @router.get("/audit.csv", response_class=Response)
 def download_audit_log(db: Reading, zone: Zone, search: Line = "") -> Response:
-    return download(audit_csv(_changes(db, search, None, None), zone), "text/csv", "audit log.csv")
-
-
-def _changes(db: Connection, search: str, before: int | None, limit: int | None) -> list[Change]:
-    query, columns = audit.select(), audit.c["actor", "action", "board", "recipe", "detail"]
-    for word in search.split():
-        query = query.where(or_(*(column.icontains(word, autoescape=True) for column in columns)))
-    return [Change.of(row) for row in page(db, query, before, limit)]
+    return download(audit_csv(list_changes(db, search), zone), "text/csv", "audit log.csv")

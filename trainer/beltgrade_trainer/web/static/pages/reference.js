@@ -47,13 +47,17 @@ function typeOf(schema) {
   if (schema.$ref) return "object";
   if (schema.anyOf) return schema.anyOf.map(typeOf).join(" or ");
   if (schema.enum || "const" in schema) return (schema.enum ?? [schema.const]).map((one) => JSON.stringify(one)).join(" | ");
-  return schema.type === "array" ? `list of ${typeOf(schema.items)}` : (schema.type ?? "any");
+  return schema.type === "array" ? `list of ${typeOf(schema.items ?? schema.prefixItems[0])}` : (schema.type ?? "any");
 }
 
 /** Every field, nested ones too, under names such as "runs[].board". */
 function fieldsOf(schema, schemas, prefix = "") {
   if (!schema) return [];
-  if (schema.$ref) return fieldsOf(schemas[schema.$ref.split("/").pop()], schemas, prefix);
+  if (schema.$ref) {
+    // A verdict's regions are verdicts too, so a type is not listed again inside itself.
+    const { [schema.$ref.split("/").pop()]: named, ...others } = schemas;
+    return fieldsOf(named, others, prefix);
+  }
   if (schema.anyOf) return fieldsOf(schema.anyOf[0], schemas, prefix);
   if (schema.items) return fieldsOf(schema.items, schemas, `${prefix}[]`);
   if (schema.additionalProperties?.$ref) return fieldsOf(schema.additionalProperties, schemas, `${prefix}{name}`);

@@ -113,8 +113,8 @@ export function webhooksPage() {
       showOnce("Signing secret", "The receiver can check X-Beltgrade-Signature with it. It is not shown again.", secret);
     },
   }), { kind: "primary", icon: "plus" });
-  const status = ({ problem, tried_s }) => {
-    if (problem) return h("span.bad", `Retrying: ${problem}`);
+  const status = ({ problem, tried_s, unencrypted }) => {
+    if (problem) return h("span.bad", `${unencrypted ? "Stopped" : "Retrying"}: ${problem}`);
     return tried_s ? `Delivered ${moment(tried_s)}` : "No alarm yet";
   };
   const view = (webhooks) => [

@@ -60,7 +60,7 @@ class Dispatcher:
                 try:
                     with db.begin_nested():
                         orders += self._deploy(db, fleet, switches)
-                except Exception:  # whatever ails a rollout, "disarm" must still get through
+                except Exception:  # even if a rollout fails, "disarm" must still get through
                     log.exception("deploying failed, and will be tried again")
                     self._deploy_from_s, self._republish = now_s + RETRY_S, True
         # Only now that they are committed: a counter must never be used twice.
@@ -80,10 +80,11 @@ class Dispatcher:
         return [
             deploying.latest_deployment(db, board)
             for board in fleet
-            if board.counter_sent and (republish or board.name in issued or self._is_owed(board))
+            if board.counter_sent
+            and (republish or board.name in issued or self._needs_resend(board))
         ]
 
-    def _is_owed(self, board: Row) -> bool:
+    def _needs_resend(self, board: Row) -> bool:
         behind = board.online and board.counter_seen < board.counter_sent
         return behind and self._is_time(board.name, board.counter_sent)
 

@@ -15,19 +15,20 @@ from argon2.exceptions import VerifyMismatchError
 from sqlalchemy import Connection, select
 
 from beltgrade.errors import BeltgradeError
+from beltgrade_trainer.accounts.roles import ROLES, Role
+from beltgrade_trainer.api_types import Answer
 from beltgrade_trainer.errors import NotFound
 from beltgrade_trainer.store import audit
 from beltgrade_trainer.store.dashboard_schema import credentials, users
 from beltgrade_trainer.store.database import Store
 from beltgrade_trainer.store.lookup import Row, find
 from beltgrade_trainer.store.schema import DAY_S, HOUR_S
-from beltgrade_trainer.web.roles import ROLES, Role
 
-Kind: TypeAlias = Literal["link", "session", "token"]
+CredentialKind: TypeAlias = Literal["link", "session", "token"]
 
 MAX_NAME_LENGTH = 64
 MIN_PASSWORD_LENGTH = 10
-LIFE_S: dict[Kind, float | None] = {"link": DAY_S, "session": 30 * DAY_S, "token": None}
+LIFE_S: dict[CredentialKind, float | None] = {"link": DAY_S, "session": 30 * DAY_S, "token": None}
 SESSION_IDLE_S = 12 * HOUR_S
 NOTE_USE_EVERY_S = 600  # so that a page which polls does not write at every request
 FIRST_ADMIN = "admin"
@@ -51,14 +52,32 @@ class Caller:
         return ROLES.index(self.role) >= ROLES.index(role)
 
 
+class User(Answer):
+    id: int
+    name: str
+    role: Role
+    has_password: bool
+    created_s: float
+
+
+class Token(Answer):
+    id: int
+    user: str
+    label: str
+    role: Role
+    created_s: float
+    used_s: float | None
+
+
 class Accounts:
     def __init__(self, store: Store, now_s: Callable[[], float] = time.time) -> None:
         self._store = store
         self._now_s = now_s
 
-    def everyone(self) -> list[Row]:
+    def everyone(self) -> list[User]:
         with self._store.read() as db:
-            return list(db.execute(users.select().order_by(users.c.name)))
+            rows = db.execute(users.select().order_by(users.c.name))
+            return [User.of(row, has_password=row.password_hash is not None) for row in rows]
 
     def named(self, name: str) -> Row:
         with self._store.read() as db:
@@ -82,14 +101,14 @@ class Accounts:
         with self._store.write() as db:
             user = find(db, users, user_id)
             if user.role != role:
-                _spare_last_admin(db, user)
+                _refuse_if_last_admin(db, user)
                 db.execute(users.update().where(users.c.id == user_id).values(role=role))
                 audit.record(db, actor, "change role", f"{user.name}: {user.role} to {role}")
 
     def remove(self, user_id: int, *, actor: str) -> None:
         with self._store.write() as db:
             user = find(db, users, user_id)
-            _spare_last_admin(db, user)
+            _refuse_if_last_admin(db, user)
             db.execute(credentials.delete().where(credentials.c.user_id == user_id))
             db.execute(users.delete().where(users.c.id == user_id))
             audit.record(db, actor, "remove account", user.name)
@@ -99,7 +118,7 @@ class Accounts:
         if len(password) < MIN_PASSWORD_LENGTH:
             raise BeltgradeError(f"a password needs at least {MIN_PASSWORD_LENGTH} characters")
         with _hashing:
-            hashed = _hasher.hash(_spelling(password))
+            hashed = _hasher.hash(_normalised(password))
         with self._store.write() as db:
             user = find(db, users, user_id)
             db.execute(users.update().where(users.c.id == user_id).values(password_hash=hashed))
@@ -110,10 +129,10 @@ class Accounts:
         with self._store.read() as db:
             user = _named(db, name)
         # An unknown name costs a hash too, so that timing does not tell which names exist.
-        hashed = (user and user.password_hash) or _hash_of_nobody()
+        hashed = (user and user.password_hash) or _dummy_hash()
         try:
             with _hashing:
-                _hasher.verify(hashed, _spelling(password))
+                _hasher.verify(hashed, _normalised(password))
         except VerifyMismatchError:
             return None
         return user
@@ -142,11 +161,11 @@ class Accounts:
     def first_admin(self) -> str | None:
         """The way in to a new installation, made if need be; none once an admin has a password."""
         admins = [user for user in self.everyone() if user.role == "admin"]
-        if any(admin.password_hash for admin in admins):
+        if any(admin.has_password for admin in admins):
             return None
         if not admins:
             self.add(FIRST_ADMIN, "admin", actor=audit.TRAINER)
-        return str(admins[0].name) if admins else FIRST_ADMIN
+        return admins[0].name if admins else FIRST_ADMIN
 
     def use_link(self, secret: str) -> str | None:
         """Exchange a link's secret for a session's."""
@@ -167,7 +186,7 @@ class Accounts:
             audit.record(db, actor, "make token", f"{label}: {role}, for {user.name}")
             return self._issue(db, "token", user_id, label, role)
 
-    def tokens(self, user_id: int | None = None) -> list[Row]:
+    def tokens(self, user_id: int | None = None) -> list[Token]:
         """One account's tokens, or everybody's."""
         query = (
             select(credentials, users.c.name.label("user"))
@@ -176,7 +195,7 @@ class Accounts:
             .order_by(credentials.c.id)
         )
         with self._store.read() as db:
-            return [token for token in db.execute(query) if user_id in (None, token.user_id)]
+            return [Token.of(row) for row in db.execute(query) if user_id in (None, row.user_id)]
 
     def revoke(self, credential_id: int, *, actor: str) -> None:
         with self._store.write() as db:
@@ -187,7 +206,7 @@ class Accounts:
             else:
                 audit.record(db, actor, "sign out")
 
-    def caller(self, kind: Kind, secret: str) -> Caller | None:
+    def caller(self, kind: CredentialKind, secret: str) -> Caller | None:
         query = (
             select(credentials, users.c.name, users.c.role.label("own_role"), users.c.password_hash)
             .join(users, users.c.id == credentials.c.user_id)
@@ -219,7 +238,12 @@ class Accounts:
         return self._issue(db, "session", user.id, means)
 
     def _issue(
-        self, db: Connection, kind: Kind, user_id: int, label: str = "", role: Role | None = None
+        self,
+        db: Connection,
+        kind: CredentialKind,
+        user_id: int,
+        label: str = "",
+        role: Role | None = None,
     ) -> str:
         now_s, life_s = self._now_s(), LIFE_S[kind]
         secret = f"bg_{secrets.token_urlsafe(32)}"
@@ -240,10 +264,10 @@ class Accounts:
 
 def account_name(typed: str) -> str:
     """Phones capitalise and add spaces, so neither makes a different name."""
-    return " ".join(_spelling(typed).lower().split())
+    return " ".join(_normalised(typed).lower().split())
 
 
-def _spelling(text: str) -> str:
+def _normalised(text: str) -> str:
     return unicodedata.normalize("NFC", text)
 
 
@@ -260,15 +284,15 @@ def _digest(secret: str) -> str:
 
 
 @cache
-def _hash_of_nobody() -> str:
+def _dummy_hash() -> str:
     return _hasher.hash(secrets.token_hex())
 
 
-def _withdraw(db: Connection, user_id: int, *kinds: Kind) -> None:
+def _withdraw(db: Connection, user_id: int, *kinds: CredentialKind) -> None:
     theirs = credentials.c.user_id == user_id
     db.execute(credentials.delete().where(theirs, credentials.c.kind.in_(kinds)))
 
 
-def _spare_last_admin(db: Connection, user: Row) -> None:
+def _refuse_if_last_admin(db: Connection, user: Row) -> None:
     if db.scalars(select(users.c.id).where(users.c.role == "admin")).all() == [user.id]:
         raise BeltgradeError(f"{user.name} is the only admin; make another admin first")

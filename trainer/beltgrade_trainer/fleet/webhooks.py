@@ -13,10 +13,12 @@ from importlib.metadata import version
 from typing import Any
 from urllib.parse import urlsplit
 
+from pydantic import Field
 from sqlalchemy import Connection, func, select
 
 from beltgrade.errors import BeltgradeError
 from beltgrade_protocol.mqtt.broker_config import is_loopback
+from beltgrade_trainer.api_types import Answer
 from beltgrade_trainer.store import audit
 from beltgrade_trainer.store.dashboard_schema import webhooks
 from beltgrade_trainer.store.database import Store
@@ -28,6 +30,26 @@ FIELDS = ("id", "board", "recipe", "kind", "severity", "message", "advice", "rai
 TIMEOUT_S = 5
 RETRY_S = 30
 ALARMS_PER_CALL = 20  # a power cut raises an alarm for every belt at once
+NOT_CALLED = "plain http:// to another machine is not called; add the address again with https://"
+
+
+class Webhook(Answer):
+    id: int
+    url: str
+    tried_s: float | None
+    problem: str | None = Field(description="Why the last call failed, or why none is made.")
+    unencrypted: bool = Field(
+        description="An http:// address on another machine. It is not called."
+    )
+
+
+def list_webhooks(db: Connection) -> list[Webhook]:
+    return [
+        Webhook.of(row, unencrypted=True, problem=NOT_CALLED)
+        if _is_unencrypted(row.url)
+        else Webhook.of(row, unencrypted=False)
+        for row in db.execute(webhooks.select().order_by(webhooks.c.id))
+    ]
 
 
 def add_webhook(db: Connection, url: str, *, actor: str) -> str:
@@ -42,7 +64,7 @@ def add_webhook(db: Connection, url: str, *, actor: str) -> str:
         raise BeltgradeError("write the whole address, starting with https://")
     if address.username is not None:
         raise BeltgradeError("leave the name and password out of the address; calls are signed")
-    if travels_unencrypted(url):
+    if _is_unencrypted(url):
         raise BeltgradeError(
             "use https://; http:// is only for a receiver on the trainer's machine"
         )
@@ -59,8 +81,17 @@ def remove_webhook(db: Connection, webhook_id: int, *, actor: str) -> None:
     audit.record(db, actor, "remove webhook", _host(webhook.url))
 
 
-def call(webhook: Row, text: str, raised: list[dict[str, Any]]) -> str | None:
+def send_test(store: Store, webhook_id: int, *, actor: str) -> None:
+    with store.read() as db:
+        webhook = find(db, webhooks, webhook_id)
+    if problem := _post(webhook, f"A test of beltgrade's alarms, sent by {actor}.", []):
+        raise BeltgradeError(f"the test failed: {problem}")
+
+
+def _post(webhook: Row, text: str, raised: list[dict[str, Any]]) -> str | None:
     """Post one message, and return what went wrong, if anything. Redirects are not followed."""
+    if _is_unencrypted(webhook.url):
+        return NOT_CALLED
     # Chat programs show `text`, and take these three characters for markup.
     text = text.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
     body = json.dumps({"version": MESSAGE_VERSION, "text": text, "alarms": raised}).encode()
@@ -97,7 +128,7 @@ def send_pending(store: Store, now_s: Callable[[], float] = time.time) -> None:
         raised = _alarms_after(store, webhook.sent_to)
         if not raised:
             continue
-        problem = call(webhook, "\n".join(map(_line, raised)), raised)
+        problem = _post(webhook, "\n".join(map(_line, raised)), raised)
         sent_to = webhook.sent_to if problem else raised[-1]["id"]
         with store.write() as db:
             this = webhooks.update().where(webhooks.c.id == webhook.id)
@@ -116,8 +147,8 @@ def _line(alarm: dict[str, Any]) -> str:
     return f"{source}: {alarm['message'].rstrip('.')}. {alarm['advice']}".rstrip()
 
 
-def travels_unencrypted(url: str) -> bool:
-    """The address often holds a password, and alarms tell of the plant."""
+def _is_unencrypted(url: str) -> bool:
+    """The address often holds a password, and alarms describe the plant."""
     address = urlsplit(url)
     return address.scheme != "https" and not is_loopback(address.hostname or "")
 

@@ -226,7 +226,7 @@ def test_deployments_are_repeated_until_seen_and_after_a_reconnection(sqlite_sto
     all_answer(bench, [a, b], "shadowing")
     clock(3)
     assert bench.step() == [c.deployment]
-    bench.conductor.reconnected()
+    bench.dispatcher.reconnected()
     assert bench.step() == [a.deployment, b.deployment, c.deployment]
 
 

@@ -4,8 +4,8 @@ from pydantic import Field
 from sqlalchemy import Connection, select
 
 from beltgrade.errors import BeltgradeError
-from beltgrade_trainer.answers import Answer
-from beltgrade_trainer.rollout.catalogue import load_model
+from beltgrade_trainer.api_types import Answer
+from beltgrade_trainer.fleet.catalogue import load_model
 from beltgrade_trainer.store.dashboard_schema import throughputs
 from beltgrade_trainer.store.lookup import find
 from beltgrade_trainer.store.schema import boards, runs
@@ -14,7 +14,7 @@ RECENT_RUNS = 20
 ENOUGH_VERDICTS = 2000
 
 
-class Setting(Answer):
+class SensitivityCost(Answer):
     sensitivity: float
     good_lost: float = Field(description="The share of good product that is ejected.")
     bad_missed: float = Field(description="The share of bad product that passes.")
@@ -25,7 +25,7 @@ class Setting(Answer):
 class TradeOff(Answer):
     labelled: int = Field(description="The labels whose cross-validation this comes from.")
     bad_share: float | None = Field(description="Of the feed, estimated from recent verdicts.")
-    settings: list[Setting]
+    settings: list[SensitivityCost]
 
 
 def trade_off(db: Connection, name: str) -> TradeOff:
@@ -54,7 +54,9 @@ def trade_off(db: Connection, name: str) -> TradeOff:
     settings = []
     for step in range(101):
         good_lost, bad_missed = model.trade_off(step / 100)
-        setting = Setting(sensitivity=step / 100, good_lost=good_lost, bad_missed=bad_missed)
+        setting = SensitivityCost(
+            sensitivity=step / 100, good_lost=good_lost, bad_missed=bad_missed
+        )
         if kg_per_h and feed_bad is not None:
             setting.good_lost_kg_h = kg_per_h * (1 - feed_bad) * good_lost
             setting.bad_missed_kg_h = kg_per_h * feed_bad * bad_missed
@@ -64,7 +66,7 @@ def trade_off(db: Connection, name: str) -> TradeOff:
 
 def bad_share(reject_rate: float, good_lost: float, bad_missed: float) -> float:
     """The share of bad product that explains a reject rate, given the model's own two errors."""
-    telling = 1 - good_lost - bad_missed
-    if telling < 0.2:  # dividing by so little would only magnify noise
+    separation = 1 - good_lost - bad_missed
+    if separation < 0.2:  # dividing by so little would only magnify noise
         return reject_rate
-    return min(1.0, max(0.0, (reject_rate - good_lost) / telling))
+    return min(1.0, max(0.0, (reject_rate - good_lost) / separation))

@@ -1,9 +1,11 @@
-"""What the requests and answers of the API and the commands are built from."""
+"""Base types for the operations that both the HTTP API and the commands call."""
 
 import unicodedata
+from collections.abc import Iterable
 from typing import Annotated, Any, Self, TypeAlias
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field
+from sqlalchemy import Connection, Select
 
 from beltgrade_trainer.store.lookup import Row
 
@@ -14,6 +16,7 @@ def _one_line(text: str) -> str:
     return text
 
 
+Id: TypeAlias = Annotated[int, Field(ge=0, lt=2**63)]
 Line: TypeAlias = Annotated[str, Field(max_length=255), AfterValidator(_one_line)]
 Name: TypeAlias = Annotated[
     str, Field(min_length=1, max_length=100, pattern=r"\S"), AfterValidator(_one_line)
@@ -31,3 +34,16 @@ class Answer(BaseModel):
     def of(cls, row: Row, **more: Any) -> Self:
         """Take the fields from the columns of the same names. Other columns are left behind."""
         return cls.model_validate(dict(zip(row._fields, row, strict=True), **more))
+
+
+class Created(Answer):
+    id: int
+
+
+def page(
+    db: Connection, query: Select[*tuple[Any, ...]], before: int | None, limit: int | None
+) -> Iterable[Row]:
+    """The newest rows whose ids are below `before`."""
+    number = query.selected_columns.id
+    query = query if before is None else query.where(number < before)
+    return db.execute(query.order_by(number.desc()).limit(limit))

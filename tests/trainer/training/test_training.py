@@ -8,17 +8,17 @@ from sklearn.metrics import balanced_accuracy_score, confusion_matrix
 
 from beltgrade.errors import BeltgradeError
 from beltgrade.images import decode_image
+from beltgrade_trainer.fleet import catalogue
 from beltgrade_trainer.fleet.recipes import change_recipe, create_recipe
 from beltgrade_trainer.labels import uploads
 from beltgrade_trainer.labels.labelling import frame_png, labelling_queue, set_label
-from beltgrade_trainer.rollout import catalogue
 from beltgrade_trainer.rollout.decisions import approve, make_live
 from beltgrade_trainer.settings import Training
 from beltgrade_trainer.store import schema
 from beltgrade_trainer.training import jobs, queue
 from beltgrade_trainer.training.comparison import score
 from beltgrade_trainer.training.holdout import Example, choose_holdout
-from beltgrade_trainer.training.scheduler import Compare, Rank, Train
+from beltgrade_trainer.training.queue import Compare, Rank, Train
 from tests.trainer.helpers import Belt, Bench, count, model_file, open_alarms, rows, texture
 
 pytestmark = pytest.mark.usefixtures("clock")
@@ -211,13 +211,13 @@ def test_a_holdout_is_unseen_and_leaves_enough_to_train_on(labelled, seen):
     examples = [Example(n, label, f"lot {lot}") for n, (label, lot) in enumerate(labelled)]
     holdout = choose_holdout(examples, seen)
     held = holdout.examples
-    taught = [one for one in examples if one not in held]
+    trained_on = [one for one in examples if one not in held]
     assert not {one.frame_id for one in held} & seen
-    kept = Counter(one.label for one in taught)
+    kept = Counter(one.label for one in trained_on)
     for label, spared in Counter(one.label for one in held).items():
         assert kept[label] >= max(4, spared)
     if holdout.by_lot:
-        assert not {one.group for one in held} & {one.group for one in taught}
+        assert not {one.group for one in held} & {one.group for one in trained_on}
 
 
 def test_one_lot_is_split_by_bag_and_says_so():
