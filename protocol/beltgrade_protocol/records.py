@@ -21,7 +21,7 @@ from beltgrade_protocol.wire import (
     Token,
 )
 
-if TYPE_CHECKING:  # the courier process does without NumPy
+if TYPE_CHECKING:  # the network process does without NumPy
     from beltgrade.arrays import Floats
 
 MAX_FLOAT32 = 3.4e38

@@ -24,8 +24,8 @@ from beltgrade.io.config_files import (
 )
 from beltgrade_edge.cameras import SOURCES
 from beltgrade_edge.config.calibration import Calibration, read_calibration
+from beltgrade_edge.config.fleet import FleetConfig
 from beltgrade_protocol import wire
-from beltgrade_protocol.mqtt.broker_config import FleetConfig
 
 DEFAULT_RECIPE = "default"
 INPUTS = ("enable", "air_ok", "bin_full", "belt_running")

@@ -1,6 +1,6 @@
-"""`run`'s own note of the verdicts that it has handed over, in case they never reach the spool.
+"""`run`'s own copy of the verdicts that it has sent on, in case they never reach the spool.
 
-A courier that was starved, or still starting, takes them with it when it is killed. The next one
+A network process that is stalled, or still starting, loses them when it is killed. The next one
 finds them here. The files are never synced and are deleted within seconds, so as a rule they stay
 in memory; they are meant to outlast a kill, and not a power cut.
 """
@@ -27,8 +27,8 @@ _RECORDED = {*OUTCOME_FIELDS, "settings", "lane", "start_mm", "end_mm", "time_ns
 _WRITTEN: Any = {"first": ..., "at_s": ..., "speed_mm_s": ..., "verdicts": {"__all__": _RECORDED}}
 
 
-class Handover(Payload):
-    """Some of the loop's verdicts, on their way to the courier."""
+class NumberedVerdicts(Payload):
+    """Some of the loop's verdicts, on their way to the network process."""
 
     first: Count  # the number of the first; numbers rise for as long as the clock runs
     at_s: Seconds
@@ -41,7 +41,7 @@ class Handover(Payload):
 
 
 class Journal:
-    """`run` notes, and the courier reads and forgets. A failing disk only makes it useless."""
+    """`run` appends, and the network process reads and deletes. Disk errors are ignored."""
 
     def __init__(self, folder: Path, clock: str) -> None:
         self._folder = folder
@@ -50,24 +50,24 @@ class Journal:
         self._file = Path()
         self._opened_s = -FILE_S
 
-    def note(self, verdicts: list[BeltVerdict], speed_mm_s: float) -> Handover:
-        handover = Handover.model_construct(
+    def append(self, verdicts: list[BeltVerdict], speed_mm_s: float) -> NumberedVerdicts:
+        numbered = NumberedVerdicts.model_construct(
             first=self._next, at_s=time.monotonic(), speed_mm_s=speed_mm_s, verdicts=verdicts
         )
         self._next += len(verdicts)
         with contextlib.suppress(OSError, ValueError):
-            if handover.at_s - self._opened_s >= FILE_S:
-                self._opened_s = handover.at_s
-                self._file = self._folder / f"v{VERSION}-{self._clock}-{handover.first:016d}"
+            if numbered.at_s - self._opened_s >= FILE_S:
+                self._opened_s = numbered.at_s
+                self._file = self._folder / f"v{VERSION}-{self._clock}-{numbered.first:016d}"
                 self._folder.mkdir(parents=True, exist_ok=True)
                 _delete(self._files()[: 1 - MAX_FILES])
-            text = handover.model_dump_json(include=_WRITTEN).encode()
+            text = numbered.model_dump_json(include=_WRITTEN).encode()
             with self._file.open("ab") as file:
                 # The newline comes first, to end a line that a full disk cut short.
                 file.write(b"\n%s %s" % (_checksum(text), text))
-        return handover
+        return numbered
 
-    def since(self, number: int) -> Iterator[Handover]:
+    def since(self, number: int) -> Iterator[NumberedVerdicts]:
         """Those that hold a verdict with a higher number."""
         for path in self._files():
             with contextlib.suppress(OSError, ValueError):
@@ -75,13 +75,15 @@ class Journal:
                     checksum, _, text = line.partition(b" ")
                     if checksum == _checksum(text):
                         is_old = path.name.startswith("v1-")
-                        handover = (
-                            _from_version_1(text) if is_old else Handover.model_validate_json(text)
+                        numbered = (
+                            _from_version_1(text)
+                            if is_old
+                            else NumberedVerdicts.model_validate_json(text)
                         )
-                        if handover.last > number:
-                            yield handover
+                        if numbered.last > number:
+                            yield numbered
 
-    def forget(self, number: int) -> None:
+    def delete_through(self, number: int) -> None:
         """Delete the files whose verdicts go no further than this, and any from before a reboot."""
         files, after = self._files(), f"{number + 1:016d}"
         _delete([path for path, following in pairwise(files) if _first_number(following) <= after])
@@ -94,7 +96,7 @@ class Journal:
         return sorted(self._folder.glob(f"v[1-{VERSION}]-{self._clock}-*"), key=_first_number)
 
 
-def _from_version_1(text: bytes) -> Handover:
+def _from_version_1(text: bytes) -> NumberedVerdicts:
     fields = json.loads(text)
     for verdict in fields["verdicts"]:
         settings = verdict["settings"]
@@ -108,7 +110,7 @@ def _from_version_1(text: bytes) -> Handover:
         else:
             reason = verdict["uninspected_reason"]
             verdict.update(label=verdict["judgement"], score=1.0, reason=reason)
-    return Handover.model_validate(fields)
+    return NumberedVerdicts.model_validate(fields)
 
 
 def _first_number(path: Path) -> str:

@@ -11,53 +11,48 @@ import signal
 import sys
 import threading
 import time
-from datetime import UTC, datetime
 from multiprocessing.connection import Connection as Pipe
 
 from beltgrade.errors import BeltgradeError
-from beltgrade_edge.outbox.process_messages import Expiry, Startup, Stop
+from beltgrade_edge.outbox.process_messages import Startup, Stop
 from beltgrade_edge.outbox.reporter import Reporter
 from beltgrade_protocol import topics
 from beltgrade_protocol.live import Status
 from beltgrade_protocol.mqtt.connection import Connection, Incoming
 from beltgrade_protocol.orders import Ack, Deployment
-from beltgrade_protocol.records import Alarm
 
 log = logging.getLogger(__name__)
 
 PROBLEM_FILE = "problem.txt"  # in the state folder's link/, while the broker is out of reach
 TICK_S = 0.05
 LAST_ACKS_S = 1.0
-ALARM_S = 60.0  # how long an alarm about an event stays up
-RENEW_DAYS = 60
-MAX_ORDER_BYTES = 2 * Deployment.max_bytes + 1  # cut to this, an oversized order is still refused
+MAX_DOWN_BYTES = 2 * Deployment.max_bytes + 1  # cut to this, oversized is still refused
 _CONNECTED, _RUN_IS_GONE = object(), object()
 
 
 class NetworkProcess:
     def __init__(self, pipe: Pipe) -> None:
         self._pipe = pipe
-        self._briefing: Startup = pipe.recv()  # once the loop has begun
-        config = self._briefing.config
+        self._startup: Startup = pipe.recv()  # once the loop has begun
+        config = self._startup.config
         # Bounded, so that a slow disk pushes back on `run`, which counts what it has to drop.
         self._events: queue.Queue[object] = queue.Queue(256)
-        self._orders: queue.Queue[tuple[str, bytes]] = queue.Queue(64)
+        self._for_run: queue.Queue[tuple[str, bytes]] = queue.Queue(64)
         self._connection = Connection(
             config,
             config.board,
             subscriptions=[topics.to_board(config.board)],
             on_message=self._receive,
             on_connect=lambda: self._events.put(_CONNECTED),
-            will=Status(board=config.board, boot=self._briefing.boot, online=False),
+            will=Status(board=config.board, boot=self._startup.boot, online=False),
         )
-        self._reporter = Reporter(self._briefing, self._connection)
+        self._reporter = Reporter(self._startup, self._connection)
         self._problem: str | None = ""
-        self._expires: datetime | None = None
-        self._tended_s = 0.0
+        self._stepped_s = 0.0
 
     def run(self) -> None:
         self._connection.start()
-        for job in (self._read_parcels, self._pass_orders):
+        for job in (self._read_pipe, self._write_pipe):
             threading.Thread(target=job, daemon=True).start()
         while not isinstance(last := self._step(), Stop) and last is not _RUN_IS_GONE:
             pass
@@ -85,10 +80,10 @@ class NetworkProcess:
         try:
             self._handle(event)
             now_s = time.monotonic()
-            if self._events.empty() or now_s - self._tended_s > TICK_S:
-                self._tended_s = now_s
-                self._reporter.tend(self._alarms(now_s))
-                self._note_problem()
+            if self._events.empty() or now_s - self._stepped_s > TICK_S:
+                self._stepped_s = now_s
+                self._reporter.maintain()
+                self._write_problem()
         except ValueError as error:
             log.warning("a message was dropped: %s", error)
         return event
@@ -96,10 +91,8 @@ class NetworkProcess:
     def _handle(self, event: object) -> None:
         if event is _CONNECTED:
             self._reporter.connected()
-        elif isinstance(event, Expiry):
-            self._expires = event.date
         elif isinstance(event, Incoming):
-            ack = Ack.decode(event.payload, self._briefing.config.board)
+            ack = Ack.decode(event.payload, self._startup.config.board)
             self._reporter.uplink.acknowledged(ack, event.received_s)
         else:
             self._reporter.take(event)
@@ -111,60 +104,28 @@ class NetworkProcess:
             if kind == Ack.kind:
                 self._events.put_nowait(incoming)
             elif incoming.payload:  # an empty one only clears a retained message
-                self._orders.put_nowait((kind, incoming.payload[:MAX_ORDER_BYTES]))
+                self._for_run.put_nowait((kind, incoming.payload[:MAX_DOWN_BYTES]))
 
-    def _read_parcels(self) -> None:
+    def _read_pipe(self) -> None:
         with contextlib.suppress(EOFError, OSError):
             while True:
                 self._events.put(self._pipe.recv())
         self._events.put(_RUN_IS_GONE)
 
-    def _pass_orders(self) -> None:
+    def _write_pipe(self) -> None:
         with contextlib.suppress(OSError):
             while True:
                 try:
-                    self._pipe.send(self._orders.get(timeout=1.0))
+                    self._pipe.send(self._for_run.get(timeout=1.0))
                 except queue.Empty:
-                    if time.monotonic() - self._tended_s < 1.0:
-                        self._pipe.send(None)  # a sign of life
+                    if time.monotonic() - self._stepped_s < 1.0:
+                        self._pipe.send(None)  # a heartbeat
 
-    def _alarms(self, now_s: float) -> list[Alarm]:
-        reporter, spool, texts = self._reporter, self._reporter.spool, {}
-        if self._connection.flapping and not reporter.uplink.too_big_bytes:
-            texts["duplicate_id"] = (
-                f"Another board seems to use the id {self._briefing.config.board}. Give each "
-                "board its own id and certificate."
-            )
-        if spool.disk_problem:
-            texts["spool_disk"] = (
-                f"The spool cannot be written ({spool.disk_problem}), so an outage would lose "
-                "records. Free some space or replace the SD card."
-            )
-        if spool.newer_files:
-            texts["spool_version"] = (
-                "The spool holds records from a newer beltgrade. Upgrade to deliver them."
-            )
-        if reporter.lost_s is not None and now_s - reporter.lost_s < ALARM_S:
-            texts["records_lost"] = (
-                "Records were dropped before the trainer had them. Restore the link to the "
-                "trainer, check the SD card, or raise fleet.spool_hours."
-            )
-        if size := reporter.uplink.too_big_bytes:
-            texts["message_size"] = (
-                f"The broker does not pass messages of {size:,} bytes, so they wait in the spool. "
-                "Raise its max_packet_size."
-            )
-        if self._expires and (self._expires - datetime.now(UTC)).days < RENEW_DAYS:
-            texts["certificate"] = (
-                f"This board's certificate expires on {self._expires:%Y-%m-%d}. Renew it."
-            )
-        return [Alarm(code=code, text=text) for code, text in texts.items()]
-
-    def _note_problem(self) -> None:
+    def _write_problem(self) -> None:
         """A board with no link can only tell someone who logs in."""
         if (problem := self._connection.problem) != self._problem:
             self._problem = problem
-            path = self._briefing.state_dir / "link" / PROBLEM_FILE
+            path = self._startup.state_dir / "link" / PROBLEM_FILE
             with contextlib.suppress(OSError):
                 if problem:
                     path.write_text(f"{problem}\n")

@@ -13,10 +13,10 @@ from beltgrade.arrays import Pixels
 from beltgrade.features.extractor import Extractor
 from beltgrade.images import encode_png
 from beltgrade_edge.config.controls import Controls
+from beltgrade_edge.config.fleet import FleetConfig
 from beltgrade_edge.outbox.process_messages import Draft, ProcessMessage
 from beltgrade_edge.vision.observer import GradedFrame, GradedTile
 from beltgrade_protocol.live import Preview, PreviewLane
-from beltgrade_protocol.mqtt.broker_config import FleetConfig
 from beltgrade_protocol.records import (
     Description,
     FrameReason,
@@ -43,26 +43,26 @@ class RateSampler:
     Taking the first tile after a timer would favour whatever follows a pause in the product.
     """
 
-    def __init__(self, chance: random.Random) -> None:
-        self._chance = chance
+    def __init__(self, generator: random.Random) -> None:
+        self._random = generator
         self._credit = 0.0
-        self._price = chance.random()
+        self._threshold = generator.random()
         self._tiles = 0.0
         self._span_s = 0.0
         self._last_s: float | None = None
 
-    def wins(self, at_s: float, per_s: float) -> bool:
+    def picks(self, at_s: float, per_s: float) -> bool:
         elapsed_s = 0.0 if self._last_s is None else max(at_s - self._last_s, 0.0)
         self._last_s = at_s
         fading = math.exp(-elapsed_s / _RATE_MEMORY_S)
         self._tiles = self._tiles * fading + 1
         self._span_s = self._span_s * fading + _RATE_MEMORY_S * (1 - fading)
         self._credit += min(per_s * self._span_s / self._tiles, 1.0)
-        if self._credit < self._price:
+        if self._credit < self._threshold:
             return False
-        # A random price keeps the picks out of step with anything regular on the belt.
-        self._credit -= self._price
-        self._price = self._chance.uniform(0.5, 1.5)
+        # A random threshold keeps the picks out of step with anything regular on the belt.
+        self._credit -= self._threshold
+        self._threshold = self._random.uniform(0.5, 1.5)
         return True
 
 
@@ -85,17 +85,17 @@ class Sampler:
         self._controls = controls
         self._geometry = geometry
         self._send = send
-        self._chance = random.Random()
-        self._vectors, self._frames = RateSampler(self._chance), RateSampler(self._chance)
+        self._random = random.Random()
+        self._vectors, self._frames = RateSampler(self._random), RateSampler(self._random)
         self._frames_per_s = config.frames_per_hour / 3600 / 3  # for each of the three reasons
         self._collected: Counter[str] = Counter()
-        self._doubt: tuple[float, GradedFrame, GradedTile] | None = None  # the lowest score yet
+        self._uncertain: tuple[float, GradedFrame, GradedTile] | None = None  # the lowest score yet
         self._unfamiliar_credit = float(UNFAMILIAR_BURST if config.frames_per_hour else 0)
         self._requests: deque[_Request] = deque(maxlen=100)
         self._extractor: Extractor | None = None
         self._position_mm: float | None = None
         self._last_s: float | None = None
-        self._doubt_s = self._preview_s = self._unfamiliar_s = -math.inf
+        self._uncertain_s = self._preview_s = self._unfamiliar_s = -math.inf
 
     def snapshot(self, now_s: float) -> None:
         self._requests.append(_Request(None, deque([now_s]), now_s + REQUEST_GRACE_S))
@@ -120,19 +120,19 @@ class Sampler:
         )
         for tile in frame.tiles:
             if tile.healthy:
-                self._draw_vector(frame, tile, at_s)
-                self._draw_frame(frame, tile, at_s)
-                self._note_doubt(frame, tile, at_s)
+                self._sample_vector(frame, tile, at_s)
+                self._sample_frame(frame, tile, at_s)
+                self._track_uncertain(frame, tile, at_s)
             elif tile.problem == "unfamiliar":
                 self._offer_unfamiliar(frame, tile, at_s)
 
-    def _draw_vector(self, frame: GradedFrame, tile: GradedTile, at_s: float) -> None:
+    def _sample_vector(self, frame: GradedFrame, tile: GradedTile, at_s: float) -> None:
         setup = self._controls.setup
         model = setup.model
         if model is None or tile.verdict is None or tile.verdict.vector is None:
             return
         share = min(_FULL_RATE_VALUES / tile.verdict.vector.size, 1.0)
-        if not self._vectors.wins(at_s, share * self._config.vectors_per_minute / 60):
+        if not self._vectors.picks(at_s, share * self._config.vectors_per_minute / 60):
             return
         # Not the model's own extractor, whose threads belong to the loop.
         if self._extractor is None or self._extractor.spec != model.spec:
@@ -141,7 +141,7 @@ class Sampler:
         if rows is None or setup.settings.recipe != frame.settings.recipe:
             return
         settings = frame.settings
-        kept = self._chance.sample(range(1, len(rows)), min(SUB_IMAGES, len(rows) - 1))
+        kept = self._random.sample(range(1, len(rows)), min(SUB_IMAGES, len(rows) - 1))
         fields = {
             "at_s": round(at_s, 3),
             "recipe": settings.recipe,
@@ -151,25 +151,25 @@ class Sampler:
         }
         self._send(Draft(VectorRecord, fields))
 
-    def _draw_frame(self, frame: GradedFrame, tile: GradedTile, at_s: float) -> None:
+    def _sample_frame(self, frame: GradedFrame, tile: GradedTile, at_s: float) -> None:
         recipe, per_s = frame.settings.recipe, self._frames_per_s
         collecting = frame.settings.model is None
         if collecting and per_s:
             per_s = max(3 * per_s, 1.0 if self._collected[recipe] < FIRST_FRAMES else 0.0)
-        if self._frames.wins(at_s, per_s):
+        if self._frames.picks(at_s, per_s):
             self._collected[recipe] += collecting
             self._send_tile(frame, tile, "random")
 
-    def _note_doubt(self, frame: GradedFrame, tile: GradedTile, at_s: float) -> None:
+    def _track_uncertain(self, frame: GradedFrame, tile: GradedTile, at_s: float) -> None:
         if tile.verdict is None or not self._frames_per_s:
             return
-        if self._doubt is None:
-            self._doubt_s = at_s
-        if self._doubt is None or tile.verdict.score < self._doubt[0]:
-            self._doubt = (tile.verdict.score, frame, tile)
-        if at_s - self._doubt_s >= 1 / self._frames_per_s:
-            self._send_tile(*self._doubt[1:], "uncertain")
-            self._doubt = None
+        if self._uncertain is None:
+            self._uncertain_s = at_s
+        if self._uncertain is None or tile.verdict.score < self._uncertain[0]:
+            self._uncertain = (tile.verdict.score, frame, tile)
+        if at_s - self._uncertain_s >= 1 / self._frames_per_s:
+            self._send_tile(*self._uncertain[1:], "uncertain")
+            self._uncertain = None
 
     def _offer_unfamiliar(self, frame: GradedFrame, tile: GradedTile, at_s: float) -> None:
         # Neighbouring frames would show a person the same thing.
@@ -191,7 +191,7 @@ class Sampler:
                     for tile in frame.tiles:
                         self._send_tile(frame, tile, "snapshot")
                 else:
-                    self._send_tile(frame, self._chance.choice(product), "sample", request.bag)
+                    self._send_tile(frame, self._random.choice(product), "sample", request.bag)
             if request.due_s:
                 self._requests.append(request)
 

@@ -1,6 +1,6 @@
 """The disk queue that holds records until the trainer has stored them.
 
-It is kind to SD cards: files are only appended to and deleted whole, and nothing is synced unless
+It spares the SD card: files are only appended to and deleted whole, and nothing is synced unless
 it has gone unacknowledged for a few seconds.
 """
 
@@ -17,13 +17,13 @@ from beltgrade_protocol.orders import seq_ranges
 from beltgrade_protocol.records import Loss, SeqRange
 
 VERSION = 1
-# In the order of sending. A full spool gives them up in the opposite order.
+# In the order of sending. A full spool drops them in the opposite order.
 TIERS = ("events", "verdicts", "vectors", "frames")
 SEGMENT_BYTES = 1_000_000
 MEMORY_BYTES = 8_000_000  # held while the disk takes nothing
 SYNC_AFTER_S = 3.0
 RETIRE_AFTER_S = 20.0  # sooner than Linux writes a file back by itself
-_INDEXED = 3  # segments at the young end of a tier that stay indexed for late acknowledgements
+_INDEXED = 3  # segments at the new end of a tier that stay indexed for late acknowledgements
 _FILE = re.compile(rf"v(\d+)-(\d+)\.({'|'.join(TIERS)})")
 
 
@@ -127,9 +127,9 @@ class Spool:
         return done
 
     def unreadable(self, segment: Segment) -> None:
-        self._give_up(segment, self._indexed[segment], "the spool cannot be read")
+        self._drop(segment, self._indexed[segment], "the spool cannot be read")
 
-    def tend(self, now_s: float) -> None:
+    def maintain(self, now_s: float) -> None:
         """Delete what is delivered, and sync what has waited too long or is only in memory."""
         for segment in list(self._indexed):
             old = segment.opened_s is not None and now_s - segment.opened_s > RETIRE_AFTER_S
@@ -178,15 +178,15 @@ class Spool:
         return pending
 
     def _evict(self, tiers: Sequence[str], reason: str, on_disk: bool | None = None) -> bool:
-        """Give up the oldest segment of the least valuable tier that has one."""
+        """Drop the oldest segment of the least valuable tier that has one."""
         for tier in reversed(tiers):
             for segment in self._tiers[tier]:
                 if on_disk is None or segment.on_disk == on_disk:
-                    self._give_up(segment, tier, reason)
+                    self._drop(segment, tier, reason)
                     return True
         return False
 
-    def _give_up(self, segment: Segment, tier: str, reason: str) -> None:
+    def _drop(self, segment: Segment, tier: str, reason: str) -> None:
         entries = sorted(self._load(segment, tier).values(), key=_origin)
         for (kind, boot), group in groupby(entries, _origin):
             lost = list(group)

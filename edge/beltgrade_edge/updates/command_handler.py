@@ -16,7 +16,7 @@ from beltgrade_protocol.wire import sentence
 
 log = logging.getLogger(__name__)
 
-# An order that was overtaken on the way must not undo the later one.
+# A command that was overtaken on the way must not undo the later one.
 _SETTINGS = {
     "arm": "armed",
     "disarm": "armed",
@@ -44,7 +44,7 @@ class CommandHandler:
         self._answered: dict[str, tuple[float, Reply]] = {}
         self._changed_s: dict[str, float] = {}  # `seen_s` of the last command on each setting
 
-    def obey(self, payload: bytes, boot: str) -> Reply:
+    def handle(self, payload: bytes, boot: str) -> Reply:
         try:
             command = signing.verify(Command, payload, self._board, self._key)
         except BeltgradeError as error:

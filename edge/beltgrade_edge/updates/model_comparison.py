@@ -13,35 +13,35 @@ from beltgrade_edge.vision.observer import GradedFrame
 from beltgrade_protocol.orders import Guard
 from beltgrade_protocol.records import Comparison
 
-DUTY = 0.25  # of one core, for a rival whose features have to be computed too
+DUTY = 0.25  # of one core, for a model whose features have to be computed too
 TIMED_FRAMES = 30
-# On a board that is over its budget, the candidate is to blame if the model before it would fit, or
-# takes less than this share of its time. With no such model, if it takes this share of the loop's.
+# On a board that is over its budget, the candidate is the cause if the model before it would fit,
+# or takes less than this share of its time. With none, if it takes this share of the loop's.
 CHEAPER = 0.75
 OWN_SHARE = 0.5
 
 
 class ModelComparison:
-    """The loop runs one of the two models, and `rival` is the other.
+    """The loop runs one of the two models, and `other` runs here.
 
-    In shadow the rival is the candidate. On probation it is the model that was replaced, or None
+    In shadow the other is the candidate. On probation it is the model that was replaced, or None
     if there was none, which leaves only the time budget to watch.
     """
 
     def __init__(
-        self, rival: Model | None, guard: Guard, budget_ms: float, shadow_ms: float | None = None
+        self, other: Model | None, guard: Guard, budget_ms: float, shadow_ms: float | None = None
     ) -> None:
         self.frames = 0
-        self._rival = rival
+        self._other = other
         self._guard = guard
         self._budget_ms = budget_ms
         self._shadow_ms = shadow_ms  # the candidate's time in its trial run; None on probation
         self._loop_ms: deque[float] = deque(maxlen=TIMED_FRAMES)
-        self._tiles = self._loop_rejects = self._rival_rejects = self._disagreements = 0
+        self._tiles = self._loop_rejects = self._other_rejects = self._disagreements = 0
         self._rest_until_s = 0.0
         self._position_mm = float("nan")
         self._slow_frame: GradedFrame | None = None  # the latest that was over the budget
-        self._to_blame: bool | None = True if shadow_ms is not None else None
+        self._is_cause: bool | None = True if shadow_ms is not None else None
 
     def see(self, frames: Sequence[GradedFrame], running: Model) -> None:
         """`running` is the model, with the settings in force, that graded these frames."""
@@ -51,8 +51,8 @@ class ModelComparison:
         for frame in frames:
             if frame.grade_ms > self._budget_ms:
                 self._slow_frame = frame
-        if self._to_blame is None and self._slow_frame and self._overrun:
-            self._to_blame = self._is_to_blame(self._slow_frame, running)
+        if self._is_cause is None and self._slow_frame and self._overrun:
+            self._is_cause = self._causes_overrun(self._slow_frame, running)
 
     def _compare(self, frames: Sequence[GradedFrame], running: Model) -> None:
         # A stopped belt shows the same product again and again, which proves nothing.
@@ -67,37 +67,37 @@ class ModelComparison:
         ][: self._guard.tiles - self._tiles]
         if not graded:
             return
-        if self._rival is None:
+        if self._other is None:
             self._tiles += len(graded)
             return
-        if self._rival.sensitivity != running.sensitivity:
-            self._rival = self._rival.with_settings(sensitivity=running.sensitivity)
-        if self._rival.spec == running.spec:
-            verdicts = self._rival.grade_vectors(np.stack([vector for _, vector, _ in graded]))
+        if self._other.sensitivity != running.sensitivity:
+            self._other = self._other.with_settings(sensitivity=running.sensitivity)
+        if self._other.spec == running.spec:
+            verdicts = self._other.grade_vectors(np.stack([vector for _, vector, _ in graded]))
         else:
             verdicts = []
             started_s = time.monotonic()
-            # Resting from when the last rest ended lets a cheap rival grade several at a time.
+            # Resting from when the last rest ended lets a cheap model grade several at a time.
             self._rest_until_s = max(self._rest_until_s, started_s - 0.1)
             while len(verdicts) < len(graded) and self._rest_until_s <= started_s:
                 before_s = time.monotonic()
-                verdicts.append(self._rival.grade(graded[len(verdicts)][0]))
+                verdicts.append(self._other.grade(graded[len(verdicts)][0]))
                 self._rest_until_s += (time.monotonic() - before_s) / DUTY
         for (_, _, rejected), verdict in zip(graded, verdicts, strict=False):
             self._tiles += 1
             self._loop_rejects += rejected
-            self._rival_rejects += verdict.reject
+            self._other_rejects += verdict.reject
             self._disagreements += rejected != verdict.reject
 
     @property
-    def comparison(self) -> Comparison:
-        live, candidate = self._loop_rejects, self._rival_rejects
+    def totals(self) -> Comparison:
+        live, candidate = self._loop_rejects, self._other_rejects
         candidate_ms = self._shadow_ms
         if candidate_ms is None:
             live, candidate = candidate, live
             candidate_ms = statistics.median(self._loop_ms) if self._loop_ms else None
         return Comparison(
-            tiles=self._tiles if self._rival else 0,
+            tiles=self._tiles if self._other else 0,
             live_rejects=live,
             candidate_rejects=candidate,
             disagreements=self._disagreements,
@@ -110,10 +110,10 @@ class ModelComparison:
         return self._tiles >= self._guard.tiles
 
     @property
-    def objection(self) -> str | None:
+    def failure(self) -> str | None:
         """Known before the end if the candidate is far out, which cuts the damage short."""
-        result = self.comparison
-        if self._to_blame and (overrun := self._overrun):
+        result = self.totals
+        if self._is_cause and (overrun := self._overrun):
             return overrun
         shift = abs(result.candidate_rejects - result.live_rejects)
         if shift > self._guard.max_reject_shift * self._guard.tiles:
@@ -127,18 +127,18 @@ class ModelComparison:
     def _overrun(self) -> str | None:
         if self.frames < TIMED_FRAMES and not self.finished:
             return None
-        return over_budget(self.comparison.candidate_ms or 0.0, self._budget_ms)
+        return over_budget(self.totals.candidate_ms or 0.0, self._budget_ms)
 
-    def _is_to_blame(self, frame: GradedFrame, candidate: Model) -> bool:
+    def _causes_overrun(self, frame: GradedFrame, candidate: Model) -> bool:
         """On a board that is overloaded or throttled, going back would not help."""
         tiles = [tile.pixels for tile in frame.tiles]
         # Copies, since the originals' threads belong to the loop.
         candidate_ms = frame_ms(candidate.with_settings(threads=1), tiles)
         loop_ms = statistics.median(self._loop_ms)
-        if self._rival is None:
+        if self._other is None:
             return candidate_ms > OWN_SHARE * loop_ms
-        rival_ms = frame_ms(self._rival.with_settings(threads=1), tiles)
-        return rival_ms < max(CHEAPER, self._budget_ms / loop_ms) * candidate_ms
+        other_ms = frame_ms(self._other.with_settings(threads=1), tiles)
+        return other_ms < max(CHEAPER, self._budget_ms / loop_ms) * candidate_ms
 
 
 def over_budget(taken_ms: float, budget_ms: float) -> str | None:

@@ -23,13 +23,13 @@ log = logging.getLogger(__name__)
 SPARE_MODELS = 3  # kept beyond those in use, so that a rollback has nothing to fetch
 
 
-class Held(Payload):
+class Deployed(Payload):
     """What was deployed for one recipe."""
 
     model: ModelFile | None = None
 
     @classmethod
-    def of(cls, deployment: Deployment) -> "Held":
+    def of(cls, deployment: Deployment) -> "Deployed":
         return cls(model=deployment.model)
 
     @property
@@ -40,7 +40,7 @@ class Held(Payload):
 class Probation(Payload):
     counter: Count
     recipe: str
-    previous: Held
+    previous: Deployed
     guard: Guard
     starts: Count = 0  # of the board, in a row, that ended before the new model had graded much
 
@@ -49,7 +49,7 @@ class Index(Payload):
     version: int = 1
     counter: Count = 0  # the highest seen
     applied: Count = 0  # the highest that took effect
-    recipes: dict[str, Held] = Field(default_factory=dict)
+    recipes: dict[str, Deployed] = Field(default_factory=dict)
     probation: Probation | None = None
 
 
@@ -57,12 +57,12 @@ class ModelStore:
     def __init__(self, folder: Path) -> None:
         self._models = folder / "models"
         self._index_file = folder / "deployed.json"
-        self.forgotten = False
+        self.index_lost = False
         try:
             self.index = read_stored(self._index_file, Index, "the trainer will send it again")
         except (BeltgradeError, OSError) as error:
             log.warning("%s", error)
-            self.index, self.forgotten = Index(), True
+            self.index, self.index_lost = Index(), True
 
     def change(self, **changes: object) -> None:
         """A change that cannot be saved still holds until the next start."""
@@ -73,8 +73,8 @@ class ModelStore:
         except OSError as error:
             log.warning("cannot save the deployment: %s", error)
 
-    def held(self, recipe: str) -> Held:
-        return self.index.recipes.get(recipe, Held())
+    def deployed(self, recipe: str) -> Deployed:
+        return self.index.recipes.get(recipe, Deployed())
 
     def path(self, file: ModelFile) -> Path:
         return self._models / f"{file.sha256}.model"
@@ -87,11 +87,11 @@ class ModelStore:
             return None
         return data if data and ModelFile.of(data) == file else None
 
-    def load(self, held: Held) -> Model | None:
-        if held.model is None:
+    def load(self, deployed: Deployed) -> Model | None:
+        if deployed.model is None:
             return None
-        if (data := self.read(held.model)) is None:
-            raise BeltgradeError(f"{self.path(held.model)} is missing or damaged")
+        if (data := self.read(deployed.model)) is None:
+            raise BeltgradeError(f"{self.path(deployed.model)} is missing or damaged")
         return parse_model(data, "the model")
 
     def add(self, file: ModelFile, data: bytes) -> None:
@@ -102,7 +102,7 @@ class ModelStore:
     def _prune(self) -> None:
         probation = self.index.probation
         in_use = [*self.index.recipes.values(), *([probation.previous] if probation else [])]
-        kept = {self.path(held.model) for held in in_use if held.model}
+        kept = {self.path(deployed.model) for deployed in in_use if deployed.model}
         with contextlib.suppress(OSError):
             others = sorted(set(self._models.iterdir()) - kept, key=lambda p: p.stat().st_mtime)
             spares = [path for path in others if path.suffix == ".model"][-SPARE_MODELS:]

@@ -10,7 +10,7 @@ from beltgrade.model.grading import Model
 from beltgrade_edge.config.controls import Controls
 from beltgrade_edge.outbox.process_messages import Draft, ProcessMessage
 from beltgrade_edge.updates.model_comparison import TIMED_FRAMES, ModelComparison
-from beltgrade_edge.updates.model_store import Held, ModelStore, Probation
+from beltgrade_edge.updates.model_store import Deployed, ModelStore, Probation
 from beltgrade_edge.vision.observer import GradedFrame
 from beltgrade_protocol.orders import Deployment, ModelFile
 from beltgrade_protocol.records import Comparison, RolloutRecord, RolloutState
@@ -24,46 +24,46 @@ MAX_STARTS = 3
 class _Shadow(NamedTuple):
     deployment: Deployment
     model: str
-    rivalry: ModelComparison
+    comparison: ModelComparison
 
 
 class Supervisor:
     """It is given only models that are on disk and have passed their trial run."""
 
     def __init__(
-        self, controls: Controls, holdings: ModelStore, send: Callable[[ProcessMessage], None]
+        self, controls: Controls, store: ModelStore, send: Callable[[ProcessMessage], None]
     ) -> None:
-        self._controls, self._holdings, self._send = controls, holdings, send
+        self._controls, self._store, self._send = controls, store, send
         self._probation: ModelComparison | None = None
         self.shadow: _Shadow | None = None
 
     def restore(self) -> None:
         """Put the models on disk back in force, before the first frame and with no network."""
-        holdings = self._holdings
-        if holdings.forgotten:
+        store = self._store
+        if store.index_lost:
             # It would sort with the config's first model, which may be for another product.
             log.warning("the board is disarmed; check its recipe, then arm it again")
             self._controls.arm(False)
-            holdings.change()
+            store.change()
         # Counted before the model is loaded, since loading it may be what brings the board down.
-        if (probation := holdings.index.probation) and probation.starts < MAX_STARTS:
-            holdings.change(probation=probation.model_copy(update={"starts": probation.starts + 1}))
+        if (probation := store.index.probation) and probation.starts < MAX_STARTS:
+            store.change(probation=probation.model_copy(update={"starts": probation.starts + 1}))
         elif probation:
             self._roll_back(f"the board stopped {MAX_STARTS} times in a row soon after starting")
-        for recipe, held in holdings.index.recipes.items():
+        for recipe, deployed in store.index.recipes.items():
             try:
-                self._install(recipe, held)
+                self._install(recipe, deployed)
             except BeltgradeError as error:
                 log.warning("the model deployed for %s cannot be used: %s", recipe, error)
-                self._install(recipe, Held())
-                holdings.change(recipes=holdings.index.recipes | {recipe: Held()}, applied=0)
+                self._install(recipe, Deployed())
+                store.change(recipes=store.index.recipes | {recipe: Deployed()}, applied=0)
         self._watch_probation()
 
     def adopt(self, deployment: Deployment, new: bool) -> None:
-        """`new`: its model is neither held for its recipe nor sorting already."""
-        recipe, wanted, holdings = deployment.recipe, Held.of(deployment), self._holdings
-        held, probation = holdings.held(recipe), holdings.index.probation
-        changed = wanted != held or recipe not in self._controls.recipe_names
+        """`new`: its model is neither deployed for its recipe nor sorting already."""
+        recipe, wanted, store = deployment.recipe, Deployed.of(deployment), self._store
+        deployed, probation = store.deployed(recipe), store.index.probation
+        changed = wanted != deployed or recipe not in self._controls.recipe_names
         if changed:
             self._install(recipe, wanted)
         on_probation = probation if probation and probation.recipe == recipe else None
@@ -71,7 +71,7 @@ class Supervisor:
             probation = Probation(
                 counter=deployment.counter,
                 recipe=recipe,
-                previous=on_probation.previous if on_probation else held,
+                previous=on_probation.previous if on_probation else deployed,
                 guard=deployment.guard,
             )
         elif on_probation and not (wanted.model and deployment.probation):
@@ -79,57 +79,60 @@ class Supervisor:
         elif on_probation and not deployment.shadow:
             renewed = {"counter": deployment.counter, "guard": deployment.guard}
             probation = on_probation.model_copy(update=renewed)
-        recipes = holdings.index.recipes | {recipe: wanted}
-        if probation != holdings.index.probation:
+        recipes = store.index.recipes | {recipe: wanted}
+        if probation != store.index.probation:
             self._begin_probation(probation, recipes=recipes, applied=deployment.counter)
         else:
-            holdings.change(recipes=recipes, applied=deployment.counter)
+            store.change(recipes=recipes, applied=deployment.counter)
         if deployment.switch and self._controls.settings.recipe != recipe:
             self._controls.select_recipe(recipe)
         if changed or not deployment.shadow:
             self.report_in_force(deployment)
 
     def begin_shadow(self, deployment: Deployment, file: ModelFile, frame_ms: float) -> None:
-        model = self._holdings.load(Held(model=file))
+        model = self._store.load(Deployed(model=file))
         assert model is not None
         view = self._controls.view
         view.check_model(model, self._controls.calibration.correction)
-        rivalry = ModelComparison(
-            self._as_rival(model, deployment.recipe), deployment.guard, view.budget_ms, frame_ms
+        comparison = ModelComparison(
+            self._with_configured_rejects(model, deployment.recipe),
+            deployment.guard,
+            view.budget_ms,
+            frame_ms,
         )
-        self.shadow = _Shadow(deployment, file.sha256, rivalry)
+        self.shadow = _Shadow(deployment, file.sha256, comparison)
         self.report(deployment.counter, file.sha256, "shadowing")
 
     def watch(self, frames: list[GradedFrame]) -> None:
         setup = self._controls.setup
         frames = [frame for frame in frames if frame.settings == setup.settings]
-        probation = self._holdings.index.probation
+        probation = self._store.index.probation
         if self._probation and probation and setup.model and self.is_running(probation.recipe):
             self._probation.see(frames, setup.model)
-            if objection := self._probation.objection:
-                self._roll_back(objection)
+            if failure := self._probation.failure:
+                self._roll_back(failure)
             elif self._probation.finished:
-                comparison = self._probation.comparison
+                totals = self._probation.totals
                 self._begin_probation(None)
-                self.report(probation.counter, setup.settings.model, "confirmed", "", comparison)
+                self.report(probation.counter, setup.settings.model, "confirmed", "", totals)
             elif probation.starts and self._probation.frames >= TIMED_FRAMES:
-                self._holdings.change(probation=probation.model_copy(update={"starts": 0}))
+                self._store.change(probation=probation.model_copy(update={"starts": 0}))
         if self.shadow and self.is_running(self.shadow.deployment.recipe):
-            deployment, model, rivalry = self.shadow
-            seen = rivalry.frames
+            deployment, model, comparison = self.shadow
+            seen = comparison.frames
             if setup.model:
-                rivalry.see(frames, setup.model)
-            if (objection := rivalry.objection) or rivalry.finished or not setup.model:
+                comparison.see(frames, setup.model)
+            if (failure := comparison.failure) or comparison.finished or not setup.model:
                 self.shadow = None
-                state: RolloutState = "shadow_failed" if objection else "shadow_passed"
-                self.report(deployment.counter, model, state, objection or "", rivalry.comparison)
-            elif seen < TIMED_FRAMES <= rivalry.frames:
+                state: RolloutState = "shadow_failed" if failure else "shadow_passed"
+                self.report(deployment.counter, model, state, failure or "", comparison.totals)
+            elif seen < TIMED_FRAMES <= comparison.frames:
                 # Many belts' first few frames can add up to a whole trial.
-                self.report(deployment.counter, model, "shadowing", "", rivalry.comparison)
+                self.report(deployment.counter, model, "shadowing", "", comparison.totals)
 
     def report_in_force(self, deployment: Deployment) -> None:
-        model = self._holdings.held(deployment.recipe).sha256
-        probation = self._holdings.index.probation
+        model = self._store.deployed(deployment.recipe).sha256
+        probation = self._store.index.probation
         self.report(deployment.counter, model, "adopted")
         if not (probation and probation.recipe == deployment.recipe):
             self.report(deployment.counter, model, "confirmed")
@@ -151,37 +154,37 @@ class Supervisor:
         return self._controls.settings.recipe == recipe
 
     def _roll_back(self, reason: str) -> None:
-        probation = self._holdings.index.probation
+        probation = self._store.index.probation
         assert probation is not None
-        comparison = self._probation.comparison if self._probation else None
+        comparison = self._probation.totals if self._probation else None
         recipe, previous = probation.recipe, probation.previous
-        failed = self._holdings.held(recipe).sha256
+        failed = self._store.deployed(recipe).sha256
         try:
             self._install(recipe, previous)
         except BeltgradeError as error:
-            reason, previous = f"{reason}; the model before it cannot be used: {error}", Held()
+            reason, previous = f"{reason}; the model before it cannot be used: {error}", Deployed()
             self._install(recipe, previous)
-        self._begin_probation(None, recipes=self._holdings.index.recipes | {recipe: previous})
+        self._begin_probation(None, recipes=self._store.index.recipes | {recipe: previous})
         self.report(probation.counter, failed, "rolled_back", reason, comparison)
 
-    def _install(self, recipe: str, held: Held) -> None:
-        self._controls.install(recipe, self._holdings.load(held), held.sha256)
+    def _install(self, recipe: str, deployed: Deployed) -> None:
+        self._controls.install(recipe, self._store.load(deployed), deployed.sha256)
 
     def _begin_probation(self, probation: Probation | None, **changes: object) -> None:
-        self._holdings.change(probation=probation, **changes)
+        self._store.change(probation=probation, **changes)
         self._watch_probation()
 
     def _watch_probation(self) -> None:
-        self._probation = rival = None
-        if (probation := self._holdings.index.probation) is None:
+        self._probation = other = None
+        if (probation := self._store.index.probation) is None:
             return
         with contextlib.suppress(BeltgradeError):  # then only the time budget is watched
-            rival = self._holdings.load(probation.previous)
-            rival = rival and self._as_rival(rival, probation.recipe)
-        rival = rival or self._controls.configured_model(probation.recipe)
-        self._probation = ModelComparison(rival, probation.guard, self._controls.view.budget_ms)
+            other = self._store.load(probation.previous)
+            other = other and self._with_configured_rejects(other, probation.recipe)
+        other = other or self._controls.configured_model(probation.recipe)
+        self._probation = ModelComparison(other, probation.guard, self._controls.view.budget_ms)
 
-    def _as_rival(self, model: Model, recipe: str) -> Model:
+    def _with_configured_rejects(self, model: Model, recipe: str) -> Model:
         """The board's config may name other reject classes than the model does."""
         table = self._controls.view.config.all_recipes.get(recipe)
         return model.with_settings(reject_classes=table.reject if table else None)

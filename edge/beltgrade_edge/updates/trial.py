@@ -57,10 +57,10 @@ def _load(model_file: Path, threads: int) -> Model:
 
 def _in_child(model_file: Path, tiles: Pixels, threads: int, wait: Callable[[], None]) -> float:
     command = [sys.executable, "-P", "-m", __name__, str(model_file), str(threads)]
-    with tempfile.TemporaryFile() as given, tempfile.TemporaryFile() as said:
-        np.save(given, tiles)
-        given.seek(0)
-        with subprocess.Popen(command, stdin=given, stdout=said, stderr=said) as child:
+    with tempfile.TemporaryFile() as tile_file, tempfile.TemporaryFile() as output:
+        np.save(tile_file, tiles)
+        tile_file.seek(0)
+        with subprocess.Popen(command, stdin=tile_file, stdout=output, stderr=output) as child:
             try:
                 deadline_s = time.monotonic() + LIMIT_S
                 while child.poll() is None:
@@ -69,8 +69,8 @@ def _in_child(model_file: Path, tiles: Pixels, threads: int, wait: Callable[[], 
                     wait()
             finally:
                 child.kill()
-        said.seek(0)
-        last_line = "".join(said.read().decode(errors="replace").strip().splitlines()[-1:])
+        output.seek(0)
+        last_line = "".join(output.read().decode(errors="replace").strip().splitlines()[-1:])
     if child.returncode < 0:
         raise BeltgradeError(f"its trial run crashed: {signal.strsignal(-child.returncode)}")
     if child.returncode:
@@ -81,7 +81,7 @@ def _in_child(model_file: Path, tiles: Pixels, threads: int, wait: Callable[[], 
 if __name__ == "__main__":
     os.nice(5)
     try:
-        given = np.load(io.BytesIO(sys.stdin.buffer.read()))
-        print(frame_ms(_load(Path(sys.argv[1]), int(sys.argv[2])), given))
+        frame_tiles = np.load(io.BytesIO(sys.stdin.buffer.read()))
+        print(frame_ms(_load(Path(sys.argv[1]), int(sys.argv[2])), frame_tiles))
     except BeltgradeError as error:
         sys.exit(str(error))

@@ -7,6 +7,7 @@ from collections import deque
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
@@ -15,17 +16,17 @@ from beltgrade.arrays import Pixels
 from beltgrade.errors import BeltgradeError
 from beltgrade.model.grading import Model
 from beltgrade_edge.config.controls import Controls
-from beltgrade_edge.outbox.process_messages import ProcessMessage, UpdateStatus
+from beltgrade_edge.outbox.process_messages import ProcessMessage
 from beltgrade_edge.updates.download import Download
 from beltgrade_edge.updates.model_comparison import over_budget
-from beltgrade_edge.updates.model_store import Held, ModelStore
+from beltgrade_edge.updates.model_store import Deployed, ModelStore
 from beltgrade_edge.updates.supervisor import Supervisor
 from beltgrade_edge.updates.trial import trial_run
 from beltgrade_edge.vision.observer import GradedFrame
 from beltgrade_protocol import signing
 from beltgrade_protocol.orders import Chunk, Deployment, ModelFile
 from beltgrade_protocol.records import Alarm
-from beltgrade_protocol.wire import sha256
+from beltgrade_protocol.wire import name, sha256
 
 TICK_S = 0.05
 STALLED_S = 30.0
@@ -41,22 +42,23 @@ class _Superseded(Exception):
 
 
 class Updater:
-    """All but `hear`, `frames` and `stop` belong to the one thread that calls `step`."""
+    """All but `receive`, `frames`, `status` and `stop` belong to the thread that calls `step`."""
 
     def __init__(
         self,
         board: str,
         key: Ed25519PublicKey,
         controls: Controls,
-        holdings: ModelStore,
+        store: ModelStore,
         send: Callable[[ProcessMessage], None],
         trial: Callable[[Path, Pixels, int, Callable[[], None], Model | None], float] = trial_run,
     ) -> None:
         self.frames: deque[GradedFrame] = deque(maxlen=32)
+        self.status: dict[str, Any] = {}  # its fields of the board's status; replaced whole
         self._board = board
         self._key = key
         self._controls = controls
-        self._holdings = holdings
+        self._store = store
         self._send = send
         self._trial = trial
         self._inbox: queue.Queue[tuple[str, bytes]] = queue.Queue(64)
@@ -66,15 +68,14 @@ class Updater:
         self._download: Download | None = None
         self._frame_ms: dict[str, float] = {}  # of the models that have had their trial run
         self._last_frame: GradedFrame | None = None
-        self._supervisor = Supervisor(controls, holdings, send)
+        self._supervisor = Supervisor(controls, store, send)
         self._refused: deque[tuple[float, str]] = deque(maxlen=REFUSALS_A_MINUTE)
-        self._standing: UpdateStatus | None = None
 
     def restore(self) -> None:
         self._supervisor.restore()
-        self._tell_standing()
+        self._update_status()
 
-    def hear(self, kind: str, payload: bytes) -> None:
+    def receive(self, kind: str, payload: bytes) -> None:
         with contextlib.suppress(queue.Full):  # the trainer repeats a deployment not taken up
             self._inbox.put_nowait((kind, payload))
 
@@ -97,34 +98,34 @@ class Updater:
         with contextlib.suppress(queue.Empty):
             kind, payload = self._inbox.get(timeout=TICK_S)
             if kind == Deployment.kind:
-                self._consider(payload)
+                self._check_deployment(payload)
             elif kind == Chunk.kind and self._download:
                 with contextlib.suppress(BeltgradeError):  # it will be asked for again
                     self._download.take(Chunk.decode(payload, self._board), time.monotonic())
         frames = [self.frames.popleft() for _ in range(len(self.frames))]
         self._last_frame = frames[-1] if frames else self._last_frame
         self._supervisor.watch(frames)
-        self._tell_standing()
+        self._update_status()
 
     def _wait(self, file: ModelFile) -> None:
         """A download or a trial goes on if the newer deployment would only begin it again."""
         self._tick()
-        if self._stopping or (self._next and file != self._first_need(self._next)):
+        if self._stopping or (self._next and file != self._first_model_needed(self._next)):
             raise _Superseded
 
-    def _first_need(self, deployment: Deployment) -> ModelFile | None:
+    def _first_model_needed(self, deployment: Deployment) -> ModelFile | None:
         """A change to what sorts, such as a rollback, must not wait for a shadow."""
         recipe = deployment.recipe
         switches = deployment.switch and not self._supervisor.is_running(recipe)
-        in_force = self._holdings.held(recipe) == Held.of(deployment) and not switches
+        in_force = self._store.deployed(recipe) == Deployed.of(deployment) and not switches
         return deployment.shadow if in_force else deployment.model
 
-    def _give_way(self) -> None:
+    def _stop_if_superseded(self) -> None:
         if self._next:
             raise _Superseded
 
-    def _consider(self, payload: bytes) -> None:
-        highest = max(self._holdings.index.counter, self._begun)
+    def _check_deployment(self, payload: bytes) -> None:
+        highest = max(self._store.index.counter, self._begun)
         try:
             deployment = signing.verify(Deployment, payload, self._board, self._key)
             if deployment.counter < highest:
@@ -132,10 +133,10 @@ class Updater:
                     f"deployment {deployment.counter} was replayed; this board is at {highest}"
                 )
         except BeltgradeError as error:
-            # A retained message comes again at each reconnection, and junk may come in floods.
+            # A retained message comes again at each reconnection, and bad ones may be many.
             now_s, digest, refused = time.monotonic(), sha256(payload), self._refused
-            flood = len(refused) == refused.maxlen and now_s - refused[0][0] < 60
-            if not flood and all(digest != known for _, known in refused):
+            too_many = len(refused) == refused.maxlen and now_s - refused[0][0] < 60
+            if not too_many and all(digest != known for _, known in refused):
                 refused.append((now_s, digest))
                 self._supervisor.report(None, None, "refused", str(error))
             return
@@ -144,15 +145,15 @@ class Updater:
             self._begun, self._next = deployment.counter, deployment
 
     def _follow(self, deployment: Deployment) -> None:
-        counter, wanted = deployment.counter, Held.of(deployment)
-        holdings, supervisor = self._holdings, self._supervisor
+        counter, wanted = deployment.counter, Deployed.of(deployment)
+        store, supervisor = self._store, self._supervisor
         supervisor.shadow = None
-        if counter > holdings.index.counter:
-            holdings.change(counter=counter)
+        if counter > store.index.counter:
+            store.change(counter=counter)
         try:
-            if counter > holdings.index.applied:
+            if counter > store.index.applied:
                 self._apply(deployment)
-            elif not deployment.shadow and holdings.held(deployment.recipe) == wanted:
+            elif not deployment.shadow and store.deployed(deployment.recipe) == wanted:
                 supervisor.report_in_force(deployment)  # a restart may have swallowed the first
         except (BeltgradeError, OSError) as error:
             supervisor.report(counter, wanted.sha256, "refused", str(error))
@@ -160,7 +161,7 @@ class Updater:
         if file := deployment.shadow:
             try:
                 self._fetch(file)
-                supervisor.begin_shadow(deployment, file, self._try(file))
+                supervisor.begin_shadow(deployment, file, self._run_trial(file))
             except (BeltgradeError, OSError) as error:
                 supervisor.report(counter, file.sha256, "shadow_failed", str(error))
 
@@ -168,16 +169,16 @@ class Updater:
         new, settings = False, self._controls.settings
         if file := deployment.model:
             running = (settings.recipe, settings.model) == (deployment.recipe, file.sha256)
-            new = not running and file != self._holdings.held(deployment.recipe).model
+            new = not running and file != self._store.deployed(deployment.recipe).model
             # A rollback goes to a model that has run here, and cannot wait for a trial.
-            ran_here = not deployment.probation and self._holdings.read(file) is not None
+            ran_here = not deployment.probation and self._store.read(file) is not None
             self._fetch(file)
             if new and not ran_here:
-                self._try(file)
+                self._run_trial(file)
         self._supervisor.adopt(deployment, new)
 
     def _fetch(self, file: ModelFile) -> None:
-        if self._holdings.read(file) is not None:
+        if self._store.read(file) is not None:
             return
         download = self._download = Download(self._board, file, time.monotonic())
         while (data := download.result()) is None:
@@ -185,10 +186,10 @@ class Updater:
                 self._send(request)
             self._wait(file)
         self._download = None
-        self._holdings.add(file, data)
-        self._give_way()
+        self._store.add(file, data)
+        self._stop_if_superseded()
 
-    def _try(self, file: ModelFile) -> float:
+    def _run_trial(self, file: ModelFile) -> float:
         """Returns the ms that the model takes for a frame."""
         if file.sha256 in self._frame_ms:
             return self._frame_ms[file.sha256]
@@ -199,22 +200,19 @@ class Updater:
         else:
             shape = (view.lanes, *view.tile_size_px, *view.shape[2:])
             tiles = np.random.default_rng(0).integers(0, 256, shape, np.uint8)
-        path, wait = self._holdings.path(file), partial(self._wait, file)
+        path, wait = self._store.path(file), partial(self._wait, file)
         frame_ms = self._trial(path, tiles, view.config.threads, wait, self._controls.model)
         if overrun := over_budget(frame_ms, view.budget_ms):
             raise BeltgradeError(overrun)
         self._frame_ms[file.sha256] = frame_ms
-        self._give_way()
+        self._stop_if_superseded()
         return frame_ms
 
-    def _tell_standing(self) -> None:
+    def _update_status(self) -> None:
         stalled = self._download and time.monotonic() - self._download.progress_s > STALLED_S
-        standing = UpdateStatus(
-            counter=self._holdings.index.counter,
-            shadow=shadow.model if (shadow := self._supervisor.shadow) else None,
-            recipes=tuple(self._controls.recipe_names),
-            alarm=_STALLED if stalled else None,
-        )
-        if standing != self._standing:
-            self._standing = standing
-            self._send(standing)
+        self.status = {
+            "counter": self._store.index.counter,
+            "shadow": shadow.model if (shadow := self._supervisor.shadow) else None,
+            "recipes": tuple(map(name, self._controls.recipe_names)),
+            "alarms": [_STALLED] if stalled else [],
+        }

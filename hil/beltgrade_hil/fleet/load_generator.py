@@ -20,7 +20,7 @@ from beltgrade_edge.config.calibration import Calibration
 from beltgrade_edge.config.controls import Controls
 from beltgrade_edge.config.view import View
 from beltgrade_edge.outbox.boot_marker import clock_token
-from beltgrade_edge.outbox.journal import Handover
+from beltgrade_edge.outbox.journal import NumberedVerdicts
 from beltgrade_edge.outbox.process_messages import Draft, ProcessMessage, Startup
 from beltgrade_edge.outbox.reporter import Reporter
 from beltgrade_edge.outbox.sampling import PREVIEW_INTERVAL_S, SUB_IMAGES, preview_jpeg
@@ -33,7 +33,7 @@ from beltgrade_hil.fleet.site import Site, model_file
 from beltgrade_hil.fleet.waiting import repeating
 from beltgrade_hil.simulator.belt import OBVIOUS, Belt, BeltSpec
 from beltgrade_protocol import signing, topics
-from beltgrade_protocol.live import HEALTH_INTERVAL_S, Preview, PreviewLane, Status
+from beltgrade_protocol.live import HEALTH_INTERVAL_S, Health, Preview, PreviewLane, Status
 from beltgrade_protocol.mqtt.connection import Connection, Incoming
 from beltgrade_protocol.orders import Ack
 from beltgrade_protocol.records import Description, FrameRecord, TileGeometry, VectorRecord
@@ -43,10 +43,14 @@ SIZE_PX, FPS = (2048, 128), 76
 LINE_SCAN = camera(SIZE_PX, FPS)
 FRAME_MM = SIZE_PX[1] * MM_PER_PX
 TILES = 40
+HEALTH = {"state": "sorting", "frames_per_s": FPS, "speed_mm_s": FPS * FRAME_MM}
+HEALTH |= {"latency_p50_ms": 5.0, "latency_p99_ms": 8.0, "budget_ms": round(1000 / FPS, 2)}
+GAUGES = {"brightness": 120, "contrast": 40, "sharpness": 0.3, "grade_ms": 2, "deadline_ms": 290}
+GAUGES |= {"frames_missed": 0, "frames_late": 0, "late_pulses": 0}
 
 
 class Footage:
-    """What every belt of the crowd sees, and the images that it would send."""
+    """What every belt sees, and the images that it would send."""
 
     def __init__(self) -> None:
         spec = BeltSpec(seed=7, width_px=SIZE_PX[0], height_px=SIZE_PX[1], products=OBVIOUS)
@@ -99,16 +103,11 @@ class VirtualBelt:
             on_connect=lambda: self._events.append(None),
             will=Status(board=name, boot=boot, online=False),
         )
-        briefing = Startup(
-            config.fleet, config.state_dir, self._geometry, clock_token(), boot, time.monotonic()
-        )
-        self.reporter = Reporter(briefing, self.connection)
-        key, holdings = (
-            signing.read_public_key(site.key_file),
-            ModelStore(config.state_dir / "link"),
-        )
+        startup = Startup(config.fleet, config.state_dir, clock_token(), boot, time.monotonic())
+        self.reporter = Reporter(startup, self.connection)
+        key, store = signing.read_public_key(site.key_file), ModelStore(config.state_dir / "link")
         self.updater = Updater(
-            name, key, self.controls, holdings, self._events.append, footage.trial_run
+            name, key, self.controls, store, self._events.append, footage.trial_run
         )
         self.updater.restore()
         self._start_s: float | None = None
@@ -121,7 +120,9 @@ class VirtualBelt:
         if moving:
             self._grade(now_s)
             self._send_the_rest(now_s)
-        self.reporter.tend([])
+        status = {"settings": self.controls.settings, "geometry": self._geometry}
+        self.reporter.take(Draft(Status, self.updater.status | status))
+        self.reporter.maintain()
 
     def _handle(self, event: ProcessMessage | Incoming | None) -> None:
         if event is None:
@@ -129,7 +130,7 @@ class VirtualBelt:
         elif not isinstance(event, Incoming):
             self.reporter.take(event)
         elif (kind := topics.parse(event.topic).kind) != Ack.kind:
-            self.updater.hear(kind, event.payload)
+            self.updater.receive(kind, event.payload)
         else:
             ack = Ack.decode(event.payload, self._fleet.board)
             for entry in self.reporter.uplink.acknowledged(ack, event.received_s):
@@ -162,7 +163,7 @@ class VirtualBelt:
         if batch:
             first, speed_mm_s = self.verdicts + 1, FPS * FRAME_MM
             self.reporter.take(
-                Handover(first=first, at_s=now_s, speed_mm_s=speed_mm_s, verdicts=batch)
+                NumberedVerdicts(first=first, at_s=now_s, speed_mm_s=speed_mm_s, verdicts=batch)
             )
         self.verdicts += len(batch)
 
@@ -174,7 +175,7 @@ class VirtualBelt:
         number = self._chance.randrange(TILES)
         description = self._footage.graded(settings.model, model)[number][1]
         if self._is_due("health", HEALTH_INTERVAL_S, now_s):
-            reporter.take(self._health(now_s))
+            reporter.take(Draft(Health, HEALTH | {"gauges": GAUGES | {"frames": self.verdicts}}))
             self.backlog_s = reporter.backlog_s()
         if self._is_due("vector", 60 / fleet.vectors_per_minute, now_s):
             spec = model.spec.fingerprint
@@ -196,28 +197,6 @@ class VirtualBelt:
         due_s = self._due_s.setdefault(task, now_s + every_s * self._chance.random())
         self._due_s[task] += every_s * (now_s >= due_s)
         return now_s >= due_s
-
-    def _health(self, now_s: float) -> loop.Health:
-        return loop.Health(
-            time_ns=round(now_s * 1e9),
-            state="sorting",
-            ready=True,
-            settings=self.controls.settings,
-            alarms=(),
-            counters=loop.Counters(frames=self.verdicts, graded=self.verdicts),
-            inputs={},
-            position_mm=self.verdicts * FRAME_MM,
-            speed_mm_s=FPS * FRAME_MM,
-            fps=FPS,
-            grade_ms=2.0,
-            budget_ms=1000 / FPS,
-            latency_ms=5.0,
-            latency_p99_ms=8.0,
-            deadline_ms=290.0,
-            brightness=120.0,
-            contrast=40.0,
-            sharpness=0.3,
-        )
 
 
 class LoadGenerator:

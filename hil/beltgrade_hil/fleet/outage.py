@@ -7,6 +7,7 @@ from pathlib import Path
 
 import psutil
 
+from beltgrade_edge.config.fleet import TRAFFIC_BYTES_PER_S
 from beltgrade_edge.hardware import SECOND
 from beltgrade_hil.fleet.belts import PATIENT, FleetBelt, running
 from beltgrade_hil.fleet.load_generator import LINE_SCAN
@@ -17,7 +18,6 @@ from beltgrade_hil.rig.replay import Replay
 from beltgrade_hil.rig.scenario import Scenario
 from beltgrade_hil.rig.scoring import p99
 from beltgrade_hil.rig.stage import Recording
-from beltgrade_protocol.mqtt.broker_config import TRAFFIC_BYTES_PER_S
 
 FRAMING_BYTES = 12  # MQTT's header, packet id and PUBACK
 IMAGES = ("frames", "preview")

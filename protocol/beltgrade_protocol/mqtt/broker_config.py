@@ -1,17 +1,13 @@
-"""The `[fleet]` section of a board's config. The trainer reaches its broker the same way."""
+"""How a board or the trainer reaches its broker."""
 
 import ipaddress
 import ssl
-from typing import Annotated, Self
+from typing import Self
 from urllib.parse import urlsplit
 
-from pydantic import Field, model_validator
+from pydantic import model_validator
 
 from beltgrade.io.config_files import ConfigPath, Section
-from beltgrade_protocol.wire import BoardId
-
-# The most that a belt sends, images aside; it turns hours of spool into bytes.
-TRAFFIC_BYTES_PER_S = 5000
 
 
 class BrokerConfig(Section):
@@ -56,18 +52,6 @@ class BrokerConfig(Section):
                 "give ca_file, cert_file and key_file (`beltgrade provision` makes them)"
             )
         return self
-
-
-class FleetConfig(BrokerConfig):
-    board: BoardId
-    signing_key_file: ConfigPath  # the public half of the trainer's key
-    spool_hours: Annotated[float, Field(gt=0, le=24 * 365)] = 72.0
-    vectors_per_minute: Annotated[float, Field(ge=0, le=6000)] = 20.0  # fewer, if they are long
-    frames_per_hour: Annotated[float, Field(ge=0, le=36_000)] = 60.0  # lossless, for labelling
-
-    @property
-    def spool_bytes(self) -> int:
-        return round(self.spool_hours * 3600 * TRAFFIC_BYTES_PER_S)
 
 
 def is_loopback(host: str) -> bool:

@@ -9,10 +9,10 @@ from hypothesis import strategies as st
 from pydantic import ValidationError
 
 from beltgrade.errors import BeltgradeError
+from beltgrade_edge.config.fleet import FleetConfig
 from beltgrade_protocol import signing
 from beltgrade_protocol.live import ChunkRequest, Health
 from beltgrade_protocol.messages import FROM_BOARDS, decode
-from beltgrade_protocol.mqtt.broker_config import FleetConfig
 from beltgrade_protocol.orders import Command, Deployment, ModelFile, answer, seq_ranges
 from beltgrade_protocol.records import Description
 
@@ -124,7 +124,7 @@ def test_an_unsafe_fleet_section_is_refused(fields, reason):
 
 
 def test_the_manual_lists_every_topic_and_its_example_is_a_real_message():
-    page = (Path(__file__).parents[3] / "docs/mqtt.md").read_text()
+    page = (Path(__file__).parents[2] / "docs/mqtt.md").read_text()
     assert set(re.findall(r"(?m)^\| `up/(\w+)`", page)) == set(FROM_BOARDS)
     [example] = re.findall(r"(?s)```json\n(.*?)```", page)
     assert decode("beltgrade/v1/belt-1/up/verdicts", example.encode()).outcomes[1].reason == "late"

@@ -8,7 +8,7 @@ import pytest
 from beltgrade_edge.outbox.spool import Spool
 from beltgrade_edge.outbox.uplink import MAX_WINDOW, RESEND_S, Uplink
 from beltgrade_protocol.orders import Ack, seq_ranges
-from tests.edge.link.helpers import BOOT, entry
+from tests.edge.outbox.helpers import BOOT, entry
 
 STEP_S = 0.1
 

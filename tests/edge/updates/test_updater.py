@@ -28,7 +28,7 @@ from beltgrade_protocol import orders, signing
 from beltgrade_protocol.live import ChunkRequest
 from beltgrade_protocol.orders import Deployment, Guard, ModelFile, answer
 from beltgrade_protocol.wire import sha256
-from tests.edge.link.helpers import BELT, frame, make_controls
+from tests.edge.outbox.helpers import BELT, frame, make_controls
 
 KEY = Ed25519PrivateKey.generate()
 
@@ -61,12 +61,12 @@ class Board:
         self.trials.append(path.stem)
         return self.trial_ms
 
-    def take(self, parcel):
-        if isinstance(parcel, ChunkRequest):
-            for chunk in answer(parcel, self.served[parcel.model]):
-                self.updater.hear("chunk", chunk.encode())
-        elif isinstance(parcel, Draft):
-            self.reports.append(parcel.fields)
+    def take(self, message):
+        if isinstance(message, ChunkRequest):
+            for chunk in answer(message, self.served[message.model]):
+                self.updater.receive("chunk", chunk.encode())
+        elif isinstance(message, Draft):
+            self.reports.append(message.fields)
 
     def deploy(self, model=None, shadow=None, **fields):
         self.counter += 1
@@ -82,7 +82,7 @@ class Board:
 
     def hear(self, payload):
         self.reports.clear()
-        self.updater.hear("deployment", payload)
+        self.updater.receive("deployment", payload)
         self.updater.step()
         return self.states
 
@@ -146,7 +146,7 @@ def test_a_trial_under_way_is_not_begun_again_when_its_model_is_promoted(board):
     def trial(path, tiles, threads, wait, running):
         board.trials.append(path.stem)
         order = Deployment(board="b1", counter=2, recipe="rice", model=ModelFile.of(model_file(1)))
-        board.updater.hear("deployment", signing.sign(order, KEY))
+        board.updater.receive("deployment", signing.sign(order, KEY))
         wait()
         return 1.0
 
@@ -221,7 +221,7 @@ def test_a_rollback_does_not_wait_for_the_trial_of_a_shadow(board):
         if board.runs(model_file(2)):
             back = {"model": ModelFile.of(model_file(1)), "shadow": ModelFile.of(model_file(3))}
             order = Deployment(board="b1", counter=4, recipe="rice", probation=False, **back)
-            board.updater.hear("deployment", signing.sign(order, KEY))
+            board.updater.receive("deployment", signing.sign(order, KEY))
             wait()
             pytest.fail("the trial went on, and could have for minutes")
         return 1.0

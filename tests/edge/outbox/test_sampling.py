@@ -5,12 +5,12 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
+from beltgrade_edge.config.fleet import FleetConfig
 from beltgrade_edge.outbox.process_messages import Draft
 from beltgrade_edge.outbox.sampling import FIRST_FRAMES, SUB_IMAGES, RateSampler, Sampler
 from beltgrade_protocol.live import Preview
-from beltgrade_protocol.mqtt.broker_config import FleetConfig
 from beltgrade_protocol.records import FrameRecord, TileGeometry, VectorRecord
-from tests.edge.link.helpers import BELT, BOOT, CLOCK, FLEET, frame, make_controls, verdict
+from tests.edge.outbox.helpers import BELT, BOOT, CLOCK, FLEET, frame, make_controls, verdict
 
 
 def sampling(folder, model=True, **rates):
@@ -30,12 +30,12 @@ def sampling(folder, model=True, **rates):
     )
 
 
-def test_the_lottery_keeps_its_rate_and_favours_no_tile():
+def test_the_rate_sampler_keeps_its_rate_and_favours_no_tile():
     """Product comes in bursts of five tiles, which a timer would sample at their first."""
-    lottery, picked = RateSampler(random.Random(0)), Counter()
+    sampler, picked = RateSampler(random.Random(0)), Counter()
     for burst in range(20_000):
         for place in range(5):
-            picked[place] += lottery.wins(burst + place / 50, per_s=0.25)
+            picked[place] += sampler.picks(burst + place / 50, per_s=0.25)
     assert picked.total() == pytest.approx(5000, rel=0.03)
     assert max(picked.values()) - min(picked.values()) < 150
 

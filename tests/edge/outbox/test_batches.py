@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from beltgrade_edge.outbox.batches import batch_fields
 from beltgrade_protocol.records import VerdictRecord
-from tests.edge.link.helpers import BOOT, CLOCK, belt_verdict, make_controls
+from tests.edge.outbox.helpers import BOOT, CLOCK, belt_verdict, make_controls
 
 
 def sent(verdicts):

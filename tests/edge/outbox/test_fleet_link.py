@@ -11,6 +11,7 @@ import pytest
 
 from beltgrade.images import decode_image
 from beltgrade.model.file import parse_model
+from beltgrade_edge.outbox import fleet_link
 from beltgrade_hil.fleet.belts import PATIENT, FleetBelt, board_table
 from beltgrade_hil.fleet.site import model_file
 from beltgrade_hil.fleet.waiting import wait_for
@@ -19,6 +20,7 @@ from beltgrade_protocol.messages import decode
 from beltgrade_protocol.mqtt.connection import Connection
 from beltgrade_protocol.orders import Ack, Command
 from beltgrade_protocol.records import Record
+from tests.edge.outbox.helpers import belt_verdict, make_controls
 
 
 @pytest.fixture
@@ -80,7 +82,7 @@ def test_records_wait_through_an_outage_and_a_kill_until_they_are_acknowledged(b
     assert json.loads((plant.link / "bookmark").read_text())["clean"]
 
 
-def test_verdicts_outlast_a_courier_that_stalls_and_a_board_that_is_then_killed(plant):
+def test_verdicts_outlast_a_network_process_that_stalls_and_a_board_that_is_then_killed(plant):
     belt = plant.belt
     belt.start("--arm")
     first = plant.expect("verdicts").boot
@@ -111,7 +113,28 @@ def test_verdicts_outlast_a_courier_that_stalls_and_a_board_that_is_then_killed(
     assert belt.stop() == 0 and not list(plant.link.glob("journal/*"))
 
 
-def test_the_courier_does_without_the_large_libraries():
+def test_what_run_had_to_drop_is_reported_as_lost(plant, broker, tmp_path, monkeypatch):
+    monkeypatch.setattr(fleet_link, "MAX_VERDICTS", 0)
+    monkeypatch.setattr(fleet_link, "MAX_MESSAGES", 0)
+    fleet = {"broker": broker.url, "signing_key_file": str(tmp_path / "pub")}
+    controls = make_controls(tmp_path / "board", {"fleet": fleet})
+    (controls.view.config.state_dir / "calibration.json").write_text("{}")
+    plant.acking = True
+    link = fleet_link.Link(controls.view.config, controls)
+    link.settled([belt_verdict(0, 0)])
+    link.settled([belt_verdict(0, 0, at_s=103)])
+    link.close()
+    plant.expect("losses", seq=2)
+    losses = {m.loss.kind: m.loss for m in plant.heard if m.kind == "losses"}
+    assert {kind: loss.records for kind, loss in losses.items()} == {
+        "calibration": 1,
+        "verdicts": 4,
+    }
+    assert (losses["verdicts"].start_s, losses["verdicts"].end_s) == (100, 103)
+    assert plant.expect("alarms", active=True).alarm.code == "records_lost"
+
+
+def test_the_network_process_does_without_the_large_libraries():
     code = "import sys, beltgrade_edge.outbox.network_process; print(*sys.modules)"
     modules = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert not {"numpy", "PIL", "cryptography"} & set(modules)

@@ -1,6 +1,5 @@
 """Loop records and a board's controls, built without a camera."""
 
-import json
 from pathlib import Path
 
 import numpy as np
@@ -15,8 +14,6 @@ from beltgrade_hil.fleet.belts import board_table
 from beltgrade_hil.fleet.site import SIZE_PX, model_file
 from beltgrade_hil.rig.board import write_config
 from beltgrade_hil.simulator.belt import OBVIOUS, Belt, BeltSpec
-from beltgrade_protocol import orders, signing, topics
-from beltgrade_protocol.messages import decode
 from beltgrade_protocol.verdict import BeltVerdict, Settings
 
 BOOT, CLOCK = "b0" * 8, "c1" * 8
@@ -24,21 +21,6 @@ SETTINGS = Settings(recipe="rice", model="a" * 64, reject_classes=("reject",), a
 FLEET = {"broker": "mqtt://localhost", "board": "b1", "signing_key_file": "key"}
 BELT = Belt(BeltSpec(seed=5, width_px=SIZE_PX[0], height_px=SIZE_PX[1], products=OBVIOUS))
 STORED = Path(__file__).with_name("stored")
-RELEASED_MESSAGES = {
-    topic: text.encode()
-    for topic, text in json.loads((STORED / "messages-1.json").read_text()).items()
-}
-
-
-def read_message(topic, payload):
-    """In either direction, as its receiver would."""
-    board, _, kind = topics.parse(topic)
-    if signable := {"command": orders.Command, "deployment": orders.Deployment}.get(kind):
-        key = signing.read_public_key(STORED / "signing.pub")
-        return signing.verify(signable, payload, board, key)
-    if order := {"ack": orders.Ack, "chunk": orders.Chunk}.get(kind):
-        return order.decode(payload, board)
-    return decode(topic, payload)
 
 
 def entry(kind, seq, size=100, boot=BOOT):

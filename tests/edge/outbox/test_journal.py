@@ -8,7 +8,7 @@ from beltgrade_edge.outbox import journal
 from beltgrade_edge.outbox.batches import batch_fields
 from beltgrade_edge.outbox.journal import Journal
 from beltgrade_protocol.verdict import Settings
-from tests.edge.link.helpers import BOOT, CLOCK, belt_verdict
+from tests.edge.outbox.helpers import BOOT, CLOCK, belt_verdict
 from tests.released.helpers import STORED
 
 VERSION_1 = STORED / "board/board.state/link/journal"
@@ -17,23 +17,23 @@ OLD_CLOCK = "bdaa7b73767743e9"
 
 def test_it_keeps_what_is_not_spooled_yet_and_stays_bounded(tmp_path, monkeypatch):
     monkeypatch.setattr(journal, "FILE_S", 0)
-    Journal(tmp_path, BOOT).note([belt_verdict(0, 1)], 1000)  # from before a reboot
+    Journal(tmp_path, BOOT).append([belt_verdict(0, 1)], 1000)  # from before a reboot
     own = Journal(tmp_path, CLOCK)
-    noted = [own.note([belt_verdict(mm, mm + 1)] * 2, 1000) for mm in range(100)]
+    noted = [own.append([belt_verdict(mm, mm + 1)] * 2, 1000) for mm in range(100)]
     assert list(own.since(0)) == noted[-journal.MAX_FILES :]
-    own.forget(noted[-3].first)
+    own.delete_through(noted[-3].first)
     assert list(own.since(0)) == noted[-3:] and len(list(tmp_path.iterdir())) == 3
     assert list(own.since(noted[-3].last)) == noted[-2:]
 
 
 def test_a_torn_line_costs_only_itself_and_a_dead_disk_nothing(tmp_path):
     own = Journal(tmp_path, CLOCK)
-    own.note([belt_verdict(0, 1)], 1000)
+    own.append([belt_verdict(0, 1)], 1000)
     [path] = tmp_path.iterdir()
     path.write_bytes(path.read_bytes()[:-9])
-    whole = own.note([belt_verdict(1, 2)], 1000)
+    whole = own.append([belt_verdict(1, 2)], 1000)
     assert list(own.since(0)) == [whole]
-    assert Journal(path, CLOCK).note(whole.verdicts, 1000).verdicts == whole.verdicts
+    assert Journal(path, CLOCK).append(whole.verdicts, 1000).verdicts == whole.verdicts
 
 
 def test_a_record_made_from_the_journal_is_the_same_and_regions_cost_nothing(tmp_path):
@@ -44,7 +44,7 @@ def test_a_record_made_from_the_journal_is_the_same_and_regions_cost_nothing(tmp
         belt_verdict(40, 60, reason="late"),
     ]
     own = Journal(tmp_path, CLOCK)
-    own.note(verdicts, 1000)
+    own.append(verdicts, 1000)
     [read] = own.since(0)
     assert batch_fields(read.verdicts, 1000) == batch_fields(verdicts, 1000)
     assert not read.verdicts[0].regions
@@ -60,12 +60,12 @@ def test_version_1_is_read_before_version_2_which_is_no_larger(tmp_path):
         (one["first"], len(one["verdicts"])) for one in written
     ]
     for one in old:
-        own.note(one.verdicts, one.speed_mm_s)
+        own.append(one.verdicts, one.speed_mm_s)
     size = {v: sum(p.stat().st_size for p in tmp_path.glob(f"*/v{v}-*")) for v in (1, 2)}
     assert 0 < size[2] <= size[1]
     both = list(own.since(0))
     assert both[: len(old)] == old and len(both) == 2 * len(old)
-    own.forget(10**15)
+    own.delete_through(10**15)
     assert not list(tmp_path.glob("*/v1-*")) and list(own.since(0)) == both[len(old) :]
 
 

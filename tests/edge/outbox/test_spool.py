@@ -10,7 +10,7 @@ from beltgrade_edge.outbox import segments
 from beltgrade_edge.outbox import spool as spool_module
 from beltgrade_edge.outbox.boot_marker import BootMarker
 from beltgrade_edge.outbox.spool import TIERS, Spool
-from tests.edge.link.helpers import BOOT, CLOCK, entry
+from tests.edge.outbox.helpers import BOOT, CLOCK, entry
 
 KINDS = ("alarms", "verdicts", "vectors", "frames")
 
@@ -53,7 +53,7 @@ def test_every_record_is_acknowledged_or_waiting_or_counted_as_lost(steps):
                 lost += lost_seqs(spool)
                 spool = Spool(Path(folder), 6000)
             elif step == "tend":
-                spool.tend(seq + 30)
+                spool.maintain(seq + 30)
             else:
                 made |= fill(spool, [step], number, seq)
             on_disk = sum(path.stat().st_size for path in Path(folder).iterdir())
@@ -109,14 +109,14 @@ def test_it_syncs_only_what_goes_unacknowledged(tmp_path, monkeypatch):
     spool = Spool(tmp_path, 10**9)
     for seq in range(600):
         fill(spool, ["verdicts"], first=seq)
-        spool.tend(seq + 0.1)
+        spool.maintain(seq + 0.1)
         spool.acknowledge(BOOT, [(seq, seq)])
-        spool.tend(seq + 0.2)
+        spool.maintain(seq + 0.2)
         assert spool.size < 25 * (100 + segments.HEADER_BYTES)
     assert not synced
     for seq in range(600, 660):
         fill(spool, ["verdicts"], first=seq)
-        spool.tend(seq + 0.1)
+        spool.maintain(seq + 0.1)
     assert 15 <= len(synced) <= 22
 
 
@@ -166,7 +166,7 @@ def test_with_no_disk_it_holds_what_memory_allows_and_recovers(tmp_path, disk, m
     assert sorted([*lost_seqs(spool), *contents(spool)]) == sorted(made)
     disk.room = 10**9
     spool.acknowledge(BOOT, [(0, 99)])
-    spool.tend(200)
+    spool.maintain(200)
     made = fill(spool, ["verdicts"], first=200)
     assert spool.disk_problem is None
     assert contents(Spool(tmp_path, 16_000)) == made
@@ -179,7 +179,7 @@ def test_what_was_held_in_memory_reaches_the_disk_once_it_has_room(tmp_path, dis
     made = fill(spool, ["verdicts"] * 5)
     assert not list(tmp_path.iterdir())
     disk.room = 10**9
-    spool.close() if stops else spool.tend(10)
+    spool.close() if stops else spool.maintain(10)
     assert contents(Spool(tmp_path, 10**9)) == contents(spool) == made
 
 

@@ -1,0 +1,3 @@
+from tests.edge.outbox.conftest import broker
+
+__all__ = ["broker"]
