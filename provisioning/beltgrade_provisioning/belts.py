@@ -54,7 +54,7 @@ def _pins(cell: str) -> list[str]:
 Measure = Annotated[PositiveFloat, BeforeValidator(_number)]
 
 
-class Belt(Section):
+class BeltRow(Section):
     belt: str
     recipe: str | None = None
     config: ConfigPath | None = None  # a board config to start from
@@ -127,20 +127,20 @@ class Belt(Section):
         return self
 
 
-COLUMNS = tuple(Belt.model_fields)
+COLUMNS = tuple(BeltRow.model_fields)
 
 
-def parse_belt(cells: Mapping[str, Any], where: str, folder: Path = Path()) -> Belt:
+def parse_belt(cells: Mapping[str, Any], where: str, folder: Path = Path()) -> BeltRow:
     if not cells["belt"]:
         raise BeltgradeError(f"{where}: the belt has no name; name it, or delete the row")
     try:
         filled = {column: cell for column, cell in cells.items() if cell}
-        return Belt.model_validate(filled, context={"folder": folder})
+        return BeltRow.model_validate(filled, context={"folder": folder})
     except ValidationError as error:
         raise BeltgradeError(f"{where}: {first_problem(error)}") from None
 
 
-def one_belt(name: str, settings: Sequence[str]) -> Belt:
+def one_belt(name: str, settings: Sequence[str]) -> BeltRow:
     """From the command line, where each cell is COLUMN=VALUE."""
     cells = {"belt": name}
     for column, equals, value in (setting.partition("=") for setting in settings):
@@ -150,7 +150,7 @@ def one_belt(name: str, settings: Sequence[str]) -> Belt:
     return parse_belt(cells, name)
 
 
-def read_belts(path: Path) -> tuple[dict[str, Belt], tuple[str, ...]]:
+def read_belts(path: Path) -> tuple[dict[str, BeltRow], tuple[str, ...]]:
     """The belts by the row that each came from, and the headings that were not used."""
     table = read_table(path.read_bytes(), path.name, COLUMNS[:1], COLUMNS[1:], ALIASES)
     if not 0 < len(table.rows) <= MAX_BELTS:
@@ -165,7 +165,7 @@ def read_belts(path: Path) -> tuple[dict[str, Belt], tuple[str, ...]]:
     return belts, table.ignored
 
 
-def _refuse_clashes(belts: Mapping[str, Belt]) -> None:
+def _refuse_clashes(belts: Mapping[str, BeltRow]) -> None:
     taken: dict[object, str] = {}
     spellings: dict[str, str] = {}
     for where, belt in belts.items():

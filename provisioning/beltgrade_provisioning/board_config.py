@@ -10,7 +10,7 @@ import tomlkit
 from beltgrade.errors import BeltgradeError
 from beltgrade.io.config_files import read_toml
 from beltgrade_edge.config.schema import Config, read_uncalibrated
-from beltgrade_provisioning.belts import Belt
+from beltgrade_provisioning.belts import BeltRow
 from beltgrade_provisioning.site import CONFIG_FILE, SiteConfig
 
 
@@ -19,11 +19,11 @@ class BoardConfig(NamedTuple):
     files: dict[str, bytes]  # the config, and the models that it names
 
 
-def board_config(belt: Belt, site: SiteConfig, common: Path | None) -> BoardConfig:
+def board_config(belt: BeltRow, site: SiteConfig, common: Path | None) -> BoardConfig:
     start = belt.config or common
     table = read_toml(start, Config) if start else {}
     try:
-        _lay_over(table, belt)
+        _apply_row(table, belt)
         table["fleet"] = table.get("fleet", {}) | {
             "board": belt.belt,
             "broker": f"mqtts://{site.host}:{site.mqtt_port}",
@@ -48,7 +48,7 @@ def board_config(belt: Belt, site: SiteConfig, common: Path | None) -> BoardConf
             raise BeltgradeError(str(error).replace(f"{path}: ", named)) from None
 
 
-def _lay_over(table: dict[str, Any], belt: Belt) -> None:
+def _apply_row(table: dict[str, Any], belt: BeltRow) -> None:
     def stated(*columns: str) -> dict[str, Any]:
         return belt.model_dump(include=set(columns), exclude_none=True)
 

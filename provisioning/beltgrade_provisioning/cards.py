@@ -6,14 +6,14 @@ from pathlib import Path
 
 from beltgrade.errors import BeltgradeError
 from beltgrade_edge.nozzle.wiring import plan_for
-from beltgrade_provisioning.belts import Belt
+from beltgrade_provisioning.belts import BeltRow
 from beltgrade_provisioning.board_config import BoardConfig, board_config
 from beltgrade_provisioning.names import LOGIN
-from beltgrade_provisioning.site import Board, Site
+from beltgrade_provisioning.site import BoardFolder, Site
 from beltgrade_provisioning.writing import SECRET, put, put_templates
 
 
-def write_boards(site: Site, belts: Mapping[str, Belt], common: Path | None) -> dict[str, str]:
+def write_boards(site: Site, belts: Mapping[str, BeltRow], common: Path | None) -> dict[str, str]:
     """Returns what became of each board. Nothing is written unless every row is good."""
     names = {belt.belt for belt in belts.values()}
     taken = {board.address: board.name for board in site.boards() if board.name not in names}
@@ -30,8 +30,8 @@ def write_boards(site: Site, belts: Mapping[str, Belt], common: Path | None) -> 
     return {belt.belt: _write(site, belt, configs[where], trust) for where, belt in belts.items()}
 
 
-def _write(site: Site, belt: Belt, config: BoardConfig, trust: dict[str, bytes]) -> str:
-    board = Board(site, belt.belt)
+def _write(site: Site, belt: BeltRow, config: BoardConfig, trust: dict[str, bytes]) -> str:
+    board = BoardFolder(site, belt.belt)
     new = not board.config.exists()
     changes = [site.authority.ensure(board.certificate, board.name)]
     # Planned as if for real pins, since a simulated plan would make a state folder.
@@ -55,7 +55,7 @@ def _write(site: Site, belt: Belt, config: BoardConfig, trust: dict[str, bytes])
     return "new" if new else "changed" if any(changes) else "unchanged"
 
 
-def _wifi(belt: Belt) -> dict[str, str] | None:
+def _wifi(belt: BeltRow) -> dict[str, str] | None:
     """Both go as numbers, so no character of either can mean anything to NetworkManager."""
     if not (belt.wifi_name and belt.wifi_password):
         return None

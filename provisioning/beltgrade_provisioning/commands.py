@@ -129,7 +129,7 @@ def push(
     bundle: Annotated[Path | None, Option(help="Upgrade the software to this.")] = None,
 ) -> None:
     """Send boards their config, certificate and any new software, over SSH."""
-    from beltgrade_provisioning import delivery, upkeep
+    from beltgrade_provisioning import delivery, maintenance
 
     opened = _open(folder)
     chosen = [opened.board(belt) for belt in belts or ()]
@@ -143,7 +143,7 @@ def push(
         print(f"{board.name} ({board.address}):", flush=True)
         if not delivery.push(board, bundle):
             failed.append(board.name)
-    upkeep.warn_of_expiry(opened)
+    maintenance.warn_of_expiry(opened)
     if failed:
         raise BeltgradeError(f"not updated, for the reasons above: {', '.join(failed)}")
 
@@ -163,15 +163,15 @@ def ssh(
 @provision.command()
 def replace(folder: Folder, belt: BeltName) -> None:
     """Revoke a belt's board, and prepare a spare with its calibration and recipe."""
-    from beltgrade_provisioning import upkeep
+    from beltgrade_provisioning import maintenance
 
     opened = _open(folder)
     if belt == VIEWER:
-        upkeep.replace_viewer(opened)
+        maintenance.replace_viewer(opened)
         print(f"The new read-only account is in {folder / VIEWER}. {RESTART}")
         return
     board = opened.board(belt)
-    taken = upkeep.replace(board)
+    taken = maintenance.replace(board)
     print(f"The old {board.name} is revoked. {RESTART}")
     print(f"The spare takes over {' and '.join(['the config', *taken])}, and starts disarmed.")
     print("Write its card with `provision card`.")
@@ -180,11 +180,11 @@ def replace(folder: Folder, belt: BeltName) -> None:
 @provision.command()
 def revoke(folder: Folder, belt: BeltName) -> None:
     """Shut a lost or stolen board out of the broker for good."""
-    from beltgrade_provisioning import upkeep
+    from beltgrade_provisioning import maintenance
 
     opened = _open(folder)
     name = VIEWER if belt == VIEWER else opened.board(belt).name
-    upkeep.revoke(opened, name)
+    maintenance.revoke(opened, name)
     print(f"{name} is revoked. {RESTART}")
     if name != VIEWER:
         print("If it was on Wi-Fi, change that network's password too.")
@@ -196,11 +196,11 @@ def renew(
     everything: Annotated[bool, Option("--all", help="Also those that are not yet due.")] = False,
 ) -> None:
     """Renew the certificates that expire within 90 days."""
-    from beltgrade_provisioning import upkeep
+    from beltgrade_provisioning import maintenance
 
     opened = _open(folder)
-    renewed = upkeep.renew(opened, everything)
-    upkeep.warn_of_expiry(opened)
+    renewed = maintenance.renew(opened, everything)
+    maintenance.warn_of_expiry(opened)
     if not renewed:
         print("No certificate is due.")
         return
@@ -211,13 +211,13 @@ def renew(
 @provision.command()
 def check(folder: Folder) -> None:
     """List when each certificate expires. Within 90 days, fail and raise a dashboard alarm."""
-    from beltgrade_provisioning import upkeep
+    from beltgrade_provisioning import maintenance
 
     opened = _open(folder)
-    for expiry in upkeep.expiries(opened):
+    for expiry in maintenance.expiries(opened):
         note = "  renewed, but not yet pushed" if expiry.undelivered else ""
         print(f"{expiry.name:<20} {expiry.ends:%Y-%m-%d}{note}")
-    if message := upkeep.warn_of_expiry(opened):
+    if message := maintenance.warn_of_expiry(opened):
         raise BeltgradeError(f"{message} Run `provision renew`, then `provision push`.")
 
 

@@ -12,7 +12,7 @@ from pathlib import Path
 from beltgrade.errors import BeltgradeError
 from beltgrade_provisioning.bundle import verify
 from beltgrade_provisioning.names import LOGIN
-from beltgrade_provisioning.site import Board
+from beltgrade_provisioning.site import BoardFolder
 
 PINS_FILE = "beltgrade-pins.txt"
 FIRST_RUN = (
@@ -27,7 +27,7 @@ REMOTE_INSTALL = (
 )
 
 
-def write_card(board: Board, boot: Path, bundle: Path) -> None:
+def write_card(board: BoardFolder, boot: Path, bundle: Path) -> None:
     """Add a board's files to the boot partition of a freshly flashed card."""
     board.refuse_revoked()
     suite = verify(bundle)
@@ -57,11 +57,11 @@ def write_card(board: Board, boot: Path, bundle: Path) -> None:
     if f"include {PINS_FILE}" not in (text := config.read_text()):
         config.write_text(f"{text}\n[all]\ninclude {PINS_FILE}\n")
     os.sync()
-    board.outgoing.unlink(missing_ok=True)
+    board.old_certificate.unlink(missing_ok=True)
     board.host_key.unlink(missing_ok=True)  # a new card makes new host keys
 
 
-def push(board: Board, bundle: Path | None) -> bool:
+def push(board: BoardFolder, bundle: Path | None) -> bool:
     """Run the installer on a board. It speaks for itself, on this terminal."""
     files = _files(board.setup, Path())
     if bundle:
@@ -76,11 +76,11 @@ def push(board: Board, bundle: Path | None) -> bool:
         for name, source in files.items():
             tar.add(source, name)
     if ssh.returncode == 0:
-        board.outgoing.unlink(missing_ok=True)
+        board.old_certificate.unlink(missing_ok=True)
     return ssh.returncode == 0
 
 
-def log_in(board: Board, command: list[str]) -> None:
+def log_in(board: BoardFolder, command: list[str]) -> None:
     """Become ssh. Several words stay as they are; a single one is a line for the board's shell."""
     words = ssh_command(board)
     if sys.stdin.isatty() and sys.stdout.isatty():
@@ -90,7 +90,7 @@ def log_in(board: Board, command: list[str]) -> None:
     os.execvp(words[0], words)
 
 
-def ssh_command(board: Board) -> list[str]:
+def ssh_command(board: BoardFolder) -> list[str]:
     """A board's host key is trusted when first seen, and forgotten with its card."""
     if not shutil.which("ssh"):
         raise BeltgradeError("this needs ssh; install openssh-client")

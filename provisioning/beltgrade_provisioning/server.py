@@ -58,7 +58,7 @@ def _configure_trainer(site: Site) -> bool:
     path, config = site.trainer / SETTINGS_FILE, site.config
     keyed = put(site.trainer / "signing.pub", site.signing_public_key)
     document = tomlkit.parse(path.read_text("utf-8-sig") if path.exists() else "version = 1\n")
-    wanted: dict[str, dict[str, object]] = {
+    required: dict[str, dict[str, object]] = {
         "mqtt": {
             "broker": f"mqtts://127.0.0.1:{config.mqtt_port}",
             "ca_file": "ca.crt",
@@ -67,7 +67,7 @@ def _configure_trainer(site: Site) -> bool:
         },
         "web": {"host": config.interface, "port": config.web_port, "name": config.host},
     }
-    for name, keys in wanted.items():
+    for name, keys in required.items():
         document.setdefault(name, tomlkit.table()).update(keys)
     # A plant may serve the dashboard with a certificate from its own authority.
     web = document.setdefault("web", {})

@@ -96,18 +96,18 @@ class Site:
         key = ensure_key(self.ssh_key).public_key()
         return key.public_bytes(serialization.Encoding.OpenSSH, serialization.PublicFormat.OpenSSH)
 
-    def boards(self) -> list["Board"]:
-        found = [Board(self, folder.name) for folder in sorted(self.cards.glob("*/"))]
+    def boards(self) -> list["BoardFolder"]:
+        found = [BoardFolder(self, folder.name) for folder in sorted(self.cards.glob("*/"))]
         return [board for board in found if board.config.exists()]
 
-    def board(self, belt: str) -> "Board":
-        if not (board := Board(self, board_name(belt))).config.exists():
+    def board(self, belt: str) -> "BoardFolder":
+        if not (board := BoardFolder(self, board_name(belt))).config.exists():
             known = ", ".join(other.name for other in self.boards()) or "none yet"
             raise BeltgradeError(f"this site has no belt {belt!r}; it has {known}")
         return board
 
 
-class Board:
+class BoardFolder:
     """A board's folder in the site, which holds exactly what goes onto its boot partition."""
 
     def __init__(self, site: Site, name: str) -> None:
@@ -116,9 +116,9 @@ class Board:
         self.setup = self.card / "beltgrade"  # the installer's folder
         self.config = self.setup / "etc" / CONFIG_FILE
         self.certificate = self.config.with_name("board.crt")
-        self.inheritance = self.setup / "state"  # from the board that this one replaces
+        self.inherited_state = self.setup / "state"  # from the board that this one replaces
         # After a renewal, the certificate that the board still has.
-        self.outgoing = site.folder / "authority" / "undelivered" / f"{name}.crt"
+        self.old_certificate = site.folder / "authority" / "undelivered" / f"{name}.crt"
         self.host_key = site.folder / "authority" / f"{name}.known_hosts"
 
     @property

@@ -39,7 +39,7 @@ SLOW = {
     "belt": {"speed_mm_s": 153.6},
     "ejection": {"watchdog_ms": 5000, "max_uninspected_mm": 5000, "max_duty": 1},
 }
-PATIENCE_S = 240
+TIMEOUT_S = 240
 
 
 def make_site(folder, provision):
@@ -178,7 +178,7 @@ def test_three_boards_sort_take_a_model_and_outlive_a_death_and_a_wrong_clock(
             return db.execute(query).all()
 
     def until(what, condition):
-        wait_for(condition, what, PATIENCE_S)
+        wait_for(condition, what, TIMEOUT_S)
 
     def graded_with_model(name):
         query = select(runs).where(runs.c.board == name, runs.c.model.is_not(None))

@@ -10,7 +10,7 @@ import pytest
 
 from beltgrade.errors import BeltgradeError
 from beltgrade_edge.config.schema import read_uncalibrated
-from beltgrade_provisioning import upkeep
+from beltgrade_provisioning import maintenance
 from beltgrade_provisioning.delivery import write_card
 from tests.provisioning.helpers import CMDLINE, Pi, add_belt, small_bundle, snapshot
 
@@ -111,15 +111,15 @@ def test_an_upgrade_that_was_cut_short_is_undone_by_the_next_run(pi, push):
 
 def test_a_renewed_certificate_arrives_without_a_stop(site, pi, push):
     board = add_belt(site, "a")
-    upkeep.renew(site, everything=True)
+    maintenance.renew(site, everything=True)
     (pi.root / "unplugged").touch()
     with pytest.raises(BeltgradeError):
         push()
-    assert board.outgoing.read_bytes() == (pi.etc / "board.crt").read_bytes()
+    assert board.old_certificate.read_bytes() == (pi.etc / "board.crt").read_bytes()
     (pi.root / "unplugged").unlink()
     push()
     assert (pi.etc / "board.crt").read_bytes() == board.certificate.read_bytes()
-    assert not board.outgoing.exists()
+    assert not board.old_certificate.exists()
     assert STOP not in pi.calls()
 
 
@@ -160,7 +160,7 @@ def test_a_new_card_forgets_the_old_host_key(site, provision, tmp_path):
 
 def test_a_revoked_board_among_those_named_stops_the_push_before_it_begins(site, pi, provision):
     add_belt(site, "b")
-    upkeep.revoke(site, "b")
+    maintenance.revoke(site, "b")
     with pytest.raises(BeltgradeError, match="b is revoked"):
         provision("push", site.folder, "a", "b", environment=pi.environment)
     assert not [call for call in pi.calls() if call.startswith("ssh")]

@@ -7,7 +7,7 @@ from sqlalchemy import select
 
 from beltgrade.errors import BeltgradeError
 from beltgrade_edge.config.controls import Remembered
-from beltgrade_provisioning import authority, upkeep
+from beltgrade_provisioning import authority, maintenance
 from beltgrade_provisioning.delivery import ssh_command, write_card
 from beltgrade_provisioning.server import set_up_site
 from beltgrade_provisioning.site import Site
@@ -58,12 +58,12 @@ def test_a_key_that_boards_trust_is_never_made_anew(site, provision, tmp_path, l
 
 def test_no_lost_file_lets_a_revoked_board_back_in(site):
     add_belt(site, "a")
-    upkeep.revoke(site, "a")
+    maintenance.revoke(site, "a")
     (site.folder / "authority/ca.crt").unlink()
     assert set_up_site(site.folder)[0].board("a").revoked
     (site.folder / "broker/revoked.crl").write_text("")
     with pytest.raises(BeltgradeError, match=r"revoked\.crl is missing or damaged"):
-        upkeep.expiries(Site(site.folder))
+        maintenance.expiries(Site(site.folder))
 
 
 @pytest.mark.parametrize(
@@ -107,9 +107,9 @@ def test_openssl_accepts_each_certificate_for_its_one_purpose(site, program):
 
     stolen = site.folder / "stolen.crt"
     stolen.write_bytes(board.read_bytes())
-    upkeep.renew(site, everything=True)
+    maintenance.renew(site, everything=True)
     assert valid(stolen, "sslclient")
-    upkeep.revoke(site, "a")
+    maintenance.revoke(site, "a")
     assert not valid(stolen, "sslclient")
     assert not valid(board, "sslclient")
 
@@ -177,8 +177,8 @@ def test_a_spare_takes_an_operators_sensitivity_and_no_other(site, tmp_path, in_
     board = add_belt(site, "a", tmp_path / "common.toml", recipe="rice")
     with writing(site.trainer) as db:
         db.execute(boards.insert().values(name="a", recipe="rice", lot="L7", sensitivity=in_force))
-    upkeep.replace(board)
-    taken = Remembered.model_validate_json((board.inheritance / "settings.json").read_text())
+    maintenance.replace(board)
+    taken = Remembered.model_validate_json((board.inherited_state / "settings.json").read_text())
     assert (taken.recipe, taken.lot) == ("rice", "L7")
     assert {name: change.sensitivity for name, change in taken.adjustments.items()} == carried
 

@@ -13,7 +13,7 @@ from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import ec, ed25519
 
 from beltgrade_edge.config.schema import read_uncalibrated
-from beltgrade_provisioning import authority, upkeep
+from beltgrade_provisioning import authority, maintenance
 from beltgrade_provisioning.site import Site
 from beltgrade_trainer.settings import read_settings
 
@@ -52,6 +52,6 @@ def test_a_released_site_carries_on_with_its_files_unchanged(tmp_path, provision
     config = read_uncalibrated(board.config)
     assert (board.address, [nozzle.pin for nozzle in config.nozzles]) == ("10.0.0.21", [17, 27])
     config.fleet.tls_context()
-    assert [e.name for e in upkeep.expiries(site) if e.undelivered] == ["line-1"]
+    assert [e.name for e in maintenance.expiries(site) if e.undelivered] == ["line-1"]
     provision("replace", folder, "Line 2")
     assert not site.board("Line 2").revoked

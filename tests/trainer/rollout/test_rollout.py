@@ -410,4 +410,4 @@ def test_a_board_can_fetch_only_what_was_deployed_to_it(store):
         return b"".join(Chunk.decode(one.payload, board).data for one in receipt.outgoing)
 
     assert fetch("a", 0) == model_file(0)
-    assert fetch("a", 1) == fetch("stranger", 0) == b""
+    assert fetch("a", 1) == fetch("unknown", 0) == b""

@@ -155,22 +155,22 @@ def test_the_throttle_lifts_and_one_address_cannot_lock_out_another():
 
 def test_changes_to_an_account_reach_its_sessions_and_tokens_at_once(web):
     user_id = web.person("night")
-    here, elsewhere = web.browser("night"), web.browser("night")
-    refusal(here.post("tokens", json={"label": "more", "role": "admin"}), 403)
-    token = answer(here.post("tokens", json={"label": "line", "role": "operator"}))["token"]
+    browser, elsewhere = web.browser("night"), web.browser("night")
+    refusal(browser.post("tokens", json={"label": "more", "role": "admin"}), 403)
+    token = answer(browser.post("tokens", json={"label": "line", "role": "operator"}))["token"]
     script = web.client(headers={"Authorization": f"Bearer {token}"})
-    assert [one["label"] for one in answer(here.get("tokens"))] == ["line"]
-    refusal(here.delete(f"tokens/{web.get('tokens')[0]['id']}"), 404)
+    assert [one["label"] for one in answer(browser.get("tokens"))] == ["line"]
+    refusal(browser.delete(f"tokens/{web.get('tokens')[0]['id']}"), 404)
 
     new = {"password": "another long one", "current": "a guess"}
     refusal(script.put("session/password", json=new), 403)
-    answer(here.put("session/password", json=new | {"current": PASSWORD}))
+    answer(browser.put("session/password", json=new | {"current": PASSWORD}))
     refusal(elsewhere.get("belts"), 401)
 
     answer(web.admin.put(f"users/{user_id}/role", json={"role": "viewer"}))
-    assert {answer(client.get("session"))["role"] for client in (here, script)} == {"viewer"}
+    assert {answer(client.get("session"))["role"] for client in (browser, script)} == {"viewer"}
     answer(web.admin.delete(f"users/{user_id}"))
-    assert {client.get("belts").status_code for client in (here, script)} == {401}
+    assert {client.get("belts").status_code for client in (browser, script)} == {401}
 
 
 def test_the_last_admin_stays_and_names_are_unique(sqlite_store):

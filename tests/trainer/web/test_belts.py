@@ -3,6 +3,8 @@ import pytest
 
 from beltgrade.images import encode_png
 from beltgrade.model.file import parse_model
+from beltgrade.model.verdict import Box, Verdict
+from beltgrade_protocol import live
 from beltgrade_protocol.wire import sha256
 from beltgrade_trainer.fleet.trade_off import bad_share
 from beltgrade_trainer.store import schema
@@ -122,3 +124,20 @@ def test_labels_can_be_undone_and_corrections_are_listed(either_web):
         ("good", None),
         ("good", "broken"),
     ]
+
+
+def test_previews_and_frames_carry_the_whole_verdict(web):
+    web.recipe()
+    belt = web.bench.join(Belt())
+    said = {"label": "broken", "score": 0.75, "reject": True, "reason": "class"}
+    region = Verdict(**said, box=Box(1, 2, 3, 4), measurements={"length_mm": 6.5})
+    verdict = Verdict(**said, unfamiliar=True, regions=(region,))
+    lanes = [live.PreviewLane(lane=0, box=(0, 0, 1, 1), grade=verdict)]
+    preview = live.Preview(
+        board=belt.name, boot=belt.boot, at_s=belt.now_s, jpeg=b"\xff\xd8\xff", lanes=lanes
+    )
+    web.bench.hear(preview, belt.frame(texture("broken", 0), grade=verdict))
+
+    [lane] = web.get("belts/belt-1")["preview"]["lanes"]
+    [frame] = web.get("queue", recipe="rice")
+    assert lane["grade"] == frame["grade"] == verdict.as_json() | {"box": None}

@@ -246,8 +246,8 @@ def test_lot_report(qa, plant):
     assert in_force(plant, "sensitivity") == 0.5
     qa.press("Apply")
 
-    def verdicts(**wanted):
-        return [one for one in plant.belt.records("verdict") if wanted.items() <= one.items()]
+    def verdicts(**fields):
+        return [one for one in plant.belt.records("verdict") if fields.items() <= one.items()]
 
     wait_for(lambda: verdicts(lot=FORMULA, sensitivity=0.7, action="fired"), "an ejection")
     start_lot(qa, "the next lot")

@@ -51,6 +51,11 @@ class Caller:
     def may(self, role: Role) -> bool:
         return ROLES.index(self.role) >= ROLES.index(role)
 
+    @property
+    def only_user_id(self) -> int | None:
+        """The one account whose tokens this caller sees. An admin sees everybody's."""
+        return None if self.may("admin") else self.user_id
+
 
 class User(Answer):
     id: int
@@ -196,6 +201,13 @@ class Accounts:
         )
         with self._store.read() as db:
             return [Token.of(row) for row in db.execute(query) if user_id in (None, row.user_id)]
+
+    def revoke_token(self, token_id: int, *, actor: str, caller: Caller | None = None) -> None:
+        """Only an admin may revoke another's token, and nobody one of a higher role."""
+        tokens = self.tokens(caller.only_user_id if caller else None)
+        if not any(t.id == token_id and (caller is None or caller.may(t.role)) for t in tokens):
+            raise NotFound(f"there is no token {token_id} that you may revoke")
+        self.revoke(token_id, actor=actor)
 
     def revoke(self, credential_id: int, *, actor: str) -> None:
         with self._store.write() as db:

@@ -93,9 +93,7 @@ def token(
 def revoke(data: DataFolder, number: int) -> None:
     """Revoke a token, by the number that `list` shows."""
     with _accounts(data) as accounts:
-        if number not in [token.id for token in accounts.tokens()]:
-            raise BeltgradeError(f"there is no token {number}; `beltgrade users list` shows them")
-        accounts.revoke(number, actor=shell_user())
+        accounts.revoke_token(number, actor=shell_user())
 
 
 @contextmanager

@@ -6,7 +6,6 @@ from pydantic import Field
 from beltgrade_trainer.accounts.roles import Role
 from beltgrade_trainer.accounts.users import Token, User
 from beltgrade_trainer.api_types import Answer, Name, RequestBody
-from beltgrade_trainer.errors import NotFound
 from beltgrade_trainer.web.access import Admin, State, Viewer
 
 router = APIRouter(tags=["People and tokens"])
@@ -67,8 +66,7 @@ def remove_account(user_id: int, state: State, caller: Admin) -> None:
 @router.get("/tokens")
 def list_tokens(state: State, caller: Viewer) -> list[Token]:
     """Your own tokens. An admin sees everybody's."""
-    owner = None if caller.may("admin") else caller.user_id
-    return state.accounts.tokens(owner)
+    return state.accounts.tokens(caller.only_user_id)
 
 
 @router.post("/tokens", status_code=201)
@@ -81,6 +79,4 @@ def make_token(body: NewToken, state: State, caller: Viewer) -> Secret:
 
 @router.delete("/tokens/{token_id}", status_code=204)
 def revoke_token(token_id: int, state: State, caller: Viewer) -> None:
-    if not any(t.id == token_id and caller.may(t.role) for t in list_tokens(state, caller)):
-        raise NotFound(f"there is no token {token_id} that you may revoke")
-    state.accounts.revoke(token_id, actor=caller.name)
+    state.accounts.revoke_token(token_id, actor=caller.name, caller=caller)

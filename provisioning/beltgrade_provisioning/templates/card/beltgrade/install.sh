@@ -4,7 +4,7 @@
 # and puts the old software and config back if the board was healthy and no longer is.
 set -eu
 umask 022
-here=$(cd "$(dirname "$0")" && pwd)
+src=$(cd "$(dirname "$0")" && pwd)
 root=${BELTGRADE_ROOT:-} # for tests: a folder that stands for /
 boot=$root/boot/firmware
 etc=$root/etc/beltgrade
@@ -12,7 +12,7 @@ opt=$root/opt/beltgrade
 state=$root/var/lib/beltgrade
 unit=$root/etc/systemd/system/beltgrade.service
 fallback=$opt/fallback # exists only while a change is on trial
-bundle=$here/bundle
+bundle=$src/bundle
 healthy_s=30 # twice the watchdog's time
 
 fail() {
@@ -52,13 +52,13 @@ set_up_network() {
     [ ! -d "$root/etc/cloud" ] || touch "$root/etc/cloud/cloud-init.disabled"
     [ -z "$wifi_country" ] || raspi-config nonint do_wifi_country "$wifi_country"
     if place 600 "$root/etc/NetworkManager/system-connections/beltgrade.nmconnection" \
-        <"$here/system/beltgrade.nmconnection"; then
+        <"$src/system/beltgrade.nmconnection"; then
         nmcli connection reload || true
         # Over SSH, a new address now would cut this installation short.
         [ -L "$opt/current" ] || nmcli --wait 0 connection up beltgrade || true
     fi
     if place 644 "$root/etc/systemd/timesyncd.conf.d/beltgrade.conf" \
-        <"$here/system/timesyncd.conf"; then
+        <"$src/system/timesyncd.conf"; then
         systemctl try-restart systemd-timesyncd.service
     fi
 }
@@ -79,20 +79,20 @@ set_up_users() {
 }
 
 set_up_boot() {
-    if place 644 "$boot/beltgrade-pins.txt" <"$here/system/beltgrade-pins.txt"; then
+    if place 644 "$boot/beltgrade-pins.txt" <"$src/system/beltgrade-pins.txt"; then
         echo "Reboot this board to apply its new pin settings."
     fi
     if ! grep -q '^include beltgrade-pins.txt' "$boot/config.txt"; then
         printf '\n[all]\ninclude beltgrade-pins.txt\n' >>"$boot/config.txt"
     fi
-    if place 644 "$root/etc/systemd/system.conf.d/beltgrade.conf" <"$here/system/watchdog.conf"; then
+    if place 644 "$root/etc/systemd/system.conf.d/beltgrade.conf" <"$src/system/watchdog.conf"; then
         systemctl daemon-reexec
     fi
-    place 755 "$root/usr/local/bin/beltgrade" <"$here/system/beltgrade.sh" || true
+    place 755 "$root/usr/local/bin/beltgrade" <"$src/system/beltgrade.sh" || true
     install -d -m 755 "$opt/releases"
     install -d -m 700 "$state"
     # What a spare takes over must never replace what it has since measured itself.
-    for file in "$here"/state/*; do
+    for file in "$src"/state/*; do
         [ ! -f "$file" ] || [ -e "$state/${file##*/}" ] || [ -L "$opt/current" ] || cp "$file" "$state"
     done
     chown -R beltgrade: "$state"
@@ -147,14 +147,14 @@ build_release() {
 # A renewed certificate is no reason to stop sorting: the board reads it at its next connection.
 needs_restart() {
     [ "$(readlink "$opt/current")" != "$release" ] ||
-        ! cmp -s "$here/system/beltgrade.service" "$unit" ||
-        ! diff -rq -x board.crt -x board.state "$here/etc" "$etc" >/dev/null 2>&1
+        ! cmp -s "$src/system/beltgrade.service" "$unit" ||
+        ! diff -rq -x board.crt -x board.state "$src/etc" "$etc" >/dev/null 2>&1
 }
 
 place_config() {
     install -d -m 750 "$etc"
-    for file in "$here"/etc/*; do place 640 "$etc/${file##*/}" <"$file" || true; done
-    for file in "$etc"/*; do [ -L "$file" ] || [ -e "$here/etc/${file##*/}" ] || rm "$file"; done
+    for file in "$src"/etc/*; do place 640 "$etc/${file##*/}" <"$file" || true; done
+    for file in "$etc"/*; do [ -L "$file" ] || [ -e "$src/etc/${file##*/}" ] || rm "$file"; done
     [ -L "$etc/board.state" ] || ln -s ../../var/lib/beltgrade "$etc/board.state"
     chown -R root:beltgrade "$etc"
 }
@@ -219,7 +219,7 @@ switch_over() {
     # Stopped first, so that the stop hook shuts the valves of the old config.
     [ ! -f "$unit" ] || systemctl stop beltgrade.service
     place_config
-    place 644 "$unit" <"$here/system/beltgrade.service" || true
+    place 644 "$unit" <"$src/system/beltgrade.service" || true
     link "$release" "$opt/current"
     sync
     systemctl daemon-reload
@@ -239,7 +239,7 @@ switch_over() {
 [ "$(id -u)" -eq 0 ] || fail "run this with sudo"
 name='' login='' ssh_key='' server_line='' wifi_country=''
 # shellcheck source=/dev/null
-. "$here/board.env"
+. "$src/board.env"
 # A wrong address, or a mixed-up card, must not give one belt's identity to another.
 if [ -f "$etc/board.toml" ] && ! grep -qx "board = \"$name\"" "$etc/board.toml"; then
     fail "these files are for $name, and this is another board; flash its card to rename it"

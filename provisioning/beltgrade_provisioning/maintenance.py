@@ -14,7 +14,7 @@ from beltgrade_edge.config.controls import SETTINGS_FILE, Adjustment, Remembered
 from beltgrade_edge.config.schema import RecipeConfig, read_uncalibrated
 from beltgrade_provisioning import authority
 from beltgrade_provisioning.names import VIEWER
-from beltgrade_provisioning.site import Board, Site
+from beltgrade_provisioning.site import BoardFolder, Site
 from beltgrade_provisioning.writing import inherit_owner, put
 from beltgrade_trainer.commands.options import shell_user, writing
 from beltgrade_trainer.fleet import alarms
@@ -25,7 +25,7 @@ from beltgrade_trainer.store import audit, schema
 WARNING = timedelta(days=90)
 
 
-class Expiry(NamedTuple):
+class CertificateExpiry(NamedTuple):
     name: str
     ends: datetime
     undelivered: bool = False  # renewed, but the board still has the old one
@@ -35,12 +35,12 @@ class Expiry(NamedTuple):
         return self.ends - authority.now() < WARNING
 
 
-def expiries(site: Site) -> list[Expiry]:
+def expiries(site: Site) -> list[CertificateExpiry]:
     """Of the certificates in use, soonest first."""
     found = []
     for name, path in _in_force(site).items():
-        outgoing = Board(site, name).outgoing
-        found.append(Expiry(name, _end(outgoing if outgoing.exists() else path), outgoing.exists()))
+        old = BoardFolder(site, name).old_certificate
+        found.append(CertificateExpiry(name, _end(old if old.exists() else path), old.exists()))
     return sorted(found, key=lambda expiry: (expiry.ends, expiry.name))
 
 
@@ -61,11 +61,15 @@ def warn_of_expiry(site: Site) -> str | None:
 def renew(site: Site, everything: bool = False) -> list[str]:
     """Renew what expires soon, and return the names."""
     paths = _in_force(site)
-    due = [name for name, path in paths.items() if everything or Expiry(name, _end(path)).soon]
+    due = [
+        name
+        for name, path in paths.items()
+        if everything or CertificateExpiry(name, _end(path)).soon
+    ]
     for name in due:
-        outgoing = Board(site, name).outgoing
-        if name not in site.certificates and not outgoing.exists():
-            put(outgoing, paths[name].read_bytes())
+        old = BoardFolder(site, name).old_certificate
+        if name not in site.certificates and not old.exists():
+            put(old, paths[name].read_bytes())
         site.authority.renew(paths[name])
     return due
 
@@ -81,7 +85,7 @@ def replace_viewer(site: Site) -> None:
     _rekey(site, VIEWER, site.certificates[VIEWER])
 
 
-def replace(board: Board) -> list[str]:
+def replace(board: BoardFolder) -> list[str]:
     """Shut the old board out and prepare a spare. Returns what the spare takes over."""
     site = board.site
     with _store(site) as db:
@@ -92,16 +96,16 @@ def replace(board: Board) -> list[str]:
         files = files | {SETTINGS_FILE: remembered.model_dump_json().encode()}
         taken.append(f"the recipe {remembered.recipe!r}")
     revoke(site, board.name)
-    shutil.rmtree(board.inheritance, ignore_errors=True)
+    shutil.rmtree(board.inherited_state, ignore_errors=True)
     for name, data in files.items():
-        put(board.inheritance / name, data)
-    board.outgoing.unlink(missing_ok=True)
+        put(board.inherited_state / name, data)
+    board.old_certificate.unlink(missing_ok=True)
     board.host_key.unlink(missing_ok=True)
     _rekey(site, board.name, board.certificate)
     return taken
 
 
-def _last_settings(db: Connection, board: Board) -> Remembered | None:
+def _last_settings(db: Connection, board: BoardFolder) -> Remembered | None:
     last = db.execute(select(schema.boards).where(schema.boards.c.name == board.name)).first()
     if not (last and last.recipe):
         return None
