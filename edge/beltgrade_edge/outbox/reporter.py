@@ -1,4 +1,4 @@
-"""Everything that a board says: its records, its status, its health and its previews."""
+"""Numbering, batching and publishing a board's records, status, health and previews."""
 
 import contextlib
 import logging
@@ -35,7 +35,7 @@ class Reporter:
         self._lost_s = -math.inf  # when the latest was
         self._startup, self._clock = startup, startup.clock
         self._journal = Journal(folder / "journal", self._clock)
-        self._marker = BootMarker(folder / "bookmark", self._startup.boot, self._clock)
+        self._marker = BootMarker(folder / "bookmark", startup.boot, self._clock)
         self.spool = Spool(folder / "spool", config.spool_bytes)
         self.uplink = Uplink(config.board, self.spool, connection)
         self._connection = connection

@@ -5,10 +5,9 @@ ones follow at the pace of the trainer's acknowledgements, so that a fleet comin
 outage cannot overflow the broker's queue. With no acknowledgements, one record at a time probes.
 """
 
-from typing import Protocol
-
 from beltgrade_edge.outbox.segments import Entry
 from beltgrade_edge.outbox.spool import TIERS, Spool
+from beltgrade_protocol.mqtt.connection import Connection
 from beltgrade_protocol.orders import Ack
 from beltgrade_protocol.topics import Topic
 
@@ -20,21 +19,12 @@ MAX_FAILURES = 3
 HOLD_S = 600.0  # before trying again what seems never to get through
 
 
-class Sender(Protocol):
-    @property
-    def connected(self) -> bool: ...
-    @property
-    def backlog_bytes(self) -> int: ...
-    def fits(self, topic: str, payload: bytes) -> bool: ...
-    def publish(self, topic: str, payload: bytes) -> bool: ...
-
-
 class Uplink:
-    def __init__(self, board: str, spool: Spool, sender: Sender) -> None:
+    def __init__(self, board: str, spool: Spool, connection: Connection) -> None:
         self.too_big_bytes: int | None = None  # the broker takes nothing of this size
         self._board = board
         self._spool = spool
-        self._sender = sender
+        self._connection = connection
         self._window = 1
         self._resent: dict[tuple[str, int], float] = {}  # when each record in the window left
         self._acked_s = self._given_up_s = self._held_s = float("-inf")
@@ -107,9 +97,9 @@ class Uplink:
 
     def _publish(self, entry: Entry, payload: bytes, now_s: float) -> bool:
         topic = str(Topic(self._board, "up", entry.kind))
-        if not self._sender.fits(topic, payload):
+        if not self._connection.fits(topic, payload):
             self._hold(entry, now_s)
-        elif self._sender.publish(topic, payload):
+        elif self._connection.publish(topic, payload):
             entry.sent_s = now_s
             return True
         return False
@@ -123,4 +113,4 @@ class Uplink:
         return self.too_big_bytes is not None and entry.size >= 0.8 * self.too_big_bytes
 
     def _has_room(self) -> bool:
-        return self._sender.connected and self._sender.backlog_bytes < MAX_UNSENT_BYTES
+        return self._connection.connected and self._connection.backlog_bytes < MAX_UNSENT_BYTES

@@ -1,4 +1,4 @@
-"""Judging a candidate against another model on the same tiles, away from the grading loop."""
+"""Comparing a candidate with another model on the same tiles, away from the grading loop."""
 
 import statistics
 import time

@@ -154,7 +154,7 @@ class Updater:
             if counter > store.index.applied:
                 self._apply(deployment)
             elif not deployment.shadow and store.deployed(deployment.recipe) == wanted:
-                supervisor.report_in_force(deployment)  # a restart may have swallowed the first
+                supervisor.report_in_force(deployment)  # a restart may have lost the first
         except (BeltgradeError, OSError) as error:
             supervisor.report(counter, wanted.sha256, "refused", str(error))
             return

@@ -46,7 +46,7 @@ class Attempt:
         self.ended = threading.Event()
         self.accepted_s: float | None = None
         self.echoed = False
-        self.probed_s = self.heard_s = self.refused_s = -math.inf
+        self.probed_s = self.received_s = self.refused_s = -math.inf
         self.failure = ""
         self._durable = durable
         self._max_packet_bytes = math.inf

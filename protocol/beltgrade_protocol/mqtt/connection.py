@@ -1,4 +1,4 @@
-"""One MQTT connection that looks after itself, for boards and the trainer alike.
+"""One MQTT connection that reconnects by itself, for boards and the trainer alike.
 
 Nothing here promises delivery: senders that need it wait for their reader's own acknowledgement.
 """
@@ -77,13 +77,15 @@ class Connection:
         self._latest: Attempt | None = None  # that the broker has accepted
         self._flaps = 0
         self._stopping = threading.Event()
-        self._thread = threading.Thread(target=self._keep_up, name="mqtt", daemon=True)
+        self._thread = threading.Thread(
+            target=self._reconnect_until_stopped, name="mqtt", daemon=True
+        )
 
     def start(self) -> None:
         self._thread.start()
 
     def stop(self, flush_s: float = 1.0) -> None:
-        """Disconnect in good order, so that the broker drops the will."""
+        """Disconnect cleanly, so that the broker drops the will."""
         deadline_s = time.monotonic() + flush_s
         while self.backlog_bytes and time.monotonic() < deadline_s:
             time.sleep(0.005)
@@ -130,7 +132,7 @@ class Connection:
         attempt = self._current
         return attempt is not None and attempt.publish(topic, payload, qos, retain)
 
-    def _keep_up(self) -> None:
+    def _reconnect_until_stopped(self) -> None:
         wait_s, turn = RETRY_S[0], 0
         while not self._stopping.is_set():
             protocol = self._protocols[turn % len(self._protocols)]
@@ -144,8 +146,8 @@ class Connection:
                 self._report(_explain(error, self.config))
             else:
                 # A broker on this machine that speaks version 5 says so at once.
-                hasty = turn == 0 and not self.config.tls
-                hung_up = self._watch(attempt, LOCAL_ANSWER_S if hasty else ANSWER_S)
+                is_local = turn == 0 and not self.config.tls
+                hung_up = self._watch(attempt, LOCAL_ANSWER_S if is_local else ANSWER_S)
                 if attempt.accepted_s is None:
                     # A 3.1.1 broker refuses version 5, hangs up, or misreads it and waits for more.
                     self._flaps, turn = 0, turn + 1
@@ -186,7 +188,7 @@ class Connection:
         if now_s - attempt.refused_s < STALL_S:
             return f"the broker refuses messages from {self.client_id}; {rights}"
         # The echo may be behind whatever the broker kept for this client while it was away.
-        overdue = age_s > (STALL_S if now_s - attempt.heard_s < ANSWER_S else ANSWER_S)
+        overdue = age_s > (STALL_S if now_s - attempt.received_s < ANSWER_S else ANSWER_S)
         if overdue and not attempt.echoed:
             return f"the broker does not deliver {self._echo} back to {self.client_id}; {rights}"
         return self.problem if self.flapping else None
@@ -238,7 +240,7 @@ class Connection:
             if not attempt.ended.is_set():
                 attempt.client.ack(message.mid, message.qos)
 
-        attempt.heard_s = time.monotonic()
+        attempt.received_s = time.monotonic()
         if message.topic == self._echo:
             attempt.echoed = True
             ack()

@@ -50,7 +50,7 @@ def test_an_uninspected_stretch_across_lanes_is_one_stretch():
     assert spans == [(0, 40, 100, 100.04), (60, 80, 100.06, 100.08)]
 
 
-def test_an_outlandish_name_does_not_cost_the_batch(tmp_path):
+def test_an_unusual_name_does_not_lose_the_batch(tmp_path):
     settings = make_controls(tmp_path, {"recipe": "r" * 300}).settings
     record = sent([belt_verdict(0, 20, label="bad\udce9", settings=settings)])
     assert (record.outcomes[0].label, len(record.settings.recipe)) == ("bad?", 200)

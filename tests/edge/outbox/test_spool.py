@@ -36,7 +36,7 @@ def fill(spool, kinds, size=100, first=0):
         st.one_of(
             st.tuples(st.sampled_from(KINDS), st.integers(20, 600)),
             st.tuples(st.just("ack"), st.integers(0, 40)),
-            st.tuples(st.sampled_from(["kill", "tend"]), st.just(0)),
+            st.tuples(st.sampled_from(["kill", "maintain"]), st.just(0)),
         ),
         min_size=30,
         max_size=120,
@@ -52,7 +52,7 @@ def test_every_record_is_acknowledged_or_waiting_or_counted_as_lost(steps):
             elif step == "kill":
                 lost += lost_seqs(spool)
                 spool = Spool(Path(folder), 6000)
-            elif step == "tend":
+            elif step == "maintain":
                 spool.maintain(seq + 30)
             else:
                 made |= fill(spool, [step], number, seq)

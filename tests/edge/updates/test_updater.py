@@ -200,7 +200,9 @@ def test_an_overloaded_board_keeps_a_model_that_is_not_the_cause(tmp_path, first
     assert board.sort(grade_ms=100) == ["confirmed"]
 
 
-def test_a_slightly_dearer_model_that_tips_the_board_over_its_budget_rolls_back(board, monkeypatch):
+def test_a_slightly_slower_model_that_takes_the_board_over_its_budget_rolls_back(
+    board, monkeypatch
+):
     before = board.controls.model.classifier
     monkeypatch.setattr(
         model_comparison, "frame_ms", lambda m, _: 22 if m.classifier is before else 27
@@ -209,7 +211,7 @@ def test_a_slightly_dearer_model_that_tips_the_board_over_its_budget_rolls_back(
     assert board.sort(grade_ms=27) == ["rolled_back"]
 
 
-def test_one_stalled_frame_does_not_excuse_a_slow_first_model(tmp_path, monkeypatch):
+def test_one_stalled_frame_does_not_hide_a_slow_first_model(tmp_path, monkeypatch):
     monkeypatch.setattr(model_comparison, "frame_ms", lambda *_: 30)
     board = Board(tmp_path, model=False)
     board.deploy(model_file(1))
