@@ -17,6 +17,7 @@ from beltgrade_trainer.store import schema
 from beltgrade_trainer.store.dashboard_schema import suppressions
 from beltgrade_trainer.store.database import upsert
 from beltgrade_trainer.store.schema import DAY_S, HOUR_S, MINUTE_S, RECENT_S
+from beltgrade_trainer.store.totals import TOTALS
 
 BELTS_PER_RECIPE, DAYS = 10, 30
 LOT_S = 4 * HOUR_S
@@ -75,7 +76,7 @@ def belt_history(
     number: int, recipe: str, digest: str, first_s: int, now_s: int
 ) -> Iterator[tuple[Any, dict[str, Any]]]:
     """A lot every 4 hours, an uninspected stretch every hour, and each day a bag, two alarms, a
-    restart and a spell of rejects that were not ejected."""
+    restart and a period of rejects that were not ejected."""
     chance = random.Random(number)
     settings = {"recipe": recipe, "model": digest, "sensitivity": 0.5, "armed": True}
     for index, start_s in enumerate(range(first_s, now_s, LOT_S)):
@@ -84,6 +85,8 @@ def belt_history(
         run = {"start_s": start_s, "end_s": end_s, "boot": "0" * 8, "number": index, "lot": lot}
         totals = {"passed": verdicts * 19 // 20, "ejected": verdicts // 20, "uninspected": 4}
         yield schema.runs, run | settings | totals | {"reject_classes": ["reject"]}
+        for source, until_s in (("command", start_s), ("verdicts", end_s)):
+            yield schema.lots, {"start_s": start_s, "end_s": until_s, "lot": lot, "source": source}
         change = {"at_s": start_s, "actor": "night shift", "action": "lot", "detail": lot}
         yield schema.audit, change | {"recipe": recipe}
         order = {"action": "lot", "actor": "night shift", "state": "done", "message": {"lot": lot}}
@@ -100,11 +103,11 @@ def belt_history(
         if index % 6 == 0:
             bag = {"id": f"B{number:03}{index:03}", "recipe": recipe, "lot": lot, "command_id": 0}
             yield schema.bags, bag | {"start_s": start_s, "end_s": start_s + 10, "actor": "qa"}
-            spell = {"start_s": start_s + 600, "end_s": start_s + 640, "lot": lot}
-            unmeasured = {"length_mm": None, "passed_mm": None, "reason": "not_running"}
-            yield schema.stretches, spell | unmeasured
+            period = {"start_s": start_s + 600, "end_s": start_s + 640, "lot": lot}
+            unmeasured = {"length_mm": None, "passed_mm": 0, "reason": "not_running"}
+            yield schema.stretches, period | unmeasured
             rejects = {"reason": "bin_full", "rejects": 150, "length_mm": 3840, "run_id": 0}
-            yield suppressions, spell | rejects
+            yield suppressions, period | rejects
     for index in range(FRAMES_PER_RECIPE // BELTS_PER_RECIPE):
         labelled = index < LABELS_PER_RECIPE // BELTS_PER_RECIPE
         frame = {
@@ -120,7 +123,8 @@ def belt_history(
 def write_tallies(db: Connection, span_s: int, first_s: int, last_s: int) -> None:
     """Millions of rows, so the database makes them itself."""
     verdicts = span_s * VERDICTS_PER_S
-    zeros = ", ".join(name for name in schema.TOTALS if name not in ("passed", "ejected"))
+    others = [name for name in TOTALS if name not in ("passed", "ejected")]
+    zeros = ", ".join("0" for _ in others)
     db.execute(
         text(f"""
             WITH RECURSIVE steps(offset_s) AS MATERIALIZED (
@@ -128,9 +132,10 @@ def write_tallies(db: Connection, span_s: int, first_s: int, last_s: int) -> Non
                 WHERE offset_s + {span_s} < {LOT_S}
             )
             INSERT OR REPLACE INTO tallies
-                (span_s, board, start_s, run_id, latency_max_ms, passed, ejected, {zeros})
+                (span_s, board, start_s, run_id, latency_max_ms, passed, ejected,
+                 {", ".join(others)})
             SELECT {span_s}, board, start_s + offset_s, id, 9.5, {verdicts * 19 // 20},
-                {verdicts // 25} + abs(random() % {verdicts // 50}), {", ".join("0" * 8)}
+                {verdicts // 25} + abs(random() % {verdicts // 50}), {zeros}
             FROM (SELECT * FROM runs WHERE start_s + {LOT_S} > {first_s} ORDER BY board, start_s)
                 CROSS JOIN steps
             WHERE start_s + offset_s BETWEEN {first_s} AND {last_s}

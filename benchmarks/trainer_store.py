@@ -153,7 +153,7 @@ def main() -> None:
         if not url:
             store.close()
             daily_mb = settings.sqlite_file.stat().st_size / 1e6 / stored * 86_400
-            print(f"disk: {daily_mb:.0f} MB for each belt and day of single verdicts")
+            print(f"disk: {daily_mb:.0f} MB for each belt and day, before any pruning")
         for count in (1, 2, 4) if url else (1,):
             workers(settings, fleet, count)
         uploads(store, folder)

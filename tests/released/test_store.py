@@ -59,6 +59,11 @@ def test_every_listing_and_report_says_what_it_said(source, data, tmp_path, answ
             new = json_lines(beltgrade("fleet", *words, "--json", "--data", data))
             if words[0] == "audit":  # one has "back up" as its last change, the other "restore"
                 old, new = ([r for r in rows if r["action"] not in LAST] for rows in (old, new))
+            if words == ["report", "none"]:
+                # 0.2.0 took the two commands that ended another lot for starts of this one.
+                *old[0]["changes"], one, other = old[0]["changes"]
+                for ending in (one, other):
+                    assert ending["action"] == "lot" and ending["at_s"] > old[0]["end_s"] + 20
             assert_kept(old, new, " ".join(words))
     assert beltgrade("users", "list", "--data", data) == answers["users"]
 

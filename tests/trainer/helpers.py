@@ -1,5 +1,6 @@
 """A board's messages, and a trainer that is stepped by hand instead of by a broker and threads."""
 
+import hashlib
 import itertools
 import secrets
 import time
@@ -14,7 +15,7 @@ from beltgrade_protocol import live, records, signing
 from beltgrade_protocol.orders import Ack, Deployment
 from beltgrade_trainer.ingest.intake import Arrival, Intake
 from beltgrade_trainer.rollout.dispatcher import Dispatcher
-from beltgrade_trainer.store import schema
+from beltgrade_trainer.store import backup, schema
 
 TILE = (48, 64)
 
@@ -37,6 +38,11 @@ def model_file(seed=0):
     labels = ["good", "broken"] * 3
     frames = [texture(label, 10_000 + 100 * seed + n) for n, label in enumerate(labels)]
     return model_bytes(train_frames(frames, labels, reject_classes=["broken"]))
+
+
+def add_checksum(path):
+    data = path.read_bytes()
+    path.write_bytes(data + backup.CHECKSUM_MARK + hashlib.sha256(data).digest())
 
 
 class Belt:

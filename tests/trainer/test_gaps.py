@@ -1,6 +1,7 @@
 import json
 import random
 import time
+import zlib
 from contextlib import closing
 
 import pytest
@@ -8,10 +9,11 @@ import pytest
 from beltgrade_protocol import records
 from beltgrade_trainer.fleet import control
 from beltgrade_trainer.ingest.intake import Arrival
-from beltgrade_trainer.settings import TrainerSettings
+from beltgrade_trainer.settings import Retention, TrainerSettings
 from beltgrade_trainer.store import schema
 from beltgrade_trainer.store.backup import back_up, restore
 from beltgrade_trainer.store.database import Store
+from beltgrade_trainer.store.retention import prune
 from tests.trainer.helpers import Belt, Bench, rows
 
 pytestmark = pytest.mark.usefixtures("clock")
@@ -75,12 +77,10 @@ def test_a_backlog_is_a_gap_until_it_has_arrived(sqlite_store):
     assert gaps(sqlite_store, belt) == []
 
 
-def test_a_belt_that_stood_still_for_longer_than_records_are_kept_leaves_no_gap(sqlite_store):
+def test_a_belt_that_stood_still_for_long_leaves_no_gap(sqlite_store):
     bench = Bench(sqlite_store)
     belt = bench.join(Belt())
     bench.hear(belt.verdicts(100))
-    with sqlite_store.write() as db:
-        db.execute(schema.records.delete())
     bench.hear(belt.verdicts(900))
     assert gaps(sqlite_store, belt) == []
 
@@ -99,8 +99,6 @@ def test_what_was_acknowledged_after_a_backup_is_a_gap_once_it_is_restored(
         bench.hear(boot)
     restore(tmp_path / "backup", settings, actor="tester")
     with closing(Store(settings.database_url)) as restored:
-        with restored.write() as db:
-            db.execute(schema.records.delete())  # as retention does to an old backup
         Bench(restored).hear(*belt.hello(), belt.verdicts(900))
         assert gaps(restored, belt) == [(100, 899, "records_missing")]
 
@@ -131,6 +129,17 @@ def test_refused_verdicts_are_a_gap_in_their_lot(store, fault, span):
         bench.intake([Arrival(topic, json.dumps(one).encode(), time.time()) for one in sent])
     assert gaps(store, belt) == [(*span, "records_lost")]
     assert rows(store, schema.stretches)[0].lot == "L1"
+
+
+def test_a_refused_record_is_kept_as_it_was_sent(sqlite_store):
+    bench = Bench(sqlite_store)
+    batch = bench.join(Belt()).verdicts(100)
+    payload = json.dumps(json.loads(batch.encode()) | {"outcomes": 7}).encode()
+    bench.intake([Arrival(batch.topic, payload, time.time())])
+    [kept] = rows(sqlite_store, schema.refused_records)
+    assert zlib.decompress(kept.payload) == payload
+    list(prune(sqlite_store, Retention(), time.time() + 2 * schema.DAY_S))
+    assert not rows(sqlite_store, schema.refused_records)
 
 
 def test_retiring_a_dead_board_does_not_wipe_its_silence_from_reports(sqlite_store):

@@ -1,7 +1,6 @@
 import json
 import random
 import time
-import zlib
 
 import numpy as np
 import pytest
@@ -58,9 +57,7 @@ def test_shuffled_and_repeated_records_are_each_counted_once(store):
         tallies = rows(store, schema.tallies, schema.tallies.c.span_s == span_s)
         assert sum(t.passed_mm for t in tallies) == 10 * sum(run.passed for run in runs)
         assert max(t.latency_max_ms for t in tallies) == 6
-    assert count(store, schema.records) == len(sent)
     assert [(r.first, r.last) for r in rows(store, schema.received)] == [(0, 199)] * 2
-    assert zlib.decompress(rows(store, schema.records)[0].payload) == sent[0].encode()
 
 
 def test_a_hole_shows_until_it_is_filled(store):
@@ -243,7 +240,7 @@ def test_two_boards_with_one_name_are_flagged_but_a_restart_is_not(sqlite_store)
     assert not open_alarms(sqlite_store)
     bench.hear(one.health(), one.verdicts(), twin.verdicts())
     assert open_alarms(sqlite_store).keys() == {"duplicate_id"}
-    assert count(sqlite_store, schema.records) == 2
+    assert [run.passed for run in rows(sqlite_store, schema.runs)] == [7, 7]
 
 
 def test_a_will_marks_a_board_offline_unless_it_is_an_old_one(store):

@@ -300,7 +300,7 @@ def test_serve_survives_sigkill_takes_commands_and_stops_cleanly(tmp_path, mosqu
             0
         }
         link.keep(*(link.belt.verdicts(second) for second in range(500, 900)))
-        wait_for(lambda: count(store, schema.records), "the first records")
+        wait_for(lambda: count(store, schema.runs), "the first records")
         first.kill()
         first.wait()
         with serving(folder) as (second, _):

@@ -21,7 +21,7 @@ from beltgrade_trainer.store import retention as retention_module
 from beltgrade_trainer.store.database import Store
 from beltgrade_trainer.store.retention import prune
 from beltgrade_trainer.store.schema import DAY_S
-from tests.trainer.helpers import Belt, Bench, count, model_file, rows, texture
+from tests.trainer.helpers import Belt, Bench, add_checksum, count, model_file, rows, texture
 
 pytestmark = pytest.mark.usefixtures("clock")
 
@@ -92,15 +92,15 @@ def test_retention_thins_history_and_keeps_labels_and_models(store):
     def after(days):
         list(prune(store, retention, time.time() + days * DAY_S))
         spans = {tally.span_s for tally in rows(store, schema.tallies)}
-        return bool(count(store, schema.records)), spans, count(store, schema.stretches)
+        return spans, count(store, schema.stretches)
 
-    assert after(0) == (True, {10, 60, 3600}, 1)
-    assert after(2) == (False, {60, 3600}, 1)
+    assert after(0) == ({10, 60, 3600}, 1)
+    assert after(2) == ({60, 3600}, 1)
     # A board that never got its acknowledgement may repeat a record long after it was pruned.
     bench.hear(*batches)
     assert [run.passed for run in rows(store, schema.runs)] == [63]
-    assert after(40) == (False, {3600}, 1)
-    assert after(2000) == (False, set(), 0)
+    assert after(40) == ({3600}, 1)
+    assert after(2000) == (set(), 0)
     kept = [1, 2, 6, 7, 8]
     assert [frame.id for frame in rows(store, schema.frames)] == kept
     assert [image.frame_id for image in rows(store, schema.images)] == kept
@@ -177,7 +177,9 @@ def test_restore_refuses_what_it_should_not_use(sqlite_store, tmp_path):
     whole = file.read_bytes()
     for content, complaint in (
         (b"notes", "not a beltgrade backup"),
-        (whole[:9000], "malformed"),
+        (whole[:9000], "damaged since it was made"),
+        (whole[:-1], "damaged since it was made"),
+        (whole[: whole.rindex(backup.CHECKSUM_MARK)], "damaged since it was made"),
         (whole.replace(b"PRIVATE", b"PRIVATF"), "damaged since it was made"),
     ):
         (tmp_path / "other").write_bytes(content)
@@ -186,9 +188,10 @@ def test_restore_refuses_what_it_should_not_use(sqlite_store, tmp_path):
     signing.ensure_private_key(new.private_key_file)
     with pytest.raises(BeltgradeError, match="not the key in the backup"):
         backup.restore(file, new, actor="tester")
-    file.write_bytes(whole[: whole.rindex(backup.SEAL)])
+    file.write_bytes(whole[: whole.rindex(backup.CHECKSUM_MARK)])
     with closing(sqlite3.connect(file)) as db, db:
         db.execute("UPDATE alembic_version SET version_num = '9999'")
+    add_checksum(file)
     with pytest.raises(BeltgradeError, match=r"fleet\.backup was written by a newer"):
         backup.restore(file, new, actor="tester")
     assert not new.sqlite_file.exists()

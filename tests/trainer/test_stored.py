@@ -5,13 +5,16 @@ import sqlite3
 from contextlib import closing
 from pathlib import Path
 
+import pytest
+
+from beltgrade.errors import BeltgradeError
 from beltgrade_protocol import signing
 from beltgrade_trainer.fleet import catalogue
 from beltgrade_trainer.reports.compiling import lot_report
 from beltgrade_trainer.settings import TrainerSettings
 from beltgrade_trainer.store import backup, schema
 from beltgrade_trainer.store.database import Store
-from tests.trainer.helpers import Belt, Bench, count, texture
+from tests.trainer.helpers import Belt, Bench, add_checksum, count, texture
 
 STORED = Path(__file__).parent / "stored"
 
@@ -47,7 +50,7 @@ def check_it_works(store):
 def test_the_store_opens_whole(tmp_path):
     path = unpacked("0002.db", tmp_path / "fleet.db")
     before = contents(path)
-    assert len(before) == 31 and all(before.values())
+    assert len(before) == 30 and all(before.values())
     with closing(Store(f"sqlite:///{path}")) as store:
         after = contents(path)
         for name, rows in before.items():
@@ -55,9 +58,12 @@ def test_the_store_opens_whole(tmp_path):
         check_it_works(store)
 
 
-def test_the_backup_restores_whole(database_url, tmp_path):
+def test_the_backup_needs_a_checksum_to_restore_whole(database_url, tmp_path):
     file = unpacked("0002.backup", tmp_path / "backup")
     settings = TrainerSettings(folder=tmp_path, database=database_url)
+    with pytest.raises(BeltgradeError, match=r"0\.2\.0 or later"):
+        backup.restore(file, settings, actor="tester")
+    add_checksum(file)
     backup.restore(file, settings, actor="tester")
     assert signing.public_pem(signing.ensure_private_key(settings.private_key_file))
     with closing(Store(database_url)) as store:

@@ -8,7 +8,8 @@ from sqlalchemy import func, select
 from beltgrade_hil.fleet.belts import FleetBelt
 from beltgrade_trainer.ingest.ledger import missing_records
 from beltgrade_trainer.store.database import Store
-from beltgrade_trainer.store.schema import OUTCOMES, losses, received, runs
+from beltgrade_trainer.store.schema import losses, received, runs
+from beltgrade_trainer.store.totals import OUTCOMES
 
 
 def _records_absent(store: Store, belts: Sequence[FleetBelt]) -> int:
@@ -36,11 +37,11 @@ def records_lost(store: Store, belts: Sequence[FleetBelt]) -> int:
 
 
 def records_missing(store: Store, belts: Sequence[FleetBelt]) -> int:
-    """Those of the lost that nobody has owned up to."""
+    """Those of the lost that no loss record or refusal explains."""
     return records_lost(store, belts) - records_given_up(store).total()
 
 
 def verdicts_counted(store: Store) -> int:
     """Those in the totals that reports are made from."""
     with store.read() as db:
-        return sum(map(sum, db.execute(select(*runs.c[OUTCOMES]))))
+        return sum(map(sum, db.execute(select(*runs.c[tuple(OUTCOMES)]))))

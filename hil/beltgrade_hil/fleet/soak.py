@@ -31,7 +31,7 @@ BOARD = camera(SIZE_PX, fps=6) | {
 }
 TRAINER = {
     "training": {"quiet_s": 2, "pool_size": 100},
-    "retention": {"verdict_hours": 2 / 60, "unlabelled_frames": 150, "vectors": 300},
+    "retention": {"unlabelled_frames": 150, "vectors": 300},
 }
 CEILINGS = {
     "run": Usage(memory_mb=300, files=40, threads=25, children=3),

@@ -1,15 +1,17 @@
 """The answer to "what passed uninspected in this lot?", after each mishap of a bad night."""
 
 import time
+from datetime import UTC, datetime, timedelta
 from types import SimpleNamespace
 
 import pytest
 
-from beltgrade_protocol import records
+from beltgrade_protocol import live, records
 from beltgrade_trainer.fleet import control
 from beltgrade_trainer.reports import verdict_gaps
 from beltgrade_trainer.settings import Retention
 from beltgrade_trainer.store import retention, schema
+from beltgrade_trainer.web import trends
 from tests.trainer.helpers import Belt
 from tests.trainer.web.helpers import csv_rows, refusal
 
@@ -42,17 +44,14 @@ class Night:
     def order_lot(self, lot, at_s, state="done"):
         at_s += self.belt.epoch_s
         both = {"board": self.belt.name, "action": "lot", "actor": "night shift"}
-        order = {"created_s": at_s, "state": state, "token": str(at_s), "message": {"lot": lot}}
+        order = {"created_s": at_s, "token": str(at_s), "message": {"lot": lot}}
         with self.web.store.write() as db:
             db.execute(schema.commands.insert().values(**both, **order))
-            db.execute(schema.audit.insert().values(**both, at_s=at_s + 0.001, detail=lot))
-
-    def encoder_fault(self, start_s, end_s):
-        alarm = records.Alarm(code="encoder", text="Silent.", severity="fault")
-        for at_s, active in ((start_s, True), (end_s, False)):
-            self.web.bench.hear(
-                self.belt.record(records.AlarmRecord, at_s, alarm=alarm, active=active)
+            db.execute(
+                schema.audit.insert().values(**both, at_s=at_s + 0.001, detail=lot or "none")
             )
+        reply = live.Reply(board=self.belt.name, command=str(at_s), done=state == "done")
+        self.web.bench.hear(reply)
 
     def crash(self, start_s, end_s):
         before, self.belt = self.belt, Belt()
@@ -90,11 +89,6 @@ def test_uninspected_belt_that_was_ejected_is_told_from_belt_that_passed(night):
     passed = "300 mm of belt passed uninspected on belt-1: too dark or too bright (300 mm)."
     assert night.findings("A") == [passed, ejected]
     assert not night.web.get("reports/lot", lot="A")["all_clear"]
-
-    with night.web.store.write() as db:  # as an earlier release stored them
-        db.execute(schema.stretches.update().values(passed_mm=None))
-    [unsure] = night.findings("A")
-    assert unsure.startswith("Up to 500 mm of belt passed uninspected")
     assert "did you mean 'A'" in refusal(night.web.admin.get("reports/lot?lot=a"), 404)
 
 
@@ -106,36 +100,86 @@ def test_rejects_that_were_not_ejected_are_listed_with_their_times_and_reasons(n
     assert night.findings("A") == [
         "21 rejects were found but not ejected on belt-1: air pressure low (18), disarmed (3)."
     ]
-    spells = night.web.get("reports/lot", lot="A")["suppressions"]
-    found = [(round(one["start_s"] - night.belt.epoch_s), one["rejects"]) for one in spells]
+    listed = night.web.get("reports/lot", lot="A")["suppressions"]
+    found = [(round(one["start_s"] - night.belt.epoch_s), one["rejects"]) for one in listed]
     assert found == [(100, 12), (104, 3), (300, 6)]
     assert night.findings("B") == [CLEAR]
 
 
-def test_a_dead_encoder_is_shared_out_among_the_lots_that_ran_meanwhile(night):
+def test_a_time_without_verdicts_is_shared_out_among_the_lots_that_ran_meanwhile(night):
     night.sort("A", 100, 102)
     night.order_lot("B", 122)
     night.order_lot("refused", 130, "refused")
     night.order_lot("C", 152)  # so B has no verdicts at all
-    night.encoder_fault(104, 192)
+    night.crash(102, 192)
     night.sort("C", 192, 194)
     night.sort("D", 194, 196)
     for lot, seconds in (("A", 20), ("B", 30), ("C", 40)):
         assert night.findings(lot) == [
             f"For {seconds} s on belt-1 nothing was inspected, so whatever the belt carried "
-            f"passed: encoder dead ({seconds} s)."
+            f"passed: board crashed or lost power ({seconds} s)."
         ]
     assert night.findings("D") == [CLEAR]
     assert {lot["lot"] for lot in night.web.get("lots")} == set("ABCD")
     assert [one["detail"] for one in night.web.get("reports/lot", lot="B")["changes"]] == ["B"]
 
 
-def test_belt_that_a_board_reckoned_without_its_encoder_is_not_listed_twice(night):
+def test_belt_that_a_board_estimated_without_its_encoder_is_an_upper_bound(night):
     night.sort("A", 100, 110, dark=True, reason="encoder", action="suppressed")
-    night.encoder_fault(101, 110)
     assert night.findings("A") == [
         "Up to 1.0 m of belt passed uninspected on belt-1: encoder dead (1.0 m)."
     ]
+
+
+def test_a_lot_named_none_is_a_lot_like_any_other(night):
+    night.sort("A", 100, 102)
+    night.order_lot("none", 110)
+    night.order_lot(None, 130)
+    night.crash(102, 150)
+    assert "(20 s)" in night.findings("none")[0]
+    changes = night.web.get("reports/lot", lot="none")["changes"]
+    assert [round(one["at_s"] - night.belt.epoch_s) for one in changes] == [110]
+
+
+def test_a_status_in_the_middle_of_a_run_does_not_give_its_gaps_to_the_next_lot(night):
+    night.belt.change(lot="A")
+    night.web.bench.hear(night.belt.status())  # at 1,000 s
+    night.sort("A", 998, 1010)
+    night.belt.verdicts(1011)  # which never arrives
+    night.sort("A", 1011, 1013)
+    night.sort("B", 1013, 1015)
+    assert "records missing (1.0 s)" in night.findings("A")[0]
+    assert night.findings("B") == [CLEAR]
+
+
+def test_stray_air_unfamiliar_product_and_reasons_are_counted_apart(night):
+    night.belt.change(lot="A")
+    kinds = [
+        ({"action": "passed", "reject": False}, 1),
+        ({"action": "passed", "reject": False, "unfamiliar": True}, 2),
+        ({"action": "fired", "reject": False}, 4),
+        ({"action": "fired", "reason": "class"}, 8),
+        ({"action": "fired", "reason": "unfamiliar", "unfamiliar": True}, 16),
+        ({"action": "suppressed", "reason": "unfamiliar", "unfamiliar": True}, 32),
+    ]
+    outcomes = [
+        records.Outcome(judgement="graded", count=n, length_mm=10 * n, **kind) for kind, n in kinds
+    ]
+    for at_s in (900, 901):
+        batch = night.belt.verdicts(at_s, passed=60)
+        night.web.bench.hear(batch.model_copy(update={"outcomes": outcomes}))
+    expected = {"passed": 6, "stray_air": 8, "ejected": 48, "suppressed": 64, "unfamiliar": 100}
+    now = datetime.now(UTC)
+    window = {"start": (now - timedelta(hours=2)).isoformat(), "end": now.isoformat()}
+    for report in (night.web.get("reports/lot", lot="A"), night.web.get("reports/shift", **window)):
+        assert {name: report["totals"][name] for name in expected} == expected
+        found = [(r["reason"], r["rejects"], r["length_mm"]) for r in report["reject_reasons"]]
+        assert found == [("unfamiliar", 96, 960), ("class", 16, 160)]
+    total = csv_rows(night.web.admin.get("reports/lot.csv?lot=A").content)[0]
+    assert {name: int(total[name]) for name in expected} == expected
+    with night.web.store.read() as db:
+        steps = trends.read_steps(db, ["belt-1"], "1h", time.time())["belt-1"]
+    assert trends.reject_rate(steps) == 112 / 126
 
 
 def test_a_crash_belongs_to_both_lots_unless_it_is_known_when_the_lot_changed(night):
@@ -176,7 +220,7 @@ def test_a_belt_that_fell_silent_on_a_lot_counts_before_its_first_verdict(night)
 
 def test_retention_clears_no_lot(night, monkeypatch):
     night.sort("A", 100, 102)
-    night.encoder_fault(104, 110)
+    night.crash(102, 110)
     night.sort("A", 110, 112)
     night.sort("B", 112, 114, dark=True, action="passed")
     night.sort("B", 114, 115)

@@ -55,7 +55,7 @@ def arm(db: Connection, board: str, armed: bool, *, actor: str) -> int:
 def set_lot(db: Connection, board: str, lot: str, *, actor: str) -> int:
     """Start a lot. An empty name ends the one that is running."""
     name = clean_name(lot, "lot") if lot.strip() else None
-    return _order(db, board, "lot", name or "none", actor, lot=name)
+    return _order(db, board, "lot", name or "", actor, lot=name)
 
 
 def set_sensitivity(db: Connection, board: str, value: float, *, actor: str) -> int:

@@ -8,17 +8,17 @@ records arrive. A belt that merely stood still leaves none, since its records ha
 
 from typing import TypeAlias
 
-from sqlalchemy import ColumnElement, Connection, Select, Text, bindparam, func, select
+from sqlalchemy import Connection, Text, bindparam, func, select
 
 from beltgrade_protocol.intervals import difference, union
-from beltgrade_protocol.records import BootRecord, Record, VerdictRecord
-from beltgrade_trainer.store.schema import received, records, runs, stretches
+from beltgrade_protocol.records import Record, VerdictRecord
+from beltgrade_trainer.store.schema import runs, stretches
 
 Span: TypeAlias = tuple[float, float]
 
 LOST, MISSING = "records_lost", "records_missing"
 NEGLIGIBLE_S = 0.3  # under half a batch, and over the jitter between two batches' times
-REACH_S = 60.0  # a record that fills a hole may be dated a little after the hole's end
+REACH_S = 60.0  # a record that fills a hole may have a time a little after the hole's end
 
 _board = bindparam("board", type_=Text)
 _own_runs = select(runs.c.start_s).where(runs.c.board == _board)
@@ -42,60 +42,23 @@ class Coverage:
         known = db.execute(_KNOWN, {"board": board, "low_s": self._low_s}).one()
         self._known: list[Span] = [] if known.end_s is None else [(known.start_s, known.end_s)]
         self._may_have_missing = bool(known.has_missing)
-        self._new: list[tuple[Record, float]] = []
+        self._batches: list[Span] = []
+        self.complete: list[Span] = []  # times from which the store has every record
 
     def add(self, record: Record, epoch_s: float) -> None:
-        self._new.append((record, epoch_s))
+        if isinstance(record, VerdictRecord):
+            self._batches.append((epoch_s + record.start_s, epoch_s + record.at_s))
         if (at_s := epoch_s + record.at_s) < self._low_s:  # as from an earlier boot
             self._low_s, self._may_have_missing = at_s - REACH_S, True
 
-    def settle(self) -> None:
+    def update_gaps(self) -> None:
         """Call it once the records are stored."""
-        batches = [
-            (epoch_s + record.start_s, epoch_s + record.at_s)
-            for record, epoch_s in self._new
-            if isinstance(record, VerdictRecord)
-        ]
-        covered = union([*self._known, *batches])
-        opened = (
-            difference([(covered[0][0], covered[-1][1])], covered, NEGLIGIBLE_S) if covered else []
-        )
+        covered = union([*self._known, *self._batches])
+        whole = [(covered[0][0], covered[-1][1])] if covered else []
+        opened = difference(whole, covered, NEGLIGIBLE_S)
         if opened or self._may_have_missing:
             low_s = min([self._low_s, *(start_s for start_s, _ in opened)])
-            unbroken, since_long = self._unbroken()
-            opened = [span for span in opened if span[1] not in since_long]
-            _redraw(self._db, self._board, low_s, opened, [*batches, *unbroken])
-
-    def _unbroken(self) -> tuple[list[Span], set[float]]:
-        """The times spanned by the ranges without a hole that the new records are part of.
-
-        Also the starts of the new batches in ranges so old that their beginning has been pruned.
-        """
-        db, spans, since_long = self._db, [], set()
-        boot, last, is_pruned = "", -1, False
-        for record, epoch_s in sorted(self._new, key=lambda new: (new[0].boot, new[0].seq)):
-            if record.boot != boot or record.seq > last:
-                boot = record.boot
-                first, last = db.execute(
-                    select(received.c.first, received.c.last)
-                    .where(received.c.board == self._board, received.c.boot == boot)
-                    .where(received.c.last >= record.seq)
-                    .order_by(received.c.last)
-                    .limit(1)
-                ).one()
-                own = select(records.c.at_s).where(
-                    records.c.board == self._board, records.c.boot == boot
-                )
-                is_pruned = db.scalar(own.where(records.c.seq == first)) is None
-                timed = own.where(
-                    records.c.seq.between(first, last),
-                    records.c.kind.in_((BootRecord.kind, VerdictRecord.kind)),
-                ).limit(1)
-                if (start_s := db.scalar(timed.order_by(records.c.seq))) is not None:
-                    spans.append((start_s, db.scalars(timed.order_by(records.c.seq.desc())).one()))
-            if is_pruned and isinstance(record, VerdictRecord):
-                since_long.add(epoch_s + record.start_s)
-        return spans, since_long
+            _update_missing(self._db, self._board, low_s, opened, [*self._batches, *self.complete])
 
 
 def add_gap(db: Connection, board: str, start_s: float, end_s: float, reason: str) -> None:
@@ -109,17 +72,17 @@ def add_gap(db: Connection, board: str, start_s: float, end_s: float, reason: st
     )
     if not (reason == LOST and db.execute(follows_on.values(end_s=end_s)).rowcount):
         _insert(db, board, (start_s, end_s), reason)
-    _redraw(db, board, start_s, [], [])
+    _update_missing(db, board, start_s, [], [])
 
 
 def give_up_on(db: Connection, board: str, now_s: float) -> None:
     """Keep the time since a board's last verdict in reports, when it is no longer waited for."""
     last_s = db.execute(_KNOWN, {"board": board, "low_s": now_s}).one().end_s
     if last_s is not None:
-        _redraw(db, board, last_s, [(last_s, now_s)], [])
+        _update_missing(db, board, last_s, [(last_s, now_s)], [])
 
 
-def _redraw(
+def _update_missing(
     db: Connection, board: str, low_s: float, opened: list[Span], explained: list[Span]
 ) -> None:
     """Bring the missing stretches that end after `low_s` up to date."""
@@ -133,14 +96,10 @@ def _redraw(
 def _insert(db: Connection, board: str, span: Span, reason: str) -> None:
     """A gap goes under the lot that was running when it began."""
     start_s, end_s = span
-    lot = db.scalar(lot_running(board, start_s))
+    begun = select(runs.c.lot).where(runs.c.board == board, runs.c.start_s <= start_s)
+    lot = db.scalar(begun.order_by(runs.c.end_s.desc()).limit(1))
     db.execute(
         stretches.insert().values(
             board=board, lot=lot or "", start_s=start_s, end_s=end_s, reason=reason
         )
     )
-
-
-def lot_running(board: str | ColumnElement[str], at_s: float | ColumnElement[float]) -> Select[str]:
-    begun = select(runs.c.lot).where(runs.c.board == board, runs.c.start_s <= at_s)
-    return begun.order_by(runs.c.end_s.desc()).limit(1)

@@ -28,7 +28,7 @@ from beltgrade_trainer.store.schema import DAY_S
 
 log = logging.getLogger(__name__)
 
-# Just after connecting, records may come before the health message that dates their clock.
+# Just after connecting, records may come before the health message that ties their clock to ours.
 WAIT_FOR_CLOCK_S = 3.0
 
 
@@ -99,7 +99,7 @@ class Intake:
 
     def _forget(self) -> None:
         """Drop whatever was learned in a transaction that did not commit."""
-        self._dating, self._presence = ClockSync(), presence.Presence()
+        self._clocks, self._presence = ClockSync(), presence.Presence()
 
     def _commit_or_split(self, items: list[_Decoded], receipt: Receipt) -> None:
         try:
@@ -124,7 +124,7 @@ class Intake:
         held, ends_s = [], []
         with self._store.write(alone=False) as db:
             replies = self._store_live(db, items)
-            writer = RecordWriter(db, self._dating)
+            writer = RecordWriter(db, self._clocks)
             for item in items:
                 arrival, content = self._refuse_if_from_the_future(db, item)
                 if isinstance(content, _Refusal):
@@ -136,7 +136,7 @@ class Intake:
                         writer.refuse(topic, boot, seq, arrival.payload, content.reason)
                         acks[content.board, boot].append(seq)
                 elif isinstance(content, Record):
-                    epoch = self._dating.find(db, content.board, content.clock)
+                    epoch = self._clocks.find(db, content.board, content.clock)
                     if epoch is None and self._clock_may_come(content.board, arrival):
                         held.append(item)
                         continue
@@ -171,7 +171,7 @@ class Intake:
                 case Health():
                     heard.append((message, arrived_s))
                     self._heard_s[message.board] = arrived_s
-                    self._dating.observe(db, message.board, message.clock, message.at_s, arrived_s)
+                    self._clocks.observe(db, message.board, message.clock, message.at_s, arrived_s)
                 case Status():
                     # In order, or a board's last heartbeat would undo its will.
                     self._presence.hear(db, heard)
@@ -199,7 +199,7 @@ class Intake:
         """It would stand as the board's latest, and hide every gap until its time came."""
         arrival, record = item
         if isinstance(record, Record) and (
-            epoch := self._dating.find(db, record.board, record.clock)
+            epoch := self._clocks.find(db, record.board, record.clock)
         ):
             ahead_s = epoch.epoch_s + record.at_s - arrival.arrived_s
             if ahead_s > (DAY_S if epoch.measured else OLDEST_SPOOL_S):  # an estimate gives way

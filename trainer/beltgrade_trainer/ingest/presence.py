@@ -10,7 +10,7 @@ from beltgrade_protocol.records import Alarm, AlarmRecord
 from beltgrade_trainer.fleet.alarms import Kind, raise_alarm
 from beltgrade_trainer.fleet.control import settle
 from beltgrade_trainer.store.database import upsert
-from beltgrade_trainer.store.schema import alarms, boards, commands, previews
+from beltgrade_trainer.store.schema import alarms, boards, commands, lots, previews
 
 # A status and an alarm record tell of the same alarm if they are this close.
 SAME_MOMENT_S = 5.0
@@ -72,7 +72,9 @@ def store_status(db: Connection, status: Status, now_s: float) -> None:
         raise_alarm(db, Kind.BAD_MESSAGE, message, board=status.board)
     if settings := status.settings:
         row |= settings.model_dump(include={"recipe", "model", "sensitivity", "armed"})
-        row |= {"lot": settings.lot or ""}
+        lot = settings.lot or ""
+        if db.execute(this_board.where(boards.c.lot != lot).values(lot=lot)).rowcount:
+            _add_lot(db, status.board, lot, "status", now_s)
     db.execute(this_board.values(row))
     _match_alarms(db, status, now_s)
 
@@ -169,3 +171,10 @@ def store_reply(db: Connection, reply: Reply) -> None:
     )
     if command := db.execute(answered).first():
         settle(db, command, "done" if reply.done else "refused", reply.reason)
+        if reply.done and command.action == "lot":
+            _add_lot(db, reply.board, command.message.get("lot"), "command", command.created_s)
+
+
+def _add_lot(db: Connection, board: str, lot: str | None, source: str, at_s: float) -> None:
+    row = {"board": board, "lot": lot or "", "source": source, "start_s": at_s, "end_s": at_s}
+    db.execute(lots.insert(), row)

@@ -37,7 +37,7 @@ from beltgrade_trainer.store.schema import (
     calibrations,
     deployments,
     losses,
-    records,
+    refused_records,
     vectors,
 )
 
@@ -55,59 +55,64 @@ class _Times(Payload):
 class RecordWriter:
     """Writes the records of one transaction. Call `flush` before it commits."""
 
-    def __init__(self, db: Connection, dating: ClockSync) -> None:
+    def __init__(self, db: Connection, clocks: ClockSync) -> None:
         self._db = db
-        self._dating = dating
+        self._clocks = clocks
         self._now_s = time.time()
         self._rollup = Rollup(db)
         self._coverage: dict[str, Coverage] = {}
-        self._records: list[dict[str, Any]] = []
         self._vectors: list[dict[str, Any]] = []
         self._refused: list[tuple[str, bytes]] = []
 
     def add(self, board: str, boot: str, arrived: Sequence[tuple[Record, bytes]]) -> int:
         """Store those of one boot's records that are new, and count them."""
         by_seq = {record.seq: (record, payload) for record, payload in arrived}
-        new = sorted(ledger.claim(self._db, board, boot, by_seq))
+        arrivals = ledger.Arrivals(self._db, board, boot, by_seq)
         batches: dict[Epoch, list[VerdictRecord]] = defaultdict(list)
-        others = []
-        for record, payload in map(by_seq.__getitem__, new):
+        others, times_s = [], {}
+        for record, payload in map(by_seq.__getitem__, arrivals.new):
             epoch = self._epoch(board, record.clock, record.at_s, record.wall_s)
             at_s = epoch.epoch_s + record.at_s
             if board not in self._coverage:
                 self._coverage[board] = Coverage(self._db, board, at_s)
             self._coverage[board].add(record, epoch.epoch_s)
+            if isinstance(record, VerdictRecord | BootRecord):
+                times_s[record.seq] = at_s
             if isinstance(record, VerdictRecord):
                 batches[epoch].append(record)
-                self._log(board, boot, record.seq, record.kind, at_s, payload)
             else:
                 others.append((record, payload, at_s))
-                self._log(board, boot, record.seq, record.kind, at_s, None)
+        complete = arrivals.enter(times_s)
+        if arrivals.new:
+            self._coverage[board].complete += complete
         for epoch, members in batches.items():
             self._rollup.add(members, epoch)
         for record, payload, at_s in others:
             self._add_other(record, payload, at_s)
-        return len(new)
+        return len(arrivals.new)
 
     def refuse(self, topic: Topic, boot: str, seq: int, payload: bytes, reason: str) -> None:
         """Keep a bad record aside, so that its board can stop sending it."""
         board = topic.board
-        if ledger.claim(self._db, board, boot, [seq]):
-            self._log(board, boot, seq, "refused", self._now_s, payload[: VerdictRecord.max_bytes])
+        arrivals = ledger.Arrivals(self._db, board, boot, [seq])
+        arrivals.enter({})
+        if arrivals.new:
+            kept = zlib.compress(payload[: VerdictRecord.max_bytes], 1)
+            row = {"board": board, "boot": boot, "seq": seq, "stored_s": self._now_s}
+            self._db.execute(refused_records.insert().values(payload=kept, **row))
             self._count_refusal(board, reason)
             if topic.kind == VerdictRecord.kind:
                 self._refused.append((board, payload))
 
     def flush(self) -> None:
         self._rollup.flush()
-        for table, rows in ((records, self._records), (vectors, self._vectors)):
-            if rows:
-                self._db.execute(table.insert(), rows)
+        if self._vectors:
+            self._db.execute(vectors.insert(), self._vectors)
         # Only now are the runs stored that say which lot a gap is in.
         for board, payload in self._refused:
             add_gap(self._db, board, *self._span_of_refused(board, payload), LOST)
         for coverage in self._coverage.values():
-            coverage.settle()
+            coverage.update_gaps()
 
     def _count_refusal(self, board: str, reason: str) -> None:
         """One row an hour, since a board that sends one bad record often sends nothing else."""
@@ -120,29 +125,14 @@ class RecordWriter:
     def _span_of_refused(self, board: str, payload: bytes) -> tuple[float, float]:
         with suppress(ValidationError):
             times = _Times.model_validate_json(payload)
-            if epoch := self._dating.find(self._db, board, times.clock):
+            if epoch := self._clocks.find(self._db, board, times.clock):
                 start_s, end_s = epoch.epoch_s + times.start_s, epoch.epoch_s + times.at_s
                 if start_s <= end_s <= self._now_s + USUAL_BATCH_S:
                     return start_s, end_s
         return self._now_s - USUAL_BATCH_S, self._now_s
 
     def _epoch(self, board: str, clock: str, at_s: float, wall_s: float) -> Epoch:
-        return self._dating.epoch(self._db, board, clock, at_s, wall_s, self._now_s)
-
-    def _log(
-        self, board: str, boot: str, seq: int, kind: str, at_s: float, payload: bytes | None
-    ) -> None:
-        self._records.append(
-            {
-                "board": board,
-                "boot": boot,
-                "seq": seq,
-                "kind": kind,
-                "at_s": at_s,
-                "stored_s": self._now_s,
-                "payload": None if payload is None else zlib.compress(payload, 1),
-            }
-        )
+        return self._clocks.epoch(self._db, board, clock, at_s, wall_s, self._now_s)
 
     def _add_other(self, record: Record, payload: bytes, at_s: float) -> None:
         match record:

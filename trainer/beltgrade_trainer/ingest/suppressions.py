@@ -7,15 +7,19 @@ from sqlalchemy import Connection, bindparam
 from beltgrade_protocol.records import VerdictRecord
 from beltgrade_trainer.store.dashboard_schema import suppressions
 from beltgrade_trainer.store.database import larger, smaller
+from beltgrade_trainer.store.totals import REJECTS
 
-SPELL_S = 60.0  # rejects this close together make one line of a report
+TOGETHER_S = 60.0  # rejects this close together make one line of a report
 
 _row = suppressions.c
 _NEAR = (
     suppressions.select()
     .with_only_columns(_row.id)
     .where(_row.run_id == bindparam("run"), _row.reason == bindparam("why"))
-    .where(_row.end_s >= bindparam("from_s") - SPELL_S, _row.start_s <= bindparam("to_s") + SPELL_S)
+    .where(
+        _row.end_s >= bindparam("from_s") - TOGETHER_S,
+        _row.start_s <= bindparam("to_s") + TOGETHER_S,
+    )
     .limit(1)
     .correlate(None)
 )
@@ -35,7 +39,7 @@ def add(db: Connection, batches: Sequence[VerdictRecord], run_id: int, epoch_s: 
     """Take new batches of one run, in any order."""
     for batch in batches:
         for outcome in batch.outcomes:
-            if (outcome.judgement, outcome.action) != ("graded", "suppressed") or not outcome.count:
+            if not (outcome.count and REJECTS["suppressed"].includes(outcome)):
                 continue
             reason = outcome.suppressed_by or "unknown"
             start_s, end_s = epoch_s + batch.start_s, epoch_s + batch.at_s

@@ -16,8 +16,9 @@ from beltgrade_trainer.fleet.catalogue import model_numbers
 from beltgrade_trainer.fleet.control import RECIPE_LIFE_S
 from beltgrade_trainer.labels.lab import BAGS, Bag
 from beltgrade_trainer.reports.contents import (
-    BeltAccount,
+    BeltSummary,
     BeltTotals,
+    RejectReason,
     Report,
     Run,
     Suppression,
@@ -25,9 +26,10 @@ from beltgrade_trainer.reports.contents import (
     UninspectedBelt,
 )
 from beltgrade_trainer.reports.findings import concerns, reassurances
+from beltgrade_trainer.reports.lots import lot_spans
 from beltgrade_trainer.reports.scope import Scope
-from beltgrade_trainer.reports.uninspected import each_stretch, sum_up
-from beltgrade_trainer.reports.verdict_gaps import Spans, VerdictGaps, tenures, time_by_board
+from beltgrade_trainer.reports.uninspected import each_stretch, sum_stretches
+from beltgrade_trainer.reports.verdict_gaps import Spans, VerdictGaps, time_by_board
 from beltgrade_trainer.store.dashboard_schema import suppressions
 from beltgrade_trainer.store.database import larger, smaller
 from beltgrade_trainer.store.lookup import find
@@ -35,13 +37,15 @@ from beltgrade_trainer.store.schema import (
     DAY_S,
     HOUR_S,
     MINUTE_S,
-    TOTALS,
     audit,
     bags,
     boards,
+    lots,
+    reject_reasons,
     runs,
     tallies,
 )
+from beltgrade_trainer.store.totals import REJECTS, TOTALS, USUAL_REJECT_REASON
 
 MAX_SHIFT_S = 31 * DAY_S
 LEAD_IN_S = RECIPE_LIFE_S  # a change is logged up to this long before the run that it starts
@@ -54,11 +58,11 @@ def lot_report(
 ) -> Report:
     if board is not None:
         find(db, boards, board)
-    on_belts = tenures(db, [lot]).get(lot, {})
+    on_belts = lot_spans(db, [lot]).get(lot, {})
     spans = {name: own for name, own in on_belts.items() if board in (None, name)}
     if not spans:
-        alike = select(runs.c.lot).where(runs.c.lot.icontains(lot, autoescape=True))
-        near = db.scalar(alike.where(runs.c.lot != lot).order_by(runs.c.end_s.desc()).limit(1))
+        alike = select(lots.c.lot).where(lots.c.lot.icontains(lot, autoescape=True))
+        near = db.scalar(alike.where(lots.c.lot != lot).order_by(lots.c.end_s.desc()).limit(1))
         hint = f"; did you mean {near!r}?" if near else ""
         raise NotFound(f"{board or 'the fleet'} has no records of lot {lot!r}{hint}")
     times = select(func.min(runs.c.start_s), func.max(runs.c.end_s))
@@ -79,19 +83,12 @@ def shift_report(
     names = everyone if board is None else [find(db, boards, board).name]
     start_s, end_s = _whole(db, names, start_s, math.floor), _whole(db, names, end_s, math.ceil)
     scope = Scope(None, board, start_s, end_s)
-    hours_from_s = min(end_s, math.ceil(start_s / HOUR_S) * HOUR_S)
-    hours_to_s = max(hours_from_s, end_s // HOUR_S * HOUR_S)
     cut = db.scalars(select(runs.c.id).where(*scope.covers(runs.c), ~scope.holds_run)).all()
     parts: dict[int, list[BeltTotals]] = {run_id: [] for run_id in cut}
-    for span_s, from_s, to_s in (
-        (MINUTE_S, start_s, hours_from_s),
-        (HOUR_S, hours_from_s, hours_to_s),
-        (MINUTE_S, hours_to_s, end_s),
-    ):
+    for period in scope.periods(tallies.c):
         query = (
             select(tallies.c.run_id, tallies.c.board, *_sums(tallies.c))
-            .where(tallies.c.span_s == span_s, tallies.c.board.in_(names))
-            .where(tallies.c.start_s >= from_s, tallies.c.start_s < to_s, tallies.c.run_id.in_(cut))
+            .where(period, tallies.c.board.in_(names), tallies.c.run_id.in_(cut))
             .group_by(tallies.c.board, tallies.c.run_id)
         )
         for row in db.execute(query):
@@ -128,17 +125,17 @@ def _report(
         map(BeltTotals.of, db.execute(whole_runs.group_by(runs.c.board))), *parts.values()
     ):
         by_belt[part.board].append(part)
-    blanks = VerdictGaps(db, [spans]).within(spans, scope.lot)
-    reasons, passed_mm = sum_up(db, scope, spans.keys(), blanks)
-    blank_s = time_by_board(blanks)
+    gaps = VerdictGaps(db, [spans]).within(spans, scope.lot)
+    reasons, passed_mm = sum_stretches(db, scope, spans.keys(), gaps)
+    gap_s = time_by_board(gaps)
     belts = [
-        BeltAccount(
+        BeltSummary(
             board=board,
             uninspected_passed_mm=passed_mm.get(board, 0),
-            no_verdicts_s=blank_s.get(board, 0),
+            no_verdicts_s=gap_s.get(board, 0),
             **_add(by_belt[board]),
         )
-        for board in sorted({*by_belt, *blank_s, *passed_mm})
+        for board in sorted({*by_belt, *gap_s, *passed_mm})
     ]
     model_ids = model_numbers(db)
     each_run = (
@@ -148,7 +145,7 @@ def _report(
         .order_by(runs.c.start_s, runs.c.id)
     )
     each_bag = BAGS.where(*scope.covers(bags.c)).order_by(bags.c.start_s)
-    each_spell = (
+    each_suppression = (
         suppressions.select().where(*scope.covers(suppressions.c)).order_by(suppressions.c.start_s)
     )
     fetch = None if limit is None else limit + 1
@@ -161,33 +158,51 @@ def _report(
             )
             for row in db.execute(each_run.limit(fetch))
         ],
-        # Blanks first, so that a cut list drops slivers, not the hour in which a board was off.
+        # Gaps first, so that a cut list drops slivers, not the hour in which a board was off.
         "stretches": [
-            *blanks,
+            *gaps,
             *map(UninspectedBelt.of, db.execute(each_stretch(scope).limit(fetch))),
         ],
-        "suppressions": [Suppression.of(row) for row in db.execute(each_spell.limit(fetch))],
+        "suppressions": [Suppression.of(row) for row in db.execute(each_suppression.limit(fetch))],
         "changes": [Change.of(row) for row in db.execute(_changes(scope).limit(fetch))],
         "bags": [Bag.of(row) for row in db.execute(each_bag.limit(fetch))],
     }
     shown = {name: rows[:limit] for name, rows in lists.items()}
     shown["stretches"].sort(key=lambda stretch: stretch.start_s)
     totals = Totals(**_add(belts))
-    worries = concerns(belts, reasons, blanks, _suppressed_by(db, scope))
+    problems = concerns(belts, reasons, gaps, _suppressed_by(db, scope))
     return Report(
         lot=scope.lot,
         board=scope.board,
         start_s=scope.start_s,
         end_s=scope.end_s,
         made_s=time.time(),
-        all_clear=not worries,
-        findings=[*worries, *reassurances(reasons, not worries)],
+        all_clear=not problems,
+        findings=[*problems, *reassurances(reasons, not problems)],
         totals=totals,
         belts=belts,
         reasons=reasons,
+        reject_reasons=_reject_reasons(db, scope, list(spans), totals),
         complete=limit is None or all(len(rows) <= limit for rows in lists.values()),
         **shown,
     )
+
+
+def _reject_reasons(
+    db: Connection, scope: Scope, names: list[str], totals: Totals
+) -> list[RejectReason]:
+    own = reject_reasons.c
+    sums = (func.sum(column).label(column.name) for column in own["rejects", "length_mm"])
+    query = select(own.reason, *sums).where(own.board.in_(names), or_(*scope.periods(own)))
+    if scope.lot is not None:
+        query = query.where(own.run_id.in_(select(runs.c.id).where(*scope.covers(runs.c))))
+    found = [RejectReason.of(row) for row in db.execute(query.group_by(own.reason))]
+    rest = sum(getattr(totals, name) for name in REJECTS) - sum(one.rejects for one in found)
+    if rest > 0:
+        all_mm = sum(getattr(totals, f"{name}_mm") for name in REJECTS)
+        rest_mm = all_mm - sum(one.length_mm for one in found)
+        found.append(RejectReason(reason=USUAL_REJECT_REASON, rejects=rest, length_mm=rest_mm))
+    return sorted(found, key=lambda one: (-one.rejects, one.reason))
 
 
 def _suppressed_by(db: Connection, scope: Scope) -> dict[str, int]:
@@ -224,8 +239,22 @@ def _changes(scope: Scope) -> Select[*tuple[Any, ...]]:
             .join_from(audit, runs, and_(runs.c.board == audit.c.board, during))
             .where(*covered)
         )
-        started = (audit.c.action == "lot") & (audit.c.detail == scope.lot)
-        to_belt |= started & (audit.c.board == scope.board) if scope.board else started
+        # The commands that started the lot count even if no verdict followed.
+        entry = (
+            select(audit.c.id)
+            .where(
+                audit.c.board == lots.c.board,
+                audit.c.at_s >= lots.c.start_s,
+                audit.c.action == "lot",
+            )
+            .order_by(audit.c.at_s)
+            .limit(1)
+            .correlate(lots)
+        )
+        starts = select(entry.scalar_subquery()).where(
+            *scope.covers(lots.c), lots.c.source == "command"
+        )
+        to_belt |= audit.c.id.in_(starts)
     else:
         named = audit.c.board == scope.board if scope.board else audit.c.board.is_not(None)
         to_belt = meanwhile & named

@@ -1,35 +1,40 @@
 """What a report holds."""
 
-from pydantic import Field, computed_field
+from typing import TYPE_CHECKING, Any
+
+from pydantic import Field, computed_field, create_model
 
 from beltgrade_trainer.api_types import Answer
 from beltgrade_trainer.fleet.audit_log import Change
 from beltgrade_trainer.labels.lab import Bag
-from beltgrade_trainer.reports.wording import WHY_SUPPRESSED, WHY_UNINSPECTED, describe
+from beltgrade_trainer.reports.wording import (
+    WHY_REJECTED,
+    WHY_SUPPRESSED,
+    WHY_UNINSPECTED,
+    describe,
+)
+from beltgrade_trainer.store.totals import COUNTS
 
+if TYPE_CHECKING:
 
-class Totals(Answer):
-    """Counts of verdicts, and their lengths of belt summed over lanes."""
+    class Totals(Answer):
+        def __getattr__(self, name: str) -> Any: ...
 
-    passed: int = 0
-    ejected: int = 0
-    suppressed: int = Field(
-        default=0, description="Rejects that were not ejected, so reached the product."
+else:
+    Totals = create_model(
+        "Totals",
+        __base__=Answer,
+        __doc__="Counts of verdicts, and their lengths of belt summed over lanes.",
+        **{name: (int, Field(0, description=total.description)) for name, total in COUNTS.items()},
+        **{f"{name}_mm": (float, 0) for name in COUNTS},
     )
-    empty: int = 0
-    uninspected: int = 0
-    passed_mm: float = 0
-    ejected_mm: float = 0
-    suppressed_mm: float = 0
-    empty_mm: float = 0
-    uninspected_mm: float = 0
 
 
 class BeltTotals(Totals):
     board: str
 
 
-class BeltAccount(BeltTotals):
+class BeltSummary(BeltTotals):
     uninspected_passed_mm: float = Field(description="Uninspected belt that was not ejected.")
     no_verdicts_s: float
 
@@ -73,16 +78,14 @@ class Reason(_Uninspected):
     stretches: int = 0
     duration_s: float = 0
     length_mm: float = 0
-    passed_mm: float = Field(
-        default=0, description="Belt whose fate was not recorded counts as passed."
-    )
+    passed_mm: float = 0
     passed_is_bound: bool = Field(
         default=False, description="Less may have passed than `passed_mm` says."
     )
 
 
 class Suppression(Answer):
-    """A spell in which rejects were found but not ejected. It is not cut at a window's edge."""
+    """A period in which rejects were found but not ejected. It is not cut at a window's edge."""
 
     board: str
     lot: str
@@ -97,6 +100,18 @@ class Suppression(Answer):
         return describe(self.reason, WHY_SUPPRESSED)
 
 
+class RejectReason(Answer):
+    """The rejects that had one reason, whether or not they were ejected."""
+
+    reason: str
+    rejects: int
+    length_mm: float
+
+    @computed_field
+    def description(self) -> str:
+        return describe(self.reason, WHY_REJECTED)
+
+
 class Report(Answer):
     lot: str | None
     board: str | None
@@ -106,8 +121,9 @@ class Report(Answer):
     all_clear: bool = Field(description="Nothing is known, or feared, to have got through.")
     findings: list[str] = Field(description="What passed uninspected, in plain sentences.")
     totals: Totals
-    belts: list[BeltAccount]
+    belts: list[BeltSummary]
     reasons: list[Reason] = Field(description="All the stretches, even where the list is cut.")
+    reject_reasons: list[RejectReason]
     runs: list[Run]
     stretches: list[UninspectedBelt]
     suppressions: list[Suppression]
@@ -124,6 +140,7 @@ class Lot(Answer):
     passed: int = 0
     ejected: int = 0
     suppressed: int = 0
+    stray_air: int = 0
     stretches: int = Field(description="Uninspected ones, gaps in the records included.")
     uninspected_passed_mm: float = Field(description="Uninspected belt that was not ejected.")
     no_verdicts_s: float = Field(description="Summed over its belts.")

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 
-from beltgrade_trainer.reports.contents import BeltAccount, Reason, UninspectedBelt
+from beltgrade_trainer.reports.contents import BeltSummary, Reason, UninspectedBelt
 from beltgrade_trainer.reports.verdict_gaps import time_by_board
 from beltgrade_trainer.reports.wording import (
     BLIND,
@@ -15,25 +15,26 @@ from beltgrade_trainer.reports.wording import (
     length,
     listed,
 )
+from beltgrade_trainer.store.totals import OUTCOMES
 
 BELTS_NAMED = 4
 
 
 def concerns(
-    belts: Sequence[BeltAccount],
+    belts: Sequence[BeltSummary],
     reasons: Sequence[Reason],
-    blanks: Sequence[UninspectedBelt],
+    gaps: Sequence[UninspectedBelt],
     suppressed_by: Mapping[str, int],
 ) -> list[str]:
     """One sentence for each way in which bad product may have got through."""
     sentences = (
         _passed(reasons, [belt.board for belt in belts if belt.uninspected_passed_mm]),
-        _blank(blanks, BLIND, "nothing was inspected, so whatever the belt carried passed"),
-        _blank(blanks, UNRECORDED, "there are no records, so what passed is not known"),
+        _no_verdicts(gaps, BLIND, "nothing was inspected, so whatever the belt carried passed"),
+        _no_verdicts(gaps, UNRECORDED, "there are no records, so what passed is not known"),
         _suppressed([belt for belt in belts if belt.suppressed], suppressed_by),
     )
     found = [sentence for sentence in sentences if sentence]
-    if found or any(b.passed + b.ejected + b.empty + b.uninspected for b in belts):
+    if found or any(getattr(belt, name) for belt in belts for name in OUTCOMES):
         return found
     # The date may be mistyped, or its records pruned.
     return ["No belt is recorded as having run, so nothing can be vouched for."]
@@ -51,29 +52,31 @@ def _passed(reasons: Sequence[Reason], boards: Sequence[str]) -> str | None:
     return f"{bound}{amount} of belt passed uninspected {_on(boards)}: {causes}."
 
 
-def _blank(blanks: Sequence[UninspectedBelt], codes: Collection[str], meaning: str) -> str | None:
-    spells = [blank for blank in blanks if blank.reason in codes]
-    if not spells:
+def _no_verdicts(
+    gaps: Sequence[UninspectedBelt], codes: Collection[str], meaning: str
+) -> str | None:
+    matching = [gap for gap in gaps if gap.reason in codes]
+    if not matching:
         return None
     by_reason: dict[str, float] = defaultdict(float)
-    for spell in spells:
-        by_reason[spell.reason] += spell.end_s - spell.start_s
+    for gap in matching:
+        by_reason[gap.reason] += gap.end_s - gap.start_s
     causes = listed((describe(code, WHY_UNINSPECTED), duration(s)) for code, s in by_reason.items())
-    by_board = time_by_board(spells)
+    by_board = time_by_board(matching)
     return f"For {duration(sum(by_board.values()))} {_on(by_board)} {meaning}: {causes}."
 
 
-def _suppressed(belts: Sequence[BeltAccount], by_reason: Mapping[str, int]) -> str | None:
+def _suppressed(belts: Sequence[BeltSummary], by_reason: Mapping[str, int]) -> str | None:
     rejects = sum(belt.suppressed for belt in belts)
     if not rejects:
         return None
     causes = [(describe(code, WHY_SUPPRESSED), f"{count:,}") for code, count in by_reason.items()]
-    # Spells reach beyond a window's edges, and runs that an earlier release stored have none.
+    # A suppression may reach beyond the edge of a window.
     is_exact = sum(by_reason.values()) == rejects
     why = listed(causes) if is_exact else ", ".join(cause.lower() for cause, _ in causes)
     subject = "1 reject was" if rejects == 1 else f"{rejects:,} rejects were"
     where = _on([belt.board for belt in belts])
-    return f"{subject} found but not ejected {where}{why and ': '}{why}."
+    return f"{subject} found but not ejected {where}: {why}."
 
 
 def _on(boards: Collection[str]) -> str:

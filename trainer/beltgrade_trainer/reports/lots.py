@@ -1,74 +1,85 @@
-"""The latest lots, each with enough to tell whether its report needs reading."""
+"""When each lot was on each belt, and the list of the latest lots."""
 
-from collections.abc import Iterable
+import time
+from collections import defaultdict
+from collections.abc import Collection
 from typing import Any
 
 from sqlalchemy import Connection, Select, func, select
 
+from beltgrade_protocol.intervals import union
+from beltgrade_trainer.ingest.gaps import Span
 from beltgrade_trainer.reports.contents import Lot
-from beltgrade_trainer.reports.uninspected import PASSED_MM, PIECES
-from beltgrade_trainer.reports.verdict_gaps import (
-    IS_GAP,
-    LOT_STARTS,
-    VerdictGaps,
-    tenures,
-    time_by_board,
-)
-from beltgrade_trainer.store.schema import audit, runs, stretches
+from beltgrade_trainer.reports.uninspected import IS_MEASURED, PIECES
+from beltgrade_trainer.reports.verdict_gaps import VerdictGaps, time_by_board
+from beltgrade_trainer.store.schema import lots, runs, stretches
+from beltgrade_trainer.store.totals import GRADED
 
-COUNTS = ("passed", "ejected", "suppressed")
+_own, _other = lots.c, lots.alias().c
+_earlier = (
+    select(_other.end_s)
+    .where(_other.board == _own.board, _other.start_s < _own.start_s, _own.source != "command")
+    .order_by(_other.start_s.desc())
+    .limit(1)
+)
+_later = select(func.min(_other.start_s)).where(
+    _other.board == _own.board, _other.start_s > _own.start_s
+)
+_WITH_NEIGHBOURS = select(
+    *_own["lot", "board", "start_s", "end_s"],
+    _later.scalar_subquery(),
+    _earlier.scalar_subquery(),
+    _earlier.where(_other.source == "verdicts").scalar_subquery(),  # a run outlasts a status in it
+)
+
+
+def lot_spans(db: Connection, names: Collection[str]) -> dict[str, dict[str, list[Span]]]:
+    """By lot and board, when the lot may have been on the belt.
+
+    A command gives the moment of a change. Without one, the time between two lots belongs to both.
+    """
+    found: dict[str, dict[str, list[Span]]] = defaultdict(lambda: defaultdict(list))
+    now_s, rows = time.time(), db.execute(_WITH_NEIGHBOURS.where(_own.lot.in_(names)))
+    for lot, board, start_s, end_s, next_s, *earlier_s in rows:
+        from_s = max(filter(None, earlier_s), default=start_s)
+        found[lot][board].append((min(from_s, start_s), max(next_s or now_s, end_s)))
+    return {lot: {board: union(own[board]) for board in own} for lot, own in found.items()}
 
 
 def list_lots(db: Connection, search: str = "", limit: int = 50) -> list[Lot]:
     """The most recent lots whose names contain `search`, even those with no verdicts."""
-    sorted_ = select(runs.c.lot, runs.c.end_s).where(
-        runs.c.lot != "", runs.c.lot.icontains(search, autoescape=True)
+    matching = select(_own.lot, _own.end_s).where(
+        _own.lot != "", _own.lot.icontains(search, autoescape=True)
     )
-    latest = _first_seen(db, sorted_.order_by(runs.c.end_s.desc()), limit)
-    since_s = min(latest.values()) if len(latest) == limit else 0
-    started = LOT_STARTS.with_only_columns(*audit.c["detail", "at_s"]).where(
-        audit.c.at_s > since_s, audit.c.detail.icontains(search, autoescape=True)
-    )
-    latest = _first_seen(db, started.order_by(audit.c.at_s.desc()), limit) | latest
-    names = sorted(latest, key=lambda name: (-latest[name], name))[:limit]
+    latest: dict[str, float] = {}
+    # It reads only as far back as it must, however long the history.
+    with db.execute(matching.order_by(_own.end_s.desc()).execution_options(yield_per=500)) as rows:
+        for name, end_s in rows:
+            latest.setdefault(name, end_s)
+            if len(latest) == limit:
+                break
+
+    def by_lot(query: Select[*tuple[Any, ...]]) -> dict[str, dict[str, Any]]:
+        lot = query.selected_columns.lot
+        return {r.lot: r._asdict() for r in db.execute(query.where(lot.in_(latest)).group_by(lot))}
 
     times = func.min(runs.c.start_s).label("start_s"), func.max(runs.c.end_s).label("end_s")
-    sums = (func.sum(runs.c[name]).label(name) for name in COUNTS)
-    totals = _by_lot(db, select(runs.c.lot, *times, *sums), names)
-    passed_mm = func.sum(PASSED_MM)
-    measured = select(stretches.c.lot, func.sum(PIECES).label("count"), passed_mm.label("mm"))
-    unseen = _by_lot(db, measured.where(~IS_GAP), names)
-    on_belts = tenures(db, names)
-    blanks = VerdictGaps(db, on_belts.values())
-    lots = []
-    for name in names:
-        own, blank = unseen.get(name, {}), blanks.within(on_belts[name])
+    totals = by_lot(select(runs.c.lot, *times, *(func.sum(runs.c[n]).label(n) for n in GRADED)))
+    sums = func.sum(PIECES).label("count"), func.sum(stretches.c.passed_mm).label("mm")
+    uninspected = by_lot(select(stretches.c.lot, *sums).where(IS_MEASURED))
+    spans = lot_spans(db, latest)
+    all_gaps = VerdictGaps(db, spans.values())
+    listed = []
+    for name in sorted(latest, key=lambda name: (-latest[name], name)):
+        own, gaps = uninspected.get(name, {}), all_gaps.within(spans[name])
         nothing = {"lot": name, "start_s": latest[name], "end_s": latest[name]}
-        lots.append(
+        listed.append(
             Lot(
                 **totals.get(name, nothing),
-                belts=len(on_belts[name]),
-                stretches=own.get("count", 0) + len(blank),
-                uninspected_passed_mm=own.get("mm") or 0,
-                no_verdicts_s=sum(time_by_board(blank).values()),
+                belts=len(spans[name]),
+                stretches=own.get("count", 0) + len(gaps),
+                uninspected_passed_mm=own.get("mm", 0),
+                no_verdicts_s=sum(time_by_board(gaps).values()),
             )
         )
-    return lots
-
-
-def _first_seen(db: Connection, query: Select[*tuple[Any, ...]], limit: int) -> dict[str, float]:
-    """Reads only as far back as it must, however long the history."""
-    found: dict[str, float] = {}
-    with db.execute(query.execution_options(yield_per=500)) as rows:
-        for lot, at_s in rows:
-            found.setdefault(lot, at_s)
-            if len(found) == limit:
-                break
-    return found
-
-
-def _by_lot(
-    db: Connection, query: Select[*tuple[Any, ...]], names: Iterable[str]
-) -> dict[str, dict[str, Any]]:
-    lot = query.selected_columns.lot
-    return {row.lot: row._asdict() for row in db.execute(query.where(lot.in_(names)).group_by(lot))}
+    return listed

@@ -1,5 +1,6 @@
 """What a report covers."""
 
+import math
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
@@ -9,7 +10,7 @@ from sqlalchemy import ColumnElement, and_, literal, true
 
 from beltgrade.errors import BeltgradeError
 from beltgrade_trainer.store.database import larger, smaller
-from beltgrade_trainer.store.schema import runs
+from beltgrade_trainer.store.schema import HOUR_S, MINUTE_S, runs
 
 
 def unix_s(when: datetime, zone: ZoneInfo) -> float:
@@ -29,11 +30,24 @@ class Scope:
     end_s: float
 
     def covers(self, columns: Any) -> list[ColumnElement[bool]]:
-        """Conditions on the rows of runs, stretches, suppressions or bags."""
+        """Conditions on the rows of runs, lots, stretches, suppressions or bags."""
         conditions = [columns.board == self.board] if self.board else []
         if self.lot is not None:
             return [*conditions, columns.lot == self.lot]
         return [*conditions, columns.end_s > self.start_s, columns.start_s < self.end_s]
+
+    def periods(self, columns: Any) -> list[ColumnElement[bool]]:
+        """Conditions that pick tallies: whole hours, and the minutes at the edges of a window."""
+        start_s, end_s = int(self.start_s), int(self.end_s)
+        first_s = min(end_s, math.ceil(start_s / HOUR_S) * HOUR_S)
+        last_s = max(first_s, end_s // HOUR_S * HOUR_S)
+        parts = [(MINUTE_S, start_s, first_s), (HOUR_S, first_s, last_s), (MINUTE_S, last_s, end_s)]
+        if self.lot is not None:
+            parts = [(HOUR_S, start_s - HOUR_S, end_s + 1)]
+        return [
+            and_(columns.span_s == span_s, columns.start_s >= from_s, columns.start_s < to_s)
+            for span_s, from_s, to_s in parts
+        ]
 
     @property
     def holds_run(self) -> ColumnElement[bool]:

@@ -10,15 +10,19 @@ from zoneinfo import ZoneInfo
 from beltgrade.io.tables import spreadsheet_safe
 from beltgrade_trainer.fleet.audit_log import Change
 from beltgrade_trainer.reports.contents import Report
-from beltgrade_trainer.store.schema import TOTALS
+from beltgrade_trainer.store.totals import TOTALS
 
-_ACCOUNTS = ("uninspected_passed_mm", "no_verdicts_s")
-_REPORT_COLUMNS = (
-    *("record", "board", "lot", "start", "end", *TOTALS),
+_BELT_SUMS = ("uninspected_passed_mm", "no_verdicts_s")
+# A spreadsheet may refer to a column by its place, so these stay put, and other totals follow.
+_FIRST_TOTALS = ("passed", "ejected", "suppressed", "empty", "uninspected")
+_FIXED_COLUMNS = (
+    *("record", "board", "lot", "start", "end", *_FIRST_TOTALS),
+    *(f"{name}_mm" for name in _FIRST_TOTALS),
     *("recipe", "model_id", "model", "sensitivity", "reject_classes", "armed", "time_estimated"),
     *("reason", "actor", "action", "detail", "bag", "measurement", "label"),
-    *(*_ACCOUNTS, "pieces"),
+    *(*_BELT_SUMS, "pieces", "rejects", "rejects_mm"),
 )
+_REPORT_COLUMNS = tuple(dict.fromkeys((*_FIXED_COLUMNS, *TOTALS)))
 
 
 def report_csv(report: Report, zone: ZoneInfo) -> bytes:
@@ -33,7 +37,7 @@ def audit_csv(changes: Iterable[Change], zone: ZoneInfo) -> bytes:
 
 def _report_rows(report: Report) -> Iterator[dict[str, Any]]:
     scope = report.model_dump(include={"lot", "board", "start_s", "end_s"})
-    summed = {name: sum(getattr(belt, name) for belt in report.belts) for name in _ACCOUNTS}
+    summed = {name: sum(getattr(belt, name) for belt in report.belts) for name in _BELT_SUMS}
     findings = " ".join(report.findings)
     yield {"record": "total", **scope, **vars(report.totals), **summed, "detail": findings}
     for belt in report.belts:
@@ -44,9 +48,11 @@ def _report_rows(report: Report) -> Iterator[dict[str, Any]]:
         row = {"record": "uninspected", **vars(stretch), "uninspected_mm": stretch.length_mm}
         row["uninspected_passed_mm"] = row.pop("passed_mm")  # that column is for graded belt
         yield row
-    for spell in report.suppressions:
-        amounts = {"suppressed": spell.rejects, "suppressed_mm": spell.length_mm}
-        yield {"record": "suppressed", **vars(spell), **amounts}
+    for one in report.suppressions:
+        amounts = {"suppressed": one.rejects, "suppressed_mm": one.length_mm, "rejects": None}
+        yield {"record": "suppressed", **vars(one), **amounts}
+    for why in report.reject_reasons:
+        yield {"record": "rejects", **scope, **vars(why), "rejects_mm": why.length_mm}
     for change in report.changes:
         yield {"record": "change", **vars(change), "start_s": change.at_s}
     for bag in report.bags:

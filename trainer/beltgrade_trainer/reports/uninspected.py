@@ -9,12 +9,11 @@ from sqlalchemy import ColumnElement, Connection, Select, case, func, select
 
 from beltgrade_trainer.reports.contents import Reason, UninspectedBelt
 from beltgrade_trainer.reports.scope import Scope
-from beltgrade_trainer.reports.verdict_gaps import IS_GAP
 from beltgrade_trainer.reports.wording import ENCODER
 from beltgrade_trainer.store.schema import stretches
 
 PIECES = func.coalesce(stretches.c.pieces, 1)
-PASSED_MM = func.coalesce(stretches.c.passed_mm, stretches.c.length_mm)  # if in doubt, it passed
+IS_MEASURED = stretches.c.length_mm.is_not(None)  # the others are times without verdicts
 
 
 def _share_inside(scope: Scope) -> ColumnElement[float]:
@@ -32,46 +31,45 @@ def each_stretch(scope: Scope) -> Select[*tuple[Any, ...]]:
     return (
         select(*stretches.c["board", "lot", "reason"], *scope.clipped(stretches.c), *lengths)
         .add_columns(PIECES.label("pieces"))
-        .where(*scope.covers(stretches.c), ~IS_GAP)
+        .where(*scope.covers(stretches.c), IS_MEASURED)
         .order_by(stretches.c.start_s, stretches.c.id)
     )
 
 
-def sum_up(
-    db: Connection, scope: Scope, names: Collection[str], blanks: Iterable[UninspectedBelt]
+def sum_stretches(
+    db: Connection, scope: Scope, names: Collection[str], gaps: Iterable[UninspectedBelt]
 ) -> tuple[list[Reason], dict[str, float]]:
     """The stretches summed by reason, and by board the length that passed."""
     share, own = _share_inside(scope), stretches.c
-    amounts = func.coalesce(own.duration_s, own.end_s - own.start_s), own.length_mm, PASSED_MM
+    amounts = func.coalesce(own.duration_s, own.end_s - own.start_s), own.length_mm, own.passed_mm
     query = (
-        select(own.board, own.reason, func.count() - func.count(own.passed_mm), func.sum(PIECES))
+        select(own.board, own.reason, func.sum(PIECES))
         .add_columns(*(func.sum(amount * share) for amount in amounts))
-        .where(*scope.covers(own), ~IS_GAP)
+        .where(*scope.covers(own), IS_MEASURED)
         .group_by(own.reason, own.board)
     )
     if scope.lot is None:  # naming these lets one index answer, for this window alone
         query = query.where(own.reason.in_(list(_reasons_known(db))), own.board.in_(names))
-    unmeasured = ((one.board, one.reason, 0, 1, one.end_s - one.start_s, 0, 0) for one in blanks)
+    unmeasured = ((one.board, one.reason, 1, one.end_s - one.start_s, 0, 0) for one in gaps)
     reasons: dict[str, Reason] = {}
     by_board: dict[str, float] = defaultdict(float)
-    for board, code, unsure, count, duration_s, length_mm, passed_mm in chain(
+    for board, code, count, duration_s, length_mm, passed_mm in chain(
         db.execute(query), unmeasured
     ):
         if code not in reasons:
-            # Without its encoder, a board reckons with the belt's top speed.
+            # Without its encoder, a board assumes the belt's top speed.
             reasons[code] = Reason(reason=code, passed_is_bound=code == ENCODER)
         reason = reasons[code]
         reason.stretches += int(count)
         reason.duration_s += duration_s
         reason.length_mm += length_mm
         reason.passed_mm += passed_mm
-        reason.passed_is_bound |= unsure > 0
         by_board[board] += passed_mm
     return sorted(reasons.values(), key=lambda reason: -reason.duration_s), by_board
 
 
 def _reasons_known(db: Connection) -> Iterator[str]:
-    """Hopping along the index, where DISTINCT would read all of it."""
+    """Stepping along the index, where DISTINCT would read all of it."""
     least = select(func.min(stretches.c.reason))
     reason = db.scalar(least)
     while reason is not None:

@@ -24,6 +24,7 @@ WHY_UNINSPECTED = _EITHER | {
     "focus": "Lens fogged or out of focus",
     "cut_off": "Part cut off by the frame",
 }
+WHY_REJECTED = {"class": "Graded as a reject class", "unfamiliar": "Unlike the training images"}
 WHY_SUPPRESSED = _EITHER | {
     "late": "Valve opened too late",
     "pulse_limit": "Valve at its pulse limit",

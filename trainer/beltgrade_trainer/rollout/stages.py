@@ -14,6 +14,7 @@ from beltgrade_trainer.rollout import automatic, decisions
 from beltgrade_trainer.store import audit
 from beltgrade_trainer.store.lookup import Row, find
 from beltgrade_trainer.store.schema import RECENT_S, deployments, models, recipes, rollouts, tallies
+from beltgrade_trainer.store.totals import GRADED, added
 
 log = logging.getLogger(__name__)
 
@@ -179,7 +180,7 @@ class _Step:
     @cached_property
     def _graded(self) -> dict[str, int]:
         """How much each belt has graded lately. The busiest finishes a trial soonest."""
-        graded = func.sum(tallies.c.passed + tallies.c.ejected + tallies.c.suppressed)
+        graded = func.sum(added(tallies.c, GRADED))
         lately = select(tallies.c.board, graded).where(
             tallies.c.span_s == RECENT_S,
             tallies.c.board.in_([board.name for board in self._online]),

@@ -13,7 +13,6 @@ from beltgrade_trainer.ingest.intake import Receipt
 from beltgrade_trainer.ingest.ledger import missing_records
 from beltgrade_trainer.store.database import Store
 from beltgrade_trainer.store.schema import (
-    OUTCOMES,
     alarms,
     boards,
     frames,
@@ -23,6 +22,7 @@ from beltgrade_trainer.store.schema import (
     runs,
     trainings,
 )
+from beltgrade_trainer.store.totals import COUNTS, OUTCOMES
 
 LAG_BUCKETS_S = (0.1, 0.25, 0.5, 1, 2, 5, 15, 60, 600, 3600)
 
@@ -76,15 +76,23 @@ def _of_boards(db: Connection) -> Iterator[Metric]:
     yield _gauge("board_online", "1 while a board is heard.", ["board"], online)
     armed = [(board.name, board.armed) for board in fleet]
     yield _gauge("board_armed", "1 while a board may fire.", ["board"], armed)
-    verdicts = CounterMetricFamily(
-        "beltgrade_verdicts", "Since each board last started.", labels=["board", "outcome"]
-    )
+    meaning = "Since each board last started."
+    verdicts = CounterMetricFamily("beltgrade_verdicts", meaning, labels=["board", "outcome"])
+    # These overlap the outcomes, so as outcomes they would spoil a sum over that label.
+    apart = {
+        name: CounterMetricFamily(f"beltgrade_{name}_verdicts", meaning, labels=["board"])
+        for name in COUNTS
+        if name not in OUTCOMES
+    }
     this_boot = (runs.c.board == boards.c.name) & (runs.c.boot == boards.c.boot)
-    totals = select(boards.c.name, *(func.sum(runs.c[name]) for name in OUTCOMES))
+    totals = select(boards.c.name, *(func.sum(runs.c[name]) for name in COUNTS))
     for board, *counts in db.execute(totals.join(runs, this_boot).group_by(boards.c.name)):
-        for outcome, count in zip(OUTCOMES, counts, strict=True):
-            verdicts.add_metric([board, outcome], float(count))
-    yield verdicts
+        for name, count in zip(COUNTS, counts, strict=True):
+            if name in apart:
+                apart[name].add_metric([board], float(count))
+            else:
+                verdicts.add_metric([board, name], float(count))
+    yield from (verdicts, *apart.values())
     missing = missing_records(db).items()
     yield _gauge("records_missing", "Holes in a board's records.", ["board"], missing)
     lost = select(losses.c.board, func.sum(losses.c.records)).group_by(losses.c.board)

@@ -8,18 +8,7 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 
-from sqlalchemy import (
-    URL,
-    Column,
-    Connection,
-    LargeBinary,
-    MetaData,
-    Table,
-    func,
-    inspect,
-    select,
-    text,
-)
+from sqlalchemy import URL, Column, Connection, LargeBinary, MetaData, Table, func, select
 from sqlalchemy.exc import DBAPIError, SQLAlchemyError
 
 from beltgrade.errors import BeltgradeError
@@ -35,7 +24,7 @@ from beltgrade_trainer.store.database import Store, cause
 ROWS_AT_ONCE, IMAGES_AT_ONCE = 5000, 20
 SQLITE_HEADER = b"SQLite format 3\0"
 # After the last page, where SQLite does not look, come these bytes and the file's SHA-256.
-SEAL, DIGEST_BYTES = b"beltgrade backup", 32
+CHECKSUM_MARK, DIGEST_BYTES = b"beltgrade backup", 32
 
 # Boards take models from the holder of this key alone, so a store is of little use without it.
 _key = Table("backup_signing_key", MetaData(), Column("pem", LargeBinary))
@@ -59,7 +48,7 @@ def back_up(store: Store, settings: TrainerSettings, path: Path, *, actor: str) 
                 target.execute(_key.insert().values(pem=settings.private_key_file.read_bytes()))
         with partial.open("rb+") as file:
             digest = hashlib.file_digest(file, "sha256").digest()
-            file.write(SEAL + digest)
+            file.write(CHECKSUM_MARK + digest)
             file.flush()
             os.fsync(file.fileno())
         partial.replace(path)
@@ -76,9 +65,9 @@ def restore(path: Path, settings: TrainerSettings, *, actor: str) -> None:
     with _scratch(settings.folder) as working:
         # Opening an older backup migrates it, which must not happen to the original.
         shutil.copyfile(path, working)
-        is_sealed = _break_seal(working, path)
+        _check_and_remove_checksum(working, path)
         try:
-            _restore_from(working, path, settings, actor, is_sealed)
+            _restore_from(working, path, settings, actor)
         except BeltgradeError:
             raise
         except (SQLAlchemyError, ValueError, TypeError) as error:  # the latter of damaged values
@@ -86,14 +75,8 @@ def restore(path: Path, settings: TrainerSettings, *, actor: str) -> None:
             raise BeltgradeError(f"nothing was restored from {path}: {problem}") from None
 
 
-def _restore_from(
-    working: Path, path: Path, settings: TrainerSettings, actor: str, is_sealed: bool
-) -> None:
+def _restore_from(working: Path, path: Path, settings: TrainerSettings, actor: str) -> None:
     with closing(_open(working, name=str(path))) as copy, copy.read() as source:
-        if not inspect(source).has_table(_key.name):
-            raise BeltgradeError(f"{path} was not made by `beltgrade fleet backup`")
-        if not is_sealed and source.scalar(text("PRAGMA quick_check(1)")) != "ok":
-            raise BeltgradeError(f"{path} is damaged; use another backup")
         pem, key_file = source.scalar(select(_key.c.pem)), settings.private_key_file
         if pem and key_file.exists() and key_file.read_bytes() != pem:
             raise BeltgradeError(
@@ -102,7 +85,7 @@ def _restore_from(
             )
         with closing(Store(settings.database_url)) as store, store.write() as target:
             _refuse_unless_empty(target, store.name)
-            if is_sealed and store.is_sqlite:
+            if store.is_sqlite:
                 _copy_tables(working, target)
             else:
                 _copy_rows(source, target)
@@ -112,18 +95,17 @@ def _restore_from(
                 write_atomically(key_file, pem, 0o600)
 
 
-def _break_seal(working: Path, path: Path) -> bool:
-    """Check the checksum and take it off. The first release's backups have none."""
+def _check_and_remove_checksum(working: Path, path: Path) -> None:
     with working.open("rb+") as file:
-        end = file.seek(max(0, working.stat().st_size - len(SEAL) - DIGEST_BYTES))
-        if file.read(len(SEAL)) != SEAL:
-            return False
-        digest = file.read()
+        end = file.seek(max(0, working.stat().st_size - len(CHECKSUM_MARK) - DIGEST_BYTES))
+        trailer = file.read()
         file.truncate(end)
         file.seek(0)
-        if hashlib.file_digest(file, "sha256").digest() != digest:
-            raise BeltgradeError(f"{path} has been damaged since it was made; use another backup")
-    return True
+        if trailer != CHECKSUM_MARK + hashlib.file_digest(file, "sha256").digest():
+            raise BeltgradeError(
+                f"{path} has been damaged since it was made, or is not from `beltgrade fleet "
+                "backup` of release 0.2.0 or later; use another backup"
+            )
 
 
 def _open(path: Path, name: str | None = None) -> Store:

@@ -2,15 +2,7 @@
 
 from sqlalchemy import BigInteger, Column, Double, Index, Table, Text
 
-from beltgrade_trainer.store.schema import (
-    alarms,
-    audit,
-    commands,
-    metadata,
-    numbered,
-    required,
-    stretches,
-)
+from beltgrade_trainer.store.schema import metadata, numbered, required, stretches
 
 users = numbered(
     "users",
@@ -69,7 +61,7 @@ throughputs = Table(
     required("kg_per_h", Double),
 )
 
-# Spells in which rejects were found but not ejected, for one reason.
+# Periods in which rejects were found but not ejected, for one reason.
 suppressions = numbered(
     "suppressions",
     required("board", Text),
@@ -88,8 +80,3 @@ suppressions = numbered(
 # It holds all that a report sums, so that a month of a fleet is summed without reading its rows.
 _amounts = stretches.c["start_s", "length_mm", "passed_mm", "pieces", "duration_s"]
 Index("stretches_by_reason", *stretches.c["reason", "board", "end_s"], *_amounts)
-
-# For finding the times without verdicts, and the lots that they touched.
-Index("alarms_by_kind", alarms.c.kind)
-Index("audit_by_action", *audit.c["action", "detail"])
-Index("commands_by_action", *commands.c["action", "board", "created_s"])

@@ -48,17 +48,21 @@ def _expired(
     db: Connection, retention: Retention, now_s: float
 ) -> Iterator[tuple[Table, ColumnElement[bool]]]:
     history_s = now_s - retention.history_days * DAY_S
-    yield schema.records, schema.records.c.stored_s < now_s - retention.verdict_hours * HOUR_S
-    tallies = schema.tallies
-    for span_s, before_s in (
-        (RECENT_S, now_s - RECENT_KEPT_S),
-        (MINUTE_S, now_s - retention.minute_days * DAY_S),
-        (HOUR_S, history_s),
-    ):
-        # Naming the boards lets the primary key be used.
-        any_board = tallies.c.board.in_(select(schema.boards.c.name))
-        is_old = tallies.c.start_s < int(before_s) - span_s
-        yield tallies, (tallies.c.span_s == span_s) & any_board & is_old
+    refused = schema.refused_records
+    yield refused, refused.c.stored_s < now_s - retention.verdict_hours * HOUR_S
+    for table in (schema.tallies, schema.reject_reasons):
+        for span_s, before_s in (
+            (RECENT_S, now_s - RECENT_KEPT_S),
+            (MINUTE_S, now_s - retention.minute_days * DAY_S),
+            (HOUR_S, history_s),
+        ):
+            # Naming the boards lets the primary key be used.
+            any_board = table.c.board.in_(select(schema.boards.c.name))
+            is_old = table.c.start_s < int(before_s) - span_s
+            yield table, (table.c.span_s == span_s) & any_board & is_old
+    lots, later = schema.lots, schema.lots.alias()
+    has_ended = exists().where(later.c.board == lots.c.board, later.c.start_s > lots.c.start_s)
+    yield lots, (lots.c.end_s < history_s) & has_ended
     for ended in (schema.runs.c.end_s, schema.losses.c.end_s, alarms.c.cleared_s):
         yield ended.table, ended < history_s
     for table in (stretches, suppressions):  # without these, a run that is kept would look clear
@@ -77,8 +81,7 @@ def _expired(
         if (cut := _newest_beyond(db, vectors.c.id, own, retention.vectors)) is not None:
             yield vectors, own & (vectors.c.id <= cut)
     for board in db.scalars(select(schema.boards.c.name)).all():
-        # An encoder's fault may be a report's only trace of belt that went by unmeasured.
-        own = (alarms.c.board == board) & (alarms.c.kind != "encoder")
+        own = alarms.c.board == board
         if (cut := _newest_beyond(db, alarms.c.raised_s, own, ALARMS_KEPT)) is not None:
             yield alarms, own & (alarms.c.raised_s <= cut) & alarms.c.cleared_s.is_not(None)
 
@@ -112,12 +115,11 @@ def _merge_stretches(store: Store, board: str, keep: int) -> Iterator[int]:
 
 
 def _as_one(group: Sequence[Row]) -> dict[str, Any]:
-    passed_mm = [one.passed_mm for one in group]
     return {name: getattr(group[0], name) for name in ("board", "run_id", "lot", "reason")} | {
         "start_s": min(one.start_s for one in group),
         "end_s": max(one.end_s for one in group),
         "length_mm": sum(one.length_mm for one in group),
-        "passed_mm": None if None in passed_mm else sum(passed_mm),
+        "passed_mm": sum(one.passed_mm for one in group),
         "pieces": sum(one.pieces or 1 for one in group),
         "duration_s": sum(
             one.duration_s if one.pieces else one.end_s - one.start_s for one in group

@@ -17,11 +17,10 @@ from sqlalchemy import (
     text,
 )
 
+from beltgrade_trainer.store.totals import TOTALS
+
 metadata = MetaData()
 
-# Every verdict has exactly one outcome. "suppressed" is a reject that the nozzle did not fire at.
-OUTCOMES = ("passed", "ejected", "suppressed", "empty", "uninspected")
-TOTALS = (*OUTCOMES, *(f"{outcome}_mm" for outcome in OUTCOMES))
 RECENT_S, MINUTE_S, HOUR_S, DAY_S = 10, 60, 3600, 86400
 
 # SQLite only counts up by itself in a column declared exactly INTEGER.
@@ -80,20 +79,20 @@ received = Table(
     Column("boot", Text, primary_key=True),
     Column("last", BigInteger, primary_key=True),
     required("first", BigInteger),
+    Column("first_s", Double),  # the times of its first and last boot or verdict record, if any
+    Column("last_s", Double),
     sqlite_with_rowid=False,
 )
 
-records = Table(
-    "records",
+# Kept for a while, for finding out what is wrong with a board.
+refused_records = Table(
+    "refused_records",
     metadata,
     Column("board", Text, primary_key=True),
     Column("boot", Text, primary_key=True),
     Column("seq", BigInteger, primary_key=True),
-    required("kind", Text),
-    required("at_s", Double),
     required("stored_s", Double),
-    Column("payload", LargeBinary),  # a verdict batch as it was sent, zlib-compressed
-    Index("records_by_age", "stored_s"),
+    required("payload", LargeBinary),  # as it was sent, zlib-compressed
 )
 
 # Records that a full spool dropped, or that the trainer refused.
@@ -136,17 +135,37 @@ runs = numbered(
     Index("runs_by_lot", "lot"),
 )
 
-# The same totals again: by the hour, by the minute, and for a short while by ten seconds.
-tallies = Table(
-    "tallies",
-    metadata,
-    Column("span_s", Integer, primary_key=True),
-    Column("board", Text, primary_key=True),
-    Column("start_s", BigInteger, primary_key=True),
-    Column("run_id", BigInteger, primary_key=True),
-    *_totals(),
-    required("latency_max_ms", Double, 0),
-    sqlite_with_rowid=False,
+# Each row is a board's word that it was on a lot, or on none (""), from `start_s` to `end_s`.
+lots = numbered(
+    "lots",
+    required("board", Text),
+    required("lot", Text),
+    required("source", Text),  # a run's "verdicts", a "command" that it obeyed, or its "status"
+    required("start_s", Double),
+    required("end_s", Double),
+    Column("run_id", BigInteger),
+    Index("lots_by_run", "run_id", unique=True),
+    Index("lots_by_board", "board", "start_s"),
+    Index("lots_by_end", "end_s"),
+    Index("lots_by_name", "lot"),
+)
+
+
+def _by_period(name: str, *columns: Column[Any]) -> Table:
+    key = {"span_s": Integer, "board": Text, "start_s": BigInteger, "run_id": BigInteger}
+    keys: list[Column[Any]] = [Column(n, kind, primary_key=True) for n, kind in key.items()]
+    return Table(name, metadata, *keys, *columns, sqlite_with_rowid=False)
+
+
+# A run's totals again: by the hour, by the minute, and for a short while by ten seconds.
+tallies = _by_period("tallies", *_totals(), required("latency_max_ms", Double, 0))
+
+# The rejects among them that had any reason but the usual one.
+reject_reasons = _by_period(
+    "reject_reasons",
+    Column("reason", Text, primary_key=True),
+    required("rejects", BigInteger),
+    required("length_mm", Double),
 )
 
 _single = text("start_mm IS NOT NULL")
@@ -164,7 +183,7 @@ stretches = numbered(
     # The board's own reason. For a gap: "not_running", "unclean_stop", "records_lost", or
     # "records_missing", which shrinks if the records still come.
     required("reason", Text),
-    Column("passed_mm", Double),  # the part that was not ejected, if that is known
+    required("passed_mm", Double, 0),  # the part of `length_mm` that was not ejected
     # Set on a row that stands for many old ones, of one run, reason and hour. It has their summed
     # lengths and no `start_mm`, and its times run from the first of them to the last.
     Column("pieces", BigInteger),

@@ -13,6 +13,7 @@ from sqlalchemy import Connection, Text, cast, func, literal_column, select
 
 from beltgrade_trainer.api_types import Answer
 from beltgrade_trainer.store.schema import DAY_S, HOUR_S, MINUTE_S, RECENT_S, tallies
+from beltgrade_trainer.store.totals import GRADED, REJECTS, added
 
 Period: TypeAlias = Literal["5m", "1h", "8h", "24h", "30d"]
 
@@ -64,11 +65,10 @@ def read_steps(
     end_s = (int(now_s) // step_s + 1) * step_s
     # A literal, since PostgreSQL cannot tell that two bound values are the same in a GROUP BY.
     start = tallies.c.start_s - tallies.c.start_s % literal_column(str(step_s))
-    rejects = tallies.c.ejected + tallies.c.suppressed
     figures = (
         start,
-        func.sum(tallies.c.passed + rejects),
-        func.sum(rejects),
+        func.sum(added(tallies.c, GRADED)),
+        func.sum(added(tallies.c, REJECTS)),
         func.max(tallies.c.latency_max_ms),
     )
     start_s, graded, rejected, latency_ms = (cast(figure, Text) for figure in figures)

@@ -9,8 +9,10 @@ const ROWS_AT_FIRST = 200;
 const FEW_ROWS = 8; // more than these get a summary above them
 const SHIFT_STARTS_H = [6, 14, 22];
 
-const rejectRate = ({ passed, ejected, suppressed }) =>
-  (passed + ejected + suppressed ? (ejected + suppressed) / (passed + ejected + suppressed) : null);
+function rejectRate({ passed, stray_air, ejected, suppressed }) {
+  const graded = passed + stray_air + ejected + suppressed;
+  return graded ? (ejected + suppressed) / graded : null;
+}
 const length = (mm) => (mm < 1000 ? `${number(Math.max(mm, 1))} mm` : metres(mm));
 const lotLink = (lot) => (lot ? h("a", { href: `#/reports/lot${query({ lot })}` }, lot) : NONE);
 
@@ -26,12 +28,12 @@ export const searchBox = (label, search) =>
   h("input.search", { type: "search", placeholder: label, "aria-label": label, oninput: (event) => search(event.target.value.trim()) });
 
 function gotThrough({ uninspected_passed_mm, no_verdicts_s, suppressed }) {
-  const worries = [
+  const problems = [
     uninspected_passed_mm > 0 && `${length(uninspected_passed_mm)} uninspected`,
     no_verdicts_s > 0 && `${duration(no_verdicts_s)} without verdicts`,
     suppressed > 0 && count(suppressed, "reject"),
   ].filter(Boolean);
-  return worries.length ? h("span.warn", worries.join(" · ")) : h("span.muted", "Nothing");
+  return problems.length ? h("span.warn", problems.join(" · ")) : h("span.muted", "Nothing");
 }
 
 export function lotsPage() {
@@ -120,7 +122,7 @@ function fate({ length_mm, passed_mm }) {
   return h("span.bad", passed_mm < length_mm - 1 ? `${length(passed_mm)} passed` : "Passed");
 }
 
-function reportBody({ lot, all_clear, findings, totals, belts, reasons, runs, stretches, suppressions, changes, bags }) {
+function reportBody({ lot, all_clear, findings, totals, belts, reasons, reject_reasons, runs, stretches, suppressions, changes, bags }) {
   const total = (label, name, tone) => stat(label, number(totals[name]), metres(totals[`${name}_mm`]), totals[name] ? tone : null);
   const counts = [
     ["Passed", "passed"], ["Ejected", "ejected"], ["Not ejected", "suppressed"], ["Empty", "empty"], ["Uninspected", "uninspected"],
@@ -147,8 +149,12 @@ function reportBody({ lot, all_clear, findings, totals, belts, reasons, runs, st
     card("Totals", "Verdicts, and the length of lane that they cover",
       h(".stats", total("Passed", "passed"), total("Ejected", "ejected"), total("Rejects not ejected", "suppressed", "warn"),
         total("Empty", "empty"), total("Uninspected", "uninspected", "warn"),
+        total("Good, hit by stray air", "stray_air", "warn"), total("Unfamiliar", "unfamiliar", "warn"),
         stat("Reject rate", percent(rejectRate(totals)), "of what was graded")),
       belts.length > 1 && table([belt, ["Got through", gotThrough], ...counts, ["Reject rate", (row) => percent(rejectRate(row)), "number"]], belts)),
+    reject_reasons.length > 0 && card("Why product was rejected", null, table([
+      reason, ["Rejects", (row) => number(row.rejects), "number"], ["Length", (row) => length(row.length_mm), "number"],
+    ], reject_reasons)),
     card("Model and settings in force", null,
       table([
         belt, from, lasted, itsLot,

@@ -1,0 +1,74 @@
+"""The store of a real site passes the check, and each way of damaging its history is seen."""
+
+import time
+from copy import copy
+
+import pytest
+from sqlalchemy import func, select
+
+from beltgrade_hil.fleet.belts import PATIENT, running
+from beltgrade_hil.fleet.site import open_site
+from beltgrade_hil.fleet.store_check import StoreCheck
+from beltgrade_trainer.store.schema import received, runs
+
+
+def failed(store_check):
+    return {check.name for check in store_check.balance({}) if not check.passed}
+
+
+@pytest.fixture
+def site(program, tmp_path):
+    program("mosquitto")
+    with open_site(tmp_path) as site:
+        with running([site.add_belt("belt", PATIENT)]):
+            time.sleep(4)
+            site.wind_down()
+        yield site
+
+
+def test_a_damaged_history_is_seen(site):
+    [belt] = site.belts
+    health = [line for line in belt.heard if line.record.get("ready")][-1]
+    sound = StoreCheck(site.store, site.belts)
+    assert [c for c in sound.balance({}) if not (c.passed or c.timed)] == []
+
+    def with_totals_changed(**changes):
+        last = runs.update().where(runs.c.id == select(func.max(runs.c.id)).scalar_subquery())
+        found = []
+        for sign in (1, -1):
+            with site.store.write() as db:
+                db.execute(last.values({k: runs.c[k] + sign * v for k, v in changes.items()}))
+            found.append(failed(sound))
+        return found[0] - found[1]
+
+    def with_printed(verdicts):
+        changed = copy(sound)
+        changed.printed = {"belt": verdicts}
+        return failed(changed)
+
+    lost = "verdicts lost outside the gap of an unclean stop"
+    assert with_totals_changed(passed=1) == {
+        "verdicts stored twice",
+        "verdicts in the hourly totals",
+    }
+    assert lost in with_totals_changed(passed=-1)
+    two_seconds = round(2 * belt.config.camera.fps)
+    assert with_totals_changed(passed=-two_seconds) >= {"most that one kill lost", lost}
+    assert with_totals_changed(passed_mm=3) == {
+        "difference between belt printed and belt in the totals"
+    }
+    printed = sound.printed["belt"]
+    assert "belt with no verdict and no gap" in with_printed(printed[:5] + printed[6:])
+    halved = [one._replace(from_mm=one.from_mm / 2, to_mm=one.to_mm / 2) for one in printed]
+    assert "difference between belt that moved and belt accounted for" in with_printed(halved)
+    assert "verdicts printed" in with_printed([]), "with no output, no loss could show"
+
+    # The board went on saying that it was ready, long after its last verdict.
+    later = health.record | {"time_ns": health.record["time_ns"] + 60 * 10**9}
+    belt.heard.append(health._replace(record=later))
+    assert "longest time ready before the first verdict, or after the last" in failed(sound)
+
+    with site.store.write() as db:
+        db.execute(received.update().values(first=1))
+    (belt.link_folder / "spool/forgotten").touch()
+    assert failed(sound) >= {"spooled records missing", "files left in the spools"}

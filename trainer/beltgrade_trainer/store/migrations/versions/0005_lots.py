@@ -1,0 +1,130 @@
+"""A table of lots, more totals, and no single verdicts. Rows from 0.1.0 become ordinary ones."""
+
+import time
+from typing import Any
+
+import sqlalchemy as sa
+from alembic import op
+
+revision = "0005"
+down_revision = "0004"
+
+
+def upgrade() -> None:
+    _add_totals()
+    _add_lots()
+    _drop_records()
+    _complete_old_rows()
+
+
+def _required(**kinds: Any) -> list[sa.Column[Any]]:
+    return [sa.Column(name, kind, nullable=False) for name, kind in kinds.items()]
+
+
+def _add_totals() -> None:
+    for table in ("runs", "tallies"):
+        for name in ("stray_air", "unfamiliar"):
+            op.execute(f"ALTER TABLE {table} ADD {name} BIGINT NOT NULL DEFAULT 0")
+            op.add_column(
+                table, sa.Column(f"{name}_mm", sa.Double, nullable=False, server_default="0")
+            )
+    op.create_table(
+        "reject_reasons",
+        *_required(span_s=sa.Integer, board=sa.Text, start_s=sa.BigInteger, run_id=sa.BigInteger),
+        *_required(reason=sa.Text, rejects=sa.BigInteger, length_mm=sa.Double),
+        sa.PrimaryKeyConstraint("span_s", "board", "start_s", "run_id", "reason"),
+        sqlite_with_rowid=False,
+    )
+
+
+def _add_lots() -> None:
+    op.create_table(
+        "lots",
+        sa.Column("id", sa.BigInteger().with_variant(sa.Integer, "sqlite"), primary_key=True),
+        *_required(board=sa.Text, lot=sa.Text, source=sa.Text, start_s=sa.Double, end_s=sa.Double),
+        sa.Column("run_id", sa.BigInteger),
+        sqlite_autoincrement=True,
+    )
+    op.create_index("lots_by_run", "lots", ["run_id"], unique=True)
+    op.create_index("lots_by_board", "lots", ["board", "start_s"])
+    op.create_index("lots_by_end", "lots", ["end_s"])
+    op.create_index("lots_by_name", "lots", ["lot"])
+    is_sqlite = op.get_bind().dialect.name == "sqlite"
+    lot = "json_extract(message, '$.lot')" if is_sqlite else "message ->> 'lot'"
+    insert = "INSERT INTO lots (board, lot, source, start_s, end_s, run_id)"
+    op.execute(f"{insert} SELECT board, lot, 'verdicts', start_s, end_s, id FROM runs")
+    op.execute(f"""
+        {insert} SELECT board, coalesce({lot}, ''), 'command', created_s, created_s, NULL
+        FROM commands WHERE action = 'lot' AND state = 'done'
+    """)
+    op.execute(f"""
+        {insert} SELECT name, lot, 'status', seen_s, seen_s, NULL FROM boards
+        WHERE NOT retired AND lot != '' AND lot != coalesce(
+            (SELECT lot FROM lots WHERE board = name ORDER BY start_s DESC LIMIT 1), '')
+    """)
+    op.drop_index("audit_by_action")
+    op.drop_index("commands_by_action")
+
+
+def _drop_records() -> None:
+    for column, order in (("first_s", "ASC"), ("last_s", "DESC")):
+        op.add_column("received", sa.Column(column, sa.Double))
+        # If a boot's newest range has no records left, it reaches to the boot's last verdict.
+        op.execute(f"""
+            UPDATE received SET {column} = coalesce(
+                (SELECT at_s FROM records r
+                 WHERE r.board = received.board AND r.boot = received.boot
+                    AND seq BETWEEN received.first AND received.last
+                    AND kind IN ('boot', 'verdicts') ORDER BY seq {order} LIMIT 1),
+                (SELECT max(end_s) FROM runs r
+                 WHERE r.board = received.board AND r.boot = received.boot AND NOT EXISTS (
+                    SELECT 1 FROM received later WHERE later.board = received.board
+                        AND later.boot = received.boot AND later.last > received.last)))
+        """)
+    op.create_table(
+        "refused_records",
+        *_required(board=sa.Text, boot=sa.Text, seq=sa.BigInteger),
+        *_required(stored_s=sa.Double, payload=sa.LargeBinary),
+        sa.PrimaryKeyConstraint("board", "boot", "seq"),
+    )
+    op.execute("""
+        INSERT INTO refused_records
+        SELECT board, boot, seq, stored_s, payload FROM records WHERE kind = 'refused'
+    """)
+    op.drop_table("records")
+
+
+def _complete_old_rows() -> None:
+    # Belt whose fate was not noted counts as passed. SQLite cannot make a column NOT NULL.
+    op.drop_index("stretches_by_reason")
+    op.execute("ALTER TABLE stretches RENAME passed_mm TO noted_mm")
+    op.add_column(
+        "stretches", sa.Column("passed_mm", sa.Double, nullable=False, server_default="0")
+    )
+    op.execute("UPDATE stretches SET passed_mm = coalesce(noted_mm, length_mm, 0)")
+    op.execute("ALTER TABLE stretches DROP noted_mm")
+    amounts = ["start_s", "length_mm", "passed_mm", "pieces", "duration_s"]
+    op.create_index("stretches_by_reason", "stretches", ["reason", "board", "end_s", *amounts])
+
+    # An alarm was the only trace of a dead encoder. It was raised up to 2 s late.
+    end_s = f"coalesce(cleared_s, {time.time()})"
+    op.execute(f"""
+        INSERT INTO stretches (board, lot, reason, start_s, end_s)
+        SELECT board, coalesce(
+            (SELECT lot FROM runs r WHERE r.board = alarms.board AND r.start_s <= raised_s
+             ORDER BY r.end_s DESC LIMIT 1), ''), kind, raised_s - 2, {end_s}
+        FROM alarms WHERE kind = 'encoder' AND board IS NOT NULL AND NOT EXISTS (
+            SELECT 1 FROM stretches s WHERE s.reason = 'encoder' AND s.board = alarms.board
+                AND s.end_s > raised_s AND s.start_s < {end_s})
+    """)
+    op.drop_index("alarms_by_kind")
+
+    op.execute("""
+        INSERT INTO suppressions (board, run_id, lot, reason, start_s, end_s, rejects, length_mm)
+        SELECT board, id, lot, 'unknown', start_s, end_s,
+            suppressed - coalesce(rejects, 0), suppressed_mm - coalesce(length_mm, 0)
+        FROM runs LEFT JOIN (
+            SELECT run_id, sum(rejects) AS rejects, sum(length_mm) AS length_mm
+            FROM suppressions GROUP BY run_id) listed ON run_id = id
+        WHERE suppressed > coalesce(rejects, 0)
+    """)
