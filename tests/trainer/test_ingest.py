@@ -160,15 +160,15 @@ def test_a_board_that_sends_no_health_is_stored_after_a_wait(sqlite_store):
 
 
 def test_the_epoch_follows_drift_but_not_a_stall(sqlite_store):
-    dating, chance = ClockSync(), random.Random(0)
+    clocks, chance = ClockSync(), random.Random(0)
     with sqlite_store.write() as db:
         for at_s in range(20_000):
             true_s = 1e9 + at_s * 1.0002  # 4 s in all
             stalled = 5000 <= at_s < 5600
             arrived_s = 1e9 + 5600 * 1.0002 if stalled else true_s + chance.expovariate(20)
-            dating.observe(db, "a", "c", at_s, arrived_s)
+            clocks.observe(db, "a", "c", at_s, arrived_s)
             if at_s > 5:
-                assert dating.find(db, "a", "c").epoch_s + at_s == pytest.approx(true_s, abs=0.2)
+                assert clocks.find(db, "a", "c").epoch_s + at_s == pytest.approx(true_s, abs=0.2)
 
 
 def altered(record, **changes):
@@ -211,12 +211,15 @@ def test_a_frame_that_is_no_image_is_refused(sqlite_store):
 def test_one_record_that_the_database_rejects_does_not_block_the_others(sqlite_store):
     with sqlite_store.write() as db:
         db.exec_driver_sql(
-            "CREATE TRIGGER fussy BEFORE INSERT ON records WHEN new.seq = 3 AND new.kind = "
-            "'verdicts' BEGIN SELECT RAISE(ABORT, 'no'); END"
+            "CREATE TRIGGER fussy BEFORE INSERT ON runs WHEN new.lot = 'refused' "
+            "BEGIN SELECT RAISE(ABORT, 'no'); END"
         )
     bench = Bench(sqlite_store)
     belt = bench.join(Belt())
-    assert len(acknowledged(bench.hear(*(belt.verdicts() for _ in range(8))))) == 8
+    batches = [belt.verdicts() for _ in range(8)]
+    belt.change(lot="refused")
+    batches[3] = batches[3].model_copy(update={"run": belt.run, "settings": belt.settings})
+    assert len(acknowledged(bench.hear(*batches))) == 8
     assert [run.passed for run in rows(sqlite_store, schema.runs)] == [7 * 7]
     assert "could not be stored" in open_alarms(sqlite_store)["bad_message"].message
 

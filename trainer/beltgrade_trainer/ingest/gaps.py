@@ -33,7 +33,7 @@ _TAKE_OUT = stretches.delete().where(_is_missing).returning(*stretches.c["start_
 _OTHER_GAPS = select(*stretches.c["start_s", "end_s"]).where(_is_near, stretches.c.run_id.is_(None))
 
 
-class Coverage:
+class GapFinder:
     """One board's new records in one transaction. Make it before they are stored."""
 
     def __init__(self, db: Connection, board: str, earliest_s: float) -> None:

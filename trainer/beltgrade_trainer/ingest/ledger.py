@@ -27,7 +27,7 @@ _TAKE_OUT = (
 _PUT_BACK = received.insert()
 
 
-class Arrivals:
+class IncomingSeqs:
     """Records of one boot that have just come. Call `enter`, and store the `new` ones."""
 
     def __init__(self, db: Connection, board: str, boot: str, seqs: Collection[int]) -> None:

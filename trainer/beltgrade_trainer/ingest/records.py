@@ -26,7 +26,7 @@ from beltgrade_protocol.wire import Payload, Seconds, Token
 from beltgrade_trainer.fleet.alarms import Kind, clear_alarm, raise_alarm
 from beltgrade_trainer.ingest import ledger
 from beltgrade_trainer.ingest.clock_sync import ClockSync, Epoch
-from beltgrade_trainer.ingest.gaps import LOST, Coverage, add_gap
+from beltgrade_trainer.ingest.gaps import LOST, GapFinder, add_gap
 from beltgrade_trainer.ingest.presence import store_alarm_history
 from beltgrade_trainer.ingest.verdicts import Rollup
 from beltgrade_trainer.labels import labelling
@@ -60,43 +60,43 @@ class RecordWriter:
         self._clocks = clocks
         self._now_s = time.time()
         self._rollup = Rollup(db)
-        self._coverage: dict[str, Coverage] = {}
+        self._gap_finders: dict[str, GapFinder] = {}
         self._vectors: list[dict[str, Any]] = []
         self._refused: list[tuple[str, bytes]] = []
 
     def add(self, board: str, boot: str, arrived: Sequence[tuple[Record, bytes]]) -> int:
         """Store those of one boot's records that are new, and count them."""
         by_seq = {record.seq: (record, payload) for record, payload in arrived}
-        arrivals = ledger.Arrivals(self._db, board, boot, by_seq)
+        seqs = ledger.IncomingSeqs(self._db, board, boot, by_seq)
         batches: dict[Epoch, list[VerdictRecord]] = defaultdict(list)
         others, times_s = [], {}
-        for record, payload in map(by_seq.__getitem__, arrivals.new):
+        for record, payload in map(by_seq.__getitem__, seqs.new):
             epoch = self._epoch(board, record.clock, record.at_s, record.wall_s)
             at_s = epoch.epoch_s + record.at_s
-            if board not in self._coverage:
-                self._coverage[board] = Coverage(self._db, board, at_s)
-            self._coverage[board].add(record, epoch.epoch_s)
+            if board not in self._gap_finders:
+                self._gap_finders[board] = GapFinder(self._db, board, at_s)
+            self._gap_finders[board].add(record, epoch.epoch_s)
             if isinstance(record, VerdictRecord | BootRecord):
                 times_s[record.seq] = at_s
             if isinstance(record, VerdictRecord):
                 batches[epoch].append(record)
             else:
                 others.append((record, payload, at_s))
-        complete = arrivals.enter(times_s)
-        if arrivals.new:
-            self._coverage[board].complete += complete
+        complete = seqs.enter(times_s)
+        if seqs.new:
+            self._gap_finders[board].complete += complete
         for epoch, members in batches.items():
             self._rollup.add(members, epoch)
         for record, payload, at_s in others:
             self._add_other(record, payload, at_s)
-        return len(arrivals.new)
+        return len(seqs.new)
 
     def refuse(self, topic: Topic, boot: str, seq: int, payload: bytes, reason: str) -> None:
         """Keep a bad record aside, so that its board can stop sending it."""
         board = topic.board
-        arrivals = ledger.Arrivals(self._db, board, boot, [seq])
-        arrivals.enter({})
-        if arrivals.new:
+        seqs = ledger.IncomingSeqs(self._db, board, boot, [seq])
+        seqs.enter({})
+        if seqs.new:
             kept = zlib.compress(payload[: VerdictRecord.max_bytes], 1)
             row = {"board": board, "boot": boot, "seq": seq, "stored_s": self._now_s}
             self._db.execute(refused_records.insert().values(payload=kept, **row))
@@ -111,8 +111,8 @@ class RecordWriter:
         # Only now are the runs stored that say which lot a gap is in.
         for board, payload in self._refused:
             add_gap(self._db, board, *self._span_of_refused(board, payload), LOST)
-        for coverage in self._coverage.values():
-            coverage.update_gaps()
+        for finder in self._gap_finders.values():
+            finder.update_gaps()
 
     def _count_refusal(self, board: str, reason: str) -> None:
         """One row an hour, since a board that sends one bad record often sends nothing else."""

@@ -132,7 +132,7 @@ class Report(Answer):
     complete: bool = Field(description="False if `limit` has cut one of the lists.")
 
 
-class Lot(Answer):
+class LotSummary(Answer):
     lot: str
     start_s: float
     end_s: float

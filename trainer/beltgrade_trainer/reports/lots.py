@@ -9,7 +9,7 @@ from sqlalchemy import Connection, Select, func, select
 
 from beltgrade_protocol.intervals import union
 from beltgrade_trainer.ingest.gaps import Span
-from beltgrade_trainer.reports.contents import Lot
+from beltgrade_trainer.reports.contents import LotSummary
 from beltgrade_trainer.reports.uninspected import IS_MEASURED, PIECES
 from beltgrade_trainer.reports.verdict_gaps import VerdictGaps, time_by_board
 from beltgrade_trainer.store.schema import lots, runs, stretches
@@ -46,7 +46,7 @@ def lot_spans(db: Connection, names: Collection[str]) -> dict[str, dict[str, lis
     return {lot: {board: union(own[board]) for board in own} for lot, own in found.items()}
 
 
-def list_lots(db: Connection, search: str = "", limit: int = 50) -> list[Lot]:
+def list_lots(db: Connection, search: str = "", limit: int = 50) -> list[LotSummary]:
     """The most recent lots whose names contain `search`, even those with no verdicts."""
     matching = select(_own.lot, _own.end_s).where(
         _own.lot != "", _own.lot.icontains(search, autoescape=True)
@@ -74,7 +74,7 @@ def list_lots(db: Connection, search: str = "", limit: int = 50) -> list[Lot]:
         own, gaps = uninspected.get(name, {}), all_gaps.within(spans[name])
         nothing = {"lot": name, "start_s": latest[name], "end_s": latest[name]}
         listed.append(
-            Lot(
+            LotSummary(
                 **totals.get(name, nothing),
                 belts=len(spans[name]),
                 stretches=own.get("count", 0) + len(gaps),

@@ -11,7 +11,7 @@ from beltgrade_trainer.api_types import Id, Line
 from beltgrade_trainer.fleet.audit_log import Change, list_changes
 from beltgrade_trainer.reports import lots
 from beltgrade_trainer.reports.compiling import lot_report, shift_report
-from beltgrade_trainer.reports.contents import Lot, Report
+from beltgrade_trainer.reports.contents import LotSummary, Report
 from beltgrade_trainer.reports.scope import unix_s
 from beltgrade_trainer.reports.spreadsheet import audit_csv, report_csv
 from beltgrade_trainer.web.access import VIEWERS, Reading, State, download
@@ -42,7 +42,7 @@ Board = Annotated[str | None, Depends(_board)]
 
 
 @router.get("/lots")
-def list_lots(db: Reading, search: Line = "", limit: Limit = 50) -> list[Lot]:
+def list_lots(db: Reading, search: Line = "", limit: Limit = 50) -> list[LotSummary]:
     """The most recent lots whose names contain `search`."""
     return lots.list_lots(db, search, limit)
 
