@@ -44,7 +44,7 @@ def test_each_operation_agrees_with_numpy():
 def test_the_weibull_kernel_is_right_with_the_four_wide_registers_of_a_pi(tmp_path):
     narrow = {"NUMBA_CPU_NAME": "generic", "NUMBA_CPU_FEATURES": "", "NUMBA_CACHE_DIR": tmp_path}
     script = (
-        f"import {simd.__name__} as lanes, tests.conftest, tests.models.weibull.test_fit as fit\n"
+        f"import {simd.__name__} as simd, tests.conftest, tests.models.weibull.test_fit as fit\n"
         "fit.test_the_kernel_sums_what_scipy_filters_give()\n"
         "print(simd.SIMD_WIDTH)"
     )
