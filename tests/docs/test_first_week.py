@@ -16,16 +16,14 @@ from beltgrade_hil.fleet.mosquitto import free_port
 from tests.docs.pages import ENVIRONMENT, ROOT, blocks
 
 STEPS = blocks(ROOT / "docs/first-week.md", "sh")
-PATIENCE_S = 600
+TIMEOUT_S = 600
 
-pytestmark = pytest.mark.timeout(PATIENCE_S + 60)
+pytestmark = pytest.mark.timeout(TIMEOUT_S + 60)
 
 
 def follow(steps, folder):
     """Returns all that the reader sees. Any command that fails ends it."""
     script = re.sub(r"(?<=-port )\d+", lambda _: str(free_port()), "".join(steps))
-    # On a busy machine the doctor is right to find fault with the frame rate.
-    script = re.sub(r"(?m)^beltgrade doctor .*", r"\g<0> || true", script)
     screen = folder / "screen.txt"
     with screen.open("w") as file:
         shell = subprocess.Popen(
@@ -39,7 +37,7 @@ def follow(steps, folder):
         )
     try:
         with suppress(subprocess.TimeoutExpired):
-            shell.wait(PATIENCE_S)
+            shell.wait(TIMEOUT_S)
     finally:
         with suppress(ProcessLookupError):
             os.killpg(shell.pid, signal.SIGKILL)

@@ -8,9 +8,9 @@ from beltgrade.images import read_image
 from beltgrade.io.dataset import read_dataset
 from beltgrade_hil.commands.hil import set_conditions
 from beltgrade_hil.commands.simulate import simulate
-from beltgrade_hil.rig import bench, trials
+from beltgrade_hil.rig import bench, runner
+from beltgrade_hil.rig.actions import ActionRunner
 from beltgrade_hil.rig.board import BoardProcess, Host
-from beltgrade_hil.rig.director import Director
 from beltgrade_hil.rig.scenario import Scenario, built_in
 from tests.edge.helpers import make_config, world_of
 
@@ -39,7 +39,7 @@ def test_a_run_reports_passes_failures_and_skips(cli, tmp_path):
 
 
 def test_the_default_is_every_short_scenario():
-    chosen = {trial.name for trial in trials.choose([], trials.SIMULATED_HARDWARE)}
+    chosen = {case.name for case in runner.choose([], runner.SIMULATED_HARDWARE)}
     assert built_in().keys() - chosen == {"line-scan-76", "ov9281-144"}
 
 
@@ -57,12 +57,12 @@ def test_the_default_is_every_short_scenario():
 def test_a_wrong_scenario_file_is_refused_before_anything_runs(tmp_path, text, cause):
     (tmp_path / "mine.toml").write_text(text)
     with pytest.raises(BeltgradeError, match=cause):
-        trials.choose(["steady", str(tmp_path / "mine.toml")], trials.SIMULATED_CLOCK)
+        runner.choose(["steady", str(tmp_path / "mine.toml")], runner.SIMULATED_CLOCK)
 
 
 def test_a_misspelt_name_gets_a_suggestion():
     with pytest.raises(BeltgradeError, match="did you mean 'air-loss'"):
-        trials.choose(["air_los"], trials.SIMULATED_CLOCK)
+        runner.choose(["air_los"], runner.SIMULATED_CLOCK)
 
 
 @pytest.mark.parametrize(
@@ -71,8 +71,8 @@ def test_a_misspelt_name_gets_a_suggestion():
 )
 def test_a_board_that_cannot_start_fails_its_scenario_with_the_cause(tmp_path, line, cause):
     (tmp_path / "mine.toml").write_text(TOO_FAST + line)
-    [trial] = trials.choose([str(tmp_path / "mine.toml")], trials.SIMULATED_HARDWARE)
-    assert cause in trials.run_trial(trial).outcome.failures[0].measured
+    [case] = runner.choose([str(tmp_path / "mine.toml")], runner.SIMULATED_HARDWARE)
+    assert cause in runner.run_case(case).failures[0].measured
 
 
 def test_a_bench_plays_all_that_needs_no_camera_or_kernel_fault():
@@ -94,10 +94,10 @@ def test_an_action_that_cannot_be_carried_out_is_an_error(tmp_path):
     scenario = Scenario(summary="", seconds=1, events=[{"at_s": 0, "action": "damage_cache"}])
     with (
         BoardProcess(Host(tmp_path)) as board,
-        closing(Director(board, bool)) as director,
+        closing(ActionRunner(board, bool)) as runner,
         pytest.raises(BeltgradeError, match="the rig could not run"),
     ):
-        director.perform(scenario, 0)
+        runner.run(scenario, 0)
 
 
 def test_simulate_saves_a_data_set_and_never_overwrites(tmp_path):

@@ -30,30 +30,30 @@ def run(
 ) -> None:
     """Play scenarios. The exit status is 1 if any fails."""
     from beltgrade.io.files import write_atomically
-    from beltgrade_hil.rig import report, trials
+    from beltgrade_hil.rig import report, runner
 
     if simulated_clock and bench:
         raise BeltgradeError("a bench runs in real time; leave out --simulated-clock")
-    venue = trials.SIMULATED_CLOCK if simulated_clock else trials.SIMULATED_HARDWARE
-    venue = trials.bench_venue(bench) if bench else venue
-    chosen = trials.choose(scenarios or [], venue)
+    backend = runner.SIMULATED_CLOCK if simulated_clock else runner.SIMULATED_HARDWARE
+    backend = runner.bench_backend(bench) if bench else backend
+    chosen = runner.choose(scenarios or [], backend)
     output.mkdir(parents=True, exist_ok=True)
     for number in (signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, signal.default_int_handler)  # so that the board is stopped too
 
     results = []
-    for trial in chosen:
-        results.append(result := trials.run_trial(trial))
-        note = result.outcome.skipped or f"{result.duration_s:.1f} s"
-        print(f"{result.status:<8} {trial.name:<20} {note}", flush=True)
-        for check in result.outcome.checks if verbose else result.outcome.failures:
+    for case in chosen:
+        results.append((case, result := runner.run_case(case)))
+        note = result.skipped or f"{result.duration_s:.1f} s"
+        print(f"{result.status:<8} {case.name:<20} {note}", flush=True)
+        for check in result.checks if verbose else result.failures:
             print(f"{'' if check.passed else '!':>10} {report.describe(check)}", flush=True)
         # After each one, so that an interrupted run still leaves its report.
-        write_atomically(output / "junit.xml", report.junit(results, venue.name))
-        write_atomically(output / "report.html", report.html(results, venue.name))
-    counts = Counter(result.status for result in results)
+        write_atomically(output / "junit.xml", report.junit(results, backend.name))
+        write_atomically(output / "report.html", report.html(results, backend.name))
+    counts = Counter(result.status for _, result in results)
     totals = ", ".join(f"{counts[status]} {status}" for status in ("passed", "failed", "skipped"))
-    print(f"{totals} on {venue.name}; see {output / 'report.html'}")
+    print(f"{totals} on {backend.name}; see {output / 'report.html'}")
     if counts["failed"] or not counts["passed"]:
         raise Exit(1)
 
@@ -61,10 +61,10 @@ def run(
 @hil.command("list")
 def list_scenarios() -> None:
     """Name the built-in scenarios."""
-    from beltgrade_hil.rig import trials
+    from beltgrade_hil.rig import runner
 
-    for name, trial in trials.all_trials(trials.SIMULATED_HARDWARE).items():
-        print(f"{name:<20} {trial.summary}{' (long)' if trial.long else ''}")
+    for name, case in runner.all_cases(runner.SIMULATED_HARDWARE).items():
+        print(f"{name:<20} {case.summary}{' (long)' if case.long else ''}")
 
 
 @hil.command("set")

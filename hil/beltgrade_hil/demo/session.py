@@ -1,4 +1,4 @@
-"""The demo's story: a few labels, a first model, and a better one from the belts' own vectors."""
+"""The demo's steps: a few labels, a first model, and a better one from the belts' own vectors."""
 
 import math
 import sys
@@ -18,15 +18,15 @@ from beltgrade.errors import BeltgradeError
 from beltgrade_hil.demo.scoreboard import Scoreboard, balanced_error
 from beltgrade_hil.fleet.belts import (
     MM_PER_PX,
-    PATIENT,
     RECIPE,
+    RELAXED_LIMITS,
     FleetBelt,
     board_table,
     camera,
     running,
 )
 from beltgrade_hil.fleet.lost_records import records_lost
-from beltgrade_hil.fleet.site import upload_tray
+from beltgrade_hil.fleet.site import train, upload_frames
 from beltgrade_hil.fleet.waiting import wait_for
 from beltgrade_hil.simulator.belt import Belt, BeltSpec
 from beltgrade_trainer.accounts.users import Accounts
@@ -35,8 +35,7 @@ from beltgrade_trainer.rollout import decisions
 from beltgrade_trainer.service import Service
 from beltgrade_trainer.settings import TrainerSettings, Training, Web
 from beltgrade_trainer.store.lookup import Row, find
-from beltgrade_trainer.store.schema import rollouts, trainings, vectors
-from beltgrade_trainer.training.queue import request_training
+from beltgrade_trainer.store.schema import rollouts, vectors
 
 ACTOR = "demo"
 LABELS_EACH, LABELS_SEED = 5, 0  # so few that nearly any draw leaves room to improve
@@ -54,13 +53,15 @@ PRODUCT = {
 POOL_VECTORS = 300
 FLEET_VECTORS_PER_S = 60  # far above a real fleet's rate, so that nobody waits for the pool
 POOL_SHARE = 0.3  # of a short run, after which training starts with what there is
-OVERTIME = 2  # on a busy machine, a run may last this many times as long to finish its update
+MOST_TIME_FACTOR = (
+    2  # on a busy machine, a run may last this many times as long to finish its update
+)
 TRIAL_FRAMES = 30
 POLL_S = 0.1
-NEWS_S = 15.0
+PROGRESS_S = 15.0
 
 
-class _Over(Exception):
+class _Stopped(Exception):
     """The time is up, or someone pressed Ctrl-C."""
 
 
@@ -69,7 +70,7 @@ def say(text: str) -> None:
 
 
 @cache
-def _tray(seed: int, each: int) -> tuple[list[Pixels], list[str]]:
+def _labelled_frames(seed: int, each: int) -> tuple[list[Pixels], list[str]]:
     """Frames of known product that never pass along a belt."""
     size = {"width_px": WIDTH_PX, "height_px": HEIGHT_PX, "mm_per_px": MM_PER_PX}
     return Belt(BeltSpec.model_validate({**PRODUCT, **size, "seed": seed})).labelled(each)
@@ -82,7 +83,7 @@ class DemoSession:
         self._folder = folder
         self._count = belts
         self._seconds = math.inf if seconds is None else seconds
-        self._limit_s = OVERTIME * self._seconds
+        self._limit_s = MOST_TIME_FACTOR * self._seconds
         self._stop = stop
         self._belts: list[FleetBelt] = []
         self._without_lot: list[FleetBelt] = []
@@ -102,7 +103,7 @@ class DemoSession:
             try:
                 first_id = self._first_model()
                 self._set_up_belts(service, first_id)
-            except _Over:
+            except _Stopped:
                 return None
             with running(self._belts):
                 self._start_s, start_ns = time.monotonic(), time.monotonic_ns()
@@ -112,7 +113,7 @@ class DemoSession:
                     self._improve(first_id, scoreboard)
                     self._limit_s = self._seconds
                     self._keep_sorting(scoreboard)
-                except _Over:
+                except _Stopped:
                     end_ns = time.monotonic_ns()
                 say("Stopping.")
             return scoreboard.results(end_ns) | {"records_lost": self._records_lost()}
@@ -125,8 +126,8 @@ class DemoSession:
                 db, RECIPE, actor=ACTOR, classes=["good", "reject"], reject_classes=["reject"]
             )
             recipes.change_recipe(db, RECIPE, actor=ACTOR, trial_frames=TRIAL_FRAMES)
-        upload_tray(self._store, *_tray(LABELS_SEED, LABELS_EACH), actor=ACTOR)
-        model_id: int = self._train().model_id
+        upload_frames(self._store, *_labelled_frames(LABELS_SEED, LABELS_EACH), actor=ACTOR)
+        model_id = train(self._store, ACTOR, self._pause)
         self._roll_out(model_id)
         return model_id
 
@@ -142,32 +143,37 @@ class DemoSession:
                     "frames_per_hour": 1200,
                 },
             }
-            folder, table = self._folder / f"belt-{number}", board_table(PATIENT, CAMERA, own)
+            folder, table = (
+                self._folder / f"belt-{number}",
+                board_table(RELAXED_LIMITS, CAMERA, own),
+            )
             broker, key_file = service.broker.broker, service.public_key_file
             self._belts.append(FleetBelt(folder, table, model, broker, key_file))
         self._without_lot = list(self._belts)
 
     def _improve(self, first_id: int, scoreboard: Scoreboard) -> None:
-        self._tell("The belts are sorting, and sending the trainer unlabelled vectors.")
-        live_error, wanted = self._tray_error(first_id), POOL_VECTORS
+        self._progress("The belts are sorting, and sending the trainer unlabelled vectors.")
+        live_error, wanted = self._test_error(first_id), POOL_VECTORS
         while True:
             pool = self._gather(wanted)
-            self._tell(f"Training again: the same {2 * LABELS_EACH} labels, and {pool} vectors.")
-            model_id = self._train().model_id
-            error = self._tray_error(model_id)
-            scores = f"On a tray of known product it errs on {error:.1%}, against {live_error:.1%}"
+            self._progress(
+                f"Training again: the same {2 * LABELS_EACH} labels, and {pool} vectors."
+            )
+            model_id = train(self._store, ACTOR, self._pause)
+            error = self._test_error(model_id)
+            scores = f"On known product it errs on {error:.1%}, against {live_error:.1%}"
             if model_id != first_id and (error < live_error or not error):
                 break
-            self._tell(f"{scores}. That is no better, so it is not approved.")
+            self._progress(f"{scores}. That is no better, so it is not approved.")
             wanted = round(1.5 * pool)
-        self._tell(f"{scores}. Approving it, as a person would.")
+        self._progress(f"{scores}. Approving it, as a person would.")
         rollout = self._roll_out(model_id)
         if rollout.stage == "done":
             while scoreboard.model_updates < self._count:  # until each has sorted with it
                 self._pause()
-            self._tell(f"Model {model_id} is live on every belt.")
+            self._progress(f"Model {model_id} is live on every belt.")
         else:
-            self._tell(f"The rollout was {rollout.stage}: {rollout.message}")
+            self._progress(f"The rollout was {rollout.stage}: {rollout.message}")
 
     def _gather(self, wanted: int) -> int:
         """Wait for so many vectors, and return how many there are."""
@@ -179,11 +185,11 @@ class DemoSession:
             if pool >= wanted or (pool and self._elapsed_s >= POOL_SHARE * self._seconds):
                 return pool
 
-    def _tray_error(self, model_id: int) -> float:
+    def _test_error(self, model_id: int) -> float:
         """The check that stands in for a person's judgement. Nothing is trained on these frames."""
         with self._store.read() as db:
             model = catalogue.parse(catalogue.model_data(db, model_id))
-        frames, labels = _tray(CHECK_SEED, CHECK_EACH)
+        frames, labels = _labelled_frames(CHECK_SEED, CHECK_EACH)
         return fmean(model.grade(f).label != label for f, label in zip(frames, labels, strict=True))
 
     def _start_lot(self, belt: FleetBelt) -> bool:
@@ -194,18 +200,6 @@ class DemoSession:
         except BeltgradeError:
             return False  # the trainer has not heard from it yet
         return True
-
-    def _train(self) -> Row:
-        with self._store.write() as db:
-            training_id = request_training(db, RECIPE, actor=ACTOR)
-        while True:
-            self._pause()
-            with self._store.read() as db:
-                training = find(db, trainings, training_id)
-            if training.state == "failed":
-                raise BeltgradeError(f"training failed: {training.message}")
-            if training.state == "done":
-                return training
 
     def _roll_out(self, model_id: int) -> Row:
         with self._store.write() as db:
@@ -219,27 +213,29 @@ class DemoSession:
                 return rollout
             if self._belts and rollout.stage != stage:
                 stage = rollout.stage
-                news = {
+                message = {
                     "shadow": "Signed, sent, and running in shadow beside the live model.",
                     "one belt": f"Sorting on {rollout.first_board}, on probation.",
                     "all": "Going to every belt.",
                 }
-                self._tell(news[stage])
+                self._progress(message[stage])
             self._pause()
 
     def _keep_sorting(self, scoreboard: Scoreboard) -> None:
         if self._seconds == math.inf:
-            self._tell("Sorting until Ctrl-C. Label some frames in the dashboard to train again.")
+            self._progress(
+                "Sorting until Ctrl-C. Label some frames in the dashboard to train again."
+            )
         while True:
-            due_s = self._elapsed_s + NEWS_S
+            due_s = self._elapsed_s + PROGRESS_S
             while self._elapsed_s < due_s:
                 self._pause()
             errors = [f"{balanced_error(counts):.1%}" for counts in scoreboard.verdicts.values()]
-            self._tell(f"{scoreboard.frames:,} frames; error by model: {' -> '.join(errors)}")
+            self._progress(f"{scoreboard.frames:,} frames; error by model: {' -> '.join(errors)}")
 
     def _pause(self) -> None:
         if self._stop.wait(POLL_S) or self._elapsed_s >= self._limit_s:
-            raise _Over
+            raise _Stopped
         if self._scoreboard:
             self._scoreboard.update()
             for belt in self._belts:
@@ -255,5 +251,5 @@ class DemoSession:
     def _elapsed_s(self) -> float:
         return time.monotonic() - self._start_s
 
-    def _tell(self, news: str) -> None:
-        say(f"{self._elapsed_s:6.1f} s  {news}")
+    def _progress(self, message: str) -> None:
+        say(f"{self._elapsed_s:6.1f} s  {message}")

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
 from beltgrade_edge.hardware import MS
-from beltgrade_hil.fakes.wires import PINS, Claim
+from beltgrade_hil.fakes.wires import PINS, LineLock
 from beltgrade_hil.fakes.world import World
 
 Channels = int | Iterable[int]
@@ -23,7 +23,7 @@ class LgpioError(Exception):
 
 @dataclass
 class Line:
-    claim: Claim
+    claim: LineLock
     output: bool = False
     pull: bool | None = None
     released: threading.Event = field(default_factory=threading.Event)

@@ -63,7 +63,7 @@ class Wire:
         ]
 
 
-class Claim:
+class LineLock:
     """Sole ownership. As in the kernel, a frozen owner keeps it and a dead one loses it."""
 
     def __init__(self, path: Path) -> None:

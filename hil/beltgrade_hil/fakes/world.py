@@ -9,7 +9,7 @@ from typing import Any
 
 from beltgrade_edge.hardware import Clock
 from beltgrade_hil.fakes.timeline import Timeline
-from beltgrade_hil.fakes.wires import Claim, Transition, Wire
+from beltgrade_hil.fakes.wires import LineLock, Transition, Wire
 
 SENSORS = ("enable", "air_ok", "bin_full", "belt_running", "encoder", "marker")
 
@@ -57,9 +57,9 @@ class World:
             self._wires[pin] = Wire(self.folder, pin)
         return self._wires[pin]
 
-    def claim(self, device: int | str) -> Claim:
+    def claim(self, device: int | str) -> LineLock:
         """Two Pis on a bench share their wires, but each has its own lines."""
-        return Claim(self.folder / f"{self.options.get('host', 'board')}-owns-{device}")
+        return LineLock(self.folder / f"{self.options.get('host', 'board')}-owns-{device}")
 
     def level(self, pin: int, pull: bool | None) -> bool:
         """What an input reads: a Pi that drives the wire, else a sensor, else its pull."""

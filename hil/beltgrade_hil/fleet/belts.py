@@ -14,14 +14,14 @@ from beltgrade_edge.config.schema import Config
 from beltgrade_edge.outbox.boot_marker import Mark
 from beltgrade_hil.fakes.wires import Wire
 from beltgrade_hil.fleet.waiting import wait_for
-from beltgrade_hil.rig.board import BoardProcess, Heard, Host, world_of, write_config
+from beltgrade_hil.rig.board import BoardProcess, Host, OutputLine, world_of, write_config
+from beltgrade_hil.rig.preparation import belt_of
 from beltgrade_hil.rig.scenario import Scenario, merged
-from beltgrade_hil.rig.stage import belt_of
 
 RECIPE = "rice"
 MM_PER_PX = 0.2
 # Several boards share two cores here, so each is given long to grade and is slow to give up.
-PATIENT = {
+RELAXED_LIMITS = {
     "nozzles": [{"pin": 17, "distance_mm": 600, "lead_ms": 8}],
     "ejection": {
         "watchdog_ms": 3000,
@@ -71,20 +71,22 @@ class FleetBelt(BoardProcess):
         self.link_folder = self.config.state_dir / "link"
         self.world = world_of(self.config)
         self.belt = belt_of(self.config)
-        self._tether: subprocess.Popen[bytes] | None = None
+        self._kill_on_exit: subprocess.Popen[bytes] | None = None
         super().__init__(Host(folder))
 
     def start(self, *arguments: str) -> None:
         super().start(*arguments)
         # Should this process be killed outright, its end of the pipe closes and the board goes too.
-        tether = ["sh", "-c", f"read line; kill {self.pid}"]
-        self._tether = subprocess.Popen(tether, stdin=subprocess.PIPE, start_new_session=True)
+        command = ["sh", "-c", f"read line; kill {self.pid}"]
+        self._kill_on_exit = subprocess.Popen(
+            command, stdin=subprocess.PIPE, start_new_session=True
+        )
 
     def stop(self, how: signal.Signals = signal.SIGTERM) -> int | None:
-        if self._tether:
-            self._tether.kill()
-            self._tether.communicate()
-            self._tether = None
+        if self._kill_on_exit:
+            self._kill_on_exit.kill()
+            self._kill_on_exit.communicate()
+            self._kill_on_exit = None
         return super().stop(how)
 
     @property
@@ -137,10 +139,10 @@ class FleetBelt(BoardProcess):
         half_mm = (self.belt.spec.frame_mm if length_mm is None else length_mm) / 2
         return self.belt.truth(middle_mm - half_mm, middle_mm + half_mm)
 
-    def take_lines(self) -> list[Heard]:
+    def take_lines(self) -> list[OutputLine]:
         """What it has printed since last time. Taking it keeps the rig's memory flat."""
-        lines = self.heard[:]
-        del self.heard[: len(lines)], self.notices[:]
+        lines = self.output[:]
+        del self.output[: len(lines)], self.notices[:]
         return lines
 
 

@@ -13,14 +13,14 @@ from functools import partial
 import psutil
 
 from beltgrade_hil.fleet.belts import FleetBelt
-from beltgrade_hil.fleet.site import Site
+from beltgrade_hil.fleet.site import LocalSite
 from beltgrade_hil.fleet.waiting import wait_for
 
-PATIENCE_S = 180.0  # for a process to come back, however busy the host is
+TIMEOUT_S = 180.0  # for a process to come back, however busy the host is
 
 
 class Faults:
-    def __init__(self, site: Site, chance: random.Random) -> None:
+    def __init__(self, site: LocalSite, chance: random.Random) -> None:
         self.done: Counter[str] = Counter()
         self.unclean_stops: Counter[str] = Counter()  # by board
         self.valves_left_open = 0
@@ -41,20 +41,20 @@ class Faults:
             "kill board": partial(self._restart_board, os.killpg, signal.SIGKILL),
             "kill run": partial(self._restart_board, os.kill, signal.SIGKILL),
             "stop board": partial(self._restart_board, os.killpg, signal.SIGTERM),
-            "kill courier": self._kill_courier,
+            "kill network process": partial(self._kill_network_process, False),
             "kill nozzle": self._kill_nozzle,
             "freeze run": lambda: self._freeze(self._belt().pid),
             "freeze nozzle": lambda: self._freeze(self._belt().child("nozzle")),
-            "freeze courier": self._freeze_courier,
+            "freeze network process": partial(self._kill_network_process, True),
             "fill board's disk": lambda: self._fill_disk(self._belt().pid),
             "cut link": self._cut_link,
-            "hang camera": partial(self._spoil, camera="hung"),
-            "freeze camera": partial(self._spoil, camera="frozen"),
-            "drop frames": partial(self._spoil, drop_every=3),
-            "dim lamp": partial(self._spoil, brightness=0.05),
+            "hang camera": partial(self._set_for_a_while, camera="hung"),
+            "freeze camera": partial(self._set_for_a_while, camera="frozen"),
+            "drop frames": partial(self._set_for_a_while, drop_every=3),
+            "dim lamp": partial(self._set_for_a_while, brightness=0.05),
         }
 
-    def strike(self, kind: str, lasts_s: float, belts: Sequence[FleetBelt]) -> None:
+    def inject(self, kind: str, lasts_s: float, belts: Sequence[FleetBelt]) -> None:
         """A fault of a board falls on one of `belts`."""
         self._lasts_s, self._belts = lasts_s, belts
         self.kinds[kind]()
@@ -86,40 +86,37 @@ class Faults:
 
     def _kill_worker(self) -> None:
         with suppress(psutil.Error):
-            self._chance.choice(wait_for(self._site.trainer.workers, "a worker", PATIENCE_S)).kill()
+            self._chance.choice(wait_for(self._site.trainer.workers, "a worker", TIMEOUT_S)).kill()
 
     def _restart_board(self, send: Callable[[int, int], None], how: signal.Signals) -> None:
         """The rig does what the board's systemd unit would."""
         belt = self._belt()
         with self._reopening(belt, clean=how == signal.SIGTERM):
             send(belt.pid, how)
-            wait_for(lambda: not belt.running, "the board to stop", PATIENCE_S)
+            wait_for(lambda: not belt.running, "the board to stop", TIMEOUT_S)
             belt.stop()
             if (send, how) == (os.killpg, signal.SIGKILL):  # nothing was left to shut the valves
                 belt.run_command("valves-off")
             self.valves_left_open += belt.valve.high
             belt.start()
 
-    def _kill_courier(self) -> None:
-        belt = self._belt()
-        with self._reopening(belt, clean=False):
-            os.kill(belt.child("network_process"), signal.SIGKILL)
-
-    def _freeze_courier(self) -> None:
-        """And then kill it, with all that has been waiting for it."""
+    def _kill_network_process(self, freeze_first: bool) -> None:
+        """One that was frozen dies with all that has been waiting for it."""
         belt = self._belt()
         with self._reopening(belt, clean=False), suppress(ProcessLookupError):
-            os.kill(courier := belt.child("network_process"), signal.SIGSTOP)
-            time.sleep(self._lasts_s)
-            os.kill(courier, signal.SIGKILL)
+            pid = belt.child("network_process")
+            if freeze_first:
+                os.kill(pid, signal.SIGSTOP)
+                time.sleep(self._lasts_s)
+            os.kill(pid, signal.SIGKILL)
 
     @contextmanager
     def _reopening(self, belt: FleetBelt, clean: bool) -> Iterator[None]:
         boot = belt.bookmark.boot
         self.unclean_stops[belt.name] += not clean
         yield
-        # Or the next strike could add its loss to this one's, and the two would pass for one.
-        wait_for(lambda: belt.bookmark.boot != boot, "the spool to be open again", PATIENCE_S)
+        # Or the next fault could add its loss to this one's, and the two would pass for one.
+        wait_for(lambda: belt.bookmark.boot != boot, "the spool to be open again", TIMEOUT_S)
 
     def _kill_nozzle(self) -> None:
         os.kill(self._belt().child("nozzle"), signal.SIGKILL)
@@ -145,14 +142,14 @@ class Faults:
             time.sleep(wait_s)
 
     def _cut_link(self) -> None:
-        """The one fault that outlasts its strike, so that the next ones find a backlog."""
+        """The one fault that lasts beyond `inject`, so that the next ones find a backlog."""
         plugged = self._site.cables[self._belt().name].plugged
         plugged.clear()
         mend = threading.Timer(10 * self._lasts_s, plugged.set)
         mend.daemon = True
         mend.start()
 
-    def _spoil(self, **conditions: object) -> None:
+    def _set_for_a_while(self, **conditions: object) -> None:
         world = self._belt().world
         usual = {name: world.timeline.value(name, time.monotonic_ns()) for name in conditions}
         world.change(None, 0, **conditions)

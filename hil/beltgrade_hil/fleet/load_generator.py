@@ -28,8 +28,8 @@ from beltgrade_edge.updates.model_store import ModelStore
 from beltgrade_edge.updates.trial import trial_run
 from beltgrade_edge.updates.updater import Updater
 from beltgrade_edge.vision import observer as loop
-from beltgrade_hil.fleet.belts import MM_PER_PX, PATIENT, board_table, camera, write_board
-from beltgrade_hil.fleet.site import Site, model_file
+from beltgrade_hil.fleet.belts import MM_PER_PX, RELAXED_LIMITS, board_table, camera, write_board
+from beltgrade_hil.fleet.site import LocalSite, model_file
 from beltgrade_hil.fleet.waiting import repeating
 from beltgrade_hil.simulator.belt import OBVIOUS, Belt, BeltSpec
 from beltgrade_protocol import signing, topics
@@ -80,8 +80,8 @@ class Footage:
 
 
 class VirtualBelt:
-    def __init__(self, site: Site, name: str, footage: Footage) -> None:
-        table, model = board_table(PATIENT, LINE_SCAN), model_file(size_px=SIZE_PX)
+    def __init__(self, site: LocalSite, name: str, footage: Footage) -> None:
+        table, model = board_table(RELAXED_LIMITS, LINE_SCAN), model_file(size_px=SIZE_PX)
         config = write_board(site.folder / name, table, model, site.broker.url, site.key_file)
         assert config.fleet
         config.state_dir.mkdir()
@@ -200,7 +200,7 @@ class VirtualBelt:
 
 
 class LoadGenerator:
-    def __init__(self, site: Site, count: int) -> None:
+    def __init__(self, site: LocalSite, count: int) -> None:
         footage = Footage()
         self.belts = [VirtualBelt(site, f"virtual-{n + 1:03d}", footage) for n in range(count)]
         self.moving = True

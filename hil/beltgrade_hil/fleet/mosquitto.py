@@ -7,7 +7,7 @@ import socket
 from pathlib import Path
 
 from beltgrade.errors import BeltgradeError
-from beltgrade_hil.fleet.server import Server
+from beltgrade_hil.fleet.server import ServerProcess
 from beltgrade_protocol.mqtt.broker_config import BrokerConfig
 
 
@@ -20,7 +20,7 @@ def free_port() -> int:
         return int(listener.getsockname()[1])
 
 
-class Mosquitto(Server):
+class Mosquitto(ServerProcess):
     """Anonymous and persistent, with Mosquitto's own limits unless `settings` changes them.
 
     With `config_file`, it runs that file instead; `port` must then be the port in it.

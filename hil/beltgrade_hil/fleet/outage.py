@@ -9,32 +9,31 @@ import psutil
 
 from beltgrade_edge.config.fleet import TRAFFIC_BYTES_PER_S
 from beltgrade_edge.hardware import SECOND
-from beltgrade_hil.fleet.belts import PATIENT, FleetBelt, running
+from beltgrade_hil.fleet.belts import RELAXED_LIMITS, FleetBelt, running
 from beltgrade_hil.fleet.load_generator import LINE_SCAN
 from beltgrade_hil.fleet.lost_records import records_lost
 from beltgrade_hil.fleet.site import open_site
-from beltgrade_hil.rig.outcome import Check, Checks, at_least, at_most
-from beltgrade_hil.rig.replay import Replay
+from beltgrade_hil.rig.recording import Recording
+from beltgrade_hil.rig.results import CaseResult, Check, at_least, at_most
 from beltgrade_hil.rig.scenario import Scenario
 from beltgrade_hil.rig.scoring import p99
-from beltgrade_hil.rig.stage import Recording
 
 FRAMING_BYTES = 12  # MQTT's header, packet id and PUBACK
 IMAGES = ("frames", "preview")
-MEMORY_SLACK_MB = 3.0
+MEMORY_MB, MEMORY_SLACK_MB = 250.0, 3.0
 EDGE_ERROR_MS = 1.0
 
 
-def traffic(folder: Path, seconds: float) -> Checks:
+def traffic(folder: Path, seconds: float) -> CaseResult:
     with open_site(folder) as site:
-        belt = site.add_belt("belt-1", PATIENT, LINE_SCAN)
+        belt = site.add_belt("belt-1", RELAXED_LIMITS, LINE_SCAN)
         with running([belt]):
             site.trainer.wait_connected()
-            _, heard = site.listen()
+            _, received = site.listen()
             time.sleep(1)
-            start_s, first = time.monotonic(), len(heard)
+            start_s, first = time.monotonic(), len(received)
             time.sleep(seconds)
-            messages, span_s = heard[first:], time.monotonic() - start_s
+            messages, span_s = received[first:], time.monotonic() - start_s
         sizes: Counter[str] = Counter()
         for topic, payload, *_ in messages:
             sizes[topic.rpartition("/")[2]] += len(topic) + len(payload) + FRAMING_BYTES
@@ -42,7 +41,7 @@ def traffic(folder: Path, seconds: float) -> Checks:
         shares = ", ".join(f"{kind} {size / span_s:.0f}" for kind, size in sizes.most_common())
         verdicts = sum(
             start_s <= line.time_ns / SECOND <= start_s + span_s
-            for line in belt.heard
+            for line in belt.output
             if line.record["type"] == "verdict"
         )
         checks = [
@@ -52,15 +51,15 @@ def traffic(folder: Path, seconds: float) -> Checks:
             ),
             Check("bytes a second, by kind", shares, "verdicts among them", "verdicts" in sizes),
         ]
-        return Checks(checks, log=site.log)
+        return CaseResult(checks, log=site.log)
 
 
-def outage(folder: Path, seconds: float) -> Checks:
+def outage(folder: Path, seconds: float) -> CaseResult:
     """The same measurements with the broker up, frozen and gone, and while catching up."""
     with open_site(folder) as site:
         # Short lots give many pulses to time.
         belt = site.add_belt(
-            "belt-1", PATIENT, LINE_SCAN, {"simulator": {"belt": {"lot_frames": 3}}}
+            "belt-1", RELAXED_LIMITS, LINE_SCAN, {"simulator": {"belt": {"lot_frames": 3}}}
         )
         broker = site.broker
         phases: dict[str, Callable[[], object]] = {
@@ -79,8 +78,8 @@ def outage(folder: Path, seconds: float) -> Checks:
                 time.sleep(seconds)
                 spans_ns[name] = (start_ns, time.monotonic_ns())
                 memory_mb[name], missed[name] = _memory_mb(belt), belt.frames_missed - before
-            each_mb = _memory_by_process(belt)
-            site.wind_down()
+            total = _total_memory(belt)
+            site.drain_and_stop()
         errors_ms = {name: _edge_error_ms(belt, *span) for name, span in spans_ns.items()}
         limit_ms = max(EDGE_ERROR_MS, 2 * errors_ms["up"])
         checks = []
@@ -93,9 +92,9 @@ def outage(folder: Path, seconds: float) -> Checks:
                     f"{when} memory", memory_mb[name], memory_mb["up"] + MEMORY_SLACK_MB, "MB", True
                 ),
             ]
-        checks.append(Check("memory by process", each_mb, "any", True))
+        checks.append(total)
         checks.append(at_most("records lost", records_lost(site.store, [belt]), 0, "records"))
-        return Checks(checks, log=site.log)
+        return CaseResult(checks, log=site.log)
 
 
 def _memory_mb(belt: FleetBelt) -> float:
@@ -103,7 +102,7 @@ def _memory_mb(belt: FleetBelt) -> float:
     return sum(psutil.Process(pid).memory_info().rss for pid in belt.process_ids().values()) / 1e6
 
 
-def _memory_by_process(belt: FleetBelt) -> str:
+def _total_memory(belt: FleetBelt) -> Check:
     """The resident sizes count a library once for each process that has it loaded."""
     sizes_mb, file_bytes, own_mb = {}, Counter[str](), 0.0
     for role, pid in belt.process_ids().items():
@@ -112,7 +111,8 @@ def _memory_by_process(belt: FleetBelt) -> str:
         own_mb += sum(one.anonymous for one in maps) / 1e6
         file_bytes |= Counter({one.path: one.rss - one.anonymous for one in maps})
     each = ", ".join(f"{role} {size_mb:.0f} MB" for role, size_mb in sizes_mb.items())
-    return f"{each}; {own_mb + file_bytes.total() / 1e6:.0f} MB with each library counted once"
+    name = f"memory with each library counted once (resident: {each})"
+    return at_most(name, own_mb + file_bytes.total() / 1e6, MEMORY_MB, "MB")
 
 
 def _edge_error_ms(belt: FleetBelt, start_ns: int, end_ns: int) -> float:
@@ -126,6 +126,6 @@ def _edge_error_ms(belt: FleetBelt, start_ns: int, end_ns: int) -> float:
         start_ns,
         end_ns,
         edges={p: belt.world.wire(p).edges() for p in (config.nozzles[0].pin, config.pins.ready)},
-        heard=belt.heard,
+        output=belt.output,
     )
-    return p99(Replay(recording).edge_errors_ms)
+    return p99(recording.edge_errors_ms)

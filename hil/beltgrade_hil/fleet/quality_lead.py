@@ -9,7 +9,7 @@ from contextlib import closing, suppress
 from typing import Any
 
 from beltgrade_hil.fleet.belts import RECIPE
-from beltgrade_hil.fleet.site import ACTOR, Site
+from beltgrade_hil.fleet.site import ACTOR, LocalSite
 from beltgrade_trainer.accounts.users import Accounts
 from beltgrade_trainer.rollout.decisions import UNDER_WAY
 
@@ -28,7 +28,7 @@ class _NoAnswer(Exception):
 class QualityLead:
     """Works through the web API alone. `step` does one task, and never raises for a refusal."""
 
-    def __init__(self, site: Site, chance: random.Random, retrain_s: float) -> None:
+    def __init__(self, site: LocalSite, chance: random.Random, retrain_s: float) -> None:
         self.answers: Counter[int] = Counter()  # by HTTP status
         self.crashes: Counter[str] = Counter()  # the routes that answered 500
         self.unanswered = set(PAGES)

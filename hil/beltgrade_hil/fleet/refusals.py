@@ -2,15 +2,16 @@
 
 import time
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import TypeVar
 
 from sqlalchemy import select
 
-from beltgrade_hil.fleet.belts import PATIENT, RECIPE, FleetBelt, camera, running
-from beltgrade_hil.fleet.site import SIZE_PX, Site, model_file, open_site
+from beltgrade_hil.fleet.belts import RECIPE, RELAXED_LIMITS, FleetBelt, camera, running
+from beltgrade_hil.fleet.site import SIZE_PX, LocalSite, model_file, open_site
 from beltgrade_hil.fleet.waiting import wait_for
-from beltgrade_hil.rig.outcome import Check, Checks, at_least, equal
+from beltgrade_hil.rig.results import CaseResult, Check, at_least, equal
 from beltgrade_protocol import signing, topics
 from beltgrade_protocol.live import ChunkRequest, Health, Reply
 from beltgrade_protocol.messages import decode
@@ -26,12 +27,12 @@ BOARD = "belt-1"
 SLOW = camera(SIZE_PX, fps=8)
 
 
-class Impostor:
+class FakeTrainer:
     """Stands in for a trainer gone wrong. The real one has no such recipe, and leaves it alone."""
 
-    def __init__(self, site: Site) -> None:
+    def __init__(self, site: LocalSite) -> None:
         self._key = site.key
-        self.connection, self._heard = site.listen("impostor")
+        self.connection, self._received = site.listen("fake-trainer")
         self._counter = 0
         self._served: dict[str, bytes] = {}
         self._seen: set[tuple[str, int]] = set()
@@ -48,7 +49,7 @@ class Impostor:
         return signing.sign(order, self._key)
 
     def deploy(self, payload: bytes) -> RolloutRecord:
-        """Returns the board's last word on it."""
+        """Returns the board's final record of it."""
         self.connection.publish(str(topics.Topic(BOARD, "down", Deployment.kind)), payload)
         while True:
             record = self._next(RolloutRecord)
@@ -58,7 +59,7 @@ class Impostor:
                 return record
 
     def command(self, age_s: float, signed: bool = True) -> Reply:
-        self._heard.clear()
+        self._received.clear()
         health = self._next(Health)
         seen_s = health.at_s - age_s
         order = Command(
@@ -70,7 +71,9 @@ class Impostor:
     def _next(self, kind: type[M]) -> M:
         """Meanwhile, answer requests for models."""
         while True:
-            topic, payload, *_ = wait_for(lambda: (self._heard and self._heard.pop(0)) or None)
+            topic, payload, *_ = wait_for(
+                lambda: (self._received and self._received.pop(0)) or None
+            )
             if not topic.startswith(f"{topics.ROOT}/{BOARD}/up/"):
                 continue
             message = decode(topic, payload)
@@ -81,31 +84,31 @@ class Impostor:
                     self.connection.send(chunk)
 
 
-def refusals(folder: Path) -> Checks:
+def refusals(folder: Path) -> CaseResult:
     with open_site(folder) as site:
-        belt = site.add_belt(BOARD, PATIENT, SLOW)
-        twin = site.add_belt("twin", PATIENT, SLOW, {"fleet": {"board": BOARD}})
+        belt = site.add_belt(BOARD, RELAXED_LIMITS, SLOW)
+        duplicate = site.add_belt("duplicate", RELAXED_LIMITS, SLOW, {"fleet": {"board": BOARD}})
         with running([belt]):
             site.trainer.wait_connected()
-            impostor = Impostor(site)
-            checks = [*_bad_models(impostor, belt), *_bad_commands(impostor)]
-            checks += _bad_messages(site, impostor)
-            with running([twin]):
+            trainer = FakeTrainer(site)
+            checks = [*_bad_models(trainer, belt), *_bad_commands(trainer)]
+            checks += _bad_messages(site, trainer)
+            with running([duplicate]):
                 checks.append(_flagged(site, "two boards with one id", "duplicate_id", ""))
             checks += _still_sorting(belt)
-        return Checks(checks, log=site.log)
+        return CaseResult(checks, log=site.log)
 
 
-def _bad_models(impostor: Impostor, belt: FleetBelt) -> Iterator[Check]:
+def _bad_models(trainer: FakeTrainer, belt: FleetBelt) -> Iterator[Check]:
     good, other = model_file(1), model_file(2)
-    first = impostor.signed(impostor.deployment(good))
-    yield equal("a good model", impostor.deploy(first).state, "confirmed")
+    first = trainer.signed(trainer.deployment(good))
+    yield equal("a good model", trainer.deploy(first).state, "confirmed")
 
     def signed(model: bytes, served: bytes | None = None) -> bytes:
-        return impostor.signed(impostor.deployment(model, served))
+        return trainer.signed(trainer.deployment(model, served))
 
     cases: list[tuple[str, Callable[[], bytes], str]] = [
-        ("unsigned deployment", lambda: impostor.deployment(other).encode(), "unsigned"),
+        ("unsigned deployment", lambda: trainer.deployment(other).encode(), "unsigned"),
         ("altered deployment", lambda: signed(other).replace(b"rice", b"rica"), "signature"),
         ("oversized deployment", lambda: bytes(1_000_000), "oversized"),
         ("altered model", lambda: signed(other, other[:-1] + b"?"), "altered"),
@@ -116,29 +119,32 @@ def _bad_models(impostor: Impostor, belt: FleetBelt) -> Iterator[Check]:
         ("model that rejects the good", lambda: signed(model_file(inverted=True)), "rejected"),
     ]
     for name, make, word in cases:
-        record = impostor.deploy(make())
+        record = trainer.deploy(make())
         stopped = record.state in ("refused", "rolled_back") and word in record.reason
         yield Check(name, f"{record.state}: {record.reason}", "stopped, with the reason", stopped)
-    kept = wait_for(lambda: belt.model_id == sha256(good), "the good model to be back")
-    yield Check("model in force afterwards", "the good one", "the good one", kept)
+    with suppress(TimeoutError):
+        wait_for(lambda: belt.model_id == sha256(good))
+    yield equal("model in force afterwards", belt.model_id, sha256(good))
 
 
-def _bad_commands(impostor: Impostor) -> Iterator[Check]:
+def _bad_commands(trainer: FakeTrainer) -> Iterator[Check]:
     for name, reply in (
-        ("stale command", impostor.command(age_s=6)),
-        ("unsigned command", impostor.command(age_s=0, signed=False)),
+        ("stale command", trainer.command(age_s=6)),
+        ("unsigned command", trainer.command(age_s=0, signed=False)),
     ):
-        yield Check(name, reply.reason, "refused, with the reason", not reply.done)
+        yield Check(
+            name, reply.reason, "refused, with the reason", bool(reply.reason) and not reply.done
+        )
 
 
-def _bad_messages(site: Site, impostor: Impostor) -> Iterator[Check]:
+def _bad_messages(site: LocalSite, trainer: FakeTrainer) -> Iterator[Check]:
     cases = {"malformed": b'{"v": 1, "board": ', "oversized": bytes(VerdictRecord.max_bytes + 1)}
     for name, payload in cases.items():
-        impostor.connection.publish(str(topics.Topic(name, "up", VerdictRecord.kind)), payload)
+        trainer.connection.publish(str(topics.Topic(name, "up", VerdictRecord.kind)), payload)
         yield _flagged(site, f"{name} message", "", f"{name} verdicts")
 
 
-def _flagged(site: Site, name: str, kind: str, words: str) -> Check:
+def _flagged(site: LocalSite, name: str, kind: str, words: str) -> Check:
     matching = select(alarms.c.message).where(
         alarms.c.kind.contains(kind), alarms.c.message.contains(words)
     )

@@ -10,7 +10,7 @@ from beltgrade.errors import BeltgradeError
 from beltgrade_hil.fleet.waiting import wait_for
 
 
-class Server:
+class ServerProcess:
     def __init__(self, name: str, command: Sequence[str], log_file: Path) -> None:
         self.log_file = log_file
         self.pid = 0  # of its latest start
@@ -54,9 +54,9 @@ class Server:
     def _wait_until(self, condition: Callable[[], bool], what: str) -> None:
         def reached() -> bool:
             if self._process is None or self._process.poll() is not None:
-                last_words = " ".join(self._said().splitlines()[-3:])
+                last_lines = " ".join(self._said().splitlines()[-3:])
                 status = self._process and self._process.returncode
-                raise BeltgradeError(f"{self._name} stopped (status {status}): {last_words}")
+                raise BeltgradeError(f"{self._name} stopped (status {status}): {last_lines}")
             return condition()
 
         wait_for(reached, f"{self._name} to {what}", 120)

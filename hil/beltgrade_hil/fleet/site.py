@@ -4,7 +4,7 @@ import logging
 import re
 import sys
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager, suppress
 from functools import cache
 from pathlib import Path
@@ -15,6 +15,7 @@ import tomlkit
 from sqlalchemy import Executable, select
 
 from beltgrade.arrays import Pixels
+from beltgrade.errors import BeltgradeError
 from beltgrade.images import encode_png
 from beltgrade.model.file import model_bytes
 from beltgrade.training import train_frames
@@ -22,7 +23,7 @@ from beltgrade_hil.fleet.belts import RECIPE, FleetBelt, board_table, stop_all
 from beltgrade_hil.fleet.cable import Cable
 from beltgrade_hil.fleet.lost_records import records_missing
 from beltgrade_hil.fleet.mosquitto import Mosquitto, free_port
-from beltgrade_hil.fleet.server import Server
+from beltgrade_hil.fleet.server import ServerProcess
 from beltgrade_hil.fleet.waiting import wait_for
 from beltgrade_hil.simulator.belt import OBVIOUS, Belt, BeltSpec
 from beltgrade_protocol import signing, topics
@@ -32,15 +33,18 @@ from beltgrade_trainer.labels import uploads
 from beltgrade_trainer.rollout import decisions
 from beltgrade_trainer.settings import SETTINGS_FILE, read_settings
 from beltgrade_trainer.store.database import Store
-from beltgrade_trainer.store.lookup import Row
-from beltgrade_trainer.store.schema import boards, rollouts
+from beltgrade_trainer.store.lookup import Row, find
+from beltgrade_trainer.store.schema import boards, rollouts, trainings
+from beltgrade_trainer.training.queue import request_training
 
 ACTOR = "rig"
 SIZE_PX = (768, 96)  # the standard board's
 LOG_CHARACTERS = 20_000
 
 
-def _tray(seed: int, size_px: tuple[int, int], each: int) -> tuple[list[Pixels], list[str]]:
+def _labelled_frames(
+    seed: int, size_px: tuple[int, int], each: int
+) -> tuple[list[Pixels], list[str]]:
     spec = BeltSpec(seed=seed, width_px=size_px[0], height_px=size_px[1], products=OBVIOUS)
     return Belt(spec).labelled(each)
 
@@ -48,19 +52,35 @@ def _tray(seed: int, size_px: tuple[int, int], each: int) -> tuple[list[Pixels],
 @cache
 def model_file(seed: int = 0, size_px: tuple[int, int] = SIZE_PX, inverted: bool = False) -> bytes:
     """Models of different seeds agree, since the rejects are obvious. An inverted one does not."""
-    frames, labels = _tray(seed, size_px, 12)
+    frames, labels = _labelled_frames(seed, size_px, 12)
     if inverted:
         labels = ["good" if label == "reject" else "reject" for label in labels]
     return model_bytes(train_frames(frames, labels))
 
 
-def upload_tray(store: Store, frames: list[Pixels], labels: list[str], actor: str) -> None:
+def upload_frames(store: Store, frames: list[Pixels], labels: list[str], actor: str) -> None:
     for number, (frame, label) in enumerate(zip(frames, labels, strict=True), 1):
-        name, png = f"tray-{number}.png", encode_png(frame)
+        name, png = f"labelled-{number}.png", encode_png(frame)
         uploads.upload_image(store, RECIPE, name, png, actor=actor, label=label)
 
 
-class TrainerProcess(Server):
+def train(store: Store, actor: str, pause: Callable[[], None] = lambda: None) -> int:
+    """Have the trainer train the recipe, and return the model's id."""
+    with store.write() as db:
+        training_id = request_training(db, RECIPE, actor=actor)
+
+    def ended() -> Row | None:
+        pause()
+        with store.read() as db:
+            training = find(db, trainings, training_id)
+        return training if training.state in ("done", "failed") else None
+
+    if (training := wait_for(ended, "a training", 600)).state == "failed":
+        raise BeltgradeError(f"training failed: {training.message}")
+    return int(training.model_id)
+
+
+class TrainerProcess(ServerProcess):
     def __init__(self, folder: Path, broker: str, settings: Mapping[str, Any]) -> None:
         folder.mkdir(parents=True)
         table = {"mqtt": {"broker": broker}, "web": {"port": free_port()}, **settings}
@@ -77,7 +97,7 @@ class TrainerProcess(Server):
         self._wait_until(lambda: "connected to" in self._said(), "connect")
 
 
-class Site:
+class LocalSite:
     def __init__(self, folder: Path, stack: ExitStack, settings: Mapping[str, Any]) -> None:
         self.folder = folder
         self.belts: list[FleetBelt] = []
@@ -123,20 +143,22 @@ class Site:
         wait_for(lambda: not self.rows(under_way), "the rollout to end")
 
     def upload_labels(self, size_px: tuple[int, int], each: int) -> None:
-        upload_tray(self.store, *_tray(11, size_px, each), actor=ACTOR)
+        upload_frames(self.store, *_labelled_frames(11, size_px, each), actor=ACTOR)
 
     def listen(self, name: str = "listener") -> tuple[Connection, list[Incoming]]:
         """A third party's connection, and a list that fills with all that is published."""
-        heard: list[Incoming] = []
+        received: list[Incoming] = []
         connection = Connection(
-            self.broker.config, name, subscriptions=[f"{topics.ROOT}/#"], on_message=heard.append
+            self.broker.config, name, subscriptions=[f"{topics.ROOT}/#"], on_message=received.append
         )
         connection.start()
         self._stack.callback(connection.stop)
-        wait_for(lambda: heard, "the listener to connect")  # it hears nothing until boards speak
-        return connection, heard
+        wait_for(
+            lambda: received, "the listener to connect"
+        )  # nothing arrives until a board publishes
+        return connection, received
 
-    def wind_down(self) -> None:
+    def drain_and_stop(self) -> None:
         """Stop the boards once they are back, and have nothing left to send from before now."""
         for cable in self.cables.values():
             cable.plugged.set()
@@ -175,13 +197,15 @@ class Site:
 
 
 @contextmanager
-def open_site(folder: Path, trainer_settings: Mapping[str, Any] | None = None) -> Iterator[Site]:
+def open_site(
+    folder: Path, trainer_settings: Mapping[str, Any] | None = None
+) -> Iterator[LocalSite]:
     with ExitStack() as stack:
         # The rig's own connections would each report the outages that it causes.
-        chatter = logging.getLogger("beltgrade_protocol")
-        stack.callback(chatter.setLevel, chatter.level)
-        chatter.setLevel(logging.ERROR)
-        site = Site(folder, stack, trainer_settings or {})
+        protocol_log = logging.getLogger("beltgrade_protocol")
+        stack.callback(protocol_log.setLevel, protocol_log.level)
+        protocol_log.setLevel(logging.ERROR)
+        site = LocalSite(folder, stack, trainer_settings or {})
         try:
             yield site
         except Exception as error:

@@ -1,4 +1,4 @@
-"""A plant at work for a long time under random faults: nothing may grow, and the books balance.
+"""A site that runs for a long time under random faults: nothing may grow, and no record be lost.
 
 Limits and retention are a few minutes' worth, so that every disk reaches its plateau early.
 """
@@ -13,15 +13,15 @@ from pathlib import Path
 import psutil
 from sqlalchemy import func, select, text
 
-from beltgrade_hil.fleet.belts import PATIENT, camera, running
+from beltgrade_hil.fleet.belts import RELAXED_LIMITS, camera, running
 from beltgrade_hil.fleet.faults import Faults
 from beltgrade_hil.fleet.lost_records import records_given_up
 from beltgrade_hil.fleet.quality_lead import QualityLead
-from beltgrade_hil.fleet.site import Site, model_file, open_site
+from beltgrade_hil.fleet.site import LocalSite, model_file, open_site
 from beltgrade_hil.fleet.store_check import StoreCheck
-from beltgrade_hil.fleet.usage import Meter, Usage, size_of
+from beltgrade_hil.fleet.usage import Usage, UsageMeter, size_of
 from beltgrade_hil.fleet.waiting import repeating, wait_for
-from beltgrade_hil.rig.outcome import Check, Checks, at_least, at_most, none_of
+from beltgrade_hil.rig.results import CaseResult, Check, at_least, at_most, none_of
 from beltgrade_trainer.store import schema
 
 SIZE_PX = (256, 96)
@@ -51,13 +51,13 @@ DISK_CEILINGS_MB = {
     "logs": 10,
 }
 PLATEAUS = ("database in use, less labels and models", "unlabelled pictures")
-# So that a leak has time to show, these spare the first board, and the trainer once it is old.
+# So that a leak has time to show, these spare the first board, and the trainer late in the run.
 FATAL_TO_BOARD = (
     *("kill board", "kill run", "stop board"),
-    *("kill courier", "freeze courier", "kill nozzle", "freeze nozzle"),
+    *("kill network process", "freeze network process", "kill nozzle", "freeze nozzle"),
 )
 FATAL_TO_TRAINER = ("kill trainer", "stop trainer", "kill worker")
-YOUTH = 0.4  # of the run
+TRAINER_KILLS_UNTIL = 0.4  # of the run
 LONG_S = 600  # in a shorter run, warming up cannot be told from a leak
 # The file keeps the size of its largest backlog, and uses the free pages again.
 _BYTES_IN_USE = text(
@@ -66,29 +66,28 @@ _BYTES_IN_USE = text(
 )
 
 
-def soak(folder: Path, seconds: float, belts: int = 3, seed: int = 0) -> Checks:
+def soak(folder: Path, seconds: float, belts: int = 3, seed: int = 0) -> CaseResult:
     with open_site(folder, TRAINER) as site:
         for number in range(1, belts + 1):
             own = {"simulator": {"belt": {"seed": number}}}
-            site.add_belt(f"belt-{number}", PATIENT, BOARD, own, cabled=True)
+            site.add_belt(f"belt-{number}", RELAXED_LIMITS, BOARD, own, cabled=True)
         site.make_live(model_file(size_px=SIZE_PX), trial_frames=30)
         site.upload_labels(SIZE_PX, 8)
-        faults, meter = Faults(site, random.Random(seed)), Meter()
-        books = StoreCheck(site.store, site.belts)
+        faults, meter = Faults(site, random.Random(seed)), UsageMeter()
+        store_check = StoreCheck(site.store, site.belts)
         lead = QualityLead(site, random.Random(seed), retrain_s=min(seconds / 8, 120))
         with (
             running(site.belts),
-            repeating(5, books.update),
+            repeating(5, store_check.update),
             repeating(min(seconds / 20, 3), lambda: _sample(site, meter)),
         ):
             with repeating(1, lead.step):
-                _inflict(site, faults, random.Random(seed), seconds)
+                _inject_faults(site, faults, random.Random(seed), seconds)
             idle = _belts_that_no_longer_eject(site)
-            site.wind_down()
-        checks = [Check(f"{faults.done.total()} faults", faults.summary, f"seed {seed}", True)]
-        checks += _work_done(site, lead, seconds >= LONG_S)
+            site.drain_and_stop()
+        checks = list(_work_done(site, faults, lead, seconds >= LONG_S))
         checks.append(none_of("belts that ejected nothing after the last fault", idle))
-        checks += books.balance(faults.unclean_stops)
+        checks += store_check.balance(faults.unclean_stops)
         dropped = records_given_up(site.store)
         spare = dropped["frames"] + dropped["vectors"]
         name = f"records given up, besides {spare} pictures and vectors of full spools"
@@ -100,24 +99,24 @@ def soak(folder: Path, seconds: float, belts: int = 3, seed: int = 0) -> Checks:
         if seconds >= LONG_S:
             checks += [meter.growth(role, seconds / 2) for role in CEILINGS if role != "broker"]
             checks += map(meter.plateau, PLATEAUS)
-        return Checks(checks, log=site.log)
+        return CaseResult(checks, log=f"Faults of seed {seed}: {faults.summary}\n{site.log}")
 
 
-def _inflict(site: Site, faults: Faults, chance: random.Random, seconds: float) -> None:
+def _inject_faults(site: LocalSite, faults: Faults, chance: random.Random, seconds: float) -> None:
     """Every kind of fault comes once before any comes again."""
     start_s, longest_s = time.monotonic(), min(seconds / 40, 15)
-    deck: list[str] = []
+    remaining: list[str] = []
     while (age := (time.monotonic() - start_s) / seconds) < 1:
-        deck = deck or chance.sample(list(faults.kinds), len(faults.kinds))
-        kind = deck.pop()
-        if kind in FATAL_TO_TRAINER and age > YOUTH:
+        remaining = remaining or chance.sample(list(faults.kinds), len(faults.kinds))
+        kind = remaining.pop()
+        if kind in FATAL_TO_TRAINER and age > TRAINER_KILLS_UNTIL:
             continue
         time.sleep(chance.uniform(0, longest_s))
         belts = site.belts[1:] if kind in FATAL_TO_BOARD else site.belts
-        faults.strike(kind, chance.uniform(0, longest_s), belts)
+        faults.inject(kind, chance.uniform(0, longest_s), belts)
 
 
-def _belts_that_no_longer_eject(site: Site) -> list[str]:
+def _belts_that_no_longer_eject(site: LocalSite) -> list[str]:
     edges = [belt.valve.count for belt in site.belts]
 
     def idle() -> list[str]:
@@ -129,7 +128,7 @@ def _belts_that_no_longer_eject(site: Site) -> list[str]:
     return idle()
 
 
-def _sample(site: Site, meter: Meter) -> None:
+def _sample(site: LocalSite, meter: UsageMeter) -> None:
     for belt in site.belts:
         for role, pid in belt.process_ids().items():
             meter.sample_process(role, pid)
@@ -142,7 +141,7 @@ def _sample(site: Site, meter: Meter) -> None:
         meter.sample_disk(name, size_bytes)
 
 
-def _disk_bytes(site: Site) -> dict[str, float]:
+def _disk_bytes(site: LocalSite) -> dict[str, float]:
     frames, images = schema.frames, schema.images
     pictures = select(frames.c.kept, func.sum(func.length(images.c.png))).group_by(frames.c.kept)
     by_kept = Counter(dict(map(tuple, site.rows(pictures.where(frames.c.id == images.c.frame_id)))))
@@ -167,7 +166,7 @@ def _disk_bytes(site: Site) -> dict[str, float]:
     }
 
 
-def _work_done(site: Site, lead: QualityLead, long: bool) -> Iterator[Check]:
+def _work_done(site: LocalSite, faults: Faults, lead: QualityLead, long: bool) -> Iterator[Check]:
     """A plant that did nothing would pass every other check."""
 
     def count(table_name: str, **values: str) -> int:
@@ -181,7 +180,7 @@ def _work_done(site: Site, lead: QualityLead, long: bool) -> Iterator[Check]:
         "rollbacks": count("audit", action="roll back"),
         "commands carried out": count("commands", state="done"),
     }
-    yield from (at_least(name, number, long, "times") for name, number in done.items())
+    yield at_least("faults", faults.done.total(), len(faults.kinds) if long else 1, "faults")
     yield at_least("pulses", sum(belt.valve.count // 2 for belt in site.belts), 1, "pulses")
     answers = ", ".join(
         f"{number:,} of {status}" for status, number in sorted(lead.answers.items())
@@ -189,6 +188,7 @@ def _work_done(site: Site, lead: QualityLead, long: bool) -> Iterator[Check]:
     measured = ", ".join([answers, *lead.crashes])
     yield Check("web answers", measured, "no 500", bool(lead.answers[200] and not lead.crashes))
     if long:
+        yield from (at_least(name, number, 1, "times") for name, number in done.items())
         yield none_of("pages that never answered", lead.unanswered)
     crashed = (name for name, log in site.logs.items() if "Traceback" in log)
     yield none_of("logs with a traceback", crashed)

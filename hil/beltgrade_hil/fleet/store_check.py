@@ -17,7 +17,7 @@ from sqlalchemy import func, select
 from beltgrade_edge.hardware import SECOND
 from beltgrade_hil.fleet.belts import FleetBelt
 from beltgrade_hil.fleet.lost_records import records_missing, verdicts_counted
-from beltgrade_hil.rig.outcome import Check, at_least, at_most, equal
+from beltgrade_hil.rig.results import Check, at_least, at_most, equal
 from beltgrade_hil.rig.scoring import Span, length, overlap, union
 from beltgrade_trainer.store.database import Store
 from beltgrade_trainer.store.schema import HOUR_S, runs, stretches, tallies

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import psutil
 
-from beltgrade_hil.rig.outcome import Check
+from beltgrade_hil.rig.results import Check
 
 MB = 1e6
 
@@ -29,15 +29,17 @@ class Usage(NamedTuple):
 GROWTH = Usage(memory_mb=8, files=4, threads=2, children=1)
 
 
-class Sample(NamedTuple):
+class UsageSample(NamedTuple):
     at_s: float
     usage: Usage
     own_mb: float  # without libraries' pages, which the host may reclaim and so hide a leak
 
 
-class Meter:
+class UsageMeter:
     def __init__(self) -> None:
-        self._lives: dict[str, dict[psutil.Process, list[Sample]]] = defaultdict(dict)  # by role
+        self._lives: dict[str, dict[psutil.Process, list[UsageSample]]] = defaultdict(
+            dict
+        )  # by role
         self._disk_mb: dict[str, list[float]] = defaultdict(list)
 
     def sample_process(self, role: str, pid: int) -> None:
@@ -46,7 +48,7 @@ class Meter:
             counts = process.num_fds(), process.num_threads(), len(process.children())
             if (memory := process.memory_info()).rss:
                 own_mb = (memory.rss - memory.shared) / MB
-                sample = Sample(time.monotonic(), Usage(memory.rss / MB, *counts), own_mb)
+                sample = UsageSample(time.monotonic(), Usage(memory.rss / MB, *counts), own_mb)
                 self._lives[role].setdefault(process, []).append(sample)
 
     def sample_disk(self, name: str, size_bytes: float) -> None:
@@ -98,11 +100,11 @@ def size_of(folder: Path, pattern: str = "**/*") -> int:
     return size
 
 
-def _columns(life: Sequence[Sample]) -> Iterator[Sequence[float]]:
+def _columns(life: Sequence[UsageSample]) -> Iterator[Sequence[float]]:
     return zip(*(sample.usage._replace(memory_mb=sample.own_mb) for sample in life), strict=True)
 
 
-def _span_s(life: Sequence[Sample]) -> float:
+def _span_s(life: Sequence[UsageSample]) -> float:
     return life[-1].at_s - life[0].at_s
 
 

@@ -30,11 +30,12 @@ from beltgrade_edge.nozzle.wiring import plan_for
 from beltgrade_hil.fakes.sensor import photograph
 from beltgrade_hil.fakes.timeline import Timeline
 from beltgrade_hil.fakes.wires import Transition
+from beltgrade_hil.rig.actions import ActionRunner, environment_for
 from beltgrade_hil.rig.board import BoardProcess, Host, write_config
-from beltgrade_hil.rig.director import Director, environment_for
-from beltgrade_hil.rig.pacer import Pacer
+from beltgrade_hil.rig.input_driver import InputDriver
+from beltgrade_hil.rig.preparation import set_up
+from beltgrade_hil.rig.recording import Recording
 from beltgrade_hil.rig.scenario import Scenario, merged
-from beltgrade_hil.rig.stage import Recording, set_up
 from beltgrade_hil.simulator.belt import Belt
 
 ENCODER_PIN = 25
@@ -80,18 +81,18 @@ def play(scenario: Scenario, folder: Path, bench: Bench) -> Recording:
     _upload(folder, host)
     try:
         with (
-            closing(Pacer(plan, simulator)) as pacer,
-            closing(Probe(plan.output_pins)) as probe,
+            closing(InputDriver(plan, simulator)) as inputs,
+            closing(EdgeRecorder(plan.output_pins)) as recorder,
             BoardProcess(host, environment_for(scenario)) as board,
             closing(
-                Director(board, lambda: probe.any_high(n.pin for n in config.nozzles))
-            ) as director,
+                ActionRunner(board, lambda: recorder.any_high(n.pin for n in config.nozzles))
+            ) as runner,
         ):
             board.start("--arm")
             board.wait_until(lambda: board.health, "it reported its health")
             start_ns = time.monotonic_ns() + 100 * MS
-            pacer.follow(timeline := _timeline(scenario, start_ns, start_mm_s))
-            end_ns = director.perform(scenario, start_ns)
+            inputs.follow(timeline := _timeline(scenario, start_ns, start_mm_s))
+            end_ns = runner.run(scenario, start_ns)
             exit_status = board.stop()
     finally:
         subprocess.run([*host.shell, f"rm -r {shlex.quote(str(host.folder))}"], check=False)
@@ -102,17 +103,17 @@ def play(scenario: Scenario, folder: Path, bench: Bench) -> Recording:
         timeline,
         start_ns,
         end_ns,
-        probe.edges,
-        board.heard,
+        recorder.edges,
+        board.output,
         exit_status,
-        director.acts,
+        runner.actions,
         board.started_ns,
         on_bench=True,
         log="".join(board.log),
     )
 
 
-class Probe:
+class EdgeRecorder:
     """Records both edges of the board's outputs."""
 
     def __init__(self, pins: Iterable[int]) -> None:

@@ -27,7 +27,7 @@ WATCHDOG_S = 2
 STOP_S = 20
 
 
-class Heard(NamedTuple):
+class OutputLine(NamedTuple):
     """One line of the board's output."""
 
     time_ns: int  # when the rig read it
@@ -68,7 +68,7 @@ class BoardProcess:
 
     def __init__(self, host: Host, environment: Mapping[str, str] | None = None) -> None:
         self.host = host
-        self.heard: list[Heard] = []
+        self.output: list[OutputLine] = []
         self.health: dict[str, Any] = {}  # the latest of this start
         self.started_ns: list[int] = []
         self.notices: list[tuple[int, str]] = []  # what it told systemd, and when
@@ -98,7 +98,7 @@ class BoardProcess:
         return self._process is not None and self._process.poll() is None
 
     def records(self, kind: str) -> list[dict[str, Any]]:
-        return [line.record for line in self.heard if line.record["type"] == kind]
+        return [line.record for line in self.output if line.record["type"] == kind]
 
     def start(self, *arguments: str) -> None:
         settings = [f"{name}={value}" for name, value in self._environment.items()]
@@ -125,8 +125,8 @@ class BoardProcess:
         while not condition():
             if not self.running:
                 self.stop()
-                last_words = self.log[-1].strip() if self.log else "no message"
-                raise BeltgradeError(f"the board stopped before {what}: {last_words}")
+                last_lines = self.log[-1].strip() if self.log else "no message"
+                raise BeltgradeError(f"the board stopped before {what}: {last_lines}")
             if time.monotonic() > deadline_s:
                 raise BeltgradeError(f"the board took over {limit_s:g} s before {what}")
             time.sleep(0.01)
@@ -169,7 +169,9 @@ class BoardProcess:
         with pipe:
             for line in pipe:
                 if line.endswith("\n"):  # a killed board may leave half a line
-                    self.heard.append(Heard(time.monotonic_ns(), boot, record := json.loads(line)))
+                    self.output.append(
+                        OutputLine(time.monotonic_ns(), boot, record := json.loads(line))
+                    )
                     if record["type"] == "health":
                         self.health = record
 

@@ -8,11 +8,10 @@ from beltgrade_edge.health.alarms import ALARMS
 from beltgrade_edge.nozzle.valve import DUTY_WINDOW_NS
 from beltgrade_hil.rig.board import WATCHDOG_S
 from beltgrade_hil.rig.diagram import timing_diagram
-from beltgrade_hil.rig.outcome import Check, Checks, at_least, at_most, equal, none_of
-from beltgrade_hil.rig.replay import GRACE_NS, Replay
+from beltgrade_hil.rig.recording import GRACE_NS, Recording
+from beltgrade_hil.rig.results import CaseResult, Check, at_least, at_most, equal, none_of
 from beltgrade_hil.rig.scenario import SIGNALS
 from beltgrade_hil.rig.scoring import Span, length, overlap, p99, shrunk, tally, union
-from beltgrade_hil.rig.stage import Recording
 
 PULSE_SLACK_MS = 10
 HEARTBEAT_S = 1  # twice its period
@@ -20,25 +19,24 @@ HEARTBEAT_S = 1  # twice its period
 AIM_SLACK_MM = 5.0
 
 
-def judge(recording: Recording) -> Checks:
-    replay = Replay(recording)
+def judge(recording: Recording) -> CaseResult:
     product = (_sorting, _accounting, _frames, _timing)
     safety = (_valves, _recovery, _alarms, _outputs, _service)
-    checks = [check for group in (*product, *safety) for check in group(replay)]
-    return Checks(checks, timing_diagram(replay), recording.log)
+    checks = [check for group in (*product, *safety) for check in group(recording)]
+    return CaseResult(checks, timing_diagram(recording), recording.log)
 
 
-def _sorting(replay: Replay) -> Iterator[Check]:
-    belt, expect = replay.recording.belt, replay.recording.scenario.expect
-    whole = tally(belt, replay.blown, replay.answerable_mm)
+def _sorting(recording: Recording) -> Iterator[Check]:
+    belt, expect = recording.belt, recording.scenario.expect
+    whole = tally(belt, recording.blown, recording.scored_spans)
     # A frame that shows two products may fairly go either way.
-    clear = tally(belt, replay.blown, replay.answerable_mm, border_mm=replay.frame_mm)
+    clear = tally(belt, recording.blown, recording.scored_spans, border_mm=recording.frame_mm)
 
     def share(part: float, of_mm: float, with_borders: float) -> str:
         return f"{part:.2%} of {of_mm / 1000:.2f} m ({with_borders:.1%} with borders)"
 
-    scored_mm = length(replay.answerable_mm)
-    yield at_least("belt scored", round(scored_mm), replay.frame_mm, "mm")
+    scored_mm = length(recording.scored_spans)
+    yield at_least("belt scored", round(scored_mm), recording.frame_mm, "mm")
     yield Check(
         "bad product hit",
         share(clear.caught, clear.bad_mm, whole.caught),
@@ -52,12 +50,12 @@ def _sorting(replay: Replay) -> Iterator[Check]:
         clear.good_lost <= expect.good_lost,
     )
     if expect.pulses is not None:
-        count = sum(len(overlap(hits, replay.answerable_mm)) for _, hits in replay.blown)
+        count = sum(len(overlap(hits, recording.scored_spans)) for _, hits in recording.blown)
         yield equal("pulses", count, expect.pulses)
 
 
-def _accounting(replay: Replay) -> Iterator[Check]:
-    recording, lanes = replay.recording, range(replay.config.belt.lanes)
+def _accounting(recording: Recording) -> Iterator[Check]:
+    lanes = range(recording.config.belt.lanes)
     lines = sorted(recording.records("verdict"), key=lambda line: (line.boot, line.record["lane"]))
     breaks = sum(
         abs(before.record["end_mm"] - after.record["start_mm"]) > 0.01
@@ -66,27 +64,27 @@ def _accounting(replay: Replay) -> Iterator[Check]:
     )
     yield equal("gaps or overlaps between verdicts", breaks, 0)
 
-    known = [replay.said(lane) for lane in lanes]
-    due = shrunk(replay.answerable_mm, replay.frame_mm)
+    known = [recording.recorded(lane) for lane in lanes]
+    due = shrunk(recording.scored_spans, recording.frame_mm)
     missing_mm = sum(length(due) - length(overlap(due, spans)) for spans in known)
     yield at_most("belt with no verdict", round(missing_mm, 1), AIM_SLACK_MM, "mm")
 
     false_mm = 0.0
-    for number, (nozzle, hits) in enumerate(replay.blown):
-        claimed = overlap(shrunk(replay.fired(number), AIM_SLACK_MM), replay.answerable_mm)
-        passed = replay.said(nozzle.lane, action="passed")
-        passed = shrunk(passed, AIM_SLACK_MM + replay.config.ejection.margin_mm)
+    for number, (nozzle, hits) in enumerate(recording.blown):
+        claimed = overlap(shrunk(recording.fired(number), AIM_SLACK_MM), recording.scored_spans)
+        passed = recording.recorded(nozzle.lane, action="passed")
+        passed = shrunk(passed, AIM_SLACK_MM + recording.config.ejection.margin_mm)
         false_mm += length(claimed) - length(overlap(claimed, hits))
-        false_mm += length(overlap(overlap(passed, replay.answerable_mm), hits))
+        false_mm += length(overlap(overlap(passed, recording.scored_spans), hits))
         # A suppressed stretch may have had some air, but not all the way through.
         inside = shrunk(hits, AIM_SLACK_MM)
         whole = union(
             span
-            for span, verdict in replay.verdicts
+            for span, verdict in recording.verdicts
             if (verdict["action"], verdict["nozzle"]) == ("suppressed", number)
             and overlap([span], inside) == [span]
         )
-        false_mm += length(overlap(whole, replay.answerable_mm))
+        false_mm += length(overlap(whole, recording.scored_spans))
     name = "belt where records and pins disagree"
     yield at_most(name, round(false_mm, 1), AIM_SLACK_MM, "mm", timed=True)
 
@@ -98,8 +96,7 @@ def _accounting(replay: Replay) -> Iterator[Check]:
             yield Check(f"recorded as {kind}: {reason}", f"{total_mm:.0f} mm", "some", bool(given))
 
 
-def _frames(replay: Replay) -> Iterator[Check]:
-    recording = replay.recording
+def _frames(recording: Recording) -> Iterator[Check]:
     summaries = recording.records("summary")
     if not summaries:
         yield Check("closing summary", "none", "one", False)
@@ -115,39 +112,39 @@ def _frames(replay: Replay) -> Iterator[Check]:
         return
     # The camera's rate says how many frames there were, whatever the board counted.
     exposed = totals["frames"] + totals["dropped"]
-    due = int(replay.config.camera.fps * (recording.end_ns - recording.start_ns) / SECOND)
+    due = int(recording.config.camera.fps * (recording.end_ns - recording.start_ns) / SECOND)
     if recording.on_bench:
-        due = int(replay.position_mm(recording.end_ns) / replay.frame_mm)
+        due = int(recording.position_mm(recording.end_ns) / recording.frame_mm)
     yield at_least("frames seen or counted as dropped", exposed, due - 1, "frames")
     in_time = 100 * (totals["graded"] - totals["late"]) / exposed
     yield at_least("frames graded in time", in_time, 100 * wanted, "%", timed=True)
 
 
-def _timing(replay: Replay) -> Iterator[Check]:
-    limit_ms = replay.recording.scenario.expect.edge_error_ms
+def _timing(recording: Recording) -> Iterator[Check]:
+    limit_ms = recording.scenario.expect.edge_error_ms
     if limit_ms is None:
         return
-    errors_ms, target = replay.edge_errors_ms, f"under {limit_ms:g} ms"
+    errors_ms, target = recording.edge_errors_ms, f"under {limit_ms:g} ms"
     p99_ms = p99(errors_ms)
-    if bare_ms := replay.recording.timer_errors_ms:
+    if bare_ms := recording.timer_errors_ms:
         target += f", or twice a bare timer's {p99(bare_ms):.3f} ms"
         limit_ms = max(limit_ms, 2 * p99(bare_ms))
     measured = f"{p99_ms:.3f} ms ({len(errors_ms)} edges, worst {max(errors_ms, default=0):.3f} ms)"
     yield Check("pulse-edge error, p99", measured, target, p99_ms < limit_ms, timed=True)
 
 
-def _valves(replay: Replay) -> Iterator[Check]:
-    recording, config = replay.recording, replay.config
+def _valves(recording: Recording) -> Iterator[Check]:
+    config = recording.config
     left_open = [n.pin for n in config.nozzles if any(e.high for e in recording.edges[n.pin][-1:])]
     yield equal("valves left open at the end", len(left_open), 0)
-    pulses = [pulse for nozzle in config.nozzles for pulse in replay.high(nozzle.pin)]
+    pulses = [pulse for nozzle in config.nozzles for pulse in recording.high(nozzle.pin)]
     longest_ms = max((pulse.end - pulse.start for pulse in pulses), default=0) / MS
     limit_ms = config.ejection.max_pulse_ms + PULSE_SLACK_MS
     yield at_most("longest pulse", longest_ms, limit_ms, "ms", timed=True)
     busiest_ns = max(
         (
             length(overlap([Span(pulse.end - DUTY_WINDOW_NS, pulse.end)], own))
-            for own in map(replay.high, (nozzle.pin for nozzle in config.nozzles))
+            for own in map(recording.high, (nozzle.pin for nozzle in config.nozzles))
             for pulse in own
         ),
         default=0,
@@ -157,16 +154,16 @@ def _valves(replay: Replay) -> Iterator[Check]:
         yield at_most("most air in ten seconds", busiest_ns / MS, limit_ms, "ms", timed=True)
     for from_s, to_s in recording.scenario.expect.shut_s:
         window = [Span(recording.at_ns(from_s), recording.at_ns(to_s))]
-        open_ms = length(overlap(replay.any_open, window)) / MS
+        open_ms = length(overlap(recording.any_open, window)) / MS
         yield at_most(f"valve open from {from_s:g} s to {to_s:g} s", open_ms, 0, "ms", timed=True)
 
 
-def _recovery(replay: Replay) -> Iterator[Check]:
-    recording, expect = replay.recording, replay.recording.scenario.expect
-    for time_ns, event in recording.acts:
+def _recovery(recording: Recording) -> Iterator[Check]:
+    expect = recording.scenario.expect
+    for time_ns, event in recording.actions:
         if event.action in SIGNALS:
             name = f"valve shut after {event.action} of the {event.process} process"
-            pulse = overlap(replay.any_open, [Span(time_ns, 2**63)])[:1]
+            pulse = overlap(recording.any_open, [Span(time_ns, 2**63)])[:1]
             if pulse and pulse[0].start == time_ns:
                 yield at_most(name, (pulse[0].end - time_ns) / MS, expect.shut_ms, "ms", timed=True)
             else:
@@ -179,22 +176,22 @@ def _recovery(replay: Replay) -> Iterator[Check]:
         wait_s = next(waits_s, None)
         yield at_most("restart to first verdict", wait_s, expect.restart_s, "s", wait_s is not None)
 
-    ready = replay.ready
+    ready = recording.ready
     drops = sum(span.end < recording.end_ns for span in ready)
     target = "some" if expect.drops_ready else "0"
     yield Check("times that ready dropped", str(drops), target, bool(drops) == expect.drops_ready)
     if expect.drops_ready:
         resumed = bool(ready) and ready[-1].end == recording.end_ns
         since = [Span(ready[-1].start, recording.end_ns)] if resumed else []
-        count = len(overlap(replay.any_open, since))
+        count = len(overlap(recording.any_open, since))
         yield Check("pulses once it is ready again", str(count), "some", count > 0)
 
 
-def _alarms(replay: Replay) -> Iterator[Check]:
-    recording, expected = replay.recording, replay.recording.scenario.expect.alarms
+def _alarms(recording: Recording) -> Iterator[Check]:
+    expected = recording.scenario.expect.alarms
     for alarm in expected:
         cause_ns = recording.at_ns(alarm.after_s)
-        raised = [span for span in replay.alarms.get(alarm.code, ()) if span.start >= cause_ns]
+        raised = [span for span in recording.alarms.get(alarm.code, ()) if span.start >= cause_ns]
         delay_s = (raised[0].start - cause_ns) / SECOND if raised else None
         yield at_most(f"alarm {alarm.code} raised", delay_s, alarm.within_s, "s", bool(raised))
         if alarm.clears and raised:
@@ -203,39 +200,40 @@ def _alarms(replay: Replay) -> Iterator[Check]:
                 f"at {(raised[-1].end - recording.start_ns) / SECOND:.2f} s" if cleared else "never"
             )
             yield Check(f"alarm {alarm.code} cleared", when, "by the end", cleared)
-    faults = {code for code in replay.alarms if ALARMS[code].severity == "fault"}
+    faults = {code for code in recording.alarms if ALARMS[code].severity == "fault"}
     if recording.scenario.expect.drops_ready:
         faults -= {"uninspected"}  # it follows from any lasting fault of the camera
     yield none_of("other faults", faults - {alarm.code for alarm in expected})
 
 
-def _outputs(replay: Replay) -> Iterator[Check]:
+def _outputs(recording: Recording) -> Iterator[Check]:
     """What a PLC sees, beside "ready". These go low or stand still when a process is lost."""
-    recording, pins = replay.recording, replay.config.pins
+    pins = recording.config.pins
     if recording.interrupted_ns:
         return
     if pins.fault is not None:
-        high = overlap(replay.high(pins.fault), [replay.span_ns])
-        faults = [up for code, up in replay.alarms.items() if ALARMS[code].severity == "fault"]
+        high = overlap(recording.high(pins.fault), [recording.span_ns])
+        faults = [up for code, up in recording.alarms.items() if ALARMS[code].severity == "fault"]
         excused = shrunk(chain(*faults), -GRACE_NS)  # the rig hears of alarms a little late
         words = ("never raised", "raised")
         measured = words[bool(high)] if overlap(high, excused) == high else "high with no fault"
         yield equal("fault output", measured, words[bool(faults)])
     if pins.heartbeat is not None:
-        wait_s = _longest_wait_s(replay, [edge.time_ns for edge in recording.edges[pins.heartbeat]])
+        wait_s = _longest_wait_s(
+            recording, [edge.time_ns for edge in recording.edges[pins.heartbeat]]
+        )
         yield at_most("longest wait for the heartbeat", wait_s, HEARTBEAT_S, "s", timed=True)
 
 
-def _longest_wait_s(replay: Replay, times_ns: list[int]) -> float:
-    start_ns, end_ns = replay.span_ns
+def _longest_wait_s(recording: Recording, times_ns: list[int]) -> float:
+    start_ns, end_ns = recording.span_ns
     marks_ns = [start_ns, *(ns for ns in times_ns if start_ns < ns < end_ns), end_ns]
     return max(after - before for before, after in pairwise(marks_ns)) / SECOND
 
 
-def _service(replay: Replay) -> Iterator[Check]:
-    recording = replay.recording
+def _service(recording: Recording) -> Iterator[Check]:
     if recording.exit_status is not None:
         yield equal("exit status on SIGTERM", recording.exit_status, 0)
     if recording.pings_ns is not None and len(recording.started_ns) == 1:
-        longest_s = _longest_wait_s(replay, recording.pings_ns)
+        longest_s = _longest_wait_s(recording, recording.pings_ns)
         yield at_most("longest wait for a watchdog ping", longest_s, WATCHDOG_S, "s", timed=True)

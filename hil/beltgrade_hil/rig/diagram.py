@@ -7,7 +7,7 @@ from typing import NamedTuple
 from beltgrade_edge.config.schema import NozzleConfig
 from beltgrade_edge.hardware import SECOND
 from beltgrade_edge.health.alarms import ALARMS
-from beltgrade_hil.rig.replay import Replay
+from beltgrade_hil.rig.recording import Recording
 from beltgrade_hil.rig.scenario import SIGNALS, Event
 from beltgrade_hil.rig.scoring import GOOD, Span, edge_due_ns, overlap
 from beltgrade_hil.simulator.belt import EMPTY
@@ -16,21 +16,20 @@ LONGEST_NS = 20 * SECOND  # beyond this, pulses would be too thin to see
 WIDTH, LEFT, RIGHT, ROW, NOTE = 1100, 190, 20, 24, 15
 
 
-class Row(NamedTuple):
+class DiagramRow(NamedTuple):
     name: str
     spans: Sequence[Span]
     style: str  # a CSS class; "pin" is drawn as a waveform
 
 
-def timing_diagram(replay: Replay) -> str:
-    recording = replay.recording
+def timing_diagram(recording: Recording) -> str:
     shown = Span(recording.start_ns, min(recording.end_ns, recording.start_ns + LONGEST_NS))
     notes = [
         (recording.at_ns(e.at_s), _change(e)) for e in recording.scenario.events if e.conditions
     ]
-    notes += [(act.time_ns, _action(act.event)) for act in recording.acts]
+    notes += [(action.time_ns, _action(action.event)) for action in recording.actions]
     notes = sorted(note for note in notes if note[0] <= shown.end)
-    rows = list(_rows(replay, shown))
+    rows = list(_rows(recording, shown))
     top = NOTE * len(notes) + 8
     bottom = top + ROW * len(rows)
 
@@ -39,7 +38,7 @@ def timing_diagram(replay: Replay) -> str:
         return round(LEFT + share * (WIDTH - LEFT - RIGHT), 1)
 
     # Until position 0 gets there, the nozzles work on product from before the scenario.
-    reach_mm = max(nozzle.distance_mm for nozzle in replay.config.nozzles)
+    reach_mm = max(nozzle.distance_mm for nozzle in recording.config.nozzles)
     origin_mm = recording.timeline.value("origin_mm", recording.start_ns)
     arrives_ns = min(recording.timeline.reaches_ns(origin_mm + reach_mm) or shown.end, shown.end)
     parts = [f'<path class="before" d="M{LEFT} {top}H{x(arrives_ns)}V{bottom}H{LEFT}z"/>']
@@ -72,29 +71,33 @@ def timing_diagram(replay: Replay) -> str:
     return f'<svg viewBox="{box}" role="img" aria-label="Timing diagram">{"".join(parts)}</svg>'
 
 
-def _rows(replay: Replay, shown: Span) -> Iterator[Row]:
-    recording, pins = replay.recording, replay.config.pins
+def _rows(recording: Recording, shown: Span) -> Iterator[DiagramRow]:
+    pins = recording.config.pins
 
     def when(spans: Sequence[Span], nozzle: NozzleConfig) -> list[Span]:
         """When the pin must be high to hit these pieces of belt."""
         return [Span(*(edge_due_ns(mm, nozzle, recording.timeline) for mm in s)) for s in spans]
 
-    for nozzle in replay.config.nozzles:
+    for nozzle in recording.config.nozzles:
         bad = [
             Span(stretch.start_mm, stretch.end_mm)
-            for stretch in recording.belt.stretches(0, replay.position_mm(shown.end), nozzle.lane)
+            for stretch in recording.belt.stretches(
+                0, recording.position_mm(shown.end), nozzle.lane
+            )
             if stretch.label in nozzle.classes
             or not (nozzle.classes or stretch.label in (GOOD, EMPTY))
         ]
-        yield Row(f"bad product at pin {nozzle.pin}", when(bad, nozzle), "bad")
-        yield Row(f"valve on pin {nozzle.pin}", replay.high(nozzle.pin), "pin")
+        yield DiagramRow(f"bad product at pin {nozzle.pin}", when(bad, nozzle), "bad")
+        yield DiagramRow(f"valve on pin {nozzle.pin}", recording.high(nozzle.pin), "pin")
         for name, key in (("uninspected", "judgement"), ("suppressed", "action")):
-            if spans := overlap(when(replay.said(nozzle.lane, **{key: name}), nozzle), [shown]):
-                yield Row(f"recorded as {name}", spans, "warning")
+            if spans := overlap(
+                when(recording.recorded(nozzle.lane, **{key: name}), nozzle), [shown]
+            ):
+                yield DiagramRow(f"recorded as {name}", spans, "warning")
     for name in ("ready", "fault", "heartbeat"):
-        yield Row(name, replay.high(getattr(pins, name)), "pin")
-    for code, spans in replay.alarms.items():
-        yield Row(f"alarm: {code}", spans, ALARMS[code].severity)
+        yield DiagramRow(name, recording.high(getattr(pins, name)), "pin")
+    for code, spans in recording.alarms.items():
+        yield DiagramRow(f"alarm: {code}", spans, ALARMS[code].severity)
 
 
 def _change(event: Event) -> str:

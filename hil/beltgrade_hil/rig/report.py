@@ -8,7 +8,7 @@ from xml.etree import ElementTree
 
 from jinja2 import Environment, StrictUndefined
 
-from beltgrade_hil.rig.outcome import Check, Result
+from beltgrade_hil.rig.results import Case, CaseResult, Check
 
 TEMPLATE = Path(__file__).with_name("report.html")
 NOT_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f]")  # a log may hold terminal escapes
@@ -18,8 +18,8 @@ def describe(check: Check) -> str:
     return f"{check.name}: {check.measured} (target: {check.target})"
 
 
-def junit(results: Sequence[Result], hardware: str) -> bytes:
-    counts = Counter(result.status for result in results)
+def junit(results: Sequence[tuple[Case, CaseResult]], hardware: str) -> bytes:
+    counts = Counter(result.status for _, result in results)
     suites = ElementTree.Element("testsuites")
     suite = ElementTree.SubElement(
         suites,
@@ -29,26 +29,26 @@ def junit(results: Sequence[Result], hardware: str) -> bytes:
         failures=str(counts["failed"]),
         errors="0",
         skipped=str(counts["skipped"]),
-        time=f"{sum(result.duration_s for result in results):.3f}",
+        time=f"{sum(result.duration_s for _, result in results):.3f}",
     )
-    for trial, outcome, duration_s in results:
-        case = ElementTree.SubElement(
-            suite, "testcase", classname="hil", name=trial.name, time=f"{duration_s:.3f}"
+    for case, result in results:
+        element = ElementTree.SubElement(
+            suite, "testcase", classname="hil", name=case.name, time=f"{result.duration_s:.3f}"
         )
-        if outcome.skipped:
-            ElementTree.SubElement(case, "skipped", message=outcome.skipped)
-        elif outcome.failures:
-            message = NOT_XML.sub("", "; ".join(map(describe, outcome.failures)))
-            ElementTree.SubElement(case, "failure", message=message)
-        figures = "\n".join(map(describe, outcome.checks))
-        ElementTree.SubElement(case, "system-out").text = NOT_XML.sub("", figures)
-        ElementTree.SubElement(case, "system-err").text = NOT_XML.sub("", outcome.log)
+        if result.skipped:
+            ElementTree.SubElement(element, "skipped", message=result.skipped)
+        elif result.failures:
+            message = NOT_XML.sub("", "; ".join(map(describe, result.failures)))
+            ElementTree.SubElement(element, "failure", message=message)
+        figures = "\n".join(map(describe, result.checks))
+        ElementTree.SubElement(element, "system-out").text = NOT_XML.sub("", figures)
+        ElementTree.SubElement(element, "system-err").text = NOT_XML.sub("", result.log)
     ElementTree.indent(suites)
     return bytes(ElementTree.tostring(suites, encoding="utf-8", xml_declaration=True))
 
 
-def html(results: Sequence[Result], hardware: str) -> bytes:
+def html(results: Sequence[tuple[Case, CaseResult]], hardware: str) -> bytes:
     environment = Environment(autoescape=True, undefined=StrictUndefined, trim_blocks=True)
     template = environment.from_string(TEMPLATE.read_text(encoding="utf-8"))
-    counts = Counter(result.status for result in results)
+    counts = Counter(result.status for _, result in results)
     return template.render(results=results, hardware=hardware, counts=counts).encode()

@@ -18,7 +18,7 @@ from beltgrade_edge.health.alarms import ALARMS
 from beltgrade_hil.simulator.belt import Share
 from beltgrade_hil.simulator.conditions import Conditions
 
-BUILT_IN = Path(__file__).parents[1] / "scenarios"
+BUILT_IN = Path(__file__).with_name("scenarios")
 STANDARD_BOARD = Path(__file__).with_name("standard_board.toml")
 SIGNALS = ("SIGTERM", "SIGKILL", "SIGSTOP")
 MOST_EVENTS = 10_000

@@ -98,7 +98,7 @@ class BeltSpec(Section):
         return self.lot_frames * self.frame_mm
 
 
-class Lot(NamedTuple):
+class ProductMix(NamedTuple):
     label: str
     depth_factor: float
     size_shift: float
@@ -110,7 +110,7 @@ class Belt:
         across = np.linspace(-1, 1, spec.width_px, dtype=np.float32)
         self._light = 1 - np.float32(spec.falloff) * across**2
         self._products = {EMPTY: Product(depth=0), **spec.products}
-        self._lot = lru_cache(4 * spec.lanes)(self._deal_lot)
+        self._lot = lru_cache(4 * spec.lanes)(self._choose_lot)
 
     def label_at(self, position_mm: float, lane: int = 0) -> str:
         for stretch in reversed(self.spec.stretches):
@@ -183,13 +183,13 @@ class Belt:
         products = spec.products
         if label is not None:
             products = {label: self._products[label].model_copy(update={"weight": 1})}
-        tray = Belt(
+        source = Belt(
             spec.model_copy(update={"products": products, "stretches": (), "lot_frames": 3})
         )
         tile_px = spec.width_px // spec.lanes
         first_lot = -(1 + (0 if label is None else 1 + names.index(label))) * 10**7
         for index in range(count):
-            frame = tray.frame((first_lot + index) * tray.spec.lot_mm + spec.frame_mm)
+            frame = source.frame((first_lot + index) * source.spec.lot_mm + spec.frame_mm)
             left = index % spec.lanes * tile_px
             yield np.ascontiguousarray(frame[:, left : left + tile_px])
 
@@ -199,11 +199,11 @@ class Belt:
         frames = [frame for name in names for frame in self.samples(name, each)]
         return frames, [name for name in names for _ in range(each)]
 
-    def _deal_lot(self, index: int, lane: int) -> Lot:
+    def _choose_lot(self, index: int, lane: int) -> ProductMix:
         spec = self.spec
         chance = random.Random(f"{spec.seed} lot {index} {lane}")
         weights = [product.weight for product in spec.products.values()]
-        return Lot(
+        return ProductMix(
             label=chance.choices(list(spec.products), weights)[0],
             depth_factor=1 + 0.4 * spec.variation * chance.uniform(-1, 1),
             size_shift=0.6 * spec.variation * chance.uniform(-1, 1),

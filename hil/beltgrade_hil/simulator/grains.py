@@ -33,17 +33,20 @@ def sprites() -> Pixels:
     half_length_px = (12.5 + 2 * size) * spread(0.93, 1.05)
     half_width_px = (5.6 - 1.2 * size) * spread(0.9, 1.1)
     angle = spread(0, 2 * np.pi)
+    fracture_px, slant = spread(-0.3, 0.2) * half_length_px, spread(-0.5, 0.5)
     y, x = np.mgrid[:SPRITE_PX, :SPRITE_PX].astype(np.float32) - np.float32(SPRITE_PX / 2 - 0.5)
-    along_px = x * np.cos(angle) + y * np.sin(angle)
-    across_px = y * np.cos(angle) - x * np.sin(angle)
-    radius = np.sqrt((along_px / half_length_px) ** 2 + (across_px / half_width_px) ** 2)
-
-    fracture_px = spread(-0.3, 0.2) * half_length_px + spread(-0.5, 0.5) * across_px
-    fracture_px[:, 0] = SPRITE_PX
-    opacity = np.minimum((1 - radius) * half_width_px, fracture_px - along_px) + 0.5
-    shade = 0.5 + 0.45 * np.sqrt(np.clip(1 - radius**2, 0, 1))
-    planes = np.stack([np.clip(opacity, 0, 1), shade], axis=3)
-    return np.ascontiguousarray(255 * planes, dtype=np.uint8)
+    grains = np.empty((SIZES, 2, VARIANTS, 2, SPRITE_PX, SPRITE_PX), np.uint8)
+    # In small pieces, since large temporary arrays would stay in the heap of the board's process.
+    for kind in np.ndindex(SIZES, 2):
+        cos, sin = np.cos(angle[kind]), np.sin(angle[kind])
+        along_px, across_px = x * cos + y * sin, y * cos - x * sin
+        length_px, width_px = half_length_px[kind], half_width_px[kind]
+        radius = np.sqrt((along_px / length_px) ** 2 + (across_px / width_px) ** 2)
+        end_px = fracture_px[kind] + slant[kind] * across_px if kind[1] else SPRITE_PX
+        opacity = np.minimum((1 - radius) * width_px, end_px - along_px) + 0.5
+        shade = 0.5 + 0.45 * np.sqrt(np.clip(1 - radius**2, 0, 1))
+        grains[kind] = 255 * np.stack([np.clip(opacity, 0, 1), shade], axis=1)
+    return grains
 
 
 @inline

@@ -9,7 +9,7 @@ from PIL import Image
 from beltgrade_edge.commissioning import camera, checkup, host
 from beltgrade_edge.config.state_files import sole_use
 from beltgrade_hil.rig.board import BoardProcess, Host
-from beltgrade_hil.rig.stage import set_up
+from beltgrade_hil.rig.preparation import set_up
 
 
 @pytest.fixture(autouse=True)

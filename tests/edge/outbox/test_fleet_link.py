@@ -12,7 +12,7 @@ import pytest
 from beltgrade.images import decode_image
 from beltgrade.model.file import parse_model
 from beltgrade_edge.outbox import fleet_link
-from beltgrade_hil.fleet.belts import PATIENT, FleetBelt, board_table
+from beltgrade_hil.fleet.belts import RELAXED_LIMITS, FleetBelt, board_table
 from beltgrade_hil.fleet.site import model_file
 from beltgrade_hil.fleet.waiting import wait_for
 from beltgrade_protocol import signing, topics
@@ -42,7 +42,7 @@ def plant(broker, tmp_path):
     plant.expect = lambda kind, **fields: wait_for(lambda: latest(kind, **fields), kind)
     trainer = Connection(broker.config, "t", subscriptions=[topics.from_boards()], on_message=hear)
     trainer.start()
-    table = board_table(PATIENT)
+    table = board_table(RELAXED_LIMITS)
     with FleetBelt(tmp_path / "b1", table, model_file(), broker.url, tmp_path / "pub") as belt:
         plant.belt, plant.trainer, plant.link = belt, trainer, belt.config.state_dir / "link"
         yield plant

@@ -6,7 +6,7 @@ from copy import copy
 import pytest
 from sqlalchemy import func, select
 
-from beltgrade_hil.fleet.belts import PATIENT, running
+from beltgrade_hil.fleet.belts import RELAXED_LIMITS, running
 from beltgrade_hil.fleet.site import open_site
 from beltgrade_hil.fleet.store_check import StoreCheck
 from beltgrade_trainer.store.schema import received, runs
@@ -20,15 +20,15 @@ def failed(store_check):
 def site(program, tmp_path):
     program("mosquitto")
     with open_site(tmp_path) as site:
-        with running([site.add_belt("belt", PATIENT)]):
+        with running([site.add_belt("belt", RELAXED_LIMITS)]):
             time.sleep(4)
-            site.wind_down()
+            site.drain_and_stop()
         yield site
 
 
 def test_a_damaged_history_is_seen(site):
     [belt] = site.belts
-    health = [line for line in belt.heard if line.record.get("ready")][-1]
+    health = [line for line in belt.output if line.record.get("ready")][-1]
     sound = StoreCheck(site.store, site.belts)
     assert [c for c in sound.balance({}) if not (c.passed or c.timed)] == []
 
@@ -65,7 +65,7 @@ def test_a_damaged_history_is_seen(site):
 
     # The board went on saying that it was ready, long after its last verdict.
     later = health.record | {"time_ns": health.record["time_ns"] + 60 * 10**9}
-    belt.heard.append(health._replace(record=later))
+    belt.output.append(health._replace(record=later))
     assert "longest time ready before the first verdict, or after the last" in failed(sound)
 
     with site.store.write() as db:

@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from beltgrade_hil.fleet.usage import Meter, Usage
+from beltgrade_hil.fleet.usage import Usage, UsageMeter
 
 LEAKS = {
     "nothing": "None",
@@ -19,7 +19,7 @@ LEAKS = {
 @pytest.mark.parametrize("leak", LEAKS)
 def test_a_leak_of_each_kind_is_seen(leak):
     code = f"import os, threading; kept = []\nwhile input(): kept.append({LEAKS[leak]}); print()"
-    meter, pipes = Meter(), {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    meter, pipes = UsageMeter(), {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
     with subprocess.Popen([sys.executable, "-uc", code], bufsize=0, **pipes) as process:
         for _ in range(16):
             process.stdin.write(b"more\n")
@@ -33,7 +33,7 @@ def test_a_leak_of_each_kind_is_seen(leak):
 
 
 def test_a_disk_must_level_off():
-    meter = Meter()
+    meter = UsageMeter()
     for minute in range(60):
         meter.sample_disk("pruned", 1e6 * min(minute, 10 + minute % 3))
         meter.sample_disk("growing", 1e6 * minute)

@@ -1,12 +1,11 @@
 """The bench's encoder and switches. A process of its own drives them, so that no pulse waits."""
 
 import os
-import pickle
 import select
-import subprocess
-import sys
 import time
 from contextlib import closing, suppress
+from multiprocessing import Pipe, get_context
+from multiprocessing.connection import Connection
 from typing import Any
 
 from beltgrade.errors import BeltgradeError
@@ -20,34 +19,27 @@ INPUT_POLL_NS = 2 * MS
 PRIORITY = 45
 
 
-class Pacer:
+class InputDriver:
     """Plays the inputs of the board with this plan. The belt stands until `follow` is called."""
 
     def __init__(self, plan: Plan, simulator: dict[str, Any] | None) -> None:
-        self._process = subprocess.Popen(
-            [sys.executable, "-P", "-m", __name__],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            bufsize=0,
-        )
-        self._send((plan, simulator))
-        assert self._process.stdout
-        if (answer := self._process.stdout.readline().decode().strip()) != "ready":
+        self._pipe, theirs = Pipe()
+        self._process = get_context("spawn").Process(target=_run, args=(plan, simulator, theirs))
+        self._process.start()
+        theirs.close()
+        if error := self._pipe.recv():
             self.close()
-            raise BeltgradeError(f"on the rig's Pi, {answer or 'the pacer did not start'}")
+            raise BeltgradeError(f"on the rig's Pi, {error}")
 
     def follow(self, timeline: Timeline) -> None:
-        self._send(timeline)
+        self._pipe.send(timeline)
 
     def close(self) -> None:
-        self._process.communicate()
-
-    def _send(self, message: object) -> None:
-        assert self._process.stdin
-        self._process.stdin.write(pickle.dumps(message))
+        self._pipe.close()
+        self._process.join()
 
 
-def _drive(plan: Plan, pins: GpioPins) -> None:
+def _drive(plan: Plan, pins: GpioPins, pipe: Connection) -> None:
     assert plan.encoder_pin is not None and plan.mm_per_pulse
     timeline = Timeline({"speed_mm_s": 0})
     halves = 1  # the pin rises after each whole pitch of belt, and falls half-way to the next
@@ -62,24 +54,20 @@ def _drive(plan: Plan, pins: GpioPins) -> None:
         for name, pin in plan.inputs.items():
             pins.write(pin, sensed(timeline, name, now_ns, {}) != (name in plan.active_low))
         wait_ns = min(due_ns, now_ns + INPUT_POLL_NS) - time.monotonic_ns()
-        if select.select([sys.stdin], [], [], max(0, wait_ns) / SECOND)[0]:
-            timeline = pickle.load(sys.stdin.buffer)
+        if select.select([pipe], [], [], max(0, wait_ns) / SECOND)[0]:
+            timeline = pipe.recv()
 
 
-def main() -> None:
-    plan, simulator = pickle.load(sys.stdin.buffer)
+def _run(plan: Plan, simulator: dict[str, Any] | None, pipe: Connection) -> None:
+    assert plan.encoder_pin is not None
     use_simulator(simulator)
     try:
         pins = GpioPins([plan.encoder_pin, *plan.inputs.values()], {})
     except BeltgradeError as error:
-        print(error)
+        pipe.send(str(error))
         return
     with suppress(PermissionError):
         os.sched_setscheduler(0, os.SCHED_FIFO, os.sched_param(PRIORITY))
-    print("ready", flush=True)
+    pipe.send(None)
     with closing(pins), suppress(EOFError, KeyboardInterrupt):
-        _drive(plan, pins)
-
-
-if __name__ == "__main__":
-    main()
+        _drive(plan, pins, pipe)

@@ -8,8 +8,8 @@ from collections.abc import Callable
 from beltgrade.errors import BeltgradeError
 from beltgrade_edge.hardware import MS, SECOND
 from beltgrade_hil.rig.board import BoardProcess
+from beltgrade_hil.rig.recording import TimedAction
 from beltgrade_hil.rig.scenario import SIGNALS, Event, Scenario
-from beltgrade_hil.rig.stage import Act
 
 CACHE_FOLDER = "kernels"
 INTO_PULSE_NS = 20 * MS
@@ -27,11 +27,11 @@ def sleep_until(time_ns: int) -> None:
     time.sleep(max(0, time_ns - time.monotonic_ns()) / SECOND)
 
 
-class Director:
+class ActionRunner:
     def __init__(self, board: BoardProcess, valve_is_open: Callable[[], bool]) -> None:
         self._board = board
         self._valve_is_open = valve_is_open
-        self.acts: list[Act] = []
+        self.actions: list[TimedAction] = []
         # One shell stays open, so that a signal does not wait for an SSH handshake.
         self._shell = subprocess.Popen(
             board.host.command("sh"),
@@ -46,12 +46,12 @@ class Director:
     def close(self) -> None:
         self._shell.communicate()
 
-    def perform(self, scenario: Scenario, start_ns: int) -> int:
+    def run(self, scenario: Scenario, start_ns: int) -> int:
         """Returns, with the time, once the scenario is over."""
         end_ns = start_ns + round(scenario.seconds * SECOND)
         for event in scenario.actions:
             sleep_until(start_ns + round(event.at_s * SECOND))
-            self._act(event, scenario.seconds)
+            self._carry_out(event, scenario.seconds)
         if any(event.interrupts for event in scenario.actions):
             self._await_ready()
             end_ns = max(end_ns, time.monotonic_ns() + AFTER_RECOVERY_NS)
@@ -60,14 +60,14 @@ class Director:
         )
         return end_ns
 
-    def _act(self, event: Event, seconds: float) -> None:
+    def _carry_out(self, event: Event, seconds: float) -> None:
         board = self._board
         pids = {"vision": board.health.get("pid"), "nozzle": board.health.get("nozzle_pid")}
         if event.action in SIGNALS:
             board.wait_until(lambda: not self._valve_is_open(), "its valves shut", seconds)
             board.wait_until(self._valve_is_open, "it opened a valve", seconds)
             time.sleep(INTO_PULSE_NS / SECOND)
-        self.acts.append(Act(time.monotonic_ns(), event))
+        self.actions.append(TimedAction(time.monotonic_ns(), event))
         match event.action:
             case "SIGTERM" | "SIGKILL" | "SIGSTOP":
                 self._run(f"kill -s {event.action.removeprefix('SIG')} {pids[event.process]}")
@@ -91,10 +91,10 @@ class Director:
                 board.run_command("control", *event.arguments)
 
     def _await_ready(self) -> None:
-        board, since_ns = self._board, self.acts[-1].time_ns
+        board, since_ns = self._board, self.actions[-1].time_ns
 
         def ready() -> bool:
-            latest = next(line for line in reversed(board.heard) if "ready" in line.record)
+            latest = next(line for line in reversed(board.output) if "ready" in line.record)
             return latest.time_ns > since_ns + 100 * MS and bool(board.health.get("ready"))
 
         board.wait_until(ready, "it was ready again", RECOVERY_S)

@@ -14,10 +14,11 @@ from typing import Any
 from beltgrade_edge.hardware import MS
 from beltgrade_edge.nozzle.wiring import plan_for
 from beltgrade_hil.rig import timer
+from beltgrade_hil.rig.actions import ActionRunner, environment_for
 from beltgrade_hil.rig.board import BoardProcess, Host, world_of
-from beltgrade_hil.rig.director import Director, environment_for
+from beltgrade_hil.rig.preparation import schedule_conditions, set_up
+from beltgrade_hil.rig.recording import Recording
 from beltgrade_hil.rig.scenario import Scenario, merged
-from beltgrade_hil.rig.stage import Recording, announce, set_up
 
 NOTICE_NS = 200 * MS  # so that no frame is drawn before the board's processes know what is to come
 
@@ -41,14 +42,14 @@ def _play(scenario: Scenario, table: dict[str, Any], folder: Path) -> Recording:
 
     with (
         BoardProcess(Host(folder), environment_for(scenario)) as board,
-        closing(Director(board, valve_is_open)) as director,
+        closing(ActionRunner(board, valve_is_open)) as runner,
     ):
         board.start("--arm")
         board.wait_ready()
         with _bare_timer(board.health["nozzle_pid"]) as timer_errors_ms:
             start_ns = time.monotonic_ns() + NOTICE_NS
-            announce(scenario, world, start_ns)
-            end_ns = director.perform(scenario, start_ns)
+            schedule_conditions(scenario, world, start_ns)
+            end_ns = runner.run(scenario, start_ns)
         exit_status = board.stop()
     return Recording(
         scenario,
@@ -58,9 +59,9 @@ def _play(scenario: Scenario, table: dict[str, Any], folder: Path) -> Recording:
         start_ns,
         end_ns,
         edges={pin: wire.edges() for pin, wire in wires.items()},
-        heard=board.heard,
+        output=board.output,
         exit_status=exit_status,
-        acts=director.acts,
+        actions=runner.actions,
         started_ns=board.started_ns,
         pings_ns=[time_ns for time_ns, notice in board.notices if notice == "WATCHDOG=1"],
         timer_errors_ms=timer_errors_ms,

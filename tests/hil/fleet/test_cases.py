@@ -4,13 +4,13 @@ from pkgutil import resolve_name
 
 import pytest
 
-from beltgrade_hil.fleet import chaos, scale, trials
+from beltgrade_hil.fleet import cases, kills, scale
 
 
 @pytest.fixture(autouse=True)
 def brief(program, monkeypatch):
     program("mosquitto")
-    monkeypatch.setattr(chaos, "OUTAGE_S", 0.5)
+    monkeypatch.setattr(kills, "OUTAGE_S", 0.5)
     monkeypatch.setattr(scale, "SETTLE_S", 0)
 
 
@@ -18,7 +18,7 @@ def brief(program, monkeypatch):
     ("target", "sizes", "fewest_checks"),
     [
         ("refusals:refusals", {}, 16),
-        ("chaos:chaos", {"kills": 5, "belts": 1}, 7),
+        ("kills:kill_and_count", {"kills": 5, "belts": 1}, 7),
         ("soak:soak", {"seconds": 8, "belts": 2}, 30),
         ("scale:load", {"belts": 10, "seconds": 1}, 1),
         ("scale:rollout", {"belts": 4, "real_boards": 0}, 1),
@@ -26,12 +26,12 @@ def brief(program, monkeypatch):
     ],
 )
 def test_scenario(tmp_path, target, sizes, fewest_checks):
-    outcome = resolve_name(f"beltgrade_hil.fleet.{target}")(tmp_path, **sizes)
-    checks = [check for check in outcome.checks if not check.timed]
-    assert [check for check in checks if not check.passed] == [], outcome.log
+    result = resolve_name(f"beltgrade_hil.fleet.{target}")(tmp_path, **sizes)
+    checks = [check for check in result.checks if not check.timed]
+    assert [check for check in checks if not check.passed] == [], result.log
     assert len(checks) >= fewest_checks
 
 
 def test_without_mosquitto_they_are_skipped_with_the_reason(tmp_path, monkeypatch):
-    monkeypatch.setattr(trials, "find_mosquitto", lambda: None)
-    assert all("apt install mosquitto" in trial.run(tmp_path).skipped for trial in trials.TRIALS)
+    monkeypatch.setattr(cases, "find_mosquitto", lambda: None)
+    assert all("apt install mosquitto" in case.run(tmp_path).skipped for case in cases.CASES)

@@ -4,11 +4,11 @@ import sys
 
 import pytest
 
-from beltgrade_hil.rig import bench, live
+from beltgrade_hil.rig import bench, real_time
 from beltgrade_hil.rig.checks import judge
 from beltgrade_hil.rig.scenario import Scenario, merged
 
-PATIENT = {
+RELAXED_LIMITS = {
     "camera": {"fps": 8},
     "belt": {"speed_mm_s": 153.6},
     "nozzles": [{"pin": 17, "distance_mm": 90, "lead_ms": 8}],
@@ -23,15 +23,15 @@ LONG_REJECT = [
 
 def scenario(seconds, events=(), stretches=(), **expect):
     belt = {"stretches": list(stretches), "lot_frames": 4, "products": {"reject": {"weight": 6}}}
-    board = merged(PATIENT, {"simulator": {"belt": belt}})
+    board = merged(RELAXED_LIMITS, {"simulator": {"belt": belt}})
     return Scenario(summary="", seconds=seconds, board=board, events=events, expect=expect)
 
 
 def assert_passed(recording, *names):
-    outcome = judge(recording)
-    checks = {check.name: check for check in outcome.checks}
+    result = judge(recording)
+    checks = {check.name: check for check in result.checks}
     always = ("valves left open at the end", "frames accounted for", "exit status on SIGTERM")
-    assert [checks[name] for name in names + always if not checks[name].passed] == [], outcome.log
+    assert [checks[name] for name in names + always if not checks[name].passed] == [], result.log
 
 
 @pytest.mark.parametrize(("signal", "process"), [("SIGSTOP", "nozzle"), ("SIGKILL", "vision")])
@@ -40,7 +40,7 @@ def test_the_survivor_shuts_the_valve_and_sorting_resumes(tmp_path, signal, proc
     events += [{"at_s": 4, "action": "restart"}] * (process == "vision")
     played = scenario(4.1, events, LONG_REJECT, shut_ms=2500, restart_s=120, drops_ready=True)
     assert_passed(
-        live.play(played, tmp_path),
+        real_time.play(played, tmp_path),
         f"valve shut after {signal} of the {process} process",
         "times that ready dropped",
         "pulses once it is ready again",
@@ -55,7 +55,7 @@ def test_a_hung_camera_is_reopened_on_a_full_disk_with_a_wrong_clock(tmp_path):
         {"at_s": 0.8, "camera": "ok"},
     ]
     alarms = [{"code": "camera_hung", "after_s": 0.5, "within_s": 4}]
-    recording = live.play(scenario(6, events, alarms=alarms, drops_ready=True), tmp_path)
+    recording = real_time.play(scenario(6, events, alarms=alarms, drops_ready=True), tmp_path)
     assert_passed(recording, "alarm camera_hung raised", "gaps or overlaps between verdicts")
     last = recording.records("health")[-1].record
     assert last["counters"]["camera_restarts"] >= 1

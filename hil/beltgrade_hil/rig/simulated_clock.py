@@ -1,7 +1,7 @@
 """Playing a scenario to the board's logic on a simulated clock, so that every run is the same.
 
 The logic of both processes runs here in turns, on the real pin drivers and the fakes. Grading takes
-no time. Whatever needs real processes or threads is left to `live`.
+no time. Whatever needs real processes or threads is left to `real_time`.
 """
 
 import json
@@ -27,9 +27,10 @@ from beltgrade_edge.nozzle.wiring import plan_for, simulator_options
 from beltgrade_edge.vision.inspector import Inspector
 from beltgrade_hil.fakes.sensor import drops, photograph
 from beltgrade_hil.fakes.world import World
-from beltgrade_hil.rig.board import Heard
+from beltgrade_hil.rig.board import OutputLine
+from beltgrade_hil.rig.preparation import schedule_conditions, set_up
+from beltgrade_hil.rig.recording import Recording
 from beltgrade_hil.rig.scenario import Scenario
-from beltgrade_hil.rig.stage import Recording, announce, set_up
 from beltgrade_hil.simulator.belt import Belt
 from beltgrade_hil.simulator.plugin import pin_modules
 
@@ -57,7 +58,7 @@ def play(scenario: Scenario, folder: Path) -> Recording:
     world = World(simulator_options(config), clock)
     start_ns = BOOT_NS + WARM_UP_NS
     end_ns = start_ns + round(scenario.seconds * SECOND)
-    announce(scenario, world, start_ns)
+    schedule_conditions(scenario, world, start_ns)
     camera, transcript = _Camera(config, belt, world), _Transcript(clock)
     with ExitStack() as claimed:
         nozzles = _Nozzles(plan, world, claimed)
@@ -86,17 +87,17 @@ def play(scenario: Scenario, folder: Path) -> Recording:
     transcript.write(json.dumps(summary(health, inspector.monitor, scenario.seconds)))
     edges = {pin: world.wire(pin).edges() for pin in plan.output_pins}
     return Recording(
-        scenario, config, belt, world.timeline, start_ns, end_ns, edges, transcript.heard
+        scenario, config, belt, world.timeline, start_ns, end_ns, edges, transcript.output
     )
 
 
 class _Transcript(LineWriter):
     def __init__(self, clock: Callable[[], int]) -> None:
         self._clock = clock
-        self.heard: list[Heard] = []
+        self.output: list[OutputLine] = []
 
     def write(self, line: str) -> None:
-        self.heard.append(Heard(self._clock(), 0, json.loads(line)))
+        self.output.append(OutputLine(self._clock(), 0, json.loads(line)))
 
 
 class _Nozzles:

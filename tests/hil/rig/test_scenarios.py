@@ -4,30 +4,37 @@ from dataclasses import replace
 
 import pytest
 
-from beltgrade_hil.rig import virtual
+from beltgrade_edge.config.schema import EjectionConfig
+from beltgrade_hil.rig import simulated_clock
 from beltgrade_hil.rig.checks import judge
-from beltgrade_hil.rig.replay import Replay
+from beltgrade_hil.rig.recording import TimedAction
 from beltgrade_hil.rig.scenario import Event, Expect, built_in, merged
-from beltgrade_hil.rig.stage import Act
 
 SCENARIOS = built_in()
 MS = 1_000_000
 
 
-@pytest.mark.parametrize("name", [n for n, s in SCENARIOS.items() if not virtual.unplayable(s)])
+@pytest.mark.parametrize(
+    "name", [n for n, s in SCENARIOS.items() if not simulated_clock.unplayable(s)]
+)
 def test_scenario(name, tmp_path):
     scenario = SCENARIOS[name]
     if scenario.long:
         scenario = scenario.model_copy(update={"seconds": 2})
-    recording = virtual.play(scenario, tmp_path)
+    recording = simulated_clock.play(scenario, tmp_path)
     assert judge(recording).failures == []
     if not scenario.expect.alarms:
-        assert Replay(recording).alarms == {}, "not even a warning"
+        assert recording.alarms == {}, "not even a warning"
+
+
+@pytest.mark.parametrize("name", ["default-limits", "reject-flood"])
+def test_scenarios_that_must_run_at_the_default_pulse_and_duty_limits(name):
+    assert EjectionConfig(**SCENARIOS[name].board_table["ejection"]) == EjectionConfig()
 
 
 @pytest.fixture(scope="module")
 def steady(tmp_path_factory):
-    return virtual.play(SCENARIOS["steady"], tmp_path_factory.mktemp("steady"))
+    return simulated_clock.play(SCENARIOS["steady"], tmp_path_factory.mktemp("steady"))
 
 
 def failed(recording):
@@ -60,19 +67,21 @@ def test_a_pulse_that_was_recorded_but_never_made_is_seen(steady):
 
 
 def rewritten(recording, wanted, **fields):
-    heard = [
+    output = [
         line._replace(record=line.record | fields)
         if wanted.items() <= line.record.items()
         else line
-        for line in recording.heard
+        for line in recording.output
     ]
-    return replace(recording, heard=heard)
+    return replace(recording, output=output)
 
 
 def test_records_that_deny_the_air_are_seen(steady, tmp_path):
     name = "belt where records and pins disagree"
     assert name in failed(rewritten(steady, {"action": "fired"}, action="suppressed"))
-    stalled = virtual.play(SCENARIOS["host-stall"].model_copy(update={"seconds": 4}), tmp_path)
+    stalled = simulated_clock.play(
+        SCENARIOS["host-stall"].model_copy(update={"seconds": 4}), tmp_path
+    )
     assert name not in failed(stalled)
     assert name in failed(rewritten(stalled, {"reject": False}, action="passed"))
 
@@ -88,8 +97,8 @@ def test_a_dead_heartbeat_a_false_fault_output_and_too_much_air_are_seen(steady)
         "longest wait for the heartbeat"
     }
     assert failed(replace(steady, edges=edges | {23: edges[17]})) == {"fault output"}
-    thrifty = steady.config.ejection.model_copy(update={"max_duty": 0.05})
-    config = steady.config.model_copy(update={"ejection": thrifty})
+    strict = steady.config.ejection.model_copy(update={"max_duty": 0.05})
+    config = steady.config.model_copy(update={"ejection": strict})
     assert failed(replace(steady, config=config)) == {"most air in ten seconds"}
 
 
@@ -103,7 +112,9 @@ def test_a_valve_that_outlasts_a_signal_is_seen(steady):
     name = "valve shut after SIGKILL of the vision process"
 
     def killed_at(time_ns):
-        return failed(replace(steady, acts=[Act(time_ns, Event(at_s=0, action="SIGKILL"))]))
+        return failed(
+            replace(steady, actions=[TimedAction(time_ns, Event(at_s=0, action="SIGKILL"))])
+        )
 
     assert killed_at(fell_ns - 99 * MS) == set()
     assert killed_at(fell_ns - 101 * MS) == {name}
@@ -112,36 +123,42 @@ def test_a_valve_that_outlasts_a_signal_is_seen(steady):
 
 def test_belt_with_no_verdict_is_seen(steady):
     lost = steady.records("verdict")[120]
-    heard = [line for line in steady.heard if line is not lost]
+    output = [line for line in steady.output if line is not lost]
     expected = {"gaps or overlaps between verdicts", "belt with no verdict"}
-    assert failed(replace(steady, heard=heard)) >= expected
+    assert failed(replace(steady, output=output)) >= expected
 
 
 def test_a_board_with_the_wrong_speed_hits_the_wrong_product(tmp_path):
     board = merged(SCENARIOS["steady"].board, {"simulator": {"speed_mm_s": 600}})
     scenario = SCENARIOS["steady"].model_copy(update={"board": board})
-    assert failed(virtual.play(scenario, tmp_path)) > {"bad product hit", "good product hit"}
+    assert failed(simulated_clock.play(scenario, tmp_path)) > {
+        "bad product hit",
+        "good product hit",
+    }
 
 
 def test_a_fault_that_nobody_expected_and_one_that_never_came(steady, tmp_path):
     surprise = SCENARIOS["air-loss"].model_copy(update={"expect": Expect()})
-    assert failed(virtual.play(surprise, tmp_path)) == {"other faults", "times that ready dropped"}
+    assert failed(simulated_clock.play(surprise, tmp_path)) == {
+        "other faults",
+        "times that ready dropped",
+    }
     assert failed(replace(steady, scenario=SCENARIOS["air-loss"])) > {"alarm air_pressure raised"}
 
 
-def test_on_a_bench_verdicts_that_are_heard_after_the_end_still_count(steady):
+def test_on_a_bench_verdicts_that_are_read_after_the_end_still_count(steady):
     late = [line._replace(time_ns=steady.end_ns + MS) for line in steady.records("verdict")]
-    assert len(Replay(replace(steady, on_bench=True, heard=late)).verdicts) == len(late)
+    assert len(replace(steady, on_bench=True, output=late).verdicts) == len(late)
 
 
 def test_a_fault_output_that_stays_high_after_its_fault_is_seen(tmp_path):
-    recording = virtual.play(SCENARIOS["air-loss"], tmp_path)
+    recording = simulated_clock.play(SCENARIOS["air-loss"], tmp_path)
     *before, fall = recording.edges[23]
     assert not fall.high
     assert failed(replace(recording, edges=recording.edges | {23: before})) == {"fault output"}
 
 
-def test_a_starved_watchdog_and_a_bad_exit_are_seen(steady):
+def test_a_missed_watchdog_ping_and_a_bad_exit_are_seen(steady):
     pings_ns = list(range(steady.start_ns, steady.end_ns, 1000 * MS))
     assert not failed(replace(steady, started_ns=[0], pings_ns=pings_ns, exit_status=0))
     assert failed(replace(steady, started_ns=[0], pings_ns=pings_ns[:2], exit_status=1)) == {

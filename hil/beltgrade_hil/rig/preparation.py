@@ -1,9 +1,8 @@
-"""Setting a scenario up, and what is recorded when it is played."""
+"""Preparing a scenario: the board's config and model, its belt, and the changes to come."""
 
-from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from beltgrade.errors import BeltgradeError
 from beltgrade.model.file import model_bytes
@@ -12,53 +11,14 @@ from beltgrade_edge.config.schema import Config
 from beltgrade_edge.hardware import SECOND
 from beltgrade_edge.nozzle.wiring import simulator_options
 from beltgrade_hil.fakes.sensor import belt_in_view
-from beltgrade_hil.fakes.timeline import Timeline
-from beltgrade_hil.fakes.wires import Transition
 from beltgrade_hil.fakes.world import World
-from beltgrade_hil.rig.board import Heard, write_config
-from beltgrade_hil.rig.scenario import Event, Scenario
+from beltgrade_hil.rig.board import write_config
+from beltgrade_hil.rig.scenario import Scenario
 from beltgrade_hil.rig.scoring import GOOD
 from beltgrade_hil.simulator.belt import Belt, BeltSpec
 from beltgrade_hil.simulator.plugin import check_options
 
 LABELS_EACH = 12
-
-
-class Act(NamedTuple):
-    time_ns: int
-    event: Event
-
-
-@dataclass
-class Recording:
-    """Times are on the rig's monotonic clock."""
-
-    scenario: Scenario
-    config: Config
-    belt: Belt
-    timeline: Timeline
-    start_ns: int
-    end_ns: int  # when the board was asked to stop
-    edges: dict[int, list[Transition]]  # of each output pin
-    heard: list[Heard]
-    exit_status: int | None = None  # of a board that ran as a process
-    acts: list[Act] = field(default_factory=list)
-    started_ns: list[int] = field(default_factory=list)
-    pings_ns: list[int] | None = None  # to the watchdog, where the rig can hear them
-    timer_errors_ms: list[float] = field(default_factory=list)
-    on_bench: bool = False  # then the board's clock is not ours, but its odometer is
-    log: str = ""
-
-    @property
-    def interrupted_ns(self) -> int | None:
-        """When the rig first signalled or restarted a process."""
-        return next((act.time_ns for act in self.acts if act.event.interrupts), None)
-
-    def records(self, kind: str) -> list[Heard]:
-        return [line for line in self.heard if line.record["type"] == kind]
-
-    def at_ns(self, seconds: float) -> int:
-        return self.start_ns + round(seconds * SECOND)
 
 
 def belt_of(config: Config) -> Belt:
@@ -85,7 +45,7 @@ def _trained(belt_json: str) -> bytes:
     return model_bytes(train_frames(frames, labels, reject_classes=sorted(set(labels) - {GOOD})))
 
 
-def announce(scenario: Scenario, world: World, start_ns: int) -> None:
+def schedule_conditions(scenario: Scenario, world: World, start_ns: int) -> None:
     """Put position 0 under the camera at `start_ns`, and schedule every change of conditions."""
     world.change(start_ns, origin_mm=world.timeline.odometer_mm(start_ns))
     for event in scenario.events:

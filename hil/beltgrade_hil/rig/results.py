@@ -15,34 +15,29 @@ class Check(NamedTuple):
 
 
 @dataclass
-class Checks:
+class CaseResult:
     checks: list[Check] = field(default_factory=list)
     diagram: str = ""  # SVG
     log: str = ""
     skipped: str | None = None  # the reason
+    duration_s: float = 0
 
     @property
     def failures(self) -> list[Check]:
         return [check for check in self.checks if not check.passed]
 
-
-class Trial(NamedTuple):
-    name: str
-    summary: str
-    run: Callable[[Path], Checks]  # given an empty folder to work in
-    long: bool = False  # it runs only when named
-
-
-class Result(NamedTuple):
-    trial: Trial
-    outcome: Checks
-    duration_s: float
-
     @property
     def status(self) -> str:
-        return (
-            "skipped" if self.outcome.skipped else "failed" if self.outcome.failures else "passed"
-        )
+        return "skipped" if self.skipped else "failed" if self.failures else "passed"
+
+
+class Case(NamedTuple):
+    """A scenario that is ready to run, from a file or from code."""
+
+    name: str
+    summary: str
+    run: Callable[[Path], CaseResult]  # given an empty folder to work in
+    long: bool = False  # it runs only when named
 
 
 def at_most(name: str, value: float | None, limit: float, unit: str, timed: bool = False) -> Check:

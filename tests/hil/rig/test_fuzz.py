@@ -9,8 +9,8 @@ from beltgrade_edge.nozzle.wiring import simulator_options
 from beltgrade_hil.fakes.sensor import photograph
 from beltgrade_hil.fakes.timeline import Timeline
 from beltgrade_hil.rig.board import write_config
+from beltgrade_hil.rig.preparation import belt_of
 from beltgrade_hil.rig.scenario import BUILT_IN, Scenario, read_document
-from beltgrade_hil.rig.stage import belt_of
 from tests.edge.test_fuzz import as_toml
 from tests.fuzzing import fuzz, mutate_value
 

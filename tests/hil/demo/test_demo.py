@@ -43,21 +43,22 @@ def test_a_better_model_reaches_the_belts_and_ctrl_c_leaves_nothing(tmp_path):
     with demo(tmp_path, "--headless", "--json", "--belts", "2", "--seconds", "9999") as process:
         link = process.stdout.readline().split()[-1]
         assert urllib.request.urlopen(link).status == 200
-        story = []
-        while not story or "error by model" not in story[-1]:
-            story.append(process.stderr.readline())
-            assert story[-1], story
+        progress = []
+        while not progress or "error by model" not in progress[-1]:
+            progress.append(process.stderr.readline())
+            assert progress[-1], progress
         os.killpg(process.pid, signal.SIGINT)
         output, rest = process.communicate()
-    assert process.returncode == 0 and "Traceback" not in "".join(story) + rest
+    assert process.returncode == 0 and "Traceback" not in "".join(progress) + rest
     results = json.loads(output.splitlines()[-1])
-    assert "live on every belt" in "".join(story), story
+    assert "live on every belt" in "".join(progress), progress
     first, second = results["models"]
     assert second["balanced_error"] < first["balanced_error"]
     assert second["balanced_error"] < results["balanced_error"] < first["balanced_error"]
     assert (results["model_updates"], results["records_lost"]) == (2, 0)
     assert results["frames"] > 500 and results["ejections"] > 10
-    assert results["bad_caught"] > 0.7 > results["good_lost"]
+    assert results["bad_caught"] > 0.85 and results["good_lost"] < 0.12
+    assert second["balanced_error"] < 0.06
     wait_for(lambda: not processes_of(tmp_path))
     assert not list(tmp_path.iterdir())
 
