@@ -160,7 +160,8 @@ def test_the_queue_starts_with_what_the_model_is_unsure_of(sqlite_store):
         order = labelling_queue(db, "rice", 100)
     model = catalogue.parse(model_file())
     scores = [model.grade(pictures[-frame.id]).score for frame in order]
-    assert all(frame.queue_rank is not None for frame in order)
+    ranks = {frame.id: frame.queue_rank for frame in rows(sqlite_store, schema.frames)}
+    assert all(ranks[frame.id] is not None for frame in order)
     assert np.mean(scores[:5]) < np.mean(scores[5:])
 
 
