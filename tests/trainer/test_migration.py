@@ -2,16 +2,20 @@
 
 import time
 from contextlib import closing
+from pathlib import Path
 
 import pytest
-from alembic import command
-from sqlalchemy import MetaData
+from alembic.autogenerate import compare_metadata
+from alembic.runtime.migration import MigrationContext
+from sqlalchemy import MetaData, create_engine
 
 from beltgrade_trainer.reports.compiling import lot_report
 from beltgrade_trainer.reports.lots import list_lots
 from beltgrade_trainer.store import schema
 from beltgrade_trainer.store.database import Store
 from tests.trainer.helpers import Belt, Bench, rows
+
+RELEASED = Path(__file__).parents[1] / "released/0.2.0"
 
 pytestmark = pytest.mark.usefixtures("clock")
 
@@ -23,12 +27,26 @@ def insert(db, table, **values):
     db.execute(table.insert().values(row | values))
 
 
-def test_old_rows_become_ordinary_ones(database_url, monkeypatch):
-    belt, old, upgrade = Belt(), MetaData(), command.upgrade
-    with monkeypatch.context() as patch:
-        patch.setattr(command, "upgrade", lambda config, _: upgrade(config, "0004"))
-        before = Store(database_url)
-    with closing(before), before.write() as db:
+@pytest.fixture
+def released(database_url):
+    """An empty store, made by the statements with which 0.2.0 made one."""
+    engine = create_engine(database_url.replace("postgresql:", "postgresql+psycopg:"))
+    with engine.begin() as db:
+        for statement in (RELEASED / f"schema-{db.dialect.name}.sql").read_text().splitlines():
+            db.exec_driver_sql(statement)
+    yield engine
+    engine.dispose()
+
+
+@pytest.mark.usefixtures("released")
+def test_a_migrated_store_has_the_tables_of_a_new_one(database_url):
+    with closing(Store(database_url)) as store, store.read() as db:
+        assert compare_metadata(MigrationContext.configure(db), schema.metadata) == []
+
+
+def test_old_rows_become_ordinary_ones(database_url, released):
+    belt, old = Belt(), MetaData()
+    with released.begin() as db:
         old.reflect(db)
 
         def add(table, **values):

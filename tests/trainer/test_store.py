@@ -5,8 +5,6 @@ from contextlib import closing
 
 import numpy as np
 import pytest
-from alembic.autogenerate import compare_metadata
-from alembic.runtime.migration import MigrationContext
 from sqlalchemy import select, text
 from sqlalchemy.exc import DBAPIError
 
@@ -37,11 +35,6 @@ def fill(store):
     bench.do(labelling.set_label, [2], None)
     uploads.add_model(store, "rice", model_file(), actor="tester")
     return bench, batches
-
-
-def test_the_migrations_build_the_schema(store):
-    with store.read() as db:
-        assert compare_metadata(MigrationContext.configure(db), schema.metadata) == []
 
 
 def test_a_newer_store_is_refused(store, database_url):

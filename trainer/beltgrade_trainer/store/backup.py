@@ -14,11 +14,7 @@ from sqlalchemy.exc import DBAPIError, SQLAlchemyError
 from beltgrade.errors import BeltgradeError
 from beltgrade.io.files import write_atomically
 from beltgrade_trainer.settings import TrainerSettings
-from beltgrade_trainer.store import (
-    audit,
-    dashboard_schema,  # noqa: F401 (adds its tables to the schema)
-    schema,
-)
+from beltgrade_trainer.store import audit, schema
 from beltgrade_trainer.store.database import Store, cause
 
 ROWS_AT_ONCE, IMAGES_AT_ONCE = 5000, 20

@@ -24,6 +24,7 @@ from sqlalchemy.dialects import sqlite
 from sqlalchemy.exc import ArgumentError, DBAPIError
 
 from beltgrade.errors import BeltgradeError
+from beltgrade_trainer.store.creation import create_tables
 
 if TYPE_CHECKING:
     from sqlalchemy.dialects import postgresql
@@ -114,23 +115,33 @@ class Store:
         self.engine.dispose()
 
     def _migrate(self) -> None:
-        with self.read() as db:
-            is_versioned = inspect(db).has_table("alembic_version")
-            version = db.scalar(text("SELECT * FROM alembic_version")) if is_versioned else None
         # Alembic takes longer to import than most commands take to run, so it is not asked.
         revisions = sorted(path.name[:4] for path in MIGRATIONS.glob("versions/[0-9]*.py"))
-        if version == revisions[-1]:
-            return
-        if version and version not in revisions:
-            raise BeltgradeError(f"{self.name} was written by a newer beltgrade; upgrade this one")
-        from alembic import command
-        from alembic.config import Config
-
-        config = Config()
-        config.set_main_option("script_location", str(MIGRATIONS).replace("%", "%%"))
+        with self.read() as db:
+            if _revision(db) == revisions[-1]:
+                return
         with self.write() as db:
-            config.attributes["connection"] = db
-            command.upgrade(config, "head")
+            revision = _revision(db)  # again, since another process may have been quicker
+            if revision is None:
+                create_tables(db, revisions[-1])
+            elif revision in revisions:
+                _upgrade(db)
+            else:
+                raise BeltgradeError(f"{self.name} was written by a newer beltgrade; upgrade it")
+
+
+def _revision(db: Connection) -> str | None:
+    is_versioned = inspect(db).has_table("alembic_version")
+    return db.scalar(text("SELECT * FROM alembic_version")) if is_versioned else None
+
+
+def _upgrade(db: Connection) -> None:
+    from alembic import command
+    from alembic.config import Config
+
+    config = Config(attributes={"connection": db})
+    config.set_main_option("script_location", str(MIGRATIONS).replace("%", "%%"))
+    command.upgrade(config, "head")
 
 
 def upsert(db: Connection | str, table: Table) -> "sqlite.Insert | postgresql.Insert":
