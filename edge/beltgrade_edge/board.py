@@ -15,8 +15,8 @@ from beltgrade_edge.cameras.feed import Feed, camera_for
 from beltgrade_edge.cameras.folder import FolderCamera
 from beltgrade_edge.config.calibration import Calibration
 from beltgrade_edge.config.controls import Controls
+from beltgrade_edge.config.locking import sole_use
 from beltgrade_edge.config.schema import Config
-from beltgrade_edge.config.state_files import sole_use
 from beltgrade_edge.config.view import View
 from beltgrade_edge.health.console import summary
 from beltgrade_edge.health.control_socket import ControlServer

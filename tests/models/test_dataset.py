@@ -82,5 +82,5 @@ def test_a_geometry_file_may_come_from_notepad_but_not_from_a_newer_release(tmp_
     (tmp_path / "geometry.json").write_text('{"mm_per_px": 0.2}', "utf-8-sig")
     assert Geometry.of_folder(tmp_path).mm_per_px == 0.2
     (tmp_path / "geometry.json").write_text('{"version": 2, "lens": "wide"}')
-    with pytest.raises(BeltgradeError, match=r"format 2.*upgrade beltgrade"):
+    with pytest.raises(BeltgradeError, match=r"version 2.*upgrade beltgrade"):
         Geometry.of_folder(tmp_path)

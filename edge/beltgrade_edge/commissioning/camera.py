@@ -11,8 +11,8 @@ import numpy as np
 from beltgrade.errors import BeltgradeError
 from beltgrade_edge.cameras.feed import Feed, Frame, open_feed
 from beltgrade_edge.config.calibration import Calibration
+from beltgrade_edge.config.locking import sole_use
 from beltgrade_edge.config.schema import Config, read_config
-from beltgrade_edge.config.state_files import sole_use
 
 SILENCE_S = 5
 WHITE = 250  # at this level and above, a pixel is clipped

@@ -14,9 +14,9 @@ from beltgrade_edge.commissioning import host
 from beltgrade_edge.commissioning.camera import WHITE, blur_px, frames_of, highlights
 from beltgrade_edge.commissioning.host import Diagnosis
 from beltgrade_edge.config.calibration import Calibration
+from beltgrade_edge.config.locking import sole_use
 from beltgrade_edge.config.recipes import load_recipe
 from beltgrade_edge.config.schema import Config, read_config
-from beltgrade_edge.config.state_files import sole_use
 from beltgrade_edge.config.view import GAP_SHARE, View
 from beltgrade_edge.hardware import MS, SECOND
 from beltgrade_edge.health.alarms import ALARMS

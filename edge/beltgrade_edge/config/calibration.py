@@ -8,9 +8,8 @@ from pydantic import Field
 
 from beltgrade.arrays import Pixels
 from beltgrade.images import decode_image, encode_png
-from beltgrade.io.config_files import Positive, Section, Whole
+from beltgrade.io.config_files import Damaged, Positive, Section, Whole, read_stored
 from beltgrade.io.files import write_atomically
-from beltgrade_edge.config.state_files import Damaged, read_stored
 
 CALIBRATION_FILE = "calibration.json"
 CURE = "delete it and calibrate again"

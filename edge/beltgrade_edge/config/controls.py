@@ -13,13 +13,12 @@ import numpy as np
 from pydantic import Field
 
 from beltgrade.errors import BeltgradeError
-from beltgrade.io.config_files import Section
-from beltgrade.io.files import write_atomically
+from beltgrade.io.config_files import Damaged, Section, read_stored
+from beltgrade.io.files import sync_path, write_atomically
 from beltgrade.model.grading import Model, match_classes
 from beltgrade_edge.config.calibration import Calibration, ImageStats
 from beltgrade_edge.config.recipes import Recipe, configured, load_recipe
 from beltgrade_edge.config.schema import Config, RecipeConfig, Sensitivity
-from beltgrade_edge.config.state_files import Damaged, read_stored, sync_path
 from beltgrade_edge.config.view import View
 from beltgrade_protocol import wire
 from beltgrade_protocol.verdict import Settings

@@ -9,7 +9,7 @@ from typing import Literal
 
 from pydantic import ValidationError
 
-from beltgrade_edge.config.state_files import sync_path
+from beltgrade.io.files import sync_path
 from beltgrade_edge.outbox.segments import Entry
 from beltgrade_protocol.wire import Count, Payload, Seconds, Token
 

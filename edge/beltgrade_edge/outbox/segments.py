@@ -7,7 +7,7 @@ import zlib
 from dataclasses import dataclass
 from pathlib import Path
 
-from beltgrade_edge.config.state_files import sync_path
+from beltgrade.io.files import sync_path
 from beltgrade_protocol.wire import MAX_COUNT, MAX_S
 
 _MAGIC = b"\xbe\x17"  # never part of the JSON between headers, which is valid UTF-8

@@ -11,10 +11,10 @@ from pathlib import Path
 from pydantic import Field
 
 from beltgrade.errors import BeltgradeError
+from beltgrade.io.config_files import read_stored
 from beltgrade.io.files import write_atomically
 from beltgrade.model.file import parse_model
 from beltgrade.model.grading import Model
-from beltgrade_edge.config.state_files import read_stored
 from beltgrade_protocol.orders import Deployment, Guard, ModelFile
 from beltgrade_protocol.wire import Count, Payload
 

@@ -1,20 +1,17 @@
 """`RPi.GPIO` as rpi-lgpio provides it.
 
 Its quirks: a line has one owner; an output stays driven after its owner dies; `cleanup` leaves a
-pin floating; `setup` with no `initial` adopts the present level; edge callbacks carry no time, and
-their debounce hides short pulses.
+pin floating; `setup` with no `initial` adopts the present level. It has no edge
+callbacks, since the drivers take edges from gpiod.
 """
 
-import threading
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
+from collections.abc import Iterable
+from dataclasses import dataclass
 
-from beltgrade_edge.hardware import MS
 from beltgrade_hil.fakes.wires import PINS, LineLock
 from beltgrade_hil.fakes.world import World
 
 Channels = int | Iterable[int]
-POLL_S = 0.001
 
 
 class LgpioError(Exception):
@@ -26,7 +23,6 @@ class Line:
     claim: LineLock
     output: bool = False
     pull: bool | None = None
-    released: threading.Event = field(default_factory=threading.Event)
 
 
 class Gpio:
@@ -34,7 +30,6 @@ class Gpio:
     LOW, HIGH = 0, 1
     BCM = 11
     PUD_OFF, PUD_DOWN, PUD_UP = 20, 21, 22
-    RISING, FALLING, BOTH = 31, 32, 33
 
     def __init__(self, world: World) -> None:
         self.world = world
@@ -84,23 +79,6 @@ class Gpio:
     def input(self, channel: int) -> int:
         return int(self.world.level(channel, self._line(channel).pull))
 
-    def add_event_detect(
-        self, channel: int, edge: int, callback: Callable[[int], None], bouncetime: int = 0
-    ) -> None:
-        line = self._line(channel)
-
-        def watch(reported: bool) -> None:
-            steady_since_ns = self.world.clock()
-            while not line.released.wait(POLL_S):
-                if self.world.level(channel, line.pull) == reported:
-                    steady_since_ns = self.world.clock()
-                elif self.world.clock() - steady_since_ns >= bouncetime * MS:
-                    reported, steady_since_ns = not reported, self.world.clock()
-                    if edge in (self.BOTH, self.RISING if reported else self.FALLING):
-                        callback(channel)
-
-        threading.Thread(target=watch, args=[bool(self.input(channel))], daemon=True).start()
-
     def cleanup(self, chanlist: Channels | None = None) -> None:
         if self._mode is None:
             return
@@ -108,7 +86,6 @@ class Gpio:
             if line := self._lines.pop(pin, None):
                 if line.output:
                     self.world.wire(pin).let_go()
-                line.released.set()
                 line.claim.release()
         if chanlist is None:
             self._mode = None

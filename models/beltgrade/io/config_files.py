@@ -1,5 +1,6 @@
-"""TOML files that people type: reading them, and what all their tables have in common."""
+"""Versioned TOML and JSON files: reading them, and what all their tables have in common."""
 
+import json
 import re
 import tomllib
 from difflib import get_close_matches
@@ -25,6 +26,10 @@ MAX_CONFIG_BYTES = 1_000_000
 Positive = Annotated[float, Field(ge=1e-6, le=1e9)]
 NonNegative = Annotated[float, Field(ge=0, le=1e9)]
 Whole = Annotated[int, Field(gt=0, le=10**9)]
+
+
+class Damaged(BeltgradeError):
+    pass
 
 
 class Section(BaseModel):
@@ -59,14 +64,33 @@ def _beside_config(path: Path, info: ValidationInfo) -> Path:
 ConfigPath = Annotated[Path, AfterValidator(_beside_config)]
 
 
-def refuse_newer(path: Path, content: Any, kind: type[BaseModel]) -> None:
+def _refuse_newer(path: Path, content: Any, kind: type[BaseModel]) -> None:
     """Check this before the keys, since a newer format has keys that we do not know."""
     known = kind.model_fields["version"].default
     version = content.get("version") if isinstance(content, dict) else None
     if isinstance(version, int) and version > known:
         raise BeltgradeError(
-            f"{path} is version {version}, and this beltgrade reads up to {known}; upgrade it"
+            f"{path} is format version {str(version)[:20]}, and this release reads up to {known}; "
+            "upgrade beltgrade"
         )
+
+
+def read_json(path: Path, kind: type[Document], problem: str, cure: str) -> Document:
+    """Read a file that beltgrade wrote, and that a person may have edited since."""
+    try:
+        content = json.loads(path.read_bytes())
+        _refuse_newer(path, content, kind)
+        return kind.model_validate(content)
+    except BeltgradeError:
+        raise
+    except (ValueError, RecursionError) as error:
+        cause = first_problem(error) if isinstance(error, ValidationError) else "not JSON"
+        raise Damaged(f"{path} is {problem} ({cause}); {cure}") from error
+
+
+def read_stored(path: Path, kind: type[Document], cure: str) -> Document:
+    """Read a file of a board's state. A missing one gives the defaults."""
+    return read_json(path, kind, "damaged", cure) if path.exists() else kind()
 
 
 def read_toml(path: Path, kind: type[BaseModel]) -> dict[str, Any]:
@@ -84,7 +108,7 @@ def read_toml(path: Path, kind: type[BaseModel]) -> dict[str, Any]:
         place, lines = re.search(r"at line (\d+)", str(error)), data.decode().split("\n")
         line = f": {lines[int(place[1]) - 1].rstrip()[:80]!r}" if place else ""
         raise BeltgradeError(f"{path} is not valid TOML: {error}{line}") from error
-    refuse_newer(path, table, kind)
+    _refuse_newer(path, table, kind)
     return table
 
 

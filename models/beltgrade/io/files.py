@@ -1,4 +1,4 @@
-"""Writing files so that a power cut leaves either the old contents or the new."""
+"""Writing files so that a power cut does no harm."""
 
 import os
 import secrets
@@ -18,8 +18,12 @@ def write_atomically(path: Path, data: bytes, mode: int = 0o666) -> None:
         raise OSError(error.errno, error.strerror, str(path)) from error
     finally:
         partial.unlink(missing_ok=True)
-    folder = os.open(path.parent, os.O_RDONLY)
+    sync_path(path.parent)
+
+
+def sync_path(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
     try:
-        os.fsync(folder)
+        os.fsync(descriptor)
     finally:
-        os.close(folder)
+        os.close(descriptor)

@@ -5,7 +5,7 @@ from typing import Literal, Self
 
 from pydantic import BaseModel, ConfigDict, PositiveFloat, PositiveInt
 
-from beltgrade.io.versioned import read_versioned
+from beltgrade.io.config_files import read_json
 
 GEOMETRY_FILE = "geometry.json"  # beside the class folders, where `beltgrade capture` leaves it
 SCALE_TOLERANCE = 0.1  # the share by which two scales may differ and still suit one model
@@ -25,4 +25,4 @@ class Geometry(BaseModel):
     def of_folder(cls, folder: Path) -> Self:
         path = folder / GEOMETRY_FILE
         cure = "mend or delete it"
-        return read_versioned(path, cls, "geometry", cure) if path.exists() else cls()
+        return read_json(path, cls, "not a geometry file", cure) if path.exists() else cls()

@@ -17,7 +17,7 @@ from beltgrade.features.block import WHOLE, Block
 from beltgrade.features.extractor import Extractor
 from beltgrade.features.pyramid import Pyramid
 from beltgrade.features.spec import FeatureSpec
-from beltgrade.io.versioned import read_versioned
+from beltgrade.io.config_files import read_json
 from beltgrade.model.grading import Model
 from beltgrade.model.synthetic import synthetic_model
 from beltgrade.training import spec_for
@@ -62,7 +62,7 @@ class Costs(BaseModel):
 
     @classmethod
     def read(cls, path: Path) -> Self:
-        return read_versioned(path, cls, "cost", "`beltgrade bench -o FILE` makes one")
+        return read_json(path, cls, "not a cost file", "`beltgrade bench -o FILE` makes one")
 
     @property
     def setting(self) -> str:

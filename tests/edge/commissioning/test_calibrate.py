@@ -12,8 +12,8 @@ from beltgrade_edge.cameras.correction import Correction
 from beltgrade_edge.commands import calibrate
 from beltgrade_edge.commissioning.camera import take
 from beltgrade_edge.commissioning.motion import CardWatch, shift_px
+from beltgrade_edge.config.locking import sole_use
 from beltgrade_edge.config.schema import read_config
-from beltgrade_edge.config.state_files import sole_use
 from beltgrade_hil.simulator.belt import Belt, BeltSpec, Lighting
 
 BARE = {"products": {"good": {"weight": 1, "depth": 0}}}

@@ -7,7 +7,7 @@ import pytest
 from PIL import Image
 
 from beltgrade_edge.commissioning import camera, checkup, host
-from beltgrade_edge.config.state_files import sole_use
+from beltgrade_edge.config.locking import sole_use
 from beltgrade_hil.rig.board import BoardProcess, Host
 from beltgrade_hil.rig.preparation import set_up
 

@@ -3,7 +3,6 @@ import inspect
 import signal
 import subprocess
 import sys
-import threading
 import time
 
 import numpy as np
@@ -98,18 +97,6 @@ def test_inputs_follow_their_sensors_or_their_pull(world):
     assert [gpio.input(pin) for pin in (25, 26, 27)] == [1, 1, 1]
     World(world.options, world.clock).change(air_ok=False, bin_full=True)
     assert [gpio.input(pin) for pin in (25, 26, 27)] == [0, 0, 1]
-
-
-def test_debounce_hides_a_short_pulse(world):
-    gpio, calls = open_gpio(world), threading.Semaphore(0)
-    gpio.setup(27, gpio.IN)
-    gpio.add_event_detect(27, gpio.RISING, lambda pin: calls.release(), bouncetime=50)
-    world.wire(27).drive(True, world.clock())
-    world.clock.now_ns += 40_000_000
-    assert not calls.acquire(timeout=0.05)
-    world.clock.now_ns += 20_000_000
-    assert calls.acquire(timeout=10)
-    gpio.cleanup()
 
 
 def test_encoder_events_carry_true_times_and_show_their_losses(world):

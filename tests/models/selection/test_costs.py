@@ -50,7 +50,7 @@ def test_a_cost_file_survives_an_editor(price_list, tmp_path):
 @pytest.mark.parametrize(
     ("spoil", "message"),
     [
-        (lambda fields: json.dumps({"version": 2, "other": 1}), "format 2.*upgrade beltgrade"),
+        (lambda fields: json.dumps({"version": 2, "other": 1}), "version 2.*upgrade beltgrade"),
         (lambda fields: json.dumps(fields)[:-20], "not a cost file"),
         (lambda fields: json.dumps(fields | {"view_ms": -1}), "view_ms"),
         (lambda fields: json.dumps(fields | {"view_ms": float("nan")}), "view_ms"),

@@ -1,13 +1,24 @@
-"""When and why rejects were not ejected, and the indexes that find times without verdicts."""
+"""How much of a stretch passed, when and why rejects were not ejected, and their indexes."""
 
 import sqlalchemy as sa
 from alembic import op
 
 revision = "0004"
-down_revision = "0003"
+down_revision = "0002"
 
 
 def upgrade() -> None:
+    op.add_column("stretches", sa.Column("passed_mm", sa.Double))
+    op.add_column("stretches", sa.Column("pieces", sa.BigInteger))
+    op.add_column("stretches", sa.Column("duration_s", sa.Double))
+    single = sa.text("start_mm IS NOT NULL")
+    op.create_index(
+        "stretches_to_merge",
+        "stretches",
+        ["board", "end_s"],
+        sqlite_where=single,
+        postgresql_where=single,
+    )
     op.create_table(
         "suppressions",
         sa.Column("id", sa.BigInteger().with_variant(sa.Integer, "sqlite"), primary_key=True),
