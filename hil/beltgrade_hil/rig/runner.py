@@ -11,6 +11,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from beltgrade.errors import BeltgradeError
+from beltgrade_hil.campaign.cases import CASES as CAMPAIGNS
+from beltgrade_hil.campaign.cases import replay_case
 from beltgrade_hil.fleet.cases import CASES as FLEET_CASES
 from beltgrade_hil.rig import bench, real_time, simulated_clock
 from beltgrade_hil.rig.checks import judge
@@ -49,7 +51,7 @@ def all_cases(backend: Backend) -> dict[str, Case]:
     for case in FLEET_CASES:
         playable = backend is SIMULATED_HARDWARE
         cases.append(case if playable else case._replace(run=lambda folder: skipped))
-    return {case.name: case for case in cases}
+    return {case.name: case for case in (*cases, *CAMPAIGNS)}
 
 
 def choose(names: Sequence[str], backend: Backend) -> list[Case]:
@@ -59,7 +61,7 @@ def choose(names: Sequence[str], backend: Backend) -> list[Case]:
     def find(name: str) -> Case:
         if name.lower().endswith(".toml"):
             return backend.case(Path(name).stem, read_document(Path(name), Scenario))
-        if case := known.get(name.lower()):
+        if case := known.get(name.lower()) or replay_case(name.lower()):
             return case
         near = get_close_matches(name.lower(), known, n=1)
         cure = f"did you mean {near[0]!r}?" if near else "`beltgrade hil list` names them"

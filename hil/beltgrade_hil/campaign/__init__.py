@@ -1,0 +1,1 @@
+"""Many short runs of random faults, from the camera to the lot report, on a simulated clock."""
