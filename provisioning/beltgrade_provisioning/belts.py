@@ -5,7 +5,8 @@ from collections.abc import Mapping, Sequence
 from difflib import get_close_matches
 from ipaddress import IPv4Address, IPv4Interface
 from pathlib import Path
-from typing import Annotated, Any, Self
+from types import MappingProxyType
+from typing import Annotated, Any, Self, TypeAlias
 
 from pydantic import (
     BeforeValidator,
@@ -38,7 +39,13 @@ ALIASES = {
 }
 
 
-def _number(cell: str) -> str:
+RowsByBelt: TypeAlias = Mapping[str, Mapping[str, Any]]
+_NO_ROWS: RowsByBelt = MappingProxyType({})
+
+
+def _number(cell: str | float) -> str | float:
+    if not isinstance(cell, str):  # from a stored row
+        return cell
     if not re.fullmatch(r"[0-9]*[.,]?[0-9]+([eE][+-]?[0-9]+)?", cell):
         raise ValueError(f"{cell!r} is no plain number; write it like 1200 or 0.25")
     if re.fullmatch(r"[1-9]\d{0,2}[.,]\d{3}", cell):
@@ -47,7 +54,9 @@ def _number(cell: str) -> str:
     return cell.replace(",", ".")
 
 
-def _pins(cell: str) -> list[str]:
+def _pins(cell: str | list[int]) -> list[str] | list[int]:
+    if not isinstance(cell, str):
+        return cell
     return re.findall(r"[^\s,;/+]+", re.sub(r"(?i)gpio\s*|\.0+\b", "", cell))
 
 
@@ -130,27 +139,33 @@ class BeltRow(Section):
 COLUMNS = tuple(BeltRow.model_fields)
 
 
-def parse_belt(cells: Mapping[str, Any], where: str, folder: Path = Path()) -> BeltRow:
+def parse_belt(
+    cells: Mapping[str, Any], where: str, folder: Path = Path(), stored: RowsByBelt = _NO_ROWS
+) -> BeltRow:
+    """A column that `cells` lacks keeps the belt's stored value. A blank cell clears it."""
     if not cells["belt"]:
         raise BeltgradeError(f"{where}: the belt has no name; name it, or delete the row")
     try:
-        filled = {column: cell for column, cell in cells.items() if cell}
+        before = stored.get(BeltRow(belt=cells["belt"]).belt, {})
+        filled = {column: cell for column, cell in {**before, **cells}.items() if cell}
         return BeltRow.model_validate(filled, context={"folder": folder})
     except ValidationError as error:
         raise BeltgradeError(f"{where}: {first_problem(error)}") from None
 
 
-def one_belt(name: str, settings: Sequence[str]) -> BeltRow:
+def one_belt(name: str, settings: Sequence[str], stored: RowsByBelt = _NO_ROWS) -> BeltRow:
     """From the command line, where each cell is COLUMN=VALUE."""
     cells = {"belt": name}
     for column, equals, value in (setting.partition("=") for setting in settings):
         if not equals or column.strip() not in COLUMNS[1:]:
             raise BeltgradeError(f"--set takes COLUMN=VALUE, for one of {', '.join(COLUMNS[1:])}")
         cells[column.strip()] = value.strip()
-    return parse_belt(cells, name)
+    return parse_belt(cells, name, stored=stored)
 
 
-def read_belts(path: Path) -> tuple[dict[str, BeltRow], tuple[str, ...]]:
+def read_belts(
+    path: Path, stored: RowsByBelt = _NO_ROWS
+) -> tuple[dict[str, BeltRow], tuple[str, ...]]:
     """The belts by the row that each came from, and the headings that were not used."""
     table = read_table(path.read_bytes(), path.name, COLUMNS[:1], COLUMNS[1:], ALIASES)
     if not 0 < len(table.rows) <= MAX_BELTS:
@@ -160,7 +175,10 @@ def read_belts(path: Path) -> tuple[dict[str, BeltRow], tuple[str, ...]]:
     for heading in table.ignored:
         if near := get_close_matches(heading.lower().replace(" ", "_"), absent, 1, 0.8):
             raise BeltgradeError(f"{path.name}: rename the column {heading!r} to {near[0]}")
-    belts = {row.where: parse_belt(row.cells, row.where, path.parent) for row in table.rows}
+    belts = {
+        row.where: parse_belt({c: row[c] for c in table.columns}, row.where, path.parent, stored)
+        for row in table.rows
+    }
     _refuse_clashes(belts)
     return belts, table.ignored
 

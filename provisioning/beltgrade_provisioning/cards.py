@@ -9,7 +9,8 @@ from beltgrade_edge.nozzle.wiring import plan_for
 from beltgrade_provisioning.belts import BeltRow
 from beltgrade_provisioning.board_config import BoardConfig, board_config
 from beltgrade_provisioning.names import LOGIN
-from beltgrade_provisioning.site import BoardFolder, Site
+from beltgrade_provisioning.site import CONFIG_FILE, BoardFolder, Site
+from beltgrade_provisioning.stored_rows import read_row, refuse_losses, store_row
 from beltgrade_provisioning.writing import SECRET, put, put_templates
 
 
@@ -18,22 +19,29 @@ def write_boards(site: Site, belts: Mapping[str, BeltRow], common: Path | None) 
     names = {belt.belt for belt in belts.values()}
     taken = {board.address: board.name for board in site.boards() if board.name not in names}
     taken[str(site.config.address or site.config.host)] = "the site's server"
-    configs = {}
+    configs, commons = {}, {}
     for where, belt in belts.items():
         try:
             if belt.address and (user := taken.get(str(belt.address.ip))):
                 raise BeltgradeError(f"{belt.address.ip} is the address of {user}; choose another")
-            configs[where] = board_config(belt, site.config, common)
+            board = BoardFolder(site, belt.belt)
+            stored = read_row(board) if board.config.exists() else None
+            commons[where] = common or (stored.common if stored else None)
+            configs[where] = board_config(belt, site.config, commons[where])
+            refuse_losses(board, belt, configs[where].files[CONFIG_FILE])
         except (BeltgradeError, OSError) as error:
             raise BeltgradeError(f"{where}: {error}") from None
     trust = {"ca.crt": site.authority.pem, "signing.pub": site.signing_public_key}
-    return {belt.belt: _write(site, belt, configs[where], trust) for where, belt in belts.items()}
+    outcomes = {}
+    for where, belt in belts.items():
+        outcomes[belt.belt] = _write(site, belt, configs[where], trust)
+        store_row(BoardFolder(site, belt.belt), belt, commons[where])
+    return outcomes
 
 
 def _write(site: Site, belt: BeltRow, config: BoardConfig, trust: dict[str, bytes]) -> str:
     board = BoardFolder(site, belt.belt)
     new = not board.config.exists()
-    changes = [site.authority.ensure(board.certificate, board.name)]
     # Planned as if for real pins, since a simulated plan would make a state folder.
     pins = config.checked.pins.model_copy(update={"driver": "gpio"})
     values = {
@@ -44,6 +52,7 @@ def _write(site: Site, belt: BeltRow, config: BoardConfig, trust: dict[str, byte
         "outputs": sorted(plan_for(config.checked.model_copy(update={"pins": pins})).output_pins),
         "wifi": _wifi(belt),
     }
+    changes = [site.authority.ensure(board.certificate, board.name)]
     changes.append(put_templates("card", board.card, SECRET, values))
     for stale in board.config.parent.glob("*.model"):
         if stale.name not in config.files:

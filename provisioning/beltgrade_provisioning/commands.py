@@ -58,17 +58,19 @@ def boards(
     ] = None,
     config: Annotated[Path | None, Option(help="A board config for all to start from.")] = None,
 ) -> None:
-    """Write each belt's boot-partition files, in SITE/boards."""
+    """Write each belt's boot-partition files, in SITE/boards. What is left out stays as it was."""
     from beltgrade_provisioning.belts import one_belt, read_belts
     from beltgrade_provisioning.cards import write_boards
+    from beltgrade_provisioning.stored_rows import stored_cells
 
     opened = _open(folder)
+    stored = stored_cells(opened)
     if table and not (belt or cells):
-        belts, ignored = read_belts(table)
+        belts, ignored = read_belts(table, stored)
         if ignored:
             print(f"Columns not used: {', '.join(ignored)}")
     elif belt and not table:
-        belts = {belt: one_belt(belt, cells or [])}
+        belts = {belt: one_belt(belt, cells or [], stored)}
     else:
         raise BeltgradeError("give either a file of belts, or --belt NAME with any --set")
     outcomes = write_boards(opened, belts, config)
@@ -118,7 +120,7 @@ def card(
     from beltgrade_provisioning.delivery import write_card
 
     board = _open(folder).board(belt)
-    write_card(board, boot, bundle)
+    print(f"It takes over {write_card(board, boot, bundle)}, and starts disarmed.")
     print(f"The card for {board.name} is ready. It holds that board's key until its first boot.")
 
 
@@ -127,6 +129,9 @@ def push(
     folder: Folder,
     belts: Annotated[list[str] | None, Argument(metavar="BELT", help="By default, all.")] = None,
     bundle: Annotated[Path | None, Option(help="Upgrade the software to this.")] = None,
+    overwrite: Annotated[
+        bool, Option("--overwrite", help="Replace files that were edited on a board.")
+    ] = False,
 ) -> None:
     """Send boards their config, certificate and any new software, over SSH."""
     from beltgrade_provisioning import delivery, maintenance
@@ -141,7 +146,7 @@ def push(
     failed = []
     for board in chosen:
         print(f"{board.name} ({board.address}):", flush=True)
-        if not delivery.push(board, bundle):
+        if not delivery.push(board, bundle, overwrite):
             failed.append(board.name)
     maintenance.warn_of_expiry(opened)
     if failed:
@@ -171,9 +176,10 @@ def replace(folder: Folder, belt: BeltName) -> None:
         print(f"The new read-only account is in {folder / VIEWER}. {RESTART}")
         return
     board = opened.board(belt)
-    taken = maintenance.replace(board)
+    _, taken = maintenance.last_state(board)
+    maintenance.replace(board)
     print(f"The old {board.name} is revoked. {RESTART}")
-    print(f"The spare takes over {' and '.join(['the config', *taken])}, and starts disarmed.")
+    print(f"The spare takes over {taken}, and starts disarmed.")
     print("Write its card with `provision card`.")
 
 

@@ -10,6 +10,7 @@ import tarfile
 from pathlib import Path
 
 from beltgrade.errors import BeltgradeError
+from beltgrade_provisioning.authority import refuse_lost_key
 from beltgrade_provisioning.bundle import verify
 from beltgrade_provisioning.names import LOGIN
 from beltgrade_provisioning.site import BoardFolder
@@ -23,12 +24,14 @@ FIRST_RUN = (
 REMOTE_INSTALL = (
     'folder=$(mktemp -d -p "${TMPDIR:-/var/tmp}") && tar -x -C "$folder" && '
     "sudo systemd-run --quiet --wait --pipe --collect sh -c "
-    """'sh "$0/install.sh"; status=$?; rm -rf "$0"; exit $status' "$folder\""""
+    """'sh "$0/install.sh" "$@"; status=$?; rm -rf "$0"; exit $status' "$folder\""""
 )
 
 
-def write_card(board: BoardFolder, boot: Path, bundle: Path) -> None:
-    """Add a board's files to the boot partition of a freshly flashed card."""
+def write_card(board: BoardFolder, boot: Path, bundle: Path) -> str:
+    """Add a board's files to a freshly flashed card. Returns what it takes over, in words."""
+    from beltgrade_provisioning.maintenance import last_state  # slow, and `ssh` can do without
+
     board.refuse_revoked()
     suite = verify(bundle)
     config, cmdline = boot / "config.txt", boot / "cmdline.txt"
@@ -41,8 +44,13 @@ def write_card(board: BoardFolder, boot: Path, bundle: Path) -> None:
     line = cmdline.read_text().strip()
     if FIRST_RUN not in line and (suite == "bookworm" or not (boot / "user-data").exists()):
         line += FIRST_RUN
+    state, taken = last_state(board)
+    # Release 0.2.0 kept a copy here, which went stale as soon as the belt ran again.
+    shutil.rmtree(board.setup / "state", ignore_errors=True)
     shutil.rmtree(boot / "beltgrade", ignore_errors=True)
-    (boot / "beltgrade").mkdir()
+    (boot / "beltgrade" / "state").mkdir(parents=True)
+    for file_name, data in state.items():
+        (boot / "beltgrade" / "state" / file_name).write_bytes(data)
     files = _files(board.card, Path()) | _files(bundle, Path("beltgrade/bundle"))
     files[Path(PINS_FILE)] = board.setup / "system" / PINS_FILE
     needed, free = sum(path.stat().st_size for path in files.values()), shutil.disk_usage(boot).free
@@ -59,15 +67,16 @@ def write_card(board: BoardFolder, boot: Path, bundle: Path) -> None:
     os.sync()
     board.old_certificate.unlink(missing_ok=True)
     board.host_key.unlink(missing_ok=True)  # a new card makes new host keys
+    return taken
 
 
-def push(board: BoardFolder, bundle: Path | None) -> bool:
+def push(board: BoardFolder, bundle: Path | None, overwrite: bool = False) -> bool:
     """Run the installer on a board. It speaks for itself, on this terminal."""
     files = _files(board.setup, Path())
     if bundle:
         verify(bundle)
         files |= _files(bundle, Path("bundle"))
-    command = [*ssh_command(board), REMOTE_INSTALL]
+    command = [*ssh_command(board), REMOTE_INSTALL + (" --overwrite" if overwrite else "")]
     with (
         subprocess.Popen(command, stdin=subprocess.PIPE, bufsize=0) as ssh,
         contextlib.suppress(BrokenPipeError),  # ssh has said why, and its status tells the rest
@@ -94,6 +103,7 @@ def ssh_command(board: BoardFolder) -> list[str]:
     """A board's host key is trusted when first seen, and forgotten with its card."""
     if not shutil.which("ssh"):
         raise BeltgradeError("this needs ssh; install openssh-client")
+    refuse_lost_key(board.site.ssh_key, board.config)
     options = {
         "IdentityFile": f'"{board.site.ssh_key}"',
         "IdentitiesOnly": "yes",

@@ -1,6 +1,5 @@
 """After the first day: expiry, renewal, revocation and spares."""
 
-import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from datetime import datetime, timedelta
@@ -85,24 +84,24 @@ def replace_viewer(site: Site) -> None:
     _rekey(site, VIEWER, site.certificates[VIEWER])
 
 
-def replace(board: BoardFolder) -> list[str]:
-    """Shut the old board out and prepare a spare. Returns what the spare takes over."""
-    site = board.site
-    with _store(site) as db:
+def replace(board: BoardFolder) -> None:
+    """Shut the old board out, and make the key for a spare."""
+    revoke(board.site, board.name)
+    board.old_certificate.unlink(missing_ok=True)
+    board.host_key.unlink(missing_ok=True)
+    _rekey(board.site, board.name, board.certificate)
+
+
+def last_state(board: BoardFolder) -> tuple[dict[str, bytes], str]:
+    """The state files for a belt's new card, from what the trainer last heard; and in words."""
+    with _store(board.site) as db:
         files = calibration_files(db, board.name)
         remembered = _last_settings(db, board)
     taken = ["the calibration"] if files else []
     if remembered:
         files = files | {SETTINGS_FILE: remembered.model_dump_json().encode()}
         taken.append(f"the recipe {remembered.recipe!r}")
-    revoke(site, board.name)
-    shutil.rmtree(board.inherited_state, ignore_errors=True)
-    for name, data in files.items():
-        put(board.inherited_state / name, data)
-    board.old_certificate.unlink(missing_ok=True)
-    board.host_key.unlink(missing_ok=True)
-    _rekey(site, board.name, board.certificate)
-    return taken
+    return files, " and ".join(["the config", *taken])
 
 
 def _last_settings(db: Connection, board: BoardFolder) -> Remembered | None:

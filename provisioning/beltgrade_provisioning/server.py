@@ -11,7 +11,6 @@ from beltgrade.errors import BeltgradeError
 from beltgrade.io.config_files import read_toml
 from beltgrade_protocol import topics
 from beltgrade_protocol.wire import MAX_MESSAGE_BYTES
-from beltgrade_provisioning.authority import ensure_key
 from beltgrade_provisioning.names import BROKER, DASHBOARD
 from beltgrade_provisioning.site import SITE_FILE, Site, SiteConfig, validated
 from beltgrade_provisioning.writing import PLAIN, SECRET, make_folder, put, put_templates
@@ -48,7 +47,7 @@ def _certify(site: Site) -> bool:
         hosts = site.config.names if name in (BROKER, DASHBOARD) else ()
         changes.append(site.authority.ensure(path, name, hosts))
         changes.append(put(path.with_name("ca.crt"), site.authority.pem))
-    ensure_key(site.ssh_key)
+    _ = site.ssh_public_key  # makes the key, or refuses if boards trust one that is lost
     make_folder(site.cards)  # the units hide it from the services, so it must exist
     return any(changes)
 

@@ -93,6 +93,8 @@ class Site:
     @cached_property
     def ssh_public_key(self) -> bytes:
         """OpenSSH reads the same kind of key file as TLS does."""
+        for board in self.boards():
+            refuse_lost_key(self.ssh_key, board.config)
         key = ensure_key(self.ssh_key).public_key()
         return key.public_bytes(serialization.Encoding.OpenSSH, serialization.PublicFormat.OpenSSH)
 
@@ -116,7 +118,7 @@ class BoardFolder:
         self.setup = self.card / "beltgrade"  # the installer's folder
         self.config = self.setup / "etc" / CONFIG_FILE
         self.certificate = self.config.with_name("board.crt")
-        self.inherited_state = self.setup / "state"  # from the board that this one replaces
+        self.row_file = site.folder / "belts" / f"{name}.json"  # what its files were made from
         # After a renewal, the certificate that the board still has.
         self.old_certificate = site.folder / "authority" / "undelivered" / f"{name}.crt"
         self.host_key = site.folder / "authority" / f"{name}.known_hosts"

@@ -62,6 +62,42 @@ def test_rows_become_configs_and_a_second_run_changes_nothing(site, provision, t
     assert snapshot(site.folder) == before
 
 
+FULL = """belt,recipe,address,gateway,ssid,password,country,camera,mm_per_px,nozzle_pins
+a,rice,10.0.0.21,10.0.0.1,mill,hunter2hunter2,ES,ov9281,1.1250,17 27
+"""
+
+
+@pytest.fixture
+def in_full(site, provision, tmp_path):
+    (tmp_path / "full.csv").write_text(FULL)
+    (tmp_path / "common.toml").write_text("pins.ready = 22\n[[nozzles]]\npin = 9\nlead_ms = 6\n")
+    words = ("boards", site.folder, tmp_path / "full.csv", "--config", tmp_path / "common.toml")
+    provision(*words)
+    return words
+
+
+def test_what_a_run_leaves_out_stays_and_a_blank_clears(site, provision, tmp_path, in_full):
+    board = site.board("a")
+    before, config = snapshot(board.card), read_uncalibrated(board.config)
+    (tmp_path / "some.csv").write_text("belt,recipe\nA,rice\n")
+    provision("boards", site.folder, tmp_path / "some.csv")
+    provision("boards", site.folder, "--belt", "a", "--config", tmp_path / "common.toml")
+    assert snapshot(board.card) == before
+    provision("boards", site.folder, "--belt", "a", "--set", "recipe=")
+    assert read_uncalibrated(board.config) == config.model_copy(update={"recipe": None})
+    assert board.row_file.stat().st_mode & 0o777 == 0o600
+
+
+def test_a_belt_with_no_stored_row_must_be_described_in_full_once(site, provision, in_full):
+    site.board("a").row_file.unlink()
+    before, one_value = snapshot(site.folder), ("--belt", "a", "--set", "recipe=beans")
+    with pytest.raises(BeltgradeError, match=r"pins\.ready, address, gateway, wifi_name, camera"):
+        provision("boards", site.folder, *one_value)
+    assert snapshot(site.folder) == before
+    provision(*in_full)
+    assert "10.0.0.21" in provision("boards", site.folder, *one_value)
+
+
 def test_an_unmeasured_belt_gets_no_invented_numbers(site, provision):
     provision("boards", site.folder, "--belt", "a", "--set", "camera=OV9281")
     board = site.board("a")

@@ -10,9 +10,13 @@ import pytest
 
 from beltgrade.errors import BeltgradeError
 from beltgrade_edge.config.schema import read_uncalibrated
+from beltgrade_protocol.records import CalibrationRecord
 from beltgrade_provisioning import maintenance
 from beltgrade_provisioning.delivery import write_card
+from beltgrade_trainer.settings import read_settings
+from beltgrade_trainer.store.database import Store
 from tests.provisioning.helpers import CMDLINE, Pi, add_belt, small_bundle, snapshot
+from tests.trainer.helpers import Belt, Bench
 
 STOP = "systemctl stop beltgrade.service"
 
@@ -121,6 +125,56 @@ def test_a_renewed_certificate_arrives_without_a_stop(site, pi, push):
     assert (pi.etc / "board.crt").read_bytes() == board.certificate.read_bytes()
     assert not board.old_certificate.exists()
     assert STOP not in pi.calls()
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "etc/beltgrade/board.toml",
+        "etc/beltgrade/own.model",
+        "etc/systemd/system/beltgrade.service",
+        "boot/firmware/beltgrade-pins.txt",
+    ],
+)
+def test_an_edit_made_on_the_board_is_replaced_only_on_request(site, pi, push, provision, name):
+    with (edited := pi.root / name).open("a") as file:
+        file.write("# by hand\n")
+    add_belt(site, "a", recipe="new")
+    with pytest.raises(BeltgradeError, match="not updated"):
+        push()
+    assert "by hand" in edited.read_text() and STOP not in pi.calls()
+    provision("push", site.folder, "--overwrite", environment=pi.environment)
+    assert not edited.exists() or "by hand" not in edited.read_text()
+    add_belt(site, "a", recipe="newer")
+    push()
+    assert read_uncalibrated(pi.etc / "board.toml").recipe == "newer"
+
+
+def test_a_board_without_checksums_is_updated_only_if_its_config_is_the_sites(site, pi, push):
+    (pi.etc / ".installed").unlink()
+    add_belt(site, "a", recipe="new")
+    with pytest.raises(BeltgradeError, match="not updated"):
+        push()
+    add_belt(site, "a")
+    maintenance.renew(site, everything=True)
+    push()
+    assert (pi.etc / ".installed").exists()
+
+
+def test_each_card_gets_the_belts_latest_calibration_and_lot(site, tmp_path):
+    board, belt, bundle = add_belt(site, "a"), Belt("a"), small_bundle(tmp_path / "bundle")
+    maintenance.revoke(site, "viewer")  # makes the store
+    bench = Bench(Store(read_settings(site.trainer).database_url))
+    for name in ("dead", "spare"):
+        belt.change(lot=name)
+        files = {"calibration.json": name.encode()}
+        bench.hear(*belt.hello(), belt.record(CalibrationRecord, files=files))
+        if name == "dead":
+            maintenance.replace(board)
+        (pi := Pi(tmp_path / name)).first_boot(board, bundle)
+        assert (pi.state / "calibration.json").read_text() == name
+        assert f'"lot":"{name}"' in (pi.state / "settings.json").read_text()
+    bench.store.close()
 
 
 def test_one_belts_files_are_refused_by_another(site, pi):

@@ -56,6 +56,16 @@ def test_a_key_that_boards_trust_is_never_made_anew(site, provision, tmp_path, l
     assert not (site.folder / lost).exists()
 
 
+@pytest.mark.parametrize("command", [["site"], ["boards", "--belt", "b"], ["push"]])
+def test_the_ssh_key_is_not_made_anew_once_a_board_has_it(site, provision, tmp_path, command):
+    add_belt(site, "a")
+    site.ssh_key.unlink()
+    before = snapshot(site.folder)
+    with pytest.raises(BeltgradeError, match=r"ssh\.key is missing; restore it"):
+        provision(*command, site.folder, environment=Pi(tmp_path / "pi").environment)
+    assert snapshot(site.folder) == before
+
+
 def test_no_lost_file_lets_a_revoked_board_back_in(site):
     add_belt(site, "a")
     maintenance.revoke(site, "a")
@@ -177,8 +187,7 @@ def test_a_spare_takes_an_operators_sensitivity_and_no_other(site, tmp_path, in_
     board = add_belt(site, "a", tmp_path / "common.toml", recipe="rice")
     with writing(site.trainer) as db:
         db.execute(boards.insert().values(name="a", recipe="rice", lot="L7", sensitivity=in_force))
-    maintenance.replace(board)
-    taken = Remembered.model_validate_json((board.inherited_state / "settings.json").read_text())
+    taken = Remembered.model_validate_json(maintenance.last_state(board)[0]["settings.json"])
     assert (taken.recipe, taken.lot) == ("rice", "L7")
     assert {name: change.sensitivity for name, change in taken.adjustments.items()} == carried
 

@@ -2,6 +2,7 @@
 # Installs the files beside this script on a board, and the software in ./bundle if it is there.
 # Run it as root, as often as you like: it restarts the sorting only if something has changed,
 # and puts the old software and config back if the board was healthy and no longer is.
+# It stops at files that were edited on the board, unless it is given --overwrite.
 set -eu
 umask 022
 src=$(cd "$(dirname "$0")" && pwd)
@@ -11,6 +12,8 @@ etc=$root/etc/beltgrade
 opt=$root/opt/beltgrade
 state=$root/var/lib/beltgrade
 unit=$root/etc/systemd/system/beltgrade.service
+network=$root/etc/NetworkManager/system-connections/beltgrade.nmconnection
+installed=$etc/.installed # the checksums of the files as this script left them
 fallback=$opt/fallback # exists only while a change is on trial
 bundle=$src/bundle
 healthy_s=30 # twice the watchdog's time
@@ -51,8 +54,7 @@ set_up_network() {
     # cloud-init would write /etc/hosts afresh at every boot.
     [ ! -d "$root/etc/cloud" ] || touch "$root/etc/cloud/cloud-init.disabled"
     [ -z "$wifi_country" ] || raspi-config nonint do_wifi_country "$wifi_country"
-    if place 600 "$root/etc/NetworkManager/system-connections/beltgrade.nmconnection" \
-        <"$src/system/beltgrade.nmconnection"; then
+    if place 600 "$network" <"$src/system/beltgrade.nmconnection"; then
         nmcli connection reload || true
         # Over SSH, a new address now would cut this installation short.
         [ -L "$opt/current" ] || nmcli --wait 0 connection up beltgrade || true
@@ -148,7 +150,7 @@ build_release() {
 needs_restart() {
     [ "$(readlink "$opt/current")" != "$release" ] ||
         ! cmp -s "$src/system/beltgrade.service" "$unit" ||
-        ! diff -rq -x board.crt -x board.state "$src/etc" "$etc" >/dev/null 2>&1
+        ! diff -rq -x board.crt -x board.state -x .installed "$src/etc" "$etc" >/dev/null 2>&1
 }
 
 place_config() {
@@ -156,7 +158,34 @@ place_config() {
     for file in "$src"/etc/*; do place 640 "$etc/${file##*/}" <"$file" || true; done
     for file in "$etc"/*; do [ -L "$file" ] || [ -e "$src/etc/${file##*/}" ] || rm "$file"; done
     [ -L "$etc/board.state" ] || ln -s ../../var/lib/beltgrade "$etc/board.state"
+    for file in "$etc"/* "$network" "$boot/beltgrade-pins.txt" "$unit"; do
+        [ -L "$file" ] || sha256sum "$file"
+    done | place 640 "$installed" || true
     chown -R root:beltgrade "$etc"
+}
+
+# Lists the files that someone has changed or added here, and that this installation would replace.
+edited_files() {
+    for file in "$etc"/* "$network" "$boot/beltgrade-pins.txt" "$unit"; do
+        if [ -L "$file" ] || [ ! -f "$file" ]; then continue; fi
+        for folder in etc system; do
+            if cmp -s "$file" "$src/$folder/${file##*/}"; then continue 2; fi
+        done
+        if [ -f "$installed" ]; then
+            grep -qxF "$(sha256sum "$file")" "$installed" || echo "$file"
+        elif [ "$file" = "$etc/board.toml" ]; then
+            echo "$file" # release 0.2.0 kept no checksums, so any difference may be an edit
+        fi
+    done
+}
+
+refuse_edits() {
+    edited=$(edited_files)
+    [ -n "$edited" ] || return 0
+    echo "These files may have been edited on the board:"
+    echo "$edited"
+    diff -u "$etc/board.toml" "$src/etc/board.toml" || true
+    fail "nothing was changed; make the same edits in the site, or push with --overwrite"
 }
 
 connected() {
@@ -218,8 +247,8 @@ switch_over() {
     fi
     # Stopped first, so that the stop hook shuts the valves of the old config.
     [ ! -f "$unit" ] || systemctl stop beltgrade.service
-    place_config
     place 644 "$unit" <"$src/system/beltgrade.service" || true
+    place_config
     link "$release" "$opt/current"
     sync
     systemctl daemon-reload
@@ -252,6 +281,7 @@ if [ -d "$fallback" ]; then
     go_back
     systemctl start beltgrade.service || true
 fi
+[ "${1:-}" = --overwrite ] || refuse_edits
 trap '[ ! -d "$fallback" ] || go_back' EXIT
 trap 'exit 1' HUP INT PIPE TERM
 
