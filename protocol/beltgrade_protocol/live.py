@@ -23,6 +23,7 @@ class Status(Message):
     settings: Settings | None = None
     geometry: TileGeometry | None = None
     recipes: tuple[Name, ...] = ()  # those that a `recipe` command can switch to
+    models: dict[Name, Sha256] | None = None  # as deployed, by recipe; release 0.2.0 does not say
     counter: Count = 0  # the highest deployment dealt with; a new one must be above it
     shadow: Sha256 | None = None
     alarms: tuple[Alarm, ...] = ()

@@ -164,7 +164,7 @@ class Belt:
         self.counter = order.counter
         if state not in ("refused", "rolled_back") and order.model:
             self.change(model=order.model.sha256)
-        if state != "refused":
+        if state != "refused" and order.switch:
             self.change(recipe=order.recipe)
         comparison = rejects and records.Comparison(
             tiles=tiles or order.guard.tiles, live_rejects=rejects[0], candidate_rejects=rejects[1]

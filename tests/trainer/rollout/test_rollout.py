@@ -5,7 +5,7 @@ from beltgrade_protocol import live
 from beltgrade_protocol.orders import Chunk, Command
 from beltgrade_protocol.wire import sha256
 from beltgrade_trainer.fleet import control
-from beltgrade_trainer.fleet.recipes import change_recipe
+from beltgrade_trainer.fleet.recipes import change_recipe, create_recipe
 from beltgrade_trainer.labels import uploads
 from beltgrade_trainer.rollout.decisions import approve, reject, roll_back
 from beltgrade_trainer.store import schema
@@ -411,3 +411,87 @@ def test_a_board_can_fetch_only_what_was_deployed_to_it(store):
 
     assert fetch("a", 0) == model_file(0)
     assert fetch("a", 1) == fetch("unknown", 0) == b""
+
+
+def switch_states(store):
+    return [command.state for command in rows(store, schema.commands)]
+
+
+@pytest.mark.parametrize("first", ["rice", "own"])
+def test_a_quick_switch_there_and_back_is_done_only_once_the_board_is_back(sqlite_store, first):
+    bench, _ = running(sqlite_store)
+    bench.do(create_recipe, "beans")
+    belt = bench.join(Belt("d", recipe=first))
+    bench.step(belt.status(recipes=["own"]))
+    bench.do(control.set_recipe, "d", "beans")
+    bench.step()
+    late = belt.answer("confirmed")  # it has switched, and the trainer has not heard yet
+    bench.do(control.set_recipe, "d", first)
+    bench.step()
+    assert switch_states(sqlite_store) == ["expired", "waiting"]
+    bench.step(*late)
+    assert switch_states(sqlite_store) == ["expired", "waiting"]
+    all_answer(bench, [belt], "confirmed")
+    assert (belt.settings.recipe, switch_states(sqlite_store)[-1]) == (first, "done")
+
+
+def after_a_restore(bench, belts, clock, seed, **status):
+    """Start the trainer again, on a store that lacks the deployments that brought this model."""
+    clock(1)
+    bench = Bench(bench.store)
+    for belt in belts:
+        belt.counter += 5
+        belt.change(model=digest(seed))
+        bench.belts[belt.name] = belt
+    return bench, bench.step(*(m for belt in belts for m in (belt.status(**status), belt.health())))
+
+
+@pytest.mark.parametrize("backup_at", ["one belt", "live", "live twice"])
+def test_a_restore_does_not_bring_back_a_model_that_was_rolled_back(store, clock, backup_at):
+    bench, belts = running(store)
+    (to_one_belt if backup_at == "one belt" else to_all)(bench, belts)
+    if backup_at == "live twice":
+        to_all(bench, belts, 2)
+    _, orders = after_a_restore(bench, belts, clock, seed=0)
+    assert [(order.model.sha256, order.shadow) for order in orders] == [(digest(0), None)] * 3
+    assert states(store)[0] == "live" and set(states(store)[1:]) == {"rolled back"}
+    assert "restored" in open_alarms(store)["rolled_back"].message
+
+
+def test_a_restore_learns_of_a_rollback_in_a_recipe_that_no_belt_runs(sqlite_store, clock):
+    bench, belts = running(sqlite_store)
+    to_all(bench, belts)
+    for belt in belts:
+        belt.change(recipe="own")
+    after_a_restore(bench, belts, clock, seed=3, models={"rice": digest(0)})
+    assert states(sqlite_store) == ["live", "rolled back"]
+
+
+@pytest.mark.parametrize("choice", ["approve", "switch"])
+def test_a_model_newer_than_the_backup_stays_until_a_person_chooses(sqlite_store, clock, choice):
+    bench, (a, *_) = running(sqlite_store)
+    bench, orders = after_a_restore(bench, [a], clock, seed=3)
+    assert not [order for order in orders if order.board == "a"]
+    assert open_alarms(sqlite_store)["ahead_of_store"].board == "a"
+    if choice == "approve":
+        clock(10)  # the other belts fall silent
+        bench.step(*a.hello())
+        bench.do(approve, offer(bench, 1))
+    else:
+        bench.do(control.set_recipe, "a", "rice")
+    bench.step()
+    assert plan(a) == (digest(1 if choice == "approve" else 0), None)
+    assert a.deployment.counter > a.counter and "ahead_of_store" not in open_alarms(sqlite_store)
+
+
+def test_a_board_that_restarts_without_its_settings_raises_an_alarm(sqlite_store):
+    bench = Bench(sqlite_store)
+    belt = bench.join(Belt())
+    belt.change(lot="L7", sensitivity=0.8)
+    bench.hear(*belt.hello())
+    belt.boot = "ab" * 4
+    bench.hear(*belt.hello())
+    assert not open_alarms(sqlite_store)
+    bench.join(Belt())
+    message = open_alarms(sqlite_store)["settings_changed"].message
+    assert "lot none in place of L7; sensitivity 0.5 in place of 0.8" in message

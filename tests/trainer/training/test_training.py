@@ -8,10 +8,11 @@ from sklearn.metrics import balanced_accuracy_score, confusion_matrix
 
 from beltgrade.errors import BeltgradeError
 from beltgrade.images import decode_image
-from beltgrade_trainer.fleet import catalogue
+from beltgrade_protocol.verdict import sendable
+from beltgrade_trainer.fleet import catalogue, control
 from beltgrade_trainer.fleet.recipes import change_recipe, create_recipe
 from beltgrade_trainer.labels import uploads
-from beltgrade_trainer.labels.labelling import frame_png, labelling_queue, set_label
+from beltgrade_trainer.labels.labelling import frame_png, label_bag, labelling_queue, set_label
 from beltgrade_trainer.rollout.decisions import approve, make_live
 from beltgrade_trainer.settings import Training
 from beltgrade_trainer.store import schema
@@ -135,6 +136,44 @@ def test_a_new_preset_is_trained_from_the_kept_images(sqlite_store):
     assert train(bench)[2].spec.length > model.spec.length
 
 
+@pytest.mark.parametrize("labels", [0, 1])
+def test_a_reject_class_with_too_few_labels_is_not_replaced_by_a_guess(sqlite_store, labels):
+    bench, belt = start(sqlite_store)
+    bench.do(change_recipe, "rice", classes=["good", "broken", "bad"])
+    for label, seeds in (("good", (1, 2, 3)), ("bad", (4, 5, 6)), ("broken", (7,)[:labels])):
+        bench.hear(*(belt.frame(texture(label.replace("bad", "chalky"), n)) for n in seeds))
+        bench.do(set_label, seeds, label)
+    jobs.Jobs(sqlite_store, Training())(Train("rice", bench.do(queue.request_training, "rice")))
+    assert not rows(sqlite_store, schema.models)
+    assert "ejects 'broken', which needs 2" in open_alarms(sqlite_store)["training_failed"].message
+
+
+def test_a_lab_result_on_unfamiliar_product_is_learned_and_a_guess_is_not(sqlite_store):
+    def drifted(seed):
+        return texture("chalky", seed)
+
+    def sent(seed, reason, **fields):
+        grade = sendable(old.grade(drifted(seed)))
+        assert grade.unfamiliar
+        return belt.frame(drifted(seed), reason, grade=grade, healthy=False, **fields)
+
+    bench, belt = start(sqlite_store)
+    label_lots(bench, belt, "AB", each=6)
+    _, _, old = train(bench)
+    belt.change(lot="C")
+    bench.hear(*belt.hello())
+    bag = bench.do(control.take_sample, "belt-1", 20)
+    bench.hear(*(sent(n, "sample", bag=bag) for n in range(9)), sent(20, "unfamiliar"))
+    assert bench.do(label_bag, bag, "good") == 9
+    bench.hear(sent(9, "sample", bag=bag))
+    with sqlite_store.read() as db:
+        assert [frame.reason for frame in labelling_queue(db, "rice")] == ["unfamiliar"]
+    _, row, new = train(bench)
+    assert row.summary["unlabelled"] == 0
+    verdicts = [new.grade(drifted(seed)) for seed in range(100, 120)]
+    assert {(one.label, one.unfamiliar, one.reject) for one in verdicts} == {("good", False, False)}
+
+
 def test_a_failed_training_says_why(sqlite_store):
     bench, belt = start(sqlite_store)
     with pytest.raises(BeltgradeError, match="2 labels each of two classes, and 'rice' has none"):
@@ -183,7 +222,12 @@ def test_new_labels_queue_one_training_once_labelling_pauses(store, clock):
 
 @pytest.mark.parametrize(
     ("shift", "alarms", "finding"),
-    [(0, [], None), (1, [], "moved by 1."), (0, ["unfamiliar"], "unfamiliar")],
+    [
+        (0, [], None),
+        (1, [], "moved by 1."),
+        (0, ["unfamiliar"], "unfamiliar"),
+        (0, ["unfamiliar_run"], "unfamiliar"),
+    ],
 )
 def test_drift_queues_a_training(sqlite_store, shift, alarms, finding):
     bench = Bench(sqlite_store)

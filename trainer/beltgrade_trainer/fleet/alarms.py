@@ -25,6 +25,8 @@ class Kind(Enum):
     RECORDS_LOST = "Check why the board was cut off for so long, or give it a larger spool."
     DEPLOYMENT_REFUSED = "It sorts as before. Remove the cause, then restart the board."
     ROLLED_BACK = "Look at the model's evidence and recent labels before approving it again."
+    AHEAD_OF_STORE = "Approve a model, or `fleet switch` the belt to give it the live one."
+    SETTINGS_CHANGED = "Its card may have been reflashed. Check its recipe, lot and sensitivity."
     TRAINING_FAILED = "Remove the cause, then ask for training again."
     DRIFT = "Check the product, light and lens, then label some recent frames."
     CERTIFICATE = "Run `beltgrade provision renew` on the site, then `provision push` to boards."
@@ -43,6 +45,7 @@ EVENTS = {
         Kind.BAD_COMMAND,
         Kind.RECORDS_LOST,
         Kind.ROLLED_BACK,
+        Kind.SETTINGS_CHANGED,
         Kind.TRAINING_FAILED,
         Kind.DUPLICATE_ID,
         Kind.DRIFT,

@@ -7,6 +7,7 @@ from sqlalchemy import ColumnElement, Connection, bindparam, select
 
 from beltgrade_protocol.live import Health, Preview, Reply, Status
 from beltgrade_protocol.records import Alarm, AlarmRecord
+from beltgrade_protocol.verdict import Settings
 from beltgrade_trainer.fleet.alarms import Kind, raise_alarm
 from beltgrade_trainer.fleet.control import settle
 from beltgrade_trainer.store.database import upsert
@@ -71,12 +72,30 @@ def store_status(db: Connection, status: Status, now_s: float) -> None:
         message = f"Ignored: the board claims to have had {status.counter:,} deployments."
         raise_alarm(db, Kind.BAD_MESSAGE, message, board=status.board)
     if settings := status.settings:
+        _check_settings_kept(db, status, settings)
         row |= settings.model_dump(include={"recipe", "model", "sensitivity", "armed"})
         lot = settings.lot or ""
         if db.execute(this_board.where(boards.c.lot != lot).values(lot=lot)).rowcount:
             _add_lot(db, status.board, lot, "status", now_s)
     db.execute(this_board.values(row))
     _match_alarms(db, status, now_s)
+
+
+def _check_settings_kept(db: Connection, status: Status, settings: Settings) -> None:
+    """A restart keeps every setting, unless the board has lost its state."""
+    before = db.scalar(select(boards.c.status).where(boards.c.name == status.board))
+    if not before or before["boot"] == status.boot or not (old := before.get("settings")):
+        return
+    changes = [
+        f"{key} {new or 'none'} in place of {old[key] or 'none'}"
+        if key == "lot"
+        else f"{key} {new} in place of {old[key]}"
+        for key in ("recipe", "lot", "sensitivity")
+        if (new := getattr(settings, key)) != old[key]
+    ]
+    if changes:
+        message = f"{status.board} has restarted with {'; '.join(changes)}."
+        raise_alarm(db, Kind.SETTINGS_CHANGED, message, board=status.board)
 
 
 def _match_alarms(db: Connection, status: Status, now_s: float) -> None:

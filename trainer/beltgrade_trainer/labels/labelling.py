@@ -221,5 +221,10 @@ def _known_class(db: Connection, recipe: str, label: str) -> str:
 
 
 def _is_sample_of(bag: Row, frame: Row) -> bool:
-    """Empty belt, a dark frame or the next product says nothing about what was in the bag."""
-    return bool(frame.recipe == bag.recipe and frame.details.get("healthy", True))
+    """Empty belt, a dark frame or the next product says nothing about what was in the bag.
+
+    Unfamiliar product is not "healthy" either, but a label is just what it needs.
+    """
+    grade = frame.details.get("grade") or {}
+    drifted = grade.get("unfamiliar") and grade.get("judgement", "graded") == "graded"
+    return bool(frame.recipe == bag.recipe and (frame.details.get("healthy", True) or drifted))

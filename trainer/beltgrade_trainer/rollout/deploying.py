@@ -1,7 +1,7 @@
 """Working out what each board should run, and issuing a deployment wherever that has changed.
 
-Nothing here remembers what it did. Catching up a board that was offline, a spare or a restored
-store is therefore the same code as an ordinary rollout.
+Nothing here remembers what it did. Catching up a board that was offline, or a spare,
+is therefore the same code as an ordinary rollout.
 """
 
 import time
@@ -11,13 +11,13 @@ from typing import NamedTuple
 from sqlalchemy import Connection, and_, select
 
 from beltgrade_protocol.orders import Deployment, Guard, ModelFile
-from beltgrade_trainer.rollout import decisions
+from beltgrade_trainer.rollout import decisions, restored_store
 from beltgrade_trainer.store.lookup import Row
 from beltgrade_trainer.store.schema import boards, deployments, models, recipes, rollouts
 
 
 class Switch(NamedTuple):
-    """A board has been told to go to one of the trainer's recipes."""
+    """A board has been told to go to a recipe, by a deployment."""
 
     recipe: str
     asked_s: float
@@ -27,6 +27,11 @@ class Switch(NamedTuple):
 
     def is_begun(self, board: Row) -> bool:
         return self.is_sent(board) and board.counter_seen >= board.counter_sent
+
+    def is_done(self, board: Row) -> bool:
+        """The board's recipe alone proves nothing while an earlier switch may still take effect."""
+        answered = self.is_sent(board) and board.sent_state not in ("sent", "refused")
+        return answered and board.recipe == self.recipe
 
 
 class _Target(NamedTuple):
@@ -67,7 +72,9 @@ def latest_deployment(db: Connection, board: Row) -> Deployment:
     return Deployment.model_validate(db.scalar(select(deployments.c.message).where(*this)))
 
 
-def issue(db: Connection, fleet: Sequence[Row], switches: Mapping[str, Switch]) -> set[str]:
+def issue(
+    db: Connection, fleet: Sequence[Row], switches: Mapping[str, Switch], started_s: float
+) -> set[str]:
     """Returns the names of the boards that got one."""
     plans = {recipe.name: _Plan(db, recipe) for recipe in db.execute(recipes.select()).all()}
     issued = set()
@@ -80,15 +87,19 @@ def issue(db: Connection, fleet: Sequence[Row], switches: Mapping[str, Switch]) 
         if board.recipe is None or not (board.online or uncollected):
             continue
         if plan is None:  # the recipe is the board's own
-            target = _Target(board.recipe, None, None, None)
+            target = _Target(switch.recipe if switch else board.recipe, None, None, None)
             # A switch that did not happen must be withdrawn: the board may still be fetching its
             # model, and tries a refused one again at each start.
-            due = board.sent_state in ("sent", "refused") and board.sent_recipe != board.recipe
+            due = board.sent_state in ("sent", "refused") and board.sent_recipe != target.recipe
         else:
             target = plan.target(board)
+            wanted = target.model.sha256 if target.model else None
+            if not switch and restored_store.keeps_its_model(db, board, wanted, started_s):
+                continue
             due = _is_due(board, target) or _limit_was_lifted(db, board, target)
         if due or (switch and not switch.is_sent(board)):
-            _insert(db, board, target, plan.guard(db, target) if plan else Guard())
+            _insert(db, board, target, plan.guard(db, target) if plan else Guard(), bool(switch))
+            restored_store.caught_up(db, board)
             issued.add(board.name)
     return issued
 
@@ -139,8 +150,8 @@ def _is_due(board: Row, target: _Target) -> bool:
         return True
     if target.rollout and target.rollout.id != board.sent_rollout_id:
         return True  # the same model, approved again
-    if board.counter_seen > board.counter_sent:
-        return True  # the store was restored from a backup
+    if restored_store.is_ahead(board):
+        return True
     if board.sent_state == "rolled_back" and board.sent_answer_boot == board.boot:
         return False  # the restarts since it was sent may be the model's own doing
     # A restart may have cured whatever made the board refuse, or have cost it its model.
@@ -148,12 +159,12 @@ def _is_due(board: Row, target: _Target) -> bool:
     return bool(wrong and board.boot != board.sent_boot and board.sent_state != "sent")
 
 
-def _insert(db: Connection, board: Row, target: _Target, guard: Guard) -> None:
+def _insert(db: Connection, board: Row, target: _Target, guard: Guard, switch: bool) -> None:
     deployment = Deployment(
         board=board.name,
         counter=max(board.counter_sent, board.counter_seen) + 1,
         recipe=target.recipe,
-        switch=target.recipe != board.recipe,
+        switch=switch,  # even to the recipe that it runs, since it may be about to leave that
         model=target.model,
         shadow=target.shadow,
         probation=_needs_probation(db, board, target),

@@ -12,10 +12,10 @@ from beltgrade_protocol.mqtt.connection import Connection as Broker
 from beltgrade_protocol.orders import Command, Deployment
 from beltgrade_trainer.fleet.alarms import Kind, clear_alarm, raise_alarm
 from beltgrade_trainer.fleet.control import LONGEST_SWITCH_S, SILENCE_S, settle
-from beltgrade_trainer.rollout import deploying, stages
+from beltgrade_trainer.rollout import deploying, restored_store, stages
 from beltgrade_trainer.rollout.deploying import Switch
 from beltgrade_trainer.store.database import Store
-from beltgrade_trainer.store.lookup import Row
+from beltgrade_trainer.store.lookup import Row, any_row
 from beltgrade_trainer.store.schema import alarms, boards, commands, recipes
 
 log = logging.getLogger(__name__)
@@ -37,6 +37,7 @@ class Dispatcher:
     ) -> None:
         self._ingest_behind_s = ingest_behind_s
         self._store, self._broker, self._key = store, broker, key
+        self._started_s = time.time()
         self._sent_s: dict[tuple[str, int | str], float] = {}
         self._republish, self._deploy_from_s = True, 0.0
         self._connected, self._since_s = False, time.monotonic()
@@ -74,13 +75,14 @@ class Dispatcher:
         self, db: Connection, fleet: Sequence[Row], switches: dict[str, Switch]
     ) -> list[Deployment]:
         republish, self._republish = self._republish, False
-        stages.advance(db, fleet)
-        if issued := deploying.issue(db, fleet, switches):
+        stages.advance(db, fleet, self._started_s)
+        if issued := deploying.issue(db, fleet, switches, self._started_s):
             fleet = deploying.read_fleet(db)
         return [
             deploying.latest_deployment(db, board)
             for board in fleet
             if board.counter_sent
+            and not restored_store.is_ahead(board)
             and (republish or board.name in issued or self._needs_resend(board))
         ]
 
@@ -128,13 +130,11 @@ def _settle_commands(
     unanswered = commands.select().where(commands.c.state == "waiting").order_by(commands.c.id)
     for row in db.execute(unanswered).all():
         command, board = Command.model_validate(row.message), by_name.get(row.board)
-        # The trainer's own recipes go as deployments, which bring their model with them.
-        deployed = db.scalar(select(recipes.c.name).where(recipes.c.name == (command.recipe or "")))
-        switch = Switch(deployed, row.created_s) if deployed else None
+        switch = _as_switch(db, command, row.created_s, board)
         outcome, life_s = None, command.life_s
         if switch and board and board.online and switch.is_begun(board):
             life_s = LONGEST_SWITCH_S
-        if switch and board and board.recipe == switch.recipe:
+        if switch and board and switch.is_done(board):
             outcome = ("done", "")
         elif switch and board and switch.is_sent(board) and board.sent_state == "refused":
             outcome = ("refused", board.sent_reason)
@@ -147,3 +147,17 @@ def _settle_commands(
         if outcome:
             settle(db, row, *outcome)
     return to_send, switches
+
+
+def _as_switch(
+    db: Connection, command: Command, asked_s: float, board: Row | None
+) -> Switch | None:
+    """The trainer's own recipes go as deployments, which bring their model with them.
+
+    So does a board's own recipe while a deployment is unanswered, as that could undo a command.
+    """
+    if command.recipe is None:
+        return None
+    switch = Switch(command.recipe, asked_s)
+    follows_one = board and (board.sent_state == "sent" or switch.is_sent(board))
+    return switch if follows_one or any_row(db, recipes.c.name == switch.recipe) else None

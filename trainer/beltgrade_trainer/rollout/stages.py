@@ -10,7 +10,7 @@ from sqlalchemy import Connection, func, select
 
 from beltgrade_protocol.orders import Guard
 from beltgrade_trainer.fleet.alarms import Kind, raise_alarm
-from beltgrade_trainer.rollout import automatic, decisions
+from beltgrade_trainer.rollout import automatic, decisions, restored_store
 from beltgrade_trainer.store import audit
 from beltgrade_trainer.store.lookup import Row, find
 from beltgrade_trainer.store.schema import RECENT_S, deployments, models, recipes, rollouts, tallies
@@ -22,8 +22,10 @@ BUSY_WINDOW_S = 30
 WAITING_FOR_A_PERSON = "waiting for approval"
 
 
-def advance(db: Connection, fleet: Sequence[Row]) -> None:
-    """`fleet` holds the boards that are not retired."""
+def advance(db: Connection, fleet: Sequence[Row], started_s: float) -> None:
+    """`fleet` holds the boards that are not retired. `started_s` is when this trainer started."""
+    for rollout, reason in restored_store.abandoned_rollouts(db, fleet, started_s):
+        _fail(db, rollout, reason)
     _undo_late_failures(db)
     _start_candidates(db)
     boards: dict[str, list[Row]] = defaultdict(list)
@@ -154,9 +156,17 @@ class _Step:
         passed = [b for b in self._online if _state(self._shadows, b) == "shadow_passed"]
         if passed := passed or self._passed_together():
             return max(passed, key=lambda board: self._graded.get(board.name, 0))
-        unshadowed = [b for b in self._online if b.model in (None, self._model.sha256)]
+        unshadowed = [
+            board
+            for board in self._online
+            if board.model in (None, self._model.sha256) or self._is_left_alone(board)
+        ]
         nothing_to_compare = len(unshadowed) == len(self._online)
         return next(iter(unshadowed), None) if nothing_to_compare else None
+
+    def _is_left_alone(self, board: Row) -> bool:
+        """It keeps a model that a restored store does not know, so it is sent no shadow."""
+        return restored_store.is_ahead(board) and board.model != board.sent_model
 
     def _passed_together(self) -> list[Row]:
         """The belts that are part-way through their shadows, once those add up to a whole one.

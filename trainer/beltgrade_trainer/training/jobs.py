@@ -89,7 +89,7 @@ class Jobs:
         holdout = choose_holdout(examples, set(live.trained_on) if live else set())
         held = set(holdout.examples)
         trained_on = [one for one in examples if one not in held]
-        classes = {one.label for one in trained_on}
+        rejects = _rejects(recipe, {one.label for one in trained_on}, is_first=current is None)
         pool = training_set.draw_pool(
             self._store, recipe.name, spec, self._settings.pool_size, seed=training.id
         )
@@ -99,7 +99,7 @@ class Jobs:
             [one.label for one in trained_on],
             groups=[one.group for one in trained_on],
             pool=pool,
-            reject_classes=[name for name in recipe.reject_classes if name in classes] or None,
+            reject_classes=rejects,
             geometry=geometry,
         )
         if current:
@@ -109,13 +109,16 @@ class Jobs:
         if not model.reject_classes:
             message += " It ejects nothing, until the recipe names its reject classes."
         elif not recipe.reject_classes:
-            rejects = ", ".join(model.reject_classes)
-            message += f" The recipe named no reject classes, so going by the names: {rejects}."
-        self._finish(training, model_bytes(model), trained_on, comparison, message)
+            guessed = ", ".join(model.reject_classes)
+            message += f" The recipe named no reject classes, so going by the names: {guessed}."
+        self._finish(
+            training, recipe.reject_classes, model_bytes(model), trained_on, comparison, message
+        )
 
     def _finish(
         self,
         training: Row,
+        reject_classes: list[str],
         data: bytes,
         trained_on: list[Example],
         comparison: dict[str, Any] | None,
@@ -125,6 +128,8 @@ class Jobs:
         catalogue.parse(data)
         with self._store.write() as db:
             recipe = get_recipe(db, training.recipe)
+            if recipe.reject_classes != reject_classes:
+                raise BeltgradeError("the recipe's reject classes changed meanwhile; train again")
             model_id = catalogue.find_same(db, recipe.name, data)
             if model_id is not None:
                 message = f"Nothing has changed since model {model_id}."
@@ -180,6 +185,16 @@ def _spec_and_model(
     if model and same_preset and (colour or not model.spec.needs_colour):
         return model.spec, model
     return preset(recipe.preset, colour), model
+
+
+def _rejects(recipe: Row, classes: set[str], is_first: bool) -> list[str] | None:
+    """None leaves it to the classes' names, which only a new recipe that names none may do."""
+    if lacking := [name for name in recipe.reject_classes if name not in classes]:
+        raise BeltgradeError(
+            f"the recipe ejects {lacking[0]!r}, which needs {FEWEST_LABELS} labelled frames that "
+            "can be used; label some recent ones, or take it off the reject classes"
+        )
+    return list(recipe.reject_classes) if recipe.reject_classes or not is_first else None
 
 
 def _usable(labelled: list[Row]) -> list[Example]:

@@ -27,6 +27,7 @@ from beltgrade_trainer.store.schema import (
 )
 
 FEWEST_LABELS = 2  # of each class
+UNFAMILIAR_ALARMS = ("unfamiliar", "unfamiliar_run")
 DRIFT_VECTORS = 200
 # The shift of the mean vector, in standard deviations of single frames (root mean square over the
 # features). Two samples of DRIFT_VECTORS from an unchanged product differ by about 0.1.
@@ -139,7 +140,7 @@ def _finding_it_unfamiliar(db: Connection, recipe: str, since_s: float) -> str |
     board: str | None = db.scalar(
         select(alarms.c.board)
         .join(boards, boards.c.name == alarms.c.board)
-        .where(alarms.c.cleared_s.is_(None), alarms.c.kind == "unfamiliar")
+        .where(alarms.c.cleared_s.is_(None), alarms.c.kind.in_(UNFAMILIAR_ALARMS))
         .where(boards.c.recipe == recipe, alarms.c.raised_s > since_s)
         .limit(1)
     )
