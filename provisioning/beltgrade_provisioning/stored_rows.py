@@ -9,8 +9,7 @@ from typing import Any
 from pydantic import Field
 
 from beltgrade.errors import BeltgradeError
-from beltgrade.io.config_files import Section
-from beltgrade_edge.config.state_files import read_stored
+from beltgrade.io.config_files import Section, read_stored
 from beltgrade_provisioning.belts import BeltRow, RowsByBelt
 from beltgrade_provisioning.site import BoardFolder, Site
 from beltgrade_provisioning.writing import SECRET, put

@@ -111,6 +111,8 @@ class Jobs:
         elif not recipe.reject_classes:
             guessed = ", ".join(model.reject_classes)
             message += f" The recipe named no reject classes, so going by the names: {guessed}."
+        if lacking := [name for name in recipe.reject_classes if name not in model.classes]:
+            message += f" It has not learned {', '.join(lacking)}, for lack of labels."
         self._finish(
             training, recipe.reject_classes, model_bytes(model), trained_on, comparison, message
         )
@@ -189,12 +191,13 @@ def _spec_and_model(
 
 def _rejects(recipe: Row, classes: set[str], is_first: bool) -> list[str] | None:
     """None leaves it to the classes' names, which only a new recipe that names none may do."""
-    if lacking := [name for name in recipe.reject_classes if name not in classes]:
+    rejects = [name for name in recipe.reject_classes if name in classes]
+    if recipe.reject_classes and not rejects:
         raise BeltgradeError(
-            f"the recipe ejects {lacking[0]!r}, which needs {FEWEST_LABELS} labelled frames that "
-            "can be used; label some recent ones, or take it off the reject classes"
+            f"the recipe ejects {recipe.reject_classes[0]!r}, which needs {FEWEST_LABELS} labelled "
+            "frames that can be used; label some recent ones"
         )
-    return list(recipe.reject_classes) if recipe.reject_classes or not is_first else None
+    return rejects if rejects or not is_first else None
 
 
 def _usable(labelled: list[Row]) -> list[Example]:
