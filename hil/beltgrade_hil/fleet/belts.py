@@ -100,7 +100,7 @@ class FleetBelt(BoardProcess):
         return sum(self.health["counters"][why] for why in ("skipped", "dropped", "late"))
 
     @property
-    def bookmark(self) -> Mark:
+    def boot_marker(self) -> Mark:
         """Where the records of its latest boot end."""
 
         def read() -> Mark | None:

@@ -112,11 +112,11 @@ class Faults:
 
     @contextmanager
     def _reopening(self, belt: FleetBelt, clean: bool) -> Iterator[None]:
-        boot = belt.bookmark.boot
+        boot = belt.boot_marker.boot
         self.unclean_stops[belt.name] += not clean
         yield
         # Or the next fault could add its loss to this one's, and the two would pass for one.
-        wait_for(lambda: belt.bookmark.boot != boot, "the spool to be open again", TIMEOUT_S)
+        wait_for(lambda: belt.boot_marker.boot != boot, "the spool to be open again", TIMEOUT_S)
 
     def _kill_nozzle(self) -> None:
         os.kill(self._belt().child("nozzle"), signal.SIGKILL)

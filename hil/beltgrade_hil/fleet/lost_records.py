@@ -17,7 +17,7 @@ def _records_absent(store: Store, belts: Sequence[FleetBelt]) -> int:
         missing = sum(missing_records(db).values())
         for belt in belts:
             # A hole shows only once something after it has arrived, so look at the end too.
-            mark = belt.bookmark
+            mark = belt.boot_marker
             own = (received.c.board == belt.name, received.c.boot == mark.boot)
             last = db.scalar(select(func.max(received.c.last)).where(*own))
             missing += (mark.seq or 0) - (-1 if last is None else last)
