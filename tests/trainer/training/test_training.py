@@ -278,8 +278,19 @@ def test_the_interval_covers_the_true_error():
     for _ in range(200):
         wrong = chance.random(60) < np.where(truth == "bad", 0.2, 0.1)
         answers = np.where(wrong == (truth == "bad"), "good", "bad")
-        scored = score(["bad", "good"], truth.tolist(), answers.tolist())
+        scored = score(["bad", "good"], truth.tolist(), answers.tolist(), range(60))
         low, high = scored["interval"]
         covered += low <= 0.15 <= high
     assert scored["balanced_error"] == pytest.approx(1 - balanced_accuracy_score(truth, answers))
     assert 180 <= covered <= 198
+
+
+def test_the_interval_covers_the_true_error_when_lots_differ():
+    chance, covered = np.random.default_rng(0), 0
+    truth, lots = np.repeat(["bad", "good"], 200), np.arange(400) // 40
+    for _ in range(200):
+        wrong = chance.random(400) < chance.beta(1, 4, 10)[lots]  # 20% on average
+        answers = np.where(wrong == (truth == "bad"), "good", "bad")
+        low, high = score(["bad", "good"], truth.tolist(), answers.tolist(), lots)["interval"]
+        covered += low <= 0.2 <= high
+    assert covered >= 180  # 106 if frames are taken as independent

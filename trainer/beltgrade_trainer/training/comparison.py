@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
+from scipy.special import ndtri, stdtrit
 from sqlalchemy import select
 
 from beltgrade.model.grading import Model
@@ -31,6 +33,7 @@ def compare(
     with store.read() as db:
         live_model = catalogue.load_model(db, live.sha256) if live else None
     ids, truth = [one.frame_id for one in held], [one.label for one in held]
+    groups = [one.group for one in held]
     classes = sorted({*truth, *candidate.classes, *(live_model.classes if live_model else ())})
     unseen = "neither model has seen" if live else "it has not seen"
     note = f"Scored on {len(held)} labelled frames that {unseen}"
@@ -43,11 +46,13 @@ def compare(
     return {
         "classes": classes,
         "frames": len(held),
-        "groups": len({one.group for one in held}),
+        "groups": len(set(groups)),
         "by_lot": holdout.by_lot,
         "note": note,
-        "candidate": score(classes, truth, _answers(store, candidate, ids)),
-        "live": score(classes, truth, _answers(store, live_model, ids)) if live_model else None,
+        "candidate": score(classes, truth, _answers(store, candidate, ids), groups),
+        "live": score(classes, truth, _answers(store, live_model, ids), groups)
+        if live_model
+        else None,
         "live_model_id": live.id if live else None,
     }
 
@@ -84,10 +89,13 @@ def _answers(store: Store, model: Model, frame_ids: list[int]) -> list[str]:
     return [answers.get(frame_id, "") for frame_id in frame_ids]
 
 
-def score(classes: Sequence[str], truth: Sequence[str], answers: Sequence[str]) -> dict[str, Any]:
+def score(
+    classes: Sequence[str], truth: Sequence[str], answers: Sequence[str], groups: Sequence[str]
+) -> dict[str, Any]:
     """The confusion matrix (rows are the truth), and the balanced error with a 95% interval.
 
-    Each class's error rate gets a Jeffreys posterior, which treats frames as independent.
+    Each class's error rate gets a Jeffreys posterior. Frames of one group that fail together count
+    as fewer frames, by the design effect of a cluster sample.
     An answer outside `classes`, such as "empty", is a mistake that has no column.
     """
     confusion = np.zeros((len(classes), len(classes)), int)
@@ -98,6 +106,12 @@ def score(classes: Sequence[str], truth: Sequence[str], answers: Sequence[str]) 
     present = totals > 0
     right, totals = confusion.diagonal()[present], totals[present]
     error = float(np.mean(1 - right / totals))
+    true, group = np.array(truth), np.array(groups)
+    wrong = true != np.array(answers)
+    effects = [
+        _design_effect(wrong[true == c], group[true == c]) for c in np.array(classes)[present]
+    ]
+    right, totals = right / effects, totals / effects
     draws = np.random.default_rng(0).beta(totals - right + 0.5, right + 0.5, (DRAWS, len(right)))
     low, high = np.quantile(draws.mean(axis=1), [0.025, 0.975])
     return {
@@ -105,3 +119,15 @@ def score(classes: Sequence[str], truth: Sequence[str], answers: Sequence[str]) 
         "balanced_error": error,
         "interval": [min(float(low), error), max(float(high), error)],
     }
+
+
+def _design_effect(wrong: NDArray[np.bool_], groups: NDArray[np.str_]) -> float:
+    """The error rate's variance going by its groups, over that of independent frames."""
+    names, members = np.unique(groups, return_inverse=True)
+    if len(names) < 2 or not wrong.var():
+        return 1.0
+    residuals = np.bincount(members, wrong - wrong.mean())
+    by_group = np.square(residuals).sum() * len(names) / (len(names) - 1)
+    few_groups = (stdtrit(len(names) - 1, 0.975) / ndtri(0.975)) ** 2  # so that variance is unsure
+    effect = few_groups * by_group / (len(wrong) * wrong.var(ddof=1))
+    return float(np.clip(effect, 1, len(wrong) / len(names)))
