@@ -106,10 +106,10 @@ def score(
     present = totals > 0
     right, totals = confusion.diagonal()[present], totals[present]
     error = float(np.mean(1 - right / totals))
-    true, group = np.array(truth), np.array(groups)
-    wrong = true != np.array(answers)
+    labels, group = np.array(truth), np.array(groups)
+    wrong = labels != np.array(answers)
     effects = [
-        _design_effect(wrong[true == c], group[true == c]) for c in np.array(classes)[present]
+        _design_effect(wrong[labels == c], group[labels == c]) for c in np.array(classes)[present]
     ]
     right, totals = right / effects, totals / effects
     draws = np.random.default_rng(0).beta(totals - right + 0.5, right + 0.5, (DRAWS, len(right)))
