@@ -62,7 +62,7 @@ def measure(folder: Path, width: int, height: int, lanes: int, colour: bool, tra
     model = train_frames(*small.labelled(8))
     model = Model(model.header.model_copy(update={"geometry": Geometry()}), model.classifier)
     (folder / "belt.model").write_bytes(model_bytes(model))
-    raw = [Belt(spec).frame(0, shot=shot) for shot in range(2)]
+    raw = [Belt(spec).frame(10 * shot, shot=shot) for shot in range(2)]
     camera = {"source": "simulated", "fps": 40, "mm_per_px": 25 / 64, "travel": travel}
     table = {
         "model": "belt.model",

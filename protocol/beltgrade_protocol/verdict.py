@@ -16,7 +16,10 @@ class Settings(Payload):
     """What is in force on a board."""
 
     recipe: Name = "default"
-    model: Sha256 | None = None  # None: the board only collects
+    model: Sha256 | None = None
+    # The recipe has no model on purpose, so its belt runs unsorted. With neither this nor a model,
+    # the model is missing. Release 0.2.0 did not say, and collected whenever it had no model.
+    collecting: bool = Field(default_factory=lambda fields: fields.get("model") is None)
     sensitivity: Share = 0.5
     reject_classes: tuple[Name, ...] = ()
     lot: Name | None = None
@@ -30,7 +33,7 @@ class BeltVerdict(Verdict):
     The grader makes it, and the ledger fills in its place and action once it has passed the nozzle.
     """
 
-    settings: Settings  # in force when it was graded
+    settings: Settings  # in force when it was under the camera
     lane: int
     frame: int | None = None
     source: str | None = None  # the photo's name, for a folder

@@ -3,6 +3,7 @@
 import time
 from functools import cache
 
+import numpy as np
 import tomlkit
 
 from beltgrade.model.file import model_bytes
@@ -243,3 +244,27 @@ def trained_model_bytes():
 def write_board(folder, **tables):
     (folder / "rice.model").write_bytes(trained_model_bytes())
     return write_config(folder, **({} if "recipes" in tables else {"model": "rice.model"}) | tables)
+
+
+def parts_board(folder, **tables):
+    """An armed board for discs (good) and rings, and a function that draws (kind, row) parts."""
+    random = np.random.default_rng(0)
+    y, x = np.mgrid[:128, :256]
+
+    def picture(*parts):
+        pixels = random.normal(40, 2, y.shape)
+        for kind, row in parts:
+            radius = np.hypot(y - row, x - 120)
+            if kind == "bar":
+                pixels[(abs(y - row) < 6) & (abs(x - 120) < 70)] += 150
+            else:
+                pixels[(radius < 22) & (radius >= (11 if kind == "reject" else 0))] += 150
+        return pixels.astype(np.uint8)
+
+    labels = ["good", "reject"] * 8
+    frames = [picture((label, random.uniform(30, 98))) for label in labels]
+    (folder / "parts.model").write_bytes(model_bytes(train_frames(frames, labels, preset="parts")))
+    path = write_config(folder, model="parts.model", camera={"fps": 250}, **tables)
+    bench = BoardBench(path, obvious_belt())
+    bench.controls.arm(True)
+    return bench, picture

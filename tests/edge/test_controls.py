@@ -65,7 +65,7 @@ def test_an_installed_model_goes_live_and_can_be_taken_back(tmp_path):
     assert controls.settings.model == own_id
 
 
-def test_a_fleet_board_comes_back_on_the_recipe_that_it_was_sent_or_disarmed(tmp_path):
+def test_a_fleet_board_comes_back_on_the_recipe_that_it_was_sent_or_without_a_model(tmp_path):
     fleet = {"broker": "mqtt://127.0.0.1", "board": "belt-1", "signing_key_file": "key.pub"}
     controls, model = start(tmp_path, fleet=fleet), parse_model(trained_model_bytes())
     controls.install("other", model, "b" * 64)
@@ -78,7 +78,20 @@ def test_a_fleet_board_comes_back_on_the_recipe_that_it_was_sent_or_disarmed(tmp
 
     without = start(tmp_path, fleet=fleet)
     without.check_recipe()
-    assert not without.settings.armed and not start(tmp_path, fleet=fleet).settings.armed
+    assert (without.settings.recipe, without.model) == ("other", None)
+    assert not without.settings.collecting and without.recipe_names == ["default"]
+
+
+def test_a_lost_model_is_not_replaced_by_the_configs_until_somebody_says_so(tmp_path):
+    fleet = {"broker": "mqtt://127.0.0.1", "board": "belt-1", "signing_key_file": "key.pub"}
+    start(tmp_path, fleet=fleet).install("default", parse_model(trained_model_bytes()), "b" * 64)
+    again = start(tmp_path, fleet=fleet)
+    assert again.model is None and not again.settings.collecting
+    again.install("default", None, None)
+    assert start(tmp_path, fleet=fleet).model is not None
+    again.install("new", None, None)
+    again.select_recipe("new")
+    assert again.settings.collecting
 
 
 def test_a_board_whose_recipe_has_left_the_config_starts_disarmed(tmp_path):

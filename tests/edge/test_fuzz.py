@@ -49,7 +49,7 @@ def start_board(path):
     except BeltgradeError as error:
         assert "\n" not in str(error)
         raise
-    LaneWatch(calibration.empty_belt, None).bare(image_stats(tile))
+    LaneWatch(calibration.empty_belt, None).unlit(image_stats(tile))
     bench = NozzleBench(config, travel_mm=lambda ms: 0)
     bench.order(0, 10, nozzle_for(config, 0, None))
     bench.run_to(20)

@@ -4,13 +4,13 @@ import os
 import signal
 import subprocess
 import sys
-from contextlib import closing
+from contextlib import ExitStack, closing
 from pathlib import Path
 
 import pytest
 
 from beltgrade.errors import BeltgradeError
-from beltgrade_edge.nozzle.gpio import GpiodEdges, GpioPins, use_simulator
+from beltgrade_edge.nozzle.gpio import GpiodEdges, GpioPins, claim_lines, use_simulator
 from beltgrade_edge.nozzle.guard import NozzleGuard
 from beltgrade_edge.nozzle.messages import Order
 from beltgrade_edge.nozzle.wiring import plan_for
@@ -149,6 +149,16 @@ def test_a_chip_that_this_user_may_not_open_gets_one_line(tmp_path, monkeypatch)
     monkeypatch.setattr(Gpio, "setmode", refuse)
     with pytest.raises(BeltgradeError, match="add this user to the gpio group"):
         GpioPins([17], {})
+
+
+@pytest.mark.parametrize("active_low", [[], ["enable", "air_ok", "bin_full", "belt_running"]])
+def test_every_cut_input_wire_reads_as_trouble(tmp_path, active_low):
+    use_simulator(plan_for(make_config(tmp_path)).simulator)  # with no sensor on any pin
+    wired = {"enable": 5, "air_ok": 6, "bin_full": 12, "belt_running": 13}
+    plan = plan_for(make_config(tmp_path, pins=wired | {"active_low": active_low}))
+    with ExitStack() as claimed:
+        pins, _ = claim_lines(plan, claimed)
+        assert [name for name, pin in wired.items() if pins.read(pin)] == ["bin_full"]
 
 
 def test_claiming_a_line_that_was_left_high_drives_it_low(tmp_path):

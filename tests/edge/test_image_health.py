@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from beltgrade_edge.config.calibration import ImageStats
-from beltgrade_edge.vision.image_health import LaneWatch, image_stats
+from beltgrade_edge.vision.image_health import LaneWatch, image_stats, looks_like
 from tests.edge.helpers import obvious_belt
 
 
@@ -36,8 +36,8 @@ def test_a_thinning_feed_is_not_taken_for_a_failing_lamp(covered_columns):
 def test_a_black_or_ribbed_belt_is_empty_once_it_is_calibrated(brightness, contrast):
     stats = ImageStats(brightness=brightness, contrast=contrast, sharpness=1)
     unknown, known = LaneWatch(None, None), LaneWatch(stats, None)
-    assert unknown.unlit(stats) or not unknown.bare(stats)
-    assert known.bare(stats) and not known.unlit(stats)
+    assert unknown.unlit(stats) == (brightness == 3) and not looks_like(None, stats)
+    assert looks_like(stats, stats) and not known.unlit(stats)
 
 
 def test_a_fogged_picture_of_product_is_not_the_measured_empty_belt():
@@ -45,5 +45,6 @@ def test_a_fogged_picture_of_product_is_not_the_measured_empty_belt():
     product, empty = next(belt.samples("good", 1)), next(belt.samples("empty", 1))
     watch = LaneWatch(image_stats(empty), image_stats(product))
     fog = image_stats(np.full_like(product, product.mean()))
-    assert not watch.bare(fog) and watch.follow(fog, True, 0) == "focus"
-    assert watch.bare(image_stats((1.5 * empty).astype(np.uint8))), "a drifting lamp is allowed for"
+    assert not looks_like(image_stats(empty), fog) and watch.follow(fog, True, 0) == "focus"
+    for light in (0.8, 1.2):
+        assert looks_like(image_stats(empty), image_stats((light * empty).astype(np.uint8)))

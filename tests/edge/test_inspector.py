@@ -8,8 +8,6 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from beltgrade.model.file import model_bytes
-from beltgrade.training import train_frames
 from beltgrade_edge.config.calibration import Calibration, pack_image, write_calibration
 from beltgrade_edge.hardware import MS
 from beltgrade_hil.simulator.belt import PlacedProduct
@@ -17,6 +15,7 @@ from tests.edge.helpers import (
     START_NS,
     BoardBench,
     obvious_belt,
+    parts_board,
     wait_for,
     write_board,
     write_config,
@@ -57,7 +56,7 @@ def assert_all_accounted_for(bench):
         assert verdicts
         assert all(a.start_mm < a.end_mm == b.start_mm for a, b in pairwise(verdicts))
     for v in bench.verdicts:
-        assert (v.judgement == "uninspected") == (v.reason not in (None, "class"))
+        assert (v.judgement == "uninspected") == (v.reason not in (None, "class", "unfamiliar"))
         assert (v.action == "suppressed") == (v.suppressed_by is not None)
         assert v.action in (("fired", "suppressed") if v.reject else ("passed", "fired"))
 
@@ -302,7 +301,7 @@ def test_a_moving_picture_gives_away_a_dead_encoder(board):
     b.play_to(500)
     b.encoder_fault = "silent"
     b.play_to(1500)
-    assert b.alarms() == ["encoder"] and not b.high(READY)
+    assert b.alarms() == ["uninspected", "encoder"] and not b.high(READY)
     b.encoder_fault = None
     b.play_to(2500)
     assert b.high(READY)
@@ -318,9 +317,10 @@ def test_belt_that_a_dead_encoder_misses_is_recorded_and_stale_orders_never_fire
     b.encoder_fault = None
     b.play_to(4500)
     assert {v.reason for v in uninspected(b)} == {"encoder"}
-    assert 3000 <= length_mm(uninspected(b)) < 3100
+    # With `belt_running`, the first second is bridged, and so inspected.
+    assert length_mm(uninspected(b)) == pytest.approx(2000 if pins else 3000, abs=26)
     assert {v.suppressed_by for v in b.verdicts if v.label == "reject"} == {"encoder"}
-    assert b.ms - 10 <= b.status.position_mm < b.ms + 100 and b.alarms() == []
+    assert b.status.position_mm == pytest.approx(b.ms, abs=26) and b.alarms() == []
 
 
 def test_a_belt_that_the_encoder_fault_has_stopped_adds_nothing_to_the_record(board):
@@ -332,17 +332,17 @@ def test_a_belt_that_the_encoder_fault_has_stopped_adds_nothing_to_the_record(bo
     b.play_to(4000)
     assert b.alarms() == ["encoder"]
     b.close()
-    assert 1500 <= length_mm(uninspected(b)) < 1700
+    assert length_mm(uninspected(b)) == pytest.approx(1525, abs=25)  # seen to stop a frame late
 
 
 def test_a_moving_picture_gives_away_a_cut_belt_running_wire(board):
     b = board(pins={"belt_running": 13})
     b.play_to(500)
     b.inputs["belt_running"] = False
-    b.play_to(10_000)
-    assert b.high(READY), "so far it could be a belt that is running down"
+    b.play_to(1500)
+    assert b.alarms() == ["uninspected"] and not b.high(READY)
     b.play_to(11_000)
-    assert b.alarms() == ["encoder"] and not b.high(READY)
+    assert b.alarms() == ["uninspected", "encoder"] and not b.high(READY)
     b.inputs["belt_running"] = True
     b.play_to(12_000)
     assert b.high(READY)
@@ -391,27 +391,11 @@ def test_the_model_and_the_learner_get_corrected_pictures(board, tmp_path):
 
 
 def test_each_part_gets_one_verdict_and_one_pulse(tmp_path):
-    random = np.random.default_rng(0)
-    y, x = np.mgrid[:128, :256]
-
-    def picture(*parts):
-        pixels = random.normal(40, 2, y.shape)
-        for kind, row in parts:
-            radius = np.hypot(y - row, x - 120)
-            pixels[(radius < 22) & (radius >= (11 if kind == "reject" else 0))] += 150
-        return pixels.astype(np.uint8)
-
-    labels = ["good", "reject"] * 8
-    frames = [picture((label, random.uniform(30, 98))) for label in labels]
-    model = train_frames(frames, labels, preset="parts")
-    (tmp_path / "parts.model").write_bytes(model_bytes(model))
-    path = write_config(tmp_path, model="parts.model", camera={"fps": 250})
-    b = BoardBench(path, obvious_belt())
-    b.controls.arm(True)
+    b, picture = parts_board(tmp_path)
     parts = {50: "good", 101: "reject", 150: "good", 183: "reject"}
     b.picture = lambda mm: picture(*((kind, 64 + (mm - at) / 0.2) for at, kind in parts.items()))
     b.play_to(600)
-    found = [v for v in b.verdicts if v.judgement != "empty"]
+    found = [v for v in b.verdicts if v.judgement != "empty" and v.end_mm > 46]
     assert [(round((v.start_mm + v.end_mm) / 2), v.label) for v in found] == list(parts.items())
     assert b.pulses() == [pytest.approx((at + 295.6, at + 304.4), abs=1) for at in (101, 183)]
     assert_all_accounted_for(b)

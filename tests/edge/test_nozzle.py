@@ -420,3 +420,82 @@ def test_a_new_process_carries_on_the_odometer_and_the_counts(bench):
     assert b.track.position_mm(b.now_ns) == pytest.approx(1000)
     assert b.track.time_ns(700) == pytest.approx(b.now_ns - 300 * MS, abs=10)
     assert b.status.pulses == len(b.pulses()) == 1
+
+
+def test_a_flood_drops_ready_while_the_valve_does_what_it_may(bench):
+    b = bench(pins=WIRED)
+    b.lay(*((mm, mm + 25) for mm in range(0, 9000, 25)))
+    b.run_to(9300)
+    assert b.status.faults == ("reject_flood",) and b.changes[22][1] < 2000 and not b.high(22)
+    assert sum(off - on for on, off in b.pulses()) == pytest.approx(6000, abs=5)
+    b.run_to(12_000)
+    assert b.status.faults == () and len(b.changes[22]) == 3
+
+
+def test_one_rest_after_a_long_pulse_is_no_flood(bench):
+    b = bench(pins=WIRED)
+    b.lay((0, 800))
+    b.run_to(1500)
+    assert len(b.pulses()) == 2 and b.changes[22] == [0]
+
+
+def test_short_rejects_that_use_up_the_duty_are_a_flood(bench):
+    b = bench(pins=WIRED)
+    b.lay(*((mm, mm + 70) for mm in range(0, 12_000, 100)))
+    b.run_to(10_000)
+    assert b.status.faults == ("reject_flood",)
+
+
+def test_restarts_neither_renew_the_duty_nor_use_it_up(bench):
+    b = bench()
+    for _ in range(15):
+        b.order(b.ms - 300, b.ms + 5000, nozzle=0)
+        b.run_to(b.ms + 1990)
+        b.kill_controller()
+        b.start_controller(previous=b.status)
+    pulses = np.array(b.pulses())
+    for end in pulses[:, 1]:
+        assert np.ptp(pulses.clip(end - 10_000, end), axis=1).sum() <= 6000.01
+    assert np.ptp(pulses, axis=1).sum() > 16_000
+
+
+@pytest.mark.parametrize(
+    ("speed_after", "fate"), [(1, ("fired", None)), (0.8, ("suppressed", "encoder"))]
+)
+def test_a_silence_is_bridged_while_the_belt_runs_and_trusted_at_the_same_speed(
+    bench, speed_after, fate
+):
+    def travel_mm(ms):
+        return min(ms, 300) + speed_after * max(0, ms - 300)
+
+    b = bench(travel_mm, belt=ENCODER["belt"], pins={"encoder": 16, "belt_running": 13})
+    b.lay((100, 125), (500, 525))
+    b.run_to(200)
+    b.encoder_fault = "silent"
+    b.run_to(700)
+    b.encoder_fault = None
+    b.run_to(1200)
+    assert ejections(b) == [fate] * 2 and b.status.faults == ()
+    assert speed_after != 1 or b.pulses() == about([(400, 425), (800, 825)], ms=0.6)
+
+
+def test_a_cut_belt_running_wire_beside_a_working_encoder_is_a_fault(bench):
+    b = bench(belt=ENCODER["belt"] | {"speed_mm_s": 100}, pins={"encoder": 16, "belt_running": 13})
+    b.inputs["belt_running"] = False
+    b.run_to(10_200)
+    assert b.status.faults == ("belt_running",)
+
+
+def test_without_an_encoder_no_shot_around_a_stop_is_vouched_for(bench):
+    b = bench(pins={"belt_running": 13})
+    b.lay((100, 125), length_mm=3000)
+    b.run_to(200)
+    b.inputs["belt_running"] = False
+    b.run_to(700)
+    b.inputs["belt_running"] = True
+    b.run_to(3400)
+    b.order(3000, 3025, nozzle=0)
+    b.order(3025, 9999)
+    b.run_to(4000)
+    assert len(b.pulses()) == 2
+    assert ejections(b) == [("suppressed", "belt_ramp"), ("fired", None)]

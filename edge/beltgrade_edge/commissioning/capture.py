@@ -23,7 +23,7 @@ from beltgrade_edge.commissioning.camera import frames_of
 from beltgrade_edge.config.calibration import Calibration
 from beltgrade_edge.config.view import split_lanes
 from beltgrade_edge.hardware import MS
-from beltgrade_edge.vision.image_health import LaneWatch, grey_of, image_stats
+from beltgrade_edge.vision.image_health import LaneWatch, grey_of, image_stats, is_flat, looks_like
 
 PAUSE_NS = 500 * MS  # a tray must be still for this long, and a belt must have moved on for as long
 CHANGED_LEVELS = 25
@@ -52,7 +52,13 @@ def new_views(
                 (tile, image_stats(tile)) for tile in split_lanes(correct(frame.pixels), lanes)
             ]
             if tiles := [
-                tile for tile, stats in each_stats if not (watch.unlit(stats) or watch.bare(stats))
+                tile
+                for tile, stats in each_stats
+                if not (
+                    watch.unlit(stats)
+                    or is_flat(stats)
+                    or looks_like(calibration.empty_belt, stats)
+                )
             ]:
                 yield tiles
                 saved, deadline_s = frame.pixels, time.monotonic() + patience_s

@@ -32,6 +32,8 @@ MOST_GOOD_LOST = 0.5
 TEST_PULSE_MS = 50
 LOST_RECIPE_CURE = "check the recipe, then arm the board again"
 
+LaneStats = tuple[ImageStats | None, ...]  # one for each lane; None until it is known
+
 
 class Adjustment(Section):
     """An operator's sensitivity. It lapses when someone edits the value that it replaced."""
@@ -45,15 +47,18 @@ class Remembered(Section):
     recipe: str | None = None
     lot: str = ""
     adjustments: dict[str, Adjustment] = Field(default_factory=dict)  # by recipe
-    optics: str = ""  # what the baselines were seen through
-    baselines: dict[str, tuple[ImageStats | None, ...]] = Field(default_factory=dict)
+    deployed: tuple[str, ...] = ()  # the recipes whose model came from the trainer
+    optics: str = ""  # what the baselines and the bare belt were seen through
+    bare_belts: LaneStats = ()
+    baselines: dict[str, LaneStats] = Field(default_factory=dict)
 
 
 @dataclass(frozen=True)
 class Setup:
     settings: Settings
     model: Model | None
-    baselines: tuple[ImageStats | None, ...]
+    baselines: LaneStats
+    bare_belts: LaneStats
     baseline_resets: int
     ejects_good: bool  # at this sensitivity, going by the model's own test
 
@@ -71,13 +76,14 @@ class Controls:
         self._lock = threading.RLock()
         self._saving = threading.Lock()
         self._baseline_resets = 0
+        self.on_change: Callable[[Settings], None] = lambda settings: None  # must not wait
         self._unsaved: set[str] = set()
         self._armed = (config.state_dir / ARMED_FILE).exists()
         self._recall()
         camera = config.camera
         optics = f"{calibration.fingerprint} {camera.exposure_us} {camera.gain} {view.tile_size_px}"
         if self._remembered.optics != optics or not camera.live:
-            self._remember(optics=optics, baselines={})
+            self._remember(optics=optics, baselines={}, bare_belts=())
         self._configured = {
             name: self._checked(load_recipe(name, recipe, config.threads))
             for name, recipe in config.all_recipes.items()
@@ -86,7 +92,9 @@ class Controls:
             models = [recipe.model for recipe in self._configured.values() if recipe.model]
             classes = sorted({name for model in models for name in model.classes})
             match_classes([name for nozzle in config.nozzles for name in nozzle.classes], classes)
-        self._recipes = dict(self._configured)
+        # These stay missing unless the fleet link puts their models back.
+        deployed = self._remembered.deployed if config.fleet else ()
+        self._recipes = self._configured | {n: Recipe(n, None, None, True) for n in deployed}
         self._publish()
         if config.fleet is None:
             self.check_recipe()
@@ -101,7 +109,8 @@ class Controls:
 
     @property
     def recipe_names(self) -> list[str]:
-        return sorted(self._recipes)
+        """Those that can run."""
+        return sorted(name for name, recipe in self._recipes.items() if not recipe.missing)
 
     @property
     def unsaved(self) -> bool:
@@ -150,9 +159,11 @@ class Controls:
         else:
             model = configured(model, self._table(recipe), self._config.threads)
             new = self._checked(Recipe(recipe, model, model_id))
-        with self._lock:
-            self._recipes = self._recipes | {recipe: new}
-            self._publish()
+        self._replace(new, deployed=model is not None)
+
+    def lose_model(self, recipe: str) -> None:
+        """Its deployed model cannot be loaded. That is a fault until one is installed."""
+        self._replace(Recipe(recipe, None, None, missing=True), deployed=True)
 
     def test_pulse(self, nozzle: int) -> None:
         self._pulse(nozzle, TEST_PULSE_MS)
@@ -162,17 +173,29 @@ class Controls:
         with self._lock:
             self._baseline_resets += 1
             self._remember(baselines=self._remembered.baselines | {self.settings.recipe: ()})
+            self._remember(bare_belts=())
         self._change()
 
-    def keep_baselines(self, recipe: str, each_stats: tuple[ImageStats | None, ...]) -> None:
+    def keep_baselines(self, recipe: str, product: LaneStats, bare_belts: LaneStats) -> None:
         """The loop may call this: it leaves the waiting to a thread."""
 
         def keep() -> None:
             with self._lock:
-                self._remember(baselines=self._remembered.baselines | {recipe: each_stats})
+                self._remember(baselines=self._remembered.baselines | {recipe: product})
+                self._remember(bare_belts=bare_belts)
             self._change()
 
         threading.Thread(target=keep, name="save baselines", daemon=True).start()
+
+    def _replace(self, recipe: Recipe, deployed: bool) -> None:
+        with self._lock:
+            before = set(self._remembered.deployed)
+            after = before | {recipe.name} if deployed else before - {recipe.name}
+            self._recipes = self._recipes | {recipe.name: recipe}
+            self._remember(deployed=tuple(sorted(after)))
+            self._publish()
+        if after != before:
+            self._store(SETTINGS_FILE, self._write_settings)
 
     def _recall(self) -> None:
         """A board that no longer knows its product still starts, so that it can be reached."""
@@ -222,16 +245,21 @@ class Controls:
         settings = Settings(
             recipe=recipe.name,
             model=recipe.model_id,
+            collecting=model is None and not recipe.missing,
             reject_classes=tuple(map(wire.name, model.reject_classes if model else ())),
             sensitivity=model.sensitivity if model else 0.5 if sensitivity is None else sensitivity,
             lot=wire.name(remembered.lot) if remembered.lot else None,
             armed=self._armed,
         )
-        baselines = remembered.baselines.get(recipe.name, ())
-        if len(baselines) != self.view.lanes:
-            baselines = (None,) * self.view.lanes
+        baselines, bare_belts = (
+            stats if len(stats) == self.view.lanes else (None,) * self.view.lanes
+            for stats in (remembered.baselines.get(recipe.name, ()), remembered.bare_belts)
+        )
         ejects_good = model is not None and model.trade_off(model.sensitivity)[0] > MOST_GOOD_LOST
-        self.setup = Setup(settings, model, baselines, self._baseline_resets, ejects_good)
+        self.setup = Setup(
+            settings, model, baselines, bare_belts, self._baseline_resets, ejects_good
+        )
+        self.on_change(settings)
 
     def _store(self, name: str, write: Callable[[], None]) -> None:
         """A change that cannot be saved still holds until the next start, with an alarm."""

@@ -14,6 +14,7 @@ class Recipe:
     name: str
     model: Model | None  # with the recipe's settings applied
     model_id: str | None
+    missing: bool = False  # it should have a model, but that is lost or damaged
 
 
 def load_recipe(name: str, config: RecipeConfig, threads: int = 1) -> Recipe:

@@ -7,7 +7,7 @@ from typing import Literal
 @dataclass(frozen=True, slots=True)
 class Alarm:
     code: str
-    severity: Literal["fault", "warning"]  # a fault shuts the valves and drops "ready"
+    severity: Literal["fault", "warning"]  # a fault drops "ready"; most also shut the valves
     message: str
 
 
@@ -24,16 +24,24 @@ _FAULTS = {
     "the log and look for a program that hogs the processor or the pins.",
     "enable": "The guard is open or the emergency stop is pressed. Close or release it.",
     "air_pressure": "Air pressure is low. Check the compressor, the regulator and the hoses.",
-    "bin_full": "The reject bin is full. Empty it.",
+    "bin_full": "The reject bin is full, or its sensor's wire is cut. Empty it; if that does not "
+    "help, check that the sensor holds the input off while there is room.",
     "encoder": "The belt moves but the encoder is silent, so nothing is ejected. Check its wheel "
     "and cable, or with no encoder the belt_running input, and re-sort what passed.",
+    "belt_running": "The encoder turns but the belt_running input is off. Check its wire.",
+    "model_missing": "This recipe's model is missing or damaged, so nothing is graded. The trainer "
+    "sends it again; check the link, and re-sort what passed.",
+    "unfamiliar_run": "Too much product is unlike what the model was trained on, and is being "
+    "ejected. Check the recipe, the lamp and the lens, or label these frames and train again.",
+    "reject_flood": "There are more rejects than a valve may eject, so some have passed. Re-sort "
+    "what passed, and check the product and the sensitivity.",
 }
 _WARNINGS = {
     "empty_belt": "The belt is running empty. Check the feed; if there is product, clean the lens.",
-    "focus": "The picture has lost sharpness. Clean the lens, then check the focus with "
+    "focus": "The picture is blurred or shows nothing. Clean the lens, then check the focus with "
     "`beltgrade calibrate`. If the belt is only bare, run `beltgrade calibrate empty`.",
     "lighting": "The brightness has drifted. Clean or replace the lamp and shield the belt from "
-    "daylight, or calibrate again.",
+    "daylight. If the picture is as it should be, run `beltgrade control CONFIG baseline`.",
     "unfamiliar": "The product is unlike what the model was trained on. Check the recipe, or "
     "label some of these frames and train again.",
     "valve_limit": "Rejects are passing because a valve is at its pulse or duty limit. Check the "
@@ -52,7 +60,7 @@ _WARNINGS = {
     "the sensitivity.",
 }
 
-# The order fixes each alarm's Modbus address.
+# The order fixes each alarm's Modbus address. Faults that shut the valves come first.
 ALARMS = {code: Alarm(code, "fault", message) for code, message in _FAULTS.items()} | {
     code: Alarm(code, "warning", message) for code, message in _WARNINGS.items()
 }

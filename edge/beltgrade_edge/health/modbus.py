@@ -33,6 +33,8 @@ COUNTERS = (
     "uninspected_mm",
     "camera_restarts",
     "nozzle_restarts",
+    "unfamiliar",
+    "unfamiliar_mm",
 )
 SIZE = FIRST_COUNTER + 2 * len(COUNTERS)
 READ_FUNCTIONS = (3, 4)  # holding and input registers, which show the same

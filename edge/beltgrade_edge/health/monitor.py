@@ -17,7 +17,6 @@ RECENT_FRAMES = 500
 PATIENCE_NS = {
     "camera_frozen": 300 * MS,
     "no_light": 300 * MS,
-    "encoder": 700 * MS,
     "empty_belt": 3 * SECOND,
 }
 # Reasons for a suppressed shot that have no alarm of their own name.
@@ -28,7 +27,6 @@ SUPPRESSION_ALARMS = {
     "vision_silent": "late_shots",
 }
 EMPTY_OF_PARTS_NS = 60 * SECOND  # parts come with gaps between them
-RUN_DOWN_NS = 10 * SECOND  # a belt may run on for a while after `belt_running` goes off
 SPELL_NS = 10 * SECOND  # for five lost frames, or nothing but rejects
 # A passing event keeps its alarm up for this long, so that one that recurs is one alarm, not many.
 HOLD_NS = 60 * SECOND
@@ -79,7 +77,11 @@ class Monitor:
             self.uninspected_mm[reason] = self.uninspected_mm.get(reason, 0) + length_mm
         else:
             counters.inspected_mm += length_mm
-            self.labels[verdict.label] += 1
+            if verdict.unfamiliar:  # its label is only a guess
+                counters.unfamiliar += 1
+                counters.unfamiliar_mm += length_mm
+            else:
+                self.labels[verdict.label] += 1
         if reason := verdict.suppressed_by:
             self.suppressed_reasons[reason] += 1
             if code := SUPPRESSION_ALARMS.get(reason):

@@ -22,6 +22,7 @@ class BeltPiece:
     reason: str | None = None  # what kept its valve shut
     hit: bool = False  # a pulse was begun for it
     done: bool = False
+    lost: bool = False  # nobody knows just where it is, so no air can be said to have hit it
 
     def outcomes(
         self, air: Iterable[AirPulse], margin_mm: float, late_mm: float
@@ -35,7 +36,9 @@ class BeltPiece:
             yield from self._passing(air, margin_mm)
             return
         where = (self.lane, self.start_mm, self.end_mm, self.order, self.nozzle)
-        if self._blown(air, 0 if self.reason else min(SLACK_MM, self._half_mm + late_mm)):
+        if not self.lost and self._blown(
+            air, 0 if self.reason else min(SLACK_MM, self._half_mm + late_mm)
+        ):
             yield ValveReport(*where, "fired", None)
         else:
             yield ValveReport(*where, "suppressed", self.reason or "late")

@@ -26,6 +26,9 @@ HEARTBEAT_NS = 500 * MS
 # Pressure dips with every pulse and rejects fall past the bin's sensor, so these must persist.
 DEBOUNCE_NS = 100 * MS
 ENCODER_SILENCE_NS = SECOND
+RUN_DOWN_NS = 10 * SECOND  # a belt may run on for a while after `belt_running` goes off
+# These drop "ready" but leave the valves at work, since shutting them would let more through.
+EJECTING_FAULTS = ("unfamiliar_run", "reject_flood")
 
 
 class Controller:
@@ -40,9 +43,10 @@ class Controller:
     ) -> None:
         self._clock, now_ns = clock, clock()
         self._plan, self._pins, self._encoder, self._send = plan, pins, encoder, send
-        self._lanes = [Lane(plan, index) for index in range(len(plan.fallbacks))]
-        self._jets = {number: jet for lane in self._lanes for number, jet in lane.jets.items()}
         self._before = previous or Status(now_ns, 0, 0, False, False, (), {}, 0, 0, 0)
+        lanes = range(len(plan.fallbacks))
+        self._lanes = [Lane(plan, index, self._before, now_ns) for index in lanes]
+        self._jets = dict(sorted(jet for lane in self._lanes for jet in lane.jets.items()))
         unseen_mm = self._before.speed_mm_s * (now_ns - self._before.time_ns) / SECOND
         position_mm = self._before.position_mm + unseen_mm
         self._odometer = (
@@ -55,7 +59,7 @@ class Controller:
         self._levels = dict.fromkeys(plan.output_pins, False)
         # A fault that is there from the start needs no time to prove itself.
         self._fine_ns = {"air_pressure": now_ns - DEBOUNCE_NS, "bin_full": now_ns - DEBOUNCE_NS}
-        self._fine_ns["encoder"] = now_ns
+        self._fine_ns |= {"encoder": now_ns, "belt_running": now_ns}
         self._status_ns = now_ns - BEAT_NS
         self._said_busy = False
 
@@ -69,6 +73,8 @@ class Controller:
                 self._tests.append(message)
             case Slip():
                 self._odometer.slip(message.length_mm)
+                for lane in self._lanes:
+                    lane.lose_aim("encoder")
 
     def step(self) -> int:
         """Bring the pins up to date, and return the time by which to step again."""
@@ -76,13 +82,16 @@ class Controller:
         now_ns = self._clock()
         inputs = {name: self._pins.read(pin) for name, pin in plan.inputs.items()}
         edges = self._encoder.edges() if self._encoder else []
-        odometer.update(now_ns, edges, inputs.get("belt_running", True))
+        silence_ns = now_ns - self._beat.sent_ns
+        odometer.update(now_ns, edges, self._running(inputs, silence_ns))
         for lane in self._lanes:
+            if odometer.miscounted:
+                lane.lose_aim(odometer.miscounted)
             lane.advance(now_ns, odometer, intent.finished)
 
         faults = self._faults(now_ns, inputs)
-        silence_ns = now_ns - self._beat.sent_ns
-        test_block = faults[0] if faults else intent.fault
+        shutting = (code for code in (*faults, intent.fault) if code not in EJECTING_FAULTS)
+        test_block = next(shutting, None)
         if silence_ns > plan.watchdog_ns:
             test_block = test_block or "vision_silent"
         if plan.dry_run:
@@ -109,7 +118,7 @@ class Controller:
 
         for test in tests:
             self._send(PulseAnswer(test.number, test_block or self._refusal(test, now_ns)))
-        for lane in self._lanes:
+        for lane in () if odometer.unconfirmed else self._lanes:
             for outcome in lane.settle():
                 self._send(outcome)
         if switched or now_ns - self._status_ns >= BEAT_NS:
@@ -117,13 +126,22 @@ class Controller:
         changes_ns = [time_ns for lane in self._lanes for time_ns in lane.changes_ns(now_ns)]
         return min(now_ns + POLL_NS, self._status_ns + BEAT_NS, *changes_ns)
 
+    def _running(self, inputs: dict[str, bool], silence_ns: int) -> bool | None:
+        """The pictures only overrule a guess: that of a board with no sensor, or of a bridge."""
+        running = inputs.get("belt_running")
+        guessing = self._odometer.unconfirmed if self._encoder else running is None
+        standing = self._beat.intent.standing and silence_ns <= self._plan.watchdog_ns
+        return False if guessing and standing else running
+
     def _faults(self, now_ns: int, inputs: dict[str, bool]) -> tuple[str, ...]:
         faults = [] if inputs.get("enable", True) else ["enable"]
-        stalled = inputs.get("belt_running", False) and not self._odometer.speed_mm_s
+        running, odometer = inputs.get("belt_running"), self._odometer
+        counting = odometer.speed_mm_s > 0 and not odometer.unconfirmed
         for code, wrong, patience_ns in (
             ("air_pressure", not inputs.get("air_ok", True), DEBOUNCE_NS),
             ("bin_full", inputs.get("bin_full", False), DEBOUNCE_NS),
-            ("encoder", stalled, ENCODER_SILENCE_NS),
+            ("encoder", running and not counting, ENCODER_SILENCE_NS),
+            ("belt_running", running is False and counting, RUN_DOWN_NS),
         ):
             if not wrong:
                 self._fine_ns[code] = now_ns
@@ -131,6 +149,8 @@ class Controller:
                 faults.append(code)
         if any(lane.too_blind for lane in self._lanes):
             faults.append("uninspected")
+        if any(jet.valve.overloaded for jet in self._jets.values()):
+            faults.append("reject_flood")
         return tuple(faults)
 
     def _start_tests(self, now_ns: int) -> list[Pulse]:
@@ -178,5 +198,6 @@ class Controller:
                 late_pulses=before.late_pulses + sum(jet.late_pulses for jet in jets),
                 encoder_missed=before.encoder_missed + odometer.missed,
                 air=tuple(pulse for lane in self._lanes for pulse in lane.air),
+                duty=tuple(jet.valve.duty for jet in jets),
             )
         )

@@ -3,7 +3,7 @@
 The libraries are imported on use, after any simulator has put its stand-ins in their place.
 """
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from contextlib import ExitStack, closing
 from importlib import import_module
 from typing import Any
@@ -34,7 +34,12 @@ def gpio_library() -> Any:
 
 
 class GpioPins:
-    def __init__(self, outputs: Iterable[int], inputs: Mapping[int, bool]) -> None:
+    def __init__(
+        self,
+        outputs: Iterable[int],
+        inputs: Mapping[int, bool],
+        active_if_cut: Collection[int] = (),
+    ) -> None:
         """`inputs` says of each pin whether it is active low."""
         self._gpio = gpio = gpio_library()
         self._outputs: list[int] = []
@@ -53,8 +58,9 @@ class GpioPins:
                 gpio.setup(pin, gpio.OUT, initial=gpio.LOW)
                 self._outputs.append(pin)
             for pin, active_low in inputs.items():
-                # Pulled to the inactive level, so that a cut wire never reads as "enabled".
-                gpio.setup(pin, gpio.IN, pull_up_down=gpio.PUD_UP if active_low else gpio.PUD_DOWN)
+                # Pulled so that a cut wire never says that all is well.
+                pull_up = active_low != (pin in active_if_cut)
+                gpio.setup(pin, gpio.IN, pull_up_down=gpio.PUD_UP if pull_up else gpio.PUD_DOWN)
                 self._active_low[pin] = active_low
         except Exception as error:
             self.close()
@@ -125,7 +131,8 @@ class GpiodEdges:
 
 def claim_lines(plan: Plan, claimed: ExitStack) -> tuple[GpioPins, GpiodEdges | None]:
     inputs = {pin: name in plan.active_low for name, pin in plan.inputs.items()}
-    pins = claimed.enter_context(closing(GpioPins(plan.output_pins, inputs)))
+    active_if_cut = [pin for name, pin in plan.inputs.items() if name == "bin_full"]
+    pins = claimed.enter_context(closing(GpioPins(plan.output_pins, inputs, active_if_cut)))
     if plan.encoder_pin is None:
         return pins, None
     return pins, claimed.enter_context(closing(GpiodEdges(plan.encoder_pin)))

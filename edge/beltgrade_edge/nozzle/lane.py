@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 
 from beltgrade_edge.hardware import MS, SECOND
 from beltgrade_edge.nozzle.air import EPSILON_MM, BeltPiece
-from beltgrade_edge.nozzle.messages import AirPulse, Nozzle, Order, Plan, ValveReport
+from beltgrade_edge.nozzle.messages import AirPulse, Nozzle, Order, Plan, Status, ValveReport
 from beltgrade_edge.nozzle.odometer import Odometer
 from beltgrade_edge.nozzle.valve import Valve
 
@@ -39,7 +39,7 @@ class Jet:
 
 
 class Lane:
-    def __init__(self, plan: Plan, index: int) -> None:
+    def __init__(self, plan: Plan, index: int, before: Status, now_ns: int) -> None:
         self._plan = plan
         self._index = index
         self._stretches: deque[BeltPiece] = deque()
@@ -51,9 +51,9 @@ class Lane:
         self._blind_mm = 0.0
         self._blind_ns = 0
         self._finished = False
-        self.too_blind = False
+        self.too_blind = "uninspected" in before.faults
         self.jets = {
-            number: Jet(nozzle, Valve(plan))
+            number: Jet(nozzle, Valve(plan, before.duty[number] if before.duty else (), now_ns))
             for number, nozzle in enumerate(plan.nozzles)
             if nozzle.lane == index
         }
@@ -110,6 +110,12 @@ class Lane:
             if test_block:
                 jet.test_until_ns = 0
             self._fire(jet, now_ns, block)
+
+    def lose_aim(self, reason: str) -> None:
+        """The odometer has miscounted. Rejects on their way still get air, but it may miss."""
+        for stretch in self._stretches:
+            if not (stretch.nozzle is None or stretch.order is None or stretch.lost):
+                stretch.lost, stretch.reason = True, reason
 
     def switched(self, number: int, delay_ns: int) -> None:
         """A valve's pin has followed it, so long after the belt was last moved."""
@@ -225,6 +231,6 @@ class Lane:
             jet.shut_by_mm = wanted[-1].end_mm + margin_mm + slack_mm if wanted else math.inf
         for target in wanted:
             if block or refusal:
-                target.reason = block or refusal
+                target.reason = target.reason if target.lost else block or refusal
             else:
                 target.hit |= target.start_mm - margin_mm <= aim_mm

@@ -51,9 +51,10 @@ class Start(NamedTuple):
 class Intent(NamedTuple):
     armed: bool = False
     started: bool = False  # frames are arriving
-    collecting: bool = False  # there is no model
+    collecting: bool = False  # the recipe has no model, on purpose
     finished: bool = False  # a folder or video has ended, so belt without a verdict is not missed
     fault: str | None = None
+    standing: bool = False  # the pictures show that the belt stands
 
 
 class Beat(NamedTuple):
@@ -101,6 +102,13 @@ class AirPulse(NamedTuple):
     nozzle: int
 
 
+class Opening(NamedTuple):
+    """A time for which a valve was open."""
+
+    end_ns: int
+    length_ns: int
+
+
 class Status(NamedTuple):
     time_ns: int
     position_mm: float
@@ -114,6 +122,7 @@ class Status(NamedTuple):
     encoder_missed: int
     realtime: bool = False  # whether the kernel granted real-time priority
     air: tuple[AirPulse, ...] = ()  # on belt that has no outcome yet
+    duty: tuple[tuple[Opening, ...], ...] = ()  # for each nozzle, what counts against its limit
 
 
 class ValveReport(NamedTuple):

@@ -5,6 +5,7 @@ from bisect import bisect_right
 from collections import deque
 from collections.abc import Sequence
 from operator import attrgetter
+from typing import NamedTuple
 
 from beltgrade_edge.hardware import MS, SECOND, Edge
 from beltgrade_edge.nozzle.messages import Status
@@ -15,6 +16,11 @@ SPEED_WINDOW_NS = 30 * MS
 # is pulses lost on the wire, and the belt is taken to have carried on.
 BRISK_PERIOD_NS = 10 * MS
 COAST_NS = 60 * MS
+# While `belt_running` vouches for it, the belt is taken to carry on for this long.
+BRIDGE_NS = SECOND
+MOST_BRIDGE_ERROR_MM = 5.0
+# Without an encoder, nothing measures a belt that slows down, or speeds up for this long.
+RAMP_NS = 2 * SECOND
 # A crawl slower than one pulse in this time counts as standing.
 STANDING_NS = SECOND
 
@@ -24,9 +30,12 @@ class Odometer(ABC):
     speed_mm_s = 0.0  # 0 while it is not known
     moving = False
     missed = 0  # pulses
+    unconfirmed = False  # the position rests on a guess that has yet to be checked
+    miscounted: str | None = None  # why the belt on its way may not be where it is reckoned
 
     @abstractmethod
-    def update(self, now_ns: int, edges: Sequence[Edge], running: bool) -> None: ...
+    def update(self, now_ns: int, edges: Sequence[Edge], running: bool | None) -> None:
+        """`running` is what the other sensors say of the belt; None if they do not know."""
 
     def slip(self, length_mm: float) -> None:
         self.position_mm += length_mm
@@ -35,13 +44,24 @@ class Odometer(ABC):
 class FixedSpeed(Odometer):
     def __init__(self, speed_mm_s: float, position_mm: float, now_ns: int) -> None:
         self._full_speed_mm_s = speed_mm_s
-        self._time_ns = now_ns
+        self._time_ns = self._steady_ns = now_ns
         self.position_mm = position_mm
 
-    def update(self, now_ns: int, edges: Sequence[Edge], running: bool) -> None:
+    def update(self, now_ns: int, edges: Sequence[Edge], running: bool | None) -> None:
         self.position_mm += self.speed_mm_s * (now_ns - self._time_ns) / SECOND
-        self.speed_mm_s = self._full_speed_mm_s if running else 0.0
-        self.moving, self._time_ns = running, now_ns
+        self.moving, self._time_ns = running is not False, now_ns
+        self.speed_mm_s = self._full_speed_mm_s if self.moving else 0.0
+        if not self.moving:
+            self._steady_ns = now_ns + RAMP_NS
+        self.miscounted = "belt_ramp" if now_ns < self._steady_ns else None
+
+
+class _Bridge(NamedTuple):
+    """A long silence of the encoder, over which the belt is taken to keep its speed."""
+
+    start_ns: int
+    period_ns: float
+    end_ns: int | None = None
 
 
 class EncoderWheel(Odometer):
@@ -54,22 +74,25 @@ class EncoderWheel(Odometer):
         self._last: Edge | None = None
         self._recent: deque[tuple[int, int]] = deque()  # (time, pulses so far)
         self._period_ns = 0.0  # 0 while unknown
+        self._bridge: _Bridge | None = None
         self.position_mm = position_mm
 
     def slip(self, length_mm: float) -> None:
         self._origin_mm += length_mm
 
-    def update(self, now_ns: int, edges: Sequence[Edge], running: bool) -> None:
+    def update(self, now_ns: int, edges: Sequence[Edge], running: bool | None) -> None:
         for edge in edges:
             self._count(edge)
+        self._follow_bridge(now_ns, running)
         ahead, self.speed_mm_s = 0.0, 0.0
         if self._last and self._period_ns:
             # Negative if we were held up between reading the clock and reading the edges.
             silence_ns = now_ns - self._last.time_ns
             ahead = silence_ns / self._period_ns
-            if not (self._brisk and silence_ns <= COAST_NS):
+            coast_ns = self._coast_ns if self._bridge or running is not False else 0
+            if not (self._brisk and silence_ns <= coast_ns):
                 ahead = min(ahead, 1.0)
-            if silence_ns <= min(max(COAST_NS, 2 * self._period_ns), STANDING_NS):
+            if silence_ns <= min(max(coast_ns, 2 * self._period_ns), STANDING_NS):
                 self.speed_mm_s = self._mm_per_pulse * SECOND / self._period_ns
         self.position_mm = self._origin_mm + (self._pulses + ahead) * self._mm_per_pulse
         # A belt that sets off needs air from its first pulse, though a speed takes two.
@@ -80,14 +103,43 @@ class EncoderWheel(Odometer):
     def _brisk(self) -> bool:
         return 0 < self._period_ns <= BRISK_PERIOD_NS
 
+    @property
+    def _coast_ns(self) -> int:
+        return BRIDGE_NS if self._bridge and self._bridge.end_ns is None else COAST_NS
+
+    def _follow_bridge(self, now_ns: int, running: bool | None) -> None:
+        """A bridge was right if the pulses come back in time, and at the rate that they had."""
+        bridge, last, self.miscounted = self._bridge, self._last, None
+        if last is None:
+            return
+        silence_ns = now_ns - last.time_ns
+        if bridge is None:
+            just_silent = COAST_NS < silence_ns <= 2 * COAST_NS and self.speed_mm_s > 0
+            if just_silent and running and self._brisk and self._steady:
+                self._bridge = _Bridge(last.time_ns, self._period_ns)
+        elif bridge.end_ns is None:
+            if not running or silence_ns > BRIDGE_NS:
+                # The belt has been accounted for this far, so the odometer must not go back.
+                self.slip(self._mm_per_pulse * (silence_ns / bridge.period_ns - 1))
+                self._bridge, self.miscounted = None, "encoder"
+        elif now_ns - bridge.end_ns >= COAST_NS:
+            # At an even change of speed, the count is off by half of the difference.
+            rate = 1 / max(self._period_ns, silence_ns / 2, 1)
+            error = abs(rate - 1 / bridge.period_ns) * (bridge.end_ns - bridge.start_ns) / 2
+            wrong = error * self._mm_per_pulse > MOST_BRIDGE_ERROR_MM
+            self._bridge, self.miscounted = None, "encoder" if wrong else None
+        self.unconfirmed = self._bridge is not None
+
     def _count(self, edge: Edge) -> None:
         pulses = 1
         if self._last:
             # The kernel numbers its events, so those lost from a full buffer still count.
             pulses = edge.number - self._last.number
             silence_ns = edge.time_ns - self._last.time_ns
-            if self._brisk and silence_ns <= COAST_NS and self._steady:
+            if self._brisk and silence_ns <= self._coast_ns and self._steady:
                 pulses += self._made_up(silence_ns / self._period_ns - pulses, edge.time_ns)
+            if self._bridge and self._bridge.end_ns is None:
+                self._bridge = self._bridge._replace(end_ns=edge.time_ns)
             self.missed += pulses - 1
             pause_ns = max(COAST_NS, 3 * self._period_ns) if self._period_ns else STANDING_NS
             if pulses == 1 and silence_ns > pause_ns:

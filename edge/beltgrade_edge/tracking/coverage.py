@@ -65,6 +65,8 @@ class Coverage:
     def miss(self, reason: str) -> None:
         """Note a frame that could not be used. Its neighbours may still cover its belt."""
         self._missed = self._ledger.missing = reason
+        # A nozzle process leaves the belt alone until its first order, so it must have one.
+        self._ledger.claim(self._ledger.claimed_mm, self._ledger.unseen(reason))
 
     def add(
         self,

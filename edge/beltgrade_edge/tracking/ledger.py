@@ -11,8 +11,6 @@ from beltgrade_edge.nozzle.messages import AirPulse, Order, ValveReport
 from beltgrade_protocol.verdict import BeltVerdict
 
 MAX_AIR_PULSES = 100
-# Uninspected belt that is no failure of the board, or that has a fault of its own.
-NOT_BLIND = ("no_model", "cut_off", "encoder")
 
 
 class Claim(NamedTuple):
@@ -50,7 +48,8 @@ class Ledger:
         """
         start_mm, self.claimed_mm = self.claimed_mm, max(self.claimed_mm, end_mm)
         number = next(_order_numbers)
-        blind = verdict.judgement == "uninspected" and verdict.reason not in NOT_BLIND
+        # A frame's own verdict, such as "cut_off" or "no_model", is no failure to see the belt.
+        blind = verdict.judgement == "uninspected" and verdict.frame is None
         order = Order(number, self._lane, start_mm, self.claimed_mm, verdict.nozzle, blind)
         self._send(order)
         if self.claimed_mm > max(start_mm, self.settled_mm):

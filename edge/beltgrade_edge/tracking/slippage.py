@@ -1,32 +1,74 @@
 """Belt that moves while the odometer stands: a dead encoder, or a dead `belt_running` input."""
 
 from beltgrade_edge.config.schema import Config
-from beltgrade_edge.hardware import SECOND
+from beltgrade_edge.hardware import MS, SECOND
+from beltgrade_edge.nozzle.controller import RUN_DOWN_NS
 from beltgrade_edge.nozzle.messages import Status
 from beltgrade_edge.nozzle.odometer import COAST_NS
 
-# The odometer takes back the belt that it coasted over, and each end of a silence is seen late.
-UNNOTICED_NS = 2 * COAST_NS
+# A belt that stops or sets off changes the picture between two pulses, but not for this long.
+CERTAIN_NS = 250 * MS
+SILENT_ENCODER_NS = 700 * MS
 
 
 class Slippage:
-    """Nothing measures this belt, so it is reckoned at full speed, which errs high."""
+    """Nothing measures this belt, so it is reckoned at the speed that it last had. If it has
+    stopped since, it is reckoned at full speed, which errs high."""
 
     def __init__(self, config: Config) -> None:
-        self._speed_mm_s = config.belt.speed_mm_s
-        self._since_ns: int | None = None
-        self._owed_ns = 0
-        self.picture_moves = False
+        has_encoder = config.pins.encoder is not None
+        self._wired = has_encoder or config.pins.belt_running is not None
+        self._top_speed_mm_s = self._speed_mm_s = config.belt.speed_mm_s
+        self._patience_ns = SILENT_ENCODER_NS if has_encoder else RUN_DOWN_NS
+        # The odometer takes back the belt that it coasted over, but not what it bridged.
+        self._coast_ns = COAST_NS * (has_encoder and config.pins.belt_running is None)
+        self._time_ns: int | None = None
+        self._stood_ns: int | None = None  # when the odometer last counted, if it stands
+        self._moved_ns = 0  # for how long the pictures have moved since they last stood
+        self._seen_to_stop = False
+        self._picture_moves: bool | None = None
+        self.owed_mm = 0.0  # reckoned, but not yet certain
+
+    @property
+    def sensor_dead(self) -> bool:
+        return self._moved_ns >= self._patience_ns
+
+    def see(self, moved: bool | None, earlier_ns: int, later_ns: int) -> None:
+        """Whether the belt moved between two exposures; None if the pictures do not show it."""
+        if self._stood_ns is None or earlier_ns < self._stood_ns:
+            return
+        self._picture_moves = moved
+        if moved:
+            self._moved_ns += later_ns - earlier_ns
+        elif moved is not None:
+            self._moved_ns, self._seen_to_stop = 0, True
+            self._speed_mm_s = self._top_speed_mm_s
+
+    def lose_sight(self) -> None:
+        self._picture_moves = None
 
     def take_mm(self, now_ns: int, status: Status, faulty: bool) -> float:
-        """The travel since the last answer. It is held back until the fault confirms it."""
-        moves = self.picture_moves or status.inputs.get("belt_running", False)
-        if status.speed_mm_s or not (moves or faulty):
-            self._since_ns, self._owed_ns = None, 0
+        """The travel since the last answer. It is held back until it is certain."""
+        elapsed_ns, self._time_ns = now_ns - (self._time_ns or now_ns), now_ns
+        if status.speed_mm_s or not self._wired:
+            # The pictures moved all through the silence, so it was no stop, however short.
+            owed_mm = self.owed_mm if self._moved_ns and not self._seen_to_stop else 0
+            self._speed_mm_s, self._stood_ns, self._picture_moves = status.speed_mm_s, None, None
+            self._moved_ns, self._seen_to_stop, self.owed_mm = 0, False, 0
+            return owed_mm
+        if self._stood_ns is None:
+            elapsed_ns += self._coast_ns
+            self._stood_ns = now_ns - elapsed_ns
+        running = status.inputs.get("belt_running", False)
+        first_sight = self._picture_moves is None and now_ns - self._stood_ns < 2 * CERTAIN_NS
+        if self._picture_moves is False:
+            self.owed_mm = 0
+        elif self._picture_moves or running or first_sight:
+            self.owed_mm += self._speed_mm_s * elapsed_ns / SECOND
+        elif not self._moved_ns:
+            self.owed_mm = 0
+        certain = self._picture_moves and self._moved_ns >= CERTAIN_NS
+        if not (certain or (running and faulty)):
             return 0
-        self._owed_ns += moves * (now_ns - (self._since_ns or now_ns - UNNOTICED_NS))
-        self._since_ns = now_ns
-        if not faulty:
-            return 0
-        owed_ns, self._owed_ns = self._owed_ns, 0
-        return self._speed_mm_s * owed_ns / SECOND
+        owed_mm, self.owed_mm = self.owed_mm, 0
+        return owed_mm

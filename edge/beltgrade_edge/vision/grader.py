@@ -3,58 +3,81 @@
 from typing import Any, NamedTuple
 
 from beltgrade.arrays import Pixels
+from beltgrade.model.grading import Model
 from beltgrade.model.verdict import Verdict
 from beltgrade_edge.cameras.feed import Frame
 from beltgrade_edge.config.calibration import ImageStats
 from beltgrade_edge.config.controls import Setup
 from beltgrade_edge.config.view import View
+from beltgrade_edge.hardware import SECOND
 from beltgrade_edge.nozzle.wiring import nozzle_for
-from beltgrade_edge.vision.image_health import LaneWatch, image_stats
+from beltgrade_edge.vision.bare_belt import BareBelt
+from beltgrade_edge.vision.image_health import LaneWatch, image_stats, is_flat
 from beltgrade_edge.vision.observer import GradedTile
 from beltgrade_protocol.verdict import BeltVerdict, Settings
+
+# "Ready" runs the feed, so a picture that may be bare belt or fog must not drop it at once.
+DOUBT_NS = 5 * SECOND
 
 
 class LaneResult(NamedTuple):
     tile: GradedTile
     stats: ImageStats
-    # On the belt between the objects. None: the picture is of no use, for the tile's reason.
-    background: BeltVerdict | None = None
+    background: BeltVerdict | str  # on the belt between the objects; or why the picture is no use
     objects: tuple[BeltVerdict, ...] = ()
+
+    @property
+    def void(self) -> str | None:
+        return self.background if isinstance(self.background, str) else None
 
 
 class LaneGrader:
-    def __init__(self, view: View, lane: int, watch: LaneWatch) -> None:
+    def __init__(self, view: View, lane: int, watch: LaneWatch, belt: BareBelt) -> None:
         self._view, self._lane = view, lane
-        self.watch = watch
+        self._doubt_since_ns: int | None = None
+        self.watch, self.belt = watch, belt
 
     def unseen(self, reason: str, settings: Settings, **belt: Any) -> BeltVerdict:
-        config = self._view.config
-        reject = config.ejection.uninspected == "eject" and reason != "no_model"
+        reject = self._view.config.ejection.uninspected == "eject" and reason != "no_model"
         belt |= {"lane": self._lane, "nozzle": self._nozzle(reject, None), "settings": settings}
         return BeltVerdict.ungraded("uninspected", reject, reason=reason, **belt)
 
     def grade(self, pixels: Pixels, frame: Frame, position_mm: float, setup: Setup) -> LaneResult:
         watch, stats = self.watch, image_stats(pixels)
         if watch.unlit(stats):
-            return LaneResult(GradedTile(self._lane, pixels, None, "lighting"), stats)
-        verdict = setup.model.grade(pixels) if setup.model else None
-        per_object = verdict is not None and verdict.per_object
-        # A smooth product looks bare too, but then the model knows it.
-        if verdict and (per_object or not verdict.unfamiliar):
-            empty = verdict.empty
-        elif verdict and watch.fogged(stats):
-            watch.follow(stats, True, frame.exposed_ns)
-            return LaneResult(GradedTile(self._lane, pixels, None, "focus"), stats)
-        else:
-            empty = watch.bare(stats)
-
-        problem: str | None = "empty" if empty else "cut_off"
-        if not (empty or (verdict and verdict.cut_off)):
-            problem = watch.follow(stats, verdict.unfamiliar if verdict else None, frame.exposed_ns)
+            return LaneResult(GradedTile(self._lane, pixels, None, "lighting"), stats, "lighting")
+        verdict = self._verdict(setup.model, pixels, stats) if setup.model else None
         belt: dict[str, Any] = {"frame": frame.index, "source": frame.source}
         belt |= {"lane": self._lane, "settings": setup.settings}
-        if empty or per_object:
-            background = BeltVerdict.ungraded("empty", per_object=per_object, **belt)
+        per_object = verdict is not None and verdict.per_object
+        # A smooth product looks bare too, but then the model knows it.
+        if not (verdict and (verdict.regions or not (per_object or verdict.unfamiliar))):
+            if self._is_bare(verdict, stats, setup):
+                empty = BeltVerdict.ungraded("empty", per_object=per_object, **belt)
+                return LaneResult(GradedTile(self._lane, pixels, verdict, "empty"), stats, empty)
+            if is_flat(stats) or (verdict and verdict.judgement != "graded"):
+                watch.see_fog(frame.exposed_ns)
+                blank = self._blank(verdict, stats, frame.exposed_ns, belt)
+                return LaneResult(GradedTile(self._lane, pixels, None, "focus"), stats, blank)
+
+        problem: str | None = "cut_off"
+        if not (verdict and verdict.cut_off):
+            problem = watch.follow(stats, verdict.unfamiliar if verdict else None, frame.exposed_ns)
+        if verdict and verdict.unfamiliar and not verdict.cut_off:
+            problem = "unfamiliar"  # new product may be darker or smoother, and needs labels
+        # Photos in a folder share no lamp or lens with a baseline.
+        judged = verdict and self._view.config.camera.source != "folder"
+        if verdict and judged and (reason := watch.void(verdict.reason == "class", per_object)):
+            kept = verdict if problem == "unfamiliar" else None
+            tile = GradedTile(self._lane, pixels, kept, problem if kept else reason)
+            return LaneResult(tile, stats, reason)
+        self._doubt_since_ns = None
+        if not (verdict.unfamiliar or verdict.cut_off) if verdict else problem is None:
+            self.belt.note_product(
+                pixels, verdict.regions[0].box if verdict and per_object else None
+            )
+        if per_object:
+            background = BeltVerdict.ungraded("empty", per_object=True, **belt)
         else:
             background = self._on_belt(verdict, belt)
         objects = tuple(
@@ -64,12 +87,47 @@ class LaneGrader:
         tile = GradedTile(self._lane, pixels, verdict, problem)
         return LaneResult(tile, stats, background, objects)
 
+    def _verdict(self, model: Model, pixels: Pixels, stats: ImageStats) -> Verdict:
+        """A model of format 1 cannot allow for the light, and finds any other unfamiliar."""
+        verdict = model.grade(pixels)
+        if not verdict.unfamiliar or getattr(model.header, "lighting", None):
+            return verdict
+        relit = self.watch.relit(pixels, stats)
+        second = verdict if relit is None else model.grade(relit)
+        return second if second.judgement == "graded" and not second.unfamiliar else verdict
+
+    def _is_bare(self, verdict: Verdict | None, stats: ImageStats, setup: Setup) -> bool:
+        header = setup.model.header if setup.model else None
+        if verdict and getattr(header, "bare_belt", None):  # the model has compared the two
+            return verdict.empty
+        return self.belt.matches(stats)
+
+    def _blank(
+        self, verdict: Verdict | None, stats: ImageStats, time_ns: int, belt: dict[str, Any]
+    ) -> BeltVerdict | str:
+        """The picture shows nothing, and there is no evidence that it is bare belt."""
+        if verdict is None:
+            return self._on_belt(None, belt)
+        if self._doubt_since_ns is None or not belt["settings"].armed:
+            self._doubt_since_ns = time_ns
+        fog = self.belt.certain or verdict.judgement == "uninspected"
+        fog |= not verdict.per_object and self.watch.as_bright_as_product(stats)
+        if fog or time_ns - self._doubt_since_ns > DOUBT_NS:
+            return "focus"
+        return BeltVerdict.ungraded(
+            "uninspected", reason="focus", per_object=verdict.per_object, **belt
+        )
+
     def _on_belt(self, verdict: Verdict | None, belt: dict[str, Any]) -> BeltVerdict:
         if verdict is None:
-            return self.unseen("no_model", **belt)
+            return self.unseen(
+                "no_model" if belt["settings"].collecting else "model_missing", **belt
+            )
         if verdict.cut_off:
             return self.unseen("cut_off", cut_off=True, **belt)
-        return BeltVerdict.of(verdict, nozzle=self._nozzle(verdict.reject, verdict.label), **belt)
+        # The class of an unfamiliar tile is only a guess, so it must not pick the bin.
+        label = None if verdict.unfamiliar else verdict.label
+        return BeltVerdict.of(verdict, nozzle=self._nozzle(verdict.reject, label), **belt)
 
     def _nozzle(self, reject: bool, label: str | None) -> int | None:
         return nozzle_for(self._view.config, self._lane, label) if reject else None

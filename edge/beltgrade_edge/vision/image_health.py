@@ -1,4 +1,4 @@
-"""Whether pictures are fit to grade and to learn from: empty, dark, drifting or blurred."""
+"""Whether pictures are fit to grade and to learn from: flat, dark, drifting or blurred."""
 
 import math
 from collections.abc import Sequence
@@ -21,6 +21,11 @@ DRIFT, TILE_DRIFT, TOO_DIM = 0.2, 0.35, 0.4
 BLACK_LEVEL = 0.12  # the most that a sensor may read in the dark
 BLUR, TILE_BLUR = 0.7, 0.55
 HYSTERESIS = 0.04
+VOID_DRIFT = 0.3  # beyond this, or below BLUR, a grade means nothing
+HAZE = 0.5  # haze leaves edges sharp; a contrast of this share counts as full sharpness
+SPREADS = 5  # one tile is void only if it strays by this many times the product's usual variation
+BELT_DRIFT = 0.27
+SPECK = 40.0  # grey levels above its surroundings, which fog would not let through
 
 
 def grey_of(pixels: Pixels) -> Pixels:
@@ -81,16 +86,34 @@ def typical_stats(each_stats: Sequence[ImageStats]) -> ImageStats:
     return ImageStats.model_validate(medians)
 
 
-def has_moved(before: Pixels, after: Pixels, contrast: float) -> bool:
-    """Whether two pictures differ as much as different stretches of product would."""
-    if contrast < 2 * FLAT_CONTRAST or before.shape != after.shape:
-        return False
-    change = np.abs(before[::4, ::8].astype(np.int16) - after[::4, ::8])
-    return bool(change.mean() > 0.6 * contrast)
-
-
-def _flat(stats: ImageStats) -> bool:
+def is_flat(stats: ImageStats) -> bool:
     return stats.contrast < min(FLAT_CONTRAST, stats.brightness / 4)
+
+
+def looks_like(belt: ImageStats | None, stats: ImageStats) -> bool:
+    """Whether a picture shows this bare belt, with at most a crumb on it."""
+    if belt is None:
+        return False
+    crumb = is_flat(stats) and stats.highlight > stats.brightness + SPECK
+    as_bright = abs(stats.brightness - belt.brightness) <= max(2, BELT_DRIFT * belt.brightness)
+    return as_bright and (crumb or stats.contrast <= 1.3 * belt.contrast + 1)
+
+
+class _Share:
+    """One measure of the tiles, as a share of the baseline."""
+
+    def __init__(self) -> None:
+        self.latest = self.average = 1.0
+        self._spread = 0.1
+
+    def take(self, share: float, weight: float) -> None:
+        if not self.strays(VOID_DRIFT):
+            self._spread += 0.05 * (abs(self.latest - self.average) - self._spread)
+        self.latest = share
+        self.average += weight * (share - self.average)
+
+    def strays(self, limit: float) -> bool:
+        return abs(self.latest - 1) > max(limit, SPREADS * self._spread)
 
 
 class LaneWatch:
@@ -100,14 +123,14 @@ class LaneWatch:
         self._empty_belt = empty_belt
         self._first: list[ImageStats] = []
         self._time_ns = 0
-        self._brightness = self._sharpness = 1.0  # smoothed, as shares of the baseline
+        self._brightness, self._sharpness = _Share(), _Share()
         self._unfamiliar = 0.0  # smoothed share of tiles
         self.baseline = baseline
         self.alarms: set[str] = set()
 
     def unlit(self, stats: ImageStats) -> bool:
         """Whether the light is so wrong that a grade would mean nothing."""
-        if self._like_empty_belt(stats):
+        if looks_like(self._empty_belt, stats):
             return False
         if stats.contrast < FLAT_CONTRAST:
             darkest = self._empty_belt.brightness / 2 if self._empty_belt else 0
@@ -123,50 +146,83 @@ class LaneWatch:
             return unexplained < BLACK_LEVEL * base.brightness
         return False
 
-    def bare(self, stats: ImageStats) -> bool:
-        return self._like_empty_belt(stats) or (_flat(stats) and not self.fogged(stats))
+    def as_bright_as_product(self, stats: ImageStats) -> bool:
+        base = self.baseline
+        return bool(base and abs(stats.brightness / max(base.brightness, 1) - 1) <= TILE_DRIFT)
 
-    def fogged(self, stats: ImageStats) -> bool:
-        """Product behind a fogged lens is as flat as bare belt, but as bright as product."""
-        belt, base = self._empty_belt, self.baseline
-        if not _flat(stats) or self._like_empty_belt(stats):
-            return False
-        if belt and stats.brightness > 2 * belt.brightness + BLACK:
-            return True
-        return (
-            base is not None and abs(stats.brightness / max(base.brightness, 1) - 1) <= TILE_DRIFT
-        )
+    def relit(self, pixels: Pixels, stats: ImageStats) -> Pixels | None:
+        """The tile as it would be in the baseline's light, if the lamp is off by a little."""
+        if (base := self.baseline) is None:
+            return None
+        light = self._light(stats, base)
+        if stats.highlight < WHITE and base.highlight and light != 1:
+            light = stats.highlight / base.highlight  # steadier than the mean
+        if not HYSTERESIS < abs(light - 1) <= VOID_DRIFT:
+            return None
+        levels = np.minimum(np.arange(256) / light + 0.5, 255).astype(np.uint8)
+        return levels.take(pixels)
+
+    def void(self, reject: bool, per_object: bool) -> str | None:
+        """Why the grade of the tile that was last followed means nothing, if it does not.
+
+        A reject may well be darker or smoother than good product, so it is void only if the tiles
+        before it were off too. A part's sharpness goes with its size, and is left to the model.
+        """
+        light, focus = self._brightness, self._sharpness
+        # Judged by the tile as well, so that sorting resumes as soon as the picture is right.
+        blurred = "focus" in self.alarms or (not reject and focus.strays(1 - BLUR))
+        if blurred and focus.latest < (1 + BLUR) / 2 and not per_object:
+            return "focus"
+        drifted = abs(light.average - 1) > VOID_DRIFT or (not reject and light.strays(TILE_DRIFT))
+        return "lighting" if drifted and abs(light.latest - 1) > DRIFT / 2 else None
+
+    def see_fog(self, time_ns: int) -> None:
+        self._sharpness.take(0, self._weight(time_ns))
+        self._alarm("focus", BLUR - self._sharpness.average, HYSTERESIS)
 
     def follow(self, stats: ImageStats, unfamiliar: bool | None, time_ns: int) -> str | None:
         """Take in a tile of product, and return what makes it unfit to learn from.
 
         `unfamiliar` is None if there is no model to say.
         """
-        # Capped, so that the first tile after a pause does not raise an alarm on its own.
-        weight = min(0.2, max(0, time_ns - self._time_ns) / SMOOTHING_NS)
-        self._time_ns = time_ns
+        weight = self._weight(time_ns)
         self._unfamiliar += weight * (bool(unfamiliar) - self._unfamiliar)
         self._alarm("unfamiliar", self._unfamiliar - 0.6, hysteresis=0.3)
         if (base := self.baseline) is None:
+            self._sharpness = _Share()
+            self.alarms.discard("focus")
             if not unfamiliar:
                 self._learn(stats)
             return "unfamiliar" if unfamiliar else None
-        brightness = stats.brightness / max(base.brightness, 1)
-        if base.highlight and stats.highlight < WHITE:
-            # Darker or paler product shifts the mean too, but only light moves the highlights.
-            brightness = median([brightness, stats.highlight / base.highlight, 1])
-        # All that is left in a fogged picture is sensor noise, which is sharp.
-        fog = _flat(stats) and (not _flat(base) if unfamiliar is None else unfamiliar)
-        sharpness = 0 if fog else stats.sharpness / max(base.sharpness, 1e-3)
-        self._brightness += weight * (brightness - self._brightness)
-        self._sharpness += weight * (sharpness - self._sharpness)
-        self._alarm("lighting", abs(self._brightness - 1) - DRIFT, HYSTERESIS)
-        self._alarm("focus", BLUR - self._sharpness, HYSTERESIS)
+        brightness = self._light(stats, base)
+        # What is left in a fogged picture is mostly sensor noise, which is sharp.
+        contrast = max(stats.contrast, 1) / max(base.contrast * brightness, 1)
+        sharpness = stats.sharpness / max(base.sharpness, 1e-3)
+        if contrast < HAZE:
+            sharpness = min(sharpness, contrast / HAZE)
+        self._brightness.take(brightness, weight)
+        self._sharpness.take(sharpness, weight)
+        self._alarm("lighting", abs(self._brightness.average - 1) - DRIFT, HYSTERESIS)
+        self._alarm("focus", BLUR - self._sharpness.average, HYSTERESIS)
         if "lighting" in self.alarms or abs(brightness - 1) > TILE_DRIFT:
             return "lighting"
         if "focus" in self.alarms or sharpness < TILE_BLUR:
             return "focus"
         return "unfamiliar" if unfamiliar else None
+
+    @staticmethod
+    def _light(stats: ImageStats, base: ImageStats) -> float:
+        """As a share of the baseline's."""
+        brightness = stats.brightness / max(base.brightness, 1)
+        if base.highlight and stats.highlight < WHITE:
+            # Darker or paler product shifts the mean too, but only light moves the highlights.
+            return median([brightness, stats.highlight / base.highlight, 1])
+        return brightness
+
+    def _weight(self, time_ns: int) -> float:
+        """Capped, so that the first tile after a pause does not raise an alarm on its own."""
+        elapsed_ns, self._time_ns = max(0, time_ns - self._time_ns), time_ns
+        return min(0.2, elapsed_ns / SMOOTHING_NS)
 
     def _alarm(self, code: str, excess: float, hysteresis: float) -> None:
         if excess > 0:
@@ -178,11 +234,3 @@ class LaneWatch:
         self._first.append(stats)
         if len(self._first) == BASELINE_TILES:
             self.baseline = typical_stats(self._first)
-
-    def _like_empty_belt(self, stats: ImageStats) -> bool:
-        belt = self._empty_belt
-        return (
-            belt is not None
-            and abs(stats.brightness - belt.brightness) <= max(2, DRIFT * belt.brightness)
-            and stats.contrast <= 1.3 * belt.contrast + 1
-        )

@@ -1,7 +1,9 @@
 """Everything that the vision process decides. It never sleeps, and its clock is passed in."""
 
 import logging
+from collections import deque
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -11,18 +13,22 @@ from beltgrade.errors import BeltgradeError
 from beltgrade_edge.cameras.correction import Correction
 from beltgrade_edge.cameras.feed import FIRST_FRAME_NS, Frame, frames_between, patience_ns
 from beltgrade_edge.config.calibration import Calibration
-from beltgrade_edge.config.controls import Controls, Setup
+from beltgrade_edge.config.controls import Controls, LaneStats, Setup
 from beltgrade_edge.hardware import MS, SECOND, Clock
-from beltgrade_edge.health.monitor import EMPTY_OF_PARTS_NS, RUN_DOWN_NS, Monitor
+from beltgrade_edge.health.monitor import EMPTY_OF_PARTS_NS, Monitor
+from beltgrade_edge.health.unfamiliar_run import UnfamiliarRun
 from beltgrade_edge.nozzle.messages import AirPulse, Intent, Request, Slip, Status, ValveReport
 from beltgrade_edge.nozzle.odometer import Track
 from beltgrade_edge.tracking.coverage import Coverage
 from beltgrade_edge.tracking.ledger import Ledger
+from beltgrade_edge.tracking.settings_log import SettingsLog
 from beltgrade_edge.tracking.slippage import Slippage
+from beltgrade_edge.vision.bare_belt import BareBelt
 from beltgrade_edge.vision.grader import LaneGrader, LaneResult
-from beltgrade_edge.vision.image_health import LaneWatch, has_moved, image_stats
+from beltgrade_edge.vision.image_health import LaneWatch, image_stats
+from beltgrade_edge.vision.motion import has_moved
 from beltgrade_edge.vision.observer import GradedFrame, GradedTile, Health, Observer, State
-from beltgrade_protocol.verdict import BeltVerdict
+from beltgrade_protocol.verdict import BeltVerdict, Settings
 
 log = logging.getLogger(__name__)
 
@@ -32,6 +38,10 @@ class Inspector:
 
     Orders go out through `send`. `intent` is what the nozzle process's next beat should say.
     """
+
+    _graders: list[LaneGrader]
+    _runs: list[UnfamiliarRun]
+    _baselines: tuple[LaneStats, LaneStats]  # of the product and the bare belt, as last saved
 
     def __init__(
         self,
@@ -48,10 +58,15 @@ class Inspector:
         # Photos and videos are taken as they are: `capture` has already corrected its own.
         self._calibration = controls.calibration if self._live else Calibration()
         self._correct = Correction(self._calibration, view.shape)
-        image_stats(np.zeros((4, 4, 3), np.uint8))  # loads its kernels
+        blank = np.zeros((4, 4, 3), np.uint8)
+        image_stats(blank)  # these two load their kernels
+        has_moved(blank, blank)
+        # Dated as they are made, since the loop may be busy or have no frames.
+        self._changes: deque[tuple[int, Settings]] = deque()
+        controls.on_change = lambda settings: self._changes.append((clock(), settings))
         self._setup = controls.setup
-        self._baselines = self._setup.baselines  # as last saved
-        self._graders = [LaneGrader(view, lane, self._watch(lane)) for lane in range(view.lanes)]
+        self._settings_log = SettingsLog(self._setup.settings)
+        self._start_watching()
         self._ledgers: list[Ledger] = []  # from the first frame, or from the alarm for its lack
         self._coverage: list[Coverage] = []
         self._slippage = Slippage(view.config)
@@ -59,6 +74,7 @@ class Inspector:
         self._previous: Frame | None = None
         self._frame_due_ns = clock() + FIRST_FRAME_NS
         self._grade_ns = 0
+        self._standing = False  # going by the pictures
         self._finished = False
         self._reported: tuple[object, ...] = ()
         self._reported_ns = 0
@@ -106,8 +122,10 @@ class Inspector:
             tiles = self._view.tiles(pixels)
             graded = [GradedTile(lane, tile, None, "frozen") for lane, tile in enumerate(tiles)]
         else:
-            graded = self._grade(frame, pixels, position_mm)
-        self._check_encoder(frame, previous)
+            travel_mm = position_mm - self._track.position_mm((previous or frame).exposed_ns)
+            graded = self._grade(frame, pixels, position_mm, travel_mm)
+        if self._live and previous:
+            self._check_motion(frame, previous, graded)
 
         now_ns = self._clock()
         self._grade_ns = now_ns - began_ns
@@ -129,6 +147,7 @@ class Inspector:
     def hear(self, outcome: ValveReport | AirPulse, backlog: bool = False) -> None:
         if not self._ledgers:
             return  # a test pulse before the first frame
+        self._log_changes()
         ledger = self._ledgers[outcome.lane]
         if isinstance(outcome, AirPulse):
             ledger.air.append(outcome)
@@ -145,6 +164,7 @@ class Inspector:
 
     def tick(self, status: Status, nozzle_running: bool = True) -> None:
         now_ns, monitor, setup = self._clock(), self.monitor, self._controls.setup
+        self._log_changes()
         hung = self._live and not self._finished and now_ns > self._frame_due_ns
         if hung and not self._ledgers:
             self._begin(status.position_mm)
@@ -156,12 +176,16 @@ class Inspector:
                 # In steps of a frame, so that a long outage does not leave countless slivers.
                 if due_mm > ledger.settled_mm + self._view.length_mm:
                     ledger.abandon(due_mm, "nozzle_process")
-        self._slippage.picture_moves &= not hung
+        if hung:
+            self._standing = False
+            self._slippage.lose_sight()
         if self._live and self._ledgers and nozzle_running:
             self._slip(now_ns, status)
         monitor.condition("camera_hung", hung, now_ns)
         monitor.condition("nozzle_process", not nozzle_running, now_ns)
-        monitor.condition("no_model", setup.model is None, now_ns)
+        collecting = setup.settings.collecting
+        monitor.condition("no_model", collecting, now_ns)
+        monitor.condition("model_missing", setup.model is None and not collecting, now_ns)
         monitor.condition("sensitivity", setup.ejects_good, now_ns)
         monitor.condition("disk", self._controls.unsaved, now_ns)
 
@@ -170,20 +194,27 @@ class Inspector:
         self.intent = Intent(
             armed=setup.settings.armed,
             started=self._previous is not None,
-            collecting=setup.model is None,
+            collecting=collecting,
             finished=self._finished,
             fault=own[0].code if own and own[0].severity == "fault" else None,
+            standing=self._standing,
         )
         self._report(now_ns, status)
 
     def close(self, status: Status) -> Health:
         """Settle the belt that was still on its way to the nozzles, and return the last health."""
+        # A camera that has failed has claimed none of the belt that went by since.
+        blind = self._live and not self._finished
         self.finish()
+        self._log_changes()
         for ledger in self._ledgers:
-            ledger.abandon(ledger.claimed_mm, "stopped")
+            unseen = blind and status.position_mm > ledger.claimed_mm + self._view.length_mm
+            ledger.abandon(status.position_mm if unseen else ledger.claimed_mm, "stopped")
         return self._report(self._clock(), status, "stopped")
 
-    def _grade(self, frame: Frame, pixels: Pixels, position_mm: float) -> list[GradedTile]:
+    def _grade(
+        self, frame: Frame, pixels: Pixels, position_mm: float, travel_mm: float
+    ) -> list[GradedTile]:
         monitor, grades = self.monitor, []
         for lane, tile in enumerate(self._view.tiles(pixels)):
             coverage = self._coverage[lane]
@@ -193,12 +224,17 @@ class Inspector:
                 if self._live:
                     raise
                 log.warning("skipped %s: %s", frame.source or frame.index, error)
-                grade = LaneResult(GradedTile(lane, tile, None, "no_frame"), monitor.image)
+                grade = LaneResult(
+                    GradedTile(lane, tile, None, "no_frame"), monitor.image, "no_frame"
+                )
             grades.append(grade)
-            if grade.background is None:
-                coverage.miss(grade.tile.problem or "no_frame")
+            if isinstance(grade.background, str):
+                coverage.miss(grade.background)
             else:
                 coverage.add(position_mm, frame.exposed_ns, grade.background, grade.objects)
+            seen = None if grade.tile.problem == "empty" else grade.tile.verdict
+            step_mm = min(max(travel_mm, 0), self._view.length_mm)
+            self._runs[lane].see(None if grade.void else seen, step_mm, frame.exposed_ns)
 
         now_ns = self._clock()
         if any(grade.tile.verdict for grade in grades):
@@ -209,17 +245,22 @@ class Inspector:
         else:
             monitor.counters.unusable += 1
         monitor.image = grades[len(grades) // 2].stats
-        unlit = any(g.background is None and g.tile.problem == "lighting" for g in grades)
-        monitor.condition("no_light", unlit, now_ns)
+        monitor.condition("no_light", any(g.void == "lighting" for g in grades), now_ns)
+        monitor.condition("unfamiliar_run", any(run.too_long for run in self._runs), now_ns)
         moving, empty = self._track.speed_mm_s > 0, all(g.tile.problem == "empty" for g in grades)
-        has_gaps = any(g.background and g.background.per_object for g in grades)
+        has_gaps = any(g.tile.verdict and g.tile.verdict.per_object for g in grades)
         monitor.condition("empty_belt", moving and empty, now_ns, EMPTY_OF_PARTS_NS * has_gaps)
-        if rejects := [v.reject for grade in grades if (v := grade.tile.verdict) and not v.empty]:
+        if rejects := [
+            v.reject for g in grades if (v := g.tile.verdict) and g.tile.problem != "empty"
+        ]:
             monitor.judged(all(rejects) and moving and not empty, now_ns)
-        baselines = tuple(grader.watch.baseline for grader in self._graders)
+        baselines = (
+            tuple(grader.watch.baseline for grader in self._graders),
+            tuple(grader.belt.seen for grader in self._graders),
+        )
         if self._live and baselines != self._baselines:
             self._baselines = baselines
-            self._controls.keep_baselines(self._setup.settings.recipe, baselines)
+            self._controls.keep_baselines(self._setup.settings.recipe, *baselines)
         return [grade.tile for grade in grades]
 
     def _frozen(self, frame: Frame, previous: Frame | None) -> bool:
@@ -234,31 +275,35 @@ class Inspector:
         self.monitor.condition("camera_frozen", same, self._clock())
         return same
 
-    def _check_encoder(self, frame: Frame, previous: Frame | None) -> None:
+    def _check_motion(self, frame: Frame, previous: Frame, tiles: Sequence[GradedTile]) -> None:
         """A moving picture gives away a dead encoder, or a dead `belt_running` input.
 
-        Once raised, this holds until the odometer runs or the board is disarmed: an empty or
+        Once raised, that fault holds until the odometer runs or the board is disarmed: an empty or
         stopped belt, which the fault itself brings about, is no sign of a repair.
         """
-        now_ns, monitor = self._clock(), self.monitor
-        standing = self._live and not self._track.speed_mm_s
-        self._slippage.picture_moves = moved = bool(
-            standing
-            and previous
-            and has_moved(previous.pixels, frame.pixels, monitor.image.contrast)
-        )
-        if not (standing and self.intent.fault == "encoder" and self.intent.armed):
-            run_down_ns = RUN_DOWN_NS if self._view.config.pins.encoder is None else 0
-            monitor.condition("encoder", moved, now_ns, run_down_ns)
+        moved = has_moved(previous.pixels, frame.pixels)
+        # What stands still in a picture without product may be part of the machine.
+        product = any(tile.problem in (None, "cut_off") for tile in tiles)
+        self._standing = moved is False and (product or self._standing)
+        self._slippage.see(moved, previous.exposed_ns, frame.exposed_ns)
+        held = self.intent.fault == "encoder" and self.intent.armed and not self._track.speed_mm_s
+        self.monitor.condition("encoder", held or self._slippage.sensor_dead, self._clock())
 
     def _slip(self, now_ns: int, status: Status) -> None:
         """Moving the odometer on also clears the orders whose product has long gone by."""
-        faulty = "encoder" in (self.intent.fault, *status.faults)
-        if length_mm := self._slippage.take_mm(now_ns, status, faulty):
+        if length_mm := self._slippage.take_mm(now_ns, status, "encoder" in status.faults):
             for coverage, ledger in zip(self._coverage, self._ledgers, strict=True):
                 coverage.flush()
                 ledger.claim(ledger.claimed_mm + length_mm, ledger.unseen("encoder"))
             self._send(Slip(length_mm))
+
+    def _log_changes(self) -> None:
+        while self._changes:
+            time_ns, settings = self._changes.popleft()
+            position_mm = self._track.position_mm(time_ns) + self._slippage.owed_mm
+            self._settings_log.change(position_mm, settings)
+            if self._ledgers:
+                self._settings_log.forget(min(ledger.settled_mm for ledger in self._ledgers))
 
     def _late(self, position_mm: float, time_ns: int) -> bool:
         """Whether the belt that a frame speaks for has begun to reach the nozzles by then."""
@@ -288,11 +333,21 @@ class Inspector:
         return self._graders[lane].unseen(reason, self._setup.settings)
 
     def _record(self, verdict: BeltVerdict) -> None:
-        self.monitor.settled(verdict, self._clock())
-        self._settled.append(verdict)
+        for piece in self._settings_log.applied(verdict):
+            if piece.length_mm != verdict.length_mm:
+                middle_mm = (piece.start_mm + piece.end_mm) / 2
+                piece = replace(piece, time_ns=self._track.time_ns(middle_mm))
+            self.monitor.settled(piece, self._clock())
+            self._settled.append(piece)
 
-    def _watch(self, lane: int) -> LaneWatch:
-        return LaneWatch(self._calibration.empty_belt, self._setup.baselines[lane])
+    def _start_watching(self) -> None:
+        setup, view, measured = self._setup, self._view, self._calibration.empty_belt
+        self._baselines = setup.baselines, setup.bare_belts
+        self._graders = [
+            LaneGrader(view, lane, LaneWatch(measured, product), BareBelt(measured, belt))
+            for lane, (product, belt) in enumerate(zip(*self._baselines, strict=True))
+        ]
+        self._runs = [UnfamiliarRun(view) for _ in self._graders]
 
     def _adopt(self, setup: Setup) -> None:
         old, self._setup = self._setup, setup
@@ -300,9 +355,7 @@ class Inspector:
             setup.settings.recipe != old.settings.recipe
             or setup.baseline_resets != old.baseline_resets
         ):
-            self._baselines = setup.baselines
-            for lane, grader in enumerate(self._graders):
-                grader.watch = self._watch(lane)
+            self._start_watching()
 
     def _report(self, now_ns: int, status: Status, state: State | None = None) -> Health:
         if self._settled:

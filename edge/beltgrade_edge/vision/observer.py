@@ -57,6 +57,8 @@ class Counters:
     late_pulses: int = 0
     inspected_mm: float = 0  # summed over lanes
     uninspected_mm: float = 0
+    unfamiliar: int = 0  # verdicts
+    unfamiliar_mm: float = 0  # among the inspected
     encoder_missed: int = 0
     camera_restarts: int = 0
     nozzle_restarts: int = 0

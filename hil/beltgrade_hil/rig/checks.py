@@ -150,7 +150,7 @@ def _valves(recording: Recording) -> Iterator[Check]:
         default=0,
     )
     limit_ms = config.ejection.max_duty * DUTY_WINDOW_NS / MS + PULSE_SLACK_MS
-    if not recording.interrupted_ns:  # a new process starts a new count
+    if len(recording.started_ns) <= 1:  # only a restart of the whole board starts a new count
         yield at_most("most air in ten seconds", busiest_ns / MS, limit_ms, "ms", timed=True)
     for from_s, to_s in recording.scenario.expect.shut_s:
         window = [Span(recording.at_ns(from_s), recording.at_ns(to_s))]
