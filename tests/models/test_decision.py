@@ -29,6 +29,16 @@ def test_the_sensitivity_weighs_rejects_against_the_rest(sensitivity, rejects, e
     assert (verdict.label, verdict.score, verdict.reject, verdict.reason) == expected
 
 
+@pytest.mark.parametrize("sensitivity", [0, 0.5, 1])
+@pytest.mark.parametrize("rejects", [(), ("good",), ("broken",)])
+def test_an_unfamiliar_tile_is_ejected_whatever_the_settings(sensitivity, rejects):
+    seen = {"probabilities": (0.6, 0.3, 0.1)}
+    strange = Inspection(**seen, unfamiliar=True, regions=(Inspection(**seen, unfamiliar=True),))
+    verdict = decide(strange, rules(sensitivity, rejects))
+    assert {(v.reject, v.reason) for v in (verdict, *verdict.regions)} == {(True, "unfamiliar")}
+    assert verdict.label == decide(Inspection(**seen), rules(sensitivity, rejects)).label
+
+
 def test_an_empty_tile_is_no_reject_at_any_sensitivity():
     verdict = decide(Inspection(judgement="empty"), rules(1.0))
     assert (verdict.label, verdict.empty, verdict.reject) == ("empty", True, False)

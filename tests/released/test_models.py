@@ -20,7 +20,9 @@ def beside_the_files(monkeypatch):
 
 
 def verdicts(name):
-    return json_lines((STORED / "models" / f"{name}.jsonl").read_text())
+    """What 0.2.0 said, except that what it found unfamiliar is now ejected."""
+    old = json_lines((STORED / "models" / f"{name}.jsonl").read_text())
+    return [line | {"reject": line["reject"] or line["unfamiliar"]} for line in old]
 
 
 def assert_grades_as_before(model, name):

@@ -60,7 +60,7 @@ class ModelComparison:
         moved.pop(self._position_mm, None)
         self._position_mm = frames[-1].position_mm if frames else self._position_mm
         graded = [
-            (tile.pixels, verdict.vector, verdict.reject)
+            (tile.pixels, verdict)
             for frame in moved.values()
             for tile in frame.tiles
             if (verdict := tile.verdict) and verdict.vector is not None and not verdict.cut_off
@@ -73,7 +73,7 @@ class ModelComparison:
         if self._other.sensitivity != running.sensitivity:
             self._other = self._other.with_settings(sensitivity=running.sensitivity)
         if self._other.spec == running.spec:
-            verdicts = self._other.grade_vectors(np.stack([vector for _, vector, _ in graded]))
+            verdicts = self._other.grade_vectors(np.stack([own.vector for _, own in graded]))
         else:
             verdicts = []
             started_s = time.monotonic()
@@ -83,11 +83,14 @@ class ModelComparison:
                 before_s = time.monotonic()
                 verdicts.append(self._other.grade(graded[len(verdicts)][0]))
                 self._rest_until_s += (time.monotonic() - before_s) / DUTY
-        for (_, _, rejected), verdict in zip(graded, verdicts, strict=False):
+        for (_, own), others in zip(graded, verdicts, strict=False):
             self._tiles += 1
-            self._loop_rejects += rejected
-            self._other_rejects += verdict.reject
-            self._disagreements += rejected != verdict.reject
+            # The older model ejects all that it does not know, which the candidate may have been
+            # trained to put right. Such a tile counts for neither.
+            if not (others if self._shadow_ms is None else own).unfamiliar:
+                self._loop_rejects += own.reject
+                self._other_rejects += others.reject
+                self._disagreements += own.reject != others.reject
 
     @property
     def totals(self) -> Comparison:

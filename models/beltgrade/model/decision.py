@@ -30,9 +30,12 @@ class EjectionRules:
 def decide(inspection: Inspection, rules: EjectionRules) -> Verdict:
     seen = vars(inspection).copy()
     seen["regions"] = tuple(decide(region, rules) for region in inspection.regions)
-    if inspection.judgement != "graded":
-        return Verdict(**seen, label=inspection.judgement, score=1.0, reject=False)
-    choice = rules.choose(inspection.probabilities)
-    label, score = rules.classes[choice], inspection.probabilities[choice]
-    reason = "class" if label in rules.reject_classes else None
+    label: str = inspection.judgement
+    score, reason = 1.0, None
+    if inspection.judgement == "graded":
+        choice = rules.choose(inspection.probabilities)
+        label, score = rules.classes[choice], inspection.probabilities[choice]
+        reason = "class" if label in rules.reject_classes else None
+    if inspection.unfamiliar:  # its class is only a guess, so no sensitivity lets it pass
+        reason = "unfamiliar"
     return Verdict(**seen, label=label, score=score, reject=reason is not None, reason=reason)

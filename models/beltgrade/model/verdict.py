@@ -54,7 +54,7 @@ class Verdict(Inspection):
     label: str  # the likeliest class; with none, the judgement
     score: float  # the probability of the label
     reject: bool  # whether it ought to be ejected
-    # Why a graded tile is a reject ("class"), or why belt is uninspected (such as "late").
+    # Why it is a reject ("class" or "unfamiliar"), or why belt is uninspected (such as "late").
     reason: str | None = None
     regions: tuple["Verdict", ...] = ()
 

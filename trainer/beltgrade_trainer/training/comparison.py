@@ -85,7 +85,12 @@ def _answers(store: Store, model: Model, frame_ids: list[int]) -> list[str]:
     answers = {}
     if described:
         verdicts = model.grade_vectors(np.array([rows[0] for rows in described.values()]))
-        answers = dict(zip(described, (verdict.label for verdict in verdicts), strict=True))
+        # Good product that is ejected as unfamiliar is a mistake, though its label is right.
+        answers = {
+            frame_id: verdict.label
+            for frame_id, verdict in zip(described, verdicts, strict=True)
+            if verdict.reject == (verdict.label in model.reject_classes)
+        }
     return [answers.get(frame_id, "") for frame_id in frame_ids]
 
 
