@@ -12,13 +12,17 @@ import numpy as np
 from beltgrade.arrays import Floats, Integers, Pixels
 from beltgrade.errors import BeltgradeError
 from beltgrade.features.block import Block
+from beltgrade.features.changes import learn_bare_belt, measure_shifts
 from beltgrade.features.extractor import Extractor, Image, map_usable, try_images
+from beltgrade.features.parts.bare_belt import BareBelt
 from beltgrade.features.presets import preset as named_preset
 from beltgrade.features.spec import FeatureSpec
 from beltgrade.images import has_colour
 from beltgrade.learners.calibration import fit_calibration
 from beltgrade.learners.cosc import MAX_POOL, CoscFit, CoscSettings, PoolUse, fit_cosc
 from beltgrade.learners.familiarity import Familiarity
+from beltgrade.learners.lighting import Lighting
+from beltgrade.learners.recognition import Shifts, fit_recognition
 from beltgrade.learners.space import Samples
 from beltgrade.learners.validation import balanced_error, sample_classes
 from beltgrade.model.geometry import Geometry
@@ -66,6 +70,7 @@ def train_frames(
         [rows for rows in described if rows is not None],
         [labels[i] for i in kept],
         groups=None if groups is None else [groups[i] for i in kept],
+        frames=[frames[i] for i in kept],
         pool=_describe_pool(spec, pool),
         reject_classes=rejects,
         geometry=geometry,
@@ -152,12 +157,17 @@ def fit_model(
     labels: Sequence[str],
     *,
     groups: Sequence[str] | None = None,
+    frames: Sequence[Image] = (),
     pool: Sequence[Floats] = (),
     reject_classes: Iterable[str] | None = None,
     geometry: Geometry = Geometry(),  # noqa: B008 - immutable
     seed: int = 0,
 ) -> Model:
-    """Train on what Extractor.describe returns: a frame's vector, then any sub-image vectors."""
+    """Train on what Extractor.describe returns: a frame's vector, then any sub-image vectors.
+
+    `frames` are some of the labelled pictures, of every class. Only from them can the model learn
+    what other light, blur or fog looks like.
+    """
     classes = class_names(labels)
     if {rows.shape[1:] for rows in (*descriptions, *pool)} != {(spec.length,)}:
         raise BeltgradeError(f"some vectors were not made with the feature spec {spec.fingerprint}")
@@ -165,27 +175,41 @@ def fit_model(
         raise BeltgradeError("a labelled vector holds a value that is not a number")
     truth = np.array([classes.index(label) for label in labels])
     labelled = Samples.of(descriptions, spec.core)
-    unlabelled = Samples.of([rows for rows in pool if np.isfinite(rows).all()])
-    fit = fit_cosc(labelled, truth, unlabelled, groups, CoscSettings(seed=seed))
+    usable = [rows for rows in pool if np.isfinite(rows).all()]
+    fit = fit_cosc(labelled, truth, Samples.of(usable), groups, CoscSettings(seed=seed))
 
-    seen = labelled.vectors, truth
-    if fit.pseudo_labelled:  # they show more of the normal range than a few labels do
-        taken = fit.pool_labels >= 0
-        vectors = np.concatenate([labelled.vectors, unlabelled.vectors[taken]])
-        seen = vectors, np.append(truth, fit.pool_labels[taken])
+    # Pseudo-labelled frames show more of the normal range than a few labels do.
+    taken = np.flatnonzero(fit.pool_labels >= 0)
+    seen = [*descriptions, *(usable[i] for i in taken)]
+    lighting, familiarity = fit_recognition(
+        np.array([rows[0] for rows in seen]),
+        np.append(truth, fit.pool_labels[taken]),
+        [_scatter(rows[1:], spec) for rows in seen],
+        Shifts(*measure_shifts(Extractor(spec), frames)),
+        spec.steady_columns,
+    )
     return build_model(
         spec,
         fit.splines,
         classes,
         truth,
         fit.held_out[fit.use],
-        Familiarity.fit(*seen),
+        familiarity,
+        lighting=lighting,
+        bare_belt=learn_bare_belt(spec, frames),
         reject_classes=reject_classes,
         geometry=geometry,
         unlabelled=len(pool),
         pseudo_labelled=fit.pseudo_labelled,
         note=_pool_note(fit, truth, min(len(pool), MAX_POOL)) + groups_note(labels, groups),
     )
+
+
+def _scatter(others: Floats, spec: FeatureSpec) -> Floats:
+    """How a frame's vector might have strayed. It averages its sub-images, but not its views."""
+    if not len(others):
+        return others
+    return np.asarray((others - others.mean(axis=0)) / (1 if spec.part else len(others) ** 0.5))
 
 
 def build_model(
@@ -196,6 +220,8 @@ def build_model(
     held_out: Floats,
     familiarity: Familiarity,
     *,
+    lighting: Lighting | None = None,
+    bare_belt: BareBelt | None = None,
     reject_classes: Iterable[str] | None = None,
     geometry: Geometry = Geometry(),  # noqa: B008 - immutable
     unlabelled: int = 0,
@@ -223,6 +249,8 @@ def build_model(
         geometry=geometry,
         scores=scores,
         familiarity=familiarity,
+        lighting=lighting,
+        bare_belt=bare_belt,
     )
     return Model(header, classifier)
 

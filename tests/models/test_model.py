@@ -200,7 +200,7 @@ def test_the_other_kinds_of_stored_model_grade_as_they_did(name):
 @pytest.mark.parametrize(
     ("change", "cause"),
     [
-        (lambda h: h.update(format=2, spec=None), "upgrade beltgrade"),
+        (lambda h: h.update(format=3, spec=None), "upgrade beltgrade"),
         (lambda h: h["spec"]["blocks"][0].update(scale_px=2), "fingerprint"),
         (lambda h: h["spec"]["blocks"][0].update(scale_px=1e9), "scale_px"),
         (lambda h: h.update(reject_classes=["mould"]), "do not agree"),

@@ -15,7 +15,7 @@ def inspect(model_file: ModelFile, as_json: AsJson = False) -> None:
     spec, geometry = model.spec, model.geometry
     form = "ONNX" if isinstance(model.classifier, OnnxClassifier) else "TPS and MARS arrays"
     if as_json:
-        fields = model.header.model_dump(mode="json", exclude={"familiarity"})
+        fields = model.header.model_dump(mode="json", exclude={"familiarity", "lighting"})
         fields["scores"]["balanced_error"] = model.scores.balanced_error
         print(json.dumps({"form": form, "fingerprint": spec.fingerprint} | fields))
         return

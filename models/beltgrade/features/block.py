@@ -47,6 +47,11 @@ class Block(BaseModel):
     def needs_colour(self) -> bool:
         return False
 
+    @property
+    def angles(self) -> range:
+        """Which values are angles. These jump by a whole turn where they wrap round."""
+        return range(0)
+
     @classmethod
     @abstractmethod
     def plan(cls, blocks: Sequence[Self]) -> Pass:

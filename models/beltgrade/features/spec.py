@@ -54,6 +54,11 @@ class FeatureSpec(BaseModel):
         return [f"{block.name}[{i}]" for block in self.blocks for i in range(block.length)]
 
     @property
+    def steady_columns(self) -> Integers:
+        """Those that move only a little when the picture does: all but the angles."""
+        return np.flatnonzero([i not in b.angles for b in self.blocks for i in range(b.length)])
+
+    @property
     def needs_colour(self) -> bool:
         return any(block.needs_colour for block in self.blocks)
 

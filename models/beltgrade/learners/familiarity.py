@@ -1,7 +1,6 @@
 """Telling vectors like the training frames from those that are like nothing seen before."""
 
-from collections.abc import Callable
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -15,8 +14,21 @@ _MAX_COLUMNS = 256  # an even sample of a longer vector says as much
 _MARGIN = 2.5
 
 
+class ChangeCheck(BaseModel):
+    """Looks for one harmful change, such as blur, in a frame's offset from the nearest class."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    shift: list[float]  # how the change moves a vector
+    meter: list[float]  # `offset @ meter` is the share of the change that a frame shows
+    limit: PositiveFloat  # the share that ordinary frames stay within
+
+
 class Familiarity(BaseModel):
-    """The root mean square distance to the nearest class, in units of each feature's spread."""
+    """A familiar frame is near a class, and shows none of the changes in `checks`.
+
+    The distance is a root mean square, in units of each feature's spread.
+    """
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
@@ -24,39 +36,79 @@ class Familiarity(BaseModel):
     centres: list[list[float]]
     spreads: list[PositiveFloat]
     limit: PositiveFloat
+    checks: list[ChangeCheck] = []
+    usual: PositiveFloat = 1.0  # the median distance of the training frames
 
     @model_validator(mode="after")
     def _check_shapes(self) -> Self:
-        lengths = {len(self.spreads), *map(len, self.centres)}
+        rows = [row for check in self.checks for row in (check.shift, check.meter)]
+        lengths = {len(self.spreads), *map(len, self.centres + rows)}
         if not self.columns or not self.centres or lengths != {len(self.columns)}:
-            raise ValueError("columns, centres and spreads differ in length")
+            raise ValueError("columns, centres, spreads and checks differ in length")
         return self
 
     @classmethod
     def fit(cls, vectors: Floats, classes: Integers) -> Self:
-        length = vectors.shape[1]
-        columns = np.linspace(0, length - 1, min(length, _MAX_COLUMNS)).astype(int)
-        values = vectors[:, columns].astype(np.float64)
-        _, classes, counts = np.unique(classes, return_inverse=True, return_counts=True)
-        centres = class_means(values, classes)
-        # As seen from the centre of the other rows, which is how a new frame is seen.
-        offsets = (values - centres[classes]) * (counts / np.maximum(counts - 1, 1))[classes, None]
+        """The distance alone. `fit_recognition` also allows for light, and adds the checks."""
+        columns = sample_columns(vectors.shape[1])
+        centres, offsets = class_offsets(vectors[:, columns].astype(np.float64), classes)
         spread = spreads(offsets)
-        usual = np.quantile(np.sqrt(np.square(offsets / spread).mean(axis=1)), 0.9)
-        # A handful of frames shows only part of the normal range.
-        limit = _MARGIN * max(usual, 1) * (1 + 2 / max(len(values) - len(centres), 1))
+        limit = distance_limit(distances(offsets / spread), len(vectors) - len(centres))
         return cls(
             columns=columns.tolist(), centres=centres.tolist(), spreads=spread.tolist(), limit=limit
         )
 
     @cached_property
-    def knows(self) -> Callable[[Floats], Flags]:
+    def knows(self) -> "_Judge":
         """Which vectors (n, d) are familiar. Cached as bare arrays, they would break `==`."""
-        scale = 1 / (np.array(self.spreads) * self.limit * np.sqrt(len(self.columns)))
-        return partial(_within_one, np.array(self.columns), scale, np.array(self.centres) * scale)
+        return _Judge(self)
 
 
-def _within_one(columns: Integers, scale: Floats, centres: Floats, vectors: Floats) -> Flags:
-    offsets = (vectors[:, columns] * scale)[:, None] - centres
-    known: Flags = np.square(offsets).sum(axis=2).min(axis=1) <= 1
-    return known
+class _Judge:
+    """Works in coordinates in which the limit of distance is one."""
+
+    def __init__(self, known: Familiarity) -> None:
+        self._columns = np.array(known.columns)
+        self._scale = 1 / (np.array(known.spreads) * known.limit * np.sqrt(len(known.columns)))
+        self._centres = np.array(known.centres) * self._scale
+        shape = len(known.checks), len(known.columns)
+        self._meters = (np.reshape([c.meter for c in known.checks], shape) / self._scale).T
+        self._shifts = np.reshape([c.shift for c in known.checks], shape) * self._scale
+        self._limits = np.array([check.limit for check in known.checks])
+        self._usual = known.usual / known.limit
+
+    def __call__(self, vectors: Floats) -> Flags:
+        offsets = (vectors[:, self._columns] * self._scale)[:, None] - self._centres
+        squares = np.square(offsets).sum(axis=2)
+        nearest = np.arange(len(vectors)), squares.argmin(axis=1)
+        known: Flags = squares[nearest] <= 1
+        shares = offsets[nearest] @ self._meters
+        if (shares > self._limits).any():
+            # An odd frame strays in every direction, so the limit grows with the part of its
+            # offset that the change does not explain.
+            rest = offsets[nearest][:, None] - shares[..., None] * self._shifts
+            oddness = np.maximum(np.linalg.norm(rest, axis=2) / self._usual, 1)
+            known &= (shares <= self._limits * np.sqrt(oddness)).all(axis=1)
+        return known
+
+
+def sample_columns(length: int) -> Integers:
+    return np.linspace(0, length - 1, min(length, _MAX_COLUMNS)).astype(int)
+
+
+def class_offsets(values: Floats, classes: Integers) -> tuple[Floats, Floats]:
+    """Each class's centre, and each row as seen from the centre of the others, as a new one is."""
+    _, classes, counts = np.unique(classes, return_inverse=True, return_counts=True)
+    centres = class_means(values, classes)
+    stretch = counts / np.maximum(counts - 1, 1)
+    return centres, (values - centres[classes]) * stretch[classes, None]
+
+
+def distances(scaled_offsets: Floats) -> Floats:
+    return np.asarray(np.sqrt(np.square(scaled_offsets).mean(axis=1)))
+
+
+def distance_limit(training_distances: Floats, spare_frames: int) -> float:
+    """`spare_frames` counts those beyond one a class. A handful shows only part of the range."""
+    usual = float(np.quantile(training_distances, 0.9))
+    return _MARGIN * max(usual, 1) * (1 + 2 / max(spare_frames, 1))

@@ -18,7 +18,7 @@ from beltgrade.model.grading import Model
 from beltgrade.model.header import Header
 from beltgrade.model.onnx_classifier import OnnxClassifier, with_metadata
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MAX_MODEL_BYTES = 64 * 2**20  # unpacked
 
 _HEADER = "header.json"

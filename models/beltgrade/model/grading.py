@@ -11,6 +11,7 @@ import numpy as np
 from beltgrade.arrays import Flags, Floats, Pixels
 from beltgrade.errors import BeltgradeError
 from beltgrade.features.extractor import Extractor
+from beltgrade.features.parts.bare_belt import survey
 from beltgrade.model.decision import EjectionRules, decide
 from beltgrade.model.header import Header
 from beltgrade.model.verdict import Box, Inspection, Verdict
@@ -74,7 +75,7 @@ class Model:
         """
         vector, part = self.extractor.measure(tile)
         if vector is None:
-            return Inspection(judgement="empty", per_object=True)
+            return self._without_part(tile)
         [seen] = self._classify(vector[None])
         if part is None:
             return seen
@@ -102,9 +103,18 @@ class Model:
         bad, ejected = rejects[self.scores.truth], rejects[choices]
         return _share(ejected[~bad]), _share(~ejected[bad])
 
+    def _without_part(self, tile: Pixels) -> Inspection:
+        """Fog hides parts too, so the tile is empty only if it shows the belt."""
+        belt, finder = self.header.bare_belt, self.spec.part
+        if belt and finder and not belt.matches(survey(finder, tile, self.spec.needs_colour)):
+            return Inspection(judgement="uninspected", unfamiliar=True)
+        return Inspection(judgement="empty", per_object=True)
+
     def _classify(self, vectors: Floats) -> list[Inspection]:
-        probabilities = self.header.calibration(self.classifier.decide(vectors)).tolist()
-        known = self.header.familiarity.knows(vectors).tolist()
+        lighting = self.header.lighting
+        restored, lit_well = lighting.restore(vectors) if lighting else (vectors, True)
+        probabilities = self.header.calibration(self.classifier.decide(restored)).tolist()
+        known = (self.header.familiarity.knows(restored) & lit_well).tolist()
         return [
             Inspection(probabilities=tuple(row), unfamiliar=not seen, vector=vector)
             for row, seen, vector in zip(probabilities, known, vectors, strict=True)

@@ -5,9 +5,11 @@ from typing import Annotated, Self
 import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, model_validator
 
+from beltgrade.features.parts.bare_belt import BareBelt
 from beltgrade.features.spec import FeatureSpec
 from beltgrade.learners.calibration import Calibration
 from beltgrade.learners.familiarity import Familiarity
+from beltgrade.learners.lighting import Lighting
 from beltgrade.model.geometry import Geometry
 
 
@@ -47,6 +49,9 @@ class Header(BaseModel):
     geometry: Geometry
     scores: Scores
     familiarity: Familiarity
+    # Format 1 has neither of these.
+    lighting: Lighting | None = None
+    bare_belt: BareBelt | None = None  # for parts
 
     @model_validator(mode="after")
     def _check_agreement(self) -> Self:
@@ -59,6 +64,7 @@ class Header(BaseModel):
             or len(scores.truth) != len(scores.probabilities)
             or max(scores.truth, default=count) >= count
             or max(self.familiarity.columns) >= self.spec.length
+            or (self.lighting and len(self.lighting.meter) != self.spec.length)
         ):
             raise ValueError("its classes, scores and features do not agree")
         return self

@@ -14,12 +14,23 @@ import numpy as np
 
 from beltgrade.arrays import Floats
 from beltgrade.errors import BeltgradeError
+from beltgrade.model.onnx_limits import (
+    MAX_MEMORY_BYTES,
+    MAX_RUN_S,
+    Watchdog,
+    check_graph,
+    limit_memory,
+    message_type,
+)
 
 INPUT = "vectors"
 OUTPUT = "scores"
 
 # ONNX has no checksum of its own, and a flipped bit in a weight would load without complaint.
 _CHECKSUM = "beltgrade.sha256"
+_ROWS_AT_ONCE = 32  # so that a long list of vectors stays within the limits
+_SILENT = 4  # a log level. Failures are raised, so they need not be printed too.
+_WATCHDOG = Watchdog()
 
 
 class OnnxClassifier:
@@ -32,13 +43,17 @@ class OnnxClassifier:
         if checksum not in (None, _checksum(body, self.metadata)):
             raise BeltgradeError("the ONNX graph does not match its checksum")
         runtime = _runtime()
+        limit_memory(runtime)
         try:
+            check_graph(graph, INPUT)
             self._session = runtime.InferenceSession(
                 graph, _options(runtime), ["CPUExecutionProvider"], enable_fallback=False
             )
             (source,) = self._session.get_inputs()
             self.inputs = int(source.shape[1])
             trial = self.decide(np.zeros((2, self.inputs), np.float32))
+        except BeltgradeError:
+            raise
         except Exception as error:  # onnxruntime's errors share no narrower base
             raise BeltgradeError(
                 f"the ONNX graph is not one that onnxruntime {runtime.__version__} can run "
@@ -52,10 +67,25 @@ class OnnxClassifier:
         """Map feature vectors (n, d) to one score per class (n, c)."""
         if not len(vectors):  # some operators refuse an empty batch
             return np.empty((0, self.outputs))
-        (scores,) = self._session.run([OUTPUT], {INPUT: np.asarray(vectors, np.float32)})
+        starts = range(0, len(vectors), _ROWS_AT_ONCE)
+        scores = np.concatenate([self._run(vectors[at : at + _ROWS_AT_ONCE]) for at in starts])
         if not np.isfinite(scores).all():  # NaN would pass for the first class
             raise BeltgradeError("the ONNX graph's scores are not numbers; train the model again")
         return np.asarray(scores, np.float64)
+
+    def _run(self, vectors: Floats) -> Any:
+        options, given = _runtime().RunOptions(), {INPUT: np.asarray(vectors, np.float32)}
+        options.log_severity_level = _SILENT
+        try:
+            with _WATCHDOG.watching(options):
+                return self._session.run([OUTPUT], given, options)[0]
+        except Exception as error:
+            if options.terminate or "memory" in str(error):
+                raise BeltgradeError(
+                    f"the ONNX graph needs more than {MAX_RUN_S:g} s or "
+                    f"{MAX_MEMORY_BYTES >> 20} MB; train the model again"
+                ) from error
+            raise
 
 
 def with_metadata(graph: bytes, entries: Mapping[str, str]) -> bytes:
@@ -66,7 +96,7 @@ def with_metadata(graph: bytes, entries: Mapping[str, str]) -> bytes:
     metadata[_CHECKSUM] = _checksum(body, metadata)
     pairs = [{"key": key, "value": value} for key, value in metadata.items()]
     # Protocol buffers that are written one after the other read as one.
-    return body + bytes(_envelope()(metadata_props=pairs).SerializeToString())
+    return body + bytes(message_type("Envelope")(metadata_props=pairs).SerializeToString())
 
 
 def _checksum(body: bytes, metadata: Mapping[str, str]) -> str:
@@ -78,30 +108,12 @@ def _split(graph: bytes) -> tuple[bytes, dict[str, str]]:
     from google.protobuf.message import DecodeError
 
     try:
-        envelope = _envelope().FromString(graph)
+        envelope = message_type("Envelope").FromString(graph)
     except DecodeError as error:
         raise BeltgradeError("the ONNX graph is cut short or damaged") from error
     metadata = {pair.key: pair.value for pair in envelope.metadata_props}
     envelope.ClearField("metadata_props")
     return envelope.SerializeToString(), metadata
-
-
-@cache
-def _envelope() -> Any:
-    """ONNX's ModelProto with only its metadata declared; other fields pass through untouched."""
-    from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
-
-    field = descriptor_pb2.FieldDescriptorProto
-    schema = descriptor_pb2.FileDescriptorProto(name="envelope.proto", syntax="proto3")
-    pair = schema.message_type.add(name="Pair")
-    pair.field.add(name="key", number=1, type=field.TYPE_STRING)
-    pair.field.add(name="value", number=2, type=field.TYPE_STRING)
-    schema.message_type.add(name="Envelope").field.add(
-        name="metadata_props", number=14, type_name=".Pair", label=field.LABEL_REPEATED
-    )
-    pool = descriptor_pool.DescriptorPool()
-    pool.Add(schema)
-    return message_factory.GetMessageClass(pool.FindMessageTypeByName("Envelope"))
 
 
 def _options(runtime: Any) -> Any:
@@ -113,7 +125,11 @@ def _options(runtime: Any) -> Any:
     options.add_session_config_entry(
         "session.model_external_initializers_file_folder_path", os.devnull
     )
-    options.log_severity_level = 4  # failures are raised, so they need not be printed too
+    options.add_session_config_entry("session.use_env_allocators", "1")
+    options.add_session_config_entry("session.use_device_allocator_for_initializers", "1")
+    # Optimising would compute parts of the graph as it loads, outside the limits.
+    options.graph_optimization_level = runtime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.log_severity_level = _SILENT
     return options
 
 

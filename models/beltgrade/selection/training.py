@@ -250,6 +250,8 @@ def _deploy(model: Model, selection: Selection) -> Model:
         described.truth,
         selection.contenders[selection.winner].result.scores,
         model.header.familiarity,
+        lighting=model.header.lighting,
+        bare_belt=model.header.bare_belt,
         reject_classes=model.reject_classes,
         geometry=model.geometry,
         unlabelled=model.scores.unlabelled,

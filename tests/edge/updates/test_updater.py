@@ -17,6 +17,7 @@ from beltgrade.features.spec import FeatureSpec
 from beltgrade.io import files
 from beltgrade.model.file import model_bytes, parse_model
 from beltgrade.model.grading import Model
+from beltgrade.model.header import Header
 from beltgrade.model.onnx_classifier import OnnxClassifier
 from beltgrade.model.onnx_export import splines_graph
 from beltgrade.training import train_frames
@@ -160,6 +161,20 @@ def test_a_trial_under_way_is_not_begun_again_when_its_model_is_promoted(board):
 def test_a_stopped_belt_confirms_nothing(board):
     board.deploy(model_file(1))
     assert [state for _ in range(50) for state in board.sort(1)] == []
+
+
+def test_a_candidate_may_pass_product_that_the_live_model_does_not_know(board):
+    live = parse_model(model_file(1))
+    narrow = live.header.familiarity.model_dump() | {"limit": 1e-3}
+    stale = Header.model_validate(live.header.model_dump() | {"familiarity": narrow})
+    stale = model_bytes(Model(stale, live.classifier))
+    board.deploy(shadow=stale)
+    assert board.sort() == ["shadow_failed"]
+    board.deploy(stale, probation=False)
+    board.deploy(stale, shadow=model_file(2))
+    assert board.sort()[-1] == "shadow_passed"
+    board.deploy(model_file(2))
+    assert board.sort() == ["confirmed"]
 
 
 def test_a_bad_candidate_fails_in_shadow_without_sorting_anything(board):

@@ -1,3 +1,4 @@
+import itertools
 import os
 import subprocess
 import sys
@@ -7,11 +8,13 @@ import onnx
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from onnx.helper import make_node
 from onnx.reference import ReferenceEvaluator
 from sklearn.datasets import make_circles
 
 from beltgrade.errors import BeltgradeError
 from beltgrade.learners.estimators import SplineEnsemble
+from beltgrade.model import onnx_limits
 from beltgrade.model.onnx_classifier import OnnxClassifier, with_metadata
 from beltgrade.model.onnx_export import splines_graph
 
@@ -98,3 +101,61 @@ def test_a_runtime_that_dies_on_import_does_not_take_us_with_it(graph, tmp_path)
     result = load_in_a_new_process(graph, PYTHONPATH=str(tmp_path))
     assert result.returncode == 1
     assert b"onnxruntime does not work on this machine (Illegal instruction" in result.stderr
+
+
+def with_extra_work(splines, nodes, **constants):
+    """The graph, with "extra" added to its scores. The nodes make it from the number "seed"."""
+    model = onnx.load_from_string(splines_graph(splines))
+    graph = model.graph
+    graph.node[-1].output[:] = ["plain"]
+    for name, value in constants.items():
+        graph.initializer.append(onnx.numpy_helper.from_array(np.asarray(value), name))
+    graph.node.extend(
+        [
+            make_node("ReduceSum", ["vectors"], ["seed"], keepdims=0),
+            *nodes,
+            make_node("ReduceSum", ["extra"], ["total"], keepdims=0),
+            make_node("Add", ["plain", "total"], ["scores"]),
+        ]
+    )
+    return model
+
+
+def square(side, name, start="seed"):
+    """Nodes and constants that make a (side, side) matrix from a few kB."""
+    nodes = [
+        make_node("Mul", [start, "column"], ["tall"]),
+        make_node("Mul", ["tall", "row"], [name]),
+    ]
+    return nodes, {"column": np.zeros((side, 1), np.float32), "row": np.zeros(side, np.float32)}
+
+
+@pytest.mark.parametrize("start", ["seed", "row"], ids=["as it runs", "from constants"])
+def test_a_graph_cannot_take_much_memory(splines, start):
+    nodes, constants = square(12_000, "extra", start)
+    with pytest.raises(BeltgradeError, match="256 MB"):
+        OnnxClassifier(with_extra_work(splines, nodes, **constants).SerializeToString())
+
+
+def test_a_graph_cannot_take_long(splines, graph, vectors, monkeypatch):
+    monkeypatch.setattr(onnx_limits, "MAX_RUN_S", 0.3)
+    nodes, constants = square(700, "0")
+    names = [*map(str, range(5000)), "extra"]
+    nodes += [make_node("MatMul", [a, a], [b]) for a, b in itertools.pairwise(names)]
+    with pytest.raises(BeltgradeError, match="needs more than"):
+        OnnxClassifier(with_extra_work(splines, nodes, **constants).SerializeToString())
+    assert OnnxClassifier(graph).decide(vectors).shape == (len(vectors), 3)
+
+
+@pytest.mark.parametrize(
+    ("node", "constant", "cause"),
+    [
+        (make_node("Expand", ["seed", "c"], ["extra"]), [9, 9], "operator 'Expand'"),
+        (make_node("Loop", ["c", ""], ["extra"]), 2**62, "operator 'Loop'"),
+        (make_node("Identity", ["seed"], ["extra"]), ["text"], "text constants"),
+        (make_node("SVMClassifier", ["seed"], ["extra"], domain="ai.onnx.ml"), 0, "classifier"),
+    ],
+)
+def test_what_the_limits_would_not_hold_is_refused_unrun(splines, node, constant, cause):
+    with pytest.raises(BeltgradeError, match=cause):
+        OnnxClassifier(with_extra_work(splines, [node], c=constant).SerializeToString())

@@ -11,6 +11,7 @@ from sqlalchemy import Connection, bindparam
 from threadpoolctl import threadpool_limits
 
 from beltgrade.errors import BeltgradeError
+from beltgrade.features.changes import MOST_FRAMES, evenly
 from beltgrade.features.presets import preset
 from beltgrade.features.spec import FeatureSpec
 from beltgrade.learners.label_queue import choose_to_label
@@ -93,11 +94,13 @@ class Jobs:
         pool = training_set.draw_pool(
             self._store, recipe.name, spec, self._settings.pool_size, seed=training.id
         )
+        by_label = [one.frame_id for one in sorted(trained_on, key=lambda one: one.label)]
         model = fit_model(
             spec,
             [described[one.frame_id] for one in trained_on],
             [one.label for one in trained_on],
             groups=[one.group for one in trained_on],
+            frames=training_set.pictures(self._store, evenly(by_label, MOST_FRAMES)),
             pool=pool,
             reject_classes=rejects,
             geometry=geometry,

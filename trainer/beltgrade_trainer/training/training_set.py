@@ -8,7 +8,7 @@ from itertools import islice
 
 from sqlalchemy import Connection, select
 
-from beltgrade.arrays import Floats
+from beltgrade.arrays import Floats, Pixels
 from beltgrade.errors import BeltgradeError
 from beltgrade.features.extractor import Extractor
 from beltgrade.features.spec import FeatureSpec
@@ -64,8 +64,8 @@ def describe(store: Store, spec: FeatureSpec, frame_ids: Sequence[int]) -> dict[
             )
             packed |= {row.frame_id: row.data for row in db.execute(known)}
             new = images.select().where(images.c.frame_id.in_(set(some) - packed.keys()))
-            pictures = db.execute(new).all()
-        fresh = {frame_id: _describe_one(extractor, png) for frame_id, png in pictures}
+            pngs = db.execute(new).all()
+        fresh = {frame_id: _describe_one(extractor, png) for frame_id, png in pngs}
         if fresh:
             rows = [
                 {"frame_id": frame_id, "fingerprint": spec.fingerprint, "data": data}
@@ -75,6 +75,13 @@ def describe(store: Store, spec: FeatureSpec, frame_ids: Sequence[int]) -> dict[
                 db.execute(upsert(db, descriptions).on_conflict_do_nothing(), rows)
         packed |= fresh
     return {frame_id: unpack_rows(data) for frame_id, data in packed.items() if data is not None}
+
+
+def pictures(store: Store, frame_ids: Sequence[int]) -> list[Pixels]:
+    with store.read() as db:
+        rows = db.execute(images.select().where(images.c.frame_id.in_(frame_ids)))
+        stored = {row[0]: row[1] for row in rows}
+    return [decode_image(stored[one], "a stored frame") for one in frame_ids if one in stored]
 
 
 def draw_pool(store: Store, recipe: str, spec: FeatureSpec, size: int, seed: int) -> list[Floats]:

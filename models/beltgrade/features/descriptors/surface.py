@@ -26,6 +26,7 @@ _CURVED_SCALES = 4
 _TINTED_SCALES = [1, 2, 4]
 _TAILS = (0.02, 0.25, 0.75, 0.98)
 _SPAN = (0.05, 0.5, 0.95)
+_HUES = range(20, 20 + 2 * len(_SPAN))  # where they lie among the values of the tint
 
 _LENGTHS = {
     "tone": 9 + _LAYERS,
@@ -42,6 +43,10 @@ class PartSurface(PartBlock):
     @property
     def needs_colour(self) -> bool:
         return self.aspect == "tint"
+
+    @property
+    def angles(self) -> range:
+        return _HUES if self.aspect == "tint" else range(0)
 
     @classmethod
     def plan(cls, blocks: Sequence[Self]) -> Pass:

@@ -31,16 +31,22 @@ class PartFinder(BaseModel):
     min_contrast: Annotated[float, Field(ge=1, le=255)] = 14.0  # grey levels
     min_area_px: Annotated[int, Field(ge=4, le=10**8)] = 64  # anything smaller is dust
 
-    def find(self, frame: Pixels) -> Part | None:
-        """Return None if the frame shows only belt."""
+    def search(
+        self, frame: Pixels, squares: int = _SEARCH_SQUARES
+    ) -> tuple[Belt, Floats, Window, float]:
+        """The belt, how unlike it each square of a window is, and the least that a part shows."""
         height, width = frame.shape[:2]
         pixels = np.ascontiguousarray(frame).reshape(height, width, -1)
-        search = Window.over(0, 0, height, width, _SEARCH_SQUARES)
+        search = Window.over(0, 0, height, width, squares)
         means = search.read(pixels)
         belt = Belt.fit(means, (height, width))
         floor = max(self.min_contrast, _NOISE_MULTIPLE * belt.noise)
-        differences, search = _without_rails(belt.difference(means, search), search, floor)
+        return belt, *_without_rails(belt.difference(means, search), search, floor), floor
 
+    def find(self, frame: Pixels) -> Part | None:
+        """Return None if nothing with an edge stands out from the belt."""
+        pixels = np.ascontiguousarray(frame).reshape(*frame.shape[:2], -1)
+        belt, differences, search, floor = self.search(pixels)
         regions = Regions.of(differences > floor)
         edges, steepest = regions.steps(differences)
         # Shadows and pools of light fade gradually; a part has an edge.

@@ -1,0 +1,126 @@
+"""Copies of training pictures as they would look if taken differently, and what those show."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import TypeVar
+
+import numpy as np
+from PIL import Image as Pillow
+from PIL import ImageFilter
+
+from beltgrade.arrays import Floats, Pixels
+from beltgrade.features.extractor import Extractor, Image, map_images
+from beltgrade.features.parts.bare_belt import BareBelt, survey
+from beltgrade.features.spec import FeatureSpec
+from beltgrade.images import MIN_SIDE_PX
+
+T = TypeVar("T")
+
+MOST_FRAMES = 48  # no more than these are read
+_CHANGED_FRAMES = 12
+_MOST_BULK_PX = 2**18  # a piece of a larger frame moves as the whole does
+
+
+def lit(frame: Pixels, gain: float | Floats, noise: float = 0.0) -> Pixels:
+    """Under `gain` times the light, with sensor noise of that many grey levels added."""
+    pixels = frame * np.asarray(gain, np.float32) + np.float32(0.5)
+    if noise:
+        pixels += noise * np.random.default_rng(0).standard_normal(frame.shape, np.float32)
+    return np.asarray(pixels.clip(0, 255), np.uint8)
+
+
+def blurred(frame: Pixels, sigma_px: float) -> Pixels:
+    return np.asarray(Pillow.fromarray(frame).filter(ImageFilter.GaussianBlur(sigma_px)))
+
+
+def rescaled(frame: Pixels, factor: float) -> Pixels:
+    height, width = (max(round(side * factor), MIN_SIDE_PX) for side in frame.shape[:2])
+    return np.asarray(Pillow.fromarray(frame).resize((width, height), Pillow.Resampling.BICUBIC))
+
+
+def half_covered(frame: Pixels, brightness: float, noise: float) -> Pixels:
+    """The cover is plain, at this share of the frame's mean colour."""
+    covered = frame.copy()
+    half = covered[:, frame.shape[1] // 2 :]
+    half[:] = frame.mean(axis=(0, 1))
+    half[:] = lit(half, brightness, noise)
+    return covered
+
+
+def recoloured(frame: Pixels, channels: tuple[int, int, int]) -> Pixels:
+    return frame if frame.ndim == 2 else np.ascontiguousarray(frame[..., channels])
+
+
+Change = Callable[[Pixels], Pixels]
+
+DIMMER, BRIGHTER = partial(lit, gain=0.8), partial(lit, gain=1.2)
+HARMLESS: list[Change] = [
+    DIMMER,
+    BRIGHTER,
+    partial(lit, gain=0.9),
+    partial(lit, gain=1.1),
+    # A real lamp leaves the sensor's noise as it was, so noise is a larger share of a dim picture.
+    partial(lit, gain=0.8, noise=1.0),
+]
+# White balance differs from one day to the next, and must not be read as swapped channels.
+TINTED: Change = partial(lit, gain=np.array([1.08, 1, 0.92], np.float32))
+HARMFUL: list[Change] = [
+    partial(blurred, sigma_px=1.2),
+    *(partial(rescaled, factor=factor) for factor in (0.5, 0.7, 1.4, 2.0)),
+    partial(half_covered, brightness=1.0, noise=1.5),
+    partial(half_covered, brightness=1.0, noise=0.0),  # as a decoder fills in what is missing
+    partial(half_covered, brightness=0.05, noise=0.0),
+    partial(recoloured, channels=(2, 1, 0)),
+    partial(recoloured, channels=(1, 1, 1)),
+]
+
+
+def measure_shifts(
+    extractor: Extractor, frames: Sequence[Image]
+) -> tuple[Floats, Floats, Floats, Floats, list[Floats]]:
+    """How DIMMER, BRIGHTER, all of HARMLESS, TINTED and each of HARMFUL move some vectors.
+
+    Each array has a row for a changed frame. A change that hides the part gives none.
+    """
+    changes = HARMLESS + HARMFUL + [TINTED] * extractor.spec.needs_colour
+
+    def shifts(frame: Pixels) -> dict[Change, Floats]:
+        frame = frame if extractor.spec.part else _middle(frame)
+        if (before := extractor.vector(frame)) is None:
+            return {}
+        copies = ((change, change(frame)) for change in changes)
+        moved = {change: extractor.vector(copy) for change, copy in copies if copy is not frame}
+        return {change: after - before for change, after in moved.items() if after is not None}
+
+    each = list(map_images(shifts, evenly(frames, _CHANGED_FRAMES), "Changing light and focus"))
+
+    def gather(*some: Change) -> Floats:
+        return np.array([found[change] for change in some for found in each if change in found])
+
+    harmful = [rows for rows in map(gather, HARMFUL) if len(rows)]
+    return gather(DIMMER), gather(BRIGHTER), gather(*HARMLESS), gather(TINTED), harmful
+
+
+def learn_bare_belt(spec: FeatureSpec, frames: Sequence[Image]) -> BareBelt | None:
+    """The belt around these frames' parts, also under more and less light. None for bulk."""
+    if not (finder := spec.part):
+        return None
+
+    def surveys(frame: Pixels) -> list[Floats]:
+        box = part.box_px if (part := finder.find(frame)) else None
+        copies = frame, DIMMER(frame), BRIGHTER(frame)
+        return [survey(finder, copy, spec.needs_colour, box) for copy in copies]
+
+    each = map_images(surveys, evenly(frames, MOST_FRAMES), "Looking at the belt")
+    return BareBelt.fit([row for rows in each for row in rows]) if len(frames) else None
+
+
+def evenly(items: Sequence[T], most: int) -> list[T]:
+    return [items[i] for i in np.linspace(0, len(items) - 1, min(len(items), most)).astype(int)]
+
+
+def _middle(frame: Pixels) -> Pixels:
+    height, width = frame.shape[:2]
+    rows = min(height, max(512, _MOST_BULK_PX // width))
+    columns = min(width, _MOST_BULK_PX // rows)
+    return frame[(height - rows) // 2 :][:rows, (width - columns) // 2 :][:, :columns]
