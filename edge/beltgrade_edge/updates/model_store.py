@@ -16,11 +16,12 @@ from beltgrade.io.files import write_atomically
 from beltgrade.model.file import parse_model
 from beltgrade.model.grading import Model
 from beltgrade_protocol.orders import Deployment, Guard, ModelFile
-from beltgrade_protocol.wire import Count, Payload
+from beltgrade_protocol.wire import Count, Payload, Sha256
 
 log = logging.getLogger(__name__)
 
 SPARE_MODELS = 3  # kept beyond those in use, so that a rollback has nothing to fetch
+REPLACED_MODELS = 16
 
 
 class Deployed(Payload):
@@ -51,6 +52,13 @@ class Index(Payload):
     applied: Count = 0  # the highest that took effect
     recipes: dict[str, Deployed] = Field(default_factory=dict)
     probation: Probation | None = None
+    # Models that were in force until a deployment replaced them, latest last. That a model is on
+    # disk says nothing, since one that failed its trial is there too.
+    replaced: tuple[Sha256, ...] = ()
+
+    def replaced_after(self, old: Deployed, new: Deployed) -> tuple[str, ...]:
+        known = dict.fromkeys([*self.replaced, old.sha256])
+        return tuple(one for one in known if one and one != new.sha256)[-REPLACED_MODELS:]
 
 
 class ModelStore:

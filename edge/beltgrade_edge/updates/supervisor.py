@@ -51,13 +51,25 @@ class Supervisor:
         elif probation:
             self._roll_back(f"the board stopped {MAX_STARTS} times in a row soon after starting")
         for recipe, deployed in store.index.recipes.items():
-            try:
-                self._install(recipe, deployed)
-            except BeltgradeError as error:
-                log.warning("the model deployed for %s cannot be used: %s", recipe, error)
-                self._install(recipe, Deployed())
-                store.change(recipes=store.index.recipes | {recipe: Deployed()}, applied=0)
+            self.put_in_force(recipe, deployed)
         self._watch_probation()
+
+    def put_in_force(self, recipe: str, deployed: Deployed) -> str | None:
+        """Returns why the model cannot be used, if so. No other model takes its place."""
+        try:
+            self._install(recipe, deployed)
+        except BeltgradeError as error:
+            log.warning("the model deployed for %s cannot be used: %s", recipe, error)
+            self._controls.lose_model(recipe)
+            return str(error)
+        return None
+
+    @property
+    def missing(self) -> dict[str, ModelFile]:
+        """By recipe, the deployed models that are not in force."""
+        usable = self._controls.recipe_names
+        recipes = self._store.index.recipes.items()
+        return {name: one.model for name, one in recipes if one.model and name not in usable}
 
     def adopt(self, deployment: Deployment, new: bool) -> None:
         """`new`: its model is neither deployed for its recipe nor sorting already."""
@@ -79,11 +91,15 @@ class Supervisor:
         elif on_probation and not deployment.shadow:
             renewed = {"counter": deployment.counter, "guard": deployment.guard}
             probation = on_probation.model_copy(update=renewed)
-        recipes = store.index.recipes | {recipe: wanted}
+        changes = {
+            "recipes": store.index.recipes | {recipe: wanted},
+            "replaced": store.index.replaced_after(deployed, wanted),
+            "applied": deployment.counter,
+        }
         if probation != store.index.probation:
-            self._begin_probation(probation, recipes=recipes, applied=deployment.counter)
+            self._begin_probation(probation, **changes)
         else:
-            store.change(recipes=recipes, applied=deployment.counter)
+            store.change(**changes)
         if deployment.switch and self._controls.settings.recipe != recipe:
             self._controls.select_recipe(recipe)
         if changed or not deployment.shadow:
@@ -117,7 +133,8 @@ class Supervisor:
                 self.report(probation.counter, setup.settings.model, "confirmed", "", totals)
             elif probation.starts and self._probation.frames >= TIMED_FRAMES:
                 self._store.change(probation=probation.model_copy(update={"starts": 0}))
-        if self.shadow and self.is_running(self.shadow.deployment.recipe):
+        recipe = setup.settings.recipe
+        if self.shadow and self.shadow.deployment.recipe == recipe and recipe not in self.missing:
             deployment, model, comparison = self.shadow
             seen = comparison.frames
             if setup.model:
@@ -159,11 +176,8 @@ class Supervisor:
         comparison = self._probation.totals if self._probation else None
         recipe, previous = probation.recipe, probation.previous
         failed = self._store.deployed(recipe).sha256
-        try:
-            self._install(recipe, previous)
-        except BeltgradeError as error:
-            reason, previous = f"{reason}; the model before it cannot be used: {error}", Deployed()
-            self._install(recipe, previous)
+        if problem := self.put_in_force(recipe, previous):
+            reason = f"{reason}; the model before it cannot be used: {problem}"
         self._begin_probation(None, recipes=self._store.index.recipes | {recipe: previous})
         self.report(probation.counter, failed, "rolled_back", reason, comparison)
 

@@ -1,6 +1,7 @@
 """Following deployments: checking each, fetching its models, and giving them a trial run."""
 
 import contextlib
+import logging
 import queue
 import time
 from collections import deque
@@ -28,12 +29,15 @@ from beltgrade_protocol.orders import Chunk, Deployment, ModelFile
 from beltgrade_protocol.records import Alarm
 from beltgrade_protocol.wire import name, sha256
 
+log = logging.getLogger(__name__)
+
 TICK_S = 0.05
+RECOVER_EVERY_S = 60.0
 STALLED_S = 30.0
 REFUSALS_A_MINUTE = 20
 _STALLED = Alarm(
     code="model_download",
-    text="A new model is not arriving whole, so the old one stays. Check the trainer and the link.",
+    text="A model is not arriving whole, so the belt goes on as it is. Check the trainer and the link.",
 )
 
 
@@ -65,6 +69,7 @@ class Updater:
         self._stopping = False
         self._next: Deployment | None = None
         self._begun = 0  # the highest counter taken up since this start
+        self._recover_s = 0.0  # when missing models are next fetched
         self._download: Download | None = None
         self._frame_ms: dict[str, float] = {}  # of the models that have had their trial run
         self._last_frame: GradedFrame | None = None
@@ -84,11 +89,12 @@ class Updater:
 
     def step(self) -> None:
         self._tick()
-        if (deployment := self._next) is None:
-            return
-        self._next = None
+        deployment, self._next = self._next, None
         try:
-            self._follow(deployment)
+            if deployment:
+                self._follow(deployment)
+            elif time.monotonic() >= self._recover_s:
+                self._recover()
         except _Superseded:
             pass
         finally:
@@ -118,7 +124,8 @@ class Updater:
         recipe = deployment.recipe
         switches = deployment.switch and not self._supervisor.is_running(recipe)
         in_force = self._store.deployed(recipe) == Deployed.of(deployment) and not switches
-        return deployment.shadow if in_force else deployment.model
+        lost = recipe in self._supervisor.missing
+        return deployment.shadow if in_force and not lost else deployment.model
 
     def _stop_if_superseded(self) -> None:
         if self._next:
@@ -153,8 +160,11 @@ class Updater:
         try:
             if counter > store.index.applied:
                 self._apply(deployment)
-            elif not deployment.shadow and store.deployed(deployment.recipe) == wanted:
-                supervisor.report_in_force(deployment)  # a restart may have lost the first
+            elif store.deployed(deployment.recipe) == wanted:
+                if deployment.recipe in supervisor.missing:
+                    self._fetch_again(deployment.recipe)
+                if not deployment.shadow:
+                    supervisor.report_in_force(deployment)  # a restart may have lost the first
         except (BeltgradeError, OSError) as error:
             supervisor.report(counter, wanted.sha256, "refused", str(error))
             return
@@ -171,11 +181,29 @@ class Updater:
             running = (settings.recipe, settings.model) == (deployment.recipe, file.sha256)
             new = not running and file != self._store.deployed(deployment.recipe).model
             # A rollback goes to a model that has run here, and cannot wait for a trial.
-            ran_here = not deployment.probation and self._store.read(file) is not None
+            ran_here = not deployment.probation and file.sha256 in self._store.index.replaced
             self._fetch(file)
             if new and not ran_here:
                 self._run_trial(file)
         self._supervisor.adopt(deployment, new)
+
+    def _recover(self) -> None:
+        """Fetch the deployed models that are missing or damaged, the running recipe's first."""
+        if not (missing := self._supervisor.missing):
+            return
+        for recipe in sorted(missing, key=self._supervisor.is_running, reverse=True):
+            try:
+                self._fetch_again(recipe)
+            except (BeltgradeError, OSError) as error:
+                log.warning("the model for %s is still missing: %s", recipe, error)
+        self._recover_s = time.monotonic() + RECOVER_EVERY_S
+
+    def _fetch_again(self, recipe: str) -> None:
+        if file := self._supervisor.missing.get(recipe):
+            self._fetch(file)
+        # A probation may have ended meanwhile, so the index is read again.
+        if problem := self._supervisor.put_in_force(recipe, self._store.deployed(recipe)):
+            raise BeltgradeError(problem)
 
     def _fetch(self, file: ModelFile) -> None:
         if self._store.read(file) is not None:
@@ -214,5 +242,10 @@ class Updater:
             "counter": self._store.index.counter,
             "shadow": shadow.model if (shadow := self._supervisor.shadow) else None,
             "recipes": tuple(map(name, self._controls.recipe_names)),
+            "models": {
+                name(recipe): deployed.sha256
+                for recipe, deployed in self._store.index.recipes.items()
+                if deployed.sha256
+            },
             "alarms": [_STALLED] if stalled else [],
         }

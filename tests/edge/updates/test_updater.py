@@ -304,14 +304,40 @@ def test_a_power_cut_at_any_write_leaves_a_whole_model(board, monkeypatch, cut_a
     assert board.runs(model_file(2))
 
 
-def test_a_model_damaged_on_disk_is_fetched_again(board):
+@pytest.mark.parametrize("hears", [False, True])
+def test_a_model_damaged_on_disk_is_fetched_again_and_no_other_sorts_meanwhile(board, hears):
     board.deploy(model_file(1), probation=False)
     [path] = (board.folder / "link/models").iterdir()
     path.write_bytes(b"")
     board.restart()
-    assert board.runs(model_file())
-    board.hear(board.retained)
+    assert (board.controls.model, board.controls.settings.collecting) == (None, False)
+    board.restart()
+    assert (board.controls.model, board.controls.settings.collecting) == (None, False)
+    if hears:
+        assert board.hear(board.retained) == ["adopted", "confirmed"]
+    board.updater.step()
     assert board.runs(model_file(1))
+
+
+def test_a_rollback_to_a_damaged_model_waits_for_it_and_uses_no_other(board):
+    board.deploy(model_file(1), probation=False)
+    board.deploy(model_file(inverted=True))
+    (board.folder / f"link/models/{sha256(model_file(1))}.model").unlink()
+    for _ in range(supervisor.MAX_STARTS + 1):
+        board.restart()
+    assert board.states[-1] == "rolled_back" and board.controls.model is None
+    board.updater.step()
+    assert board.runs(model_file(1))
+
+
+@pytest.mark.parametrize("first", ["model", "shadow"])
+def test_a_model_that_failed_its_trial_is_tried_again_however_it_comes(board, first):
+    board.trial_ms = 26
+    assert board.deploy(**{first: model_file(1)}) in (["refused"], ["shadow_failed"])
+    for _ in range(2):
+        assert board.deploy(model_file(1), recipe="slow", probation=False) == ["refused"]
+        assert board.runs(model_file())
+        board.restart()
 
 
 @pytest.mark.parametrize("index", ["{", '{"version": 2}'])
