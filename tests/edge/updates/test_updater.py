@@ -87,10 +87,10 @@ class Board:
         self.updater.step()
         return self.states
 
-    def sort(self, frames=40, grade_ms=1.0):
+    def sort(self, frames=40, grade_ms=1.0, product=None):
         self.reports.clear()
         for number in range(frames):
-            setup, pixels = self.controls.setup, tiles()[number % 10]
+            setup, pixels = self.controls.setup, (product or tiles())[number % 10]
             graded = frame(
                 number, setup.settings, setup.model.grade(pixels), None, pixels, grade_ms
             )
@@ -156,6 +156,23 @@ def test_a_trial_under_way_is_not_begun_again_when_its_model_is_promoted(board):
     assert board.deploy(shadow=model_file(1)) == []
     board.updater.step()
     assert board.states == ["adopted"] and len(board.trials) == 1
+
+
+def test_a_model_that_has_learned_drifted_product_passes_shadow_and_probation(board):
+    drifted = [np.kron(tile, np.ones((2, 2), np.uint8)) for tile in BELT.samples("good", 22)]
+    height, width = tiles()[0].shape
+    drifted = [tile[:height, :width] for tile in drifted]
+    frames, labels = BELT.labelled(12)
+    old = board.controls.model
+    new = train_frames([*frames, *drifted[10:]], [*labels, *["good"] * 12], preset=old.spec)
+    assert {old.grade(tile).reason for tile in drifted} == {"unfamiliar"}
+    board.deploy(shadow=model_bytes(new))
+    assert board.sort(product=drifted)[-1] == "shadow_passed"
+    board.deploy(model_bytes(new))
+    assert board.sort(product=drifted) == ["confirmed"]
+    # The other way round, a model that would eject what is known today is no improvement.
+    board.deploy(model_bytes(new), shadow=model_file(1))
+    assert board.sort(product=drifted)[-1] == "shadow_failed"
 
 
 def test_a_stopped_belt_confirms_nothing(board):
