@@ -37,7 +37,7 @@ STALLED_S = 30.0
 REFUSALS_A_MINUTE = 20
 _STALLED = Alarm(
     code="model_download",
-    text="A model is not arriving whole, so the belt goes on as it is. Check the trainer and the link.",
+    text="A model is not arriving whole, so nothing has changed. Check the trainer and the link.",
 )
 
 

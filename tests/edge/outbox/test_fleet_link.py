@@ -5,6 +5,7 @@ import os
 import signal
 import subprocess
 import sys
+import time
 from types import SimpleNamespace
 
 import pytest
@@ -121,10 +122,16 @@ def test_what_run_had_to_drop_is_reported_as_lost(plant, broker, tmp_path, monke
     (controls.view.config.state_dir / "calibration.json").write_text("{}")
     plant.acking = True
     link = fleet_link.Link(controls.view.config, controls)
+    link._begun = True  # it connects from now on; a stop does not wait for that
+    plant.expect("losses", seq=1)
+    link._begun = False  # what follows is left for `close` to report
+    time.sleep(2 * fleet_link.TICK_S)
     link.settled([belt_verdict(0, 0)])
     link.settled([belt_verdict(0, 0, at_s=103)])
     link.close()
-    plant.expect("losses", seq=2)
+    wait_for(
+        lambda: any(m.kind == "losses" and m.loss.kind == "verdicts" for m in plant.heard), "it"
+    )
     losses = {m.loss.kind: m.loss for m in plant.heard if m.kind == "losses"}
     assert {kind: loss.records for kind, loss in losses.items()} == {
         "calibration": 1,
