@@ -3,11 +3,15 @@
 The cache only notices edits to a kernel's own file, so keep its `inline` helpers in that file.
 """
 
+import pickle
+import zlib
 from collections.abc import Callable
 from functools import cached_property
+from pathlib import Path
 from typing import Any, Generic, ParamSpec, TypeVar, cast
 
 import numba
+from numba.core.caching import IndexDataCacheFile
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -26,6 +30,20 @@ def writes(dtype: str, dimensions: int) -> Any:
     return numba.types.Array(getattr(numba, dtype), dimensions, "C")
 
 
+class _CheckedCacheFile(IndexDataCacheFile):  # type: ignore[misc]
+    """Ends each file with a checksum. numba would run whatever machine code it found there."""
+
+    def _dump(self, value: Any) -> bytes:
+        data: bytes = super()._dump(value)
+        return data + zlib.crc32(data).to_bytes(4)
+
+    def _load_data(self, name: str) -> Any:
+        data = Path(self._data_path(name)).read_bytes()
+        if data[-4:] != zlib.crc32(data[:-4]).to_bytes(4):
+            raise ValueError(f"the cached kernel {name} is damaged")
+        return pickle.loads(data)
+
+
 class Kernel(Generic[P, R]):
     def __init__(
         self, function: Callable[P, R], types: tuple[Any, ...], options: dict[str, Any]
@@ -38,6 +56,7 @@ class Kernel(Generic[P, R]):
     def _compiled(self) -> Callable[P, R]:
         try:
             dispatcher = numba.njit(cache=True, **self.options)(self.function)
+            dispatcher._cache._cache_file.__class__ = _CheckedCacheFile
             try:
                 dispatcher.compile(self.types)
             except Exception:  # noqa: BLE001 - a torn cache file can raise anything as it unpickles

@@ -24,6 +24,23 @@ def test_a_cache_emptied_by_a_power_cut_is_rebuilt(tmp_path, suffix):
     assert [file.stat().st_size > 0 for file in tmp_path.rglob(f"*{suffix}")] == [True]
 
 
+@pytest.mark.parametrize("pattern", ["*.nbi", "*.nbc"])
+def test_a_block_of_zeros_in_the_cache_means_one_recompile(tmp_path, pattern):
+    def run():
+        env = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path), "NUMBA_DEBUG_CACHE": "1"}
+        output = subprocess.check_output([sys.executable, "-c", SCRIPT], env=env, text=True)
+        assert output.endswith("[50, 78, 162, 190]\n")
+        return "data saved" in output
+
+    run()
+    [file] = tmp_path.rglob(pattern)
+    data = bytearray(file.read_bytes())
+    start, size = len(data) // 8, len(data) // 16  # in the data file, this is machine code
+    data[start : start + size] = bytes(size)
+    file.write_bytes(data)
+    assert [run(), run()] == [True, False]
+
+
 def test_compiling_ahead_fills_the_cache(tmp_path):
     script = "from beltgrade.features.pyramid import _luma; _luma.compile()"
     env = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path)}
