@@ -1,6 +1,6 @@
 """A verdict on a piece of belt: the model's verdict, where it lay, and what the valve did."""
 
-from dataclasses import dataclass, replace
+from dataclasses import MISSING, dataclass, fields, replace
 from typing import Annotated, Any, Literal, Self, TypeAlias
 
 from pydantic import AfterValidator, Field
@@ -47,16 +47,29 @@ class BeltVerdict(Verdict):
     @classmethod
     def of(cls, verdict: Verdict, **belt: Any) -> Self:
         # Without the vector, which would bring NumPy into the network process.
-        fields: dict[str, Any] = vars(verdict) | belt | {"vector": None}
-        return cls(**fields)
+        return cls._made(_DEFAULTS | vars(verdict) | belt | {"vector": None})
 
     @classmethod
     def ungraded(cls, judgement: Judgement, reject: bool = False, **belt: Any) -> Self:
         return cls(judgement=judgement, label=judgement, score=1.0, reject=reject, **belt)
 
+    def changed(self, **fields: Any) -> Self:
+        """Like `dataclasses.replace`, which is too slow to call for every verdict in the loop."""
+        return self._made(vars(self) | fields)
+
+    @classmethod
+    def _made(cls, fields: dict[str, Any]) -> Self:
+        """A frozen class's own constructor sets each field by a call of its own."""
+        verdict = object.__new__(cls)
+        vars(verdict).update(fields)
+        return verdict
+
     @property
     def length_mm(self) -> float:
         return self.end_mm - self.start_mm
+
+
+_DEFAULTS = {f.name: f.default for f in fields(BeltVerdict) if f.default is not MISSING}
 
 
 class Outcome(Payload):

@@ -3,7 +3,6 @@
 import itertools
 from collections import deque
 from collections.abc import Callable
-from dataclasses import replace
 from typing import NamedTuple
 
 from beltgrade_edge.nozzle.air import EPSILON_MM, BeltPiece
@@ -90,8 +89,7 @@ class Ledger:
         while self._claims and self._claims[0].order.end_mm <= end_mm:
             self._claims.popleft()
         self._record(
-            replace(
-                verdict,
+            verdict.changed(
                 start_mm=start_mm,
                 end_mm=end_mm,
                 time_ns=self._time_at((start_mm + end_mm) / 2),

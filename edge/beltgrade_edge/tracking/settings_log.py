@@ -3,7 +3,6 @@
 import math
 from bisect import bisect_right
 from collections.abc import Iterator
-from dataclasses import replace
 
 from beltgrade_edge.nozzle.air import EPSILON_MM
 from beltgrade_protocol.verdict import BeltVerdict, Settings
@@ -35,13 +34,13 @@ class SettingsLog:
             then, own = self._settings[self._index((start_mm + end_mm) / 2)], verdict.settings
             if (then.lot, then.armed) != (own.lot, own.armed):
                 own = own.model_copy(update={"lot": then.lot, "armed": then.armed})
-                verdict = replace(verdict, settings=own)
+                verdict = verdict.changed(settings=own)
             yield verdict
             return
         cuts_mm = [mm for mm in self._from_mm if start_mm + EPSILON_MM < mm < end_mm - EPSILON_MM]
         for low_mm, high_mm in zip([start_mm, *cuts_mm], [*cuts_mm, end_mm], strict=True):
             settings = self._settings[self._index((low_mm + high_mm) / 2)]
-            yield replace(verdict, start_mm=low_mm, end_mm=high_mm, settings=settings)
+            yield verdict.changed(start_mm=low_mm, end_mm=high_mm, settings=settings)
 
     def _index(self, position_mm: float) -> int:
         return bisect_right(self._from_mm, position_mm) - 1

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from statistics import median
 
 import numpy as np
 
@@ -102,18 +101,17 @@ def looks_like(belt: ImageStats | None, stats: ImageStats) -> bool:
 class _Share:
     """One measure of the tiles, as a share of the baseline."""
 
-    def __init__(self) -> None:
+    def __init__(self, limit: float) -> None:
         self.latest = self.average = 1.0
-        self._spread = 0.1
+        self.stray = False  # the latest is beyond the limit, and far beyond the usual variation
+        self._limit, self._spread = limit, 0.1
 
     def take(self, share: float, weight: float) -> None:
-        if not self.strays(VOID_DRIFT):
+        if not self.stray:
             self._spread += 0.05 * (abs(self.latest - self.average) - self._spread)
-        self.latest = share
+        self.latest, off = share, abs(share - 1)
         self.average += weight * (share - self.average)
-
-    def strays(self, limit: float) -> bool:
-        return abs(self.latest - 1) > max(limit, SPREADS * self._spread)
+        self.stray = off > self._limit and off > SPREADS * self._spread
 
 
 class LaneWatch:
@@ -123,7 +121,7 @@ class LaneWatch:
         self._empty_belt = empty_belt
         self._first: list[ImageStats] = []
         self._time_ns = 0
-        self._brightness, self._sharpness = _Share(), _Share()
+        self._brightness, self._sharpness = _Share(TILE_DRIFT), _Share(1 - BLUR)
         self._unfamiliar = 0.0  # smoothed share of tiles
         self.baseline = baseline
         self.alarms: set[str] = set()
@@ -170,10 +168,10 @@ class LaneWatch:
         """
         light, focus = self._brightness, self._sharpness
         # Judged by the tile as well, so that sorting resumes as soon as the picture is right.
-        blurred = "focus" in self.alarms or (not reject and focus.strays(1 - BLUR))
+        blurred = "focus" in self.alarms or (not reject and focus.stray)
         if blurred and focus.latest < (1 + BLUR) / 2 and not per_object:
             return "focus"
-        drifted = abs(light.average - 1) > VOID_DRIFT or (not reject and light.strays(TILE_DRIFT))
+        drifted = abs(light.average - 1) > VOID_DRIFT or (not reject and light.stray)
         return "lighting" if drifted and abs(light.latest - 1) > DRIFT / 2 else None
 
     def see_fog(self, time_ns: int) -> None:
@@ -189,7 +187,7 @@ class LaneWatch:
         self._unfamiliar += weight * (bool(unfamiliar) - self._unfamiliar)
         self._alarm("unfamiliar", self._unfamiliar - 0.6, hysteresis=0.3)
         if (base := self.baseline) is None:
-            self._sharpness = _Share()
+            self._sharpness = _Share(1 - BLUR)
             self.alarms.discard("focus")
             if not unfamiliar:
                 self._learn(stats)
@@ -216,7 +214,7 @@ class LaneWatch:
         brightness = stats.brightness / max(base.brightness, 1)
         if base.highlight and stats.highlight < WHITE:
             # Darker or paler product shifts the mean too, but only light moves the highlights.
-            return median([brightness, stats.highlight / base.highlight, 1])
+            return sorted((brightness, stats.highlight / base.highlight, 1))[1]
         return brightness
 
     def _weight(self, time_ns: int) -> float:

@@ -3,7 +3,6 @@
 import logging
 from collections import deque
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -269,6 +268,7 @@ class Inspector:
             self._live
             and previous is not None
             and self._track.speed_mm_s > 0
+            and frame.pixels[0].tobytes() == previous.pixels[0].tobytes()  # quick, and rarely true
             and np.array_equal(frame.pixels[::8], previous.pixels[::8])
             and frame.pixels.min() < frame.pixels.max()
         )
@@ -334,9 +334,9 @@ class Inspector:
 
     def _record(self, verdict: BeltVerdict) -> None:
         for piece in self._settings_log.applied(verdict):
-            if piece.length_mm != verdict.length_mm:
+            if piece is not verdict:
                 middle_mm = (piece.start_mm + piece.end_mm) / 2
-                piece = replace(piece, time_ns=self._track.time_ns(middle_mm))
+                piece = piece.changed(time_ns=self._track.time_ns(middle_mm))
             self.monitor.settled(piece, self._clock())
             self._settled.append(piece)
 
