@@ -90,15 +90,14 @@ class LaneGrader:
     def _verdict(self, model: Model, pixels: Pixels, stats: ImageStats) -> Verdict:
         """A model of format 1 cannot allow for the light, and finds any other unfamiliar."""
         verdict = model.grade(pixels)
-        if not verdict.unfamiliar or getattr(model.header, "lighting", None):
+        if not verdict.unfamiliar or model.header.lighting:
             return verdict
         relit = self.watch.relit(pixels, stats)
         second = verdict if relit is None else model.grade(relit)
         return second if second.judgement == "graded" and not second.unfamiliar else verdict
 
     def _is_bare(self, verdict: Verdict | None, stats: ImageStats, setup: Setup) -> bool:
-        header = setup.model.header if setup.model else None
-        if verdict and getattr(header, "bare_belt", None):  # the model has compared the two
+        if verdict and setup.model and setup.model.header.bare_belt:  # it has compared the two
             return verdict.empty
         return self.belt.matches(stats)
 
