@@ -150,7 +150,7 @@ def test_a_reject_class_with_too_few_labels_is_not_replaced_by_a_guess(sqlite_st
 
 def test_a_lab_result_on_unfamiliar_product_is_learned_and_a_guess_is_not(sqlite_store):
     def drifted(seed):
-        return texture("chalky", seed)
+        return texture("good", seed, (12, 16)).repeat(4, 0).repeat(4, 1)  # coarser than either
 
     def sent(seed, reason, **fields):
         grade = sendable(old.grade(drifted(seed)))
