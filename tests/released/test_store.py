@@ -64,6 +64,14 @@ def test_every_listing_and_report_says_what_it_said(source, data, tmp_path, answ
                 *old[0]["changes"], one, other = old[0]["changes"]
                 for ending in (one, other):
                     assert ending["action"] == "lot" and ending["at_s"] > old[0]["end_s"] + 20
+            if words[0] == "report" and old[0]["lot"] is not None:
+                # 0.2.0 also listed what was done with other lots' bags.
+                own = {bag["id"] for bag in old[0]["bags"]}
+                old[0]["changes"] = [
+                    one
+                    for one in old[0]["changes"]
+                    if not (bag := re.match(r"bag (\w+)", one["detail"])) or bag[1] in own
+                ]
             assert_kept(old, new, " ".join(words))
     assert beltgrade("users", "list", "--data", data) == answers["users"]
 

@@ -5,8 +5,10 @@ import signal
 import subprocess
 import tempfile
 import time
+from asyncio import base_events
 from contextlib import closing, suppress
 from pathlib import Path
+from types import SimpleNamespace
 
 import psycopg
 import pytest
@@ -80,6 +82,8 @@ def clock(monkeypatch):
         elapsed_s += seconds
         return elapsed_s
 
+    # The dashboard's event loop keeps real time.
+    monkeypatch.setattr(base_events, "time", SimpleNamespace(**vars(time)))
     for name, start_s in (("time", time.time()), ("monotonic", time.monotonic())):
         monkeypatch.setattr(time, name, lambda start_s=start_s: start_s + advance(1e-5))
     return advance

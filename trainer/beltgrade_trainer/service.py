@@ -21,6 +21,7 @@ from beltgrade_trainer.runtime.metrics import Metrics
 from beltgrade_trainer.runtime.repeating import repeating
 from beltgrade_trainer.settings import LOOPBACK, TrainerSettings
 from beltgrade_trainer.store.database import Store
+from beltgrade_trainer.store.opening import marks_of_use, open_folder_store
 from beltgrade_trainer.store.retention import prune
 from beltgrade_trainer.store.schema import deployments
 from beltgrade_trainer.training.scheduler import Scheduler
@@ -60,8 +61,10 @@ class Service:
     def _start(self, stack: ExitStack) -> None:
         settings = self.settings
         settings.folder.mkdir(0o700, parents=True, exist_ok=True)
+        if not marks_of_use(settings.folder):  # the lock file would be one
+            open_folder_store(settings).close()
         stack.enter_context(sole_trainer(settings.folder))
-        self.store = stack.enter_context(closing(Store(settings.database_url)))
+        self.store = stack.enter_context(closing(open_folder_store(settings)))
         key = _signing_key(settings, self.store)
         write_atomically(self.public_key_file, signing.public_pem(key))
         self.broker = _checked(settings.mqtt) or _embed_broker(stack, settings)
@@ -78,7 +81,7 @@ class Service:
         # Stopped in reverse: ingest finishes its batch while its acknowledgements can still leave.
         stack.callback(self._mqtt.stop)
         pump = stack.enter_context(closing(Pump(settings, self._deliver)))
-        dispatcher = Dispatcher(self.store, self._mqtt, key, pump.behind_s)
+        dispatcher = Dispatcher(self.store, self._mqtt, key, pump.behind_s, pump.problem)
         scheduler = Scheduler(self.store, settings)
         self.url = stack.enter_context(hosted(self.store, settings, self.metrics.registry))
         self._mqtt.start()

@@ -5,11 +5,9 @@ The boards' standard output says what they decided, and the simulated world how 
 
 import math
 import time
-from bisect import bisect_right
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import pairwise
-from operator import attrgetter
 from typing import NamedTuple
 
 from sqlalchemy import func, select
@@ -25,6 +23,7 @@ from beltgrade_trainer.store.totals import OUTCOMES, added
 
 SLACK_S = 0.25  # the trainer sets a board's times by messages that take a moment to arrive
 IDLE_S = 2.0
+ROUNDING_MM = 0.5  # places are stored to the nearest mm
 
 _LENGTHS = [f"{name}_mm" for name in OUTCOMES]
 
@@ -41,6 +40,9 @@ class StoredRun(NamedTuple):
     end_s: float
     verdicts: int
     length_mm: float
+    first_mm: float
+    last_mm: float
+    starts_sum_mm: float
 
 
 class StoreCheck:
@@ -82,9 +84,9 @@ class StoreCheck:
             own, stops = self._runs(belt.name), self._gaps(belt.name, "unclean_stop")
             faults["stops"] += max(0, len(stops) - unclean_stops.get(belt.name, 0))
             if own and self.printed[belt.name]:
-                lost, unmatched = self._compare_counts(belt, own, stops, faults)
+                lost = self._compare_runs(belt, own, stops, faults)
                 losses_s += [count / belt.config.camera.fps for count in lost]
-                self._compare_lengths(belt, own, unmatched, faults)
+                self._compare_lengths(belt, faults)
                 ready = self._ready_s[belt.name]
                 idle_s = max(idle_s, own[0].start_s - ready.start, ready.end - own[-1].end_s)
             else:
@@ -95,6 +97,7 @@ class StoreCheck:
         for key, name, unit in (
             ("twice", "verdicts stored twice", "verdicts"),
             ("unexplained", "verdicts lost outside the gap of an unclean stop", "verdicts"),
+            ("places", "runs whose verdicts are not at the places printed", "runs"),
             ("stops", "unclean stops that no fault explains", "stops"),
             ("totals_mm", "difference between belt printed and belt in the totals", "mm"),
             ("hidden_mm", "belt with no verdict and no gap", "mm"),
@@ -102,42 +105,43 @@ class StoreCheck:
         ):
             yield at_most(name, faults[key], 0, unit)
 
-    def _compare_counts(
+    def _compare_runs(
         self, belt: FleetBelt, own: list[StoredRun], stops: list[Span], faults: Counter[str]
-    ) -> tuple[list[int], int]:
-        """Returns the size of each loss, and how many verdicts may be on one side only."""
-        printed, fps = self.printed[belt.name], belt.config.camera.fps
-        # A killed board may have handed on its last verdicts without having printed them.
-        unprinted = [
-            (last.time_s, max(0, math.floor((stop.start + SLACK_S - last.time_s) * fps)))
-            for last, following in pairwise(printed)
-            if last.start != following.start
-            for stop in stops
-            if stop.start < following.time_s and stop.end > last.time_s
-        ]
-        ends = [bisect_right(printed, run.end_s, key=attrgetter("time_s")) for run in own[:-1]]
-        edges, total = [0, *ends, len(printed)], len(printed) - sum(run.verdicts for run in own)
-        # The edge between two runs is known only by its time, but the sum over them is exact.
-        checked = [(printed, total, 0)] + [
-            (printed[first:last], last - first - run.verdicts, math.ceil(SLACK_S * fps))
-            for run, (first, last) in zip(own, pairwise(edges), strict=True)
-        ]
-        twice, unexplained = [], []
-        for verdicts, lost, slack in checked:
-            from_s, to_s = (verdicts[0].time_s, verdicts[-1].time_s) if verdicts else (0, 0)
-            allowed = sum(n for at_s, n in unprinted if from_s - IDLE_S <= at_s <= to_s)
-            in_gaps = sum(any(a <= v.time_s <= b for a, b in stops) for v in verdicts if lost > 0)
-            twice.append(max(0, -lost - allowed - slack))
-            unexplained.append(max(0, lost - in_gaps - slack))
-        faults["twice"] += max(twice[0], sum(twice[1:]))
-        faults["unexplained"] += max(unexplained[0], sum(unexplained[1:]))
-        losses = [lost for _, lost, _ in checked[1:] if lost > 0]
-        return losses, abs(total) + 2 * sum(count for _, count in unprinted)
+    ) -> list[int]:
+        """Each run against what was printed for its belt. Returns the size of each loss."""
+        by_start: dict[int, list[PrintedVerdict]] = defaultdict(list)
+        for verdict in self.printed[belt.name]:
+            by_start[verdict.start].append(verdict)
+        lost = {start: set(verdicts) for start, verdicts in by_start.items()}
+        missing = []
+        for run in own:
+            # Each start of a board has its own odometer.
+            start = min(by_start, key=lambda start: _apart_s(by_start[start], run))
+            printed = [
+                one
+                for one in by_start[start]
+                if run.first_mm - ROUNDING_MM <= one.from_mm
+                and one.to_mm <= run.last_mm + ROUNDING_MM
+                if one in lost[start]
+            ]
+            lost[start].difference_update(printed)
+            # A killed board may have handed on its last verdicts without having printed them.
+            printed_to_mm = max(run.first_mm, by_start[start][-1].to_mm)
+            was_killed = any(
+                stop.start <= run.end_s + IDLE_S and stop.end >= run.end_s for stop in stops
+            )
+            unprinted_mm = max(0, run.last_mm - printed_to_mm) * was_killed
+            missing.append(
+                _compare_run(run, printed, unprinted_mm, belt.belt.spec.frame_mm, faults)
+            )
+        for verdicts in lost.values():
+            faults["unexplained"] += sum(
+                not any(a <= one.time_s <= b for a, b in stops) for one in verdicts
+            )
+        return [*missing, *map(len, lost.values())]
 
-    def _compare_lengths(
-        self, belt: FleetBelt, own: list[StoredRun], unmatched: int, faults: Counter[str]
-    ) -> None:
-        """All belt has a stored verdict, or went by during a gap that reports show."""
+    def _compare_lengths(self, belt: FleetBelt, faults: Counter[str]) -> None:
+        """All belt has a printed verdict, or went by during a gap that reports show."""
         printed, frame_mm = self.printed[belt.name], belt.belt.spec.frame_mm
 
         def at_mm(time_s: float) -> float:
@@ -148,10 +152,6 @@ class StoreCheck:
             return Span(middle_mm - half_mm, middle_mm + half_mm)
 
         printed_mm = sum(verdict.to_mm - verdict.from_mm for verdict in printed)
-        stored_mm = sum(run.length_mm for run in own)
-        rounding_mm = 1 + 0.01 * math.sqrt(len(printed))
-        difference_mm = abs(printed_mm - stored_mm) - unmatched * frame_mm - rounding_mm
-        faults["totals_mm"] += max(0, math.ceil(difference_mm))
         holes = union(
             Span(place(before).end, place(after).start)
             for before, after in pairwise(printed)
@@ -167,10 +167,10 @@ class StoreCheck:
     def _runs(self, name: str) -> list[StoredRun]:
         query = select(
             runs.c.start_s, runs.c.end_s, added(runs.c, OUTCOMES), added(runs.c, _LENGTHS)
-        )
+        ).add_columns(*runs.c["first_mm", "last_mm", "starts_sum_mm"])
         with self._store.read() as db:
             rows = db.execute(query.where(runs.c.board == name).order_by(runs.c.end_s))
-            return [StoredRun(_monotonic(a), _monotonic(b), n, mm) for a, b, n, mm in rows]
+            return [StoredRun(_monotonic(a), _monotonic(b), *rest) for a, b, *rest in rows]
 
     def _gaps(self, name: str, reason: str = "") -> list[Span]:
         own = (stretches.c.board == name, stretches.c.run_id.is_(None))
@@ -179,6 +179,38 @@ class StoreCheck:
             return [
                 Span(_monotonic(g.start_s) - SLACK_S, _monotonic(g.end_s) + SLACK_S) for g in gaps
             ]
+
+
+def _apart_s(printed: list[PrintedVerdict], run: StoredRun) -> float:
+    middle_s = (run.start_s + run.end_s) / 2
+    return max(printed[0].time_s - middle_s, middle_s - printed[-1].time_s)
+
+
+def _compare_run(
+    run: StoredRun,
+    printed: list[PrintedVerdict],
+    unprinted_mm: float,
+    frame_mm: float,
+    faults: Counter[str],
+) -> int:
+    """Returns how many verdicts the run lacks. Places are stored to the nearest mm."""
+    has_unprinted = unprinted_mm > 1
+    extra = run.verdicts - len(printed)
+    # A change of action may cut a frame's verdict in two. The length and places are exact anyway.
+    most = 2 * math.ceil(unprinted_mm / frame_mm) * has_unprinted
+    faults["twice"] += max(0, extra - most)
+    faults["unexplained"] += max(0, -extra)
+    printed_mm = sum(one.to_mm - one.from_mm for one in printed) + unprinted_mm * has_unprinted
+    rounding_mm = 1 + 0.01 * math.sqrt(len(printed))
+    faults["totals_mm"] += max(0, math.ceil(abs(run.length_mm - printed_mm) - rounding_mm))
+    # A repeat and a loss of one size leave the count and the length as they were, but not this.
+    rest_mm = run.starts_sum_mm - sum(round(one.from_mm) for one in printed)
+    unprinted = max(0, extra) * has_unprinted
+    nearest_mm = min(
+        max(rest_mm, unprinted * (run.last_mm - unprinted_mm)), unprinted * run.last_mm
+    )
+    faults["places"] += 0 <= extra <= most and abs(rest_mm - nearest_mm) > unprinted
+    return max(0, -extra)
 
 
 def _monotonic(unix_s: float) -> float:

@@ -1,15 +1,21 @@
 """The store of a real site passes the check, and each way of damaging its history is seen."""
 
 import time
+from collections import Counter
+from contextlib import closing
 from copy import copy
+from types import SimpleNamespace
 
 import pytest
 from sqlalchemy import func, select
 
 from beltgrade_hil.fleet.belts import RELAXED_LIMITS, running
 from beltgrade_hil.fleet.site import open_site
-from beltgrade_hil.fleet.store_check import StoreCheck
+from beltgrade_hil.fleet.store_check import PrintedVerdict, StoreCheck
+from beltgrade_hil.rig.scoring import Span
+from beltgrade_trainer.store.database import Store
 from beltgrade_trainer.store.schema import received, runs
+from tests.trainer.helpers import Belt, Bench
 
 
 def failed(store_check):
@@ -24,6 +30,33 @@ def site(program, tmp_path):
             time.sleep(4)
             site.drain_and_stop()
         yield site
+
+
+@pytest.mark.parametrize("dropped", [20, 39], ids=["in the middle", "by a kill"])
+def test_a_short_repeat_cannot_hide_behind_a_loss(dropped, tmp_path):
+    board, printed, batches = Belt("belt"), [], []
+    for number in range(40):  # batches of one verdict, 0.1 s long
+        at_s, from_mm = 900 + number / 10, 10 * number
+        batch = board.verdicts(at_s + 0.1, passed=1, ejected=0, empty=0)
+        each = batch.verdicts.model_copy(update={"origin_mm": from_mm, "length_mm": [10]})
+        batches.append(batch.model_copy(update={"start_s": at_s, "verdicts": each}))
+        time_s = board.epoch_s + at_s + 0.05 - time.time() + time.monotonic()
+        printed.append(PrintedVerdict(0, from_mm, from_mm + 10, time_s))
+    belt = SimpleNamespace(name="belt", belt=SimpleNamespace(spec=SimpleNamespace(frame_mm=10)))
+    kill = [Span(printed[-1].time_s - 0.3, printed[-1].time_s + 5)]
+
+    def faults(name, sent):
+        with closing(Store(f"sqlite:///{tmp_path}/{name}.db")) as store:
+            Bench(store).hear(*board.hello(), *sent)
+            check, found = StoreCheck(store, []), Counter()
+            check.printed["belt"] = printed
+            check._compare_runs(belt, check._runs("belt"), kill, found)
+            return set(+found)
+
+    assert faults("whole", batches) == faults("killed", batches[:-1]) == set()
+    repeat = batches[5].model_copy(update={"seq": batches[dropped].seq})
+    expected = {"places"} if dropped == 20 else {"twice", "totals_mm"}
+    assert faults("damaged", [*batches[:dropped], repeat, *batches[dropped + 1 :]]) == expected
 
 
 def test_a_damaged_history_is_seen(site):

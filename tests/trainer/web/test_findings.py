@@ -2,17 +2,17 @@
 
 import time
 from datetime import UTC, datetime, timedelta
-from types import SimpleNamespace
 
 import pytest
 
 from beltgrade_protocol import live, records
 from beltgrade_trainer.fleet import control
-from beltgrade_trainer.reports import verdict_gaps
+from beltgrade_trainer.ingest.intake import Arrival
+from beltgrade_trainer.labels.labelling import label_bag
 from beltgrade_trainer.settings import Retention
 from beltgrade_trainer.store import retention, schema
 from beltgrade_trainer.web import trends
-from tests.trainer.helpers import Belt
+from tests.trainer.helpers import Belt, rows
 from tests.trainer.web.helpers import csv_rows, refusal
 
 CLEAR = "Nothing passed uninspected, and every reject was ejected."
@@ -69,7 +69,7 @@ class Night:
             amount = sum(belt[name] for belt in report["belts"])
             assert [listed[name], float(total[name])] == pytest.approx([amount] * 2, abs=0.1)
         assert listed["stretches"] == len(report["stretches"])
-        assert total["detail"] == " ".join(report["findings"])
+        assert total["detail"] == " ".join(report["findings"] + report["unsorted"])
         return report["findings"]
 
 
@@ -194,17 +194,16 @@ def test_a_crash_belongs_to_both_lots_unless_it_is_known_when_the_lot_changed(ni
     assert night.findings("C") == [CLEAR]
 
 
-def test_a_board_that_is_back_but_still_catching_up_does_not_clear_its_lot(night, monkeypatch):
+def test_a_board_that_is_back_but_still_catching_up_does_not_clear_its_lot(
+    clock, night, monkeypatch
+):
     night.sort("A", 100, 102)
     night.web.bench.hear(night.belt.health().model_copy(update={"backlog_s": 598}))
-    now_s = time.time()
-    monkeypatch.setattr(verdict_gaps, "time", SimpleNamespace(time=lambda: now_s))
     [finding] = night.findings("A")
     assert finding.endswith("what passed is not known: records not yet received (10 min).")
 
     night.web.bench.hear(night.belt.health())
     assert night.findings("A") == [CLEAR]
-    now_s = time.time()
     monkeypatch.setattr(control, "SILENCE_S", 0)  # as when `serve` is not running
     assert "not yet received" in night.web.get("reports/lot", lot="A")["findings"][0]
 
@@ -248,3 +247,122 @@ def test_changes_that_another_lot_ran_under_are_left_out(night):
     night.sort("A", 104, 110)
     night.sort("B", 110, 112)
     assert [one["detail"] for one in night.web.get("reports/lot", lot="B")["changes"]] == ["for B"]
+
+
+def test_a_silent_cameras_belt_goes_to_the_lot_and_arming_that_the_status_showed(clock, night):
+    """A board of release 0.2.0 goes on stamping its verdicts with the last frame's settings."""
+    belt, hear = night.belt, night.web.bench.hear
+    night.sort("before", 998, 1000)
+    hear(belt.status())
+    stale, stale_run = belt.settings, belt.run
+    changes = {1002: {"lot": "blind"}, 1004: {"armed": False}, 1006: {"lot": "after"}}
+    for at_s in range(1001, 1009):
+        clock(0.5)
+        if at_s in changes:
+            belt.change(**changes[at_s])
+            hear(belt.status())
+        clock(0.5)
+        batch = belt.verdicts(at_s, dark=True)
+        outcomes = [one.model_copy(update={"action": "suppressed"}) for one in batch.outcomes]
+        old = {"settings": stale, "run": stale_run, "outcomes": outcomes}
+        hear(belt.health(), batch.model_copy(update=old))
+    for lot, mm, armed in (
+        ("before", 150, [True]),
+        ("blind", 400, [True, False]),
+        ("after", 250, [False]),
+    ):
+        report = night.web.get("reports/lot", lot=lot)
+        assert not report["all_clear"] and [run["armed"] for run in report["runs"]] == armed
+        found = report["totals"]["uninspected_mm"], report["belts"][0]["uninspected_passed_mm"]
+        assert found == pytest.approx((mm, mm), abs=3)
+
+
+def test_unfamiliar_product_that_passed_is_never_all_clear(night):
+    for lot, at_s, action in (("ejected", 990, "fired"), ("passed", 991, "passed")):
+        night.belt.change(lot=lot)
+        batch = night.belt.verdicts(at_s, passed=5, ejected=5, empty=0)
+        strange = batch.outcomes[1].model_copy(
+            update={"unfamiliar": True, "action": action, "reject": action == "fired"}
+        )
+        night.web.bench.hear(batch.model_copy(update={"outcomes": [batch.outcomes[0], strange]}))
+    assert night.findings("ejected") == [CLEAR]
+    assert night.findings("passed") == [
+        "50 mm of product unlike the training images was not ejected on belt-1."
+    ]
+    assert night.web.get("trends")["belt-1"]["unfamiliar_rate"] == 0.5
+    assert night.web.get("lots", search="passed")[0]["unfamiliar_passed"] == 5
+
+
+@pytest.mark.parametrize("release", ["this", "0.2.0"])
+def test_a_board_that_does_not_count_unfamiliar_product_is_judged_by_its_alarm(
+    clock, night, release
+):
+    belt = night.belt
+    for lot, alarms in (("usual", []), ("strange", ["unfamiliar"])):
+        belt.change(lot=lot)
+        night.web.bench.hear(belt.status(alarms=alarms))
+        clock(1.1)
+        payload = belt.verdicts(belt.now_s - 0.05).encode()
+        if release == "0.2.0":
+            payload = payload.replace(b'"unfamiliar":false,', b"")
+        night.web.bench.intake([Arrival(belt.verdicts().topic, payload, time.time())])
+    assert night.findings("usual") == [CLEAR]
+    assert ("unlike the training images" in night.findings("strange")[0]) == (release == "0.2.0")
+
+
+def test_belt_that_ran_unsorted_on_purpose_says_so(night):
+    night.sort("collected", 100, 103, dark=True, reason="no_model", action="passed")
+    night.belt.change(armed=False)
+    night.sort("disarmed", 103, 107)
+    night.crash(107, 108)
+    night.sort("dry", 108, 110)
+    night.web.bench.hear(night.belt.health().model_copy(update={"state": "dry_run"}))
+    for lot, sentence in (
+        ("collected", "300 mm of belt ran unsorted, because it was set to collect frames."),
+        ("disarmed", "For 4.0 s on belt-1 the nozzles were disarmed."),
+        ("dry", "For 2.0 s on belt-1 the board was in a dry run, and could eject nothing."),
+    ):
+        assert night.web.get("reports/lot", lot=lot)["unsorted"] == [sentence]
+        assert sentence in night.web.admin.get(f"reports/lot.csv?lot={lot}").text
+
+
+def test_two_boards_under_one_name_are_in_the_report_and_no_command_is_done(clock, night):
+    bench, twins = night.web.bench, (night.belt, Belt())
+
+    def disarm():
+        command_id = bench.do(control.arm, "belt-1", False)
+        token = rows(night.web.store, schema.commands)[-1].token
+        bench.hear(live.Reply(board="belt-1", command=token, done=True))
+        return night.web.get(f"commands/{command_id}")
+
+    for belt in twins:
+        belt.change(lot="A")
+    for belt in twins * 3:
+        clock(1)
+        bench.hear(*belt.hello(), belt.verdicts())
+    assert "two boards under one name (5.0 s)" in night.findings("A")[0]
+    assert (answer := disarm())["state"] == "refused" and "only one" in answer["reason"]
+    clock(61)
+    bench.hear(twins[1].health())
+    assert disarm()["state"] == "done"
+
+
+def test_only_a_lots_own_lab_results_are_among_its_changes(clock, night):
+    night.web.recipe()
+    bag_ids = {}
+    for lot in "AB":
+        night.belt.change(lot=lot)
+        night.web.bench.hear(*night.belt.hello())
+        bag_ids[lot] = night.web.bench.do(control.take_sample, "belt-1", 1)
+        clock(1)
+        night.web.bench.hear(night.belt.verdicts())
+    for bag_id in bag_ids.values():
+        night.web.bench.do(label_bag, bag_id, "good")
+    clock(1)
+    night.web.bench.hear(night.belt.verdicts())
+    changes = night.web.get("reports/lot", lot="B")["changes"]
+    assert [one["action"] for one in changes if bag_ids["B"] in one["detail"]] == [
+        "sample",
+        "label bag",
+    ]
+    assert not [one for one in changes if bag_ids["A"] in one["detail"]]

@@ -1,5 +1,9 @@
 """`beltgrade fleet`: the audit log, backups and calibrations."""
 
+import signal
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated
 
@@ -53,7 +57,7 @@ def back_up(data: DataFolder, file: Path) -> None:
     from beltgrade_trainer import settings
     from beltgrade_trainer.store import backup
 
-    with open_store(data) as store:
+    with _tidy_exit(), open_store(data, may_create=False) as store:
         backup.back_up(store, settings.read_settings(data), file, actor=shell_user())
 
 
@@ -63,4 +67,20 @@ def restore(data: DataFolder, file: Path) -> None:
     from beltgrade_trainer import settings
     from beltgrade_trainer.store import backup
 
-    backup.restore(file, settings.read_settings(data), actor=shell_user())
+    with _tidy_exit():
+        backup.restore(file, settings.read_settings(data), actor=shell_user())
+
+
+@contextmanager
+def _tidy_exit() -> Iterator[None]:
+    """Leave as on Ctrl-C, which removes the half-made copy and the signing key in it."""
+    before = {
+        number: signal.signal(number, lambda received, _: sys.exit(128 + received))
+        for number in (signal.SIGTERM, signal.SIGHUP)
+        if signal.getsignal(number) == signal.SIG_DFL  # `nohup` must keep working
+    }
+    try:
+        yield
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)

@@ -32,20 +32,23 @@ DataFolder = Annotated[
 
 
 @contextmanager
-def open_store(folder: Path) -> Iterator[Store]:
+def open_store(folder: Path, *, may_create: bool = True) -> Iterator[Store]:
     """Open an existing trainer's store. A mistyped folder must not become a new, empty fleet."""
     from sqlalchemy.exc import DBAPIError
 
     from beltgrade_trainer.settings import SETTINGS_FILE, read_settings
-    from beltgrade_trainer.store.database import Store, cause
+    from beltgrade_trainer.store.database import cause
+    from beltgrade_trainer.store.opening import marks_of_use, open_folder_store
 
     settings = read_settings(folder)
-    if not (settings.sqlite_file.exists() or (folder / SETTINGS_FILE).exists()):
+    if not (
+        settings.sqlite_file.exists() or (folder / SETTINGS_FILE).exists() or marks_of_use(folder)
+    ):
         raise BeltgradeError(
             f"{folder} is not a trainer's data folder; give the right one with --data, "
             f"or start it with `beltgrade serve {folder}`"
         )
-    with closing(Store(settings.database_url)) as store:
+    with closing(open_folder_store(settings, may_create=may_create)) as store:
         try:
             yield store
         except DBAPIError as error:

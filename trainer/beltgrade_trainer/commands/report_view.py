@@ -16,6 +16,7 @@ BELT_COLUMNS = (
     "passed",
     "ejected",
     "suppressed",
+    "unfamiliar",
     "uninspected_passed_mm",
     "no_verdicts_s",
 )
@@ -36,7 +37,7 @@ def _edge_s(text: str, zone: ZoneInfo) -> float:
 def print_report(report: Report, zone: ZoneInfo) -> None:
     title = "Shift" if report.lot is None else f"Lot {report.lot}"
     print(plain(f"{title}, {moment(report.start_s, zone)} to {moment(report.end_s, zone)}"))
-    print(*map(plain, report.findings), "", sep="\n")
+    print(*map(plain, (*report.findings, *report.unsorted)), "", sep="\n")
     belts = [belt.model_dump() for belt in report.belts]
     print_rows(({key: belt[key] for key in BELT_COLUMNS} for belt in belts), False, "No belt ran.")
     if len(report.stretches) > STRETCHES_SHOWN:

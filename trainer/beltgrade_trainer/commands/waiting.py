@@ -11,6 +11,7 @@ from beltgrade_trainer.fleet.control import LONGEST_SWITCH_S, is_online
 from beltgrade_trainer.rollout.decisions import UNDER_WAY
 from beltgrade_trainer.runtime.locking import is_served
 from beltgrade_trainer.settings import read_settings
+from beltgrade_trainer.store.clock import read_clock
 from beltgrade_trainer.store.database import Store
 from beltgrade_trainer.store.lookup import Row, find
 from beltgrade_trainer.store.schema import boards, commands, rollouts, trainings
@@ -22,9 +23,11 @@ TAKEN_UP_S = 2.0  # `serve` starts a waiting training well within this
 def wait_for_answer(store: Store, command_id: int) -> str | None:
     """Returns what went wrong."""
     while (command := _fetch(store, commands, command_id)).state == "waiting":
-        is_loading = command.action == "recipe" and is_online(_fetch(store, boards, command.board))
+        with store.read() as db:
+            board, clock = find(db, boards, command.board), read_clock(db)
+        is_loading = command.action == "recipe" and is_online(board, clock)
         life_s = LONGEST_SWITCH_S if is_loading else command.message["life_s"]
-        if time.time() > command.created_s + 2 * life_s:
+        if clock.since_s(command.created_s) > 2 * life_s:
             return "no answer; check that `beltgrade serve` is running"
         time.sleep(POLL_S)
     return None if command.state == "done" else plain(command.reason or command.state)

@@ -1,7 +1,6 @@
 """Alarms: raised by boards or by the trainer, acknowledged by people."""
 
 import logging
-import time
 from enum import Enum
 
 from pydantic import Field
@@ -9,10 +8,14 @@ from sqlalchemy import ColumnElement, Connection, and_, select
 
 from beltgrade_trainer.api_types import Answer, page
 from beltgrade_trainer.store import audit
+from beltgrade_trainer.store.clock import trainer_time_s
+from beltgrade_trainer.store.database import is_disk_full
 from beltgrade_trainer.store.lookup import find
 from beltgrade_trainer.store.schema import alarms
 
 log = logging.getLogger(__name__)
+
+DISK_FULL = "The trainer's disk is full."
 
 
 class Kind(Enum):
@@ -31,6 +34,10 @@ class Kind(Enum):
     DRIFT = "Check the product, light and lens, then label some recent frames."
     CERTIFICATE = "Run `beltgrade provision renew` on the site, then `provision push` to boards."
     BROKER_DOWN = "Check the broker. Boards keep sorting, and spool their records meanwhile."
+    STORE_FAILING = (
+        "Make room, or repair the database. Boards keep sorting, and keep their records."
+    )
+    CLOCK_SET_BACK = "Nothing is lost. The trainer's time runs 1% slow until the two agree."
 
     @property
     def code(self) -> str:
@@ -73,9 +80,37 @@ def open_alarms(db: Connection, board: str | None = None) -> list[StoredAlarm]:
     if board is not None:
         query = query.where(alarms.c.board == board)
     found = [StoredAlarm.of(row) for row in db.execute(query)]
+    if is_disk_full(db) and not any(one.kind == Kind.STORE_FAILING.code for one in found):
+        found.append(_unwritten_alarm(db))
     return sorted(
         found, key=lambda one: (bool(one.acknowledged_s), one.severity != "fault", -one.id)
     )
+
+
+def _unwritten_alarm(db: Connection) -> StoredAlarm:
+    """A full disk may have no room for its own alarm. No stored alarm has the id 0."""
+    return StoredAlarm(
+        id=0,
+        board=None,
+        recipe=None,
+        kind=Kind.STORE_FAILING.code,
+        severity="warning",
+        message=DISK_FULL,
+        advice=Kind.STORE_FAILING.value,
+        raised_s=trainer_time_s(db),
+        cleared_s=None,
+        acknowledged_s=None,
+        acknowledged_by=None,
+    )
+
+
+def store_problem(db: Connection) -> str | None:
+    """Why the trainer cannot note that it has heard a board, if it cannot."""
+    if is_disk_full(db):
+        return DISK_FULL
+    is_open = _is_open(Kind.STORE_FAILING, None, None)
+    message: str | None = db.scalar(select(alarms.c.message).where(is_open))
+    return message
 
 
 def alarm_history(
@@ -102,7 +137,7 @@ def raise_alarm(
                 kind=kind.code,
                 message=message,
                 advice=kind.value,
-                raised_s=time.time(),
+                raised_s=trainer_time_s(db),
             )
         )
     elif open_alarm.message != message:
@@ -112,14 +147,16 @@ def raise_alarm(
 def clear_alarm(
     db: Connection, kind: Kind, *, board: str | None = None, recipe: str | None = None
 ) -> None:
-    db.execute(alarms.update().where(_is_open(kind, board, recipe)).values(cleared_s=time.time()))
+    db.execute(
+        alarms.update().where(_is_open(kind, board, recipe)).values(cleared_s=trainer_time_s(db))
+    )
 
 
 def acknowledge(db: Connection, alarm_id: int, *, actor: str) -> None:
     alarm = find(db, alarms, alarm_id)
     if alarm.acknowledged_s is not None:
         return
-    now_s = time.time()
+    now_s = trainer_time_s(db)
     closes = alarm.source == "trainer" and alarm.kind in EVENTS and alarm.cleared_s is None
     db.execute(
         alarms.update()

@@ -1,7 +1,6 @@
 """What each belt is doing now, as its board reports it."""
 
 import base64
-import time
 from typing import Any
 
 from pydantic import Field
@@ -10,9 +9,10 @@ from sqlalchemy import Connection, select
 from beltgrade_protocol.live import PreviewLane
 from beltgrade_trainer.api_types import Answer
 from beltgrade_trainer.errors import NotFound
-from beltgrade_trainer.fleet.alarms import StoredAlarm, open_alarms
+from beltgrade_trainer.fleet.alarms import StoredAlarm, open_alarms, store_problem
 from beltgrade_trainer.fleet.control import is_online
 from beltgrade_trainer.store import audit
+from beltgrade_trainer.store.clock import TrainerClock, read_clock
 from beltgrade_trainer.store.dashboard_schema import throughputs
 from beltgrade_trainer.store.lookup import Row, find
 from beltgrade_trainer.store.schema import boards, models, previews
@@ -20,7 +20,10 @@ from beltgrade_trainer.store.schema import boards, models, previews
 
 class BeltSummary(Answer):
     name: str
-    state: str = Field(description='"offline", or what the board says: "sorting", "fault"...')
+    state: str = Field(
+        description='What the board says: "sorting", "fault"... Or else "offline", or "unknown" '
+        "while the trainer cannot write to its store."
+    )
     seen_s: float = Field(description="When it was last heard from.")
     silent_s: float = Field(description="How long ago it was last heard from.")
     armed: bool
@@ -63,7 +66,8 @@ _BELTS = select(
 
 def list_belts(db: Connection) -> list[BeltSummary]:
     rows = db.execute(_BELTS.where(~boards.c.retired).order_by(boards.c.name))
-    return [BeltSummary.of(row, **_liveness(row)) for row in rows]
+    clock, store_fails = read_clock(db), bool(store_problem(db))
+    return [BeltSummary.of(row, **_liveness(row, clock, store_fails)) for row in rows]
 
 
 def get_belt(db: Connection, name: str, have_preview_s: float | None = None) -> BeltDetail:
@@ -74,7 +78,7 @@ def get_belt(db: Connection, name: str, have_preview_s: float | None = None) -> 
     preview = db.execute(newer).first()
     return BeltDetail.of(
         row,
-        **_liveness(row),
+        **_liveness(row, read_clock(db), bool(store_problem(db))),
         health=board.health or {},
         software=status.get("software"),
         lanes=(status.get("geometry") or {}).get("lanes", 1),
@@ -107,6 +111,7 @@ def set_throughput(db: Connection, name: str, kg_per_h: float | None, *, actor: 
     audit.record(db, actor, "set throughput", detail, board=name)
 
 
-def _liveness(row: Row) -> dict[str, Any]:
-    state = (row.reported_state or "starting") if is_online(row) else "offline"
-    return {"state": state, "silent_s": round(max(0, time.time() - row.seen_s), 1)}
+def _liveness(row: Row, clock: TrainerClock, store_fails: bool) -> dict[str, Any]:
+    unheard = "unknown" if store_fails else "offline"
+    state = (row.reported_state or "starting") if is_online(row, clock) else unheard
+    return {"state": state, "silent_s": round(clock.since_s(row.seen_s), 1)}

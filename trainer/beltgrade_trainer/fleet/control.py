@@ -1,7 +1,6 @@
 """Commands to boards. Each is a row, which `serve` signs, sends, and fills in with the answer."""
 
 import secrets
-import time
 from collections.abc import Sequence
 from typing import Any, Literal
 
@@ -12,10 +11,11 @@ from beltgrade.errors import BeltgradeError, first_problem
 from beltgrade_protocol.orders import Command, CommandAction
 from beltgrade_trainer.api_types import Answer
 from beltgrade_trainer.errors import NotFound
-from beltgrade_trainer.fleet.alarms import Kind
+from beltgrade_trainer.fleet.alarms import Kind, store_problem
 from beltgrade_trainer.fleet.names import clean_name
-from beltgrade_trainer.ingest.gaps import give_up_on
+from beltgrade_trainer.ingest.gaps import give_up_on, shared_since
 from beltgrade_trainer.store import audit
+from beltgrade_trainer.store.clock import TrainerClock, read_clock, trainer_time_s
 from beltgrade_trainer.store.lookup import Row, any_row, find
 from beltgrade_trainer.store.schema import alarms, bags, boards, commands, recipes
 
@@ -23,6 +23,7 @@ SILENCE_S = 4.0  # a board sends its health every second
 COMMAND_LIFE_S = 10.0
 RECIPE_LIFE_S = 30.0  # the board may have a model to fetch first
 LONGEST_SWITCH_S = 360.0  # once the board has begun on it, as it may have kernels to compile
+SHARED_NAME_S = 60.0  # two boards with one name take turns at the broker within this
 SAMPLE_FRAMES = 10
 # No vowels, and nothing that handwriting confuses. A letter comes first, so that no spreadsheet
 # takes a bag's id for a number or a date.
@@ -89,7 +90,7 @@ def take_sample(db: Connection, board: str, seconds: float, *, actor: str) -> st
     bag_id = _new_bag_id(db)
     arguments = {"bag": bag_id, "window_s": seconds, "frames": SAMPLE_FRAMES}
     command_id = _order(db, board, "sample", f"bag {bag_id}, {seconds:g} s", actor, **arguments)
-    now_s = time.time()
+    now_s = trainer_time_s(db)
     db.execute(
         bags.insert().values(
             id=bag_id,
@@ -107,17 +108,24 @@ def take_sample(db: Connection, board: str, seconds: float, *, actor: str) -> st
 
 def retire(db: Connection, board: str, *, actor: str) -> None:
     """Stop expecting a board. Its history stays, and it comes back if it is ever heard again."""
-    if is_online(find(db, boards, board)):
+    if is_online(find(db, boards, board), read_clock(db)):
         raise BeltgradeError(f"{board} is online; switch it off first")
     db.execute(boards.update().where(boards.c.name == board).values(retired=True, online=False))
     still_open = alarms.update().where(alarms.c.board == board, alarms.c.cleared_s.is_(None))
-    db.execute(still_open.values(cleared_s=time.time()))
-    give_up_on(db, board, time.time())
+    db.execute(still_open.values(cleared_s=trainer_time_s(db)))
+    give_up_on(db, board, trainer_time_s(db))
     audit.record(db, actor, "retire board", board=board)
 
 
 def settle(db: Connection, command: Row, state: str, reason: str) -> None:
     """Record how a command ended. The audit log must not suggest a change that never happened."""
+    since_s = command.created_s - SHARED_NAME_S
+    if state == "done" and any_row(db, shared_since(command.board, since_s)):
+        state = "refused"
+        reason = (
+            "two boards use this name, and only one of them has obeyed; go to the belts, and "
+            "switch one board off"
+        )
     db.execute(
         commands.update().where(commands.c.id == command.id).values(state=state, reason=reason)
     )
@@ -128,15 +136,17 @@ def settle(db: Connection, command: Row, state: str, reason: str) -> None:
         audit.record(db, audit.TRAINER, f"command {state}", detail, board=command.board)
 
 
-def is_online(board: Row) -> bool:
+def is_online(board: Row, clock: TrainerClock) -> bool:
     """The `online` column alone would stay true while `serve` is not running."""
-    return bool(board.online and time.time() - board.seen_s < SILENCE_S)
+    return bool(board.online and clock.since_s(board.seen_s) < SILENCE_S)
 
 
 def _online(db: Connection, board: str) -> Row:
     row = find(db, boards, board)
-    if is_online(row):
+    if is_online(row, read_clock(db)):
         return row
+    if problem := store_problem(db):
+        raise BeltgradeError(f"{problem} Until that is put right, {board} goes on as it was")
     if any_row(db, alarms.c.kind == Kind.BROKER_DOWN.code, alarms.c.cleared_s.is_(None)):
         raise BeltgradeError(f"the broker is out of reach, so {board} goes on as it was; check it")
     raise BeltgradeError(f"{board} is offline, or `beltgrade serve` is not running")
@@ -168,7 +178,7 @@ def _order(
         board=board,
         action=action,
         actor=actor,
-        created_s=time.time(),
+        created_s=trainer_time_s(db),
         token=command.id,
         message=command.model_dump(mode="json"),
     )

@@ -8,20 +8,23 @@ records arrive. A belt that merely stood still leaves none, since its records ha
 
 from typing import TypeAlias
 
-from sqlalchemy import Connection, Text, bindparam, func, select
+from sqlalchemy import ColumnElement, Connection, Double, Text, bindparam, func, select
 
 from beltgrade_protocol.intervals import difference, union
 from beltgrade_protocol.records import Record, VerdictRecord
-from beltgrade_trainer.store.schema import runs, stretches
+from beltgrade_trainer.store.schema import DAY_S, runs, stretches
 
 Span: TypeAlias = tuple[float, float]
 
-LOST, MISSING = "records_lost", "records_missing"
+LOST, MISSING, SHARED_NAME = "records_lost", "records_missing", "shared_name"
 NEGLIGIBLE_S = 0.3  # under half a batch, and over the jitter between two batches' times
 REACH_S = 60.0  # a record that fills a hole may have a time a little after the hole's end
 
 _board = bindparam("board", type_=Text)
-_own_runs = select(runs.c.start_s).where(runs.c.board == _board)
+# Runs far in the future were dated by a clock that was wrong.
+_own_runs = select(runs.c.start_s).where(
+    runs.c.board == _board, runs.c.end_s < bindparam("now_s", type_=Double) + DAY_S
+)
 _is_near = (stretches.c.board == _board) & (stretches.c.end_s > bindparam("low_s"))
 _is_missing = _is_near & (stretches.c.reason == MISSING)
 _KNOWN = select(
@@ -36,10 +39,10 @@ _OTHER_GAPS = select(*stretches.c["start_s", "end_s"]).where(_is_near, stretches
 class GapFinder:
     """One board's new records in one transaction. Make it before they are stored."""
 
-    def __init__(self, db: Connection, board: str, earliest_s: float) -> None:
+    def __init__(self, db: Connection, board: str, earliest_s: float, now_s: float) -> None:
         self._db, self._board = db, board
         self._low_s = earliest_s - REACH_S
-        known = db.execute(_KNOWN, {"board": board, "low_s": self._low_s}).one()
+        known = db.execute(_KNOWN, {"board": board, "low_s": self._low_s, "now_s": now_s}).one()
         self._known: list[Span] = [] if known.end_s is None else [(known.start_s, known.end_s)]
         self._may_have_missing = bool(known.has_missing)
         self._batches: list[Span] = []
@@ -75,9 +78,22 @@ def add_gap(db: Connection, board: str, start_s: float, end_s: float, reason: st
     _update_missing(db, board, start_s, [], [])
 
 
+def add_shared_name(db: Connection, board: str, start_s: float, end_s: float) -> None:
+    """Note a time in which two boards used one name."""
+    if not db.execute(
+        stretches.update().where(shared_since(board, start_s)).values(end_s=end_s)
+    ).rowcount:
+        _insert(db, board, (start_s, end_s), SHARED_NAME)
+
+
+def shared_since(board: str, since_s: float) -> ColumnElement[bool]:
+    own = stretches.c
+    return (own.reason == SHARED_NAME) & (own.board == board) & (own.end_s >= since_s)
+
+
 def give_up_on(db: Connection, board: str, now_s: float) -> None:
     """Keep the time since a board's last verdict in reports, when it is no longer waited for."""
-    last_s = db.execute(_KNOWN, {"board": board, "low_s": now_s}).one().end_s
+    last_s = db.execute(_KNOWN, {"board": board, "low_s": now_s, "now_s": now_s}).one().end_s
     if last_s is not None:
         _update_missing(db, board, last_s, [(last_s, now_s)], [])
 

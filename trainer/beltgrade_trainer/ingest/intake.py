@@ -23,6 +23,7 @@ from beltgrade_trainer.fleet.alarms import Kind, raise_alarm
 from beltgrade_trainer.ingest import plausibility, presence
 from beltgrade_trainer.ingest.clock_sync import OLDEST_SPOOL_S, ClockSync
 from beltgrade_trainer.ingest.records import RecordWriter
+from beltgrade_trainer.store.clock import keep_clock, read_clock
 from beltgrade_trainer.store.database import Store, cause
 from beltgrade_trainer.store.schema import DAY_S
 
@@ -35,7 +36,7 @@ WAIT_FOR_CLOCK_S = 3.0
 class Arrival(NamedTuple):
     topic: str
     payload: bytes
-    arrived_s: float
+    arrived_s: float  # by the machine's clock, until `Intake` puts it on the trainer's
 
 
 class Outgoing(NamedTuple):
@@ -53,6 +54,7 @@ class Receipt:
     lags_s: list[float] = field(default_factory=list)  # from each verdict batch's end to its commit
     urgent: bool = False  # a rollout may be able to move on
     waiting: bool = False  # records are held back, so call again soon
+    problem: str | None = None  # why the store cannot be written
 
 
 class _Refusal(NamedTuple):
@@ -82,17 +84,21 @@ class Intake:
 
     @classmethod
     def at(cls, url: str | URL) -> "Intake":
-        return cls(Store(url))
+        return cls(Store(url, if_empty="refuse"))
 
     def __call__(self, batch: Sequence[Arrival]) -> Receipt:
-        items, self._held = [*self._held, *map(_decode, batch)], []
-        receipt = Receipt()
+        items, self._held = self._held, []
+        receipt, count = Receipt(), len(items) + len(batch)
         try:
+            with self._store.read() as db:
+                ahead_s = read_clock(db).ahead_s
+            items += [_decode(one._replace(arrived_s=one.arrived_s + ahead_s)) for one in batch]
             self._commit_or_split(items, receipt)
         except DBAPIError as error:
             # Nothing was acknowledged, so the boards will send it all again.
             log.error("cannot write to %s: %s", self._store.name, cause(error))
-            receipt.counts["failed"] += len(items)
+            receipt.counts["failed"] += count
+            receipt.problem = cause(error)
             self._forget()
         receipt.waiting = bool(self._held)
         return receipt
@@ -123,6 +129,7 @@ class Intake:
         counts: Counter[str] = Counter()
         held, ends_s = [], []
         with self._store.write(alone=False) as db:
+            clock = self._clocks.trainer = keep_clock(db)
             replies = self._store_live(db, items)
             writer = RecordWriter(db, self._clocks)
             for item in items:
@@ -136,7 +143,7 @@ class Intake:
                         writer.refuse(topic, boot, seq, arrival.payload, content.reason)
                         acks[content.board, boot].append(seq)
                 elif isinstance(content, Record):
-                    epoch = self._clocks.find(db, content.board, content.clock)
+                    epoch = self._clocks.find(db, content.board, content.clock, content.at_s)
                     if epoch is None and self._clock_may_come(content.board, arrival):
                         held.append(item)
                         continue
@@ -152,7 +159,7 @@ class Intake:
             Ack(board=board, boot=boot, seqs=seq_ranges(seqs))
             for (board, boot), seqs in acks.items()
         ]
-        now_s = time.time()
+        now_s = time.time() + clock.ahead_s
         self._held += held
         receipt.outgoing += [Outgoing(one.topic, one.encode(), one.qos) for one in replies]
         receipt.counts += counts
@@ -199,7 +206,7 @@ class Intake:
         """It would stand as the board's latest, and hide every gap until its time came."""
         arrival, record = item
         if isinstance(record, Record) and (
-            epoch := self._clocks.find(db, record.board, record.clock)
+            epoch := self._clocks.find(db, record.board, record.clock, record.at_s)
         ):
             ahead_s = epoch.epoch_s + record.at_s - arrival.arrived_s
             if ahead_s > (DAY_S if epoch.measured else OLDEST_SPOOL_S):  # an estimate gives way
@@ -209,7 +216,9 @@ class Intake:
 
     def _clock_may_come(self, board: str, arrival: Arrival) -> bool:
         no_health_since = self._heard_s.get(board, 0) < arrival.arrived_s
-        return no_health_since and abs(time.time() - arrival.arrived_s) < WAIT_FOR_CLOCK_S
+        return (
+            no_health_since and self._clocks.trainer.since_s(arrival.arrived_s) < WAIT_FOR_CLOCK_S
+        )
 
 
 def _decode(arrival: Arrival) -> _Decoded:

@@ -1,6 +1,6 @@
 """What each board is doing now: status, health, previews, alarms and answers to commands."""
 
-from collections import defaultdict, deque
+from collections import defaultdict
 from collections.abc import Sequence
 
 from sqlalchemy import ColumnElement, Connection, bindparam, select
@@ -10,14 +10,16 @@ from beltgrade_protocol.records import Alarm, AlarmRecord
 from beltgrade_protocol.verdict import Settings
 from beltgrade_trainer.fleet.alarms import Kind, raise_alarm
 from beltgrade_trainer.fleet.control import settle
+from beltgrade_trainer.ingest.gaps import add_shared_name
 from beltgrade_trainer.store.database import upsert
-from beltgrade_trainer.store.schema import alarms, boards, commands, lots, previews
+from beltgrade_trainer.store.schema import alarms, boards, commands, lots, previews, runs
 
 # A status and an alarm record tell of the same alarm if they are this close.
 SAME_MOMENT_S = 5.0
 # A board counts only deployments that the trainer has signed, so no true counter is near this.
 # The protocol's end at 2**53, and to follow a board up there would leave it none.
 HIGHEST_COUNTER = 2**40
+BOOTS_KEPT = 4
 
 _UPDATE_BOARD = boards.update().where(boards.c.name == bindparam("board"))
 
@@ -25,7 +27,7 @@ _UPDATE_BOARD = boards.update().where(boards.c.name == bindparam("board"))
 class Presence:
     def __init__(self) -> None:
         self._known: set[str] = set()
-        self._boots: dict[str, deque[str]] = defaultdict(lambda: deque(maxlen=4))
+        self._boots: dict[str, dict[str, float]] = defaultdict(dict)  # when each was last heard
 
     def enrol(self, db: Connection, board: str) -> None:
         if board not in self._known:
@@ -36,7 +38,10 @@ class Presence:
         """Take health messages, each with the time at which it arrived."""
         latest = {}
         for health, arrived_s in heard:
-            self._check_for_twin(db, health)
+            self._check_for_twin(db, health, arrived_s)
+            if health.state == "dry_run":  # it is in the config, so it holds for the whole boot
+                own = runs.update().filter_by(board=health.board, boot=health.boot, dry_run=False)
+                db.execute(own.values(dry_run=True))
             latest[health.board] = {
                 "board": health.board,
                 "online": True,
@@ -48,15 +53,17 @@ class Presence:
         if latest:
             db.execute(_UPDATE_BOARD, list(latest.values()))
 
-    def _check_for_twin(self, db: Connection, health: Health) -> None:
+    def _check_for_twin(self, db: Connection, health: Health, arrived_s: float) -> None:
         boots = self._boots[health.board]
-        if boots and boots[-1] == health.boot:
-            return
+        latest, heard_s = next(reversed(boots), None), boots.pop(health.boot, None)
         # A restarted board never goes back to an earlier boot.
-        if health.boot in boots:
+        if heard_s is not None and latest != health.boot:
             message = f"Two boards are using the name {health.board}, so their records are mixed."
             raise_alarm(db, Kind.DUPLICATE_ID, message, board=health.board)
-        boots.append(health.boot)
+            add_shared_name(db, health.board, heard_s, arrived_s)
+        boots[health.boot] = arrived_s
+        if len(boots) > BOOTS_KEPT:
+            del boots[next(iter(boots))]
 
 
 def store_status(db: Connection, status: Status, now_s: float) -> None:
@@ -75,8 +82,9 @@ def store_status(db: Connection, status: Status, now_s: float) -> None:
         _check_settings_kept(db, status, settings)
         row |= settings.model_dump(include={"recipe", "model", "sensitivity", "armed"})
         lot = settings.lot or ""
-        if db.execute(this_board.where(boards.c.lot != lot).values(lot=lot)).rowcount:
-            _add_lot(db, status.board, lot, "status", now_s)
+        differs = (boards.c.lot != lot) | (boards.c.armed != settings.armed)
+        if db.execute(this_board.where(differs).values(lot=lot)).rowcount:
+            _add_lot(db, status.board, lot, "status", now_s, boot=status.boot, armed=settings.armed)
     db.execute(this_board.values(row))
     _match_alarms(db, status, now_s)
 
@@ -194,6 +202,8 @@ def store_reply(db: Connection, reply: Reply) -> None:
             _add_lot(db, reply.board, command.message.get("lot"), "command", command.created_s)
 
 
-def _add_lot(db: Connection, board: str, lot: str | None, source: str, at_s: float) -> None:
+def _add_lot(
+    db: Connection, board: str, lot: str | None, source: str, at_s: float, **more: object
+) -> None:
     row = {"board": board, "lot": lot or "", "source": source, "start_s": at_s, "end_s": at_s}
-    db.execute(lots.insert(), row)
+    db.execute(lots.insert(), row | more)

@@ -26,7 +26,7 @@ QUEUE_MESSAGES = 20_000
 QUEUE_BYTES = 256_000_000
 
 
-_Queued = tuple[Arrival, Callable[[], object]]  # with what acknowledges it to the broker
+_Queued = tuple[Incoming, float]  # with its monotonic time of arrival
 
 
 class Pump:
@@ -42,6 +42,10 @@ class Pump:
     def behind_s(self) -> float:
         """How long the oldest message that is not stored yet has been waiting."""
         return max(lane.behind_s for lane in self._lanes)
+
+    def problem(self) -> str | None:
+        """Why the latest messages could not be stored."""
+        return next((lane.problem for lane in self._lanes if lane.problem), None)
 
     @property
     def queued(self) -> int:
@@ -67,6 +71,7 @@ class _Lane:
         self.queue: deque[_Queued] = deque()
         self._intake, self._deliver = intake, deliver
         self._bytes_in = self._bytes_out = 0  # each has one writer, so neither needs a lock
+        self.problem: str | None = None
         self._busy_since_s: float | None = None
         self._stopping = threading.Event()
         self._thread = threading.Thread(target=self._run, name="ingest", daemon=True)
@@ -77,7 +82,7 @@ class _Lane:
             incoming.ack()  # its board has no Ack for it, so a record will come again
             return
         self._bytes_in += len(incoming.payload)
-        self.queue.append((Arrival(incoming.topic, incoming.payload, time.time()), incoming.ack))
+        self.queue.append((incoming, time.monotonic()))
 
     def close(self) -> None:
         self._stopping.set()
@@ -88,7 +93,7 @@ class _Lane:
     @property
     def behind_s(self) -> float:
         since_s = self._busy_since_s
-        return 0.0 if since_s is None else time.time() - since_s
+        return 0.0 if since_s is None else time.monotonic() - since_s
 
     def _run(self) -> None:
         waiting = True  # an empty first batch starts a worker's process before it is needed
@@ -96,9 +101,14 @@ class _Lane:
             started_s = time.monotonic()
             batch = self._take()
             if batch or waiting:
-                self._busy_since_s = batch[0][0].arrived_s if batch else time.time()
+                self._busy_since_s = batch[0][1] if batch else started_s
+                to_wall_s = time.time() - time.monotonic()
                 try:
-                    receipt = self._intake([arrival for arrival, _ in batch])
+                    receipt = self._intake(
+                        [Arrival(one.topic, one.payload, s + to_wall_s) for one, s in batch]
+                    )
+                    if batch:
+                        self.problem = receipt.problem
                     self._deliver(receipt)
                     waiting = receipt.waiting
                 except WorkerDied as error:
@@ -107,9 +117,9 @@ class _Lane:
                     self._stopping.wait(1)
                 except Exception:
                     log.exception("ingest failed; the boards will send their records again")
-                for _, ack in batch:
-                    ack()
-            self._busy_since_s = self.queue[0][0].arrived_s if self.queue else None
+                for incoming, _ in batch:
+                    incoming.ack()
+            self._busy_since_s = self.queue[0][1] if self.queue else None
             if len(self.queue) < BATCH_MESSAGES:
                 self._stopping.wait(GATHER_S - (time.monotonic() - started_s))
 

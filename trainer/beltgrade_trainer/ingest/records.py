@@ -1,6 +1,5 @@
 """Storing a board's records, each kind in its own table."""
 
-import time
 import zlib
 from collections import defaultdict
 from collections.abc import Sequence
@@ -58,7 +57,7 @@ class RecordWriter:
     def __init__(self, db: Connection, clocks: ClockSync) -> None:
         self._db = db
         self._clocks = clocks
-        self._now_s = time.time()
+        self._now_s = clocks.trainer.now_s
         self._rollup = Rollup(db)
         self._gap_finders: dict[str, GapFinder] = {}
         self._vectors: list[dict[str, Any]] = []
@@ -74,7 +73,7 @@ class RecordWriter:
             epoch = self._epoch(board, record.clock, record.at_s, record.wall_s)
             at_s = epoch.epoch_s + record.at_s
             if board not in self._gap_finders:
-                self._gap_finders[board] = GapFinder(self._db, board, at_s)
+                self._gap_finders[board] = GapFinder(self._db, board, at_s, self._now_s)
             self._gap_finders[board].add(record, epoch.epoch_s)
             if isinstance(record, VerdictRecord | BootRecord):
                 times_s[record.seq] = at_s
@@ -125,7 +124,7 @@ class RecordWriter:
     def _span_of_refused(self, board: str, payload: bytes) -> tuple[float, float]:
         with suppress(ValidationError):
             times = _Times.model_validate_json(payload)
-            if epoch := self._clocks.find(self._db, board, times.clock):
+            if epoch := self._clocks.find(self._db, board, times.clock, times.at_s):
                 start_s, end_s = epoch.epoch_s + times.start_s, epoch.epoch_s + times.at_s
                 if start_s <= end_s <= self._now_s + USUAL_BATCH_S:
                     return start_s, end_s
@@ -188,7 +187,10 @@ class RecordWriter:
             )
         )
         if loss.kind == VerdictRecord.kind:
-            add_gap(self._db, board, epoch_s + loss.start_s, epoch_s + loss.end_s, LOST)
+            start_s = (
+                self._epoch(board, loss.clock, loss.start_s, loss.wall_s).epoch_s + loss.start_s
+            )
+            add_gap(self._db, board, start_s, epoch_s + loss.end_s, LOST)
         message = f"{loss.records:,} records of {loss.kind} were lost: {record.reason}"
         raise_alarm(self._db, Kind.RECORDS_LOST, message, board=board)
 

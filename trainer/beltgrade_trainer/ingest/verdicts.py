@@ -6,12 +6,13 @@ from collections.abc import Iterator, Sequence
 from functools import cache
 from typing import Any, NamedTuple
 
-from sqlalchemy import Connection, Executable, Table, bindparam
+from sqlalchemy import Connection, Executable, Table, bindparam, func
 
 from beltgrade_protocol.intervals import merge
 from beltgrade_protocol.records import VerdictRecord
 from beltgrade_trainer.ingest import suppressions
 from beltgrade_trainer.ingest.clock_sync import Epoch
+from beltgrade_trainer.ingest.stale_settings import with_confirmed_settings
 from beltgrade_trainer.store.database import larger, smaller, upsert
 from beltgrade_trainer.store.schema import (
     HOUR_S,
@@ -61,8 +62,9 @@ class Rollup:
     def add(self, batches: Sequence[VerdictRecord], epoch: Epoch) -> None:
         """Take new batches of one boot, in any order."""
         by_run: dict[int, list[VerdictRecord]] = defaultdict(list)
-        for batch in batches:
-            by_run[batch.run].append(batch)
+        for whole in batches:
+            for batch in with_confirmed_settings(self._db, whole, epoch.epoch_s):
+                by_run[batch.run].append(batch)
         for members in by_run.values():
             totals = [totals_of(batch.outcomes) for batch in members]
             run_id = self._extend_run(members, totals, epoch)
@@ -95,6 +97,8 @@ class Rollup:
             "sensitivity": settings.sensitivity,
             "reject_classes": settings.reject_classes,
             "armed": settings.armed,
+            "counts_unfamiliar": any("unfamiliar" in o.model_fields_set for o in first.outcomes),
+            **_places(batches),
         }
         sums = {name: sum(own[name] for own in totals) for name in TOTALS}
         run_id: int = self._db.execute(
@@ -132,6 +136,18 @@ class Rollup:
         old = [_Piece(*row) for row in self._db.execute(_TAKE_OUT_STRETCHES, run | window)]
         run["lot"] = batches[0].settings.lot or ""
         self._db.execute(stretches.insert(), [run | one._asdict() for one in _join(old + new)])
+
+
+def _places(batches: Sequence[VerdictRecord]) -> dict[str, float | None]:
+    starts_mm, ends_mm = [], []
+    for each in (batch.verdicts for batch in batches if batch.verdicts.start_mm):
+        starts_mm += [each.origin_mm + start_mm for start_mm in each.start_mm]
+        ends_mm.append(each.origin_mm + max(map(operator.add, each.start_mm, each.length_mm)))
+    return {
+        "first_mm": min(starts_mm, default=None),
+        "last_mm": max(ends_mm, default=None),
+        "starts_sum_mm": sum(starts_mm),
+    }
 
 
 def _stretches_of(batch: VerdictRecord, epoch_s: float) -> Iterator[_Piece]:
@@ -176,8 +192,12 @@ def _addition(dialect: str, table: Table) -> Executable:
     insert = upsert(dialect, table)
     keys = {runs: ["board", "boot", "number"], lots: ["run_id"]}
     key = keys.get(table) or [column.name for column in table.primary_key]
-    combine: dict[str, Any] = dict.fromkeys((*TOTALS, "rejects", "length_mm"), operator.add)
+    combine: dict[str, Any] = dict.fromkeys(
+        (*TOTALS, "rejects", "length_mm", "starts_sum_mm"), operator.add
+    )
     combine |= {"start_s": smaller, "end_s": larger, "latency_max_ms": larger}
+    combine["first_mm"] = lambda old, new: func.coalesce(smaller(old, new), old)
+    combine["last_mm"] = lambda old, new: func.coalesce(larger(old, new), old)
     grown = {
         name: function(table.c[name], insert.excluded[name])
         for name, function in combine.items()

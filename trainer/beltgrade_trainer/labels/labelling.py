@@ -2,7 +2,6 @@
 
 import io
 import re
-import time
 from collections.abc import Iterable
 from functools import cache
 from pathlib import Path
@@ -20,6 +19,7 @@ from beltgrade_protocol.wire import sha256
 from beltgrade_trainer.api_types import Answer
 from beltgrade_trainer.fleet.names import match_class
 from beltgrade_trainer.store import audit
+from beltgrade_trainer.store.clock import trainer_time_s
 from beltgrade_trainer.store.lookup import Row, find
 from beltgrade_trainer.store.schema import bags, frames, images, labels, recipes
 
@@ -50,7 +50,7 @@ def _described(row: Row) -> StoredFrame:
 
 
 def add_frame(db: Connection, png: bytes, **columns: Any) -> int:
-    row = {"taken_s": time.time()} | columns
+    row = {"taken_s": trainer_time_s(db)} | columns
     frame_id: int = db.execute(_ADD_FRAME, row).scalar_one()
     db.execute(_ADD_IMAGE, {"frame_id": frame_id, "png": png})
     return frame_id
@@ -111,7 +111,7 @@ def write_labels(
     if changed:
         new = [{"frame": frame.id, "label": spelled(frame.recipe)} for frame in changed]
         db.execute(_RELABEL, new)
-        common = {"source": source, "undoes": undoes, "actor": actor, "at_s": time.time()}
+        common = {"source": source, "undoes": undoes, "actor": actor, "at_s": trainer_time_s(db)}
         history = [
             common | {"frame_id": id_, "recipe": recipe, "label": spelled(recipe), "previous": old}
             for id_, recipe, old in changed

@@ -1,13 +1,12 @@
 """Compiling a report: what became of all the belt, under which settings, set by whom."""
 
 import math
-import time
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from itertools import chain
 from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, Select, and_, func, or_, select
+from sqlalchemy import ColumnElement, Connection, Select, and_, exists, func, or_, select
 
 from beltgrade.errors import BeltgradeError
 from beltgrade_trainer.errors import NotFound
@@ -25,11 +24,13 @@ from beltgrade_trainer.reports.contents import (
     Totals,
     UninspectedBelt,
 )
-from beltgrade_trainer.reports.findings import concerns, reassurances
+from beltgrade_trainer.reports.findings import concerns, reassurances, unsorted
 from beltgrade_trainer.reports.lots import lot_spans
 from beltgrade_trainer.reports.scope import Scope
 from beltgrade_trainer.reports.uninspected import each_stretch, sum_stretches
+from beltgrade_trainer.reports.unsorted import unarmed_time_s, unfamiliar_time_s
 from beltgrade_trainer.reports.verdict_gaps import Spans, VerdictGaps, time_by_board
+from beltgrade_trainer.store.clock import trainer_time_s
 from beltgrade_trainer.store.dashboard_schema import suppressions
 from beltgrade_trainer.store.database import larger, smaller
 from beltgrade_trainer.store.lookup import find
@@ -51,6 +52,7 @@ MAX_SHIFT_S = 31 * DAY_S
 LEAD_IN_S = RECIPE_LIFE_S  # a change is logged up to this long before the run that it starts
 # Labelling changes no belt, and one session of it would bury the changes that did.
 NOT_CHANGES = ("label", "undo label", "upload")
+ON_A_BAG = ("sample", "label bag")
 
 
 def lot_report(
@@ -170,15 +172,18 @@ def _report(
     shown = {name: rows[:limit] for name, rows in lists.items()}
     shown["stretches"].sort(key=lambda stretch: stretch.start_s)
     totals = Totals(**_add(belts))
-    problems = concerns(belts, reasons, gaps, _suppressed_by(db, scope))
+    problems = concerns(
+        belts, reasons, gaps, _suppressed_by(db, scope), unfamiliar_time_s(db, scope)
+    )
     return Report(
         lot=scope.lot,
         board=scope.board,
         start_s=scope.start_s,
         end_s=scope.end_s,
-        made_s=time.time(),
+        made_s=trainer_time_s(db),
         all_clear=not problems,
         findings=[*problems, *reassurances(reasons, not problems)],
+        unsorted=unsorted(reasons, unarmed_time_s(db, scope)),
         totals=totals,
         belts=belts,
         reasons=reasons,
@@ -255,6 +260,9 @@ def _changes(scope: Scope) -> Select[*tuple[Any, ...]]:
             *scope.covers(lots.c), lots.c.source == "command"
         )
         to_belt |= audit.c.id.in_(starts)
+        # A lab result comes days later, when the belt is on another lot.
+        own_bag = exists().where(*scope.covers(bags.c), audit.c.detail.contains(bags.c.id))
+        to_belt &= audit.c.action.not_in(ON_A_BAG) | own_bag
     else:
         named = audit.c.board == scope.board if scope.board else audit.c.board.is_not(None)
         to_belt = meanwhile & named

@@ -52,6 +52,7 @@ class Run(BeltTotals):
     sensitivity: float | None
     reject_classes: list[str]
     armed: bool
+    dry_run: bool
 
 
 class _Uninspected(Answer):
@@ -120,6 +121,7 @@ class Report(Answer):
     made_s: float
     all_clear: bool = Field(description="Nothing is known, or feared, to have got through.")
     findings: list[str] = Field(description="What passed uninspected, in plain sentences.")
+    unsorted: list[str] = Field(description="Belts that were collecting, disarmed or in a dry run.")
     totals: Totals
     belts: list[BeltSummary]
     reasons: list[Reason] = Field(description="All the stretches, even where the list is cut.")
@@ -141,6 +143,8 @@ class LotSummary(Answer):
     ejected: int = 0
     suppressed: int = 0
     stray_air: int = 0
+    unfamiliar: int = 0
+    unfamiliar_passed: int = 0
     stretches: int = Field(description="Uninspected ones, gaps in the records included.")
     uninspected_passed_mm: float = Field(description="Uninspected belt that was not ejected.")
     no_verdicts_s: float = Field(description="Summed over its belts.")

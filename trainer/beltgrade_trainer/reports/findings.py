@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 
+from beltgrade_trainer.ingest.gaps import SHARED_NAME
 from beltgrade_trainer.reports.contents import BeltSummary, Reason, UninspectedBelt
 from beltgrade_trainer.reports.verdict_gaps import time_by_board
 from beltgrade_trainer.reports.wording import (
@@ -25,13 +26,22 @@ def concerns(
     reasons: Sequence[Reason],
     gaps: Sequence[UninspectedBelt],
     suppressed_by: Mapping[str, int],
+    unfamiliar_s: Mapping[str, float],
 ) -> list[str]:
     """One sentence for each way in which bad product may have got through."""
     sentences = (
         _passed(reasons, [belt.board for belt in belts if belt.uninspected_passed_mm]),
         _no_verdicts(gaps, BLIND, "nothing was inspected, so whatever the belt carried passed"),
         _no_verdicts(gaps, UNRECORDED, "there are no records, so what passed is not known"),
+        _no_verdicts(
+            gaps, [SHARED_NAME], "the totals add up two belts, and may hide a gap in either"
+        ),
         _suppressed([belt for belt in belts if belt.suppressed], suppressed_by),
+        _unfamiliar([belt for belt in belts if belt.unfamiliar_passed_mm]),
+        _for(
+            unfamiliar_s,
+            "the product was unlike the training images, which a board of 0.2.0 lets pass",
+        ),
     )
     found = [sentence for sentence in sentences if sentence]
     if found or any(getattr(belt, name) for belt in belts for name in OUTCOMES):
@@ -62,8 +72,23 @@ def _no_verdicts(
     for gap in matching:
         by_reason[gap.reason] += gap.end_s - gap.start_s
     causes = listed((describe(code, WHY_UNINSPECTED), duration(s)) for code, s in by_reason.items())
-    by_board = time_by_board(matching)
-    return f"For {duration(sum(by_board.values()))} {_on(by_board)} {meaning}: {causes}."
+    return _for(time_by_board(matching), f"{meaning}: {causes}")
+
+
+def _for(by_board_s: Mapping[str, float], what: str) -> str | None:
+    return (
+        f"For {duration(sum(by_board_s.values()))} {_on(by_board_s)} {what}."
+        if by_board_s
+        else None
+    )
+
+
+def _unfamiliar(belts: Sequence[BeltSummary]) -> str | None:
+    if not belts:
+        return None
+    amount = length(sum(belt.unfamiliar_passed_mm for belt in belts))
+    where = _on([belt.board for belt in belts])
+    return f"{amount} of product unlike the training images was not ejected {where}."
 
 
 def _suppressed(belts: Sequence[BeltSummary], by_reason: Mapping[str, int]) -> str | None:
@@ -85,6 +110,19 @@ def _on(boards: Collection[str]) -> str:
         if len(boards) > BELTS_NAMED
         else f"on {', '.join(sorted(boards))}"
     )
+
+
+def unsorted(reasons: Sequence[Reason], unarmed_s: Mapping[str, Mapping[str, float]]) -> list[str]:
+    """Why belt ran unsorted on purpose. Whatever got through then is among the concerns."""
+    collected_mm = sum(one.length_mm for one in reasons if one.reason == "no_model")
+    sentences = (
+        f"{length(collected_mm)} of belt ran unsorted, because it was set to collect frames."
+        if collected_mm
+        else None,
+        _for(unarmed_s.get("disarmed", {}), "the nozzles were disarmed"),
+        _for(unarmed_s.get("dry_run", {}), "the board was in a dry run, and could eject nothing"),
+    )
+    return [sentence for sentence in sentences if sentence]
 
 
 def reassurances(reasons: Sequence[Reason], all_clear: bool) -> list[str]:

@@ -1,6 +1,5 @@
 """When each lot was on each belt, and the list of the latest lots."""
 
-import time
 from collections import defaultdict
 from collections.abc import Collection
 from typing import Any
@@ -8,10 +7,11 @@ from typing import Any
 from sqlalchemy import Connection, Select, func, select
 
 from beltgrade_protocol.intervals import union
-from beltgrade_trainer.ingest.gaps import Span
+from beltgrade_trainer.ingest.gaps import NEGLIGIBLE_S, Span
 from beltgrade_trainer.reports.contents import LotSummary
 from beltgrade_trainer.reports.uninspected import IS_MEASURED, PIECES
 from beltgrade_trainer.reports.verdict_gaps import VerdictGaps, time_by_board
+from beltgrade_trainer.store.clock import trainer_time_s
 from beltgrade_trainer.store.schema import lots, runs, stretches
 from beltgrade_trainer.store.totals import GRADED
 
@@ -25,9 +25,16 @@ _earlier = (
 _later = select(func.min(_other.start_s)).where(
     _other.board == _own.board, _other.start_s > _own.start_s
 )
+# A run may be dated a moment before the command that started it.
+_command = select(func.min(_other.start_s)).where(
+    _other.board == _own.board,
+    _other.start_s.between(_own.start_s, _own.start_s + NEGLIGIBLE_S),
+    _other.source == "command",
+)
 _WITH_NEIGHBOURS = select(
     *_own["lot", "board", "start_s", "end_s"],
     _later.scalar_subquery(),
+    _command.where(_other.lot == _own.lot).scalar_subquery(),
     _earlier.scalar_subquery(),
     _earlier.where(_other.source == "verdicts").scalar_subquery(),  # a run outlasts a status in it
 )
@@ -39,7 +46,7 @@ def lot_spans(db: Connection, names: Collection[str]) -> dict[str, dict[str, lis
     A command gives the moment of a change. Without one, the time between two lots belongs to both.
     """
     found: dict[str, dict[str, list[Span]]] = defaultdict(lambda: defaultdict(list))
-    now_s, rows = time.time(), db.execute(_WITH_NEIGHBOURS.where(_own.lot.in_(names)))
+    now_s, rows = trainer_time_s(db), db.execute(_WITH_NEIGHBOURS.where(_own.lot.in_(names)))
     for lot, board, start_s, end_s, next_s, *earlier_s in rows:
         from_s = max(filter(None, earlier_s), default=start_s)
         found[lot][board].append((min(from_s, start_s), max(next_s or now_s, end_s)))
@@ -64,7 +71,13 @@ def list_lots(db: Connection, search: str = "", limit: int = 50) -> list[LotSumm
         return {r.lot: r._asdict() for r in db.execute(query.where(lot.in_(latest)).group_by(lot))}
 
     times = func.min(runs.c.start_s).label("start_s"), func.max(runs.c.end_s).label("end_s")
-    totals = by_lot(select(runs.c.lot, *times, *(func.sum(runs.c[n]).label(n) for n in GRADED)))
+    totals = by_lot(
+        select(
+            runs.c.lot,
+            *times,
+            *(func.sum(runs.c[n]).label(n) for n in (*GRADED, "unfamiliar", "unfamiliar_passed")),
+        )
+    )
     sums = func.sum(PIECES).label("count"), func.sum(stretches.c.passed_mm).label("mm")
     uninspected = by_lot(select(stretches.c.lot, *sums).where(IS_MEASURED))
     spans = lot_spans(db, latest)

@@ -22,7 +22,7 @@ _FIXED_COLUMNS = (
     *("reason", "actor", "action", "detail", "bag", "measurement", "label"),
     *(*_BELT_SUMS, "pieces", "rejects", "rejects_mm"),
 )
-_REPORT_COLUMNS = tuple(dict.fromkeys((*_FIXED_COLUMNS, *TOTALS)))
+_REPORT_COLUMNS = tuple(dict.fromkeys((*_FIXED_COLUMNS, *TOTALS, "dry_run")))
 
 
 def report_csv(report: Report, zone: ZoneInfo) -> bytes:
@@ -38,7 +38,7 @@ def audit_csv(changes: Iterable[Change], zone: ZoneInfo) -> bytes:
 def _report_rows(report: Report) -> Iterator[dict[str, Any]]:
     scope = report.model_dump(include={"lot", "board", "start_s", "end_s"})
     summed = {name: sum(getattr(belt, name) for belt in report.belts) for name in _BELT_SUMS}
-    findings = " ".join(report.findings)
+    findings = " ".join((*report.findings, *report.unsorted))
     yield {"record": "total", **scope, **vars(report.totals), **summed, "detail": findings}
     for belt in report.belts:
         yield {"record": "belt", **scope, **vars(belt)}

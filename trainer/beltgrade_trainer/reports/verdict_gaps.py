@@ -1,17 +1,17 @@
 """Times without verdicts: the stored gaps, and the present silence of a board."""
 
-import time
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any, TypeAlias
 
 from sqlalchemy import Connection, func, select
 
-from beltgrade_protocol.intervals import union
+from beltgrade_protocol.intervals import difference, union
 from beltgrade_trainer.fleet.control import is_online
-from beltgrade_trainer.ingest.gaps import Span
+from beltgrade_trainer.ingest.gaps import SHARED_NAME, Span
 from beltgrade_trainer.reports.contents import UninspectedBelt
 from beltgrade_trainer.reports.wording import BLIND, SILENT, UNRECORDED
+from beltgrade_trainer.store.clock import TrainerClock, read_clock
 from beltgrade_trainer.store.schema import boards, runs, stretches
 
 Spans: TypeAlias = Mapping[str, Sequence[Span]]  # by board
@@ -20,8 +20,10 @@ BATCHING_S = 2.0  # verdicts this recent may not have left a board that is keepi
 BEHIND_S = 10.0  # a board whose records wait this long is not keeping up
 
 # Naming the reasons lets an index answer.
-_IS_GAP = stretches.c.reason.in_((*BLIND, *UNRECORDED)) & stretches.c.length_mm.is_(None)
-_LAST_RUN_S = select(func.max(runs.c.end_s)).where(runs.c.board == boards.c.name).label("last_s")
+_IS_GAP = stretches.c.reason.in_((*BLIND, *UNRECORDED, SHARED_NAME)) & stretches.c.length_mm.is_(
+    None
+)
+_LAST_RUN_S = select(func.max(runs.c.end_s)).where(runs.c.board == boards.c.name)
 
 
 class VerdictGaps:
@@ -32,8 +34,14 @@ class VerdictGaps:
         edges = [s for spans in wanted for own in spans.values() for span in own for s in span]
         if edges:
             names = {board for spans in wanted for board in spans}
-            for board, lot, reason, start_s, end_s in _read(db, names, min(edges), max(edges)):
-                self._by_board[board].append((lot or "", reason, start_s, end_s))
+            clock = read_clock(db)
+            for board, lot, reason, start_s, end_s in _read(
+                db, clock, names, min(edges), max(edges)
+            ):
+                skips = [skip for skip in clock.skips if start_s < skip[0] and skip[1] <= end_s]
+                whole = [(start_s, end_s)]
+                for from_s, to_s in difference(whole, skips) if skips else whole:
+                    self._by_board[board].append((lot or "", reason, from_s, to_s))
 
     def within(self, spans: Spans, lot: str | None = None) -> list[UninspectedBelt]:
         return [
@@ -60,9 +68,11 @@ def time_by_board(gaps: Iterable[UninspectedBelt]) -> dict[str, float]:
     return {board: sum(b - a for a, b in union(own)) for board, own in by_board.items()}
 
 
-def _read(db: Connection, names: set[str], from_s: float, to_s: float) -> Iterator[Sequence[Any]]:
+def _read(
+    db: Connection, clock: TrainerClock, names: set[str], from_s: float, to_s: float
+) -> Iterator[Sequence[Any]]:
     """Rows of board, lot, reason, start and end."""
-    now_s = time.time()
+    now_s = clock.now_s
     gaps = select(*stretches.c["board", "lot", "reason", "start_s", "end_s"])
     gaps = gaps.where(stretches.c.board.in_(names))
     yield from db.execute(
@@ -70,9 +80,12 @@ def _read(db: Connection, names: set[str], from_s: float, to_s: float) -> Iterat
     )
 
     backlog_s = func.coalesce(boards.c.health["backlog_s"].as_float(), 0).label("backlog_s")
-    heard = select(*boards.c["name", "lot", "online", "seen_s"], _LAST_RUN_S, backlog_s)
+    # Verdicts dated in the future, by a clock that was wrong, say nothing of the present.
+    last_s = _LAST_RUN_S.where(runs.c.end_s < now_s + BATCHING_S).label("last_s")
+    heard = select(*boards.c["name", "lot", "online", "seen_s"], last_s, backlog_s)
     for board in db.execute(heard.where(boards.c.name.in_(names), ~boards.c.retired)):
-        if not is_online(board) or board.backlog_s > BEHIND_S:
-            sent_s = board.seen_s and board.seen_s - board.backlog_s - BATCHING_S
+        if not is_online(board, clock) or board.backlog_s > BEHIND_S:
+            heard_s = clock.steady_s(min(board.seen_s, now_s))
+            sent_s = heard_s and clock.from_steady_s(heard_s - board.backlog_s - BATCHING_S)
             if 0 < (since_s := max(board.last_s or 0, sent_s)) < now_s:
                 yield board.name, board.lot, SILENT, since_s, now_s

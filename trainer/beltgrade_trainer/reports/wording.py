@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 
-from beltgrade_trainer.ingest.gaps import LOST, MISSING
+from beltgrade_trainer.ingest.gaps import LOST, MISSING, SHARED_NAME
 
 ENCODER, SILENT = "encoder", "no_records_yet"
 # Nothing was judged in these times. In the others the board may have sorted, but there is no proof.
@@ -15,6 +15,8 @@ WHY_UNINSPECTED = _EITHER | {
     "unclean_stop": "Board crashed or lost power",
     LOST: "Records lost",
     MISSING: "Records missing",
+    SHARED_NAME: "Two boards under one name",
+    "model_missing": "Model missing or damaged",
     SILENT: "Records not yet received",
     "late": "Graded too late",
     "no_frame": "No frame from the camera",

@@ -4,7 +4,6 @@ Nothing here remembers what it did. Catching up a board that was offline, or a s
 is therefore the same code as an ordinary rollout.
 """
 
-import time
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
@@ -12,6 +11,7 @@ from sqlalchemy import Connection, and_, select
 
 from beltgrade_protocol.orders import Deployment, Guard, ModelFile
 from beltgrade_trainer.rollout import decisions, restored_store
+from beltgrade_trainer.store.clock import trainer_time_s
 from beltgrade_trainer.store.lookup import Row
 from beltgrade_trainer.store.schema import boards, deployments, models, recipes, rollouts
 
@@ -180,7 +180,7 @@ def _insert(db: Connection, board: Row, target: _Target, guard: Guard, switch: b
             message=deployment.model_dump(mode="json"),
             rollout_id=target.rollout.id if target.rollout else None,
             boot=board.boot,
-            created_s=time.time(),
+            created_s=trainer_time_s(db),
         )
     )
     db.execute(

@@ -10,11 +10,12 @@ from sqlalchemy import Connection, select
 from beltgrade_protocol import signing
 from beltgrade_protocol.mqtt.connection import Connection as Broker
 from beltgrade_protocol.orders import Command, Deployment
-from beltgrade_trainer.fleet.alarms import Kind, clear_alarm, raise_alarm
+from beltgrade_trainer.fleet.alarms import DISK_FULL, Kind, clear_alarm, raise_alarm
 from beltgrade_trainer.fleet.control import LONGEST_SWITCH_S, SILENCE_S, settle
 from beltgrade_trainer.rollout import deploying, restored_store, stages
 from beltgrade_trainer.rollout.deploying import Switch
-from beltgrade_trainer.store.database import Store
+from beltgrade_trainer.store.clock import STEP_S, TrainerClock, keep_clock
+from beltgrade_trainer.store.database import Store, is_disk_full
 from beltgrade_trainer.store.lookup import Row, any_row
 from beltgrade_trainer.store.schema import alarms, boards, commands, recipes
 
@@ -34,8 +35,9 @@ class Dispatcher:
         broker: Broker,
         key: Ed25519PrivateKey,
         ingest_behind_s: Callable[[], float],
+        ingest_problem: Callable[[], str | None] = lambda: None,
     ) -> None:
-        self._ingest_behind_s = ingest_behind_s
+        self._ingest_behind_s, self._ingest_problem = ingest_behind_s, ingest_problem
         self._store, self._broker, self._key = store, broker, key
         self._started_s = time.time()
         self._sent_s: dict[tuple[str, int | str], float] = {}
@@ -50,12 +52,14 @@ class Dispatcher:
         now_s = time.monotonic()
         self._sent_s = {key: at_s for key, at_s in self._sent_s.items() if now_s - at_s < RESEND_S}
         # A board is not silent just because its heartbeat is still waiting to be stored.
-        heard_until_s = time.time() - self._ingest_behind_s()
+        behind_s = self._ingest_behind_s()
         with self._store.write() as db:
-            _mark_silent_boards(db, heard_until_s)
+            clock = keep_clock(db)
+            if self._watch_trainer(db, clock):
+                _mark_silent_boards(db, clock, behind_s + time.monotonic() - now_s)
             fleet = deploying.read_fleet(db)
-            self._watch_connections(db, fleet)
-            waiting, switches = _settle_commands(db, fleet)
+            self._watch_connections(db, fleet, clock)
+            waiting, switches = _settle_commands(db, fleet, clock)
             orders: list[Deployment | Command] = []
             if now_s >= self._deploy_from_s:
                 try:
@@ -93,7 +97,27 @@ class Dispatcher:
     def _is_time(self, board: str, order: int | str) -> bool:
         return (board, order) not in self._sent_s
 
-    def _watch_connections(self, db: Connection, fleet: Sequence[Row]) -> None:
+    def _watch_trainer(self, db: Connection, clock: TrainerClock) -> bool:
+        """Raise the alarms on its own clock and store. Returns whether heartbeats get stored."""
+        problem = self._ingest_problem()
+        problem = problem and f"The trainer cannot write to its store: {problem}."
+        ahead = f"The clock was set back, so times are up to {clock.ahead_s:.0f} s ahead of it."
+        troubles = {
+            Kind.STORE_FAILING: DISK_FULL if is_disk_full(db) else problem,
+            Kind.CLOCK_SET_BACK: ahead if clock.ahead_s > STEP_S else None,
+        }
+        is_open = select(alarms.c.kind).where(
+            alarms.c.cleared_s.is_(None), alarms.c.board.is_(None)
+        )
+        raised = set(db.scalars(is_open))
+        for kind, message in troubles.items():
+            if message and kind.code not in raised:
+                raise_alarm(db, kind, message)
+            elif not message and kind.code in raised:
+                clear_alarm(db, kind)
+        return problem is None
+
+    def _watch_connections(self, db: Connection, fleet: Sequence[Row], clock: TrainerClock) -> None:
         problem = self._broker.problem
         if self._connected != (problem is None):
             self._connected, self._since_s = problem is None, time.monotonic()
@@ -111,18 +135,19 @@ class Dispatcher:
             if board.online and board.name in flagged:
                 clear_alarm(db, Kind.OFFLINE, board=board.name)
             elif not board.online and board.name not in flagged and problem is None:
-                heard_since = time.time() - board.seen_s < time.monotonic() - self._since_s
+                heard_since = clock.since_s(board.seen_s) < time.monotonic() - self._since_s
                 if board.seen_s and (settled or heard_since):
                     raise_alarm(db, Kind.OFFLINE, f"{board.name} is offline.", board=board.name)
 
 
-def _mark_silent_boards(db: Connection, heard_until_s: float) -> None:
-    silent = boards.c.seen_s < heard_until_s - SILENCE_S
+def _mark_silent_boards(db: Connection, clock: TrainerClock, behind_s: float) -> None:
+    since_s = clock.from_steady_s(clock.steady_s(clock.now_s) - behind_s - SILENCE_S)
+    silent = ~boards.c.seen_s.between(since_s, clock.now_s + SILENCE_S)
     db.execute(boards.update().where(boards.c.online, silent).values(online=False))
 
 
 def _settle_commands(
-    db: Connection, fleet: Sequence[Row]
+    db: Connection, fleet: Sequence[Row], clock: TrainerClock
 ) -> tuple[list[Command], dict[str, Switch]]:
     """Close what has run its course. Returns the commands to send, and the recipes to deploy."""
     to_send, switches = [], {}
@@ -138,7 +163,7 @@ def _settle_commands(
             outcome = ("done", "")
         elif switch and board and switch.is_sent(board) and board.sent_state == "refused":
             outcome = ("refused", board.sent_reason)
-        elif time.time() > row.created_s + life_s + REPLY_GRACE_S:
+        elif clock.since_s(row.created_s) > life_s + REPLY_GRACE_S:
             outcome = ("expired", "the board did not answer in time")
         elif switch:
             switches[row.board] = switch

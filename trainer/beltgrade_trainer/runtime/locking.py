@@ -6,12 +6,13 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from beltgrade.errors import BeltgradeError
+from beltgrade_trainer.store.opening import LOCK_FILE
 
 
 @contextmanager
 def sole_trainer(folder: Path) -> Iterator[None]:
     """The kernel drops the lock if we are killed."""
-    with (folder / "serve.lock").open("w") as file:
+    with (folder / LOCK_FILE).open("w") as file:
         try:
             fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
@@ -21,7 +22,7 @@ def sole_trainer(folder: Path) -> Iterator[None]:
 
 def is_served(folder: Path) -> bool:
     try:
-        with (folder / "serve.lock").open() as file:
+        with (folder / LOCK_FILE).open() as file:
             fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
     except OSError as error:
         return isinstance(error, BlockingIOError)

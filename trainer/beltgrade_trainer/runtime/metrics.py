@@ -11,6 +11,7 @@ from sqlalchemy import Connection, func, select
 from beltgrade_trainer.fleet.control import is_online
 from beltgrade_trainer.ingest.intake import Receipt
 from beltgrade_trainer.ingest.ledger import missing_records
+from beltgrade_trainer.store.clock import read_clock
 from beltgrade_trainer.store.database import Store
 from beltgrade_trainer.store.schema import (
     alarms,
@@ -72,7 +73,8 @@ def _of_boards(db: Connection) -> Iterator[Metric]:
     fleet = db.execute(
         select(*boards.c["name", "online", "seen_s", "armed", "boot"]).where(~boards.c.retired)
     ).all()
-    online = [(board.name, is_online(board)) for board in fleet]
+    clock = read_clock(db)
+    online = [(board.name, is_online(board, clock)) for board in fleet]
     yield _gauge("board_online", "1 while a board is heard.", ["board"], online)
     armed = [(board.name, board.armed) for board in fleet]
     yield _gauge("board_armed", "1 while a board may fire.", ["board"], armed)

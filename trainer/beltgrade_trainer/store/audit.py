@@ -1,9 +1,8 @@
 """Who changed what. The database itself refuses to alter or delete these rows."""
 
-import time
-
 from sqlalchemy import Connection
 
+from beltgrade_trainer.store.clock import trainer_time_s
 from beltgrade_trainer.store.schema import audit
 
 TRAINER = "trainer"  # the actor of whatever the service decides by itself
@@ -21,6 +20,11 @@ def record(
     """Log a change, in the transaction that makes it."""
     db.execute(
         audit.insert().values(
-            at_s=time.time(), actor=actor, action=action, detail=detail, board=board, recipe=recipe
+            at_s=trainer_time_s(db),
+            actor=actor,
+            action=action,
+            detail=detail,
+            board=board,
+            recipe=recipe,
         )
     )

@@ -1,11 +1,12 @@
 """Backups. One is a single SQLite file, whichever database it came from or goes back to."""
 
+import fcntl
 import hashlib
 import os
 import shutil
 import tempfile
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
 from sqlalchemy import URL, Column, Connection, LargeBinary, MetaData, Table, func, select
@@ -15,7 +16,8 @@ from beltgrade.errors import BeltgradeError
 from beltgrade.io.files import write_atomically
 from beltgrade_trainer.settings import TrainerSettings
 from beltgrade_trainer.store import audit, schema
-from beltgrade_trainer.store.database import Store, cause
+from beltgrade_trainer.store.database import Store, cause, create_if_empty
+from beltgrade_trainer.store.opening import mark_as_used
 
 ROWS_AT_ONCE, IMAGES_AT_ONCE = 5000, 20
 SQLITE_HEADER = b"SQLite format 3\0"
@@ -79,7 +81,10 @@ def _restore_from(working: Path, path: Path, settings: TrainerSettings, actor: s
                 f"{key_file} is not the key in the backup, which is the one that its boards "
                 "trust; move it away first"
             )
-        with closing(Store(settings.database_url)) as store, store.write() as target:
+        store = Store(settings.database_url, if_empty="leave")
+        with closing(store), store.write() as target:
+            create_if_empty(target)  # in this transaction, so that a failure leaves no empty fleet
+            target.execute(schema.trainer_clock.delete())
             _refuse_unless_empty(target, store.name)
             if store.is_sqlite:
                 _copy_tables(working, target)
@@ -89,6 +94,7 @@ def _restore_from(working: Path, path: Path, settings: TrainerSettings, actor: s
             audit.record(target, actor, "restore", path.name)
             if pem and not key_file.exists():
                 write_atomically(key_file, pem, 0o600)
+    mark_as_used(settings.folder)
 
 
 def _check_and_remove_checksum(working: Path, path: Path) -> None:
@@ -110,8 +116,26 @@ def _open(path: Path, name: str | None = None) -> Store:
 
 @contextmanager
 def _scratch(folder: Path) -> Iterator[Path]:
-    with tempfile.TemporaryDirectory(prefix=".backup-", dir=folder) as scratch:
-        yield Path(scratch) / "fleet.db"
+    """A copy that a kill or a power cut left behind has no lock on it, and is removed."""
+    for copy in folder.glob(".backup-*/fleet.db"):
+        with suppress(OSError), _locked(copy.parent):
+            shutil.rmtree(copy.parent)
+    with tempfile.TemporaryDirectory(prefix=".backup-", dir=folder) as name, _locked(Path(name)):
+        yield Path(name) / "fleet.db"
+
+
+@contextmanager
+def _locked(folder: Path) -> Iterator[None]:
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except OSError as error:  # a network share may have no locks
+            if isinstance(error, BlockingIOError):
+                raise
+        yield
+    finally:
+        os.close(descriptor)
 
 
 def _refuse_unless_empty(db: Connection, name: str) -> None:

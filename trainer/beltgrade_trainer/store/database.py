@@ -1,10 +1,11 @@
 """Opening the store, and transactions on it."""
 
+import shutil
 import threading
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 from sqlalchemy import (
     URL,
@@ -31,13 +32,23 @@ if TYPE_CHECKING:
 
 MIGRATIONS = Path(__file__).parent / "migrations"
 BUSY_TIMEOUT_S = 60
+FULL_BYTES = 16_000_000  # with less room than this, a batch of records may not fit
 WRITE_LOCK = 0x62656C74  # an arbitrary key for PostgreSQL's advisory lock
+
+
+class NoStore(BeltgradeError):
+    """The database has no tables, or its file is gone."""
 
 
 class Store:
     """A migrated database. Safe to share between threads, and to open from several processes."""
 
-    def __init__(self, url: str | URL, name: str | None = None) -> None:
+    def __init__(
+        self,
+        url: str | URL,
+        name: str | None = None,
+        if_empty: Literal["create", "refuse", "leave"] = "create",
+    ) -> None:
         try:
             address = make_url(url)
         except (ArgumentError, ValueError):
@@ -52,6 +63,8 @@ class Store:
         self._writer: AbstractContextManager[Any] = nullcontext()
         if self.is_sqlite:
             if address.database and not Path(address.database).exists():
+                if if_empty == "refuse":
+                    raise NoStore(f"the store {self.name} is missing")
                 Path(address.database).touch(0o600)  # it will hold password hashes
             self.engine = create_engine(
                 address, connect_args={"timeout": BUSY_TIMEOUT_S}, max_overflow=-1
@@ -73,7 +86,10 @@ class Store:
         else:
             raise BeltgradeError(f"{self.name} is neither a PostgreSQL nor an SQLite database")
         try:
-            self._migrate()
+            self._migrate(if_empty)
+        except BeltgradeError:
+            self.close()
+            raise
         except DBAPIError as error:
             self.close()
             raise BeltgradeError(f"cannot open {self.name}: {cause(error)}") from None
@@ -114,20 +130,38 @@ class Store:
     def close(self) -> None:
         self.engine.dispose()
 
-    def _migrate(self) -> None:
-        # Alembic takes longer to import than most commands take to run, so it is not asked.
-        revisions = sorted(path.name[:4] for path in MIGRATIONS.glob("versions/[0-9]*.py"))
+    def _migrate(self, if_empty: str) -> None:
+        revisions = _revisions()
         with self.read() as db:
             if _revision(db) == revisions[-1]:
                 return
         with self.write() as db:
             revision = _revision(db)  # again, since another process may have been quicker
             if revision is None:
-                create_tables(db, revisions[-1])
+                if if_empty == "refuse":
+                    raise NoStore(f"the store in {self.name} is missing")
+                if if_empty == "create":
+                    create_if_empty(db)
             elif revision in revisions:
                 _upgrade(db)
             else:
                 raise BeltgradeError(f"{self.name} was written by a newer beltgrade; upgrade it")
+
+
+def create_if_empty(db: Connection) -> None:
+    if _revision(db) is None:
+        create_tables(db, _revisions()[-1])
+
+
+def is_disk_full(db: Connection) -> bool:
+    """Only SQLite's disk can be seen from here."""
+    path = db.engine.url.database if db.dialect.name == "sqlite" else None
+    return bool(path and shutil.disk_usage(Path(path).parent).free < FULL_BYTES)
+
+
+def _revisions() -> list[str]:
+    # Alembic takes longer to import than most commands take to run, so it is not asked.
+    return sorted(path.name[:4] for path in MIGRATIONS.glob("versions/[0-9]*.py"))
 
 
 def _revision(db: Connection) -> str | None:

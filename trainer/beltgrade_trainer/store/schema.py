@@ -67,8 +67,19 @@ clocks = Table(
     metadata,
     Column("board", Text, primary_key=True),
     Column("clock", Text, primary_key=True),
-    required("epoch_s", Double),  # the time at which it read zero
+    required("epoch_s", Double),  # the time at which it read zero, as `TrainerClock.steady_s`
     required("measured", Boolean),  # false: never seen online, so epoch_s is an estimate
+)
+
+# One row, which store/clock.py explains.
+trainer_clock = Table(
+    "trainer_clock",
+    metadata,
+    Column("id", Integer, primary_key=True, autoincrement=False),
+    required("boot", Text),  # of the machine whose monotonic clock this is
+    required("monotonic_s", Double),
+    required("at_s", Double),
+    required("skips", Json),
 )
 
 # Unbroken ranges of the records that are stored. A repeat is known by these, however late it is.
@@ -128,6 +139,12 @@ runs = numbered(
     Column("sensitivity", Double),
     required("reject_classes", Json),
     required("armed", Boolean),
+    required("dry_run", Boolean, False),
+    required("counts_unfamiliar", Boolean, False),  # a board of release 0.2.0 does not
+    # On the odometer. With the totals, these show a verdict that is missing or counted twice.
+    Column("first_mm", Double),
+    Column("last_mm", Double),
+    Column("starts_sum_mm", Double),  # of every verdict's start
     *_totals(),
     Index("runs_by_number", "board", "boot", "number", unique=True),
     Index("runs_by_board", "board", "end_s"),
@@ -144,6 +161,8 @@ lots = numbered(
     required("start_s", Double),
     required("end_s", Double),
     Column("run_id", BigInteger),
+    Column("boot", Text),  # these two come with a status, which also adds a row for arming
+    Column("armed", Boolean),
     Index("lots_by_run", "run_id", unique=True),
     Index("lots_by_board", "board", "start_s"),
     Index("lots_by_end", "end_s"),
@@ -181,7 +200,8 @@ stretches = numbered(
     required("start_s", Double),
     required("end_s", Double),
     # The board's own reason. For a gap: "not_running", "unclean_stop", "records_lost", or
-    # "records_missing", which shrinks if the records still come.
+    # "records_missing", which shrinks if the records still come. A time in which two boards
+    # used one name is a gap too, "shared_name", since either one's records hide the other's gaps.
     required("reason", Text),
     required("passed_mm", Double, 0),  # the part of `length_mm` that was not ejected
     # Set on a row that stands for many old ones, of one run, reason and hour. It has their summed

@@ -38,6 +38,10 @@ COUNTS = OUTCOMES | {
     "unfamiliar": Total(
         "Unlike the training images. Also in another total.", lambda o: o.unfamiliar
     ),
+    "unfamiliar_passed": Total(
+        "Those of `unfamiliar` that the air did not hit.",
+        lambda o: o.unfamiliar and o.action != "fired",
+    ),
 }
 # Each count of verdicts has a length of belt beside it, summed over lanes.
 TOTALS = (*COUNTS, *(f"{name}_mm" for name in COUNTS))

@@ -101,4 +101,4 @@ def _build_worker(url: str | URL, settings: Training) -> Callable[[Job], None]:
     # Imported here, in the worker, so that `serve` itself never loads the learners.
     from beltgrade_trainer.training.jobs import Jobs
 
-    return Jobs(Store(url), settings)
+    return Jobs(Store(url, if_empty="refuse"), settings)

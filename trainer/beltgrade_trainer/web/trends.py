@@ -40,12 +40,16 @@ class Step(NamedTuple):
     graded: int
     rejects: int
     latency_ms: float
+    unfamiliar: int = 0
 
 
 class Point(Answer):
     start_s: int
     graded: int
     reject_rate: float | None = Field(description="Ejected or suppressed, of those graded.")
+    unfamiliar_rate: float | None = Field(
+        description="Unlike the training images, of those graded."
+    )
     low: float | None = None
     high: float | None = None
     latency_ms: float | None = Field(description="The worst second's 99th percentile.")
@@ -70,9 +74,10 @@ def read_steps(
         func.sum(added(tallies.c, GRADED)),
         func.sum(added(tallies.c, REJECTS)),
         func.max(tallies.c.latency_max_ms),
+        func.sum(tallies.c.unfamiliar),
     )
-    start_s, graded, rejected, latency_ms = (cast(figure, Text) for figure in figures)
-    as_text = start_s + "," + graded + "," + rejected + "," + latency_ms
+    start_s, graded, rejected, latency_ms, unfamiliar = (cast(figure, Text) for figure in figures)
+    as_text = start_s + "," + graded + "," + rejected + "," + latency_ms + "," + unfamiliar
     steps = (
         select(tallies.c.board, as_text.label("figures"))
         .where(tallies.c.span_s == span_s, tallies.c.board.in_(boards))
@@ -95,6 +100,11 @@ def read_steps(
 def reject_rate(steps: Sequence[Step]) -> float | None:
     graded = sum(step.graded for step in steps)
     return sum(step.rejects for step in steps) / graded if graded else None
+
+
+def unfamiliar_rate(steps: Sequence[Step]) -> float | None:
+    graded = sum(step.graded for step in steps)
+    return min(1, sum(step.unfamiliar for step in steps) / graded) if graded else None
 
 
 def settled_rates(steps: Sequence[Step]) -> list[float | None]:
@@ -132,6 +142,7 @@ def control_chart(steps: Sequence[Step], step_s: int) -> Chart:
             start_s=step.start_s,
             graded=step.graded,
             reject_rate=reject_rate([step]),
+            unfamiliar_rate=unfamiliar_rate([step]),
             latency_ms=step.latency_ms or None,
         )
         if centre is not None and (margin := margins.get(step.start_s)):

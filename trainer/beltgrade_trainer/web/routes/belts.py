@@ -1,6 +1,5 @@
 """What the belts are doing now."""
 
-import time
 from typing import Literal
 
 from fastapi import APIRouter, Response
@@ -8,6 +7,7 @@ from pydantic import Field
 
 from beltgrade_trainer.api_types import Answer
 from beltgrade_trainer.fleet import belts, control
+from beltgrade_trainer.store.clock import trainer_time_s
 from beltgrade_trainer.store.lookup import find
 from beltgrade_trainer.store.schema import boards
 from beltgrade_trainer.web.access import VIEWERS, Reading, State
@@ -20,6 +20,7 @@ from beltgrade_trainer.web.trends import (
     read_steps,
     reject_rate,
     settled_rates,
+    unfamiliar_rate,
 )
 
 router = APIRouter(tags=["Belts"], dependencies=[VIEWERS])
@@ -27,6 +28,7 @@ router = APIRouter(tags=["Belts"], dependencies=[VIEWERS])
 
 class Trend(Answer):
     reject_rate: float | None = Field(description="Over the whole period.")
+    unfamiliar_rate: float | None = Field(description="Unlike the training images, likewise.")
     rates: list[float | None] = Field(description="Step by step, oldest first.")
 
 
@@ -40,8 +42,14 @@ def list_belts(db: Reading) -> list[belts.BeltSummary]:
 def list_trends(db: Reading, period: Literal["5m", "1h"] = "1h") -> dict[str, Trend]:
     """Every belt's recent reject rate, by name."""
     return {
-        name: Trend(reject_rate=reject_rate(steps), rates=settled_rates(steps))
-        for name, steps in read_steps(db, control.in_service(db), period, time.time()).items()
+        name: Trend(
+            reject_rate=reject_rate(steps),
+            unfamiliar_rate=unfamiliar_rate(steps),
+            rates=settled_rates(steps),
+        )
+        for name, steps in read_steps(
+            db, control.in_service(db), period, trainer_time_s(db)
+        ).items()
     }
 
 
@@ -60,7 +68,9 @@ def get_latest_picture(name: str, db: Reading) -> Response:
 def get_control_chart(name: str, db: Reading, period: Period = "1h") -> Chart:
     """The reject rate with its three-sigma limits (Laney's p' chart), and the latency."""
     find(db, boards, name)
-    return control_chart(read_steps(db, [name], period, time.time())[name], PERIODS[period].step_s)
+    return control_chart(
+        read_steps(db, [name], period, trainer_time_s(db))[name], PERIODS[period].step_s
+    )
 
 
 @router.get("/belts/{name}/texture")

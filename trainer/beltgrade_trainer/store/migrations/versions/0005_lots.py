@@ -12,6 +12,8 @@ down_revision = "0004"
 
 def upgrade() -> None:
     _add_totals()
+    _add_run_details()
+    _add_clock()
     _add_lots()
     _drop_records()
     _complete_old_rows()
@@ -23,7 +25,7 @@ def _required(**kinds: Any) -> list[sa.Column[Any]]:
 
 def _add_totals() -> None:
     for table in ("runs", "tallies"):
-        for name in ("stray_air", "unfamiliar"):
+        for name in ("stray_air", "unfamiliar", "unfamiliar_passed"):
             op.execute(f"ALTER TABLE {table} ADD {name} BIGINT NOT NULL DEFAULT 0")
             op.add_column(
                 table, sa.Column(f"{name}_mm", sa.Double, nullable=False, server_default="0")
@@ -37,12 +39,31 @@ def _add_totals() -> None:
     )
 
 
+def _add_run_details() -> None:
+    for name in ("dry_run", "counts_unfamiliar"):
+        op.add_column(
+            "runs", sa.Column(name, sa.Boolean, nullable=False, server_default=sa.false())
+        )
+    for name in ("first_mm", "last_mm", "starts_sum_mm"):
+        op.add_column("runs", sa.Column(name, sa.Double))
+
+
+def _add_clock() -> None:
+    op.create_table(
+        "trainer_clock",
+        sa.Column("id", sa.Integer, primary_key=True, autoincrement=False),
+        *_required(boot=sa.Text, monotonic_s=sa.Double, at_s=sa.Double, skips=sa.JSON),
+    )
+
+
 def _add_lots() -> None:
     op.create_table(
         "lots",
         sa.Column("id", sa.BigInteger().with_variant(sa.Integer, "sqlite"), primary_key=True),
         *_required(board=sa.Text, lot=sa.Text, source=sa.Text, start_s=sa.Double, end_s=sa.Double),
         sa.Column("run_id", sa.BigInteger),
+        sa.Column("boot", sa.Text),
+        sa.Column("armed", sa.Boolean),
         sqlite_autoincrement=True,
     )
     op.create_index("lots_by_run", "lots", ["run_id"], unique=True)

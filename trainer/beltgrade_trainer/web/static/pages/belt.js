@@ -3,13 +3,13 @@ import { legend, lineChart, polarChart } from "../charts.js";
 import { h, hooks } from "../dom.js";
 import { clock, day, number, percent, time, withUnit, words, zonedClock } from "../format.js";
 import { card, choices, empty, heading, meter, notice, stat } from "../ui.js";
-import { alarmList, modelName, silence, slowly, stateBadge } from "./belts.js";
+import { alarmList, modelName, silence, slowly, stateBadge, unheard } from "./belts.js";
 import { beltActions, sensitivityCard, settingsCard } from "./controls.js";
 
 const PERIODS = [["5m", "5 min"], ["1h", "1 h"], ["8h", "8 h"], ["24h", "24 h"], ["30d", "30 days"]];
 const CLASS_TONES = ["good", "warn", "bad", "quiet"];
 const IMAGE_GAUGES = ["brightness", "contrast", "sharpness"];
-const IMAGE_ALARMS = ["focus", "lighting", "no_light", "camera_frozen", "camera_hung", "unfamiliar", "empty_belt"];
+const IMAGE_ALARMS = ["focus", "lighting", "no_light", "camera_frozen", "camera_hung", "unfamiliar", "unfamiliar_run", "empty_belt"];
 
 export function beltPage({ name = "" }) {
   const state = { period: "5m", filter: 0, sensitivity: null, texture: null, preview: null };
@@ -45,7 +45,7 @@ export function beltPage({ name = "" }) {
     const recipe = belt.recipe && h("a", { href: `#/models${query({ recipe: belt.recipe })}` }, belt.recipe);
     return [
       heading([belt.name, stateBadge(belt)], [recipe, recipe && " · ", modelName(belt)], beltActions(belt)),
-      belt.state === "offline" && notice("warn", `${silence(belt)}. This is how it was then, and it takes no commands.`),
+      unheard(belt.state) && notice("warn", `${silence(belt)}. This is how it was then, and it takes no commands.`),
       alarmList(belt.alarms),
       h(".with-side",
         h(".stack",
@@ -60,17 +60,23 @@ export function beltPage({ name = "" }) {
   return { title: name, everyMs: 600, load, view };
 }
 
+// The likeliest class may be a good one, even when the frame is rejected for another reason.
+function verdictText({ reject, reason, unfamiliar, label, score }) {
+  const why = unfamiliar ? "unfamiliar" : reason !== "class" && reason;
+  return `${reject ? "✕ " : ""}${why ? words(why) : `${label} ${percent(score, 0)}`}`;
+}
+
 function liveCard({ preview, health, state }) {
   if (!preview) return card("Live", null, empty("camera", "No picture yet", "It appears once the board's camera is running."));
   const lane = ({ lane: index, box: [left, top, right, bottom], grade }) => {
     const style = `inset: ${100 * top}% ${100 - 100 * right}% ${100 - 100 * bottom}% ${100 * left}%`;
-    const verdict = grade ? `${grade.reject ? "✕ " : ""}${grade.label} ${percent(grade.score, 0)}` : "not graded";
-    return h(".lane", { style, class: grade && (grade.reject ? "reject" : "pass") },
+    const verdict = grade ? verdictText(grade) : "not graded";
+    return h(".lane", { style, class: grade && (grade.reject || grade.unfamiliar ? "reject" : "pass") },
       h("span", preview.lanes.length > 1 && h("span.which", `Lane ${index} · `), verdict));
   };
   const pace = [withUnit(health.frames_per_s, "frames/s"), withUnit(health.speed_mm_s, "mm/s"), time(preview.taken_s)];
-  return card(state === "offline" ? "Last frame" : "Live", pace.join(" · "),
-    h(".stage", h(".framed", { class: state === "offline" ? "lost" : null },
+  return card(unheard(state) ? "Last frame" : "Live", pace.join(" · "),
+    h(".stage", h(".framed", { class: unheard(state) ? "lost" : null },
       h("img", { alt: "The latest frame", src: `data:image/jpeg;base64,${preview.jpeg_base64}`, onload: fitFrame }),
       preview.lanes.map(lane))));
 }
@@ -107,6 +113,7 @@ function controlChart(chart) {
       { name: "Control limits", tone: "warn", style: "dashed", values: settled("high") },
       { tone: "warn", style: "dashed", values: settled("low") },
       { name: "Rejected", tone: "info", values: settled("reject_rate") },
+      { name: "Unfamiliar", tone: "bad", style: "thin", values: settled("unfamiliar_rate") },
       { name: "Outside the limits", tone: "bad", style: "dots", values: values((p) => (outside(p) ? p.reject_rate : null)) },
     ],
   });

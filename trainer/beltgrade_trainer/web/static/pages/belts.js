@@ -5,11 +5,13 @@ import { h } from "../dom.js";
 import { count, duration, moment, sentence, words } from "../format.js";
 import { badge, button, change, icon } from "../ui.js";
 
-const TONES = { sorting: "good", offline: "bad", fault: "bad", disarmed: "warn", dry_run: "warn", collecting: "info" };
+const TONES = { sorting: "good", offline: "bad", unknown: "bad", fault: "bad", disarmed: "warn", dry_run: "warn", collecting: "info" };
 
 export const beltAddress = (name) => `#/fleet/belt${query({ name })}`;
 
 export const stateBadge = (belt) => badge(TONES[belt.state] ?? "quiet", words(belt.state));
+
+export const unheard = (state) => state === "offline" || state === "unknown";
 
 export const silence = (belt) => `Last heard ${duration(Math.round(belt.silent_s))} ago`;
 
@@ -33,7 +35,7 @@ const acknowledge = (alarms) => change(post("alarms/acknowledge", { ids: alarms.
 
 export function alarmList(alarms, { most = Infinity, showAll } = {}) {
   if (!alarms.length) return null;
-  const waiting = alarms.filter((alarm) => !alarm.acknowledged_s);
+  const waiting = alarms.filter((alarm) => alarm.id && !alarm.acknowledged_s);
   const hidden = alarms.length - most;
   return h("section.alarms", { "aria-label": "Alarms" },
     alarms.slice(0, most).map((alarm) => {
@@ -46,7 +48,7 @@ export function alarmList(alarms, { most = Infinity, showAll } = {}) {
         h("div", h("strong", source, source && " · ", problem), h("p.muted", cure)),
         h(".aside", h("small", moment(alarm.raised_s)), alarm.acknowledged_s
           ? h("small", `Acknowledged by ${alarm.acknowledged_by}`)
-          : may("operator") && button("Acknowledge", () => acknowledge([alarm]), { kind: "small" })));
+          : alarm.id > 0 && may("operator") && button("Acknowledge", () => acknowledge([alarm]), { kind: "small" })));
     }),
     hidden > 0 && h(".alarm.actions.end",
       button(`Show ${count(hidden, "more alarm")}`, showAll, { kind: "small" }),

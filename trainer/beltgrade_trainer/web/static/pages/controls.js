@@ -5,6 +5,7 @@ import { lineChart } from "../charts.js";
 import { h } from "../dom.js";
 import { count, number, percent, sentence, withUnit } from "../format.js";
 import { ask, button, card, change, checkbox, facts, field, select, stat, toast } from "../ui.js";
+import { unheard } from "./belts.js";
 
 const POLL_MS = 200;
 const PATIENCE_MS = 40000; // the longest that a command lives is 30 s
@@ -98,7 +99,7 @@ function retire(name) {
 export function settingsCard(belt) {
   const { name } = belt;
   const edit = (what, onclick) => may("operator") &&
-    button("Change", onclick, { kind: "small", "aria-label": `Change ${what}`, disabled: belt.state === "offline" });
+    button("Change", onclick, { kind: "small", "aria-label": `Change ${what}`, disabled: unheard(belt.state) });
   const chooseRecipe = async () => {
     const recipes = await get("recipes");
     const names = [...new Set([...recipes.map((recipe) => recipe.name), ...belt.recipes])];
@@ -163,7 +164,7 @@ export function sensitivityCard(belt, tradeOff, state) {
       : `Estimated from ${count(tradeOff.labelled, "labelled frame")}.`),
     chosen !== inForce && h(".actions.end",
       button("Reset", () => (state.sensitivity = null)),
-      may("operator") && button("Apply", apply, { kind: "primary", disabled: belt.state === "offline" })));
+      may("operator") && button("Apply", apply, { kind: "primary", disabled: unheard(belt.state) })));
 }
 
 function costs({ settings }, chosen, inForce) {

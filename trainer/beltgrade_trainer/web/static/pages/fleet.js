@@ -3,7 +3,7 @@ import { sparkline } from "../charts.js";
 import { h } from "../dom.js";
 import { count, percent, words } from "../format.js";
 import { choices, empty, heading, icon, linkButton, notice } from "../ui.js";
-import { alarmList, alarmTone, beltAddress, modelName, silence, slowly, stateBadge } from "./belts.js";
+import { alarmList, alarmTone, beltAddress, modelName, silence, slowly, stateBadge, unheard } from "./belts.js";
 
 // The trainer gives up on a board after 4 s of silence, and that must show within 5.
 const EVERY_MS = 600;
@@ -57,7 +57,7 @@ export function fleetPage() {
 }
 
 function tile(belt, trend, alarms, pictureEveryS) {
-  const offline = belt.state === "offline";
+  const offline = unheard(belt.state);
   const picture = url(path`belts/${belt.name}/preview.jpg`, { at: Math.floor(belt.preview_s / pictureEveryS) });
   const flags = alarms.filter((alarm) => alarm.kind !== "offline");
   const trouble = offline || belt.state === "fault";
@@ -71,5 +71,6 @@ function tile(belt, trend, alarms, pictureEveryS) {
       h(".trend",
         h(".stat", { class: offline ? "muted" : null }, h("strong", percent(trend?.reject_rate)), h("small.muted", "rejected")),
         sparkline(trend?.rates ?? [])),
+      trend?.unfamiliar_rate > 0 && h("small.muted", `${percent(trend.unfamiliar_rate)} unfamiliar`),
       flags.length > 0 && h("p.flag.clipped", { class: alarmTone(flags) }, icon("alarm"), flags.map((alarm) => words(alarm.kind)).join(", "))));
 }

@@ -27,11 +27,12 @@ export function reportsHeading(current) {
 export const searchBox = (label, search) =>
   h("input.search", { type: "search", placeholder: label, "aria-label": label, oninput: (event) => search(event.target.value.trim()) });
 
-function gotThrough({ uninspected_passed_mm, no_verdicts_s, suppressed }) {
+function gotThrough({ uninspected_passed_mm, no_verdicts_s, suppressed, unfamiliar_passed }) {
   const problems = [
     uninspected_passed_mm > 0 && `${length(uninspected_passed_mm)} uninspected`,
     no_verdicts_s > 0 && `${duration(no_verdicts_s)} without verdicts`,
     suppressed > 0 && count(suppressed, "reject"),
+    unfamiliar_passed > 0 && `${number(unfamiliar_passed)} unfamiliar`,
   ].filter(Boolean);
   return problems.length ? h("span.warn", problems.join(" · ")) : h("span.muted", "Nothing");
 }
@@ -122,10 +123,11 @@ function fate({ length_mm, passed_mm }) {
   return h("span.bad", passed_mm < length_mm - 1 ? `${length(passed_mm)} passed` : "Passed");
 }
 
-function reportBody({ lot, all_clear, findings, totals, belts, reasons, reject_reasons, runs, stretches, suppressions, changes, bags }) {
+function reportBody({ lot, all_clear, findings, unsorted, totals, belts, reasons, reject_reasons, runs, stretches, suppressions, changes, bags }) {
   const total = (label, name, tone) => stat(label, number(totals[name]), metres(totals[`${name}_mm`]), totals[name] ? tone : null);
   const counts = [
     ["Passed", "passed"], ["Ejected", "ejected"], ["Not ejected", "suppressed"], ["Empty", "empty"], ["Uninspected", "uninspected"],
+    ["Unfamiliar", "unfamiliar"],
   ].map(([label, name]) => [label, (row) => number(row[name]), "number"]);
   const belt = ["Belt", (row) => row.board, "name"];
   const from = ["From", (row) => [moment(row.start_s), row.time_estimated && " *"], "when"];
@@ -134,7 +136,7 @@ function reportBody({ lot, all_clear, findings, totals, belts, reasons, reject_r
   const itsLot = !lot && ["Lot", (row) => lotLink(row.lot), "name"];
   return [
     card("What passed uninspected", badge(all_clear ? "good" : "bad", all_clear ? "All clear" : "Check this product"),
-      h("ul.findings", findings.map((finding) => h("li", finding)))),
+      h("ul.findings", [...findings, ...unsorted].map((finding) => h("li", finding)))),
     stretches.length > 0 && card("Uninspected stretches", null,
       stretches.length > FEW_ROWS && h(".stats", reasons.map(({ description, stretches: times, duration_s }) =>
         stat(description, duration(duration_s), count(times, "stretch", "stretches")))),
@@ -162,7 +164,7 @@ function reportBody({ lot, all_clear, findings, totals, belts, reasons, reject_r
         ["Model", (run) => [modelName(run), run.model_id && h("span.mono.muted", ` ${run.model.slice(0, 7)}`)], "when"],
         ["Ejects", (run) => run.reject_classes.join(", ") || NONE],
         ["Sensitivity", (run) => number(run.sensitivity, 2), "number"],
-        ["Nozzles", (run) => (run.armed ? "Armed" : h("span.warn", "Disarmed"))],
+        ["Nozzles", (run) => (run.armed && !run.dry_run ? "Armed" : h("span.warn", run.dry_run ? "Dry run" : "Disarmed"))],
         ...counts.slice(0, 2),
       ], runs, "No belt ran."),
       runs.some((run) => run.time_estimated) && h("small.muted",
