@@ -129,6 +129,16 @@ class Description(Payload):
         return self
 
 
+class TileGeometry(Payload):
+    """What a model must have been trained on to suit this board."""
+
+    tile_size_px: tuple[Count, Count]  # height, width
+    colour: bool = False
+    lanes: Annotated[int, Field(ge=1, le=256)] = 1
+    mm_per_px: float | None = None
+    correction: Name | None = None
+
+
 class VectorRecord(Record):
     """One healthy, familiar tile, drawn at random without regard to its verdict."""
 
@@ -138,17 +148,8 @@ class VectorRecord(Record):
     recipe: Name
     lot: Name | None = None
     spec: Token  # the feature spec's fingerprint
+    geometry: TileGeometry | None = None  # release 0.2.0 does not say
     description: Description
-
-
-class TileGeometry(Payload):
-    """What a model must have been trained on to suit this board."""
-
-    tile_size_px: tuple[Count, Count]  # height, width
-    colour: bool = False
-    lanes: Annotated[int, Field(ge=1, le=256)] = 1
-    mm_per_px: float | None = None
-    correction: Name | None = None
 
 
 FrameReason: TypeAlias = Literal["random", "uncertain", "unfamiliar", "snapshot", "sample"]

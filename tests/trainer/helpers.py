@@ -137,9 +137,9 @@ class Belt:
             verdicts=records.Columns(**columns),
         )
 
-    def frame(self, pixels, reason="random", *, correction="none", **fields):
+    def frame(self, pixels, reason="random", *, correction="none", mm_per_px=0.2, **fields):
         geometry = records.TileGeometry(
-            tile_size_px=pixels.shape[:2], mm_per_px=0.2, correction=correction
+            tile_size_px=pixels.shape[:2], mm_per_px=mm_per_px, correction=correction
         )
         return self.record(
             records.FrameRecord,
@@ -150,12 +150,13 @@ class Belt:
             **fields,
         )
 
-    def vector(self, rows, fingerprint):
+    def vector(self, rows, fingerprint, **fields):
         return self.record(
             records.VectorRecord,
             recipe=self.settings.recipe,
             spec=fingerprint,
             description=records.Description.pack(rows),
+            **fields,
         )
 
     def answer(self, state, reason="", rejects=None, tiles=None):

@@ -147,6 +147,7 @@ class Sampler:
             "recipe": settings.recipe,
             "lot": settings.lot,
             "spec": model.spec.fingerprint,
+            "geometry": self._geometry,
             "description": Description.pack(rows[[0, *kept]]),
         }
         self._send(Draft(VectorRecord, fields))

@@ -53,6 +53,7 @@ def test_vectors_come_from_healthy_tiles_alone_and_hold_their_sub_images(tmp_pat
     assert len(rows) == 1 + SUB_IMAGES and np.array_equal(rows[0], whole[0])
     nearest = np.abs(rows[1:, None] - whole[1:]).max(axis=2)
     assert nearest.min(axis=1).max() < 1e-3 and len(set(nearest.argmin(axis=1))) == SUB_IMAGES
+    assert drafts[0].fields["geometry"].tile_size_px == (96, 768)
     assert drafts[0].fields["spec"] == board.model.spec.fingerprint
 
 

@@ -8,6 +8,7 @@ from sklearn.metrics import balanced_accuracy_score, confusion_matrix
 
 from beltgrade.errors import BeltgradeError
 from beltgrade.images import decode_image
+from beltgrade_protocol.records import TileGeometry
 from beltgrade_protocol.verdict import sendable
 from beltgrade_trainer.fleet import catalogue, control
 from beltgrade_trainer.fleet.recipes import change_recipe, create_recipe
@@ -123,6 +124,20 @@ def test_frames_from_before_a_recalibration_are_left_out(sqlite_store):
     training, row, model = train(bench)
     assert (model.geometry.correction, min(row.trained_on)) == ("flat-field", 5)
     assert "4 were left out" in training.message
+
+
+@pytest.mark.parametrize("other", [{"mm_per_px": 0.4}, {"correction": "flat-field"}])
+def test_the_pool_holds_only_what_was_taken_like_the_labelled_frames(store, other):
+    bench, belt = start(store)
+    label_lots(bench, belt, "A")
+    model = train(bench)[2]
+    vector = model.extractor.describe(texture("good", 50)), model.spec.fingerprint
+    usual = {"mm_per_px": 0.2, "correction": "none"}
+    for name, view in (("alike", usual), ("unlike", usual | other)):
+        sender = bench.join(Belt(name))
+        stated = sender.vector(*vector, geometry=TileGeometry(tile_size_px=(48, 64), **view))
+        bench.hear(stated, sender.vector(*vector), sender.frame(texture("good", 51), **view))
+    assert train(bench)[1].summary["unlabelled"] == 3
 
 
 def test_a_new_preset_is_trained_from_the_kept_images(sqlite_store):

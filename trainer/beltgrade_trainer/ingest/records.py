@@ -142,6 +142,7 @@ class RecordWriter:
                         "fingerprint": record.spec,
                         "board": record.board,
                         "taken_s": at_s,
+                        "geometry": record.geometry and record.geometry.model_dump(mode="json"),
                         "data": labelling.pack_rows(record.description.rows()),
                     }
                 )

@@ -327,6 +327,7 @@ vectors = numbered(
     required("board", Text),
     required("taken_s", Double),
     required("data", LargeBinary),
+    Column("geometry", Json),  # none if the board did not say
     Index("vectors_by_recipe", "recipe", "fingerprint", "id"),
 )
 

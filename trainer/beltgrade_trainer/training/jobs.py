@@ -92,7 +92,7 @@ class Jobs:
         trained_on = [one for one in examples if one not in held]
         rejects = _rejects(recipe, {one.label for one in trained_on}, is_first=current is None)
         pool = training_set.draw_pool(
-            self._store, recipe.name, spec, self._settings.pool_size, seed=training.id
+            self._store, recipe.name, spec, geometry, self._settings.pool_size, seed=training.id
         )
         by_label = [one.frame_id for one in sorted(trained_on, key=lambda one: one.label)]
         model = fit_model(

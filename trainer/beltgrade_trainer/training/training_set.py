@@ -41,15 +41,17 @@ def alike(labelled: Sequence[Row]) -> tuple[list[Row], Geometry]:
     recent = [view_of(frame) for frame in from_boards[-RECENT_FRAMES:]]
     usual = Counter((view.mm_per_px, view.correction) for view in reversed(recent)).most_common(1)
     scale, correction = usual[0][0] if usual else (None, None)
-
-    def suits(view: TileGeometry) -> bool:
-        rescaled = scale and view.mm_per_px and abs(view.mm_per_px / scale - 1) > SCALE_TOLERANCE
-        return not rescaled and (correction is None or view.correction in (None, correction))
-
-    kept = [frame for frame in labelled if suits(view_of(frame))]
+    shared = Geometry(mm_per_px=scale, correction=correction)
+    kept = [frame for frame in labelled if _suits(view_of(frame), shared)]
     sizes = {view_of(frame).tile_size_px for frame in kept}
     size = sizes.pop() if len(sizes) == 1 else None
-    return kept, Geometry(tile_size_px=size, mm_per_px=scale, correction=correction)
+    return kept, shared.model_copy(update={"tile_size_px": size})
+
+
+def _suits(view: TileGeometry, geometry: Geometry) -> bool:
+    scale, correction = geometry.mm_per_px, geometry.correction
+    rescaled = scale and view.mm_per_px and abs(view.mm_per_px / scale - 1) > SCALE_TOLERANCE
+    return not rescaled and (correction is None or view.correction in (None, correction))
 
 
 def describe(store: Store, spec: FeatureSpec, frame_ids: Sequence[int]) -> dict[int, Floats]:
@@ -84,33 +86,58 @@ def pictures(store: Store, frame_ids: Sequence[int]) -> list[Pixels]:
     return [decode_image(stored[one], "a stored frame") for one in frame_ids if one in stored]
 
 
-def draw_pool(store: Store, recipe: str, spec: FeatureSpec, size: int, seed: int) -> list[Floats]:
+def draw_pool(
+    store: Store, recipe: str, spec: FeatureSpec, geometry: Geometry, size: int, seed: int
+) -> list[Floats]:
     """Draw from the boards' vectors and, while those are too few, from unlabelled frames."""
     with store.read() as db:
-        pool = _draw_vectors(db, recipe, spec, size, seed)
+        pool = _draw_vectors(db, recipe, spec, geometry, size, seed)
         # Frames sent for being uncertain or odd would misrepresent the product.
         unbiased = select(frames.c.id, frames.c.details).where(
             frames.c.recipe == recipe,
             frames.c.label.is_(None),
             frames.c.reason.in_(("random", "upload")),
         )
-        newest = db.execute(unbiased.order_by(frames.c.id.desc()).limit(size - len(pool)))
-        healthy = [frame.id for frame in newest if frame.details.get("healthy", True)]
-    return pool + list(describe(store, spec, healthy).values())
+        with db.execute(unbiased.order_by(frames.c.id.desc())) as newest:
+            healthy = (frame for frame in newest if frame.details.get("healthy", True))
+            suited = (frame.id for frame in healthy if _suits(view_of(frame), geometry))
+            frame_ids = list(islice(suited, size - len(pool)))
+    return pool + list(describe(store, spec, frame_ids).values())
 
 
 def _draw_vectors(
-    db: Connection, recipe: str, spec: FeatureSpec, size: int, seed: int
+    db: Connection, recipe: str, spec: FeatureSpec, geometry: Geometry, size: int, seed: int
 ) -> list[Floats]:
-    matching = select(vectors.c.id).where(
+    matching = select(*vectors.c["id", "board", "geometry"]).where(
         vectors.c.recipe == recipe, vectors.c.fingerprint == spec.fingerprint
     )
-    recent = db.scalars(matching.order_by(vectors.c.id.desc()).limit(POOL_REACH * size)).all()
+    newest = db.execute(matching.order_by(vectors.c.id.desc()).limit(POOL_REACH * size)).all()
+    unstated = {row.board for row in newest if not row.geometry}
+    doubtful = _boards_seen_otherwise(db, recipe, unstated, geometry)
+    recent = [
+        row.id
+        for row in newest
+        if (
+            _suits(TileGeometry.model_validate(row.geometry), geometry)
+            if row.geometry
+            else row.board not in doubtful
+        )
+    ]
     drawn = random.Random(seed).sample(recent, min(size, len(recent)))
     stored = db.scalars(
         select(vectors.c.data).where(vectors.c.id.in_(drawn)).order_by(vectors.c.id)
     )
     return [rows for rows in map(unpack_rows, stored) if rows.shape[1] == spec.length]
+
+
+def _boards_seen_otherwise(
+    db: Connection, recipe: str, names: set[str], geometry: Geometry
+) -> set[str]:
+    """A vector of release 0.2.0 has no geometry, so its board's frames have to vouch for it."""
+    theirs = select(*frames.c["board", "details"]).where(
+        frames.c.recipe == recipe, frames.c.board.in_(names)
+    )
+    return {frame.board for frame in db.execute(theirs) if not _suits(view_of(frame), geometry)}
 
 
 def _describe_one(extractor: Extractor, png: bytes) -> bytes | None:

@@ -17,6 +17,7 @@ def upgrade() -> None:
     _add_lots()
     _drop_records()
     _complete_old_rows()
+    op.add_column("vectors", sa.Column("geometry", sa.JSON))
 
 
 def _required(**kinds: Any) -> list[sa.Column[Any]]:
