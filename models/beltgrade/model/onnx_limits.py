@@ -26,6 +26,7 @@ _OPERATORS = {
     *("Abs", "Div", "Equal", "Exp", "Less", "Log", "Max", "Mean", "Min", "Neg", "Pow", "Sqrt"),
     *("ArgMax", "Gemm", "MatMul", "Normalizer", "Sigmoid", "Softmax", "Sub", "Sum", "TopK"),
     *("ReduceLogSumExp", "ReduceMean", "ReduceProd", "ReduceSum", "ReduceSumSquare", "Scan"),
+    *("Expand", "ReduceMax", "ReduceMin", "Relu", "Tanh"),
     *("ArrayFeatureExtractor", "Concat", "Flatten", "Gather", "Reshape", "Transpose", "Unsqueeze"),
 }
 _DOMAINS = ("", "ai.onnx", "ai.onnx.ml")
@@ -85,7 +86,7 @@ def check_graph(data: bytes, source: str) -> None:
     for count, problem in enumerate(problems):
         if problem or count >= MAX_NODES:
             problem = problem or f"more than {MAX_NODES:,} operators"
-            raise BeltgradeError(f"the ONNX graph has {problem}, which no exported model has")
+            raise BeltgradeError(f"the ONNX graph has {problem}, whose cost cannot be limited")
 
 
 def _problems(graph: Any, per_frame: set[str]) -> Iterator[str | None]:

@@ -150,7 +150,7 @@ def test_a_graph_cannot_take_long(splines, graph, vectors, monkeypatch):
 @pytest.mark.parametrize(
     ("node", "constant", "cause"),
     [
-        (make_node("Expand", ["seed", "c"], ["extra"]), [9, 9], "operator 'Expand'"),
+        (make_node("Conv", ["seed", "c"], ["extra"]), [9, 9], "operator 'Conv'"),
         (make_node("Loop", ["c", ""], ["extra"]), 2**62, "operator 'Loop'"),
         (make_node("Identity", ["seed"], ["extra"]), ["text"], "text constants"),
         (make_node("SVMClassifier", ["seed"], ["extra"], domain="ai.onnx.ml"), 0, "classifier"),
