@@ -33,6 +33,7 @@ def report(
     from beltgrade_trainer import settings
     from beltgrade_trainer.commands import report_view
     from beltgrade_trainer.reports import compiling, spreadsheet
+    from beltgrade_trainer.store.clock import trainer_time_s
 
     zone = ZoneInfo(settings.read_settings(data).timezone)
     limit = None if csv or as_json else report_view.STRETCHES_SHOWN + 1
@@ -40,7 +41,8 @@ def report(
         if lot is not None and start is None and end is None:
             found = compiling.lot_report(db, lot, board, limit)
         elif lot is None and start is not None:
-            found = compiling.shift_report(db, *report_view.window(start, end, zone), board, limit)
+            window_s = report_view.window(start, end, zone, trainer_time_s(db))
+            found = compiling.shift_report(db, *window_s, board, limit)
         else:
             raise BeltgradeError("name a lot (`fleet lots` lists them), or else give --from")
     if csv:

@@ -1,6 +1,5 @@
 """A report at a terminal: the window as it is typed, and the answer in brief."""
 
-import time
 from datetime import datetime
 from zoneinfo import ZoneInfo
 
@@ -22,8 +21,8 @@ BELT_COLUMNS = (
 )
 
 
-def window(start: str, end: str | None, zone: ZoneInfo) -> tuple[float, float]:
-    return _edge_s(start, zone), time.time() if end is None else _edge_s(end, zone)
+def window(start: str, end: str | None, zone: ZoneInfo, now_s: float) -> tuple[float, float]:
+    return _edge_s(start, zone), now_s if end is None else _edge_s(end, zone)
 
 
 def _edge_s(text: str, zone: ZoneInfo) -> float:

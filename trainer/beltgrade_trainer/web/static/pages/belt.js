@@ -139,7 +139,7 @@ function latencyCard({ health }, chart) {
       least: 10,
       series: [
         { name: "Slowest 1%", tone: "info", values: chart.points.map((point) => point.latency_ms) },
-        { name: "Too late for the nozzle", tone: "bad", style: "dashed", values: chart.points.map(() => deadline_ms) },
+        { name: "Too late for the nozzle", tone: "bad", style: "dashed", values: chart.points.map(() => deadline_ms ?? null) },
       ],
     }));
 }
