@@ -1,3 +1,4 @@
+import csv
 from contextlib import closing
 from xml.etree import ElementTree
 
@@ -101,9 +102,12 @@ def test_an_action_that_cannot_be_carried_out_is_an_error(tmp_path):
 
 
 def test_simulate_saves_a_data_set_and_never_overwrites(tmp_path):
-    simulate(tmp_path, each=2, unlabelled=3, width_px=100, height_px=40)
+    simulate(tmp_path, each=2, unlabelled=3, foreign=2, width_px=100, height_px=40)
     dataset = read_dataset(tmp_path / "labelled")
     assert dataset.labels == ["good", "good", "reject", "reject"]
     assert [read_image(path).shape for path in tmp_path.glob("unlabelled/*")] == [(40, 100)] * 3
+    rows = list(csv.DictReader((tmp_path / "foreign.csv").read_text().splitlines()))
+    assert [read_image(tmp_path / "foreign" / row["file"]).shape for row in rows] == [(40, 100)] * 2
+    assert all(0 <= int(row["top"]) < int(row["bottom"]) <= 40 for row in rows)
     with pytest.raises(BeltgradeError, match="already holds files"):
         simulate(tmp_path)

@@ -1,5 +1,6 @@
 """Judging a recording. Some things must hold in every scenario, and the rest are its own."""
 
+from collections import Counter
 from collections.abc import Iterator
 from itertools import chain, groupby, pairwise
 
@@ -11,12 +12,13 @@ from beltgrade_hil.rig.diagram import timing_diagram
 from beltgrade_hil.rig.recording import GRACE_NS, Recording
 from beltgrade_hil.rig.results import CaseResult, Check, at_least, at_most, equal, none_of
 from beltgrade_hil.rig.scenario import SIGNALS
-from beltgrade_hil.rig.scoring import Span, length, overlap, p99, shrunk, tally, union
+from beltgrade_hil.rig.scoring import Span, Tally, length, overlap, p99, shrunk, tally, union
 
 PULSE_SLACK_MS = 10
 HEARTBEAT_S = 1  # twice its period
 # Encoder counts and a late wake can each move an edge by this much belt.
 AIM_SLACK_MM = 5.0
+TWICE_SHARE = 0.05  # a model may see the two ends of a long body as two spots
 
 
 def judge(recording: Recording) -> CaseResult:
@@ -37,12 +39,15 @@ def _sorting(recording: Recording) -> Iterator[Check]:
 
     scored_mm = length(recording.scored_spans)
     yield at_least("belt scored", round(scored_mm), recording.frame_mm, "mm")
-    yield Check(
-        "bad product hit",
-        share(clear.caught, clear.bad_mm, whole.caught),
-        f"at least {expect.caught:.1%}",
-        clear.caught >= expect.caught,
-    )
+    if belt.spec.foreign_bodies.any:
+        yield from _foreign_bodies(recording, whole)
+    if whole.bad_mm or not whole.bodies:
+        yield Check(
+            "bad product hit",
+            share(clear.caught, clear.bad_mm, whole.caught),
+            f"at least {expect.caught:.1%}",
+            clear.caught >= expect.caught,
+        )
     yield Check(
         "good product hit",
         share(clear.good_lost, clear.good_mm, whole.good_lost),
@@ -52,6 +57,24 @@ def _sorting(recording: Recording) -> Iterator[Check]:
     if expect.pulses is not None:
         count = sum(len(overlap(hits, recording.scored_spans)) for _, hits in recording.blown)
         yield equal("pulses", count, expect.pulses)
+
+
+def _foreign_bodies(recording: Recording, air: Tally) -> Iterator[Check]:
+    wanted, hit = recording.scenario.expect.foreign_hit, air.bodies_hit / max(air.bodies, 1)
+    measured = f"{hit:.1%} ({air.bodies_hit} of {air.bodies})"
+    yield Check("foreign bodies hit", measured, f"at least {wanted:.1%}", hit >= wanted)
+    spec, records = recording.belt.spec, Counter[tuple[int, int]]()
+    for span, verdict in recording.verdicts:
+        if verdict["reason"] == "anomaly" and (box := verdict["box"]):
+            left_px = verdict["lane"] * spec.width_px // spec.lanes
+            under = [
+                (body.first_row, body.left_px)
+                for body in recording.belt.bodies(span.start - AIM_SLACK_MM, span.end)
+                if body.left_px < left_px + box["right"] and left_px + box["left"] < body.right_px
+            ]
+            records.update(sorted(under, key=records.__getitem__)[:1])
+    twice = sum(count > 1 for count in records.values())
+    yield at_most("foreign bodies recorded twice", twice, int(TWICE_SHARE * air.bodies), "bodies")
 
 
 def _accounting(recording: Recording) -> Iterator[Check]:

@@ -34,7 +34,7 @@ def set_up(table: dict[str, Any], folder: Path) -> tuple[Config, Belt]:
     belt = belt_of(config)
     if not (GOOD in belt.spec.products and config.model and config.pins.ready is not None):
         raise BeltgradeError(f"a scenario needs a product named {GOOD!r}, a model and a ready pin")
-    unscripted = belt.spec.model_copy(update={"stretches": (), "seed": 0, "lot_frames": 1})
+    unscripted = belt.spec.unscripted(seed=0, lot_frames=1)
     (folder / config.model.name).write_bytes(_trained(unscripted.model_dump_json()))
     return config, belt
 

@@ -7,14 +7,17 @@ from typing import NamedTuple
 
 import numpy as np
 
+from beltgrade.arrays import Flags, Floats
 from beltgrade_edge.config.schema import NozzleConfig
 from beltgrade_edge.hardware import MS
 from beltgrade_hil.fakes.timeline import Timeline
 from beltgrade_hil.fakes.wires import Transition
-from beltgrade_hil.simulator.belt import EMPTY, Belt
+from beltgrade_hil.simulator.belt import EMPTY, Belt, BeltSpec
+from beltgrade_hil.simulator.foreign_bodies import Body
 from beltgrade_protocol import intervals
 
 GOOD = "good"
+HIT_SHARE = 0.75  # of a foreign body's area, which the air must cover
 
 
 class Span(NamedTuple):
@@ -69,12 +72,14 @@ def edge_due_ns(position_mm: float, nozzle: NozzleConfig, timeline: Timeline) ->
 
 
 class Tally(NamedTuple):
-    """Millimetres of one lane, summed over the lanes."""
+    """Lengths are of one lane, summed over the lanes."""
 
     bad_mm: float = 0
     caught_mm: float = 0
     good_mm: float = 0
     lost_mm: float = 0
+    bodies: int = 0  # foreign ones
+    bodies_hit: int = 0
 
     @property
     def caught(self) -> float:
@@ -94,10 +99,18 @@ def tally(
     """Score the belt in `scored_mm`, leaving out `border_mm` on each side of a change of product.
 
     Everything but "good" product is bad, and counts as caught only if its own nozzle hit it.
+    A lane is not good for the length that a foreign body takes up in it.
     """
     bad_mm = caught_mm = good_mm = lost_mm = 0.0
+    bodies = [body for span in scored_mm for body in belt.bodies(*span)]
+    areas_hit = np.zeros(len(bodies))
     for lane in range(belt.spec.lanes):
         nozzles = [(nozzle, hits) for nozzle, hits in blown if nozzle.lane == lane]
+        air = union(span for _, hits in nozzles for span in hits)
+        in_lane = [_rows_in_lane(body, lane, belt.spec) for body in bodies]
+        areas_hit += [areas[_within(rows_mm, air)].sum() for rows_mm, areas in in_lane]
+        half_mm = belt.spec.mm_per_px / 2
+        taken = union(Span(mm[0] - half_mm, mm[-1] + half_mm) for mm, _ in in_lane if len(mm))
         stretches = [
             stretch
             for span in scored_mm
@@ -106,6 +119,8 @@ def tally(
         for label in {stretch.label for stretch in stretches} - {EMPTY}:
             own = union(Span(s.start_mm, s.end_mm) for s in stretches if s.label == label)
             product = overlap(shrunk(own, border_mm), scored_mm)
+            if label == GOOD:
+                product = [Span(*span) for span in intervals.difference(product, taken)]
             meant = [hits for nozzle, hits in nozzles if label in nozzle.classes] or [
                 hits for nozzle, hits in nozzles if label == GOOD or not nozzle.classes
             ]
@@ -114,7 +129,25 @@ def tally(
                 good_mm, lost_mm = good_mm + length(product), lost_mm + hit_mm
             else:
                 bad_mm, caught_mm = bad_mm + length(product), caught_mm + hit_mm
-    return Tally(bad_mm, caught_mm, good_mm, lost_mm)
+    hit = [
+        area >= HIT_SHARE * body.opacity.sum()
+        for body, area in zip(bodies, areas_hit, strict=True)
+        if _within(np.array([body.first_row, body.end_row]) * belt.spec.mm_per_px, scored_mm).all()
+    ]
+    return Tally(bad_mm, caught_mm, good_mm, lost_mm, len(hit), int(sum(hit)))
+
+
+def _rows_in_lane(body: Body, lane: int, spec: BeltSpec) -> tuple[Floats, Floats]:
+    """The position of each row that a body has in a lane, and its area there in pixels."""
+    left, right = (max(0, n * spec.width_px // spec.lanes - body.left_px) for n in (lane, lane + 1))
+    areas = body.opacity[:, left:right].sum(axis=1)
+    [rows] = np.nonzero(areas)
+    return (body.first_row + rows + 0.5) * spec.mm_per_px, areas[rows]
+
+
+def _within(positions: Floats, spans: Sequence[Span]) -> Flags:
+    inside: Flags = np.searchsorted(np.ravel(spans), positions) % 2 == 1
+    return inside
 
 
 def edge_errors_ms(

@@ -9,7 +9,7 @@ import random
 from collections import Counter
 from collections.abc import Iterator
 from functools import cache, lru_cache
-from typing import Annotated, NamedTuple, Self
+from typing import Annotated, Any, NamedTuple, Self
 
 import numpy as np
 from PIL import Image, ImageFilter
@@ -17,7 +17,9 @@ from pydantic import Field, model_validator
 
 from beltgrade.arrays import Floats, Pixels
 from beltgrade.io.config_files import NonNegative, Section
+from beltgrade.model.verdict import Box
 from beltgrade_hil.simulator import grains
+from beltgrade_hil.simulator.foreign_bodies import Body, ForeignBodies, Kind, PlacedBody, Scatter
 from beltgrade_hil.simulator.grains import BAND_PX, SPRITE_PX
 
 Share = Annotated[float, Field(ge=0, le=1)]
@@ -75,6 +77,7 @@ class BeltSpec(Section):
     variation: Share = 0.3  # how much the depth, grain size and light differ from lot to lot
     falloff: Share = 0.1  # light lost at the edges of the belt
     stretches: tuple[PlacedProduct, ...] = ()  # laid over the random lots; a later one wins
+    foreign_bodies: ForeignBodies = ForeignBodies()
 
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:
@@ -88,6 +91,11 @@ class BeltSpec(Section):
             if (stretch.lane or 0) >= self.lanes:
                 raise ValueError(f"a stretch is on lane {stretch.lane}; lanes count from 0")
         return self
+
+    def unscripted(self, **changes: Any) -> Self:
+        """The same product, with nothing laid on it but what `changes` says."""
+        plain = {"stretches": (), "foreign_bodies": ForeignBodies()}
+        return self.model_copy(update=plain | changes)
 
     @property
     def frame_mm(self) -> float:
@@ -111,6 +119,8 @@ class Belt:
         self._light = 1 - np.float32(spec.falloff) * across**2
         self._products = {EMPTY: Product(depth=0), **spec.products}
         self._lot = lru_cache(4 * spec.lanes)(self._choose_lot)
+        size_px = spec.width_px, spec.height_px
+        self._bodies = Scatter(spec.foreign_bodies, spec.seed, size_px, spec.mm_per_px)
 
     def label_at(self, position_mm: float, lane: int = 0) -> str:
         for stretch in reversed(self.spec.stretches):
@@ -139,6 +149,10 @@ class Belt:
             lengths_mm[stretch.label] += round(1000 * (stretch.end_mm - stretch.start_mm))
         return lengths_mm.most_common(1)[0][0]
 
+    def bodies(self, start_mm: float, end_mm: float) -> list[Body]:
+        """The foreign bodies that touch an interval."""
+        return self._bodies.between(*(round(mm / self.spec.mm_per_px) for mm in (start_mm, end_mm)))
+
     def frame(self, start_mm: float, lighting: Lighting | None = None, shot: int = 0) -> Pixels:
         """The view from `start_mm` onward. Each `shot` of one place has its own sensor noise."""
         spec = self.spec
@@ -158,9 +172,12 @@ class Belt:
         top = first_row - first_band * BAND_PX + SPRITE_PX // 2
         canvas_shape = (len(bands) * BAND_PX + SPRITE_PX, spec.width_px + SPRITE_PX)
         planes = []
-        for stain in RGB_STAINS if spec.colour else (GREY_STAIN,):
+        bodies = self._bodies.between(first_row, first_row + spec.height_px)
+        for channel, stain in enumerate(RGB_STAINS) if spec.colour else [(None, GREY_STAIN)]:
             canvas = np.full(canvas_shape, grains.BELT_GREY, np.uint8)
             grains.scatter(canvas, first_band, bands, grains.sprites(), spec.seed, stain)
+            for body in bodies:
+                body.draw(canvas, first_row - top, -SPRITE_PX // 2, channel)
             if card_mm:
                 low, high = (round(mm / spec.mm_per_px) - first_row + top for mm in card_mm)
                 canvas[max(low, 0) : max(high, 0)] = grains.CARD_GREY
@@ -177,21 +194,42 @@ class Belt:
         """One lane's tiles, each from its own lot, of one class or (None) as they come.
 
         They lie before the start of the belt, so a run from 0 mm never meets its training images.
+        They hold no foreign bodies.
         """
         spec = self.spec
         names = list(self._products)
         products = spec.products
         if label is not None:
             products = {label: self._products[label].model_copy(update={"weight": 1})}
-        source = Belt(
-            spec.model_copy(update={"products": products, "stretches": (), "lot_frames": 3})
-        )
+        source = Belt(spec.unscripted(products=products, lot_frames=3))
         tile_px = spec.width_px // spec.lanes
         first_lot = -(1 + (0 if label is None else 1 + names.index(label))) * 10**7
         for index in range(count):
             frame = source.frame((first_lot + index) * source.spec.lot_mm + spec.frame_mm)
             left = index % spec.lanes * tile_px
             yield np.ascontiguousarray(frame[:, left : left + tile_px])
+
+    def foreign_samples(self, label: str, count: int) -> Iterator[tuple[Pixels, Kind, Box]]:
+        """Whole frames of one class with one foreign body each, and where it is in the picture."""
+        spec, bodies = self.spec, self.spec.foreign_bodies
+        products = {label: spec.products[label].model_copy(update={"weight": 1})}
+        chance = random.Random(f"{spec.seed} foreign samples")
+        for index in range(count):
+            start_mm = (3 * index + 1) * spec.frame_mm
+            place = PlacedBody(
+                at_mm=start_mm + chance.uniform(0.2, 0.8) * spec.frame_mm,
+                across=chance.random(),
+                size=chance.uniform(*bodies.size),
+                kind=bodies.kinds[index % len(bodies.kinds)],
+            )
+            alone = ForeignBodies(placed=(place,))
+            source = Belt(spec.unscripted(products=products, lot_frames=3, foreign_bodies=alone))
+            [body] = source.bodies(start_mm, start_mm + spec.frame_mm)
+            end_row = (3 * index + 2) * spec.height_px
+            top, bottom = end_row - body.end_row, end_row - body.first_row
+            right = min(body.right_px, spec.width_px)
+            box = Box(body.left_px, max(top, 0), right, min(bottom, spec.height_px))
+            yield source.frame(start_mm), body.kind, box
 
     def labelled(self, each: int) -> tuple[list[Pixels], list[str]]:
         """`each` samples of every product that turns up by itself, and their labels."""

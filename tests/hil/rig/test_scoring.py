@@ -36,12 +36,30 @@ def test_the_tally_matches_a_count_millimetre_by_millimetre(general, special, se
     nozzles = NozzleConfig(pin=17), NozzleConfig(pin=18, classes=["stone"])
     blown = list(zip(nozzles, map(scoring.union, (general, special)), strict=True))
     general, special = painted(general), painted(special)
-    assert scoring.tally(belt, blown, [Span(0, 400)]) == (
+    assert scoring.tally(belt, blown, [Span(0, 400)]) == scoring.Tally(
         np.sum(labels != "good"),
         np.sum(general & (labels == "reject")) + np.sum(special & (labels == "stone")),
         np.sum(labels == "good"),
         np.sum((general | special) & (labels == "good")),
     )
+
+
+@pytest.mark.parametrize(
+    ("left", "right", "hit"),
+    [((90, 110), (90, 110), 1), ((90, 110), (0, 20), 0), ((100, 120), (100, 120), 0)],
+)
+def test_a_foreign_body_is_hit_if_air_covers_most_of_it(left, right, hit):
+    """It lies on the border of two lanes, at 100 mm."""
+    bodies = {"placed": [{"at_mm": 100, "size": 0.005}]}
+    belt = Belt(BeltSpec(lanes=2, products={"good": {"weight": 1}}, foreign_bodies=bodies))
+    blown = [(NozzleConfig(pin=17 + n, lane=n), [Span(*x)]) for n, x in enumerate((left, right))]
+    air = scoring.tally(belt, blown, [Span(0, 200)])
+    assert (air.bodies, air.bodies_hit) == (1, hit)
+    [body] = belt.bodies(0, 200)
+    taken_mm = 2 * 0.2 * len(body.opacity)
+    assert 400 - air.good_mm == pytest.approx(taken_mm, rel=0.15)
+    if hit:
+        assert air.lost_mm == pytest.approx(air.good_mm - 360)
 
 
 def test_air_lands_one_lead_time_after_the_edge():
