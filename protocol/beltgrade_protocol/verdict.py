@@ -10,6 +10,8 @@ from beltgrade_protocol.wire import Count, Name, Payload, Sha256, Share, name
 
 # What the valve did. "suppressed" is a reject for which it stayed shut.
 Action: TypeAlias = Literal["passed", "fired", "suppressed"]
+# The reason on further belt of a spot or object that has its verdict in another piece.
+REMAINDER = "remainder"
 
 
 class Settings(Payload):

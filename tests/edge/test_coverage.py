@@ -11,6 +11,7 @@ from beltgrade_edge.config.view import View
 from beltgrade_edge.hardware import MS
 from beltgrade_edge.tracking.coverage import Coverage
 from beltgrade_edge.tracking.ledger import Ledger
+from beltgrade_edge.tracking.objects import Place, Sighting, Tracker
 from beltgrade_protocol.verdict import BeltVerdict, Settings
 from tests.edge.helpers import make_config
 
@@ -30,7 +31,8 @@ class Lane:
         view = View.of(make_config(folder, camera={"fps": fps}), (128, 256), fps)
         self._verdicts = []
         self.ledger = Ledger(0, -HALF_MM, lambda order: None, self._verdicts.append, unseen, int)
-        self.coverage = Coverage(view, self.ledger)
+        self.coverage = Coverage(view, 0, self.ledger)
+        self.tracker = Tracker(view.length_mm)
 
     def verdicts(self):
         self.coverage.flush()
@@ -51,7 +53,9 @@ class Lane:
             seen = replace(unseen("cut_off"), cut_off=True)
             if end - start > length_mm - 1e-9:
                 seen, views[part] = judge(part, views[part]), views[part] + 1
-            self.coverage.add(mm, mm * MS, EMPTY, [replace(seen, start_mm=start, end_mm=end)])
+            place = Place(start, end, 0.4, 0.6)
+            objects = self.tracker.see(mm, [[Sighting(seen, place, place)]])
+            self.coverage.add(mm, mm * MS, EMPTY, objects)
         return [v for v in self.verdicts() if v.judgement != "empty"]
 
 

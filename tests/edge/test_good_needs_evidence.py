@@ -55,7 +55,7 @@ def test_unfamiliar_product_goes_to_the_general_nozzle_and_a_run_stops_the_feed(
     strange = [v for v in b.verdicts if v.unfamiliar]
     assert {(v.reason, v.nozzle, v.action) for v in strange} == {("unfamiliar", 1, "fired")}
     health = b.reports[-1]
-    assert registers(health, 0)[46:] == [0, len(strange), 0, round(length_mm(strange))]
+    assert registers(health, 0)[46:50] == [0, len(strange), 0, round(length_mm(strange))]
     assert b.inspector.monitor.labels["reject"] <= 2
 
 

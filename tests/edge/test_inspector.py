@@ -116,7 +116,8 @@ def test_a_stalled_loop_skips_what_it_cannot_save_and_catches_up(board):
     b.play_to(1500)
     late = uninspected(b)
     assert {(v.reason, v.action) for v in late} == {("late", "fired")}
-    assert 100 < length_mm(late) < 150 and len(b.pulses()) == 1
+    # The last frame before the stall was still waiting for the next, and is lost with it.
+    assert 100 < length_mm(late) - b.view.step_mm < 150 and len(b.pulses()) == 1
     assert b.close().counters.skipped in (4, 5) and b.high(READY)
 
 

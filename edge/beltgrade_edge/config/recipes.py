@@ -29,7 +29,7 @@ def configured(model: Model, config: RecipeConfig, threads: int) -> Model:
     model = model.with_settings(
         reject_classes=config.reject, sensitivity=config.sensitivity, threads=threads
     )
-    if not model.reject_classes:
+    if len(model.classes) > 1 and not model.reject_classes:
         raise BeltgradeError(
             f"which of {', '.join(model.classes)} should be ejected? Pass --reject CLASS, or put "
             f'reject = ["{model.classes[-1]}"] beside the model in the config'

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -22,9 +23,9 @@ GAP_SHARE = 0.02  # of a frame's length: a smaller gap between frames is timesta
 
 
 def split_lanes(pixels: Pixels, lanes: int) -> list[Pixels]:
-    """Equal tiles from the left. Up to `lanes - 1` spare columns on the right are left out."""
-    width = pixels.shape[1] // lanes
-    return [pixels[:, lane * width : (lane + 1) * width] for lane in range(lanes)]
+    """Equal tiles from the left. Spare columns are left out singly, so nothing can hide in them."""
+    width = pixels.shape[1]
+    return [pixels[:, lane * width // lanes :][:, : width // lanes] for lane in range(lanes)]
 
 
 @dataclass(frozen=True)
@@ -69,6 +70,18 @@ class View:
         """From an exposure until a valve must open for the frame's leading edge, at full speed."""
         speed_mm_s = self.config.belt.speed_mm_s
         return 1000 * (-self.length_mm / 2 - self.due_mm(0, speed_mm_s)) / speed_mm_s
+
+    @cached_property
+    def hold_mm(self) -> float:
+        """How far beyond the picture belt may wait for its verdict, so that what the edge cut in
+        two is ejected as one. It takes at most half of the time that there is to spare."""
+        spare_mm = (self.deadline_ms - self._needed_ms) * self.config.belt.speed_mm_s / 1000
+        return min(self.length_mm / 2 + self.step_mm, spare_mm / 2)
+
+    @property
+    def _needed_ms(self) -> float:
+        """One frame time to read the sensor out, and one to grade."""
+        return 2 * self.budget_ms + SLACK_MS
 
     def due_mm(self, position_mm: float, speed_mm_s: float) -> float:
         """The belt that needs its verdict by now, given the odometer."""
@@ -120,9 +133,7 @@ class View:
                 f"{self.length_mm:.1f} mm; raise camera.fps to {needed_fps}"
                 f" or lower belt.speed_mm_s to {int(self.length_mm * self.fps)}"
             )
-        # One frame time to read the sensor out, and one to grade.
-        needed_ms = 2 * self.budget_ms + SLACK_MS
-        if self.deadline_ms < needed_ms:
+        if self.deadline_ms < (needed_ms := self._needed_ms):
             more_mm = (needed_ms - self.deadline_ms) * speed_mm_s / 1000
             raise BeltgradeError(
                 f"a verdict is needed {self.deadline_ms:.0f} ms after the exposure but may take "

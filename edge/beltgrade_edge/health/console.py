@@ -77,8 +77,8 @@ def headline(health: Health) -> str:
     if health.state == "stopped":
         return "stopped, valves shut"
     line = f"{health.state.replace('_', ' ')}: recipe {settings.recipe}"
-    if settings.reject_classes:
-        line += f", rejecting {', '.join(settings.reject_classes)}"
+    if settings.model:
+        line += f", rejecting {', '.join(settings.reject_classes) or 'all but good product'}"
         line += f" at sensitivity {settings.sensitivity:g}"
     if settings.lot:
         line += f", lot {settings.lot}"
@@ -153,6 +153,7 @@ def summary_text(totals: dict[str, Any]) -> str:
         f"{totals['latency_ms']:.1f} ms (p99 {totals['latency_p99_ms']:.1f}) of the "
         f"{totals['deadline_ms']:.0f} allowed",
         "Verdicts": listed(totals["labels"]),
+        "Spots": totals["spots"],
         "Unfamiliar": f"{totals['unfamiliar']} ({totals['unfamiliar_mm']:.0f} mm)",
         "Uninspected": listed(totals["uninspected"], " mm"),
         "Actions": picked("passed", "fired", "suppressed") + suppressed,

@@ -35,6 +35,7 @@ COUNTERS = (
     "nozzle_restarts",
     "unfamiliar",
     "unfamiliar_mm",
+    "spots",
 )
 SIZE = FIRST_COUNTER + 2 * len(COUNTERS)
 READ_FUNCTIONS = (3, 4)  # holding and input registers, which show the same

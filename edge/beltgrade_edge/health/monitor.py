@@ -10,7 +10,7 @@ from beltgrade_edge.hardware import MS, SECOND
 from beltgrade_edge.health.alarms import ALARMS, Alarm
 from beltgrade_edge.nozzle.messages import Intent, Status
 from beltgrade_edge.vision.observer import Counters, Health, State
-from beltgrade_protocol.verdict import BeltVerdict, Settings
+from beltgrade_protocol.verdict import REMAINDER, BeltVerdict, Settings
 
 RECENT_FRAMES = 500
 # How long a condition must last before it is an alarm. One that is not listed needs no time.
@@ -80,7 +80,9 @@ class Monitor:
             if verdict.unfamiliar:  # its label is only a guess
                 counters.unfamiliar += 1
                 counters.unfamiliar_mm += length_mm
-            else:
+            elif verdict.reason == "anomaly":
+                counters.spots += 1
+            elif verdict.reason != REMAINDER:
                 self.labels[verdict.label] += 1
         if reason := verdict.suppressed_by:
             self.suppressed_reasons[reason] += 1

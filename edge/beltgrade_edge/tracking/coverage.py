@@ -1,66 +1,37 @@
 """Which piece of belt each frame speaks for, so that overlaps count once and gaps are noticed."""
 
 import math
-from collections import Counter
-from collections.abc import Sequence
+from collections import deque
+from collections.abc import Iterable
 from dataclasses import replace
-from statistics import fmean
 
 from beltgrade_edge.cameras.feed import frames_between
 from beltgrade_edge.config.view import GAP_SHARE, View
+from beltgrade_edge.hardware import MS
+from beltgrade_edge.nozzle.air import EPSILON_MM
+from beltgrade_edge.nozzle.wiring import nozzle_for
 from beltgrade_edge.tracking.ledger import Ledger
-from beltgrade_protocol.verdict import BeltVerdict
+from beltgrade_edge.tracking.objects import TrackedObject, Tracker
+from beltgrade_protocol.verdict import REMAINDER, BeltVerdict
 
-# Centres nearer than this share of an object's length belong to one object.
-SAME_OBJECT = 0.6
-TAIL_SHARE = 0.05  # of a frame's length: how far two views may disagree on where an object ends
-
-
-def _centre_mm(verdict: BeltVerdict) -> float:
-    return (verdict.start_mm + verdict.end_mm) / 2
-
-
-class TrackedObject:
-    """One object on the belt, with its verdict from each frame that showed it."""
-
-    def __init__(self, view: BeltVerdict) -> None:
-        self.views = [view]  # whole ones, once there is one
-
-    @property
-    def place(self) -> BeltVerdict:
-        return self.views[0]
-
-    def add(self, view: BeltVerdict) -> None:
-        if self.place.cut_off:
-            self.views = [view]
-        elif not view.cut_off:
-            self.views.append(view)
-
-    def verdict(self) -> BeltVerdict:
-        """The majority of its views. A tie on whether to eject it ejects it."""
-        rejects = [view for view in self.views if view.reject]
-        passes = [view for view in self.views if not view.reject]
-        side = rejects if len(rejects) >= len(passes) else passes
-        label = Counter(view.label for view in side).most_common(1)[0][0]
-        agreeing = [view for view in side if view.label == label]
-        return replace(agreeing[len(agreeing) // 2], score=fmean(view.score for view in agreeing))
+LEAST_MM = 0.1  # for the verdict of an object whose belt another one has taken
+OVERDUE_FRAMES = 3  # from one exposure until the next is graded, at most
 
 
 class Coverage:
-    """One lane. In bulk, belt goes to the frame that had it nearest the middle. With objects,
-    belt is held back until it leaves the picture, so that every view of an object has its say."""
+    """One lane. Spots and objects get their own belt, and the rest goes to the frame that had it
+    nearest the middle. Belt is held back until it has left the picture, so that every view has its
+    say, and a little longer for the other half of what the picture's edge cut in two."""
 
-    MAX_VIEWS = 64
-
-    def __init__(self, view: View, ledger: Ledger) -> None:
-        self._view, self._ledger = view, ledger
+    def __init__(self, view: View, lane: int, ledger: Ledger) -> None:
+        self._view, self._lane, self._ledger = view, lane, ledger
         self._position_mm: float | None = None
         self._time_ns = 0
-        self._rest: BeltVerdict | None = None  # for what the last frame showed beyond its claim
+        # Each frame's verdict, and where its belt ends. The last has all that its frame showed.
+        self._backgrounds: deque[tuple[float, BeltVerdict]] = deque()
         self._missed: str | None = None
-        self._objects: list[TrackedObject] = []
-        self.span_mm = view.step_mm  # the belt that the latest frame has a say in
-        self._judged_mm = -math.inf  # the end of the last object
+        self._waiting: list[TrackedObject] = []
+        self._recorded: list[TrackedObject] = []
 
     def miss(self, reason: str) -> None:
         """Note a frame that could not be used. Its neighbours may still cover its belt."""
@@ -73,68 +44,106 @@ class Coverage:
         position_mm: float,
         time_ns: int,
         background: BeltVerdict,
-        objects: Sequence[BeltVerdict] = (),
+        objects: Iterable[TrackedObject] = (),
     ) -> None:
-        """Take one frame: its objects, each with its place, and the verdict on all other belt."""
+        """Take one frame: the objects of all lanes, and the verdict on this lane's other belt."""
+        view, ledger = self._view, self._ledger
         step_mm = self._arrive(position_mm, time_ns)
-        self._rest = background
-        for view in objects:
-            if not self._judged(view):
-                self._follow(view, moving=step_mm > 0)
-        until_mm = position_mm + step_mm / 2
-        self.span_mm = self._view.step_mm
-        if background.per_object:
-            self.span_mm = self._view.length_mm
-            until_mm = position_mm - self.span_mm / 2 + step_mm  # gone by the next frame
-        self._release(until_mm, background)
-        self._ledger.claim(until_mm, background)
+        middle_mm = position_mm + step_mm / 2
+        if self._backgrounds and self._backgrounds[-1][0] >= middle_mm:
+            middle_mm = self._backgrounds[-1][0]  # the belt stands: keep only its newest verdict
+            if len(self._backgrounds) > 1 and self._backgrounds[-2][0] == middle_mm:
+                self._backgrounds.pop()
+        self._backgrounds.append((middle_mm, background))
+        self._take(objects, position_mm - view.length_mm / 2)
+        before_mm, gone_mm = ledger.claimed_mm, position_mm - view.length_mm / 2 + step_mm
+        self._release(gone_mm - view.hold_mm)
+        if ledger.claimed_mm == before_mm:
+            ledger.claim(before_mm, background)
+
+    def expire(self, now_ns: int, due_mm: float) -> None:
+        """If the next usable frame is overdue, belt that is due at the nozzles cannot wait."""
+        if now_ns - self._time_ns > OVERDUE_FRAMES * self._view.budget_ms * MS:
+            self.flush(due_mm)
 
     def flush(self, until_mm: float = math.inf) -> None:
         """Claim what the last frame showed and no later one will."""
-        if self._rest and self._position_mm is not None:
+        if self._position_mm is not None:
             until_mm = min(until_mm, self._position_mm + self._view.length_mm / 2)
-            self._release(until_mm, self._rest)
-            if until_mm > self._ledger.claimed_mm:
-                self._ledger.claim(until_mm, self._rest)
+            self._backgrounds[-1] = (
+                max(self._backgrounds[-1][0], until_mm),
+                self._backgrounds[-1][1],
+            )
+            self._release(until_mm)
 
     def _arrive(self, position_mm: float, time_ns: int) -> float:
         """Account for belt before this frame, and return the travel expected until the next."""
         view, ledger = self._view, self._ledger
         start_mm, jitter_mm = position_mm - view.length_mm / 2, GAP_SHARE * view.length_mm
         periods = 1 + frames_between(self._time_ns, time_ns, view.fps)
-        if start_mm > ledger.claimed_mm + jitter_mm:
-            self.flush(start_mm)
-        if start_mm > ledger.claimed_mm + jitter_mm:
+        step_mm, shown_mm = view.step_mm, ledger.claimed_mm
+        if self._position_mm is not None:
+            shown_mm = max(shown_mm, self._position_mm + view.length_mm / 2)
+            if view.config.camera.source != "folder":
+                step_mm = max(0, position_mm - self._position_mm) / periods
+        if start_mm > shown_mm + jitter_mm:
+            self.flush()
             ledger.claim(start_mm, ledger.unseen(self._missed or ("no_frame", "gap")[periods == 1]))
-        step_mm = view.step_mm
-        if self._position_mm is not None and view.config.camera.source != "folder":
-            step_mm = max(0, position_mm - self._position_mm) / periods
+        elif self._backgrounds and start_mm > self._backgrounds[-1][0] + jitter_mm:
+            self._backgrounds[-1] = min(start_mm, shown_mm), self._backgrounds[-1][1]
         self._position_mm, self._time_ns = position_mm, time_ns
         self._missed, ledger.missing = None, "no_frame"
         return min(step_mm, view.length_mm)
 
-    def _judged(self, view: BeltVerdict) -> bool:
-        """Whether this is only the tail of an object that has had its verdict."""
-        return (
-            _centre_mm(view) <= self._ledger.claimed_mm
-            or view.end_mm <= self._judged_mm + TAIL_SHARE * self._view.length_mm
-        )
+    def _take(self, objects: Iterable[TrackedObject], picture_mm: float) -> None:
+        tail_mm = Tracker.TAIL_SHARE * self._view.length_mm
+        for known in objects:
+            place = known.place
+            if not place.in_lane(self._lane) or known in self._waiting:
+                continue
+            judged = known in self._recorded
+            # More of a reject must be ejected too. More of a good object changes nothing.
+            if judged and known.verdict.judgement == "graded" and not known.verdict.reject:
+                continue
+            if place.end_mm > self._ledger.claimed_mm + judged * tail_mm:
+                self._waiting.append(known)
+        self._recorded = [x for x in self._recorded if x.place.end_mm > picture_mm - tail_mm]
 
-    def _follow(self, view: BeltVerdict, moving: bool) -> None:
-        for known in self._objects:
-            reach_mm = SAME_OBJECT * max(known.place.length_mm, view.length_mm)
-            if abs(_centre_mm(known.place) - _centre_mm(view)) < reach_mm:
-                # On a standing belt, the same view again would only outvote the others.
-                if moving and len(known.views) < self.MAX_VIEWS:
-                    known.add(view)
-                return
-        self._objects.append(TrackedObject(view))
-        self._objects.sort(key=lambda known: known.place.start_mm)
+    def _release(self, before_mm: float) -> None:
+        ledger, waiting = self._ledger, self._waiting
+        waiting.sort(key=lambda known: known.place.start_mm)
+        while waiting and waiting[0].place.start_mm < before_mm:
+            known = waiting.pop(0)
+            self._claim_background(known.place.start_mm)
+            verdict, end_mm = self._verdict(known), known.place.end_mm
+            if not verdict.reject:  # it must not shield a reject that lies beside it
+                beside = (x for x in waiting if x.place.start_mm < end_mm and x.verdict.reject)
+                end_mm = next((x.place.start_mm for x in beside), end_mm)
+            ledger.claim(max(end_mm, ledger.claimed_mm + LEAST_MM), verdict)
+            self._recorded.append(known)
+        # To the end of a frame's belt, so that its verdict stays in one piece.
+        end_mm = next((mm for mm, _ in self._backgrounds if mm >= before_mm), before_mm)
+        if before_mm > ledger.claimed_mm:
+            self._claim_background(min([end_mm, *(x.place.start_mm for x in waiting[:1])]))
 
-    def _release(self, before_mm: float, background: BeltVerdict) -> None:
-        while self._objects and self._objects[0].place.start_mm < before_mm:
-            known = self._objects.pop(0)
-            if known.place.start_mm > self._ledger.claimed_mm:
-                self._ledger.claim(known.place.start_mm, background)
-            self._judged_mm = known.place.end_mm
-            self._ledger.claim(self._judged_mm, known.verdict())
+    def _verdict(self, known: TrackedObject) -> BeltVerdict:
+        """Only one piece of belt has the object's own verdict, so that it counts once."""
+        verdict = known.verdict
+        if verdict.lane != self._lane and verdict.reject:
+            label = verdict.label if verdict.reason == "class" else None
+            verdict = replace(verdict, nozzle=nozzle_for(self._view.config, self._lane, label))
+        if verdict.lane == self._lane and known not in self._recorded:
+            return verdict
+        reason = REMAINDER if verdict.judgement == "graded" and verdict.reject else verdict.reason
+        return replace(verdict, lane=self._lane, reason=reason, box=None, anomaly=None)
+
+    def _claim_background(self, until_mm: float) -> None:
+        ledger, backgrounds = self._ledger, self._backgrounds
+        while until_mm > ledger.claimed_mm + EPSILON_MM:
+            end_mm, verdict = backgrounds[0]
+            if len(backgrounds) == 1 or end_mm > until_mm:
+                end_mm = until_mm
+            else:
+                backgrounds.popleft()
+            if end_mm > ledger.claimed_mm + EPSILON_MM:
+                ledger.claim(end_mm, verdict)

@@ -1,16 +1,19 @@
 """From one lane's tile to verdicts on its belt, and what is wrong with the picture if anything."""
 
+from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from beltgrade.arrays import Pixels
 from beltgrade.model.grading import Model
-from beltgrade.model.verdict import Verdict
+from beltgrade.model.verdict import Box, Verdict
 from beltgrade_edge.cameras.feed import Frame
 from beltgrade_edge.config.calibration import ImageStats
 from beltgrade_edge.config.controls import Setup
 from beltgrade_edge.config.view import View
 from beltgrade_edge.hardware import SECOND
 from beltgrade_edge.nozzle.wiring import nozzle_for
+from beltgrade_edge.tracking.objects import Place, Sighting
 from beltgrade_edge.vision.bare_belt import BareBelt
 from beltgrade_edge.vision.image_health import LaneWatch, image_stats, is_flat
 from beltgrade_edge.vision.observer import GradedTile
@@ -18,13 +21,16 @@ from beltgrade_protocol.verdict import BeltVerdict, Settings
 
 # "Ready" runs the feed, so a picture that may be bare belt or fog must not drop it at once.
 DOUBT_NS = 5 * SECOND
+EDGE_PX = 4  # a spot this near a tile's edge may go on beyond it
+HIDDEN_SHARE = 0.4  # of the length of the cut: the margin that is ejected beyond that edge
+PIECE_POWER = 1  # two pieces of a spot are ejected if their anomalies, to this power, add up to 1
 
 
 class LaneResult(NamedTuple):
     tile: GradedTile
     stats: ImageStats
-    background: BeltVerdict | str  # on the belt between the objects; or why the picture is no use
-    objects: tuple[BeltVerdict, ...] = ()
+    background: BeltVerdict | str  # on the belt between the sightings; or why the picture is no use
+    sightings: tuple[Sighting, ...] = ()
 
     @property
     def void(self) -> str | None:
@@ -51,7 +57,7 @@ class LaneGrader:
         belt |= {"lane": self._lane, "settings": setup.settings}
         per_object = verdict is not None and verdict.per_object
         # A smooth product looks bare too, but then the model knows it.
-        if not (verdict and (verdict.regions or not (per_object or verdict.unfamiliar))):
+        if not (verdict and (verdict.regions if per_object else not verdict.unfamiliar)):
             if self._is_bare(verdict, stats, setup):
                 empty = BeltVerdict.ungraded("empty", per_object=per_object, **belt)
                 return LaneResult(GradedTile(self._lane, pixels, verdict, "empty"), stats, empty)
@@ -79,13 +85,10 @@ class LaneGrader:
         if per_object:
             background = BeltVerdict.ungraded("empty", per_object=True, **belt)
         else:
-            background = self._on_belt(verdict, belt)
-        objects = tuple(
-            self._on_belt(region, belt | self._place(region, len(pixels), position_mm))
-            for region in (verdict.regions if verdict and per_object else ())
-        )
+            background = self._on_belt(verdict and _between_spots(verdict), belt)
+        sightings = tuple(self._sightings(verdict, pixels, position_mm, belt)) if verdict else ()
         tile = GradedTile(self._lane, pixels, verdict, problem)
-        return LaneResult(tile, stats, background, objects)
+        return LaneResult(tile, stats, background, sightings)
 
     def _verdict(self, model: Model, pixels: Pixels, stats: ImageStats) -> Verdict:
         """A model of format 1 cannot allow for the light, and finds any other unfamiliar."""
@@ -131,11 +134,48 @@ class LaneGrader:
     def _nozzle(self, reject: bool, label: str | None) -> int | None:
         return nozzle_for(self._view.config, self._lane, label) if reject else None
 
-    def _place(self, region: Verdict, rows: int, position_mm: float) -> dict[str, float]:
-        """Where on the belt a region lies. Product enters at row 0."""
-        assert region.box
+    def _sightings(
+        self, verdict: Verdict, pixels: Pixels, position_mm: float, belt: dict[str, Any]
+    ) -> Iterator[Sighting]:
+        """The regions that need belt of their own. Product enters at row 0."""
+        if verdict.reject and not (verdict.per_object or verdict.reason == "anomaly"):
+            return  # all of its belt is ejected
+        rows, columns = pixels.shape[:2]
         mm_per_px = self._view.length_mm / rows
-        return {
-            "start_mm": position_mm + (rows / 2 - region.box.bottom) * mm_per_px,
-            "end_mm": position_mm + (rows / 2 - region.box.top) * mm_per_px,
-        }
+
+        def place(left: float, top: float, right: float, bottom: float) -> Place:
+            start_mm, end_mm = (position_mm + (rows / 2 - y) * mm_per_px for y in (bottom, top))
+            return Place(
+                start_mm, end_mm, self._lane + left / columns, self._lane + right / columns
+            )
+
+        for region in verdict.regions:
+            assert region.box
+            seen = place(**vars(region.box))
+            if verdict.per_object:
+                yield Sighting(self._on_belt(region, belt), seen, seen)
+                continue
+            reach = place(*_with_hidden(region.box, rows, columns))
+            if region.reject or reach != seen:
+                spot = {"reject": True, "reason": "anomaly", "nozzle": self._nozzle(True, None)}
+                evidence = 1 if region.reject else min(region.anomaly or 0, 0.999) ** PIECE_POWER
+                yield Sighting(BeltVerdict.of(region, **belt, **spot), seen, reach, evidence)
+
+
+def _between_spots(verdict: Verdict) -> Verdict:
+    if verdict.reason == "anomaly" and any(region.reject for region in verdict.regions):
+        return replace(verdict, reject=False, reason=None, anomaly=None, regions=())
+    return replace(verdict, regions=()) if verdict.regions else verdict
+
+
+def _with_hidden(box: Box, rows: int, columns: int) -> tuple[float, float, float, float]:
+    """A spot's left, top, right and bottom, with a margin beyond each edge that cuts it."""
+    # The longer the cut, the more there is behind it.
+    along, across = (HIDDEN_SHARE * side for side in (box.right - box.left, box.bottom - box.top))
+    along = min(along, rows / 2)
+    return (
+        -across if box.left < EDGE_PX else box.left,
+        -along if box.top < EDGE_PX else box.top,
+        columns + across if box.right > columns - EDGE_PX else box.right,
+        rows + along if box.bottom > rows - EDGE_PX else box.bottom,
+    )

@@ -20,6 +20,7 @@ from beltgrade_edge.nozzle.messages import AirPulse, Intent, Request, Slip, Stat
 from beltgrade_edge.nozzle.odometer import Track
 from beltgrade_edge.tracking.coverage import Coverage
 from beltgrade_edge.tracking.ledger import Ledger
+from beltgrade_edge.tracking.objects import Tracker
 from beltgrade_edge.tracking.settings_log import SettingsLog
 from beltgrade_edge.tracking.slippage import Slippage
 from beltgrade_edge.vision.bare_belt import BareBelt
@@ -30,6 +31,8 @@ from beltgrade_edge.vision.observer import GradedFrame, GradedTile, Health, Obse
 from beltgrade_protocol.verdict import BeltVerdict, Settings
 
 log = logging.getLogger(__name__)
+
+AHEAD_NS = 50 * MS  # over two ticks
 
 
 class Inspector:
@@ -68,6 +71,7 @@ class Inspector:
         self._start_watching()
         self._ledgers: list[Ledger] = []  # from the first frame, or from the alarm for its lack
         self._coverage: list[Coverage] = []
+        self._tracker = Tracker(view.length_mm)
         self._slippage = Slippage(view.config)
         self._settled: list[BeltVerdict] = []
         self._previous: Frame | None = None
@@ -169,6 +173,9 @@ class Inspector:
             self._begin(status.position_mm)
             for ledger in self._ledgers:
                 ledger.claim(ledger.claimed_mm, ledger.unseen("no_frame"))
+        soon_mm = self._due_mm(now_ns) + self._track.speed_mm_s * AHEAD_NS / SECOND
+        for coverage in self._coverage:
+            coverage.expire(now_ns, soon_mm)
         if not nozzle_running:
             due_mm = self._view.due_mm(self._track.position_mm(now_ns), status.speed_mm_s)
             for ledger in self._ledgers:
@@ -216,7 +223,6 @@ class Inspector:
     ) -> list[GradedTile]:
         monitor, grades = self.monitor, []
         for lane, tile in enumerate(self._view.tiles(pixels)):
-            coverage = self._coverage[lane]
             try:
                 grade = self._graders[lane].grade(tile, frame, position_mm, self._setup)
             except BeltgradeError as error:
@@ -227,13 +233,15 @@ class Inspector:
                     GradedTile(lane, tile, None, "no_frame"), monitor.image, "no_frame"
                 )
             grades.append(grade)
+        objects = self._tracker.see(position_mm, (grade.sightings for grade in grades))
+        for grade, coverage, run in zip(grades, self._coverage, self._runs, strict=True):
             if isinstance(grade.background, str):
                 coverage.miss(grade.background)
             else:
-                coverage.add(position_mm, frame.exposed_ns, grade.background, grade.objects)
+                coverage.add(position_mm, frame.exposed_ns, grade.background, objects)
             seen = None if grade.tile.problem == "empty" else grade.tile.verdict
             step_mm = min(max(travel_mm, 0), self._view.length_mm)
-            self._runs[lane].see(None if grade.void else seen, step_mm, frame.exposed_ns)
+            run.see(None if grade.void else seen, step_mm, frame.exposed_ns)
 
         now_ns = self._clock()
         if any(grade.tile.verdict for grade in grades):
@@ -306,9 +314,11 @@ class Inspector:
                 self._settings_log.forget(min(ledger.settled_mm for ledger in self._ledgers))
 
     def _late(self, position_mm: float, time_ns: int) -> bool:
-        """Whether the belt that a frame speaks for has begun to reach the nozzles by then."""
-        view, track, span_mm = self._view, self._track, self._coverage[0].span_mm
-        return view.due_mm(track.position_mm(time_ns), track.speed_mm_s) > position_mm - span_mm / 2
+        """Whether the belt that a frame shows has begun to reach the nozzles by then."""
+        return self._due_mm(time_ns) > position_mm - self._view.length_mm / 2
+
+    def _due_mm(self, time_ns: int) -> float:
+        return self._view.due_mm(self._track.position_mm(time_ns), self._track.speed_mm_s)
 
     def _lose(self, reason: str, now_ns: int) -> None:
         self.monitor.lost_frame(now_ns)
@@ -327,7 +337,7 @@ class Inspector:
                 self._view.config.ejection.margin_mm,
             )
             self._ledgers.append(ledger)
-            self._coverage.append(Coverage(self._view, ledger))
+            self._coverage.append(Coverage(self._view, lane, ledger))
 
     def _unseen(self, lane: int, reason: str) -> BeltVerdict:
         return self._graders[lane].unseen(reason, self._setup.settings)

@@ -59,6 +59,7 @@ class Counters:
     uninspected_mm: float = 0
     unfamiliar: int = 0  # verdicts
     unfamiliar_mm: float = 0  # among the inspected
+    spots: int = 0  # foreign bodies and flaws, each once
     encoder_missed: int = 0
     camera_restarts: int = 0
     nozzle_restarts: int = 0

@@ -33,6 +33,7 @@ class Inspection:
     judgement: Judgement = "graded"
     unfamiliar: bool = False  # unlike any training frame, so its class is only a guess
     cut_off: bool = False  # an object that runs over the edge of the tile
+    anomaly: float | None = None
     box: Box | None = None  # for a region
     regions: tuple["Inspection", ...] = ()
     measurements: Mapping[str, float] = field(default_factory=dict)
