@@ -16,6 +16,7 @@ FROM_BOARDS: dict[str, type[Message]] = {
         records.VerdictRecord,
         records.VectorRecord,
         records.FrameRecord,
+        records.RejectRecord,
         records.AlarmRecord,
         records.LossRecord,
         records.RolloutRecord,

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, ClassVar, Literal, Self, TypeAlias
 
 from pydantic import Field, model_validator
 
-from beltgrade_protocol.verdict import Outcome, SentVerdict, Settings
+from beltgrade_protocol.verdict import Action, Outcome, SentVerdict, Settings
 from beltgrade_protocol.wire import (
     MAX_MESSAGE_BYTES,
     Count,
@@ -25,6 +25,7 @@ if TYPE_CHECKING:  # the network process does without NumPy
     from beltgrade.arrays import Floats
 
 MAX_FLOAT32 = 3.4e38
+MAX_REJECTS = 200  # in one tile
 
 Lane: TypeAlias = Annotated[int, Field(ge=0, lt=256)]
 SeqRange: TypeAlias = tuple[Count, Count]  # first and last, both included
@@ -155,20 +156,42 @@ class VectorRecord(Record):
 FrameReason: TypeAlias = Literal["random", "uncertain", "unfamiliar", "snapshot", "sample"]
 
 
-class FrameRecord(Record):
-    """One lane's tile, lossless and exactly as it was graded, for a person to label."""
+class TileRecord(Record):
+    """One lane's tile, lossless and exactly as it was graded."""
 
-    kind: ClassVar[str] = "frames"
     max_bytes: ClassVar[int] = MAX_MESSAGE_BYTES
 
-    reason: FrameReason
-    bag: Name | None = None  # with "sample"
     lane: Lane = 0
     settings: Settings
     geometry: TileGeometry
     grade: SentVerdict | None = None
     healthy: bool = True
     png: bytes
+
+
+class FrameRecord(TileRecord):
+    """A tile for a person to label."""
+
+    kind: ClassVar[str] = "frames"
+
+    reason: FrameReason
+    bag: Name | None = None  # with "sample"
+
+
+class Reject(Payload):
+    """A spot or an object, which has a box, or else a whole tile."""
+
+    grade: SentVerdict
+    action: Action | None = None  # None: its belt got its verdict from a neighbouring tile
+    suppressed_by: Name | None = None
+
+
+class RejectRecord(TileRecord):
+    """A tile with all that was rejected in it. Boards send only a sample of these."""
+
+    kind: ClassVar[str] = "rejects"
+
+    rejects: Annotated[list[Reject], Field(min_length=1, max_length=MAX_REJECTS)]
 
 
 class BootRecord(Record):

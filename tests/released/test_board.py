@@ -31,7 +31,7 @@ def acknowledge_all(peer):
     """Play the trainer. Returns the records so far, by kind, boot and sequence number."""
     records = {
         f"{kind} {record['boot']} {record['seq']}": record
-        for kind in RECORDS
+        for kind in (*RECORDS, "rejects")
         for record in peer.heard(f"/up/{kind}")
     }
     for boot in {record["boot"] for record in records.values()}:

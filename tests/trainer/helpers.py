@@ -11,6 +11,7 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from sqlalchemy import func, select
 
 from beltgrade.images import encode_png
+from beltgrade.model.verdict import Box, Verdict
 from beltgrade_protocol import live, records, signing
 from beltgrade_protocol.orders import Ack, Deployment
 from beltgrade_trainer.ingest.intake import Arrival, Intake
@@ -28,6 +29,14 @@ def texture(label, seed, shape=TILE):
     )
     noise = np.random.default_rng(seed).normal(0, 4, shape)
     return (np.kron(coarse, np.ones((grain, grain))) + noise).clip(0, 255).astype(np.uint8)
+
+
+def spot(left=8, top=8):
+    box = Box(left, top, left + 8, top + 8)
+    return Verdict(label="good", score=0.9, reject=True, reason="anomaly", anomaly=2.5, box=box)
+
+
+BROKEN = Verdict(label="broken", score=0.8, reject=True, reason="class")
 
 
 @cache
@@ -149,6 +158,28 @@ class Belt:
             png=encode_png(pixels),
             **fields,
         )
+
+    def rejects(self, pixels, *grades, action="fired", **fields):
+        return self.record(
+            records.RejectRecord,
+            settings=self.settings,
+            geometry=records.TileGeometry(
+                tile_size_px=pixels.shape[:2], mm_per_px=0.2, correction="none"
+            ),
+            png=encode_png(pixels),
+            rejects=[records.Reject(grade=grade, action=action) for grade in grades],
+            **fields,
+        )
+
+    def rejected(self, **by_reason):
+        """A second's verdicts, with so many rejects of each reason."""
+        batch = self.verdicts(passed=0, ejected=sum(by_reason.values()), empty=0)
+        ejected = {"judgement": "graded", "action": "fired"}
+        outcomes = [
+            records.Outcome(**ejected, reason=reason, count=count, length_mm=10 * count)
+            for reason, count in by_reason.items()
+        ]
+        return batch.model_copy(update={"outcomes": outcomes})
 
     def vector(self, rows, fingerprint, **fields):
         return self.record(

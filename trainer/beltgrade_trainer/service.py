@@ -24,11 +24,12 @@ from beltgrade_trainer.store.database import Store
 from beltgrade_trainer.store.opening import marks_of_use, open_folder_store
 from beltgrade_trainer.store.retention import prune
 from beltgrade_trainer.store.schema import deployments
+from beltgrade_trainer.training.learning import advance_learnings
 from beltgrade_trainer.training.scheduler import Scheduler
 from beltgrade_trainer.web.hosting import hosted
 
 CLIENT_ID = "trainer"
-DISPATCH_S, SCHEDULE_S, WEBHOOKS_S, PRUNE_S = 0.2, 0.2, 1.0, 60.0
+DISPATCH_S, SCHEDULE_S, LEARN_S, WEBHOOKS_S, PRUNE_S = 0.2, 0.2, 0.5, 1.0, 60.0
 PRUNING_PAUSE_S = 0.02  # lets other writers in
 
 
@@ -90,6 +91,7 @@ class Service:
         )
         stack.enter_context(repeating("webhooks", lambda: send_pending(self.store), WEBHOOKS_S))
         stack.enter_context(repeating("retention", self._prune, PRUNE_S))
+        stack.enter_context(repeating("learning", lambda: advance_learnings(self.store), LEARN_S))
         stack.enter_context(repeating("training", scheduler.step, SCHEDULE_S))
         stack.callback(scheduler.close)
 

@@ -62,6 +62,7 @@ class Retention(Section):
     history_days: Span = 1095
     stretches: Rows = 50_000  # for each board; older ones are merged by the hour
     unlabelled_frames: Rows = 2000  # for each recipe
+    reject_pictures: Rows = 1000  # for each recipe and reason
     vectors: Rows = 20_000  # for each recipe
 
 

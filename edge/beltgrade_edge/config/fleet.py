@@ -18,6 +18,7 @@ class FleetConfig(BrokerConfig):
     spool_hours: Annotated[float, Field(gt=0, le=24 * 365)] = 72.0
     vectors_per_minute: Annotated[float, Field(ge=0, le=6000)] = 20.0  # fewer, if they are long
     frames_per_hour: Annotated[float, Field(ge=0, le=36_000)] = 60.0  # lossless, for labelling
+    rejects_per_hour: Annotated[float, Field(ge=0, le=36_000)] = 120.0  # fewer, if they are large
 
     @property
     def spool_bytes(self) -> int:

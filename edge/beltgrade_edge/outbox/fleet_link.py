@@ -22,6 +22,7 @@ from beltgrade_edge.config.schema import Config
 from beltgrade_edge.outbox.boot_marker import clock_token
 from beltgrade_edge.outbox.journal import Journal, NumberedVerdicts
 from beltgrade_edge.outbox.process_messages import Draft, ProcessMessage, Startup, Stop
+from beltgrade_edge.outbox.reject_pictures import RejectPictures
 from beltgrade_edge.outbox.reporter import BATCH_S, unnumbered_loss
 from beltgrade_edge.outbox.sampling import Sampler
 from beltgrade_edge.outbox.status import certificate_alarms, health_fields, loop_alarms
@@ -84,6 +85,7 @@ class Link(Observer):
         # From the loop.
         self._verdicts: deque[BeltVerdict] = deque()
         self._frames: deque[GradedFrame] = deque(maxlen=32)
+        self._settled: deque[Sequence[BeltVerdict]] = deque(maxlen=MAX_MESSAGES)  # for pictures
         self._health: deque[Health] = deque(maxlen=100)
         # For the network process. Each has its own limit, so that none can push out another.
         self._journalled: deque[NumberedVerdicts] = deque()
@@ -91,6 +93,9 @@ class Link(Observer):
         self._pictures: deque[ProcessMessage] = deque()
         self._dropped: dict[str, tuple[int, float, float]] = {}  # by kind: count, start_s, end_s
         self._sampler = Sampler(fleet, controls, self._geometry, self._enqueue)
+        self._rejects = RejectPictures(
+            fleet.rejects_per_hour, self._geometry, view.length_mm, self._enqueue
+        )
         self._commands = CommandHandler(fleet.board, key, controls, self._sampler)
         self._updater = Updater(fleet.board, key, controls, ModelStore(folder), self._enqueue)
         self._closing = threading.Event()
@@ -107,6 +112,7 @@ class Link(Observer):
         self._start(self._sample)
 
     def settled(self, verdicts: Sequence[BeltVerdict]) -> None:
+        self._settled.append(tuple(verdicts))
         if len(self._verdicts) < MAX_VERDICTS:
             self._verdicts.extend(verdicts)
         elif verdicts:
@@ -140,8 +146,10 @@ class Link(Observer):
 
     def _enqueue(self, message: ProcessMessage) -> None:
         kind = message.kind if isinstance(message, Draft) else type(message)
-        heavy = kind in (records.FrameRecord, live.Preview)
+        heavy = kind in (records.FrameRecord, records.RejectRecord, live.Preview)
         waiting, limit = (self._pictures, MAX_PICTURES) if heavy else (self._messages, MAX_MESSAGES)
+        if kind is records.RejectRecord and len(waiting) >= limit // 2:
+            return  # they are a sample anyway, and must leave room for a bag's frames
         if len(waiting) < limit:
             waiting.append(message)
             self._urgent.set()
@@ -243,5 +251,9 @@ class Link(Observer):
 
     def _sample(self) -> None:
         time.sleep(TICK_S)
+        # Taken first, so that the frames of all these verdicts are seen before them.
+        settled = [one for _ in range(len(self._settled)) for one in self._settled.popleft()]
         while self._frames and not self._closing.is_set():
-            self._sampler.see(self._frames.popleft())
+            self._rejects.see(frame := self._frames.popleft())
+            self._sampler.see(frame)
+        self._rejects.settle(settled)

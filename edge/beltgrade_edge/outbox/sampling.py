@@ -6,6 +6,7 @@ import random
 from collections import Counter, deque
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 from PIL import Image
 
@@ -199,17 +200,7 @@ class Sampler:
     def _send_tile(
         self, frame: GradedFrame, tile: GradedTile, reason: FrameReason, bag: str | None = None
     ) -> None:
-        fields = {
-            "at_s": round(frame.exposed_ns / 1e9, 3),
-            "reason": reason,
-            "bag": bag,
-            "lane": tile.lane,
-            "settings": frame.settings,
-            "geometry": self._geometry,
-            "grade": tile.verdict and sendable(tile.verdict),
-            "healthy": tile.healthy,
-            "png": encode_png(tile.pixels),
-        }
+        fields = tile_fields(frame, tile, self._geometry) | {"reason": reason, "bag": bag}
         self._send(Draft(FrameRecord, fields))
 
     def _preview(self, frame: GradedFrame, at_s: float) -> None:
@@ -220,6 +211,19 @@ class Sampler:
             lanes.append(PreviewLane(lane=tile.lane, box=box, grade=tile.verdict))
         fields = {"at_s": round(at_s, 3), "model": frame.settings.model, "lanes": lanes}
         self._send(Draft(Preview, fields | {"jpeg": preview_jpeg(frame.pixels)}))
+
+
+def tile_fields(frame: GradedFrame, tile: GradedTile, geometry: TileGeometry) -> dict[str, Any]:
+    """The fields of a `TileRecord`."""
+    return {
+        "at_s": round(frame.exposed_ns / 1e9, 3),
+        "lane": tile.lane,
+        "settings": frame.settings,
+        "geometry": geometry,
+        "grade": tile.verdict and sendable(tile.verdict),
+        "healthy": tile.healthy,
+        "png": encode_png(tile.pixels),
+    }
 
 
 def preview_jpeg(pixels: Pixels) -> bytes:

@@ -18,7 +18,7 @@ from beltgrade_protocol.records import Loss, SeqRange
 
 VERSION = 1
 # In the order of sending. A full spool drops them in the opposite order.
-TIERS = ("events", "verdicts", "vectors", "frames")
+TIERS = ("events", "verdicts", "vectors", "frames", "rejects")
 SEGMENT_BYTES = 1_000_000
 MEMORY_BYTES = 8_000_000  # held while the disk takes nothing
 SYNC_AFTER_S = 3.0

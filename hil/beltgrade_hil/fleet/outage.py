@@ -19,7 +19,7 @@ from beltgrade_hil.rig.scenario import Scenario
 from beltgrade_hil.rig.scoring import p99
 
 FRAMING_BYTES = 12  # MQTT's header, packet id and PUBACK
-IMAGES = ("frames", "preview")
+IMAGES = ("frames", "rejects", "preview")
 MEMORY_MB, MEMORY_SLACK_MB = 250.0, 3.0
 EDGE_ERROR_MS = 1.0
 

@@ -89,7 +89,7 @@ def soak(folder: Path, seconds: float, belts: int = 3, seed: int = 0) -> CaseRes
         checks.append(none_of("belts that ejected nothing after the last fault", idle))
         checks += store_check.balance(faults.unclean_stops)
         dropped = records_given_up(site.store)
-        spare = dropped["frames"] + dropped["vectors"]
+        spare = dropped["frames"] + dropped["rejects"] + dropped["vectors"]
         name = f"records given up, besides {spare} pictures and vectors of full spools"
         checks.append(at_most(name, dropped.total() - spare, 0, "records"))
         left_open = faults.valves_left_open + sum(belt.valve.high for belt in site.belts)

@@ -13,7 +13,7 @@ from beltgrade import cli
 from beltgrade.images import encode_png, read_image
 from beltgrade_protocol import live, records
 from beltgrade_trainer.fleet import control
-from tests.trainer.helpers import Belt, Bench, model_file, texture
+from tests.trainer.helpers import Belt, Bench, model_file, spot, texture
 
 pytestmark = pytest.mark.usefixtures("clock")
 
@@ -220,3 +220,20 @@ def test_a_command_imports_only_what_it_needs(fleet, arguments, spared):
     command = [sys.executable, "-X", "importtime", "-m", "beltgrade", *arguments]
     said = subprocess.run(command, capture_output=True, text=True, check=True).stderr
     assert not spared & set(said.split())
+
+
+def test_rejects_are_listed_saved_and_put_right(fleet, sqlite_store, tmp_path):
+    fleet("recipe", "rice", "--class", "good")
+    bench, tile = Bench(sqlite_store), texture("good", 0)
+    belt = bench.join(Belt())
+    belt.change(lot="A")
+    bench.hear(belt.rejects(tile, spot(), spot(left=40)), belt.rejected(anomaly=3))
+    listed = fleet("rejects", "A", "-o", tmp_path / "out", "--json")
+    assert [(one["id"], one["grade"]["box"]["left"]) for one in listed] == [(2, 40), (1, 8)]
+    assert "2 of 3 (anomaly) have a picture" in fleet.said
+    assert (read_image(tmp_path / "out" / "1-tile.png") == tile).all()
+    report = fleet("report", "A")
+    assert "3 foreign bodies were found" in report and "/#/rejects?lot=A" in report
+    assert "not learned while" in fleet("was-good", 1)
+    assert fleet("was-good", 2) == "2: the next model learns it as good\n"
+    assert fleet("was-good", 2, "--undo") == "2: a reject again\n"

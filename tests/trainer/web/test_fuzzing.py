@@ -13,7 +13,7 @@ from beltgrade_trainer.fleet.recipes import LabLimit
 from beltgrade_trainer.labels import lab
 from beltgrade_trainer.labels.uploads import add_model, upload_image
 from tests.fuzzing import fuzz, mutate_bytes, mutate_value
-from tests.trainer.helpers import Belt, model_file, texture
+from tests.trainer.helpers import Belt, model_file, spot, texture
 from tests.trainer.web.helpers import PASSWORD
 from tests.trainer.web.test_lab import LIMIT, fill_bag
 
@@ -42,6 +42,13 @@ CALLS = {
     "DELETE webhooks/{}": (1,),
     "POST recipes": ("", {}, {"name": "beans", "preset": "bulk", "automatic": False, **CLASSES}),
     "PUT recipes": ("", RICE, {"trial_frames": 50, "preset": "bulk", **CLASSES}),
+    "POST learnings": ("", {}, {"board": "belt-1", "recipe": "peas", "frames": 20, "seconds": 5}),
+    "GET learnings/latest": ("", RICE),
+    "DELETE learnings/{}": (1,),
+    "GET rejects": ("", {"lot": "A", "board": "belt-1", "reason": "class", "end_s": 2e9, **PAGE}),
+    **{f"GET rejects/{{}}/{part}.png": (1,) for part in ("crop", "tile")},
+    "PUT rejects/{}/good": (1, {}, {"label": "good"}),
+    "DELETE rejects/{}/good": (1,),
     "GET queue": ("", {"count": 5, **RICE}),
     "GET frames/{}.png": (1,),
     "PUT frames/{}/label": (1, {}, {"label": "good"}),
@@ -87,6 +94,7 @@ def stock(web):
     belt.change(lot="A")
     bags = [fill_bag(web.bench, belt) for _ in range(2)]
     web.bench.hear(belt.verdicts(dark=True), belt.status(alarms=["encoder"]))
+    web.bench.hear(belt.rejects(texture("good", 1), spot()))
     return bags
 
 

@@ -10,6 +10,7 @@ from beltgrade_trainer.commands import (
     fleet_labels,
     fleet_models,
     fleet_quality,
+    fleet_rejects,
     fleet_store,
 )
 
@@ -17,5 +18,5 @@ fleet = typer.Typer(
     add_completion=False,
     help="Manage boards, recipes, labels, models, reports and backups, while `serve` runs.",
 )
-for topic in (fleet_boards, fleet_labels, fleet_models, fleet_quality, fleet_store):
+for topic in (fleet_boards, fleet_labels, fleet_models, fleet_quality, fleet_rejects, fleet_store):
     fleet.add_typer(topic.app)

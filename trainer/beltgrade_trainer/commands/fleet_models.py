@@ -30,6 +30,31 @@ def train(data: DataFolder, recipe: str, as_json: AsJson = False) -> None:
 
 
 @app.command()
+def learn(
+    data: DataFolder,
+    recipe: Annotated[str, typer.Argument(help="A new one, or one of good product alone.")],
+    board: str,
+    preset: Annotated[str, typer.Option(help="For a new recipe.")] = "bulk",
+    frames: Annotated[int, typer.Option(help="How many to gather.")] = 100,
+    seconds: Annotated[float, typer.Option(help="The time that they are spread over.")] = 60,
+    as_json: AsJson = False,
+) -> None:
+    """Learn the good product that a belt is running now, and offer the model as a candidate."""
+    from beltgrade_trainer.commands import model_view, waiting
+    from beltgrade_trainer.fleet import catalogue
+    from beltgrade_trainer.labels import good_product
+
+    with open_store(data) as store:
+        with store.write() as db:
+            learning_id = good_product.start(
+                db, board, recipe, actor=shell_user(), preset=preset, frames=frames, seconds=seconds
+            )
+        model_id = waiting.wait_for_learning(store, data, learning_id)
+        with store.read() as db:
+            model_view.show_model(db, catalogue.get_model(db, model_id), as_json)
+
+
+@app.command()
 def add_model(data: DataFolder, recipe: str, file: Path) -> None:
     """Offer a model file as a candidate, and print its number."""
     from beltgrade_protocol.orders import MAX_MODEL_BYTES
@@ -53,6 +78,7 @@ def list_models(data: DataFolder, recipe: str, as_json: AsJson = False) -> None:
         columns(model, "id as model", "state", "origin", "created_s")
         | {key: model.summary[key] for key in ("labelled", "unlabelled")}
         | {"cross_validated_error": model.summary["balanced_error"]}
+        | {"good_lost": model.summary.get("good_lost")}
         for model in reversed(models)
     )
     print_rows(rows, as_json, "It has no model yet.")

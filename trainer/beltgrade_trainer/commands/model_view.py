@@ -23,17 +23,24 @@ def show_model(db: Connection, model: Row, as_json: bool) -> None:
         return
     summary, comparison = model.summary, model.comparison
     print(plain(f"Model {model.id} of {model.recipe}: {model.state}"))
-    print(plain(f"Ejects: {', '.join(summary['reject_classes']) or 'nothing'}"))
+    is_good_alone = len(summary["classes"]) == 1
+    no_class = "whatever is unlike good product" if is_good_alone else "no class"
+    print(plain(f"Ejects: {', '.join(summary['reject_classes']) or no_class}"))
     print(plain(f"Trained on {summary['labelled']} labels. {summary['note']}"))
+    if "good_lost" in summary:
+        print(f"It expects to lose {summary['good_lost']:.1%} of good product.")
     if comparison:
+        has_classes = len(comparison["classes"]) > 1
+        measure = "balanced error" if has_classes else "good product lost"
         print(f"\n{plain(comparison['note'])}")
         for name in ("candidate", "live"):
             if scores := comparison[name]:
                 low, high = scores["interval"]
                 print(
-                    f"\n{name.capitalize()}: balanced error {scores['balanced_error']:.1%} "
+                    f"\n{name.capitalize()}: {measure} {scores['balanced_error']:.1%} "
                     f"(95%: {low:.1%} to {high:.1%})"
                 )
+            if scores and has_classes:
                 truths = zip(comparison["classes"], scores["confusion"], strict=True)
                 header = ["  truth \\ answer", *comparison["classes"]]
                 print_columns([header, *([f"  {true}", *map(str, row)] for true, row in truths)])

@@ -20,7 +20,7 @@ def columns(answer: object, *fields: str) -> dict[str, Any]:
 
 
 def print_rows(rows: Iterable[Mapping[Any, Any]], as_json: bool, if_none: str) -> None:
-    """Keys ending in `_s` hold Unix times, but for DURATIONS. Those in `_error` hold shares."""
+    """Keys ending in `_s` hold Unix times, but for DURATIONS. `_error` and `_lost` are shares."""
     rows = [dict(row) for row in rows]
     if as_json:
         for row in rows:
@@ -63,7 +63,7 @@ def _cell(key: str, value: Any) -> str:
         return f"{value:,.0f}"
     if key.endswith("_s"):
         return moment(value)
-    if key.endswith("_error"):
+    if key.endswith(("_error", "_lost")) and isinstance(value, float):
         return f"{value:.1%}"
     if isinstance(value, bool):
         return "yes" if value else "no"

@@ -4,7 +4,7 @@ from datetime import datetime
 from zoneinfo import ZoneInfo
 
 from beltgrade.errors import BeltgradeError
-from beltgrade_trainer.commands.output import moment, plain, print_columns, print_rows
+from beltgrade_trainer.commands.output import columns, moment, plain, print_columns, print_rows
 from beltgrade_trainer.reports.contents import Report
 from beltgrade_trainer.reports.scope import unix_s
 from beltgrade_trainer.reports.wording import WHY_UNINSPECTED, describe
@@ -39,6 +39,12 @@ def print_report(report: Report, zone: ZoneInfo) -> None:
     print(*map(plain, (*report.findings, *report.unsorted)), "", sep="\n")
     belts = [belt.model_dump() for belt in report.belts]
     print_rows(({key: belt[key] for key in BELT_COLUMNS} for belt in belts), False, "No belt ran.")
+    if report.reject_reasons:
+        print()
+        shown = ("reason", "rejects", "pictures")
+        print_rows((columns(why, *shown) for why in report.reject_reasons), False, "")
+    if any(why.pictures for why in report.reject_reasons):
+        print(f"See them with `beltgrade fleet rejects`, or on the dashboard at {report.gallery}")
     if len(report.stretches) > STRETCHES_SHOWN:
         print(f"\nThere are over {STRETCHES_SHOWN} uninspected stretches; --csv FILE lists them.")
     elif report.stretches:

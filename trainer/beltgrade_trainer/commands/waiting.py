@@ -6,15 +6,17 @@ from pathlib import Path
 from sqlalchemy import Table
 
 from beltgrade.errors import BeltgradeError
+from beltgrade_trainer.commands.options import shell_user
 from beltgrade_trainer.commands.output import note, plain
 from beltgrade_trainer.fleet.control import LONGEST_SWITCH_S, is_online
+from beltgrade_trainer.labels import good_product
 from beltgrade_trainer.rollout.decisions import UNDER_WAY
 from beltgrade_trainer.runtime.locking import is_served
 from beltgrade_trainer.settings import read_settings
 from beltgrade_trainer.store.clock import read_clock
 from beltgrade_trainer.store.database import Store
 from beltgrade_trainer.store.lookup import Row, find
-from beltgrade_trainer.store.schema import boards, commands, rollouts, trainings
+from beltgrade_trainer.store.schema import boards, commands, learnings, rollouts, trainings
 
 POLL_S = 0.05
 TAKEN_UP_S = 2.0  # `serve` starts a waiting training well within this
@@ -47,6 +49,30 @@ def wait_for_training(store: Store, folder: Path, training_id: int) -> int:
         raise BeltgradeError(plain(training.message))
     note(training.message)
     return int(training.model_id)
+
+
+def wait_for_learning(store: Store, folder: Path, learning_id: int) -> int:
+    """Returns the model's id. Ctrl-C while frames are gathered takes their label away."""
+    printed = None
+    try:
+        while (learning := _fetch(store, learnings, learning_id)).state in good_product.UNDER_WAY:
+            if not is_served(folder):
+                raise BeltgradeError("`beltgrade serve` has stopped; it carries on when it is back")
+            tens = len(learning.frame_ids) // 10 * 10
+            text = f"Gathering good product: {tens} of {learning.wanted} frames"
+            if learning.state == "switching":
+                text = f"Putting {learning.board} on {learning.recipe}"
+            if text != printed:
+                note(printed := text)
+            time.sleep(POLL_S)
+    except KeyboardInterrupt:
+        with store.write() as db:
+            good_product.cancel(db, learning_id, actor=shell_user())
+        raise
+    if learning.training_id is None:
+        raise BeltgradeError(plain(learning.message))
+    note(f"Training on {len(learning.frame_ids)} frames")
+    return wait_for_training(store, folder, learning.training_id)
 
 
 def wait_for_rollout(store: Store, rollout_id: int) -> None:

@@ -38,6 +38,7 @@ class BeltSummary(Answer):
 class BeltPreview(Answer):
     taken_s: float
     lanes: list[PreviewLane]
+    tile_size_px: tuple[int, int] | None = Field(description="The scale of the regions' boxes.")
     jpeg_base64: str = Field(description="The very picture that these lanes were graded on.")
 
 
@@ -74,6 +75,7 @@ def get_belt(db: Connection, name: str, have_preview_s: float | None = None) -> 
     board = find(db, boards, name)
     row = db.execute(_BELTS.where(boards.c.name == name)).one()
     status = board.status or {}
+    geometry = status.get("geometry") or {}
     newer = previews.select().where(previews.c.board == name, previews.c.taken_s != have_preview_s)
     preview = db.execute(newer).first()
     return BeltDetail.of(
@@ -81,13 +83,14 @@ def get_belt(db: Connection, name: str, have_preview_s: float | None = None) -> 
         **_liveness(row, read_clock(db), bool(store_problem(db))),
         health=board.health or {},
         software=status.get("software"),
-        lanes=(status.get("geometry") or {}).get("lanes", 1),
+        lanes=geometry.get("lanes", 1),
         recipes=status.get("recipes", []),
         kg_per_h=db.scalar(select(throughputs.c.kg_per_h).where(throughputs.c.board == name)),
         preview=preview
         and BeltPreview(
             taken_s=preview.taken_s,
             lanes=preview.details["lanes"],
+            tile_size_px=geometry.get("tile_size_px"),
             jpeg_base64=base64.b64encode(preview.image).decode(),
         ),
         alarms=open_alarms(db, name),

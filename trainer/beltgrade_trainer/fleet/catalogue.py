@@ -102,6 +102,7 @@ def add_candidate(
         "preset": recipe.preset,
         "confusion": [[float(count) for count in row] for row in scores.confusion],
         "balanced_error": scores.balanced_error,
+        "good_lost": model.trade_off(model.sensitivity)[0],
         "labelled": scores.labelled,
         "unlabelled": scores.unlabelled,
         "pseudo_labelled": scores.pseudo_labelled,

@@ -82,14 +82,21 @@ def test_pulse(db: Connection, board: str, lane: int, *, actor: str) -> int:
     return _order(db, board, "test_pulse", f"lane {lane}", actor, lane=lane)
 
 
+def order_frames(
+    db: Connection, board: str, bag: str, frames: int, seconds: float, *, actor: str
+) -> int:
+    """Ask for frames of product, spread over so many seconds, that carry this bag's id."""
+    arguments = {"bag": bag, "window_s": seconds, "frames": frames}
+    return _order(db, board, "sample", f"bag {bag}, {seconds:g} s", actor, **arguments)
+
+
 def take_sample(db: Connection, board: str, seconds: float, *, actor: str) -> str:
     """Have a board keep frames while someone fills a bag, and return the id to write on it."""
     row = _online(db, board)
     if not any_row(db, recipes.c.name == (row.recipe or "")):
         raise NotFound(f"{board} runs {row.recipe!r}, which is not a recipe here; create it first")
     bag_id = _new_bag_id(db)
-    arguments = {"bag": bag_id, "window_s": seconds, "frames": SAMPLE_FRAMES}
-    command_id = _order(db, board, "sample", f"bag {bag_id}, {seconds:g} s", actor, **arguments)
+    command_id = order_frames(db, board, bag_id, SAMPLE_FRAMES, seconds, actor=actor)
     now_s = trainer_time_s(db)
     db.execute(
         bags.insert().values(

@@ -2,7 +2,7 @@
 
 import time
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from pydantic import Field
@@ -21,6 +21,8 @@ MAX_CLASSES = 32
 DEFAULT_PRESET = "bulk"
 DEFAULT_TRIAL_FRAMES = 150
 TRIAL_FRAMES = range(10, 1_000_001)
+FEWEST_LABELS = 2  # of each class
+FEWEST_GOOD_ALONE = 20
 
 
 class LabLimit(RequestBody):
@@ -41,6 +43,7 @@ class RecipeSummary(Answer):
     belts: list[str]
     labelled: dict[str, int] = Field(description="Frames, by class.")
     unlabelled: int
+    can_train: bool = Field(description="It has enough labels for a training.")
     lab_limit: LabLimit | None
 
 
@@ -68,10 +71,31 @@ def list_recipes(db: Connection, only: str | None = None) -> list[RecipeSummary]
             belts=sorted(belts[row.name]),
             labelled={name: counts[row.name].get(name, 0) for name in row.classes},
             unlabelled=counts[row.name].get(None, 0),
+            can_train=shortage(db, row, counts[row.name]) is None,
             lab_limit=limits.get(row.name),
         )
         for row in db.execute(listed)
     ]
+
+
+def shortage(db: Connection, recipe: Row, counts: Mapping[str | None, int]) -> str | None:
+    """Why so many frames of each class are too few to train on, or None if they will do."""
+    enough = [name for name, count in counts.items() if name and count >= FEWEST_LABELS]
+    if len(enough) >= 2:
+        return None
+    needs = f"{FEWEST_LABELS} labels each of two classes"
+    # A model of good product alone must not take the place of one that knows reject classes.
+    current = catalogue.current_model(db, recipe)
+    if len(current.summary["classes"] if current else recipe.classes) == 1:
+        needs = f"{FEWEST_GOOD_ALONE} labels of good product"
+        if (
+            enough
+            and enough[0] not in recipe.reject_classes
+            and counts[enough[0]] >= FEWEST_GOOD_ALONE
+        ):
+            return None
+    has = ", ".join(f"{counts[name]} {name}" for name in sorted(filter(None, counts))) or "none"
+    return f"training needs {needs}, and {recipe.name!r} has {has}"
 
 
 def missing_recipes(db: Connection) -> list[str]:

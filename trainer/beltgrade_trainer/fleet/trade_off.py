@@ -17,7 +17,9 @@ ENOUGH_VERDICTS = 2000
 class SensitivityCost(Answer):
     sensitivity: float
     good_lost: float = Field(description="The share of good product that is ejected.")
-    bad_missed: float = Field(description="The share of bad product that passes.")
+    bad_missed: float | None = Field(
+        description="The share of bad product that passes. Null for a model of one class."
+    )
     good_lost_kg_h: float | None = None
     bad_missed_kg_h: float | None = None
 
@@ -51,15 +53,17 @@ def trade_off(db: Connection, name: str) -> TradeOff:
             bad += share * (run.passed + rejects)
     feed_bad = bad / graded if graded else None
     kg_per_h = db.scalar(select(throughputs.c.kg_per_h).where(throughputs.c.board == name))
-    settings = []
+    settings, knows_bad = [], len(model.classes) > 1
     for step in range(101):
         good_lost, bad_missed = model.trade_off(step / 100)
         setting = SensitivityCost(
-            sensitivity=step / 100, good_lost=good_lost, bad_missed=bad_missed
+            sensitivity=step / 100,
+            good_lost=good_lost,
+            bad_missed=bad_missed if knows_bad else None,
         )
         if kg_per_h and feed_bad is not None:
             setting.good_lost_kg_h = kg_per_h * (1 - feed_bad) * good_lost
-            setting.bad_missed_kg_h = kg_per_h * feed_bad * bad_missed
+            setting.bad_missed_kg_h = kg_per_h * feed_bad * bad_missed if knows_bad else None
         settings.append(setting)
     return TradeOff(labelled=model.scores.labelled, bad_share=feed_bad, settings=settings)
 

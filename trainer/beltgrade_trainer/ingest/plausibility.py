@@ -15,9 +15,10 @@ from beltgrade.images import decode_image
 from beltgrade_protocol.live import Health, Status
 from beltgrade_protocol.records import (
     BootRecord,
-    FrameRecord,
     LossRecord,
     Record,
+    RejectRecord,
+    TileRecord,
     VectorRecord,
     VerdictRecord,
 )
@@ -42,7 +43,7 @@ def check(message: Message) -> None:
             _check_verdicts(message)
         case VectorRecord():
             _within("feature", [float(np.abs(message.description.rows()).max())], 0, LARGEST)
-        case FrameRecord():
+        case TileRecord():
             _check_frame(message)
         case BootRecord():
             _within("time since power-on", [message.previous_end_s or 0], 0, LONGEST_UPTIME_S)
@@ -65,7 +66,7 @@ def _check_verdicts(batch: VerdictRecord) -> None:
     _within("latency", [batch.latency_p99_ms or 0], -LARGEST, LARGEST)
 
 
-def _check_frame(frame: FrameRecord) -> None:
+def _check_frame(frame: TileRecord) -> None:
     _within("tile size", frame.geometry.tile_size_px, 1, MOST_PIXELS)
     if frame.geometry.mm_per_px is not None:
         _within("scale", [frame.geometry.mm_per_px], 1 / LARGEST, LARGEST)
@@ -75,6 +76,10 @@ def _check_frame(frame: FrameRecord) -> None:
         raise BeltgradeError("a frame for labelling is damaged, or is not a PNG") from None
     _within("number of pixels", [width * height], 1, MOST_PIXELS)
     decode_image(frame.png, "a frame for labelling")
+    for reject in frame.rejects if isinstance(frame, RejectRecord) else ():
+        if box := reject.grade.box:
+            _within("box", [box.left, box.right - 1, box.right - box.left - 1], 0, width - 1)
+            _within("box", [box.top, box.bottom - 1, box.bottom - box.top - 1], 0, height - 1)
 
 
 def _within(what: str, values: Iterable[float], lowest: float, highest: float) -> None:

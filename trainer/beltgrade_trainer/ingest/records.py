@@ -16,6 +16,7 @@ from beltgrade_protocol.records import (
     FrameRecord,
     LossRecord,
     Record,
+    RejectRecord,
     RolloutRecord,
     VectorRecord,
     VerdictRecord,
@@ -28,7 +29,7 @@ from beltgrade_trainer.ingest.clock_sync import ClockSync, Epoch
 from beltgrade_trainer.ingest.gaps import LOST, GapFinder, add_gap
 from beltgrade_trainer.ingest.presence import store_alarm_history
 from beltgrade_trainer.ingest.verdicts import Rollup
-from beltgrade_trainer.labels import labelling
+from beltgrade_trainer.labels import gallery, good_product, labelling
 from beltgrade_trainer.store.database import upsert
 from beltgrade_trainer.store.lookup import Row
 from beltgrade_trainer.store.schema import (
@@ -147,7 +148,10 @@ class RecordWriter:
                     }
                 )
             case FrameRecord():
-                labelling.add_board_frame(self._db, record, at_s)
+                frame_id = labelling.add_board_frame(self._db, record, at_s)
+                good_product.take_frame(self._db, record, frame_id)
+            case RejectRecord():
+                gallery.add_picture(self._db, record, at_s)
             case AlarmRecord():
                 store_alarm_history(self._db, record, at_s)
             case BootRecord():

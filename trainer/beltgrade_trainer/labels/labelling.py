@@ -14,7 +14,7 @@ from sqlalchemy import Connection, bindparam, exists, select
 from beltgrade.arrays import Floats
 from beltgrade.errors import BeltgradeError
 from beltgrade.model.verdict import Verdict
-from beltgrade_protocol.records import FrameRecord
+from beltgrade_protocol.records import FrameRecord, TileRecord
 from beltgrade_protocol.wire import sha256
 from beltgrade_trainer.api_types import Answer
 from beltgrade_trainer.fleet.names import match_class
@@ -56,26 +56,34 @@ def add_frame(db: Connection, png: bytes, **columns: Any) -> int:
     return frame_id
 
 
-def add_board_frame(db: Connection, record: FrameRecord, taken_s: float) -> None:
+def tile_columns(record: TileRecord, taken_s: float) -> dict[str, Any]:
+    """Where and when a board took a tile, and what it made of it."""
+    details = record.model_dump(mode="json", include={"lane", "geometry", "grade", "healthy"})
+    return {
+        "recipe": record.settings.recipe or "",
+        "board": record.board,
+        "lot": record.settings.lot or "",
+        "taken_s": taken_s,
+        "details": details | {"model": record.settings.model},
+    }
+
+
+def add_board_frame(db: Connection, record: FrameRecord, taken_s: float) -> int:
     bag = db.execute(
         bags.select().where(bags.c.id == (record.bag or ""), bags.c.board == record.board)
     ).first()
     frame_id = add_frame(
         db,
         record.png,
-        recipe=record.settings.recipe or "",
-        board=record.board,
-        lot=record.settings.lot or "",
+        **tile_columns(record, taken_s),
         bag=bag.id if bag else None,
-        taken_s=taken_s,
         reason=record.reason,
         sha256=sha256(record.png),
-        details=record.model_dump(mode="json", include={"lane", "geometry", "grade", "healthy"})
-        | {"model": record.settings.model},
         kept=bag is not None,
     )
-    if bag and bag.label is not None and _is_sample_of(bag, find(db, frames, frame_id)):
+    if bag and bag.label is not None and is_sample_of(bag, find(db, frames, frame_id)):
         write_labels(db, [frame_id], bag.label, actor=bag.labelled_by, source="lab", check=False)
+    return frame_id
 
 
 def set_label(db: Connection, frame_ids: Iterable[int], label: str | None, *, actor: str) -> int:
@@ -100,7 +108,7 @@ def write_labels(
     """Returns the id, recipe and former label of each frame that changed."""
     ids, changed = list(dict.fromkeys(frame_ids)), []
     spelled = cache(
-        lambda recipe: _known_class(db, recipe, label) if check and label is not None else label
+        lambda recipe: known_class(db, recipe, label) if check and label is not None else label
     )
     for first in range(0, len(ids), FRAMES_AT_ONCE):
         some = ids[first : first + FRAMES_AT_ONCE]
@@ -146,13 +154,13 @@ def undo_label(db: Connection, recipe: str, *, actor: str) -> int | None:
 def label_bag(db: Connection, bag_id: str, label: str, *, actor: str) -> int:
     """Give a lab result to a bag's frames, including any that are still in a board's spool."""
     bag = find(db, bags, bag_id)
-    label = _known_class(db, bag.recipe, label)
+    label = known_class(db, bag.recipe, label)
     # The same result again must not undo what someone has corrected since.
     if label == bag.label:
         return 0
     db.execute(bags.update().where(bags.c.id == bag_id).values(label=label, labelled_by=actor))
     members = db.execute(frames.select().where(frames.c.bag == bag_id)).all()
-    usable = [frame.id for frame in members if _is_sample_of(bag, frame)]
+    usable = [frame.id for frame in members if is_sample_of(bag, frame)]
     changed = write_labels(db, usable, label, actor=actor, source="lab")
     detail = f"bag {bag_id} is {label} ({len(changed)} frames)"
     audit.record(db, actor, "label bag", detail, board=bag.board, recipe=bag.recipe)
@@ -210,7 +218,7 @@ def unpack_rows(data: bytes) -> Floats:
     return rows
 
 
-def _known_class(db: Connection, recipe: str, label: str) -> str:
+def known_class(db: Connection, recipe: str, label: str) -> str:
     classes = find(db, recipes, recipe).classes
     if (match := match_class(label, classes)) is None:
         raise BeltgradeError(
@@ -220,7 +228,7 @@ def _known_class(db: Connection, recipe: str, label: str) -> str:
     return match
 
 
-def _is_sample_of(bag: Row, frame: Row) -> bool:
+def is_sample_of(bag: Row, frame: Row) -> bool:
     """Empty belt, a dark frame or the next product says nothing about what was in the bag.
 
     Unfamiliar product is not "healthy" either, but a label is just what it needs.

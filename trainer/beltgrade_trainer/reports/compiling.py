@@ -17,15 +17,20 @@ from beltgrade_trainer.labels.lab import BAGS, Bag
 from beltgrade_trainer.reports.contents import (
     BeltSummary,
     BeltTotals,
-    RejectReason,
     Report,
     Run,
     Suppression,
     Totals,
     UninspectedBelt,
 )
-from beltgrade_trainer.reports.findings import concerns, reassurances, unsorted
+from beltgrade_trainer.reports.findings import (
+    concerns,
+    foreign_bodies_found,
+    reassurances,
+    unsorted,
+)
 from beltgrade_trainer.reports.lots import lot_spans
+from beltgrade_trainer.reports.pictures import by_reason
 from beltgrade_trainer.reports.scope import Scope
 from beltgrade_trainer.reports.uninspected import each_stretch, sum_stretches
 from beltgrade_trainer.reports.unsorted import unarmed_time_s, unfamiliar_time_s
@@ -42,11 +47,10 @@ from beltgrade_trainer.store.schema import (
     bags,
     boards,
     lots,
-    reject_reasons,
     runs,
     tallies,
 )
-from beltgrade_trainer.store.totals import REJECTS, TOTALS, USUAL_REJECT_REASON
+from beltgrade_trainer.store.totals import REJECTS, TOTALS
 
 MAX_SHIFT_S = 31 * DAY_S
 LEAD_IN_S = RECIPE_LIFE_S  # a change is logged up to this long before the run that it starts
@@ -175,6 +179,9 @@ def _report(
     problems = concerns(
         belts, reasons, gaps, _suppressed_by(db, scope), unfamiliar_time_s(db, scope)
     )
+    rejects = (sum(getattr(totals, name + unit) for name in REJECTS) for unit in ("", "_mm"))
+    reject_reasons = by_reason(db, scope, list(spans), *rejects)
+    foreign_bodies = sum(one.rejects for one in reject_reasons if one.reason == "anomaly")
     return Report(
         lot=scope.lot,
         board=scope.board,
@@ -182,32 +189,21 @@ def _report(
         end_s=scope.end_s,
         made_s=trainer_time_s(db),
         all_clear=not problems,
-        findings=[*problems, *reassurances(reasons, not problems)],
+        findings=[
+            *problems,
+            *reassurances(reasons, not problems),
+            *foreign_bodies_found(foreign_bodies),
+        ],
         unsorted=unsorted(reasons, unarmed_time_s(db, scope)),
         totals=totals,
         belts=belts,
         reasons=reasons,
-        reject_reasons=_reject_reasons(db, scope, list(spans), totals),
+        reject_reasons=reject_reasons,
+        foreign_bodies=foreign_bodies,
+        gallery=scope.gallery_address,
         complete=limit is None or all(len(rows) <= limit for rows in lists.values()),
         **shown,
     )
-
-
-def _reject_reasons(
-    db: Connection, scope: Scope, names: list[str], totals: Totals
-) -> list[RejectReason]:
-    own = reject_reasons.c
-    sums = (func.sum(column).label(column.name) for column in own["rejects", "length_mm"])
-    query = select(own.reason, *sums).where(own.board.in_(names), or_(*scope.periods(own)))
-    if scope.lot is not None:
-        query = query.where(own.run_id.in_(select(runs.c.id).where(*scope.covers(runs.c))))
-    found = [RejectReason.of(row) for row in db.execute(query.group_by(own.reason))]
-    rest = sum(getattr(totals, name) for name in REJECTS) - sum(one.rejects for one in found)
-    if rest > 0:
-        all_mm = sum(getattr(totals, f"{name}_mm") for name in REJECTS)
-        rest_mm = all_mm - sum(one.length_mm for one in found)
-        found.append(RejectReason(reason=USUAL_REJECT_REASON, rejects=rest, length_mm=rest_mm))
-    return sorted(found, key=lambda one: (-one.rejects, one.reason))
 
 
 def _suppressed_by(db: Connection, scope: Scope) -> dict[str, int]:

@@ -107,6 +107,7 @@ class RejectReason(Answer):
     reason: str
     rejects: int
     length_mm: float
+    pictures: int = Field(description="How many of them the gallery has a picture of.")
 
     @computed_field
     def description(self) -> str:
@@ -126,6 +127,8 @@ class Report(Answer):
     belts: list[BeltSummary]
     reasons: list[Reason] = Field(description="All the stretches, even where the list is cut.")
     reject_reasons: list[RejectReason]
+    foreign_bodies: int = Field(description='The rejects whose reason is "anomaly".')
+    gallery: str = Field(description="The path of the page with the pictures of its rejects.")
     runs: list[Run]
     stretches: list[UninspectedBelt]
     suppressions: list[Suppression]

@@ -130,3 +130,9 @@ def reassurances(reasons: Sequence[Reason], all_clear: bool) -> list[str]:
     if (ejected_mm := sum(one.length_mm - one.passed_mm for one in reasons)) >= 1:
         found.append(f"{length(ejected_mm)} of belt could not be inspected, and was ejected.")
     return found
+
+
+def foreign_bodies_found(count: int) -> list[str]:
+    if not count:
+        return []
+    return ["1 foreign body was found." if count == 1 else f"{count:,} foreign bodies were found."]

@@ -4,9 +4,10 @@ import math
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
+from urllib.parse import urlencode
 from zoneinfo import ZoneInfo
 
-from sqlalchemy import ColumnElement, and_, literal, true
+from sqlalchemy import ColumnElement, and_, literal, or_, select, true
 
 from beltgrade.errors import BeltgradeError
 from beltgrade_trainer.store.database import larger, smaller
@@ -48,6 +49,20 @@ class Scope:
             and_(columns.span_s == span_s, columns.start_s >= from_s, columns.start_s < to_s)
             for span_s, from_s, to_s in parts
         ]
+
+    def tallied(self, columns: Any, boards: list[str]) -> list[ColumnElement[bool]]:
+        """Conditions that pick all of these boards' tallies, or their rejects by reason."""
+        conditions = [columns.board.in_(boards), or_(*self.periods(columns))]
+        if self.lot is not None:
+            conditions.append(columns.run_id.in_(select(runs.c.id).where(*self.covers(runs.c))))
+        return conditions
+
+    @property
+    def gallery_address(self) -> str:
+        """The page with the pictures of its rejects, from the dashboard's address on."""
+        window = {"start_s": f"{self.start_s:.0f}", "end_s": f"{self.end_s:.0f}"}
+        chosen = window if self.lot is None else {"lot": self.lot}
+        return f"/#/rejects?{urlencode(chosen | ({'board': self.board} if self.board else {}))}"
 
     @property
     def holds_run(self) -> ColumnElement[bool]:

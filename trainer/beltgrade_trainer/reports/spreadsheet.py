@@ -5,6 +5,7 @@ import io
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import datetime
 from typing import Any
+from urllib.parse import quote
 from zoneinfo import ZoneInfo
 
 from beltgrade.io.tables import spreadsheet_safe
@@ -22,7 +23,9 @@ _FIXED_COLUMNS = (
     *("reason", "actor", "action", "detail", "bag", "measurement", "label"),
     *(*_BELT_SUMS, "pieces", "rejects", "rejects_mm"),
 )
-_REPORT_COLUMNS = tuple(dict.fromkeys((*_FIXED_COLUMNS, *TOTALS, "dry_run")))
+_REPORT_COLUMNS = tuple(
+    dict.fromkeys((*_FIXED_COLUMNS, *TOTALS, "dry_run", "foreign_bodies", "pictures", "gallery"))
+)
 
 
 def report_csv(report: Report, zone: ZoneInfo) -> bytes:
@@ -39,6 +42,7 @@ def _report_rows(report: Report) -> Iterator[dict[str, Any]]:
     scope = report.model_dump(include={"lot", "board", "start_s", "end_s"})
     summed = {name: sum(getattr(belt, name) for belt in report.belts) for name in _BELT_SUMS}
     findings = " ".join((*report.findings, *report.unsorted))
+    summed |= report.model_dump(include={"foreign_bodies", "gallery"})
     yield {"record": "total", **scope, **vars(report.totals), **summed, "detail": findings}
     for belt in report.belts:
         yield {"record": "belt", **scope, **vars(belt)}
@@ -52,7 +56,11 @@ def _report_rows(report: Report) -> Iterator[dict[str, Any]]:
         amounts = {"suppressed": one.rejects, "suppressed_mm": one.length_mm, "rejects": None}
         yield {"record": "suppressed", **vars(one), **amounts}
     for why in report.reject_reasons:
-        yield {"record": "rejects", **scope, **vars(why), "rejects_mm": why.length_mm}
+        more = {
+            "rejects_mm": why.length_mm,
+            "gallery": f"{report.gallery}&reason={quote(why.reason)}",
+        }
+        yield {"record": "rejects", **scope, **vars(why), **more}
     for change in report.changes:
         yield {"record": "change", **vars(change), "start_s": change.at_s}
     for bag in report.bags:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 
+from beltgrade_protocol.verdict import REMAINDER
 from beltgrade_trainer.ingest.gaps import LOST, MISSING, SHARED_NAME
 
 ENCODER, SILENT = "encoder", "no_records_yet"
@@ -26,7 +27,12 @@ WHY_UNINSPECTED = _EITHER | {
     "focus": "Lens fogged or out of focus",
     "cut_off": "Part cut off by the frame",
 }
-WHY_REJECTED = {"class": "Graded as a reject class", "unfamiliar": "Unlike the training images"}
+WHY_REJECTED = {
+    "class": "Graded as a reject class",
+    "anomaly": "Foreign body or flaw",
+    REMAINDER: "More belt of a foreign body that is counted already",
+    "unfamiliar": "Unlike the training images",
+}
 WHY_SUPPRESSED = _EITHER | {
     "late": "Valve opened too late",
     "pulse_limit": "Valve at its pulse limit",

@@ -8,6 +8,7 @@ from beltgrade_trainer.store.lookup import Row, any_row, find
 from beltgrade_trainer.store.schema import models
 
 FEWEST_HELD_OUT = 10  # of each class; with fewer, a much worse model often draws level by luck
+MUCH_LOST = 0.05  # of good product
 NEAR_GUESSING = 0.7  # of the error that guessing has
 
 
@@ -21,6 +22,8 @@ def doubt(db: Connection, recipe: Row, model: Row) -> str | None:
         return "it is not known what a model file was trained on" if live else None
     if live and set(live.summary["reject_classes"]) != set(model.summary["reject_classes"]):
         return "it ejects other classes than the live model"
+    if len(model.summary["classes"]) == 1:
+        return "good product alone cannot show what a model would miss"
     if not (comparison := model.comparison):
         return "there were no held-out labels to score it on"
     scores = comparison["candidate"]
@@ -50,6 +53,9 @@ def warning(model: Row) -> str | None:
         if own["interval"][0] > live["balanced_error"]:
             errors = f"{own['balanced_error']:.0%} error against {live['balanced_error']:.0%}"
             return f"it scored worse than the live model ({errors}). {advice}"
+    if len(summary["classes"]) == 1:
+        lost = summary["good_lost"]
+        return f"it expects to lose {lost:.0%} of good product." if lost > MUCH_LOST else None
     error = summary["balanced_error"]
     if error is not None and error > NEAR_GUESSING * _guessing_error(summary["classes"]):
         return f"with a cross-validated error of {error:.0%}, it does little but guess. {advice}"

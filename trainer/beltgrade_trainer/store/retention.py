@@ -18,6 +18,8 @@ from beltgrade_trainer.store.schema import (
     RECENT_S,
     alarms,
     frames,
+    reject_pictures,
+    rejects,
     stretches,
     vectors,
 )
@@ -80,6 +82,13 @@ def _expired(
         own = vectors.c.recipe == recipe
         if (cut := _newest_beyond(db, vectors.c.id, own, retention.vectors)) is not None:
             yield vectors, own & (vectors.c.id <= cut)
+    pictures = reject_pictures.c
+    for recipe, reason in db.execute(select(pictures.recipe, pictures.reason).distinct()).all():
+        own = (pictures.recipe == recipe) & (pictures.reason == reason)
+        if (cut := _newest_beyond(db, pictures.id, own, retention.reject_pictures)) is not None:
+            old = own & (pictures.id <= cut)
+            yield rejects, rejects.c.picture_id.in_(select(pictures.id).where(old))
+            yield reject_pictures, old
     for board in db.scalars(select(schema.boards.c.name)).all():
         own = alarms.c.board == board
         if (cut := _newest_beyond(db, alarms.c.raised_s, own, ALARMS_KEPT)) is not None:
@@ -130,7 +139,8 @@ def _as_one(group: Sequence[Row]) -> dict[str, Any]:
 def _delete_some(store: Store, table: Table, condition: ColumnElement[bool]) -> int:
     # The search happens outside the write lock. What has expired cannot become wanted again.
     with store.read() as db:
-        some = db.execute(select(*table.primary_key).where(condition).limit(ROWS_AT_ONCE))
+        most = FRAMES_AT_ONCE if table is reject_pictures else ROWS_AT_ONCE
+        some = db.execute(select(*table.primary_key).where(condition).limit(most))
         keys = [row._asdict() for row in some]
     if keys:
         by_key = table.delete().where(*(key == bindparam(key.name) for key in table.primary_key))

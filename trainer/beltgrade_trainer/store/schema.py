@@ -306,13 +306,42 @@ descriptions = Table(
     Column("data", LargeBinary),  # none when no part was in view
 )
 
+# A sample of the tiles in which boards rejected something.
+reject_pictures = numbered(
+    "reject_pictures",
+    required("recipe", Text),
+    required("board", Text),
+    required("lot", Text, ""),
+    required("taken_s", Double),
+    required("reason", Text),  # of its first reject; retention keeps so many of each
+    required("details", Json),  # as in `frames`
+    Column("frame_id", BigInteger),  # the copy that is trained on, once it was found to be good
+    required("png", LargeBinary),
+    Index("reject_pictures_by_recipe", "recipe", "reason", "id"),
+    Index("reject_pictures_by_lot", "lot"),
+    Index("reject_pictures_by_time", "taken_s"),
+)
+
+# What was rejected in each: spots, objects, or the whole tile.
+rejects = numbered(
+    "rejects",
+    required("picture_id", BigInteger),
+    required("reason", Text),
+    required("grade", Json),
+    Column("action", Text),
+    Column("suppressed_by", Text),
+    Column("good_as", Text),  # the class that it has, by the word of `good_by`
+    Column("good_by", Text),
+    Index("rejects_by_picture", "picture_id"),
+)
+
 labels = numbered(
     "labels",
     required("frame_id", BigInteger),
     required("recipe", Text),
     Column("label", Text),  # none takes the label away
     Column("previous", Text),
-    required("source", Text),  # "person", "lab", "upload" or "undo"
+    required("source", Text),  # "person", "lab", "upload", "gallery", "belt" or "undo"
     Column("undoes", BigInteger),
     required("actor", Text),
     required("at_s", Double),
@@ -370,7 +399,7 @@ model_files = Table(
 trainings = numbered(
     "trainings",
     required("recipe", Text),
-    required("cause", Text),  # "labels", "drift" or "request"
+    required("cause", Text),  # "labels", "drift", "request" or "good product"
     required("actor", Text),
     required("state", Text, "waiting"),  # then "running", and "done" or "failed"
     required("message", Text, ""),
@@ -379,6 +408,25 @@ trainings = numbered(
     required("last_label_id", BigInteger, 0),
     Column("model_id", BigInteger),
     Index("trainings_by_recipe", "recipe", "id"),
+)
+
+# Somebody's word that a belt is running good product, and how far the trainer is with learning it.
+learnings = numbered(
+    "learnings",
+    required("recipe", Text),
+    required("board", Text),
+    required("actor", Text),
+    # "switching", "gathering", and then "gathered", "failed" or "cancelled"
+    required("state", Text),
+    required("message", Text, ""),
+    required("started_s", Double),
+    required("wanted", Integer),  # frames, spread over `window_s`
+    required("window_s", Double),
+    required("frame_ids", Json),
+    required("token", Text),  # the board takes it for a bag's id
+    required("command_id", BigInteger),  # the latest that it sent
+    Column("training_id", BigInteger),
+    Index("learnings_by_recipe", "recipe", "id"),
 )
 
 rollouts = numbered(

@@ -73,7 +73,8 @@ def compare_file(store: Store, model_id: int) -> None:
             seen.update(trained_on)
         suited, _ = training_set.alike(training_set.labelled_frames(db, row.recipe))
         candidate = catalogue.load_model(db, row.sha256)
-    holdout = unseen_holdout([example_of(frame) for frame in suited], seen, FILE_SCORED_ON)
+    examples = [example_of(frame) for frame in suited]
+    holdout = unseen_holdout(examples, seen, FILE_SCORED_ON, min(len(candidate.classes), 2))
     if comparison := compare(store, candidate, live, holdout):
         comparison["note"] += " That holds only if the file was not trained on these frames."
     with store.write() as db:

@@ -10,7 +10,7 @@ from beltgrade_trainer.store.lookup import Row
 TARGET_SHARE = 0.25  # of each class
 LARGEST_SHARE = 0.5  # lots come whole, so the target share may be overshot up to this
 FEWEST_TO_TRAIN = 4  # of each class
-PICKED_BY_MODEL = ("uncertain", "unfamiliar")
+PICKED_BY_MODEL = ("uncertain", "unfamiliar", "rejected")
 
 
 class Example(NamedTuple):
@@ -33,7 +33,9 @@ def example_of(frame: Row) -> Example:
     return Example(frame.id, frame.label, group, frame.bag, frame.reason not in PICKED_BY_MODEL)
 
 
-def unseen_holdout(examples: Sequence[Example], seen: Collection[int], most: int) -> Holdout:
+def unseen_holdout(
+    examples: Sequence[Example], seen: Collection[int], most: int, fewest_classes: int = 2
+) -> Holdout:
     """For two finished models: the newest frames of unseen lots, or failing that, unseen frames."""
     seen_groups = {one.group for one in examples if one.frame_id in seen}
     for by_lot in (True, False):
@@ -42,7 +44,7 @@ def unseen_holdout(examples: Sequence[Example], seen: Collection[int], most: int
         by_class: dict[str, list[Example]] = defaultdict(list)
         for one in held:
             by_class[one.label].append(one)
-        if len(by_class) >= 2:
+        if len(by_class) >= fewest_classes:
             each = most // len(by_class)
             return Holdout([one for own in by_class.values() for one in own[-each:]], by_lot)
     return Holdout([], by_lot=False)
@@ -90,5 +92,5 @@ def _spare_groups(examples: Sequence[Example], seen_by_live: Collection[int]) ->
         if needed and spare and name != newest:
             counts += adds
             held.update(member.frame_id for member in groups[name])
-    # One class alone would reward a model that always answers with it.
-    return frozenset(held if len(counts) >= 2 else ())
+    # One class of several would reward a model that always answers with it.
+    return frozenset(held if len(counts) >= min(len(totals), 2) else ())

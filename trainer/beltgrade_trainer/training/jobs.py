@@ -20,16 +20,15 @@ from beltgrade.model.grading import Model
 from beltgrade.training import fit_model
 from beltgrade_trainer.fleet import catalogue
 from beltgrade_trainer.fleet.alarms import Kind, clear_alarm
-from beltgrade_trainer.fleet.recipes import get_recipe
+from beltgrade_trainer.fleet.recipes import FEWEST_LABELS, get_recipe, shortage
 from beltgrade_trainer.settings import Training
 from beltgrade_trainer.store.database import Store
 from beltgrade_trainer.store.lookup import Row
 from beltgrade_trainer.store.schema import frames, trainings
 from beltgrade_trainer.training import training_set
 from beltgrade_trainer.training.comparison import compare, compare_file
-from beltgrade_trainer.training.holdout import Example, choose_holdout, example_of
+from beltgrade_trainer.training.holdout import Example, Holdout, choose_holdout, example_of
 from beltgrade_trainer.training.queue import (
-    FEWEST_LABELS,
     Compare,
     Job,
     Rank,
@@ -86,11 +85,18 @@ class Jobs:
             spec, current = _spec_and_model(db, recipe, suited)
             live = catalogue.current_model(db, recipe) if recipe.live_model_id else None
         described = training_set.describe(self._store, spec, [frame.id for frame in suited])
-        examples = _usable([frame for frame in suited if frame.id in described])
-        holdout = choose_holdout(examples, set(live.trained_on) if live else set())
+        with self._store.read() as db:
+            examples = _usable(db, recipe, [frame for frame in suited if frame.id in described])
+        # What a person has put right in the gallery must be learned, not held out.
+        corrected = {frame.id for frame in suited if frame.reason == "rejected"}
+        is_good_alone = len({one.label for one in examples}) == 1
+        holdout = choose_holdout(examples, corrected.union(live.trained_on if live else ()))
+        if is_good_alone and live is None:  # nothing to compare, and it estimates its own loss
+            holdout = Holdout([], by_lot=False)
         held = set(holdout.examples)
         trained_on = [one for one in examples if one not in held]
-        rejects = _rejects(recipe, {one.label for one in trained_on}, is_first=current is None)
+        classes = {one.label for one in trained_on}
+        rejects = [] if is_good_alone else _rejects(recipe, classes, is_first=current is None)
         pool = training_set.draw_pool(
             self._store, recipe.name, spec, geometry, self._settings.pool_size, seed=training.id
         )
@@ -109,8 +115,10 @@ class Jobs:
             model = model.with_settings(sensitivity=current.sensitivity)
         comparison = compare(self._store, model, live, holdout)
         message = _summary(len(labelled), len(examples), len(trained_on), len(pool))
-        if not model.reject_classes:
-            message += " It ejects nothing, until the recipe names its reject classes."
+        if is_good_alone:
+            message = f"Learned {len(trained_on)} frames of good product."
+        elif not model.reject_classes:
+            message += " It ejects no class, until the recipe names its reject classes."
         elif not recipe.reject_classes:
             guessed = ", ".join(model.reject_classes)
             message += f" The recipe named no reject classes, so going by the names: {guessed}."
@@ -203,9 +211,9 @@ def _rejects(recipe: Row, classes: set[str], is_first: bool) -> list[str] | None
     return rejects if rejects or not is_first else None
 
 
-def _usable(labelled: list[Row]) -> list[Example]:
+def _usable(db: Connection, recipe: Row, labelled: list[Row]) -> list[Example]:
     counts = Counter(frame.label for frame in labelled)
-    if sum(count >= FEWEST_LABELS for count in counts.values()) < 2:
+    if shortage(db, recipe, counts):
         raise BeltgradeError(
             f"only {len(labelled)} labelled frames can be used, as the others show no part or "
             "were taken with other camera settings; label some recent frames"

@@ -10,6 +10,7 @@ from sqlalchemy import Connection, func, select
 from beltgrade.errors import BeltgradeError
 from beltgrade_protocol.wire import sentence
 from beltgrade_trainer.fleet.alarms import Kind, raise_alarm
+from beltgrade_trainer.fleet.recipes import shortage as recipe_shortage
 from beltgrade_trainer.labels.labelling import unpack_rows
 from beltgrade_trainer.settings import Training
 from beltgrade_trainer.store import audit
@@ -26,7 +27,6 @@ from beltgrade_trainer.store.schema import (
     vectors,
 )
 
-FEWEST_LABELS = 2  # of each class
 UNFAMILIAR_ALARMS = ("unfamiliar", "unfamiliar_run")
 DRIFT_VECTORS = 200
 # The shift of the mean vector, in standard deviations of single frames (root mean square over the
@@ -175,9 +175,5 @@ def _shortage(db: Connection, recipe: str) -> str | None:
         select(frames.c.label, func.count())
         .where(frames.c.recipe == recipe, frames.c.label.is_not(None))
         .group_by(frames.c.label)
-        .order_by(frames.c.label)
     ).all()
-    if sum(count >= FEWEST_LABELS for _, count in counts) >= 2:
-        return None
-    has = ", ".join(f"{count} {label}" for label, count in counts) or "none"
-    return f"training needs {FEWEST_LABELS} labels each of two classes, and {recipe!r} has {has}"
+    return recipe_shortage(db, find(db, recipes, recipe), dict(counts))

@@ -101,3 +101,7 @@ def file_body(max_bytes: int) -> dict[str, Any]:
 def download(data: bytes, media_type: str, file_name: str) -> Response:
     disposition = f"attachment; filename*=UTF-8''{quote(file_name, safe='')}"
     return Response(data, media_type=media_type, headers={"Content-Disposition": disposition})
+
+
+def png_response(png: bytes) -> Response:
+    return Response(png, media_type="image/png", headers={"Cache-Control": "private, max-age=600"})

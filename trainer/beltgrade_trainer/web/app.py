@@ -32,10 +32,12 @@ from beltgrade_trainer.web.routes import (
     models,
     people,
     recipes,
+    rejects,
     reports,
     session,
 )
 
+TOPICS = (belts, control, alarms, recipes, labels, rejects, lab, models, reports, people, session)
 STATIC = Path(__file__).parent / "static"
 MAX_JSON_BYTES = 64_000
 WARM_UP_S = 1.0
@@ -73,7 +75,7 @@ def create_app(store: Store, settings: TrainerSettings, registry: CollectorRegis
         lifespan=lifespan,
     )
     app.state.shared = AppState(store, Accounts(store), settings.timezone, settings.web.https)
-    for topic in (belts, control, alarms, recipes, labels, lab, models, reports, people, session):
+    for topic in TOPICS:
         app.include_router(topic.router, prefix="/api")
     app.mount("/static", StaticFiles(directory=STATIC))
     app.add_middleware(SecurityHeaders)

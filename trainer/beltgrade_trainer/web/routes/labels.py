@@ -17,7 +17,15 @@ from beltgrade_trainer.labels.labelling import (
     undo_label,
 )
 from beltgrade_trainer.labels.uploads import upload_image
-from beltgrade_trainer.web.access import Operator, Reading, State, Upload, Viewer, file_body
+from beltgrade_trainer.web.access import (
+    Operator,
+    Reading,
+    State,
+    Upload,
+    Viewer,
+    file_body,
+    png_response,
+)
 
 router = APIRouter(tags=["Labelling"])
 
@@ -38,8 +46,7 @@ def get_labelling_queue(
 
 @router.get("/frames/{frame_id}.png", response_class=Response)
 def get_picture(frame_id: int, _: Viewer, db: Reading) -> Response:
-    png = frame_png(db, frame_id)
-    return Response(png, media_type="image/png", headers={"Cache-Control": "private, max-age=600"})
+    return png_response(frame_png(db, frame_id))
 
 
 @router.put("/frames/{frame_id}/label", status_code=204)

@@ -7,7 +7,9 @@ from pydantic import Field
 
 from beltgrade_trainer.api_types import Name, RequestBody
 from beltgrade_trainer.fleet import recipes
-from beltgrade_trainer.web.access import Admin, Reading, State, Viewer
+from beltgrade_trainer.labels import good_product
+from beltgrade_trainer.training.learning import Learning, get_learning, latest_learning
+from beltgrade_trainer.web.access import Admin, Operator, Reading, State, Viewer
 
 router = APIRouter(tags=["Recipes"])
 
@@ -17,7 +19,7 @@ Classes = Annotated[list[Name], Field(max_length=50)]
 
 class NewRecipe(RequestBody):
     name: Name
-    classes: Classes = Field(min_length=2)
+    classes: Classes = Field(min_length=1)
     reject_classes: Classes
     preset: Preset = "bulk"
     automatic: bool = Field(False, description="Roll better models out without approval.")
@@ -29,6 +31,14 @@ class RecipeChange(RequestBody):
     automatic: bool | None = None
     preset: Preset | None = None
     trial_frames: int | None = Field(None, description="Compared at each stage of a rollout.")
+
+
+class NewLearning(RequestBody):
+    board: Name
+    recipe: Name = Field(description="A new one, or one of good product alone.")
+    preset: Preset = Field("bulk", description="For a new recipe.")
+    frames: int = good_product.MOST_FRAMES
+    seconds: float = Field(good_product.DEFAULT_WINDOW_S, description="The frames span this.")
 
 
 @router.get("/recipes")
@@ -48,3 +58,22 @@ def edit_recipe(recipe: Name, body: RecipeChange, state: State, caller: Admin) -
     """Keys that are left out stay as they are."""
     with state.store.write() as db:
         recipes.change_recipe(db, recipe, actor=caller.name, **body.model_dump())
+
+
+@router.post("/learnings", status_code=202)
+def learn_good_product(body: NewLearning, state: State, caller: Admin) -> Learning:
+    """Put a belt on the recipe, label what it is running as good, and train a candidate."""
+    with state.store.write() as db:
+        return get_learning(db, good_product.start(db, actor=caller.name, **body.model_dump()))
+
+
+@router.get("/learnings/latest")
+def get_latest_learning(recipe: Name, _: Viewer, db: Reading) -> Learning | None:
+    return latest_learning(db, recipe)
+
+
+@router.delete("/learnings/{learning_id}", status_code=204)
+def cancel_learning(learning_id: int, state: State, caller: Operator) -> None:
+    """Stop gathering, and take the label away from the frames so far."""
+    with state.store.write() as db:
+        good_product.cancel(db, learning_id, actor=caller.name)

@@ -15,6 +15,7 @@ import { labelPage } from "./pages/label.js";
 import { alarmsPage, auditPage } from "./pages/logs.js";
 import { modelsPage } from "./pages/models.js";
 import { referencePage } from "./pages/reference.js";
+import { rejectsPage } from "./pages/rejects.js";
 import { lotsPage, shiftPage, lotPage } from "./pages/reports.js";
 import { accountPage, peoplePage, webhooksPage } from "./pages/settings.js";
 import { signInView, useLink } from "./pages/signin.js";
@@ -22,6 +23,7 @@ import { signInView, useLink } from "./pages/signin.js";
 const PAGES = {
   fleet: fleetPage,
   "fleet/belt": beltPage,
+  rejects: rejectsPage,
   label: labelPage,
   "label/history": historyPage,
   lab: labPage,
@@ -38,6 +40,7 @@ const PAGES = {
 };
 const SECTIONS = [
   ["fleet", "Fleet", "f"],
+  ["rejects", "Rejects", "e"],
   ["label", "Label", "l"],
   ["lab", "Lab", "b"],
   ["models", "Models", "m"],
@@ -155,6 +158,8 @@ function showShortcuts() {
       ["Search", keys("/")],
       ["Label a frame", keys("1"), "to", keys("9")],
       ["Skip, undo, zoom", keys("S", "U", "Z")],
+      ["Choose a reject", keys("←", "→")],
+      ["It was good, undo", keys("K", "U")],
     ]),
   });
 }

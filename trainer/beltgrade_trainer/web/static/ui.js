@@ -5,6 +5,7 @@ import { sentence } from "./format.js";
 
 const ICONS = {
   fleet: "M4 4h7v7H4zM13 4h7v7h-7zM4 13h7v7H4zM13 13h7v7h-7z",
+  rejects: "M4 8V4h4M16 4h4v4M20 16v4h-4M8 20H4v-4M9.5 9.5l5 5M14.5 9.5l-5 5",
   label: "M4 4h8l9 9-8 8-9-9zM8.5 8.5h.01",
   lab: "M9 3h6M10 3v6l-5.5 10a1.3 1.3 0 0 0 1.2 2h12.6a1.3 1.3 0 0 0 1.2-2L14 9V3M7.5 15h9",
   models: "M12 3l9 5-9 5-9-5zM3 12.5l9 5 9-5M3 17l9 5 9-5",

@@ -1,4 +1,4 @@
-"""A table of lots, more totals, and no single verdicts. Rows from 0.1.0 become ordinary ones."""
+"""Lots, pictures of rejects, more totals, and no single verdicts. 0.1.0's rows become ordinary."""
 
 import time
 from typing import Any
@@ -15,6 +15,7 @@ def upgrade() -> None:
     _add_run_details()
     _add_clock()
     _add_lots()
+    _add_rejects_and_learnings()
     _drop_records()
     _complete_old_rows()
     op.add_column("vectors", sa.Column("geometry", sa.JSON))
@@ -57,15 +58,45 @@ def _add_clock() -> None:
     )
 
 
+def _create_numbered(name: str, *columns: sa.Column[Any]) -> None:
+    key = sa.Column("id", sa.BigInteger().with_variant(sa.Integer, "sqlite"), primary_key=True)
+    op.create_table(name, key, *columns, sqlite_autoincrement=True)
+
+
+def _add_rejects_and_learnings() -> None:
+    _create_numbered(
+        "reject_pictures",
+        *_required(recipe=sa.Text, board=sa.Text, lot=sa.Text, taken_s=sa.Double),
+        *_required(reason=sa.Text, details=sa.JSON),
+        sa.Column("frame_id", sa.BigInteger),
+        *_required(png=sa.LargeBinary),
+    )
+    op.create_index("reject_pictures_by_recipe", "reject_pictures", ["recipe", "reason", "id"])
+    op.create_index("reject_pictures_by_lot", "reject_pictures", ["lot"])
+    op.create_index("reject_pictures_by_time", "reject_pictures", ["taken_s"])
+    _create_numbered(
+        "rejects",
+        *_required(picture_id=sa.BigInteger, reason=sa.Text, grade=sa.JSON),
+        *(sa.Column(name, sa.Text) for name in ("action", "suppressed_by", "good_as", "good_by")),
+    )
+    op.create_index("rejects_by_picture", "rejects", ["picture_id"])
+    _create_numbered(
+        "learnings",
+        *_required(recipe=sa.Text, board=sa.Text, actor=sa.Text, state=sa.Text, message=sa.Text),
+        *_required(wanted=sa.Integer, window_s=sa.Double, frame_ids=sa.JSON, token=sa.Text),
+        *_required(started_s=sa.Double, command_id=sa.BigInteger),
+        sa.Column("training_id", sa.BigInteger),
+    )
+    op.create_index("learnings_by_recipe", "learnings", ["recipe", "id"])
+
+
 def _add_lots() -> None:
-    op.create_table(
+    _create_numbered(
         "lots",
-        sa.Column("id", sa.BigInteger().with_variant(sa.Integer, "sqlite"), primary_key=True),
         *_required(board=sa.Text, lot=sa.Text, source=sa.Text, start_s=sa.Double, end_s=sa.Double),
         sa.Column("run_id", sa.BigInteger),
         sa.Column("boot", sa.Text),
         sa.Column("armed", sa.Boolean),
-        sqlite_autoincrement=True,
     )
     op.create_index("lots_by_run", "lots", ["run_id"], unique=True)
     op.create_index("lots_by_board", "lots", ["board", "start_s"])

@@ -5,6 +5,8 @@ import { clock, day, number, percent, time, withUnit, words, zonedClock } from "
 import { card, choices, empty, heading, meter, notice, stat } from "../ui.js";
 import { alarmList, modelName, silence, slowly, stateBadge, unheard } from "./belts.js";
 import { beltActions, sensitivityCard, settingsCard } from "./controls.js";
+import { outline, reasonName, wholeTile } from "./regions.js";
+import { rejectsAddress } from "./rejects.js";
 
 const PERIODS = [["5m", "5 min"], ["1h", "1 h"], ["8h", "8 h"], ["24h", "24 h"], ["30d", "30 days"]];
 const CLASS_TONES = ["good", "warn", "bad", "quiet"];
@@ -63,19 +65,23 @@ export function beltPage({ name = "" }) {
 // The likeliest class may be a good one, even when the frame is rejected for another reason.
 function verdictText({ reject, reason, unfamiliar, label, score }) {
   const why = unfamiliar ? "unfamiliar" : reason !== "class" && reason;
-  return `${reject ? "✕ " : ""}${why ? words(why) : `${label} ${percent(score, 0)}`}`;
+  return `${reject ? "✕ " : ""}${why ? reasonName(why) : `${label} ${percent(score, 0)}`}`;
 }
 
-function liveCard({ preview, health, state }) {
+function liveCard({ name, preview, health, state }) {
   if (!preview) return card("Live", null, empty("camera", "No picture yet", "It appears once the board's camera is running."));
   const lane = ({ lane: index, box: [left, top, right, bottom], grade }) => {
     const style = `inset: ${100 * top}% ${100 - 100 * right}% ${100 - 100 * bottom}% ${100 * left}%`;
-    const verdict = grade ? verdictText(grade) : "not graded";
-    return h(".lane", { style, class: grade && (grade.reject || grade.unfamiliar ? "reject" : "pass") },
-      h("span", preview.lanes.length > 1 && h("span.which", `Lane ${index} · `), verdict));
+    const regions = (preview.tile_size_px && grade?.regions) || [];
+    // A spot is ejected alone, so the rest of its lane is shown as the good product that it is.
+    const whole = grade?.reason === "anomaly" ? { ...grade, reject: false, reason: null } : grade;
+    return h(".lane", { style, class: whole && (whole.reject || whole.unfamiliar ? "reject" : "pass") },
+      h("span", preview.lanes.length > 1 && h("span.which", `Lane ${index} · `), whole ? verdictText(whole) : "not graded"),
+      regions.map((region) =>
+        outline(region.box, wholeTile(preview.tile_size_px), region.reject ? "reject" : null, region.reject && verdictText(region))));
   };
   const pace = [withUnit(health.frames_per_s, "frames/s"), withUnit(health.speed_mm_s, "mm/s"), time(preview.taken_s)];
-  return card(unheard(state) ? "Last frame" : "Live", pace.join(" · "),
+  return card(unheard(state) ? "Last frame" : "Live", [pace.join(" · "), h("a", { href: rejectsAddress({ board: name }) }, "Rejects")],
     h(".stage", h(".framed", { class: unheard(state) ? "lost" : null },
       h("img", { alt: "The latest frame", src: `data:image/jpeg;base64,${preview.jpeg_base64}`, onload: fitFrame }),
       preview.lanes.map(lane))));

@@ -3,9 +3,10 @@
 import { get, may, path, post, put, query, remove } from "../api.js";
 import { lineChart } from "../charts.js";
 import { h } from "../dom.js";
-import { count, number, percent, sentence, withUnit } from "../format.js";
+import { NONE, count, number, percent, sentence, withUnit } from "../format.js";
 import { ask, button, card, change, checkbox, facts, field, select, stat, toast } from "../ui.js";
 import { unheard } from "./belts.js";
+import { learnButton } from "./learning.js";
 
 const POLL_MS = 200;
 const PATIENCE_MS = 40000; // the longest that a command lives is 30 s
@@ -59,6 +60,7 @@ export function beltActions(belt) {
     action: () => command(name, "arm", { armed: true }, "Armed"),
   });
   return [
+    learnButton({ board: name }),
     button("Take sample", () => takeSample([name]), { icon: "lab" }),
     button("Snapshot", () => command(name, "snapshot", undefined, "Sent to the labelling queue"), { icon: "camera" }),
     button("Test pulse", () => testPulse(belt)),
@@ -168,6 +170,7 @@ export function sensitivityCard(belt, tradeOff, state) {
 }
 
 function costs({ settings }, chosen, inForce) {
+  const knowsBad = settings[0].bad_missed != null;
   const amount = (step, cost) => {
     const kg = settings[step][`${cost}_kg_h`];
     return kg == null ? percent(settings[step][cost]) : withUnit(kg, "kg/h", kg < 100 ? 1 : 0);
@@ -176,7 +179,8 @@ function costs({ settings }, chosen, inForce) {
     ? (settings[0].good_lost_kg_h == null ? "" : `${percent(settings[chosen][cost])} `) + `of ${product} product`
     : `now ${amount(inForce, cost)}`);
   return [
-    h(".pair", costStat("Good lost", "good_lost", "good"), costStat("Bad missed", "bad_missed", "bad")),
+    h(".pair", costStat("Good lost", "good_lost", "good"),
+      knowsBad ? costStat("Bad missed", "bad_missed", "bad") : stat("Bad missed", NONE, "none is labelled")),
     h(".short", lineChart({
       label: "Good product lost and bad product missed, against sensitivity",
       cursor: chosen,
@@ -184,8 +188,8 @@ function costs({ settings }, chosen, inForce) {
       yLabel: (share, exact) => percent(share, exact ? 1 : 0),
       series: [
         { name: "Good lost", tone: "info", values: settings.map((one) => one.good_lost) },
-        { name: "Bad missed", tone: "warn", values: settings.map((one) => one.bad_missed) },
-      ],
+        knowsBad && { name: "Bad missed", tone: "warn", values: settings.map((one) => one.bad_missed) },
+      ].filter(Boolean),
     })),
   ];
 }

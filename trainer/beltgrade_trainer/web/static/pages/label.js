@@ -3,7 +3,7 @@ import { h, hooks } from "../dom.js";
 import { moment, number, percent } from "../format.js";
 import { badge, button, card, empty, facts, heading, linkButton, notice, tabs, toast } from "../ui.js";
 import { beltAddress } from "./belts.js";
-import { LEAST_PER_CLASS, canTrain, loadRecipes, noRecipes, recipeAddress, recipePicker } from "./recipes.js";
+import { labelsNeeded, loadRecipes, noRecipes, recipeAddress, recipePicker } from "./recipes.js";
 import { uploader } from "./upload.js";
 
 const QUEUE_LENGTH = 20;
@@ -13,6 +13,7 @@ const REASONS = {
   unfamiliar: ["warn", "Unfamiliar"],
   snapshot: ["info", "Snapshot"],
   sample: ["info", "Lab sample"],
+  rejected: ["warn", "Rejected"],
   upload: ["info", "Uploaded"],
 };
 
@@ -144,7 +145,7 @@ export function labelPage(parameters) {
     };
     return [
       labelHeading("label", data),
-      recipe.classes.length < 2 && notice("warn", "This recipe needs two classes or more. An admin can ",
+      recipe.classes.length < 2 && notice("quiet", "To label rejects, this recipe needs classes for them. An admin can ",
         h("a", { href: recipeAddress("models", recipe.name) }, "add them under Models"), "."),
       h(".with-side",
         state.queue.length ? frameCard(state.queue) : emptyQueue(),
@@ -152,8 +153,8 @@ export function labelPage(parameters) {
           card("Labelled so far", `${number(recipe.unlabelled)} unlabelled`,
             facts(recipe.classes.map((name) =>
               [[name, recipe.reject_classes.includes(name) && " (ejected)"], number(recipe.labelled[name])])),
-            !canTrain(recipe) && h("small.muted", `Training needs ${LEAST_PER_CLASS} of each class. Ten make a fair start.`),
-            may("operator") && button("Train now", train, { kind: "primary", disabled: !canTrain(recipe) })),
+            !recipe.can_train && h("small.muted", `Training needs ${labelsNeeded(recipe)}.`),
+            may("operator") && button("Train now", train, { kind: "primary", disabled: !recipe.can_train })),
           may("operator") && uploadCard(recipe))),
     ];
   }

@@ -8,25 +8,31 @@ import {
 } from "../ui.js";
 import { beltAddress } from "./belts.js";
 import { command } from "./controls.js";
+import { isLearning, learnButton, learningCard, learningFailure } from "./learning.js";
 import {
-  LEAST_PER_CLASS, canTrain, editRecipe, labLimit, loadRecipes, newRecipe, noRecipes, recipeAddress, recipePicker,
+  editRecipe, labLimit, labelsNeeded, loadRecipes, newRecipe, noRecipes, recipeAddress, recipePicker,
 } from "./recipes.js";
 
 const TONES = { live: "good", candidate: "info", "rolling out": "info", "rolled back": "bad" };
 const STAGES = [["shadow", "In shadow"], ["one belt", "On one belt"], ["all", "On all belts"]];
 const ORIGINS = {
   file: "uploaded", labels: "new labels", drift: "drift", request: "on request", settings: "changed settings",
+  "good product": "good product",
 };
 
 export function modelsPage(parameters) {
   async function load() {
     const data = await loadRecipes(parameters.recipe);
-    return { ...data, ...(data.recipe && await get("models", { recipe: data.recipe.name })) };
+    if (!data.recipe) return data;
+    const recipe = data.recipe.name;
+    // In this order, so that a learning that is done has its model in the list.
+    const learning = await get("learnings/latest", { recipe });
+    return { ...data, learning, ...(await get("models", { recipe })) };
   }
 
   function view(data) {
-    const { recipe, models, training, rollout } = data;
-    if (!recipe) return [heading("Models"), noRecipes()];
+    const { recipe, models, training, rollout, learning } = data;
+    if (!recipe) return [heading("Models"), noRecipes(learnButton({}))];
     const live = models.find((model) => model.id === recipe.live_model_id);
     const candidate = models.find((model) => ["candidate", "rolling out"].includes(model.state));
     const busy = ["waiting", "running"].includes(training?.state);
@@ -34,13 +40,15 @@ export function modelsPage(parameters) {
     return [
       heading("Models", null,
         recipePicker("models", data),
+        learnButton({}),
         may("admin") && button("New recipe", newRecipe, { icon: "plus" }),
-        may("operator") && button(busy ? "Training…" : "Train now", train, { disabled: busy || !canTrain(recipe) })),
+        may("operator") && button(busy ? "Training…" : "Train now", train, { disabled: busy || !recipe.can_train })),
       training?.state === "failed" && notice("bad", `The last training failed: ${training.message}`),
       training?.state === "done" && !training.model_id && training.message && notice("info", sentence(training.message)),
+      learningFailure(learning, training),
       h(".with-side",
         h(".stack",
-          !live && !candidate && firstSteps(recipe, busy, train),
+          isLearning(learning) ? learningCard(learning) : !live && !candidate && firstSteps(recipe, busy, train),
           candidate && candidateCard(candidate, recipe),
           live && liveCard(live, recipe, candidate, data.previous_model_id),
           models.length > 0 && h(".later", historyCard(models, recipe))),
@@ -68,11 +76,11 @@ function firstSteps(recipe, busy, train) {
     [recipe.belts.length + recipe.unlabelled + labelled > 0, "Collect frames",
       "Run the product on a belt with this recipe, or upload pictures of it.",
       may("operator") && button("Choose a belt", chooseBelt)],
-    [canTrain(recipe), "Label some",
-      `At least ${LEAST_PER_CLASS} of each class. ${number(labelled)} labelled, ${number(recipe.unlabelled)} waiting.`,
+    [recipe.can_train, "Label some",
+      `At least ${labelsNeeded(recipe)}. ${number(labelled)} labelled, ${number(recipe.unlabelled)} waiting.`,
       linkButton("Label frames", recipeAddress("label", recipe.name))],
-    [false, "Train", busy ? "Training now. This page will show the result." : "It takes a few seconds.",
-      may("operator") && button("Train", train, { kind: "primary", disabled: busy || !canTrain(recipe) })],
+    [false, "Train", busy ? "Training now. This page will show the result." : "It takes up to a minute.",
+      may("operator") && button("Train", train, { kind: "primary", disabled: busy || !recipe.can_train })],
     [false, "Approve", "An admin looks at the scores and sends the model to the belts."],
   ];
   return card(`A first model for ${recipe.name}`, null, h("ol.steps", steps.map(([done, title, text, action], index) =>
@@ -84,8 +92,14 @@ function firstSteps(recipe, busy, train) {
 const download = (model, text = "Download") => linkButton(text, url(`models/${model.id}/file`),
   { icon: "download", kind: text ? null : "small", download: true, "aria-label": `Download model ${model.id}` });
 
+const isGoodAlone = ({ classes }) => classes.length === 1;
+const MUCH_LOST = 0.05;
+
 /** A handful of held-out labels can flatter a model that is nearer to guessing than to being right. */
-function doubt({ summary: { balanced_error, classes } }) {
+function doubt({ summary, summary: { balanced_error, good_lost, classes } }) {
+  if (isGoodAlone(summary)) {
+    return good_lost > MUCH_LOST && notice("warn", `It expects to lose ${percent(good_lost, 0)} of good product. Let it learn more of it.`);
+  }
   return balanced_error > (1 - 1 / classes.length) / 2 && notice("warn",
     `Its error on its own labels is ${percent(balanced_error, 0)} in cross-validation. Look for wrong labels under Label → History, or label more.`);
 }
@@ -119,7 +133,8 @@ function candidateCard(model, recipe) {
     ]
     : button("Stop and roll back", () => rollBack(recipe, `Belts that have model ${model.id} go back to the live one.`));
   return card(`Candidate: model ${model.id}`, [download(model), may("admin") && decisions],
-    doubt(model), model.comparison ? comparison(model) : ownScores(model), learntFrom(model.summary));
+    doubt(model), model.comparison && comparison(model), (!model.comparison || isGoodAlone(model.summary)) && ownScores(model),
+    learntFrom(model.summary));
 }
 
 function comparison({ id, comparison: { classes, frames, groups, by_lot, note, live_model_id, candidate, live } }) {
@@ -131,21 +146,28 @@ function comparison({ id, comparison: { classes, frames, groups, by_lot, note, l
     : live && notice(better ? "good" : "bad", `The candidate is clearly ${better ? "better" : "worse"} on these labels.`);
   return [
     verdict,
-    h(".stack.tight", h("h3", "Balanced error, with its 95% interval"),
+    h(".stack.tight", h("h3", `${classes.length > 1 ? "Balanced error" : "Good product lost"}, with its 95% interval`),
       intervalChart(sides.map(([name, side, tone]) => ({ name, tone, value: side.balanced_error, interval: side.interval }))),
       h("small.muted", note ? sentence(note) : `On ${count(frames, "frame")} in ${count(groups, by_lot ? "lot" : "group")}.`)),
-    h(".columns.narrow", sides.map(([name, side]) => confusionMatrix(name, classes, side.confusion))),
+    classes.length > 1 && h(".columns.narrow", sides.map(([name, side]) => confusionMatrix(name, classes, side.confusion))),
   ];
 }
 
 function ownScores({ summary }) {
+  const lost = summary.good_lost != null && stat("Good product lost", percent(summary.good_lost), "Expected, of frames that it did not fit");
+  if (isGoodAlone(summary)) {
+    return [
+      h(".pair", lost, stat("Good frames learned", number(summary.labelled))),
+      h("p.muted", "It rejects whatever is unlike these frames. What it would miss is not known, as it has seen nothing bad."),
+    ];
+  }
   return h(".columns.narrow",
-    stat("Balanced error", percent(summary.balanced_error), "Cross-validated on its own labels"),
+    h(".stack", stat("Balanced error", percent(summary.balanced_error), "Cross-validated on its own labels"), lost),
     confusionMatrix("Cross-validation", summary.classes, summary.confusion));
 }
 
-function learntFrom({ labelled, unlabelled, pseudo_labelled, note }) {
-  return h(".stack.tight.ruled", h("h3", "What the unlabelled data added"),
+function learntFrom({ classes, labelled, unlabelled, pseudo_labelled, note }) {
+  return !isGoodAlone({ classes }) && h(".stack.tight.ruled", h("h3", "What the unlabelled data added"),
     h(".stats.three", stat("Labelled", number(labelled)), stat("Unlabelled", number(unlabelled)),
       stat("Of those, pseudo-labelled", number(pseudo_labelled))),
     note && h("p.muted", sentence(note)));
@@ -187,11 +209,12 @@ function recipeCard(recipe) {
   return card("Recipe", may("admin") && button("Edit", () => editRecipe(recipe), { kind: "small" }),
     facts([
       ["Passes", classes.filter((name) => !reject_classes.includes(name)).join(", ") || "No classes yet"],
-      ["Ejects", reject_classes.join(", ") || h("span.warn", "Nothing")],
+      ["Ejects", reject_classes.join(", ") || (isGoodAlone(recipe) ? "Whatever is unlike it" : h("span.warn", "No class"))],
       ["Belts", number(recipe.belts.length)],
       ["New models", recipe.automatic ? "Roll out by themselves" : "Need approval"],
       ["Lab limit", labLimit(recipe)],
     ]),
+    isGoodAlone(recipe) && learnButton({ recipe }, "Learn more from a belt"),
     may("admin") && fileButton("Upload a model file", upload));
 }
 
@@ -201,7 +224,7 @@ function historyCard(models, recipe) {
   return card("History", null, table([
     ["Model", (model) => [h("strong", model.id), h("span.mono.muted", ` ${model.sha256.slice(0, 7)}`)], "when"],
     ["State", (model) => badge(TONES[model.state] ?? "quiet", sentence(model.state))],
-    ["Error", (model) => percent(model.summary.balanced_error), "number"],
+    ["Error", ({ summary }) => percent(isGoodAlone(summary) ? summary.good_lost : summary.balanced_error), "number"],
     ["Labels", (model) => number(model.summary.labelled), "number"],
     ["Made", (model) => [moment(model.created_s), h("span.muted", ` · ${ORIGINS[model.origin] ?? model.origin}`)]],
     ["", (model) => h(".actions", again(model), download(model, ""))],

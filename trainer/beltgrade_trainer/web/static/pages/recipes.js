@@ -4,7 +4,9 @@ import { get, may, post, put, query } from "../api.js";
 import { h } from "../dom.js";
 import { ask, button, checkbox, empty, field, select } from "../ui.js";
 
-export const LEAST_PER_CLASS = 2;
+const LEAST_PER_CLASS = 2;
+const LEAST_GOOD_ALONE = 20;
+export const PRODUCTS = [["bulk", "Loose material that covers the belt"], ["parts", "Separate parts, one at a time"]];
 const CLASSES_HINT = "Separate them with commas.";
 
 /** The recipe that the address names, or else the last one looked at, or else the first. */
@@ -26,20 +28,20 @@ export function recipePicker(page, { recipes, recipe }) {
   return select("Recipe", "recipe", options, { value: recipe.name, onchange });
 }
 
-export function noRecipes() {
+export function noRecipes(...actions) {
   return empty("models", "No recipes yet",
     "A recipe is one product and its classes. Make one, let a belt collect frames, label a few, and train. " +
     (may("admin") ? "" : "Ask an admin to make the first."),
-    may("admin") && button("New recipe", newRecipe, { kind: "primary", icon: "plus" }));
+    may("admin") && button("New recipe", newRecipe, { kind: "primary", icon: "plus" }), actions);
 }
 
-export const canTrain = (recipe) =>
-  Object.values(recipe.labelled).filter((frames) => frames >= LEAST_PER_CLASS).length >= 2;
+export const labelsNeeded = ({ classes }) =>
+  (classes.length === 1 ? `${LEAST_GOOD_ALONE} frames of good product` : `${LEAST_PER_CLASS} of each class, and ten make a fair start`);
 
 function classFields(passing, rejected) {
   return [
     field("Classes that pass", "passing", { value: passing.join(", "), required: true, hint: CLASSES_HINT }),
-    field("Classes to eject", "rejected", { value: rejected.join(", "), required: true, hint: CLASSES_HINT }),
+    field("Classes to eject", "rejected", { value: rejected.join(", "), hint: "With none, the model learns good product alone." }),
   ];
 }
 
@@ -57,12 +59,11 @@ function readClasses(values, known = []) {
 }
 
 export function newRecipe() {
-  const kinds = [["bulk", "Loose material that covers the belt"], ["parts", "Separate parts, one at a time"]];
   ask({
     title: "New recipe",
     body: [
       field("Name", "name", { required: true, maxlength: 100 }),
-      select("Product", "preset", kinds),
+      select("Product", "preset", PRODUCTS),
       classFields(["good"], ["bad"]),
     ],
     confirm: "Create recipe",

@@ -123,7 +123,9 @@ function fate({ length_mm, passed_mm }) {
   return h("span.bad", passed_mm < length_mm - 1 ? `${length(passed_mm)} passed` : "Passed");
 }
 
-function reportBody({ lot, all_clear, findings, unsorted, totals, belts, reasons, reject_reasons, runs, stretches, suppressions, changes, bags }) {
+function reportBody(report) {
+  const { lot, all_clear, findings, unsorted, totals, belts, reasons, reject_reasons, foreign_bodies, gallery } = report;
+  const { runs, stretches, suppressions, changes, bags } = report;
   const total = (label, name, tone) => stat(label, number(totals[name]), metres(totals[`${name}_mm`]), totals[name] ? tone : null);
   const counts = [
     ["Passed", "passed"], ["Ejected", "ejected"], ["Not ejected", "suppressed"], ["Empty", "empty"], ["Uninspected", "uninspected"],
@@ -133,6 +135,7 @@ function reportBody({ lot, all_clear, findings, unsorted, totals, belts, reasons
   const from = ["From", (row) => [moment(row.start_s), row.time_estimated && " *"], "when"];
   const lasted = ["For", (row) => duration(row.end_s - row.start_s), "number"];
   const reason = ["Reason", (row) => [row.description, row.pieces > 1 && h("span.muted", ` · ${number(row.pieces)} times`)]];
+  const pictures = (text, why) => h("a", { href: `${gallery.slice(1)}&${new URLSearchParams({ reason: why })}` }, text);
   const itsLot = !lot && ["Lot", (row) => lotLink(row.lot), "name"];
   return [
     card("What passed uninspected", badge(all_clear ? "good" : "bad", all_clear ? "All clear" : "Check this product"),
@@ -152,10 +155,12 @@ function reportBody({ lot, all_clear, findings, unsorted, totals, belts, reasons
       h(".stats", total("Passed", "passed"), total("Ejected", "ejected"), total("Rejects not ejected", "suppressed", "warn"),
         total("Empty", "empty"), total("Uninspected", "uninspected", "warn"),
         total("Good, hit by stray air", "stray_air", "warn"), total("Unfamiliar", "unfamiliar", "warn"),
+        foreign_bodies > 0 && stat("Foreign bodies", number(foreign_bodies), pictures("See the pictures", "anomaly"), "warn"),
         stat("Reject rate", percent(rejectRate(totals)), "of what was graded")),
       belts.length > 1 && table([belt, ["Got through", gotThrough], ...counts, ["Reject rate", (row) => percent(rejectRate(row)), "number"]], belts)),
     reject_reasons.length > 0 && card("Why product was rejected", null, table([
       reason, ["Rejects", (row) => number(row.rejects), "number"], ["Length", (row) => length(row.length_mm), "number"],
+      ["Pictures", (row) => (row.pictures ? pictures(count(row.pictures, "picture"), row.reason) : NONE), "number"],
     ], reject_reasons)),
     card("Model and settings in force", null,
       table([

@@ -1,0 +1,178 @@
+"""Pictures of what was rejected, and a person's word that one of those things was good."""
+
+import io
+from typing import Any
+
+from PIL import Image
+from pydantic import Field
+from sqlalchemy import Connection, Select, select
+
+from beltgrade.errors import BeltgradeError
+from beltgrade.model.verdict import Box, Verdict
+from beltgrade_protocol.records import RejectRecord
+from beltgrade_protocol.verdict import Action
+from beltgrade_protocol.wire import sha256
+from beltgrade_trainer.api_types import Answer
+from beltgrade_trainer.labels import labelling
+from beltgrade_trainer.store import audit
+from beltgrade_trainer.store.lookup import Row, find
+from beltgrade_trainer.store.schema import frames, models, recipes, reject_pictures, rejects
+from beltgrade_trainer.store.totals import USUAL_REJECT_REASON
+
+CROP_SHAPE = 4 / 3
+LEAST_CROP_PX = 72  # in height; a speck means little without the product around it
+CROP_MARGIN = 1.6
+LARGEST_CROP_PX = 320
+
+_pictures = reject_pictures.c
+REJECTS: Select[*tuple[Any, ...]] = (
+    select(
+        rejects,
+        *_pictures["recipe", "board", "lot", "taken_s", "details"],
+        frames.c.label.label("learned_as"),
+        select(models.c.id)
+        .where(models.c.recipe == _pictures.recipe)
+        .where(models.c.sha256 == _pictures.details["model"].as_string())
+        .order_by(models.c.id.desc())
+        .limit(1)
+        .scalar_subquery()
+        .label("model_id"),
+    )
+    .join_from(rejects, reject_pictures, _pictures.id == rejects.c.picture_id)
+    .outerjoin(frames, frames.c.id == _pictures.frame_id)
+)
+
+
+class StoredReject(Answer):
+    id: int
+    picture_id: int = Field(description="Rejects that were found in one tile share it.")
+    board: str
+    lane: int
+    recipe: str
+    lot: str
+    taken_s: float
+    model_id: int | None
+    reason: str
+    grade: Verdict = Field(description="With a `box`, unless the whole tile was rejected.")
+    action: Action | None = Field(description="Null if it was counted in a neighbouring tile.")
+    suppressed_by: str | None
+    size_px: tuple[int, int] = Field(description="The tile's height and width.")
+    crop: Box = Field(description="The part of the tile that its crop shows.")
+    good_by: str | None = Field(description="Who said that it was good.")
+    learned_as: str | None = Field(
+        description="The tile's label, which it gets once every reject in it is said to be good."
+    )
+
+
+def described(row: Row) -> StoredReject:
+    """`row` comes from the query `REJECTS`."""
+    size_px = row.details["geometry"]["tile_size_px"]
+    crop = _crop_box(row.grade.get("box"), *size_px)
+    return StoredReject.of(row, lane=row.details["lane"], size_px=size_px, crop=crop)
+
+
+def get_reject(db: Connection, reject_id: int) -> StoredReject:
+    return described(
+        db.execute(REJECTS.where(rejects.c.id == find(db, rejects, reject_id).id)).one()
+    )
+
+
+def add_picture(db: Connection, record: RejectRecord, taken_s: float) -> None:
+    rows = [
+        one.model_dump(mode="json") | {"reason": one.grade.reason or USUAL_REJECT_REASON}
+        for one in record.rejects
+    ]
+    picture = labelling.tile_columns(record, taken_s) | {"reason": rows[0]["reason"]}
+    insert = reject_pictures.insert().values(png=record.png, **picture)
+    picture_id = db.execute(insert.returning(_pictures.id)).scalar_one()
+    db.execute(rejects.insert(), [row | {"picture_id": picture_id} for row in rows])
+
+
+def tile_png(db: Connection, reject_id: int) -> bytes:
+    png: bytes = find(db, reject_pictures, find(db, rejects, reject_id).picture_id).png
+    return png
+
+
+def crop_png(db: Connection, reject_id: int) -> bytes:
+    box, png = get_reject(db, reject_id).crop, io.BytesIO()
+    tile = Image.open(io.BytesIO(tile_png(db, reject_id)), formats=["PNG"])
+    crop = tile.crop((box.left, box.top, box.right, box.bottom))
+    crop.thumbnail((LARGEST_CROP_PX, LARGEST_CROP_PX))
+    crop.save(png, "PNG", compress_level=1)
+    return png.getvalue()
+
+
+def mark_good(
+    db: Connection, reject_id: int, label: str | None = None, *, actor: str
+) -> StoredReject:
+    """`label` is needed only if several classes pass, and the model chose none of them."""
+    reject = get_reject(db, reject_id)
+    recipe = find(db, recipes, reject.recipe)
+    passing = [name for name in recipe.classes if name not in recipe.reject_classes]
+    if label is not None:
+        label = labelling.known_class(db, recipe.name, label)
+    elif reject.grade.label in passing:
+        label = reject.grade.label
+    elif len(passing) == 1:
+        [label] = passing
+    if label not in passing:
+        names = ", ".join(passing) or "it has none yet"
+        raise BeltgradeError(f"name one of the classes that pass in {recipe.name!r} ({names})")
+    return _set_good(db, reject, label, actor)
+
+
+def unmark_good(db: Connection, reject_id: int, *, actor: str) -> StoredReject:
+    return _set_good(db, get_reject(db, reject_id), None, actor)
+
+
+def _set_good(db: Connection, reject: StoredReject, label: str | None, actor: str) -> StoredReject:
+    if find(db, rejects, reject.id).good_as == label:
+        return reject
+    this = rejects.update().where(rejects.c.id == reject.id)
+    db.execute(this.values(good_as=label, good_by=label and actor))
+    detail = f"reject {reject.id}: {f'it was {label}' if label else 'not good after all'}"
+    audit.record(db, actor, "label" if label else "undo label", detail, recipe=reject.recipe)
+    # A tile that also holds a stone must not teach the model that stones are good.
+    said = set(
+        db.scalars(select(rejects.c.good_as).where(rejects.c.picture_id == reject.picture_id))
+    )
+    agreed = said.pop() if len(said) == 1 else None
+    picture = find(db, reject_pictures, reject.picture_id)
+    if agreed or picture.frame_id is not None:
+        frame_id = picture.frame_id or _copy_to_frames(db, picture)
+        labelling.write_labels(db, [frame_id], agreed, actor=actor, source="gallery")
+    return get_reject(db, reject.id)
+
+
+def _copy_to_frames(db: Connection, picture: Row) -> int:
+    """The copy stays when retention deletes the picture."""
+    same = {name: getattr(picture, name) for name in ("recipe", "board", "lot", "taken_s")}
+    frame_id = labelling.add_frame(
+        db,
+        picture.png,
+        reason="rejected",
+        sha256=sha256(picture.png),
+        details=picture.details,
+        **same,
+    )
+    db.execute(reject_pictures.update().where(_pictures.id == picture.id).values(frame_id=frame_id))
+    return frame_id
+
+
+def _crop_box(box: dict[str, int] | None, height: int, width: int) -> Box:
+    """A window of one shape around the box. For a whole tile, its middle."""
+    if box is None:
+        middle_x, middle_y, rows = width / 2, height / 2, float(height)
+    else:
+        middle_x, middle_y = (box["left"] + box["right"]) / 2, (box["top"] + box["bottom"]) / 2
+        needed = max(box["bottom"] - box["top"], (box["right"] - box["left"]) / CROP_SHAPE)
+        rows = max(CROP_MARGIN * needed, LEAST_CROP_PX)
+    left, right = _span(middle_x, rows * CROP_SHAPE, width)
+    top, bottom = _span(middle_y, rows, height)
+    return Box(left, top, right, bottom)
+
+
+def _span(middle: float, length: float, most: int) -> tuple[int, int]:
+    size = min(round(length), most)
+    start = min(max(round(middle - size / 2), 0), most - size)
+    return start, start + size
