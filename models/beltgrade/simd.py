@@ -51,11 +51,11 @@ class _RegisterType(numba.types.Type):  # type: ignore[misc]
     pass
 
 
-_LANES = _RegisterType("Register")
+REGISTER = _RegisterType("Register")
 register_model(_RegisterType)(lambda dmm, kind: models.PrimitiveModel(dmm, kind, _FLOATS))
 
 
-def _native(
+def native(
     result: Any, *arguments: Any, called: Any = None
 ) -> Callable[..., Callable[..., Register]]:
     """Let kernels call a function that emits its own instructions. An array arrives as a pointer.
@@ -96,31 +96,31 @@ def _address(builder: Any, array: Any, index: Any) -> Any:
     return builder.bitcast(builder.gep(array, [index], inbounds=True), _FLOATS.as_pointer())
 
 
-_binary = (_LANES, _LANES, _LANES)
-_native(*_binary, called=operator.add)(lambda builder, a, b: builder.fadd(a, b, flags=["contract"]))
-_native(*_binary, called=operator.sub)(lambda builder, a, b: builder.fsub(a, b, flags=["contract"]))
-_native(*_binary, called=operator.mul)(lambda builder, a, b: builder.fmul(a, b, flags=["contract"]))
+_binary = (REGISTER, REGISTER, REGISTER)
+native(*_binary, called=operator.add)(lambda builder, a, b: builder.fadd(a, b, flags=["contract"]))
+native(*_binary, called=operator.sub)(lambda builder, a, b: builder.fsub(a, b, flags=["contract"]))
+native(*_binary, called=operator.mul)(lambda builder, a, b: builder.fmul(a, b, flags=["contract"]))
 
 
-@_native(_LANES, reads("float32", 1), numba.intp)
+@native(REGISTER, reads("float32", 1), numba.intp)
 def load(builder: Any, array: Any, index: Any) -> Any:
     """array[index : index + SIMD_WIDTH]"""
     return builder.load(_address(builder, array, index), align=4)
 
 
-@_native(numba.none, writes("float32", 1), numba.intp, _LANES)
+@native(numba.none, writes("float32", 1), numba.intp, REGISTER)
 def store(builder: Any, array: Any, index: Any, values: Any) -> None:
     builder.store(values, _address(builder, array, index), align=4)
 
 
-@_native(_LANES, numba.float32)
+@native(REGISTER, numba.float32)
 def spread(builder: Any, value: Any) -> Any:
     """The value in every element."""
     first = builder.insert_element(_FLOATS(None), value, ir.IntType(32)(0))
     return builder.shuffle_vector(first, first, _BITS(None))
 
 
-@_native(_LANES, _LANES)
+@native(REGISTER, REGISTER)
 def root(builder: Any, values: Any) -> Any:
     return _call(builder, "sqrt", values)
 
@@ -131,19 +131,19 @@ def _bound_size(builder: Any, name: str, values: Any, bound: Any) -> Any:
     return builder.bitcast(_call(builder, name, size, builder.bitcast(bound, _BITS)), _FLOATS)
 
 
-@_native(*_binary)
+@native(*_binary)
 def size_at_least(builder: Any, values: Any, least: Any) -> Any:
     """max(|values|, least)"""
     return _bound_size(builder, "smax", values, least)
 
 
-@_native(*_binary)
+@native(*_binary)
 def clip(builder: Any, values: Any, most: Any) -> Any:
     """Limit to between -most and most."""
     return _call(builder, "copysign", _bound_size(builder, "smin", values, most), values)
 
 
-@_native(_LANES, _LANES)
+@native(REGISTER, REGISTER)
 def bits_above_one(builder: Any, values: Any) -> Any:
     """The floats' bits less those of 1.0, as numbers: 2^23 times a piecewise linear log2."""
     return builder.sitofp(builder.sub(builder.bitcast(values, _BITS), _BITS(_ONE_BITS)), _FLOATS)

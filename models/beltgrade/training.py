@@ -24,6 +24,7 @@ from beltgrade.learners.familiarity import Familiarity
 from beltgrade.learners.lighting import Lighting
 from beltgrade.learners.recognition import Shifts, fit_recognition
 from beltgrade.learners.space import Samples
+from beltgrade.learners.splines import Splines
 from beltgrade.learners.validation import balanced_error, sample_classes
 from beltgrade.model.geometry import Geometry
 from beltgrade.model.grading import Classifier, Model, match_classes
@@ -50,8 +51,12 @@ def train_frames(
     preset: str | FeatureSpec = "bulk",
     reject_classes: Iterable[str] | None = None,
     geometry: Geometry = Geometry(),  # noqa: B008 - immutable
+    spots: bool = True,
 ) -> Model:
-    """Train on frames or image files. Images in which a parts spec finds no part are left out."""
+    """Train on frames or image files. Images in which a parts spec finds no part are left out.
+
+    Without `spots`, the model only grades classes.
+    """
     rejects = choose_rejects(reject_classes, class_names(labels))
     spec = spec_for(preset, frames)
     extractor = Extractor(spec)
@@ -76,7 +81,12 @@ def train_frames(
         geometry=geometry,
     )
     _name_mistakes(model, [frames[i] for i in kept], [labels[i] for i in kept])
-    return model
+    if not spots:
+        return model
+    # Imported here because it needs SciPy, and `bench` uses this module on a board.
+    from beltgrade.spots.learning import learn_spots
+
+    return learn_spots(model, frames, labels, groups)
 
 
 def map_labelled(job: Callable[[Pixels], T], images: Sequence[Image], doing: str) -> list[T]:
@@ -166,7 +176,7 @@ def fit_model(
     """Train on what Extractor.describe returns: a frame's vector, then any sub-image vectors.
 
     `frames` are some of the labelled pictures, of every class. Only from them can the model learn
-    what other light, blur or fog looks like.
+    what other light, blur or fog looks like. `spots.learning.learn_spots` then adds the spots.
     """
     classes = class_names(labels)
     if {rows.shape[1:] for rows in (*descriptions, *pool)} != {(spec.length,)}:
@@ -176,7 +186,13 @@ def fit_model(
     truth = np.array([classes.index(label) for label in labels])
     labelled = Samples.of(descriptions, spec.core)
     usable = [rows for rows in pool if np.isfinite(rows).all()]
-    fit = fit_cosc(labelled, truth, Samples.of(usable), groups, CoscSettings(seed=seed))
+    if len(classes) > 1:
+        fit = fit_cosc(labelled, truth, Samples.of(usable), groups, CoscSettings(seed=seed))
+        note = _pool_note(fit, truth, min(len(pool), MAX_POOL))
+    else:
+        held_out: dict[PoolUse, Floats] = {PoolUse.NONE: np.zeros((len(truth), 1))}
+        fit = CoscFit(Splines.constant(spec.length), PoolUse.NONE, truth[:0], 0, held_out)
+        note = f"Trained on good product alone{', with no unlabelled frames' * bool(pool)}."
 
     # Pseudo-labelled frames show more of the normal range than a few labels do.
     taken = np.flatnonzero(fit.pool_labels >= 0)
@@ -201,7 +217,7 @@ def fit_model(
         geometry=geometry,
         unlabelled=len(pool),
         pseudo_labelled=fit.pseudo_labelled,
-        note=_pool_note(fit, truth, min(len(pool), MAX_POOL)) + groups_note(labels, groups),
+        note=note + groups_note(labels, groups),
     )
 
 
@@ -271,8 +287,8 @@ def check_parts_found(labels: Sequence[str], found: Sequence[bool]) -> None:
 def class_names(labels: Sequence[str]) -> list[str]:
     """The classes in a model's order, refused if there are too few to train on."""
     counts = Counter(labels)
-    if len(counts) < 2:
-        raise BeltgradeError(f"training needs at least two classes, not {len(counts)}")
+    if not counts:
+        raise BeltgradeError("training needs labelled images, and was given none")
     rarest, count = counts.most_common()[-1]
     if count < 2:
         raise BeltgradeError(f"the class {rarest!r} has one image; training needs at least two")
@@ -281,8 +297,14 @@ def class_names(labels: Sequence[str]) -> list[str]:
 
 def choose_rejects(names: Iterable[str] | None, classes: Sequence[str]) -> tuple[str, ...]:
     if names is None:
-        return tuple(name for name in classes if name.casefold() in _REJECT_NAMES)
-    return match_classes(names, classes)
+        names = [name for name in classes if name.casefold() in _REJECT_NAMES]
+    rejects = match_classes(names, classes)
+    if rejects and len(classes) == 1:
+        raise BeltgradeError(
+            f"a class alone is learned as good product, so {rejects[0]!r} cannot be a reject; "
+            "add images of good product"
+        )
+    return rejects
 
 
 def groups_note(labels: Sequence[str], groups: Sequence[str] | None) -> str:

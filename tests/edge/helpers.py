@@ -236,9 +236,9 @@ def obvious_belt(**spec):
 
 @cache
 def trained_model_bytes():
-    """A model for 256x128 tiles of `obvious_belt`."""
+    """A model for 256x128 tiles of `obvious_belt`. With no spots, it never errs on them."""
 
-    return model_bytes(train_frames(*obvious_belt().labelled(12)))
+    return model_bytes(train_frames(*obvious_belt().labelled(12), spots=False))
 
 
 def write_board(folder, **tables):
@@ -263,7 +263,8 @@ def parts_board(folder, **tables):
 
     labels = ["good", "reject"] * 8
     frames = [picture((label, random.uniform(30, 98))) for label in labels]
-    (folder / "parts.model").write_bytes(model_bytes(train_frames(frames, labels, preset="parts")))
+    model = train_frames(frames, labels, preset="parts", spots=False)
+    (folder / "parts.model").write_bytes(model_bytes(model))
     path = write_config(folder, model="parts.model", camera={"fps": 250}, **tables)
     bench = BoardBench(path, obvious_belt())
     bench.controls.arm(True)

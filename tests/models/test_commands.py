@@ -163,7 +163,7 @@ def test_mixed_sizes_and_colours_train_with_the_paper_preset(run, tmp_path):
         ("train labelled -o out --unlabelled nowhere", "nowhere"),
         ("train labelled -o out --unlabelled labelled", "is one of the labelled ones"),
         ("train labelled -o out.onnx", "then `export` that"),
-        ("train new/fine -o out", "class"),
+        ("select new/fine -o out", "class"),
         ("train labelled", "--output"),
         ("grade nothing new", "cannot read the model nothing"),
         ("grade new/fine/50.png new", "is not a model file"),

@@ -18,7 +18,7 @@ from beltgrade.learners import label_queue
 from beltgrade.learners.label_queue import choose_to_label
 from beltgrade.learners.projection import components
 from beltgrade.model.file import model_bytes, parse_model, write_model
-from beltgrade.model.grading import match_classes
+from beltgrade.model.grading import Model, match_classes
 from beltgrade.training import fit_model, train_frames
 from tests.models.helpers import Belt, texture
 
@@ -169,7 +169,9 @@ def test_the_file_is_small_repeatable_and_whole(model, tmp_path):
     path = tmp_path / "rice.model"
     write_model(model.with_settings(["LARGE"], 0.7), path)
     loaded = beltgrade.load(path)
-    assert path.stat().st_size < 200_000
+    assert path.stat().st_size < 500_000
+    classes_only = Model(model.header.model_copy(update={"spots": None}), model.classifier)
+    assert len(model_bytes(classes_only)) < 200_000
     assert model_bytes(loaded) == path.read_bytes()
     assert (loaded.reject_classes, loaded.sensitivity) == (("large",), 0.7)
     frame = texture(3, 0)

@@ -63,7 +63,9 @@ def bench(
             colour = colour or model.spec.needs_colour
         frame = synthetic_frame(*(_sides_px(size) if size else usual_px), colour, preset == "parts")
     offered = candidates(preset, frame.ndim == 3, grid)
-    model = (model or synthetic_model(preset, frame.ndim == 3)).with_settings(threads=threads)
+    model = (model or synthetic_model(preset, frame.ndim == 3, frame.shape)).with_settings(
+        threads=threads
+    )
     if model.grade(frame).empty:
         raise BeltgradeError(f"no part was found in {image or 'so small a frame'}; try another")
 
@@ -88,6 +90,7 @@ def bench(
                 for name, alone_ms in each.alone_ms.items()
             ],
         )
+        print(f"Looking for spots takes {costs.spots_ms:.3f} ms more.")
         print(f"Wrote {output}; pass it to `train` or `select` as --costs.")
     print(
         f"{path or preset}, {width}x{height}, {threads} thread(s) on {machine_name()}: "

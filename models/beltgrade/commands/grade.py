@@ -55,4 +55,6 @@ def _json_line(file: Path, verdict: "Verdict") -> str:
 def _text_line(file: Path, verdict: "Verdict") -> str:
     notes = ["EJECT"] * verdict.reject + ["unfamiliar"] * verdict.unfamiliar
     notes += ["cut off"] * verdict.cut_off
+    if verdict.anomaly is not None and verdict.anomaly > 1:
+        notes.append(f"anomaly {verdict.anomaly:.1f}")
     return "\t".join([str(file), verdict.label, f"{verdict.score:.1%}", *notes])

@@ -1,6 +1,7 @@
 """`beltgrade inspect`."""
 
 import json
+from typing import Any
 
 from beltgrade.commands.options import AsJson, ModelFile
 
@@ -15,13 +16,17 @@ def inspect(model_file: ModelFile, as_json: AsJson = False) -> None:
     spec, geometry = model.spec, model.geometry
     form = "ONNX" if isinstance(model.classifier, OnnxClassifier) else "TPS and MARS arrays"
     if as_json:
-        fields = model.header.model_dump(mode="json", exclude={"familiarity", "lighting"})
+        weights = {"detector": {"screen", "judge"}, "good_parts": {"scorer"}}
+        long: dict[str, Any] = {"familiarity": True, "lighting": True, "spots": weights}
+        fields = model.header.model_dump(mode="json", exclude=long)
+        if model.spots:
+            fields["spots"]["expected_loss"] = model.spots.expected_loss(model.sensitivity)
         fields["scores"]["balanced_error"] = model.scores.balanced_error
         print(json.dumps({"form": form, "fingerprint": spec.fingerprint} | fields))
         return
     size = geometry.tile_size_px
     rows = {
-        "Classifier": form,
+        "Classifier": form if len(model.classes) > 1 else "none: there is one class",
         "Classes": ", ".join(model.classes),
         "Looks at": "one part on a plain belt" if spec.part else "the whole frame",
         "Features": f"{spec.length:,} values, fingerprint {spec.fingerprint}",

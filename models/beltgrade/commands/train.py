@@ -21,7 +21,7 @@ def train(
     budget_ms: BudgetMs = None,
     costs: CostFile = None,
 ) -> None:
-    """Train a model, and show how it did under cross-validation."""
+    """Train a model, and show how it did on held-out images. One class alone is good product."""
     from beltgrade.commands.destination import check_destination
     from beltgrade.io.dataset import find_pool, read_dataset
     from beltgrade.model.file import write_model
@@ -35,7 +35,7 @@ def train(
     if output.suffix.lower() == ".onnx":
         raise BeltgradeError(f"{output} would not be ONNX; train to a .model, then `export` that")
     check_destination(output)
-    dataset = read_dataset(folder, unlabelled)
+    dataset = read_dataset(folder, unlabelled, good_alone=True)
     options: dict[str, Any] = {
         "groups": dataset.groups,
         "pool": find_pool(unlabelled, dataset),

@@ -47,7 +47,10 @@ class Extractor:
     def measure(self, frame: Pixels) -> tuple[Floats | None, Part | None]:
         """The frame's vector and, for a parts spec, its part. Both are None if there is no part."""
         view, part = self.view(frame)
-        return (None if view is None else self._rows(view, WHOLE)[0]), part
+        return (None if view is None else self.vector_of(view)), part
+
+    def vector_of(self, view: Pyramid) -> Floats:
+        return np.asarray(self._rows(view, WHOLE)[0])
 
     def vector(self, frame: Pixels) -> Floats | None:
         return self.measure(frame)[0]

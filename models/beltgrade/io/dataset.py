@@ -31,10 +31,11 @@ class Dataset:
         return tuple(sorted(set(self.labels)))
 
 
-def read_dataset(folder: Path, unlabelled: Path | None = None) -> Dataset:
+def read_dataset(folder: Path, unlabelled: Path | None = None, good_alone: bool = False) -> Dataset:
     """List the images without decoding them. One that the index gives no group is its own group.
 
-    The `unlabelled` folder is not taken for a class, should it lie beside the class folders.
+    The `unlabelled` folder is not taken for a class, should it lie beside the class folders. With
+    `good_alone`, one class folder will do, and so will images in no class folder.
     """
     folder = Path(folder)
     if not folder.is_dir():
@@ -46,16 +47,17 @@ def read_dataset(folder: Path, unlabelled: Path | None = None) -> Dataset:
         class_folders = [
             entry for entry in class_folders if entry.resolve() != unlabelled.resolve()
         ]
-    if len(class_folders) < 2:
+    strays = [entry for entry in entries if entry.suffix.lower() in IMAGE_SUFFIXES]
+    if len(class_folders) < 2 and not (good_alone and (class_folders or strays)):
         found = f"only {class_folders[0].name!r}" if class_folders else "none"
         raise BeltgradeError(
-            f"{folder} needs a folder of images for each of two or more classes, "
-            f"such as good and reject, and has {found}"
+            f"{folder} needs {'images of good product, or ' * good_alone}a folder of images for "
+            f"each of two or more classes, such as good and reject, and has {found}"
         )
     _check_distinct(class_folders)
-    if strays := [entry for entry in entries if entry.suffix.lower() in IMAGE_SUFFIXES]:
+    if class_folders and strays:
         _log.warning("Left out %d image(s) in no class folder, such as %s.", len(strays), strays[0])
-    paths = find_images(class_folders)
+    paths = find_images(class_folders or strays)
     names = [printable(path.relative_to(folder).as_posix()) for path in paths]
     indexes = [entry for entry in entries if entry.name.lower() in INDEX_NAMES]
     if len(indexes) > 1:
@@ -65,7 +67,7 @@ def read_dataset(folder: Path, unlabelled: Path | None = None) -> Dataset:
     return Dataset(
         folder,
         paths,
-        labels=[name.partition("/")[0] for name in names],
+        labels=[_label(name) for name in names],
         groups=[groups.get(name, name) for name in names],
     )
 
@@ -89,6 +91,11 @@ def printable(name: str) -> str:
     # Bytes that are not UTF-8, from an old archive say, could not be stored in a model or printed.
     text = name.encode(errors="surrogateescape").decode(errors="backslashreplace")
     return unicodedata.normalize("NFC", text)
+
+
+def _label(name: str) -> str:
+    """Images that lie in the data set's own folder, with no class folders, are good product."""
+    return name.partition("/")[0] if "/" in name else "good"
 
 
 def _check_distinct(class_folders: list[Path]) -> None:
@@ -115,7 +122,7 @@ def _groups_of_copies(paths: dict[str, Path], groups: dict[str, str]) -> dict[st
             digest = hashlib.file_digest(file, "sha256").digest()
         original = originals.setdefault(digest, name)
         joined[name] = groups.get(name, groups.get(original, original))
-        if name.partition("/")[0] != original.partition("/")[0]:
+        if _label(name) != _label(original):
             _log.warning("%s and %s are one image in two classes; remove one.", original, name)
     return joined
 

@@ -34,7 +34,7 @@ def fit_calibration(scores: Floats, classes: Integers) -> Calibration:
     """
     count = scores.shape[1]
     doubt = (1 / (np.bincount(classes)[classes] + 2))[:, None]
-    targets = np.where(np.eye(count, dtype=bool)[classes], 1 - doubt, doubt / (count - 1))
+    targets = np.where(np.eye(count, dtype=bool)[classes], 1 - doubt, doubt / max(count - 1, 1))
     targets *= balanced_weights(classes)[:, None]
     return max(
         (Calibration(*pair) for pair in product(_GAINS.tolist(), _POWERS.tolist())),

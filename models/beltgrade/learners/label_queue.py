@@ -24,7 +24,7 @@ def choose_to_label(model: Model | None, vectors: Floats, count: int, seed: int 
     if model is not None:
         verdicts = model.grade_vectors(vectors)
         ranked = np.sort([verdict.probabilities for verdict in verdicts], axis=1)
-        doubt = ranked[:, -2] / ranked[:, -1]
+        doubt = ranked[:, -2] / ranked[:, -1] if len(model.classes) > 1 else doubt
         odd = np.array([verdict.unfamiliar for verdict in verdicts])
     usual = np.flatnonzero(~odd | odd.all())
     project = components(vectors[usual[:: 1 + len(usual) // _MAX_SHAPING_ROWS]])

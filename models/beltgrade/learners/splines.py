@@ -97,6 +97,18 @@ class Splines:
         return {name: attrgetter(name)(self) for name in names}
 
     @classmethod
+    def constant(cls, inputs: int) -> Self:
+        """For a model of one class, which every vector is given."""
+        arrays = {
+            name: np.zeros(
+                [inputs if axis == "features" else 1 for axis in axes],
+                np.int64 if name in ("mars.variables", "mars.shapes") else np.float32,
+            )
+            for name, axes in _AXES.items()
+        }
+        return cls.from_arrays(arrays)
+
+    @classmethod
     def from_arrays(cls, arrays: Mapping[str, NDArray[Any]]) -> Self:
         """The inverse of `to_arrays`; other keys are ignored. Raises ValueError for damage."""
         lengths: dict[str, int] = {}

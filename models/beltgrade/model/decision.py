@@ -1,5 +1,6 @@
 """Deciding what to eject, from an inspection and a recipe's settings. No pixels are involved."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -7,12 +8,35 @@ from operator import mul
 
 from beltgrade.model.verdict import Inspection, Verdict
 
+SUSPECT_ANOMALY = 0.5  # a verdict lists the places above it, so near misses show too
+
+
+def spreads_lowered(sensitivity: float) -> float:
+    """How far the threshold of spots falls, in spreads of good product: 1 at 0.9, -1 at 0.1."""
+    share = min(max(sensitivity, 1e-6), 1 - 1e-6)
+    return math.log(share / (1 - share), 9)
+
 
 @dataclass(frozen=True)
 class EjectionRules:
     classes: tuple[str, ...]
     reject_classes: tuple[str, ...]
     sensitivity: float
+    # These are as in `SpotSearch`.
+    anomaly_spread: float = 1.0
+    anomalous_classes: tuple[str, ...] = ()
+    left_to_spots: tuple[str, ...] = ()
+
+    @cached_property
+    def anomaly_gain(self) -> float:
+        return math.exp(min(self.anomaly_spread * spreads_lowered(self.sensitivity), 20))
+
+    def ejects_class(self, label: str) -> bool:
+        return label in self.reject_classes and label not in self.left_to_spots
+
+    def ejects_spots_in(self, label: str) -> bool:
+        """A class that was a reject in training, and is now let pass, must not go as spots."""
+        return label in self.reject_classes or label not in self.anomalous_classes
 
     @cached_property
     def _weights(self) -> list[float]:
@@ -28,14 +52,27 @@ class EjectionRules:
 
 
 def decide(inspection: Inspection, rules: EjectionRules) -> Verdict:
-    seen = vars(inspection).copy()
-    seen["regions"] = tuple(decide(region, rules) for region in inspection.regions)
     label: str = inspection.judgement
-    score, reason = 1.0, None
+    score, anomaly, reason = 1.0, None, None
     if inspection.judgement == "graded":
         choice = rules.choose(inspection.probabilities)
         label, score = rules.classes[choice], inspection.probabilities[choice]
-        reason = "class" if label in rules.reject_classes else None
+        if inspection.anomaly is not None and rules.ejects_spots_in(label):
+            anomaly = inspection.anomaly * rules.anomaly_gain
+        if rules.ejects_class(label):
+            reason = "class"
+        elif anomaly is not None and anomaly > 1:
+            reason = "anomaly"
     if inspection.unfamiliar:  # its class is only a guess, so no sensitivity lets it pass
         reason = "unfamiliar"
+    gain = 0 if anomaly is None else rules.anomaly_gain
+    regions = tuple(
+        decide(region, rules)
+        for region in inspection.regions
+        if inspection.per_object
+        or region.anomaly is None
+        or region.anomaly * gain > SUSPECT_ANOMALY
+    )
+    seen = vars(inspection).copy()
+    seen.update(anomaly=anomaly, regions=regions)
     return Verdict(**seen, label=label, score=score, reject=reason is not None, reason=reason)

@@ -15,6 +15,7 @@ from beltgrade.features.parts.bare_belt import survey
 from beltgrade.model.decision import EjectionRules, decide
 from beltgrade.model.header import Header
 from beltgrade.model.verdict import Box, Inspection, Verdict
+from beltgrade.spots.detector import Findings
 
 
 class Classifier(Protocol):
@@ -37,8 +38,15 @@ class Model:
         self.header, self.classifier, self.threads = header, classifier, threads
         self.spec, self.classes, self.scores = header.spec, header.classes, header.scores
         self.reject_classes, self.sensitivity = header.reject_classes, header.sensitivity
-        self.geometry = header.geometry
+        self.geometry, self.spots = header.geometry, header.spots
         self.rules = EjectionRules(self.classes, self.reject_classes, self.sensitivity)
+        if self.spots:
+            self.rules = replace(
+                self.rules,
+                anomaly_spread=self.spots.spread,
+                anomalous_classes=self.spots.anomalous_classes,
+                left_to_spots=self.spots.left_to_spots,
+            )
 
     @property
     def required_size_px(self) -> tuple[int, int] | None:
@@ -73,35 +81,50 @@ class Model:
 
         This is the one place that tells kinds of model apart; its callers read the inspection.
         """
-        vector, part = self.extractor.measure(tile)
-        if vector is None:
+        view, part = self.extractor.view(tile)
+        if view is None:
             return self._without_part(tile)
-        [seen] = self._classify(vector[None])
+        vector, spots = self.extractor.vector_of(view), self.spots
+        [seen], [restored] = self._classify(vector[None])
         if part is None:
-            return seen
+            return _with_spots(seen, spots.detector.find(view)) if spots else seen
+        seen = replace(seen, cut_off=part.cut_off)
+        if spots and spots.good_parts:
+            spot, whole = spots.find_on_part(tile, part).anomaly, spots.good_parts.anomaly(restored)
+            seen = replace(seen, anomaly=spots.part_anomaly(spot, whole, part.cut_off))
         top, left, bottom, right = part.box_px
-        region = replace(seen, cut_off=part.cut_off, box=Box(left, top, right, bottom), vector=None)
-        return replace(seen, cut_off=part.cut_off, regions=(region,), per_object=True)
+        region = replace(seen, box=Box(left, top, right, bottom), vector=None)
+        return replace(seen, regions=(region,), per_object=True)
 
     def grade(self, frame: Pixels) -> Verdict:
         return decide(self.inspect(frame), self.rules)
 
     def grade_vectors(self, vectors: Floats) -> list[Verdict]:
-        """Grade rows (n, d) made with this model's spec."""
+        """Grade rows (n, d) made with this model's spec. Spots need pixels, so none are found."""
         if vectors.ndim != 2 or vectors.shape[1] != self.classifier.inputs:
             raise BeltgradeError(
                 f"the model reads vectors of {self.classifier.inputs} values (feature spec "
                 f"{self.spec.fingerprint}), not an array shaped {vectors.shape}"
             )
-        return [decide(seen, self.rules) for seen in self._classify(vectors)]
+        return [decide(seen, self.rules) for seen in self._classify(vectors)[0]]
 
     def trade_off(self, sensitivity: float) -> tuple[float, float]:
-        """(Share of good frames ejected, share of bad frames passed), from the cross-validation."""
-        rules = replace(self.rules, sensitivity=sensitivity)
-        rejects = np.array([name in self.reject_classes for name in self.classes])
-        choices = [rules.choose(row) for row in self.scores.probabilities]
-        bad, ejected = rejects[self.scores.truth], rejects[choices]
-        return _share(ejected[~bad]), _share(~ejected[bad])
+        """(Share of good frames ejected, share of bad frames passed), from held-out frames.
+
+        A model with no reject class has seen no bad frame, and gives 0 for the second.
+        """
+        rules, truth = replace(self.rules, sensitivity=sensitivity), np.array(self.scores.truth)
+        labels = [self.classes[rules.choose(row)] for row in self.scores.probabilities]
+        passed = np.array([not rules.ejects_class(label) for label in labels])
+        bad = np.array([name in self.reject_classes for name in self.classes])[truth]
+        lost, missed = _mean(~passed[~bad]), passed.astype(float)
+        if self.spots:
+            lost += (1 - lost) * self.spots.expected_loss(sensitivity)
+            for number, name in enumerate(self.classes):
+                # Class and spots may miss the same frames, so only the better of them counts.
+                by_spots = self.spots.missed(name, rules.anomaly_gain)
+                missed[truth == number] = min(_mean(passed[truth == number]), by_spots)
+        return lost, _mean(missed[bad])
 
     def _without_part(self, tile: Pixels) -> Inspection:
         """Fog hides parts too, so the tile is empty only if it shows the belt."""
@@ -110,7 +133,8 @@ class Model:
             return Inspection(judgement="uninspected", unfamiliar=True)
         return Inspection(judgement="empty", per_object=True)
 
-    def _classify(self, vectors: Floats) -> list[Inspection]:
+    def _classify(self, vectors: Floats) -> tuple[list[Inspection], Floats]:
+        """Also returns the vectors as they would be under the light of training."""
         lighting = self.header.lighting
         restored, lit_well = lighting.restore(vectors) if lighting else (vectors, True)
         probabilities = self.header.calibration(self.classifier.decide(restored)).tolist()
@@ -118,7 +142,18 @@ class Model:
         return [
             Inspection(probabilities=tuple(row), unfamiliar=not seen, vector=vector)
             for row, seen, vector in zip(probabilities, known, vectors, strict=True)
-        ]
+        ], restored
+
+
+def _with_spots(seen: Inspection, found: Findings) -> Inspection:
+    """A spot lies in its tile's product, and so shares its class."""
+    regions = tuple(
+        Inspection(
+            probabilities=seen.probabilities, unfamiliar=seen.unfamiliar, box=box, anomaly=anomaly
+        )
+        for box, anomaly in found.spots
+    )
+    return replace(seen, anomaly=found.anomaly, regions=regions)
 
 
 def match_classes(names: Iterable[str], classes: Sequence[str]) -> tuple[str, ...]:
@@ -137,5 +172,5 @@ def _folded(name: str) -> str:
     return unicodedata.normalize("NFC", name).casefold().rstrip("/")
 
 
-def _share(flags: Flags) -> float:
-    return float(flags.mean()) if len(flags) else 0.0
+def _mean(values: Flags | Floats) -> float:
+    return float(values.mean()) if len(values) else 0.0

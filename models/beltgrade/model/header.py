@@ -11,6 +11,7 @@ from beltgrade.learners.calibration import Calibration
 from beltgrade.learners.familiarity import Familiarity
 from beltgrade.learners.lighting import Lighting
 from beltgrade.model.geometry import Geometry
+from beltgrade.spots.search import SpotSearch
 
 
 class Scores(BaseModel):
@@ -42,16 +43,17 @@ class Header(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
     spec: FeatureSpec
-    classes: Annotated[tuple[str, ...], Field(min_length=2)]
+    classes: Annotated[tuple[str, ...], Field(min_length=1)]
     reject_classes: tuple[str, ...]
     sensitivity: Annotated[float, Field(ge=0, le=1)] = 0.5
     calibration: Calibration
     geometry: Geometry
     scores: Scores
     familiarity: Familiarity
-    # Format 1 has neither of these.
+    # Format 1 has none of these.
     lighting: Lighting | None = None
     bare_belt: BareBelt | None = None  # for parts
+    spots: SpotSearch | None = None
 
     @model_validator(mode="after")
     def _check_agreement(self) -> Self:
@@ -67,4 +69,16 @@ class Header(BaseModel):
             or (self.lighting and len(self.lighting.meter) != self.spec.length)
         ):
             raise ValueError("its classes, scores and features do not agree")
+        return self
+
+    @model_validator(mode="after")
+    def _check_spots(self) -> Self:
+        spots, spec = self.spots, self.spec
+        if spots and (
+            spots.detector.cells.colour > spec.needs_colour
+            or (spots.good_parts is None) != (spec.part is None)
+            or (spots.good_parts and not spots.good_parts.reads(spec.length))
+            or not set(spots.left_to_spots) <= set(spots.reject_anomalies) <= set(self.classes)
+        ):
+            raise ValueError("its search for spots does not fit its features and classes")
         return self

@@ -7,6 +7,8 @@ from rich.table import Table
 from rich.text import Text
 
 from beltgrade.model.grading import Model
+from beltgrade.spots.search import FEWEST_GOOD
+from beltgrade.spots.threshold import DEPENDABLE_COUNT
 
 _SENSITIVITIES = (0.1, 0.3, 0.5, 0.7, 0.9)
 
@@ -15,18 +17,23 @@ def print_scores(model: Model) -> None:
     scores = model.scores
     if scores.note:
         print(scores.note)
-    if model.reject_classes and len(model.reject_classes) < len(model.classes):
+    grades = len(model.classes) > 1
+    saw_both = 0 < len(model.reject_classes) < len(model.classes)
+    if saw_both or model.spots:
         print()
         print_table(
-            ["sensitivity", "good lost", "bad missed"],
+            ["sensitivity", "good lost", "bad missed"][: 2 + saw_both],
             [
                 [
                     f"{'> ' * (s == model.sensitivity)}{s:g}",
-                    *map("{:.1%}".format, model.trade_off(s)),
+                    *map("{:.1%}".format, model.trade_off(s)[: 1 + saw_both]),
                 ]
                 for s in sorted({*_SENSITIVITIES, model.sensitivity})
             ],
         )
+    print(f"\n{_about_spots(model)}")
+    if not grades:
+        return
     neutral = "" if model.sensitivity == 0.5 else ", at sensitivity 0.5"
     print(f"\nCross-validated on {scores.labelled:,} labelled images{neutral}:")
     print_table(
@@ -34,10 +41,26 @@ def print_scores(model: Model) -> None:
         [[name, *map(str, row)] for name, row in zip(model.classes, scores.confusion, strict=True)],
     )
     print(f"Balanced error: {scores.balanced_error:.1%}")
-    if model.reject_classes:
-        print(f"Will be ejected: {', '.join(model.reject_classes)}")
-    else:
+    if ejected := list(filter(model.rules.ejects_class, model.classes)):
+        print(f"Will be ejected: {', '.join(ejected)}")
+    if model.rules.left_to_spots:
+        print(
+            f"The class grader tells {', '.join(model.rules.left_to_spots)} from good product "
+            "too poorly to eject by itself. Spots do better, so they decide."
+        )
+    if not model.reject_classes:
         print("No class will be ejected. Name one with --reject CLASS, or in the board's config.")
+
+
+def _about_spots(model: Model) -> str:
+    if not (spots := model.spots):
+        return f"It does not look for spots; for that, train on {FEWEST_GOOD} or more good images."
+    advice = f" With {DEPENDABLE_COUNT} or more, it would find fainter flaws."
+    return (
+        f"It looks for spots, and expects to lose {spots.expected_loss(model.sensitivity):.1%} of "
+        f"good {'parts' if model.spec.part else 'frames'} to them, going by {spots.good_images} "
+        f"good images, each held out in turn.{advice * (spots.good_images < DEPENDABLE_COUNT)}"
+    )
 
 
 def print_table(headings: Sequence[str], rows: Sequence[Sequence[str]]) -> None:

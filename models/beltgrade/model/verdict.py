@@ -33,6 +33,8 @@ class Inspection:
     judgement: Judgement = "graded"
     unfamiliar: bool = False  # unlike any training frame, so its class is only a guess
     cut_off: bool = False  # an object that runs over the edge of the tile
+    # How unlike good product the strangest place is; None if spots were not looked for. A verdict
+    # has it scaled by the sensitivity, and above 1 it is a reject.
     anomaly: float | None = None
     box: Box | None = None  # for a region
     regions: tuple["Inspection", ...] = ()
@@ -55,7 +57,7 @@ class Verdict(Inspection):
     label: str  # the likeliest class; with none, the judgement
     score: float  # the probability of the label
     reject: bool  # whether it ought to be ejected
-    # Why it is a reject ("class" or "unfamiliar"), or why belt is uninspected (such as "late").
+    # Why it is a reject ("unfamiliar", "class" or "anomaly"), or why belt is uninspected ("late").
     reason: str | None = None
     regions: tuple["Verdict", ...] = ()
 

@@ -19,7 +19,8 @@ from beltgrade.features.pyramid import Pyramid
 from beltgrade.features.spec import FeatureSpec
 from beltgrade.io.config_files import read_json
 from beltgrade.model.grading import Model
-from beltgrade.model.synthetic import synthetic_model
+from beltgrade.model.synthetic import synthetic_model, synthetic_spots
+from beltgrade.spots.parts import crop_part
 from beltgrade.training import spec_for
 
 _MIN_ROUNDS = 3
@@ -58,6 +59,7 @@ class Costs(BaseModel):
     parts: bool
     view_ms: Milliseconds  # converting to grey, or finding the part
     verdict_ms: Milliseconds  # of a small spline model; it is also the machine's yardstick
+    spots_ms: Annotated[float, Field(ge=0, le=1e9)] = 0  # release 0.2.0 did not time them
     passes: list[PassCost]
 
     @classmethod
@@ -103,11 +105,12 @@ def measure_costs(spec: FeatureSpec, frame: Pixels, threads: int = 1) -> Costs:
         key = type(block), *(getattr(block, name, None) for name in ("level", "scale_px"))
         groups.setdefault(key, []).append(block)
     jobs: list[Callable[[], float]] = [partial(_time_ms, view), _verdict_job(_yardstick())]
+    jobs.append(_spots_job(spec, frame))
     for blocks in groups.values():
         jobs += [job([block]) for block in blocks] + [job(blocks)] * (len(blocks) > 1)
 
     times_ms = iter(_medians_ms(jobs))
-    view_ms, verdict_ms, passes = next(times_ms), next(times_ms), []
+    view_ms, verdict_ms, spots_ms, passes = next(times_ms), next(times_ms), next(times_ms), []
     for blocks in groups.values():
         alone_ms = {block.name: next(times_ms) for block in blocks}
         together_ms = next(times_ms) if len(blocks) > 1 else alone_ms[blocks[0].name]
@@ -118,6 +121,7 @@ def measure_costs(spec: FeatureSpec, frame: Pixels, threads: int = 1) -> Costs:
         parts=spec.part is not None,
         view_ms=view_ms,
         verdict_ms=verdict_ms,
+        spots_ms=spots_ms,
         passes=passes,
     )
 
@@ -141,6 +145,19 @@ def _yardstick() -> Model:
 def _verdict_job(model: Model) -> Callable[[], float]:
     vectors = np.zeros((1, model.spec.length), np.float32)
     return partial(_time_ms, partial(model.grade_vectors, vectors))
+
+
+def _spots_job(spec: FeatureSpec, frame: Pixels) -> Callable[[], float]:
+    part = spec.part.find(frame) if spec.part else None
+    pixels = crop_part(frame, part.box_px)[0] if part else frame
+    spots, vector = synthetic_spots(spec, pixels.shape), np.zeros(spec.length, np.float32)
+
+    def search(view: Pyramid) -> None:
+        spots.detector.find(view)
+        if spots.good_parts:
+            spots.good_parts.anomaly(vector)
+
+    return lambda: _time_ms(partial(search, Pyramid(pixels)))
 
 
 def _time_ms(job: Callable[[], object], clock: Callable[[], float] = time.thread_time) -> float:

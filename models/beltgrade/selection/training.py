@@ -34,6 +34,7 @@ from beltgrade.selection.selector import (
     sample_rows,
 )
 from beltgrade.selection.trial import Described, Result, run_trial, winner_of
+from beltgrade.spots.learning import learn_spots
 from beltgrade.training import (
     all_in_colour,
     build_model,
@@ -93,6 +94,11 @@ def select_model(
 ) -> tuple[Model, Selection]:
     """Like `train_frames`, on the best blocks. Without `costs`, they are measured here."""
     rejects = choose_rejects(reject_classes, class_names(labels))
+    if len(set(labels)) < 2:
+        raise BeltgradeError(
+            "features are selected by how well they tell classes apart, which needs two or more; "
+            "for good product alone, use `train` without --budget-ms, and `bench` to time it"
+        )
     if budget_ms is not None and not 0 < budget_ms < math.inf:
         raise BeltgradeError(f"the budget must be a positive number of ms, not {budget_ms}")
     if unknown := set(settings.classifiers) - {SPLINES, *CLASSIFIERS}:
@@ -104,7 +110,7 @@ def select_model(
     task = _prepare(frames, labels, groups, preset, costs, settings.grid)
 
     def attempt(verdict_ms: float) -> tuple[Model, Selection]:
-        selection = _select(task, verdict_ms, budget_ms or math.inf, settings)
+        selection = _select(task, verdict_ms + task.costs.spots_ms, budget_ms or math.inf, settings)
         spec, _ = selection.described.keep(selection.recipe)
         model = train_frames(
             frames,
@@ -114,6 +120,7 @@ def select_model(
             preset=spec,
             reject_classes=rejects,
             geometry=geometry,
+            spots=False,
         )
         return (model if selection.is_the_preset else _deploy(model, selection)), selection
 
@@ -122,11 +129,11 @@ def select_model(
     while selection.recipe.classifier != SPLINES:
         verdict_ms = task.costs.verdict_ms_of(model)
         features_ms = task.costs.features_ms(selection.names(selection.recipe.subset))
-        if features_ms + verdict_ms <= selection.budget.limit_ms:
+        if features_ms + verdict_ms + task.costs.spots_ms <= selection.budget.limit_ms:
             break
         # It exceeded what was set aside, so each round sets aside more, until nothing fits.
         model, selection = attempt(1.2 * verdict_ms)
-    return model, selection
+    return learn_spots(model, frames, labels, groups), selection
 
 
 class _Task(NamedTuple):
@@ -221,7 +228,7 @@ def _affordable(
     kept = [block for block, cost_ms in enumerate(alone_ms) if cost_ms <= limit_ms]
     if not kept:
         raise BeltgradeError(
-            f"nothing fits {limit_ms:g} ms: the cheapest block and the classifier take "
+            f"nothing fits {limit_ms:g} ms: the cheapest block, the classifier and spots take "
             f"{min(alone_ms):.3g} ms at {costs.setting}; raise the budget or use smaller frames"
         )
     preset = frozenset(new for new, old in enumerate(kept) if old in offered.preset)

@@ -1,0 +1,154 @@
+"""Giving a trained model its search for spots, from the labelled pictures."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from threadpoolctl import threadpool_limits
+
+from beltgrade.arrays import Floats, Pixels
+from beltgrade.errors import BeltgradeError
+from beltgrade.features.changes import evenly
+from beltgrade.features.extractor import Image, map_images
+from beltgrade.features.parts.view import PartView
+from beltgrade.learners.validation import deal_folds, sample_classes
+from beltgrade.model.grading import Model
+from beltgrade.spots.cells import choose_level
+from beltgrade.spots.examples import Example, reduce_frame
+from beltgrade.spots.part_training import SPOTS_SHARE, train_good_parts
+from beltgrade.spots.parts import crop_part
+from beltgrade.spots.search import FEWEST_GOOD, SpotSearch
+from beltgrade.spots.threshold import DEPENDABLE_COUNT, USUAL_LOSS
+from beltgrade.spots.training import train_spots
+
+MOST_GOOD, MOST_REJECTS = 200, 100  # about; no more pictures than these are read
+
+# The class grader's misranking of a reject class against good product; guessing gives 0.5.
+_TOLD_WELL = 0.01  # below it, the class differs all over, and has nothing to teach about spots
+_TOLD_POORLY = 0.15
+
+
+class _Picture(NamedTuple):
+    row: int
+    pixels: Pixels  # the frame or the part, at the cells' level
+    view: PartView | None = None
+    cut_off: bool = False
+
+
+def learn_spots(
+    model: Model,
+    frames: Sequence[Image],
+    labels: Sequence[str],
+    groups: Sequence[str] | None = None,
+    seed: int = 0,
+) -> Model:
+    """The model with spots. Good product is every class that it does not eject.
+
+    With too few good pictures, a model of several classes is returned as it is.
+    """
+    truth = np.array([model.classes.index(label) for label in labels])
+    ejected = np.array([label in model.reject_classes for label in labels])
+    rows: list[int] = []
+    for side, most in ((~ejected, MOST_GOOD), (ejected, MOST_REJECTS)):
+        if side.any():
+            rows += np.flatnonzero(side)[sample_classes(truth[side], most)].tolist()
+    level, pictures = _read(model, frames, rows) if (~ejected).sum() >= FEWEST_GOOD else (0, [])
+    good = [picture for picture in pictures if not ejected[picture.row]]
+    rejects = [picture for picture in pictures if ejected[picture.row]]
+    if len(good) < FEWEST_GOOD:
+        if len(model.classes) > 1:
+            return model
+        raise BeltgradeError(
+            f"learning from good product alone needs at least {FEWEST_GOOD} images that show "
+            f"it; {DEPENDABLE_COUNT} or more give a dependable threshold"
+        )
+
+    lots = [str(row) for row in range(len(frames))] if groups is None else groups
+    folds = _deal([truth[p.row] for p in good], [lots[p.row] for p in good + rejects])
+    examples = [Example(p.pixels, fold) for p, fold in zip(good + rejects, folds, strict=True)]
+    names = np.array([labels[picture.row] for picture in rejects], object)
+    by_class = {name: _class_misranking(model, name) for name in dict.fromkeys(names)}
+    bad = examples[len(good) :]
+    taught = [one for one, name in zip(bad, names, strict=True) if by_class[name] > _TOLD_WELL]
+    loss = USUAL_LOSS * (SPOTS_SHARE if model.spec.part else 1)
+    # The matrices are small, so more threads would only spin, and change the last digits.
+    with threadpool_limits(1):
+        detector, held_out = train_spots(examples[: len(good)], taught, level, loss, seed)
+        search = SpotSearch(detector=detector, good_images=len(good))
+        anomalies = detector.threshold.anomaly(held_out(examples))
+        if model.spec.part:
+            search, anomalies = _with_parts(search, model, good, rejects, folds, anomalies, seed)
+
+    usual, strange = anomalies[: len(good)], anomalies[len(good) :]
+    found = {
+        "reject_anomalies": {name: strange[names == name].round(4).tolist() for name in by_class},
+        "left_to_spots": tuple(
+            name
+            for name, misranked in by_class.items()
+            if misranked > max(_TOLD_POORLY, _misranking(usual, strange[names == name]))
+        ),
+    }
+    header = model.header.model_copy(update={"spots": search.model_copy(update=found)})
+    return Model(header, model.classifier, model.threads)
+
+
+def _read(model: Model, frames: Sequence[Image], rows: list[int]) -> tuple[int, list[_Picture]]:
+    """The level for the cells, and those of the pictures that show product."""
+
+    def look(frame: Pixels, level: int = 0) -> tuple[Pixels, PartView | None, bool] | None:
+        view, part = model.extractor.view(frame)
+        if view is None:
+            return None
+        pixels = crop_part(frame, part.box_px)[0] if part else frame
+        pixels = reduce_frame(pixels, level, model.spec.needs_colour)
+        return (pixels, PartView.of(view), part.cut_off) if part else (pixels, None, False)
+
+    some = map_images(look, [frames[row] for row in evenly(rows, 7)], "Choosing a scale")
+    level = choose_level([seen[0].shape for seen in some if seen])
+    looks = map_images(lambda f: look(f, level), [frames[row] for row in rows], "Reading for spots")
+    return level, [_Picture(row, *seen) for row, seen in zip(rows, looks, strict=True) if seen]
+
+
+def _deal(good_classes: Sequence[int], groups: Sequence[str]) -> list[int]:
+    """Folds from 0 for the good pictures, then for the rejects, which follow their groups."""
+    count = len(good_classes)
+    dealt = deal_folds(np.unique(good_classes, return_inverse=True)[1], groups[:count])
+    folds: list[int] = np.unique(dealt, return_inverse=True)[1].tolist()
+    fold_of, fold_count = dict(zip(groups, folds, strict=False)), max(folds) + 1
+    return folds + [
+        fold_of.setdefault(group, len(fold_of) % fold_count) for group in groups[count:]
+    ]
+
+
+def _with_parts(
+    search: SpotSearch,
+    model: Model,
+    good: list[_Picture],
+    rejects: list[_Picture],
+    folds: list[int],
+    spot_anomalies: Floats,
+    seed: int,
+) -> tuple[SpotSearch, Floats]:
+    """Add the judging of whole parts. Also returns each picture's held-out anomaly."""
+    pictures = good + rejects
+    whole = [n for n, picture in enumerate(good) if not picture.cut_off]
+    if len(whole) < FEWEST_GOOD or len({folds[n] for n in whole}) < 2:
+        whole = list(range(len(good)))
+    views = [picture.view for picture in pictures if picture.view]
+    parts, scores = train_good_parts(model.extractor.vector_of, views, folds, whole, seed)
+    search = search.model_copy(update={"good_parts": parts})
+    each = zip(spot_anomalies, parts.threshold.anomaly(scores), pictures, strict=True)
+    return search, np.array([search.part_anomaly(s, w, p.cut_off) for s, w, p in each])
+
+
+def _class_misranking(model: Model, name: str) -> float:
+    """How poorly the class grader, under cross-validation, tells this class from good product."""
+    truth, probabilities = np.array(model.scores.truth), np.array(model.scores.probabilities)
+    passes = np.array([other not in model.reject_classes for other in model.classes])
+    lead = probabilities[:, ~passes].max(axis=1) - probabilities[:, passes].max(axis=1)
+    return _misranking(lead[passes[truth]], lead[truth == model.classes.index(name)])
+
+
+def _misranking(good: Floats, bad: Floats) -> float:
+    """The share of pairs in which the good one scores higher. A tie counts half."""
+    return float(np.mean(np.sign(np.subtract.outer(good, bad)) + 1) / 2)

@@ -1,0 +1,134 @@
+"""Training a spot detector from good frames, and from any rejects, which need no boxes."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from beltgrade.arrays import Floats, Integers, Pixels
+from beltgrade.features.pyramid import Pyramid
+from beltgrade.spots.cells import CELL_PX
+from beltgrade.spots.context import judge_inputs, pool
+from beltgrade.spots.detector import (
+    JUDGE_UNITS,
+    SCREEN_UNITS,
+    SpotDetector,
+    judge_suspects,
+    rank_suspects,
+    screen_cells,
+)
+from beltgrade.spots.examples import Example, View, choose_cells, make_views, vary
+from beltgrade.spots.fitting import Bags, average, fit_networks
+from beltgrade.spots.network import Network
+from beltgrade.spots.threshold import Threshold
+
+# The effort grows with the good product given, up to this many cells (25 frames of 2048x128).
+_FULL_EFFORT_CELLS = 100_000
+_PAINTED_CELLS = 2_400_000  # at full effort
+_FEWEST_VIEWS, _MOST_VIEWS = 30, 2000
+_FEWEST_STEPS, _MOST_STEPS = 40, 2000
+_GOOD_WEIGHT = 3.0  # a frame has thousands of good cells, and one mistake ejects it
+_CELLS_PER_FLAW = 4
+_REJECT_VIEWS = 300
+_REJECT_CELLS = 32
+_REJECT_WEIGHT = 0.8
+_LEAST_THRESHOLD = 1.7  # less evidence than this is less than a faint painted flaw gives
+
+_Rows = list[tuple[int, Integers]]  # folds, each with inputs (bags, cells in each, inputs)
+
+
+def train_spots(
+    good: Sequence[Example], rejects: Sequence[Example], level: int, loss: float, seed: int = 0
+) -> tuple[SpotDetector, Callable[[Sequence[Example]], Floats]]:
+    """The detector, and a function that scores examples by judges that did not see their folds."""
+    rng, spec = np.random.default_rng(seed), choose_cells(good)
+    cells = sum(one.pixels.shape[0] * one.pixels.shape[1] for one in good) / CELL_PX**2
+    effort = min(cells / _FULL_EFFORT_CELLS, 1) ** 1.5
+    count = np.clip(effort * _PAINTED_CELLS * len(good) / cells, _FEWEST_VIEWS, _MOST_VIEWS)
+    steps = max(round(effort * _MOST_STEPS), _FEWEST_STEPS)
+    views = make_views(good, int(count), spec, rng)
+    order = np.resize(rng.permutation(len(rejects)), min(len(views), _REJECT_VIEWS) * bool(rejects))
+    copies = (rejects[number] for number in order.tolist())
+    flawed = [(fold, spec.measure(Pyramid(vary(pixels, rng)))) for pixels, fold in copies]
+    screen = _fit_screen(views, steps, rng)
+    folds = 1 + max(example.fold for example in good)
+    judges = fit_networks(_judge_sets(views, flawed, screen), folds, JUDGE_UNITS, steps, rng)
+
+    def held_out(examples: Sequence[Example]) -> Floats:
+        scores = []
+        for pixels, fold in examples:
+            pooled = pool(spec.measure(Pyramid(pixels)))
+            suspects = rank_suspects(screen_cells(screen, pooled))
+            scores.append(judge_suspects(judges[fold], pooled, suspects).max())
+        return np.array(scores)
+
+    detector = SpotDetector(
+        cells=spec.model_copy(update={"level": level}),
+        screen=screen,
+        judge=average(judges),
+        threshold=Threshold.fit(held_out(good), loss, _LEAST_THRESHOLD),
+    )
+    return detector, held_out
+
+
+def _bags(rows: _Rows, flawed: bool, per_step: int, weight: float) -> Bags:
+    cells = np.concatenate([inputs for _, inputs in rows], dtype=np.float32)
+    folds = np.repeat([fold for fold, _ in rows], [len(inputs) for _, inputs in rows])
+    return Bags(np.ascontiguousarray(cells), folds, flawed, per_step, weight)
+
+
+def _flaw_cells(owners: Integers, merits: Floats, count: int) -> Integers:
+    """(flaws, count): each flaw's cells of the highest merit. A small flaw repeats its cells."""
+    places = np.flatnonzero(owners > 0)
+    places = places[np.lexsort((-merits[places], owners[places]))]
+    _, starts, sizes = np.unique(owners[places], return_index=True, return_counts=True)
+    chosen: Integers = places[starts[:, None] + np.arange(count) % sizes[:, None]]
+    return chosen
+
+
+def _fit_screen(views: Sequence[View], steps: int, rng: np.random.Generator) -> Network:
+    """Fit to random good cells, then afresh with the good cells that the first fit suspected."""
+
+    def fit(chosen: Sequence[View], steps: int, first: Network | None) -> Network:
+        good: _Rows = []
+        painted: _Rows = []
+        for view in chosen:
+            size = len(view.owners)
+            pooled = pool(view.clean)
+            clean, spoilt = pooled.reshape(-1, size).T, pool(view.spoilt).reshape(-1, size).T
+            clear = rng.integers(size, size=size // 50 + 1)
+            places: Integers = clear[:4]
+            if first:
+                places = rank_suspects(screen_cells(first, pooled), size // 60 + 1)
+            good += [(-1, spoilt[clear[view.owners[clear] == 0], None]), (-1, clean[places, None])]
+            pairs = _flaw_cells(view.owners, rng.random(size), 4).reshape(-1, 2)
+            painted.append((-1, spoilt[pairs]))
+        sets = _bags(good, False, 256, _GOOD_WEIGHT), _bags(painted, True, 128, 1)
+        return fit_networks(sets, 1, SCREEN_UNITS, steps, rng)[0]
+
+    return fit(views, steps, fit(views[::4], steps // 3, None))
+
+
+def _judge_sets(
+    views: Sequence[View], rejects: Sequence[tuple[int, Pixels]], screen: Network
+) -> list[Bags]:
+    """The judges see only what the screen suspects, so that is what they learn from."""
+
+    def suspects_of(cells: Pixels) -> Integers:
+        pooled = pool(cells)
+        return judge_inputs(pooled, rank_suspects(screen_cells(screen, pooled))).T
+
+    def flaws_of(view: View) -> Integers:
+        pooled = pool(view.spoilt)
+        places = _flaw_cells(view.owners, screen_cells(screen, pooled).reshape(-1), _CELLS_PER_FLAW)
+        inputs = judge_inputs(pooled, places.reshape(-1))
+        return inputs.T.reshape(*places.shape, len(inputs))
+
+    sets = [
+        _bags([(v.fold, suspects_of(v.clean)[:, None]) for v in views], False, 256, _GOOD_WEIGHT),
+        _bags([(view.fold, flaws_of(view)) for view in views], True, 72, 1),
+    ]
+    if rejects:
+        tops = np.arange(_REJECT_CELLS)[None]
+        rows = [(fold, suspects_of(cells).take(tops, 0, mode="wrap")) for fold, cells in rejects]
+        sets.append(_bags(rows, True, 14, _REJECT_WEIGHT))
+    return sets
