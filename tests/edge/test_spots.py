@@ -1,4 +1,4 @@
-"""Spots on a board. A stand-in finds the black bodies, so that every miss is the board's."""
+"""Spots on a board. In most tests a stand-in finds black bodies, so any miss is the board's."""
 
 from dataclasses import replace
 from itertools import pairwise
@@ -7,9 +7,12 @@ import numpy as np
 import pytest
 from scipy import ndimage
 
+from beltgrade.model.file import model_bytes
 from beltgrade.model.verdict import Box, Verdict
+from beltgrade.training import train_frames
 from beltgrade_edge.config.view import split_lanes
-from tests.edge.helpers import BoardBench, obvious_belt, write_board
+from beltgrade_edge.health.console import headline
+from tests.edge.helpers import BoardBench, obvious_belt, write_board, write_config
 
 GOOD = Verdict(label="good", score=1, reject=False)
 AREA_PX = 1300
@@ -109,11 +112,19 @@ def test_one_piece_seen_many_times_does_not_add_up(tmp_path):
 
 
 def test_spots_side_by_side_are_each_counted(tmp_path):
-    bench = board(tmp_path, [(200, 0.08), (200, 0.24), (201, 0.4)])
+    bench = board(tmp_path, [(200, 0.07), (200, 0.24), (201, 0.41)])
     bench.play_to(600)
     assert [v.action for v in spots(bench)] == ["fired"] * 3
     assert len(bench.pulses(17)) == 1
     assert_all_hit(bench)
+
+
+def test_two_marks_close_together_are_one_spot(tmp_path):
+    bench = board(tmp_path, [(200, 0.2), (200, 0.26)], size=300 / 512 / 128)
+    bench.play_to(600)
+    [spot] = spots(bench)
+    assert (spot.box.left, spot.box.right) == pytest.approx((92, 143), abs=4)
+    assert max(len(frame.tiles[0].verdict.regions) for frame in bench.frames) == 2
 
 
 def test_a_spot_longer_than_a_frame_counts_once(tmp_path):
@@ -137,6 +148,45 @@ def test_a_spot_in_the_last_frame_before_the_camera_fails_is_ejected(tmp_path):
     bench.picture = None
     bench.play_to(560)
     assert [v.action for v in spots(bench)] == ["fired"]
+
+
+def test_a_mark_on_the_lens_raises_an_alarm_though_the_other_lane_is_good(tmp_path):
+    bench = board(tmp_path, [])
+
+    def marked(mm):
+        pixels = bench.photograph(mm)
+        pixels[50:70, 100:120] = 0
+        return pixels
+
+    bench.picture = marked
+    bench.play_to(10_200)
+    assert bench.alarms() == ["all_rejected"] and not bench.pulses(18)
+
+
+@pytest.fixture(scope="module")
+def good_only():
+    frames = list(obvious_belt().samples("good", 40))
+    return model_bytes(train_frames(frames, ["good"] * len(frames)))
+
+
+@pytest.mark.parametrize("under", ["good", "empty"])
+def test_a_model_of_good_product_alone_ejects_a_stone(tmp_path, good_only, under):
+    (tmp_path / "good.model").write_bytes(good_only)
+    belt = obvious_belt(
+        products={"good": {"weight": 1}},
+        stretches=[{"start_mm": 1000, "end_mm": 1400, "label": under}],
+        foreign_bodies={"placed": [{"at_mm": 1200, "size": 0.04, "tone": 0.95}]},
+    )
+    bench = BoardBench(write_config(tmp_path, model="good.model"), belt)
+    bench.controls.arm(True)
+    bench.play_to(1700)
+    assert any(start_mm < 1198 and end_mm > 1202 for start_mm, end_mm in air_mm(bench, 0))
+    assert np.ptp(air_mm(bench, 0), axis=1).sum() < 130
+    assert bench.alarms() == []
+    assert "rejecting all but good product at sensitivity 0.5" in headline(bench.reports[-1])
+    bench.controls.set_sensitivity(1)
+    bench.play_to(1800)
+    assert bench.alarms() == ["sensitivity"]
 
 
 def test_no_two_spare_columns_are_neighbours():

@@ -55,12 +55,12 @@ class View:
     def tile_size_px(self) -> tuple[int, int]:
         return self.shape[0], self.shape[1] // self.lanes
 
-    @property
+    @cached_property
     def budget_ms(self) -> float:
         """The time between two frames."""
         return 1000 / self.fps
 
-    @property
+    @cached_property
     def step_mm(self) -> float:
         """The belt's travel between two frames, at full speed."""
         return self.config.belt.speed_mm_s / self.fps

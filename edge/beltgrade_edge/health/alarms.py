@@ -56,8 +56,8 @@ _WARNINGS = {
     "Stop other programs, and check its cooling and the service's LimitRTPRIO.",
     "sensitivity": "At this sensitivity the model ejected most of the good product in its own "
     "test. Lower it, or train with more labels.",
-    "all_rejected": "Every frame is a reject or has a spot. Check the product and the recipe, look "
-    "for a mark on the lens or the belt, or lower the sensitivity.",
+    "all_rejected": "Every frame of a lane is a reject or has a spot. Check the product and the "
+    "recipe, look for a mark on the lens or the belt, or lower the sensitivity.",
 }
 
 # The order fixes each alarm's Modbus address. Faults that shut the valves come first.

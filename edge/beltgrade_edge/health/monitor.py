@@ -38,7 +38,7 @@ class Monitor:
         self._since_ns: dict[str, int] = {}
         self._until_ns: dict[str, int] = {}
         self._losses_ns: deque[int] = deque(maxlen=5)
-        self._rejects_since_ns: int | None = None
+        self._rejects_since_ns: dict[int, int] = {}  # by lane
         self._timings: deque[tuple[int, float, float]] = deque(maxlen=RECENT_FRAMES)
         self.counters = Counters()
         self.image = ImageStats(brightness=0, contrast=0, sharpness=0)
@@ -61,9 +61,11 @@ class Monitor:
         ):
             self._until_ns["frames_lost"] = now_ns + HOLD_NS
 
-    def judged(self, all_rejects: bool, now_ns: int) -> None:
-        self._rejects_since_ns = (self._rejects_since_ns or now_ns) if all_rejects else None
-        if now_ns - (self._rejects_since_ns or now_ns) >= SPELL_NS:
+    def judged(self, lane: int, reject: bool, now_ns: int) -> None:
+        """Lane by lane, since a mark on the lens is a spot in one lane alone."""
+        if not reject:
+            self._rejects_since_ns.pop(lane, None)
+        elif now_ns - self._rejects_since_ns.setdefault(lane, now_ns) >= SPELL_NS:
             self._until_ns["all_rejected"] = now_ns + HOLD_NS
 
     def timed(self, exposed_ns: int, grade_ms: float, latency_ms: float) -> None:

@@ -2,7 +2,7 @@
 
 import math
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Sequence
 from dataclasses import replace
 
 from beltgrade_edge.cameras.feed import frames_between
@@ -44,7 +44,7 @@ class Coverage:
         position_mm: float,
         time_ns: int,
         background: BeltVerdict,
-        objects: Iterable[TrackedObject] = (),
+        objects: Sequence[TrackedObject] = (),
     ) -> None:
         """Take one frame: the objects of all lanes, and the verdict on this lane's other belt."""
         view, ledger = self._view, self._ledger
@@ -55,16 +55,16 @@ class Coverage:
             if len(self._backgrounds) > 1 and self._backgrounds[-2][0] == middle_mm:
                 self._backgrounds.pop()
         self._backgrounds.append((middle_mm, background))
-        self._take(objects, position_mm - view.length_mm / 2)
+        if objects:
+            self._take(objects, position_mm - view.length_mm / 2)
         before_mm, gone_mm = ledger.claimed_mm, position_mm - view.length_mm / 2 + step_mm
         self._release(gone_mm - view.hold_mm)
         if ledger.claimed_mm == before_mm:
             ledger.claim(before_mm, background)
 
-    def expire(self, now_ns: int, due_mm: float) -> None:
-        """If the next usable frame is overdue, belt that is due at the nozzles cannot wait."""
-        if now_ns - self._time_ns > OVERDUE_FRAMES * self._view.budget_ms * MS:
-            self.flush(due_mm)
+    def overdue(self, now_ns: int) -> bool:
+        """Whether the next usable frame should have come by now."""
+        return now_ns - self._time_ns > OVERDUE_FRAMES * self._view.budget_ms * MS
 
     def flush(self, until_mm: float = math.inf) -> None:
         """Claim what the last frame showed and no later one will."""
@@ -95,7 +95,7 @@ class Coverage:
         self._missed, ledger.missing = None, "no_frame"
         return min(step_mm, view.length_mm)
 
-    def _take(self, objects: Iterable[TrackedObject], picture_mm: float) -> None:
+    def _take(self, objects: Sequence[TrackedObject], picture_mm: float) -> None:
         tail_mm = Tracker.TAIL_SHARE * self._view.length_mm
         for known in objects:
             place = known.place
@@ -122,9 +122,9 @@ class Coverage:
             ledger.claim(max(end_mm, ledger.claimed_mm + LEAST_MM), verdict)
             self._recorded.append(known)
         # To the end of a frame's belt, so that its verdict stays in one piece.
-        end_mm = next((mm for mm, _ in self._backgrounds if mm >= before_mm), before_mm)
         if before_mm > ledger.claimed_mm:
-            self._claim_background(min([end_mm, *(x.place.start_mm for x in waiting[:1])]))
+            end_mm = next((mm for mm, _ in self._backgrounds if mm >= before_mm), before_mm)
+            self._claim_background(min(end_mm, waiting[0].place.start_mm) if waiting else end_mm)
 
     def _verdict(self, known: TrackedObject) -> BeltVerdict:
         """Only one piece of belt has the object's own verdict, so that it counts once."""

@@ -1,12 +1,11 @@
 """From one lane's tile to verdicts on its belt, and what is wrong with the picture if anything."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 from beltgrade.arrays import Pixels
 from beltgrade.model.grading import Model
-from beltgrade.model.verdict import Box, Verdict
+from beltgrade.model.verdict import Verdict
 from beltgrade_edge.cameras.feed import Frame
 from beltgrade_edge.config.calibration import ImageStats
 from beltgrade_edge.config.controls import Setup
@@ -17,13 +16,11 @@ from beltgrade_edge.tracking.objects import Place, Sighting
 from beltgrade_edge.vision.bare_belt import BareBelt
 from beltgrade_edge.vision.image_health import LaneWatch, image_stats, is_flat
 from beltgrade_edge.vision.observer import GradedTile
+from beltgrade_edge.vision.spots import between_spots, joined, with_hidden
 from beltgrade_protocol.verdict import BeltVerdict, Settings
 
 # "Ready" runs the feed, so a picture that may be bare belt or fog must not drop it at once.
 DOUBT_NS = 5 * SECOND
-EDGE_PX = 4  # a spot this near a tile's edge may go on beyond it
-HIDDEN_SHARE = 0.4  # of the length of the cut: the margin that is ejected beyond that edge
-PIECE_POWER = 1  # two pieces of a spot are ejected if their anomalies, to this power, add up to 1
 
 
 class LaneResult(NamedTuple):
@@ -85,8 +82,10 @@ class LaneGrader:
         if per_object:
             background = BeltVerdict.ungraded("empty", per_object=True, **belt)
         else:
-            background = self._on_belt(verdict and _between_spots(verdict), belt)
-        sightings = tuple(self._sightings(verdict, pixels, position_mm, belt)) if verdict else ()
+            background = self._on_belt(verdict and between_spots(verdict), belt)
+        sightings: tuple[Sighting, ...] = ()
+        if verdict and verdict.regions:
+            sightings = tuple(self._sightings(verdict, pixels, position_mm, belt))
         tile = GradedTile(self._lane, pixels, verdict, problem)
         return LaneResult(tile, stats, background, sightings)
 
@@ -149,33 +148,14 @@ class LaneGrader:
                 start_mm, end_mm, self._lane + left / columns, self._lane + right / columns
             )
 
-        for region in verdict.regions:
+        for region in verdict.regions if verdict.per_object else joined(verdict.regions):
             assert region.box
             seen = place(**vars(region.box))
             if verdict.per_object:
                 yield Sighting(self._on_belt(region, belt), seen, seen)
                 continue
-            reach = place(*_with_hidden(region.box, rows, columns))
+            reach = place(*with_hidden(region.box, rows, columns))
             if region.reject or reach != seen:
                 spot = {"reject": True, "reason": "anomaly", "nozzle": self._nozzle(True, None)}
-                evidence = 1 if region.reject else min(region.anomaly or 0, 0.999) ** PIECE_POWER
+                evidence = 1 if region.reject else min(region.anomaly or 0, 0.999)
                 yield Sighting(BeltVerdict.of(region, **belt, **spot), seen, reach, evidence)
-
-
-def _between_spots(verdict: Verdict) -> Verdict:
-    if verdict.reason == "anomaly" and any(region.reject for region in verdict.regions):
-        return replace(verdict, reject=False, reason=None, anomaly=None, regions=())
-    return replace(verdict, regions=()) if verdict.regions else verdict
-
-
-def _with_hidden(box: Box, rows: int, columns: int) -> tuple[float, float, float, float]:
-    """A spot's left, top, right and bottom, with a margin beyond each edge that cuts it."""
-    # The longer the cut, the more there is behind it.
-    along, across = (HIDDEN_SHARE * side for side in (box.right - box.left, box.bottom - box.top))
-    along = min(along, rows / 2)
-    return (
-        -across if box.left < EDGE_PX else box.left,
-        -along if box.top < EDGE_PX else box.top,
-        columns + across if box.right > columns - EDGE_PX else box.right,
-        rows + along if box.bottom > rows - EDGE_PX else box.bottom,
-    )

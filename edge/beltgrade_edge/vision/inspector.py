@@ -173,9 +173,9 @@ class Inspector:
             self._begin(status.position_mm)
             for ledger in self._ledgers:
                 ledger.claim(ledger.claimed_mm, ledger.unseen("no_frame"))
-        soon_mm = self._due_mm(now_ns) + self._track.speed_mm_s * AHEAD_NS / SECOND
         for coverage in self._coverage:
-            coverage.expire(now_ns, soon_mm)
+            if coverage.overdue(now_ns):  # belt that is nearly at the nozzles cannot wait for it
+                coverage.flush(self._due_mm(now_ns) + status.speed_mm_s * AHEAD_NS / SECOND)
         if not nozzle_running:
             due_mm = self._view.due_mm(self._track.position_mm(now_ns), status.speed_mm_s)
             for ledger in self._ledgers:
@@ -233,7 +233,7 @@ class Inspector:
                     GradedTile(lane, tile, None, "no_frame"), monitor.image, "no_frame"
                 )
             grades.append(grade)
-        objects = self._tracker.see(position_mm, (grade.sightings for grade in grades))
+        objects = self._tracker.see(position_mm, [g.sightings for g in grades if g.sightings])
         for grade, coverage, run in zip(grades, self._coverage, self._runs, strict=True):
             if isinstance(grade.background, str):
                 coverage.miss(grade.background)
@@ -257,10 +257,9 @@ class Inspector:
         moving, empty = self._track.speed_mm_s > 0, all(g.tile.problem == "empty" for g in grades)
         has_gaps = any(g.tile.verdict and g.tile.verdict.per_object for g in grades)
         monitor.condition("empty_belt", moving and empty, now_ns, EMPTY_OF_PARTS_NS * has_gaps)
-        if rejects := [
-            v.reject for g in grades if (v := g.tile.verdict) and g.tile.problem != "empty"
-        ]:
-            monitor.judged(all(rejects) and moving and not empty, now_ns)
+        for lane, grade in enumerate(grades):
+            if grade.tile.verdict and grade.tile.problem != "empty":
+                monitor.judged(lane, grade.tile.verdict.reject and moving, now_ns)
         baselines = (
             tuple(grader.watch.baseline for grader in self._graders),
             tuple(grader.belt.seen for grader in self._graders),

@@ -6,6 +6,10 @@ import tomllib
 import pytest
 from PIL import Image
 
+from beltgrade.io.dataset import read_dataset
+from beltgrade.model.file import write_model
+from beltgrade.training import train_frames
+from beltgrade_edge.commands.capture import capture
 from beltgrade_edge.commissioning import camera, checkup, host
 from beltgrade_edge.config.locking import sole_use
 from beltgrade_hil.rig.board import BoardProcess, Host
@@ -40,6 +44,14 @@ def test_a_sound_board_passes_and_no_valve_opens(trained, cli):
     assert {levels[check] for check in sound | {"motion blur", "camera clock"}} == {"ok"}
     assert {"wall clock", "nozzle clock", "throttling", "disk"} < levels.keys()
     assert board.world.wire(17).count == 0
+
+
+def test_a_model_from_captured_good_product_alone_is_timed(board, tmp_path):
+    made = board(model="good.model", camera={"fps": 20}, belt={"speed_mm_s": 300})
+    capture(made.path, tmp_path / "set", "good", count=5, moving=True)
+    dataset = read_dataset(tmp_path / "set", good_alone=True)
+    write_model(train_frames(dataset.paths, dataset.labels), tmp_path / "good.model")
+    assert findings(made)["frame time"].level == "ok"
 
 
 @pytest.mark.parametrize(
