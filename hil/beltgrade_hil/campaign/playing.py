@@ -98,7 +98,7 @@ class CampaignSite:
         self.key = signing.ensure_private_key(folder / "signing.key")
         (folder / "signing.pub").write_bytes(signing.public_pem(self.key))
         frames, labels = Belt(BELT.model_copy(update={"lot_frames": 1})).labelled(LABELS_EACH)
-        model = train_frames(frames, labels, reject_classes=RECIPES["strict"])
+        model = train_frames(frames, labels, reject_classes=RECIPES["strict"], spots=False)
         (folder / "belt.model").write_bytes(model_bytes(model))
         self.configs = {sensors: write_config(folder, _board_table(sensors)) for sensors in SENSORS}
         self._database = folder / "fleet.db"

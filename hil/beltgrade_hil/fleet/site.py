@@ -55,7 +55,7 @@ def model_file(seed: int = 0, size_px: tuple[int, int] = SIZE_PX, inverted: bool
     frames, labels = _labelled_frames(seed, size_px, 12)
     if inverted:
         labels = ["good" if label == "reject" else "reject" for label in labels]
-    return model_bytes(train_frames(frames, labels))
+    return model_bytes(train_frames(frames, labels, spots=False))
 
 
 def upload_frames(store: Store, frames: list[Pixels], labels: list[str], actor: str) -> None:

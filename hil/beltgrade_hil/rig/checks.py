@@ -69,7 +69,7 @@ def _foreign_bodies(recording: Recording, air: Tally) -> Iterator[Check]:
             left_px = verdict["lane"] * spec.width_px // spec.lanes
             under = [
                 (body.first_row, body.left_px)
-                for body in recording.belt.bodies(span.start - AIM_SLACK_MM, span.end)
+                for body in recording.belt.bodies(span.start - recording.frame_mm, span.end)
                 if body.left_px < left_px + box["right"] and left_px + box["left"] < body.right_px
             ]
             records.update(sorted(under, key=records.__getitem__)[:1])

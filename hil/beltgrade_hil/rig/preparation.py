@@ -19,6 +19,7 @@ from beltgrade_hil.simulator.belt import Belt, BeltSpec
 from beltgrade_hil.simulator.plugin import check_options
 
 LABELS_EACH = 12
+GOOD_FOR_SPOTS = 100
 
 
 def belt_of(config: Config) -> Belt:
@@ -35,14 +36,21 @@ def set_up(table: dict[str, Any], folder: Path) -> tuple[Config, Belt]:
     if not (GOOD in belt.spec.products and config.model and config.pins.ready is not None):
         raise BeltgradeError(f"a scenario needs a product named {GOOD!r}, a model and a ready pin")
     unscripted = belt.spec.unscripted(seed=0, lot_frames=1)
-    (folder / config.model.name).write_bytes(_trained(unscripted.model_dump_json()))
+    model = _trained(unscripted.model_dump_json(), spots=belt.spec.foreign_bodies.any)
+    (folder / config.model.name).write_bytes(model)
     return config, belt
 
 
 @cache
-def _trained(belt_json: str) -> bytes:
-    frames, labels = Belt(BeltSpec.model_validate_json(belt_json)).labelled(LABELS_EACH)
-    return model_bytes(train_frames(frames, labels, reject_classes=sorted(set(labels) - {GOOD})))
+def _trained(belt_json: str, spots: bool) -> bytes:
+    """Spots take long to learn, and their rare false alarms would look like faults of the board."""
+    belt = Belt(BeltSpec.model_validate_json(belt_json))
+    frames, labels = belt.labelled(LABELS_EACH)
+    if spots:
+        more = list(belt.samples(GOOD, GOOD_FOR_SPOTS))[LABELS_EACH:]
+        frames, labels = frames + more, labels + [GOOD] * len(more)
+    rejects = sorted(set(labels) - {GOOD})
+    return model_bytes(train_frames(frames, labels, reject_classes=rejects, spots=spots))
 
 
 def schedule_conditions(scenario: Scenario, world: World, start_ns: int) -> None:
