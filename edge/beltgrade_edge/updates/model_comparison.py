@@ -72,7 +72,7 @@ class ModelComparison:
             return
         if self._other.sensitivity != running.sensitivity:
             self._other = self._other.with_settings(sensitivity=running.sensitivity)
-        if self._other.spec == running.spec:
+        if self._other.spec == running.spec and not self._other.spots:  # those need the pixels
             verdicts = self._other.grade_vectors(np.stack([own.vector for _, own in graded]))
         else:
             verdicts = []

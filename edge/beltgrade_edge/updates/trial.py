@@ -33,7 +33,13 @@ def trial_run(
     """Return the ms that one frame's tiles take. `wait` pauses, or raises to give up."""
     if running and isinstance(running.classifier, Splines) and threads == 1:
         model = _load(model_file, threads)
-        if model.spec == running.spec and isinstance(model.classifier, Splines):
+        # The search for spots has kernels of its own, which may have to be compiled.
+        has_new_spots = model.spots and not running.spots
+        if (
+            model.spec == running.spec
+            and isinstance(model.classifier, Splines)
+            and not has_new_spots
+        ):
             return frame_ms(model, tiles)
     return _in_child(model_file, tiles, threads, wait)
 

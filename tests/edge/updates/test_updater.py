@@ -164,7 +164,9 @@ def test_a_model_that_has_learned_drifted_product_passes_shadow_and_probation(bo
     drifted = [tile[:height, :width] for tile in drifted]
     frames, labels = BELT.labelled(12)
     old = board.controls.model
-    new = train_frames([*frames, *drifted[10:]], [*labels, *["good"] * 12], preset=old.spec)
+    new = train_frames(
+        [*frames, *drifted[10:]], [*labels, *["good"] * 12], preset=old.spec, spots=False
+    )
     assert {old.grade(tile).reason for tile in drifted} == {"unfamiliar"}
     board.deploy(shadow=model_bytes(new))
     assert board.sort(product=drifted)[-1] == "shadow_passed"
@@ -173,6 +175,26 @@ def test_a_model_that_has_learned_drifted_product_passes_shadow_and_probation(bo
     # The other way round, a model that would eject what is known today is no improvement.
     board.deploy(model_bytes(new), shadow=model_file(1))
     assert board.sort(product=drifted)[-1] == "shadow_failed"
+
+
+def test_spots_count_in_shadow_and_on_probation_though_the_features_are_the_same(
+    board, monkeypatch
+):
+    monkeypatch.setattr(model_comparison, "DUTY", 1e9)  # it never has to rest
+    live = board.controls.model
+    alone = train_frames(list(BELT.samples("good", 20)), ["good"] * 20, preset=live.spec)
+    without_spots = Model(alone.header.model_copy(update={"spots": None}), alone.classifier)
+    stones = [tile.copy() for tile in BELT.samples("good", 10)]
+    for tile in stones:
+        tile[40:56, 300:316] = 10
+    assert {alone.grade(tile).reason for tile in stones} == {"anomaly"}
+    assert not any(without_spots.grade(tile).reject for tile in stones)
+    board.deploy(model_bytes(without_spots), probation=False)
+    board.deploy(model_bytes(without_spots), shadow=model_bytes(alone))
+    assert board.sort(product=stones)[-1] == "shadow_failed"
+    board.deploy(model_bytes(alone), probation=False)
+    board.deploy(model_bytes(without_spots))
+    assert board.sort(product=stones) == ["rolled_back"] and board.runs(model_bytes(alone))
 
 
 def test_a_stopped_belt_confirms_nothing(board):

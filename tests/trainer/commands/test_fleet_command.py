@@ -12,7 +12,10 @@ import beltgrade
 from beltgrade import cli
 from beltgrade.images import encode_png, read_image
 from beltgrade_protocol import live, records
+from beltgrade_protocol.orders import Deployment
+from beltgrade_trainer.commands import waiting
 from beltgrade_trainer.fleet import control
+from beltgrade_trainer.training.learning import advance_learnings
 from tests.trainer.helpers import Belt, Bench, model_file, spot, texture
 
 pytestmark = pytest.mark.usefixtures("clock")
@@ -237,3 +240,26 @@ def test_rejects_are_listed_saved_and_put_right(fleet, sqlite_store, tmp_path):
     assert "not learned while" in fleet("was-good", 1)
     assert fleet("was-good", 2) == "2: the next model learns it as good\n"
     assert fleet("was-good", 2, "--undo") == "2: a reject again\n"
+
+
+def test_good_product_is_learned_from_a_belt(fleet, sqlite_store, monkeypatch):
+    bench = Bench(sqlite_store)
+    belt = bench.join(Belt())
+
+    def serve_once(_):
+        for order in list(bench.step(belt.health())):
+            if isinstance(order, Deployment):
+                bench.hear(*belt.answer("adopted"))
+            else:
+                tiles = (texture("good", seed) for seed in range(order.frames))
+                bench.hear(*(belt.frame(tile, "sample", bag=order.bag) for tile in tiles))
+        advance_learnings(sqlite_store)
+
+    monkeypatch.setattr(waiting, "is_served", lambda _: True)
+    monkeypatch.setattr(waiting, "TAKEN_UP_S", 0)
+    monkeypatch.setattr(waiting.time, "sleep", serve_once)
+    assert "from 20 to 100 frames" in fleet("learn", "peas", "belt-1", "--frames", 5, fails=True)
+    shown = fleet("learn", "peas", "belt-1", "--frames", 20)
+    assert "Gathering good product: 0 of 20 frames" in fleet.said
+    assert "Model 1 of peas: candidate" in shown and "It expects to lose" in shown
+    assert fleet("models", "peas", "--json")[0]["labelled"] == 20

@@ -94,8 +94,10 @@ class Plant:
         command = [*command[:3], "users", "link", "admin", "--data", folder, "--url", self.url]
         self.link = subprocess.check_output(command, text=True).strip()
 
-    def board(self, name):
+    def board(self, name, **belt):
+        """`belt` changes what the simulator lays on it."""
         table = board_table(name, self.broker, self.folder / "signing.pub")
+        table["simulator"]["belt"] |= belt
         config = write_config(self.folder / name, table)
         board = self._stack.enter_context(BoardProcess(Host(self.folder / name)))
         board.world = world_of(config)

@@ -9,12 +9,13 @@ from scipy.special import ndtri, stdtrit
 from sqlalchemy import select
 
 from beltgrade.model.grading import Model
+from beltgrade.model.verdict import Verdict
 from beltgrade_trainer.fleet import catalogue
 from beltgrade_trainer.store.database import Store
 from beltgrade_trainer.store.lookup import Row, find
 from beltgrade_trainer.store.schema import models, recipes
 from beltgrade_trainer.training import training_set
-from beltgrade_trainer.training.holdout import Holdout, example_of, unseen_holdout
+from beltgrade_trainer.training.holdout import Example, Holdout, example_of, unseen_holdout
 
 DRAWS = 4000
 FILE_SCORED_ON = 2000  # the newest labels, so that a large store does not keep an upload waiting
@@ -32,7 +33,8 @@ def compare(
     held = blind if is_fair else held
     with store.read() as db:
         live_model = catalogue.load_model(db, live.sha256) if live else None
-    ids, truth = [one.frame_id for one in held], [one.label for one in held]
+    rejects = {*candidate.reject_classes, *(live_model.reject_classes if live_model else ())}
+    truth = [one.label for one in held]
     groups = [one.group for one in held]
     classes = sorted({*truth, *candidate.classes, *(live_model.classes if live_model else ())})
     unseen = "neither model has seen" if live else "it has not seen"
@@ -49,8 +51,8 @@ def compare(
         "groups": len(set(groups)),
         "by_lot": holdout.by_lot,
         "note": note,
-        "candidate": score(classes, truth, _answers(store, candidate, ids), groups),
-        "live": score(classes, truth, _answers(store, live_model, ids), groups)
+        "candidate": score(classes, truth, _answers(store, candidate, held, rejects), groups),
+        "live": score(classes, truth, _answers(store, live_model, held, rejects), groups)
         if live_model
         else None,
         "live_model_id": live.id if live else None,
@@ -81,18 +83,28 @@ def compare_file(store: Store, model_id: int) -> None:
         db.execute(models.update().where(models.c.id == model_id).values(comparison=comparison))
 
 
-def _answers(store: Store, model: Model, frame_ids: list[int]) -> list[str]:
-    described = training_set.describe(store, model.spec, frame_ids)
-    answers = {}
-    if described:
-        verdicts = model.grade_vectors(np.array([rows[0] for rows in described.values()]))
-        # Good product that is ejected as unfamiliar is a mistake, though its label is right.
-        answers = {
-            frame_id: verdict.label
-            for frame_id, verdict in zip(described, verdicts, strict=True)
-            if verdict.reject == (verdict.label in model.reject_classes)
-        }
-    return [answers.get(frame_id, "") for frame_id in frame_ids]
+def _answers(store: Store, model: Model, held: Sequence[Example], rejects: set[str]) -> list[str]:
+    """`rejects` are the classes that ought to be ejected. No verdict gives the answer ""."""
+    verdicts = _verdicts(store, model, [one.frame_id for one in held])
+
+    def answer(verdict: Verdict, truth: str) -> str:
+        if verdict.reject == (verdict.label in model.reject_classes):
+            return verdict.label
+        # Its class did not decide, as when it has a spot. So only its fate can be right or wrong.
+        return truth if verdict.reject == (truth in rejects) else ""
+
+    found = ((verdicts.get(one.frame_id), one.label) for one in held)
+    return [answer(verdict, truth) if verdict else "" for verdict, truth in found]
+
+
+def _verdicts(store: Store, model: Model, frame_ids: list[int]) -> dict[int, Verdict]:
+    """Of those frames that the model can read."""
+    if not (described := training_set.describe(store, model.spec, frame_ids)):
+        return {}
+    if model.spots:  # vectors do not show them
+        return {one: model.grade(*training_set.pictures(store, [one])) for one in described}
+    vectors = np.array([rows[0] for rows in described.values()])
+    return dict(zip(described, model.grade_vectors(vectors), strict=True))
 
 
 def score(

@@ -2,7 +2,7 @@
 
 import logging
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from typing import Any
 
@@ -17,6 +17,7 @@ from beltgrade.features.spec import FeatureSpec
 from beltgrade.learners.label_queue import choose_to_label
 from beltgrade.model.file import model_bytes
 from beltgrade.model.grading import Model
+from beltgrade.spots.learning import MOST_GOOD, MOST_REJECTS, learn_spots
 from beltgrade.training import fit_model
 from beltgrade_trainer.fleet import catalogue
 from beltgrade_trainer.fleet.alarms import Kind, clear_alarm
@@ -111,6 +112,7 @@ class Jobs:
             reject_classes=rejects,
             geometry=geometry,
         )
+        model = self._with_spots(model, trained_on, corrected)
         if current:
             model = model.with_settings(sensitivity=current.sensitivity)
         comparison = compare(self._store, model, live, holdout)
@@ -122,11 +124,25 @@ class Jobs:
         elif not recipe.reject_classes:
             guessed = ", ".join(model.reject_classes)
             message += f" The recipe named no reject classes, so going by the names: {guessed}."
+        if model.spots is None:
+            message += " It has too few good frames to look for foreign bodies."
         if lacking := [name for name in recipe.reject_classes if name not in model.classes]:
             message += f" It has not learned {', '.join(lacking)}, for lack of labels."
         self._finish(
             training, recipe.reject_classes, model_bytes(model), trained_on, comparison, message
         )
+
+    def _with_spots(self, model: Model, examples: list[Example], corrected: set[int]) -> Model:
+        """Only so many pictures are read, and those that a person has put right come first."""
+        chosen = []
+        for is_reject, most in ((False, MOST_GOOD), (True, MOST_REJECTS)):
+            side = [one for one in examples if (one.label in model.reject_classes) == is_reject]
+            first = [one for one in side if one.frame_id in corrected][-(most // 2) :]
+            rest = [one for one in side if one not in first]
+            chosen += first + _of_every_class(rest, most - len(first))
+        with training_set.picture_files(self._store, [one.frame_id for one in chosen]) as files:
+            labels, groups = [one.label for one in chosen], [one.group for one in chosen]
+            return learn_spots(model, files, labels, groups)
 
     def _finish(
         self,
@@ -185,6 +201,13 @@ class Jobs:
             if best:
                 ranks = [{"frame": ids[at], "queue_rank": rank} for rank, at in enumerate(best)]
                 db.execute(frames.update().where(frames.c.id == bindparam("frame")), ranks)
+
+
+def _of_every_class(examples: list[Example], most: int) -> list[Example]:
+    by_class: dict[str, list[Example]] = defaultdict(list)
+    for one in examples:
+        by_class[one.label].append(one)
+    return [one for own in by_class.values() for one in evenly(own, most // len(by_class))]
 
 
 def _spec_and_model(

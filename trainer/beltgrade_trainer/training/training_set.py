@@ -2,9 +2,11 @@
 
 import random
 from collections import Counter
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from itertools import islice
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from sqlalchemy import Connection, select
 
@@ -15,7 +17,7 @@ from beltgrade.features.spec import FeatureSpec
 from beltgrade.images import decode_image
 from beltgrade.model.geometry import SCALE_TOLERANCE, Geometry
 from beltgrade_protocol.records import TileGeometry
-from beltgrade_trainer.labels.labelling import pack_rows, unpack_rows
+from beltgrade_trainer.labels.labelling import frame_png, pack_rows, unpack_rows
 from beltgrade_trainer.store.database import Store, upsert
 from beltgrade_trainer.store.lookup import Row
 from beltgrade_trainer.store.schema import descriptions, frames, images, vectors
@@ -84,6 +86,17 @@ def pictures(store: Store, frame_ids: Sequence[int]) -> list[Pixels]:
         rows = db.execute(images.select().where(images.c.frame_id.in_(frame_ids)))
         stored = {row[0]: row[1] for row in rows}
     return [decode_image(stored[one], "a stored frame") for one in frame_ids if one in stored]
+
+
+@contextmanager
+def picture_files(store: Store, frame_ids: Sequence[int]) -> Iterator[list[Path]]:
+    """For more pictures than should be in memory at once."""
+    with TemporaryDirectory(prefix="beltgrade-") as folder:
+        paths = [Path(folder, f"{frame_id}.png") for frame_id in frame_ids]
+        with store.read() as db:
+            for frame_id, path in zip(frame_ids, paths, strict=True):
+                path.write_bytes(frame_png(db, frame_id))
+        yield paths
 
 
 def draw_pool(

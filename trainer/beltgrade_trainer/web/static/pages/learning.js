@@ -13,19 +13,19 @@ async function learnGoodProduct({ board, recipe }) {
   if (!names.length) throw new Error("No belt is online.");
   ask({
     title: "Learn good product",
-    text: "The belt changes to this recipe and sends 100 frames. A model is trained on them, which rejects whatever " +
+    text: "The belt changes to this recipe and sends frames. A model is trained on them, which rejects whatever " +
       "looks different. With a new recipe, the belt ejects nothing until you approve that model.",
     body: [
       select("Belt", "board", names, { value: board ?? recipe?.belts.find((name) => names.includes(name)) ?? names[0] }),
       !recipe && [field("Name of the new recipe", "recipe", { required: true, maxlength: 100 }), select("Product", "preset", PRODUCTS)],
-      field("Seconds to watch", "seconds", {
-        type: "number", min: 1, max: 600, value: 60, required: true, hint: "Long enough to see the product's usual variation.",
-      }),
+      h(".pair",
+        field("Frames", "frames", { type: "number", min: 20, max: 100, value: 100, required: true }),
+        field("Over, in seconds", "seconds", { type: "number", min: 1, max: 600, value: 60, required: true })),
       checkbox("This belt is running good product", "sure", { required: true }),
     ],
     confirm: "Learn it",
-    async action({ sure, seconds, ...values }) {
-      const learning = await post("learnings", { recipe: recipe?.name, ...values, seconds: Number(seconds) });
+    async action({ sure, frames, seconds, ...values }) {
+      const learning = await post("learnings", { recipe: recipe?.name, ...values, frames: Number(frames), seconds: Number(seconds) });
       location.hash = recipeAddress("models", learning.recipe);
     },
   });
