@@ -71,6 +71,7 @@ def _report(results: dict[str, Any]) -> str:
             "{ejections:,} ejections caught {bad_caught:.1%} of the bad product "
             "and lost {good_lost:.1%} of the good",
         ),
+        ("Foreign", "{foreign_bodies_hit} of {foreign_bodies} stones, shards and scraps ejected"),
         ("Error", "{balanced_error:.1%} balanced, against the simulator's truth"),
         *(
             ("", "{balanced_error:6.1%} with model {model:.8} ({frames:,} frames)".format(**model))

@@ -8,6 +8,7 @@ from typing import Any
 from beltgrade_hil.fleet.belts import FleetBelt
 from beltgrade_hil.rig import scoring
 from beltgrade_hil.rig.scoring import GOOD, Span
+from beltgrade_protocol.verdict import REMAINDER
 
 
 class Scoreboard:
@@ -18,6 +19,7 @@ class Scoreboard:
         self._health: dict[str, dict[str, Any]] = {}  # the last while it was sorting
         # For each model, in order of first use: verdicts by (truly bad, judged bad).
         self.verdicts: dict[str, Counter[tuple[bool, bool]]] = {}
+        self.foreign_bodies: list[str] = []  # each that a board fired on, in words
         self._models: dict[str, list[str]] = {belt.name: [] for belt in belts}
 
     def update(self) -> None:
@@ -28,12 +30,24 @@ class Scoreboard:
                     self._totals[belt.name] = record
                 elif record["type"] == "health" and record["counters"]["graded"]:
                     self._health[belt.name] = record
+                elif record["type"] == "verdict" and record["reason"] in ("anomaly", REMAINDER):
+                    self._note_spot(belt, record)
                 elif record["type"] == "verdict" and record["judgement"] == "class":
                     truth = belt.truth(record["time_ns"], record["end_mm"] - record["start_mm"])
                     model, used = record["model_id"], self._models[belt.name]
                     self.verdicts.setdefault(model, Counter())[truth != GOOD, record["reject"]] += 1
                     if used[-1:] != [model]:
                         used.append(model)
+
+    def _note_spot(self, belt: FleetBelt, record: dict[str, Any]) -> None:
+        if record["action"] != "fired" or not (box := record["box"]):
+            return
+        middle_mm = belt.world.timeline.position_mm(record["time_ns"])
+        half_mm = (record["end_mm"] - record["start_mm"]) / 2
+        for body in belt.belt.bodies(middle_mm - half_mm, middle_mm + half_mm):
+            if body.left_px < box["right"] and box["left"] < body.right_px:
+                text = f"{belt.name} ejected a {body.kind}, with {2 * half_mm:.0f} mm of belt"
+                self.foreign_bodies.append(text)
 
     @property
     def frames(self) -> int:
@@ -60,6 +74,8 @@ class Scoreboard:
             "ejections": sum(total["pulses"] for total in totals),
             "bad_caught": round(air.caught, 4),
             "good_lost": round(air.good_lost, 4),
+            "foreign_bodies": air.bodies,
+            "foreign_bodies_hit": air.bodies_hit,
             "balanced_error": balanced_error(sum(self.verdicts.values(), Counter())),
             "model_updates": self.model_updates,
             "models": [

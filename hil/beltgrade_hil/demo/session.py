@@ -38,7 +38,9 @@ from beltgrade_trainer.store.lookup import Row, find
 from beltgrade_trainer.store.schema import rollouts, vectors
 
 ACTOR = "demo"
-LABELS_EACH, LABELS_SEED = 5, 0  # so few that nearly any draw leaves room to improve
+# So few rejects that nearly any draw leaves room to improve. Spots are learned from the good.
+GOOD_LABELS, REJECT_LABELS, LABELS_SEED = 15, 5, 0
+LABELS = GOOD_LABELS + REJECT_LABELS
 CHECK_EACH, CHECK_SEED = 60, 99
 WIDTH_PX, HEIGHT_PX = 1024, 128
 CAMERA = camera((WIDTH_PX, HEIGHT_PX), fps=30)
@@ -50,6 +52,7 @@ PRODUCT = {
         "reject": {"weight": 1, "broken": 0.13, "discoloured": 0.015},
     },
 }
+FOREIGN_BODIES = {"per_m": 0.3, "size": [0.015, 0.03]}  # one in about four seconds on each belt
 POOL_VECTORS = 300
 FLEET_VECTORS_PER_S = 60  # far above a real fleet's rate, so that nobody waits for the pool
 POOL_SHARE = 0.3  # of a short run, after which training starts with what there is
@@ -70,10 +73,12 @@ def say(text: str) -> None:
 
 
 @cache
-def _labelled_frames(seed: int, each: int) -> tuple[list[Pixels], list[str]]:
+def _labelled_frames(seed: int, good: int, rejects: int) -> tuple[list[Pixels], list[str]]:
     """Frames of known product that never pass along a belt."""
     size = {"width_px": WIDTH_PX, "height_px": HEIGHT_PX, "mm_per_px": MM_PER_PX}
-    return Belt(BeltSpec.model_validate({**PRODUCT, **size, "seed": seed})).labelled(each)
+    belt = Belt(BeltSpec.model_validate({**PRODUCT, **size, "seed": seed}))
+    frames = [*belt.samples("good", good), *belt.samples("reject", rejects)]
+    return frames, ["good"] * good + ["reject"] * rejects
 
 
 class DemoSession:
@@ -119,14 +124,15 @@ class DemoSession:
             return scoreboard.results(end_ns) | {"records_lost": self._records_lost()}
 
     def _first_model(self) -> int:
-        say(f"Training a first model on {2 * LABELS_EACH} labelled frames. On a new machine this")
+        say(f"Training a first model on {LABELS} labelled frames. On a new machine this")
         say("also compiles the kernels, which takes up to a minute, once.")
         with self._store.write() as db:
             recipes.create_recipe(
                 db, RECIPE, actor=ACTOR, classes=["good", "reject"], reject_classes=["reject"]
             )
             recipes.change_recipe(db, RECIPE, actor=ACTOR, trial_frames=TRIAL_FRAMES)
-        upload_frames(self._store, *_labelled_frames(LABELS_SEED, LABELS_EACH), actor=ACTOR)
+        frames, labels = _labelled_frames(LABELS_SEED, GOOD_LABELS, REJECT_LABELS)
+        upload_frames(self._store, frames, labels, actor=ACTOR)
         model_id = train(self._store, ACTOR, self._pause)
         self._roll_out(model_id)
         return model_id
@@ -137,7 +143,9 @@ class DemoSession:
         say(f"Starting {self._count} simulated belt{'s' * (self._count > 1)}.")
         for number in range(1, self._count + 1):
             own = {
-                "simulator": {"belt": {**PRODUCT, "seed": number}},
+                "simulator": {
+                    "belt": {**PRODUCT, "seed": number, "foreign_bodies": FOREIGN_BODIES}
+                },
                 "fleet": {
                     "vectors_per_minute": 60 * FLEET_VECTORS_PER_S / self._count,
                     "frames_per_hour": 1200,
@@ -156,9 +164,7 @@ class DemoSession:
         live_error, wanted = self._test_error(first_id), POOL_VECTORS
         while True:
             pool = self._gather(wanted)
-            self._progress(
-                f"Training again: the same {2 * LABELS_EACH} labels, and {pool} vectors."
-            )
+            self._progress(f"Training again: the same {LABELS} labels, and {pool} vectors.")
             model_id = train(self._store, ACTOR, self._pause)
             error = self._test_error(model_id)
             scores = f"On known product it errs on {error:.1%}, against {live_error:.1%}"
@@ -189,7 +195,7 @@ class DemoSession:
         """The check that stands in for a person's judgement. Nothing is trained on these frames."""
         with self._store.read() as db:
             model = catalogue.parse(catalogue.model_data(db, model_id))
-        frames, labels = _labelled_frames(CHECK_SEED, CHECK_EACH)
+        frames, labels = _labelled_frames(CHECK_SEED, CHECK_EACH, CHECK_EACH)
         return fmean(model.grade(f).label != label for f, label in zip(frames, labels, strict=True))
 
     def _start_lot(self, belt: FleetBelt) -> bool:
@@ -237,7 +243,11 @@ class DemoSession:
         if self._stop.wait(POLL_S) or self._elapsed_s >= self._limit_s:
             raise _Stopped
         if self._scoreboard:
+            caught = self._scoreboard.foreign_bodies
+            before = len(caught)
             self._scoreboard.update()
+            if caught and not before:
+                self._progress(f"A foreign body, which no label ever showed: {caught[0]}.")
             for belt in self._belts:
                 if not belt.running:
                     raise BeltgradeError(f"{belt.name} stopped: {''.join(belt.log[-1:]).strip()}")

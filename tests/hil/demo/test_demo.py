@@ -59,6 +59,8 @@ def test_a_better_model_reaches_the_belts_and_ctrl_c_leaves_nothing(tmp_path):
     assert results["frames"] > 500 and results["ejections"] > 10
     assert results["bad_caught"] > 0.85 and results["good_lost"] < 0.12
     assert second["balanced_error"] < 0.06
+    assert "A foreign body" in "".join(progress)
+    assert results["foreign_bodies_hit"] > results["foreign_bodies"] / 2
     wait_for(lambda: not processes_of(tmp_path))
     assert not list(tmp_path.iterdir())
 
