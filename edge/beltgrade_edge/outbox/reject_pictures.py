@@ -17,7 +17,7 @@ from beltgrade_protocol.verdict import BeltVerdict
 BURST = 20  # pictures of each kind that may go at once
 PICTURE_BYTES = 200_000  # a larger picture counts as several, which keeps the traffic bounded
 MAX_HELD_BYTES, FEWEST_HELD = 8_000_000, 4
-WHOLE_TILES_APART_S = 1.0  # neighbouring tiles of a bad lot would show a person the same thing
+WHOLE_TILES_APART_S = 10.0  # neighbouring tiles of a bad lot would show a person the same thing
 
 
 class _Allowance:
