@@ -72,6 +72,13 @@ def test_a_picture_taken_differently_is_ejected(bulk, fresh, change):
     assert {(v.reject, v.reason) for v in verdicts} == {(True, "unfamiliar")}
 
 
+@pytest.mark.parametrize("blur_px", [0.4, 0.6, 0.8, 1, 1.2])
+def test_no_blur_lets_a_reject_pass(bulk, fresh, blur_px):
+    rejects = [frame for label, frame in fresh if label == "reject"]
+    blurred = [ndimage.gaussian_filter(frame, (blur_px, blur_px, 0)) for frame in rejects]
+    assert all(bulk.grade(frame).reject for frame in blurred)
+
+
 def test_both_forms_of_the_file_keep_what_was_learned(bulk, fresh):
     exported = Model(bulk.header, OnnxClassifier(splines_graph(bulk.classifier)))
     for model in (bulk, exported):
@@ -112,6 +119,12 @@ def test_fog_that_hides_a_part_is_never_an_empty_belt(parts, blur_px, veil, gain
     noise = np.random.default_rng(0).normal(0, 2, scene.shape)
     verdict = parts.grade(lit(gain * (scene + veil * (165 - scene)) + noise * 0.8, 1))
     assert (verdict.reject, verdict.reason, verdict.empty) == (True, "unfamiliar", False)
+
+
+@pytest.mark.parametrize("blur_px", [0.5, 1, 2, 4, 8])
+def test_no_blur_lets_a_bad_part_pass(parts, blur_px):
+    for seed in range(50, 56):
+        assert parts.grade(ndimage.gaussian_filter(part(16, seed), blur_px)).reject
 
 
 def test_a_part_that_is_cut_off_says_so(parts):

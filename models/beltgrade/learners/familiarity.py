@@ -4,7 +4,14 @@ from functools import cached_property
 from typing import Self
 
 import numpy as np
-from pydantic import BaseModel, ConfigDict, NonNegativeInt, PositiveFloat, model_validator
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    model_validator,
+)
 
 from beltgrade.arrays import Flags, Floats, Integers
 from beltgrade.learners.projection import class_means, spreads
@@ -24,6 +31,15 @@ class ChangeCheck(BaseModel):
     limit: PositiveFloat  # the share that ordinary frames stay within
 
 
+class SlightBlur(BaseModel):
+    """Blur that is too slight for its check can still change a class, so it is undone."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    shift: list[float]  # as in the first check, but of the whole vector
+    least: NonNegativeFloat  # a smaller share may be the product's own variation
+
+
 class Familiarity(BaseModel):
     """A familiar frame is near a class, and shows none of the changes in `checks`.
 
@@ -37,6 +53,7 @@ class Familiarity(BaseModel):
     spreads: list[PositiveFloat]
     limit: PositiveFloat
     checks: list[ChangeCheck] = []
+    blur: SlightBlur | None = None
     usual: PositiveFloat = 1.0  # the median distance of the training frames
 
     @model_validator(mode="after")
@@ -45,6 +62,8 @@ class Familiarity(BaseModel):
         lengths = {len(self.spreads), *map(len, self.centres + rows)}
         if not self.columns or not self.centres or lengths != {len(self.columns)}:
             raise ValueError("columns, centres, spreads and checks differ in length")
+        if self.blur and not self.checks:
+            raise ValueError("blur needs a check to measure it")
         return self
 
     @classmethod
@@ -76,8 +95,14 @@ class _Judge:
         self._shifts = np.reshape([c.shift for c in known.checks], shape) * self._scale
         self._limits = np.array([check.limit for check in known.checks])
         self._usual = known.usual / known.limit
+        self._blur = np.array(known.blur.shift if known.blur else ())
+        self._least_blur = known.blur.least if known.blur else np.inf
 
     def __call__(self, vectors: Floats) -> Flags:
+        return self.restore(vectors)[1]
+
+    def restore(self, vectors: Floats) -> tuple[Floats, Flags]:
+        """The vectors with any slight blur undone, and which of them are familiar."""
         offsets = (vectors[:, self._columns] * self._scale)[:, None] - self._centres
         squares = np.square(offsets).sum(axis=2)
         nearest = np.arange(len(vectors)), squares.argmin(axis=1)
@@ -89,7 +114,11 @@ class _Judge:
             rest = offsets[nearest][:, None] - shares[..., None] * self._shifts
             oddness = np.maximum(np.linalg.norm(rest, axis=2) / self._usual, 1)
             known &= (shares <= self._limits * np.sqrt(oddness)).all(axis=1)
-        return known
+        if (blurred := shares[:, :1] > self._least_blur).any():
+            # What is unfamiliar keeps its vector, since the meter was not made for it.
+            undone = shares[:, :1] * (blurred & known[:, None]) * self._blur
+            vectors = vectors - undone.astype(vectors.dtype)
+        return vectors, known
 
 
 def sample_columns(length: int) -> Integers:

@@ -13,6 +13,7 @@ from beltgrade.arrays import Floats, Integers
 from beltgrade.learners.familiarity import (
     ChangeCheck,
     Familiarity,
+    SlightBlur,
     class_offsets,
     distance_limit,
     distances,
@@ -44,7 +45,7 @@ class Shifts(NamedTuple):
     brighter: Floats
     harmless: Floats  # by any light between those
     tinted: Floats  # by another white balance, which no meter should read
-    harmful: Sequence[Floats]
+    harmful: Sequence[Floats]  # the first is blur
 
 
 class _Frames(NamedTuple):
@@ -77,17 +78,19 @@ def fit_recognition(
 
     def copies(shift: Floats) -> Floats:
         moved = vectors[owners] + shift[rng.integers(len(shift), size=len(owners))]
-        return (lighting.restore(moved)[0] if lighting else moved)[:, columns]
+        return lighting.restore(moved)[0] if lighting else moved
 
-    ordinary = np.concatenate([values[owners], copies(shifts.harmless), copies(shifts.harmless)])
+    lit = [copies(shifts.harmless) for _ in range(2)]
+    ordinary = np.concatenate([vectors[owners], *lit])[:, columns]
     frames = frames._replace(rows=ordinary, owners=np.tile(owners, 3))
     centres, offsets = class_offsets(values, classes)
     offsets = ordinary + (offsets - values)[frames.owners]
     spread = _spread(offsets, np.concatenate(scatter))
     strayed = distances(offsets / spread)
 
-    checks = []
-    if harms := [copies(shift) - values[owners] for shift in shifts.harmful]:
+    checks, blur = [], None
+    if whole := [copies(shift) - vectors[owners] for shift in shifts.harmful]:
+        harms = [harm[:, columns] for harm in whole]
         means = np.array([harm.mean(axis=0) for harm in harms])
         uneven = [_SHIFT_NOISE * (harm - mean) for harm, mean in zip(harms, means, strict=True)]
         uneven += [shifts.tinted[:, columns]] if len(shifts.tinted) else []
@@ -97,12 +100,15 @@ def fit_recognition(
             ChangeCheck(shift=_short(mean), meter=_short(meter), limit=limit)
             for mean, meter, limit in zip(means, meters, limits, strict=True)
         ]
+        if (least := _CHECK_LIMIT * deviations[0]) < limits[0]:
+            blur = SlightBlur(shift=_short(whole[0].mean(axis=0)), least=least)
     return lighting, Familiarity(
         columns=columns.tolist(),
         centres=centres.tolist(),
         spreads=spread.tolist(),
         limit=distance_limit(strayed, (len(values) - len(centres)) // 2),
         checks=checks,
+        blur=blur,
         usual=float(np.median(strayed)) or 1.0,
     )
 

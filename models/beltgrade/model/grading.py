@@ -137,8 +137,9 @@ class Model:
         """Also returns the vectors as they would be under the light of training."""
         lighting = self.header.lighting
         restored, lit_well = lighting.restore(vectors) if lighting else (vectors, True)
+        restored, familiar = self.header.familiarity.knows.restore(restored)
         probabilities = self.header.calibration(self.classifier.decide(restored)).tolist()
-        known = (self.header.familiarity.knows(restored) & lit_well).tolist()
+        known = (familiar & lit_well).tolist()
         return [
             Inspection(probabilities=tuple(row), unfamiliar=not seen, vector=vector)
             for row, seen, vector in zip(probabilities, known, vectors, strict=True)

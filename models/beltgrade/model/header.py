@@ -66,6 +66,7 @@ class Header(BaseModel):
             or len(scores.truth) != len(scores.probabilities)
             or max(scores.truth, default=count) >= count
             or max(self.familiarity.columns) >= self.spec.length
+            or ((blur := self.familiarity.blur) and len(blur.shift) != self.spec.length)
             or (self.lighting and len(self.lighting.meter) != self.spec.length)
         ):
             raise ValueError("its classes, scores and features do not agree")
