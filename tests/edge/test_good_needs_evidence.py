@@ -188,6 +188,18 @@ def test_a_short_encoder_silence_is_recorded_by_the_pictures_alone(board, silent
     assert b.status.position_mm == pytest.approx(b.ms, abs=26) and b.high(READY)
 
 
+def test_pulses_that_end_at_full_speed_are_no_stop_even_on_an_empty_belt(board):
+    laid = only_good(stretch(300, 450, "reject"), stretch(450, 9000, "empty"))
+    b = board(obvious_belt(stretches=laid), pins={"encoder": 16}, belt={"encoder_mm_per_pulse": 1})
+    b.play_to(510)
+    b.encoder_fault = "silent"
+    b.play_to(3000)
+    b.encoder_fault = None
+    b.play_to(4000)
+    assert {v.suppressed_by for v in b.verdicts if v.label == "reject"} == {"encoder"}
+    assert length_mm(uninspected(b)) == pytest.approx(700, abs=26)
+
+
 def test_a_belt_with_no_sensor_stands_when_its_pictures_do(board):
     b = board(travel_mm=lambda ms: ms - np.clip(ms - 500, 0, 2000))
     b.play_to(2400)

@@ -15,6 +15,7 @@ from beltgrade_edge.nozzle.wiring import nozzle_for
 from beltgrade_edge.tracking.objects import Place, Sighting
 from beltgrade_edge.vision.bare_belt import BareBelt
 from beltgrade_edge.vision.image_health import LaneWatch, image_stats, is_flat
+from beltgrade_edge.vision.motion import is_plain
 from beltgrade_edge.vision.observer import GradedTile
 from beltgrade_edge.vision.spots import between_spots, joined, with_hidden
 from beltgrade_protocol.verdict import BeltVerdict, Settings
@@ -70,7 +71,7 @@ class LaneGrader:
             problem = "unfamiliar"  # new product may be darker or smoother, and needs labels
         # Photos in a folder share no lamp or lens with a baseline.
         judged = verdict and self._view.config.camera.source != "folder"
-        if verdict and judged and (reason := watch.void(verdict.reason == "class", per_object)):
+        if verdict and judged and (reason := self._void(verdict, pixels, setup)):
             kept = verdict if problem == "unfamiliar" else None
             tile = GradedTile(self._lane, pixels, kept, problem if kept else reason)
             return LaneResult(tile, stats, reason)
@@ -97,6 +98,14 @@ class LaneGrader:
         relit = self.watch.relit(pixels, stats)
         second = verdict if relit is None else model.grade(relit)
         return second if second.judgement == "graded" and not second.unfamiliar else verdict
+
+    def _void(self, verdict: Verdict, pixels: Pixels, setup: Setup) -> str | None:
+        """Fog is told from strange product without a baseline, which a new recipe lacks."""
+        fog = verdict.unfamiliar and not verdict.per_object and is_plain(pixels)
+        checks = setup.model.header.familiarity.checks if setup.model else []
+        sharp = bool(checks) and not verdict.unfamiliar
+        reason = self.watch.void(verdict.reason == "class", verdict.per_object, sharp)
+        return reason or ("focus" if fog else None)
 
     def _is_bare(self, verdict: Verdict | None, stats: ImageStats, setup: Setup) -> bool:
         if verdict and setup.model and setup.model.header.bare_belt:  # it has compared the two

@@ -160,16 +160,17 @@ class LaneWatch:
         levels = np.minimum(np.arange(256) / light + 0.5, 255).astype(np.uint8)
         return levels.take(pixels)
 
-    def void(self, reject: bool, per_object: bool) -> str | None:
+    def void(self, reject: bool, per_object: bool, looks_sharp: bool) -> str | None:
         """Why the grade of the tile that was last followed means nothing, if it does not.
 
         A reject may well be darker or smoother than good product, so it is void only if the tiles
         before it were off too. A part's sharpness goes with its size, and is left to the model.
+        `looks_sharp` says that the model checks for blur, and found none.
         """
         light, focus = self._brightness, self._sharpness
         # Judged by the tile as well, so that sorting resumes as soon as the picture is right.
         blurred = "focus" in self.alarms or (not reject and focus.stray)
-        if blurred and focus.latest < (1 + BLUR) / 2 and not per_object:
+        if blurred and focus.latest < (BLUR if looks_sharp else (1 + BLUR) / 2) and not per_object:
             return "focus"
         drifted = abs(light.average - 1) > VOID_DRIFT or (not reject and light.stray)
         return "lighting" if drifted and abs(light.latest - 1) > DRIFT / 2 else None

@@ -177,6 +177,7 @@ class Inspector:
             if coverage.overdue(now_ns):  # belt that is nearly at the nozzles cannot wait for it
                 coverage.flush(self._due_mm(now_ns) + status.speed_mm_s * AHEAD_NS / SECOND)
         if not nozzle_running:
+            self._slippage.lose_odometer()
             due_mm = self._view.due_mm(self._track.position_mm(now_ns), status.speed_mm_s)
             for ledger in self._ledgers:
                 # In steps of a frame, so that a long outage does not leave countless slivers.
@@ -292,7 +293,8 @@ class Inspector:
         # What stands still in a picture without product may be part of the machine.
         product = any(tile.problem in (None, "cut_off") for tile in tiles)
         self._standing = moved is False and (product or self._standing)
-        self._slippage.see(moved, previous.exposed_ns, frame.exposed_ns)
+        bare = all(tile.problem == "empty" for tile in tiles)
+        self._slippage.see(moved, previous.exposed_ns, frame.exposed_ns, bare)
         held = self.intent.fault == "encoder" and self.intent.armed and not self._track.speed_mm_s
         self.monitor.condition("encoder", held or self._slippage.sensor_dead, self._clock())
 

@@ -1,4 +1,4 @@
-"""Whether the belt moved between two pictures."""
+"""Whether a picture has texture, and whether that moved between two pictures."""
 
 import numpy as np
 
@@ -29,6 +29,13 @@ def has_moved(before: Pixels, after: Pixels) -> bool | None:
     if change > MOVED**2 * texture:
         return True
     return False if change < STILL**2 * texture else None
+
+
+def is_plain(pixels: Pixels) -> bool:
+    """Whether it has no texture along the belt. Fog leaves only uneven light and soft patches."""
+    rows = np.ascontiguousarray(pixels).reshape(len(pixels), -1)
+    _, texture, count = _squared_differences(rows, rows)
+    return texture < count * LEAST_TEXTURE**2
 
 
 @kernel(reads("uint8", 2), reads("uint8", 2))
