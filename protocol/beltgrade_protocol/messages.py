@@ -21,6 +21,7 @@ FROM_BOARDS: dict[str, type[Message]] = {
         records.LossRecord,
         records.RolloutRecord,
         records.CalibrationRecord,
+        records.LotRecord,
     )
 }
 

@@ -210,6 +210,14 @@ class BootRecord(Record):
     previous_wall_s: float | None = None
 
 
+class LotRecord(Record):
+    """The moment at which the lot was changed. Its first verdicts come later, or never."""
+
+    kind: ClassVar[str] = "lot"
+
+    lot: Name | None
+
+
 class Alarm(Payload):
     code: Name
     severity: Literal["fault", "warning"] = "warning"  # a fault has shut the valves

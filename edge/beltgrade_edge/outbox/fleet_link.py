@@ -78,6 +78,8 @@ class Link(Observer):
         )
         self._journal = Journal(folder / "journal", self._clock)
         self._begun = False
+        self._begun_s: float | None = None  # until the first boot has been told
+        self._lot = controls.settings.lot
         self._speed_mm_s = 0.0
         self._certificate_alarms: list[records.Alarm] = []
         self._certificate_s = 0.0  # when it is next read
@@ -123,9 +125,13 @@ class Link(Observer):
         self._updater.frames.append(frame)
 
     def health(self, health: Health) -> None:
+        if health.settings.lot != self._lot:
+            self._lot = health.settings.lot
+            self._enqueue(Draft(records.LotRecord, {"lot": self._lot, "at_s": time.monotonic()}))
         self._health.append(health)
         self._speed_mm_s = health.speed_mm_s
-        self._begun |= health.state != "starting"
+        if not self._begun and health.state != "starting":
+            self._begun_s, self._begun = time.monotonic(), True
 
     def close(self) -> None:
         self._updater.stop()
@@ -201,7 +207,8 @@ class Link(Observer):
     def _drain(self, child: _NetworkChild) -> None:
         now_s = time.monotonic()
         if child.startup is None:
-            child.startup = Startup(self._fleet, self._state_dir, self._clock, child.boot, now_s)
+            begun_s, self._begun_s = self._begun_s or now_s, None
+            child.startup = Startup(self._fleet, self._state_dir, self._clock, child.boot, begun_s)
             child.pipe.send(child.startup)
         if now_s >= self._certificate_s:
             self._certificate_s = now_s + CERTIFICATE_S

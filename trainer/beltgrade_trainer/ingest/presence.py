@@ -84,7 +84,7 @@ def store_status(db: Connection, status: Status, now_s: float) -> None:
         lot = settings.lot or ""
         differs = (boards.c.lot != lot) | (boards.c.armed != settings.armed)
         if db.execute(this_board.where(differs).values(lot=lot)).rowcount:
-            _add_lot(db, status.board, lot, "status", now_s, boot=status.boot, armed=settings.armed)
+            add_lot(db, status.board, lot, "status", now_s, boot=status.boot, armed=settings.armed)
     db.execute(this_board.values(row))
     _match_alarms(db, status, now_s)
 
@@ -199,10 +199,10 @@ def store_reply(db: Connection, reply: Reply) -> None:
     if command := db.execute(answered).first():
         settle(db, command, "done" if reply.done else "refused", reply.reason)
         if reply.done and command.action == "lot":
-            _add_lot(db, reply.board, command.message.get("lot"), "command", command.created_s)
+            add_lot(db, reply.board, command.message.get("lot"), "command", command.created_s)
 
 
-def _add_lot(
+def add_lot(
     db: Connection, board: str, lot: str | None, source: str, at_s: float, **more: object
 ) -> None:
     row = {"board": board, "lot": lot or "", "source": source, "start_s": at_s, "end_s": at_s}

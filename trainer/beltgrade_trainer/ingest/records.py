@@ -15,6 +15,7 @@ from beltgrade_protocol.records import (
     CalibrationRecord,
     FrameRecord,
     LossRecord,
+    LotRecord,
     Record,
     RejectRecord,
     RolloutRecord,
@@ -27,7 +28,7 @@ from beltgrade_trainer.fleet.alarms import Kind, clear_alarm, raise_alarm
 from beltgrade_trainer.ingest import ledger
 from beltgrade_trainer.ingest.clock_sync import ClockSync, Epoch
 from beltgrade_trainer.ingest.gaps import LOST, GapFinder, add_gap
-from beltgrade_trainer.ingest.presence import store_alarm_history
+from beltgrade_trainer.ingest.presence import add_lot, store_alarm_history
 from beltgrade_trainer.ingest.verdicts import Rollup
 from beltgrade_trainer.labels import gallery, good_product, labelling
 from beltgrade_trainer.store.database import upsert
@@ -156,6 +157,8 @@ class RecordWriter:
                 store_alarm_history(self._db, record, at_s)
             case BootRecord():
                 self._add_boot(record, at_s)
+            case LotRecord():
+                add_lot(self._db, record.board, record.lot, "record", at_s)
             case LossRecord():
                 self._add_loss(record)
             case RolloutRecord():

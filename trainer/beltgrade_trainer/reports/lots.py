@@ -15,21 +15,23 @@ from beltgrade_trainer.store.clock import trainer_time_s
 from beltgrade_trainer.store.schema import lots, runs, stretches
 from beltgrade_trainer.store.totals import GRADED
 
+_EXACT = ("command", "record")  # the sources that give the moment of a change
 _own, _other = lots.c, lots.alias().c
 _earlier = (
     select(_other.end_s)
-    .where(_other.board == _own.board, _other.start_s < _own.start_s, _own.source != "command")
+    .where(_other.board == _own.board, _other.start_s < _own.start_s)
+    .where(_own.source.not_in(_EXACT))
     .order_by(_other.start_s.desc())
     .limit(1)
 )
 _later = select(func.min(_other.start_s)).where(
     _other.board == _own.board, _other.start_s > _own.start_s
 )
-# A run may be dated a moment before the command that started it.
+# A run may be dated a moment before the change that started it.
 _command = select(func.min(_other.start_s)).where(
     _other.board == _own.board,
     _other.start_s.between(_own.start_s, _own.start_s + NEGLIGIBLE_S),
-    _other.source == "command",
+    _other.source.in_(_EXACT),
 )
 _WITH_NEIGHBOURS = select(
     *_own["lot", "board", "start_s", "end_s"],
@@ -43,7 +45,7 @@ _WITH_NEIGHBOURS = select(
 def lot_spans(db: Connection, names: Collection[str]) -> dict[str, dict[str, list[Span]]]:
     """By lot and board, when the lot may have been on the belt.
 
-    A command gives the moment of a change. Without one, the time between two lots belongs to both.
+    If the moment of a change is not known, the time between two lots belongs to both.
     """
     found: dict[str, dict[str, list[Span]]] = defaultdict(lambda: defaultdict(list))
     now_s, rows = trainer_time_s(db), db.execute(_WITH_NEIGHBOURS.where(_own.lot.in_(names)))

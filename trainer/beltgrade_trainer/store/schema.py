@@ -157,7 +157,7 @@ lots = numbered(
     "lots",
     required("board", Text),
     required("lot", Text),
-    required("source", Text),  # a run's "verdicts", a "command" that it obeyed, or its "status"
+    required("source", Text),  # a run's "verdicts", an obeyed "command", "status" or "record"
     required("start_s", Double),
     required("end_s", Double),
     Column("run_id", BigInteger),
