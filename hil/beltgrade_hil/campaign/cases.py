@@ -27,8 +27,6 @@ def replay_case(name: str) -> Case | None:
 
 
 CASES = [
-    _case(
-        "campaign", f"Lot reports after {QUICK_RUNS} runs of random faults", range(QUICK_RUNS), True
-    ),
+    _case("campaign", f"Lot reports after {QUICK_RUNS} faulty runs", range(QUICK_RUNS), long=False),
     _case("campaign-1000", "The same for 1,000 runs", range(1000), long=True),
 ]

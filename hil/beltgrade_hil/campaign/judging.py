@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from beltgrade_edge.hardware import SECOND
 from beltgrade_hil.campaign.playing import BELT, OUTBOX_NS, SPEED_MM_S, PlayedRun, at_ns
-from beltgrade_hil.campaign.schedule import DARK, FOG_PX, RECIPES
+from beltgrade_hil.campaign.schedule import DARK, FOG_PX, ORDINARY_LIGHT, RECIPES, Fault
 from beltgrade_hil.rig.checks import AIM_SLACK_MM
 from beltgrade_hil.rig.scoring import (
     GOOD,
@@ -28,9 +28,8 @@ FALSE_ALARM = "lots with no fault that do not read all clear"
 FRAME_MM = BELT.frame_mm
 LENGTH_SHARE = 0.02
 ROUNDING_MM = 0.1
-UNSENT_MM = SPEED_MM_S  # a board that dies may lose its last second of verdicts
-START_UP_MM = SPEED_MM_S * OUTBOX_NS / SECOND  # a gap ends at the outbox's next turn
-RECOVERY_S = 1.0  # for which a board may still distrust its pictures or its encoder
+UNSENT_S = 1.0  # a board that dies may lose its last second of verdicts
+NO_ODOMETER = ("encoder", "nozzle", "board", "network")
 
 
 class JudgedLot(NamedTuple):
@@ -129,39 +128,47 @@ class _Truth:
         """All of it was sorted and reported before the run's first fault or disarming."""
         starts_mm = [self._at_mm(ns) for ns, one in self._run.changes if one.setting == "armed"]
         for fault in self._run.schedule.faults:
-            unsent_mm = UNSENT_MM * (fault.key in ("board", "network"))
+            unsent_mm = UNSENT_S * SPEED_MM_S * (fault.key in ("board", "network"))
             starts_mm.append(self._at_mm(at_ns(fault.start_s)) - unsent_mm)
         return all(start_mm > lot.end + self._reach_mm + FRAME_MM for start_mm in starts_mm)
 
     def uninspected_mm(self, lot: Span) -> tuple[float, float]:
         """The least and the most. Between them lies belt that a board may fairly call either."""
-        doubtful, standing_mm = [*self._unseen, *shrunk(self._strange, -FRAME_MM)], 0.0
-        faults = self._run.schedule.faults
-        never_back = any(fault.end_s == math.inf for fault in faults)
-        for fault in faults:
-            start_ns, end_ns = at_ns(fault.start_s), min(at_ns(fault.end_s), self._run.end_ns)
-            start_mm, end_mm = self._at_mm(start_ns), self._at_mm(end_ns) + FRAME_MM
-            recovered_mm = self._at_mm(end_ns + round(RECOVERY_S * SECOND))
-            # The verdicts on their way to the nozzle may be lost, or no longer have a place.
-            sorted_mm = start_mm - self._reach_mm
-            if fault.key in ("brightness", "blur_px"):
-                doubtful.append(Span(start_mm - FRAME_MM, recovered_mm))
-            elif fault.key == "nozzle":
-                doubtful.append(Span(sorted_mm, end_mm))
-            elif fault.key in ("encoder", "board") or (fault.key == "network" and never_back):
-                unmeasured = Span(sorted_mm - UNSENT_MM, end_mm + START_UP_MM)
-                if fault.key == "encoder":
-                    unmeasured = Span(sorted_mm, recovered_mm)
-                doubtful.append(unmeasured)
-                if overlap(shrunk([lot], -FRAME_MM), [unmeasured]):
-                    standing_mm = self._standing_mm()
+        doubtful, standing_mm = [*self._unseen, *shrunk(self._strange, -FRAME_MM / 2)], 0.0
+        for fault in self._run.schedule.faults:
+            if (times_ns := self._doubt_ns(fault)) is None:
+                continue
+            start_mm, end_mm = map(self._at_mm, times_ns)
+            doubtful.append(span := Span(start_mm - FRAME_MM / 2, end_mm + FRAME_MM / 2))
+            unmeasured = fault.key in NO_ODOMETER or not self._run.schedule.sensors
+            if unmeasured and overlap(shrunk([lot], -FRAME_MM), [span]):
+                # A board that cannot measure its belt must count it as moving while it stands.
+                full_mm = SPEED_MM_S * (times_ns[1] - times_ns[0]) / SECOND
+                standing_mm += full_mm - (end_mm - start_mm)
         least_mm = length(overlap(self._unseen, [lot]))
         return least_mm, length(overlap(union(doubtful), [lot])) + standing_mm
 
-    def _standing_mm(self) -> float:
-        """A board that cannot measure its belt must count it as moving while it stands."""
-        end_ns = self._run.end_ns
-        return SPEED_MM_S * (end_ns - BOOT_NS) / SECOND - self._at_mm(end_ns)
+    def _doubt_ns(self, fault: Fault) -> tuple[int, int] | None:
+        """When a fault may keep belt from being inspected or measured."""
+        start_ns, end_ns = at_ns(fault.start_s), at_ns(fault.end_s)
+        never_back = any(one.end_s == math.inf for one in self._run.schedule.faults)
+        if fault.key == "board" or (fault.key == "network" and never_back):
+            # The journal outlives a kill, but is read only when the board starts again.
+            unsent = never_back or fault.value == "power cut"
+            start_ns -= round(UNSENT_S * SECOND) if unsent else OUTBOX_NS
+            # Verdicts on their way to the nozzle die with the board.
+            timeline = self._run.timeline
+            sorted_mm = timeline.odometer_mm(start_ns) - self._reach_mm + FRAME_MM / 2
+            start_ns = timeline.reaches_ns(sorted_mm) or start_ns
+        elif fault.key == "brightness":
+            if fault.value in ORDINARY_LIGHT:
+                return None
+        elif fault.key == "camera":
+            if self._run.schedule.sensors:  # or else the pictures are its odometer
+                return None
+        elif fault.key not in ("blur_px", "encoder", "nozzle"):
+            return None
+        return start_ns, min(end_ns, self._run.end_ns)
 
 
 def _without(spans: list[Span], cuts: list[Span]) -> list[Span]:

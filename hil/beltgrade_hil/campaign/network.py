@@ -106,10 +106,12 @@ class InlineTrainer:
         self.ingest()
         self.dispatch()
 
-    def ingest(self) -> None:
+    def ingest(self) -> bool:
+        """Returns whether anything had arrived."""
         batch, self._arrivals = self._arrivals, []
         with self._clocks.on_trainer():
             self.outgoing += [(one.topic, one.payload) for one in self._intake(batch).outgoing]
+        return bool(batch)
 
     def dispatch(self) -> None:
         with self._clocks.on_trainer():

@@ -183,6 +183,7 @@ class _Player:
             self._boards[0].controls.arm(True)
             try:
                 self._run_to_the_end()
+                self._catch_up()
                 self._clock.now_ns += 0 if self._running else SILENCE_NS
                 self._trainer.step()
                 lots = [change.value for _, change in self._changes if change.setting == "lot"]
@@ -246,10 +247,13 @@ class _Player:
             self._connection.connected = True
             if self._running:
                 self._running[1].reconnected()
-            # A backlog follows the acknowledgements, which a real trainer sends at once.
-            for _ in range(5):
-                self._step_outbox()
-                self._trainer.ingest()
+            self._catch_up()
+
+    def _catch_up(self) -> None:
+        """A backlog follows the acknowledgements, which a real trainer sends at once."""
+        self._step_outbox()
+        while self._trainer.ingest():
+            self._step_outbox()
 
     def _start_board(self) -> None:
         board = SimulatedBoard(self._config, self._belt, self._world, BEAT_NS)

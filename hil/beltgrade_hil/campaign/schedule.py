@@ -10,10 +10,12 @@ LAST_LOT_S = 10.5
 END_S = 12.0
 UNJUDGED_LOT = "after"  # it ends the last lot that is judged
 FOG_PX, DARK = 40.0, 0.03
+ORDINARY_LIGHT = (0.8, 1.2)  # under which all belt must still be inspected
 SENSORS: tuple[tuple[str, ...], ...] = (
     ("encoder", "belt_running"),
     ("encoder",),
     ("belt_running",),
+    (),
 )
 RECIPES = {"strict": ("broken", "stained"), "lenient": ("broken",)}  # what each rejects
 
@@ -25,13 +27,15 @@ class FaultKind(NamedTuple):
 
 
 _STEPS_S = (-86_400, -100, -3, 3, 100, 86_400)
+_BLURS_PX = (0.4, 0.7, 1, 1.5, 2, 3, 6)
 FAULT_KINDS = {
     "silent camera": FaultKind((0.2, 4), "camera", ("silent",)),
     "frozen camera": FaultKind((0.2, 4), "camera", ("frozen",)),
     "dropped frames": FaultKind((0.5, 4), "drop_every", (2, 3, 8)),
     "no light": FaultKind((0.2, 4), "brightness", (DARK,)),
-    "changed light": FaultKind((0.5, 5), "brightness", (0.4, 0.6, 0.8, 1.2, 1.6)),
-    "blur": FaultKind((0.5, 5), "blur_px", (0.7, 1, 1.5, 2, 3, 6)),
+    "changed light": FaultKind((0.5, 5), "brightness", (0.4, 0.6, *ORDINARY_LIGHT, 1.6)),
+    "blur": FaultKind((0.5, 5), "blur_px", _BLURS_PX),
+    "blur from the start": FaultKind((2, 9), "blur_px", _BLURS_PX),
     "fog": FaultKind((0.5, 4), "blur_px", (FOG_PX,)),
     "short encoder silence": FaultKind((0.02, 0.6), "encoder", ("silent",)),
     "long encoder silence": FaultKind((0.6, 3), "encoder", ("silent",)),
@@ -78,7 +82,7 @@ class Schedule:
 
     def lines(self) -> list[str]:
         events = sorted([*self.faults, *self.changes], key=lambda event: event[0])
-        return [f"sensors: {', '.join(self.sensors)}", *map(str, events)]
+        return [f"sensors: {', '.join(self.sensors) or 'none'}", *map(str, events)]
 
 
 def schedule_of(seed: int) -> Schedule:
@@ -92,6 +96,8 @@ def schedule_of(seed: int) -> Schedule:
         kind = FAULT_KINDS[name]
         seconds = chance.uniform(*kind.seconds)
         start_s = _moment(chance, faults, 1.5, LAST_FAULT_S - seconds)
+        if name == "blur from the start":  # so that the board never sees a sharp picture first
+            start_s = 0
         end_s = round(start_s + seconds, 3)
         if kind.key == "board" and chance.random() < 0.25:
             end_s = float("inf")

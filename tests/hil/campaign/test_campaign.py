@@ -8,7 +8,9 @@ from beltgrade_hil.campaign.judging import FALSE_ALARM, FALSE_CLEAR, WRONG_LENGT
 from beltgrade_hil.campaign.playing import SPEED_MM_S
 from beltgrade_hil.campaign.running import campaign_site
 from beltgrade_hil.campaign.schedule import (
+    DARK,
     FAULT_KINDS,
+    FOG_PX,
     SENSORS,
     Fault,
     Schedule,
@@ -80,6 +82,53 @@ def test_the_time_for_which_a_board_was_down_reaches_the_report(site, how, end_s
     run = play(site, Fault(6, end_s, "board down", "board", how))
     assert problems(run) == set()
     assert run.reports["L2"].belts[0].no_verdicts_s >= 2
+
+
+def test_the_quick_campaign_passes_and_is_in_the_default_run():
+    [case] = [case for case in runner.choose([], runner.SIMULATED_CLOCK) if case.name == "campaign"]
+    assert runner.run_case(case).failures == []
+
+
+@pytest.mark.parametrize("offline", [False, True])
+@pytest.mark.parametrize("lot_s", [5.9, 7])
+def test_a_lot_that_was_set_beside_a_power_cut_has_only_its_own_part_of_it(site, lot_s, offline):
+    faults = [Fault(6, 8, "", "board", "power cut"), Fault(7, 9, "", "camera", "silent")]
+    faults += [Fault(4, 9, "", "network", "cut")] * offline
+    changes = CHANGES[0], SettingChange(lot_s, "lot", "L2", by_trainer=False), CHANGES[-1]
+    run = site.play(Schedule(0, SENSORS[0], tuple(faults), changes))
+    assert problems(run) == set()
+    assert run.reports["L2"].belts[0].no_verdicts_s == pytest.approx(3.1 if lot_s < 6 else 1, 0.1)
+
+
+@pytest.mark.parametrize("seconds", [0.15, 0.4, 2])
+def test_an_encoder_that_falls_silent_in_the_dark_is_not_taken_for_a_stop(site, seconds):
+    faults = Fault(6, 9.5, "", "brightness", DARK), Fault(7, 7 + seconds, "", "encoder", "silent")
+    run = play(site, *faults, sensors=("encoder",))
+    assert run.reports["L2"].totals.uninspected_mm == pytest.approx(3.5 * SPEED_MM_S, abs=20)
+
+
+def test_a_belt_that_brakes_in_the_dark_is_not_taken_for_a_silent_encoder(site):
+    faults = Fault(6, 9.5, "", "brightness", DARK), Fault(7, 9, "", "speed_mm_s", 0)
+    run = play(site, *faults, sensors=("encoder",))
+    assert run.reports["L2"].totals.uninspected_mm == pytest.approx(1.5 * SPEED_MM_S, abs=20)
+
+
+def test_fog_is_uninspected_before_the_board_has_a_baseline(site):
+    totals = play(site, Fault(1.5, 3.5, "", "blur_px", FOG_PX)).reports["L1"].totals
+    assert totals.uninspected_mm == pytest.approx(2 * SPEED_MM_S, abs=20)
+
+
+def test_sorting_resumes_after_fog_though_the_baseline_is_of_sharper_product(site):
+    faults = Fault(0, 4, "", "product", "broken"), Fault(4, 5, "", "blur_px", FOG_PX)
+    assert play(site, *faults).reports["L2"].totals.uninspected_mm < 20
+
+
+@pytest.mark.parametrize("blur_px", [0.4, 0.55, 0.7, 1.5])
+def test_no_blur_lets_broken_grains_pass_as_good_even_from_the_first_frame(site, blur_px):
+    run = play(site, Fault(0, 10, "", "blur_px", blur_px))
+    assert problems(run) == set()
+    if blur_px < 1:  # too slight to be flagged, so it must sort as if the lens were sharp
+        assert run.valve == play(site).valve
 
 
 def test_a_seed_gives_the_same_run_every_time(site):
