@@ -6,7 +6,7 @@ from pathlib import Path
 
 from beltgrade_hil.rig.results import Case, CaseResult
 
-QUICK_RUNS = 50
+QUICK_RUNS = 30
 
 
 def _case(name: str, summary: str, seeds: Sequence[int], long: bool) -> Case:

@@ -7,7 +7,7 @@ from collections import deque
 from collections.abc import Callable
 from contextlib import closing, suppress
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 from pathlib import Path
 from shutil import rmtree
 from typing import Any
@@ -91,15 +91,20 @@ def at_ns(seconds: float) -> int:
     return BOOT_NS + round(min(seconds, 1e6) * SECOND)
 
 
+@cache
+def _model_file() -> bytes:
+    """Trained with the defaults, so it also looks for spots."""
+    frames, labels = Belt(BELT.model_copy(update={"lot_frames": 1})).labelled(LABELS_EACH)
+    return model_bytes(train_frames(frames, labels, reject_classes=RECIPES["strict"]))
+
+
 class CampaignSite:
     """What all runs share: the model, the configs, and a store that is emptied for each."""
 
     def __init__(self, folder: Path) -> None:
         self.key = signing.ensure_private_key(folder / "signing.key")
         (folder / "signing.pub").write_bytes(signing.public_pem(self.key))
-        frames, labels = Belt(BELT.model_copy(update={"lot_frames": 1})).labelled(LABELS_EACH)
-        model = train_frames(frames, labels, reject_classes=RECIPES["strict"], spots=False)
-        (folder / "belt.model").write_bytes(model_bytes(model))
+        (folder / "belt.model").write_bytes(_model_file())
         self.configs = {sensors: write_config(folder, _board_table(sensors)) for sensors in SENSORS}
         self._database = folder / "fleet.db"
         self.store = Store(f"sqlite:///{self._database}")
