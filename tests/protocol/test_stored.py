@@ -23,7 +23,7 @@ def test_every_kind_of_message():
                 del lane["description"]
         assert_kept(sent, json.loads(message.encode()), topic, tolerance=0)
         kinds.add(message.kind)
-    kinds.add("rejects")  # no release has sent one yet
+    kinds |= {"rejects", "lot"}  # no release has sent these yet
     assert kinds == {*FROM_BOARDS, "ack", "chunk", "command", "deployment"}
 
 

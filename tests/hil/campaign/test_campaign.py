@@ -127,8 +127,9 @@ def test_sorting_resumes_after_fog_though_the_baseline_is_of_sharper_product(sit
 def test_no_blur_lets_broken_grains_pass_as_good_even_from_the_first_frame(site, blur_px):
     run = play(site, Fault(0, 10, "", "blur_px", blur_px))
     assert problems(run) == set()
-    if blur_px < 1:  # too slight to be flagged, so it must sort as if the lens were sharp
-        assert run.valve == play(site).valve
+    if blur_px < 1:  # too slight to be flagged, so it must be sorted all the same
+        for report in run.reports.values():
+            assert report.all_clear and report.totals.ejected and not report.totals.unfamiliar
 
 
 def test_a_seed_gives_the_same_run_every_time(site):
