@@ -36,6 +36,7 @@ class Slippage:
         self._moved_ns = 0  # for how long the pictures have moved since they last stood
         self._seen_to_stop = False
         self._picture_moves: bool | None = None
+        self._first: tuple[float, float, int, int] | None = None  # from and to, in mm and in ns
         self.owed_mm = 0.0  # reckoned, but not yet certain
 
     @property
@@ -60,6 +61,14 @@ class Slippage:
     def lose_odometer(self) -> None:
         """A new nozzle process starts with no speed, which says nothing of the encoder."""
         self._abrupt = False
+
+    def time_ns(self, position_mm: float) -> int | None:
+        """When the belt went by that was held back, and then added to the odometer at once."""
+        if self._first is None:
+            return None
+        start_mm, end_mm, start_ns, end_ns = self._first
+        share = (position_mm - start_mm) / (end_mm - start_mm)
+        return start_ns + round(share * (end_ns - start_ns)) if 0 < share < 1 else None
 
     def take_mm(self, now_ns: int, status: Status, faulty: bool) -> float:
         """The travel since the last answer. It is held back until it is certain."""
@@ -90,4 +99,7 @@ class Slippage:
         if not (certain or (running and faulty)):
             return 0
         owed_mm, self.owed_mm = self.owed_mm, 0
+        if owed_mm > self._speed_mm_s * CERTAIN_NS / SECOND > 0:
+            start_ns = now_ns - round(owed_mm / self._speed_mm_s * SECOND)
+            self._first = status.position_mm, status.position_mm + owed_mm, start_ns, now_ns
         return owed_mm

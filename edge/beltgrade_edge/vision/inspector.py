@@ -306,6 +306,9 @@ class Inspector:
                 ledger.claim(ledger.claimed_mm + length_mm, ledger.unseen("encoder"))
             self._send(Slip(length_mm))
 
+    def _time_ns(self, position_mm: float) -> int:
+        return self._slippage.time_ns(position_mm) or self._track.time_ns(position_mm)
+
     def _log_changes(self) -> None:
         while self._changes:
             time_ns, settings = self._changes.popleft()
@@ -334,7 +337,7 @@ class Inspector:
                 self._send,
                 self._record,
                 partial(self._unseen, lane),
-                self._track.time_ns,
+                self._time_ns,
                 self._view.config.ejection.margin_mm,
             )
             self._ledgers.append(ledger)
@@ -347,7 +350,7 @@ class Inspector:
         for piece in self._settings_log.applied(verdict):
             if piece is not verdict:
                 middle_mm = (piece.start_mm + piece.end_mm) / 2
-                piece = piece.changed(time_ns=self._track.time_ns(middle_mm))
+                piece = piece.changed(time_ns=self._time_ns(middle_mm))
             self.monitor.settled(piece, self._clock())
             self._settled.append(piece)
 
