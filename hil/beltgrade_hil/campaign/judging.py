@@ -117,12 +117,22 @@ class _Truth:
 
     def in_force(self, setting: str, first: Any) -> list[tuple[Any, Span]]:
         changes = [(ns, one.value) for ns, one in self._run.changes if one.setting == setting]
+        if setting == "lot":
+            changes = [change for change in changes if change[0] < self._last_heard_ns()]
         changes = [(BOOT_NS, first), *changes]
         ends_ns = [*(ns for ns, _ in changes[1:]), self._run.end_ns]
         return [
             (value, Span(self._at_mm(start_ns), self._at_mm(end_ns)))
             for (start_ns, value), end_ns in zip(changes, ends_ns, strict=True)
         ]
+
+    def _last_heard_ns(self) -> float:
+        """A board that dies for good while it is cut off takes its later lots with it."""
+        faults = {fault.key: fault for fault in self._run.schedule.faults}
+        cut, down = faults.get("network"), faults.get("board")
+        if cut and down and down.end_s == math.inf and cut.start_s < down.start_s <= cut.end_s:
+            return at_ns(cut.start_s)
+        return math.inf
 
     def is_fault_free(self, lot: Span) -> bool:
         """All of it was sorted and reported before the run's first fault or disarming."""

@@ -107,6 +107,17 @@ def test_an_encoder_that_falls_silent_in_the_dark_is_not_taken_for_a_stop(site, 
     assert run.reports["L2"].totals.uninspected_mm == pytest.approx(3.5 * SPEED_MM_S, abs=20)
 
 
+def test_a_power_cut_during_an_encoder_silence_leaves_no_belt_out(site):
+    faults = (
+        Fault(7.547, 9.38, "", "encoder", "silent"),
+        Fault(8.619, 9.69, "", "board", "power cut"),
+    )
+    run = play(site, *faults, sensors=("encoder",))
+    report = run.reports["L2"]
+    assert report.totals.uninspected_mm / SPEED_MM_S + report.belts[0].no_verdicts_s >= 2.1
+    assert problems(run) == set()
+
+
 def test_a_belt_that_brakes_in_the_dark_is_not_taken_for_a_silent_encoder(site):
     faults = Fault(6, 9.5, "", "brightness", DARK), Fault(7, 9, "", "speed_mm_s", 0)
     run = play(site, *faults, sensors=("encoder",))
