@@ -39,7 +39,7 @@ def main():
     for name, (photos, preset) in MODELS.items():
         data = labelled_set(photos)
         every = len(data.paths) // 60
-        model = train_frames(data.paths[::every], data.labels[::every], preset=preset)
+        model = train_frames(data.paths[::every], data.labels[::every], preset=preset, spots=False)
         with threadpool_limits(1):
             cells = [cell(model, session, read_image(data.paths[1]), size) for size in SIZES]
         print(f"| {name} |", " | ".join(cells), "|")

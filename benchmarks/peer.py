@@ -1,5 +1,7 @@
 """The network that beltgrade is compared with: MobileNetV3-small in onnxruntime, on one thread."""
 
+from pathlib import Path
+
 import numpy as np
 import onnxruntime
 
@@ -13,10 +15,10 @@ _MEAN = np.array([0.485, 0.456, 0.406], np.float32)
 _DEVIATION = np.array([0.229, 0.224, 0.225], np.float32)
 
 
-def peer_session() -> onnxruntime.InferenceSession:
+def peer_session(network: Path | bytes = NETWORK) -> onnxruntime.InferenceSession:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = options.inter_op_num_threads = 1
-    return onnxruntime.InferenceSession(NETWORK, options, providers=["CPUExecutionProvider"])
+    return onnxruntime.InferenceSession(network, options, providers=["CPUExecutionProvider"])
 
 
 def peer_input(frame: Pixels) -> Floats:

@@ -1,5 +1,9 @@
-"""Frame to verdict against MobileNetV3-small, and the paper's vector against OpenCV and SciPy."""
+"""Frame to verdict against networks, and the paper's vector against OpenCV and SciPy.
 
+With `spots` as the argument, only the training and timing of a model with spots.
+"""
+
+import sys
 import time
 
 import cv2
@@ -12,9 +16,11 @@ from beltgrade.features.presets import PAPER_SCALES_PX, preset
 from beltgrade.features.weibull import reference
 from beltgrade.features.weibull.templates import BASES, derivative_kernels
 from beltgrade.images import read_image
+from beltgrade.model.file import model_bytes
 from beltgrade.training import train_frames
 from benchmarks.data import labelled_set
 from benchmarks.limit import limit_ms, peak_contenders, work_of
+from benchmarks.patchcore import patchcore
 from benchmarks.peer import peer_input, peer_session
 from benchmarks.timing import race
 
@@ -47,10 +53,41 @@ def scipy_paper_ms(frame):
     return 1000 * (time.perf_counter() - start_s) * len(blocks) * 60 / SAMPLED_FITS
 
 
+def spots():
+    """In processor time, with a model of two classes that has learned from 100 good frames."""
+    belt = labelled_set("jasmine")
+    labelled = list(zip(belt.paths, belt.labels, strict=True))
+    good = [read_image(path) for path, label in labelled if label == "good"][:101]
+    bad = [read_image(path) for path, label in labelled if label != "good"][:15]
+    frame, start_s = good.pop(), time.process_time()
+    model = train_frames(good + bad, ["good"] * len(good) + ["reject"] * len(bad))
+    took_s, size_kb = time.process_time() - start_s, len(model_bytes(model)) / 1000
+    print(
+        f"Training on {len(good)} good frames and {len(bad)} bad: {took_s:.1f} s, {size_kb:.0f} kB"
+    )
+    stony = frame.copy()
+    stony[40:80, 1000:1040] = 110
+    session, tensor = peer_session(), peer_input(frame)
+    ours = {
+        "grade and spots": lambda: model.grade(frame),
+        "grade and spots, a stone": lambda: model.grade(stony),
+    }
+    peers = {"MobileNetV3-small": lambda: session.run(None, {"image": tensor})}
+    with threadpool_limits(1):
+        runs = (
+            race(peers | ours, 50, 10, time.thread_time),
+            race({"PatchCore, ResNet-18": patchcore(tensor)} | ours, 10, 10, time.thread_time),
+        )
+    for ms in runs:
+        peer, peer_ms = next(iter(ms.items()))
+        for name in ours:
+            print(f"{peer} {peer_ms:.2f} ms / {name} {ms[name]:.2f} ms: {peer_ms / ms[name]:.2f}")
+
+
 def main():
     cv2.setNumThreads(1)
     belt = labelled_set("jasmine")
-    model = train_frames(belt.paths[::4], belt.labels[::4])
+    model = train_frames(belt.paths[::4], belt.labels[::4], spots=False)
     frame = read_image(belt.paths[1])
     photo = np.tile(read_image(labelled_set("rice-bulk").paths[0]), 5)[:128, :2048].copy()
     session, tensor, paper = peer_session(), peer_input(frame), Extractor(preset("paper"))
@@ -87,4 +124,6 @@ def main():
 
 
 if __name__ == "__main__":
-    main()
+    spots()
+    if sys.argv[1:] != ["spots"]:
+        main()

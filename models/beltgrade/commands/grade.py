@@ -2,6 +2,8 @@
 
 import atexit
 import gc
+import io
+import itertools
 import json
 import sys
 from pathlib import Path
@@ -11,8 +13,10 @@ from typer import Exit, Option
 
 from beltgrade.commands.options import AsJson, Images, ModelFile
 from beltgrade.errors import BeltgradeError
+from beltgrade.io.files import write_atomically
 
 if TYPE_CHECKING:
+    from beltgrade.arrays import Pixels
     from beltgrade.model.verdict import Verdict
 
 
@@ -25,6 +29,9 @@ def grade(
     ] = None,
     sensitivity: Annotated[
         float | None, Option(min=0, max=1, help="Use this instead of the model's.")
+    ] = None,
+    overlay: Annotated[
+        Path | None, Option(metavar="DIR", help="Draw the heat map, boxes and outlines there.")
     ] = None,
 ) -> None:
     """Print a line for each image. One that cannot be graded is named, and the rest go on."""
@@ -39,13 +46,43 @@ def grade(
 
     model = read_model(model_file).with_settings(reject, sensitivity)
     files, failed = find_images(paths), False
-    for file, verdict in zip(files, try_images(model.grade, files, "Grading"), strict=True):
-        if isinstance(verdict, BeltgradeError):
-            print(f"beltgrade: {verdict}", file=sys.stderr)
+    targets = _overlay_files(overlay, files) if overlay else {}
+
+    def job(frame: "Pixels") -> tuple["Verdict", bytes]:
+        verdict, png = model.grade(frame), io.BytesIO()
+        if overlay:
+            from beltgrade.model.overlay import draw_overlay
+
+            draw_overlay(model, frame, verdict).save(png, "PNG", compress_level=1)
+        return verdict, png.getvalue()
+
+    for file, result in zip(files, try_images(job, files, "Grading"), strict=True):
+        if isinstance(result, BeltgradeError):
+            print(f"beltgrade: {result}", file=sys.stderr)
             failed = True
-        else:
-            print(_json_line(file, verdict) if as_json else _text_line(file, verdict))
+            continue
+        verdict, png = result
+        print(_json_line(file, verdict) if as_json else _text_line(file, verdict))
+        if overlay:
+            write_atomically(targets[file], png)
     raise Exit(int(failed))
+
+
+def _overlay_files(folder: Path, files: list[Path]) -> dict[Path, Path]:
+    """A name for each image's overlay, which is no other overlay's and no graded image's."""
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise BeltgradeError(f"cannot make the folder {folder}: {error.strerror}") from error
+    if any(file.parent.samefile(folder) for file in files):
+        raise BeltgradeError(f"{folder} holds images to grade; give --overlay a folder of its own")
+    targets, taken = {}, set[str]()
+    for file in files:
+        names = (f"{file.stem}{f'-{n}' * (n > 1)}.overlay.png" for n in itertools.count(1))
+        name = next(name for name in names if name.casefold() not in taken)
+        taken.add(name.casefold())
+        targets[file] = folder / name
+    return targets
 
 
 def _json_line(file: Path, verdict: "Verdict") -> str:

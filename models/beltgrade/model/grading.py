@@ -11,11 +11,14 @@ import numpy as np
 from beltgrade.arrays import Flags, Floats, Pixels
 from beltgrade.errors import BeltgradeError
 from beltgrade.features.extractor import Extractor
+from beltgrade.features.parts import Part
 from beltgrade.features.parts.bare_belt import survey
+from beltgrade.features.pyramid import Pyramid
 from beltgrade.model.decision import EjectionRules, decide
 from beltgrade.model.header import Header
 from beltgrade.model.verdict import Box, Inspection, Verdict
 from beltgrade.spots.detector import Findings
+from beltgrade.spots.parts import crop_part
 
 
 class Classifier(Protocol):
@@ -85,16 +88,27 @@ class Model:
         if view is None:
             return self._without_part(tile)
         vector, spots = self.extractor.vector_of(view), self.spots
+        # Before the classifier, since a pass over the pixels pushes NumPy's code out of the cache.
+        found = self.find_spots(tile, view, part)
         [seen], [restored] = self._classify(vector[None])
         if part is None:
-            return _with_spots(seen, spots.detector.find(view)) if spots else seen
+            return _with_spots(seen, found) if found else seen
         seen = replace(seen, cut_off=part.cut_off)
-        if spots and spots.good_parts:
-            spot, whole = spots.find_on_part(tile, part).anomaly, spots.good_parts.anomaly(restored)
+        if found and spots and spots.good_parts:
+            spot, whole = found.anomaly, spots.good_parts.anomaly(restored)
             seen = replace(seen, anomaly=spots.part_anomaly(spot, whole, part.cut_off))
         top, left, bottom, right = part.box_px
         region = replace(seen, box=Box(left, top, right, bottom), vector=None)
         return replace(seen, regions=(region,), per_object=True)
+
+    def find_spots(self, tile: Pixels, view: Pyramid, part: Part | None) -> Findings | None:
+        """`view` and `part` are what `Extractor.view` gives for the tile."""
+        if not self.spots:
+            return None
+        if part is None:
+            return self.spots.detector.find(view)
+        pixels, origin_px = crop_part(tile, part.box_px)
+        return self.spots.detector.find(Pyramid(pixels), origin_px)
 
     def grade(self, frame: Pixels) -> Verdict:
         return decide(self.inspect(frame), self.rules)

@@ -21,11 +21,7 @@ def judge_input_count(channels: int) -> int:
 
 def pool(cells: Pixels) -> Integers:
     """Return (SCREEN_VIEWS * channels, rows, columns). 81 bytes still add up within int16."""
-    memory = np.empty(SCREEN_VIEWS * cells.size + _LINE, np.int16)
-    memory = memory[-(memory.ctypes.data // 2) % _LINE :][: SCREEN_VIEWS * cells.size]
-    pooled = memory.reshape(-1, *cells.shape[1:])  # starts on a cache line
-    _pool(cells, pooled)
-    return pooled
+    return _pool(cells)
 
 
 def judge_inputs(pooled: Integers, places: Integers) -> Integers:
@@ -60,9 +56,12 @@ def _sum_nine(plane: Integers, columns: int, gap: int, spare: Integers, out: Int
     _add_three(spare, across, spare[2 * step :], out)
 
 
-@kernel(reads("uint8", 3), writes("int16", 3))
-def _pool(cells: Pixels, pooled: Integers) -> None:
+@kernel(reads("uint8", 3))
+def _pool(cells: Pixels) -> Integers:
     channels, rows, columns = cells.shape
+    memory = np.empty(SCREEN_VIEWS * cells.size + _LINE, np.int16)
+    start = (_LINE - np.int64(memory.ctypes.data) // 2 % _LINE) % _LINE  # of a cache line
+    pooled = memory[start : start + SCREEN_VIEWS * cells.size].reshape(-1, rows, columns)
     source, planes = cells.reshape(channels, -1), pooled.reshape(len(pooled), -1)
     spare = np.empty((rows + 6) * columns, np.int16)
     for k in range(channels):
@@ -71,6 +70,7 @@ def _pool(cells: Pixels, pooled: Integers) -> None:
             own[i] = given[i]
         _sum_nine(own, columns, 1, spare, near)
         _sum_nine(near, columns, 3, spare, planes[2 * channels + k])
+    return pooled
 
 
 @kernel(reads("int16", 2), "int64", reads("int64", 1), writes("int16", 2))

@@ -7,7 +7,7 @@ import numpy as np
 from pydantic import Field, model_validator
 
 from beltgrade.arrays import Floats, Integers, Pixels
-from beltgrade.compiled import VECTOR_SUMS, kernel, reads, writes
+from beltgrade.compiled import VECTOR_SUMS, inline, kernel, reads
 from beltgrade.features.pyramid import Pyramid
 from beltgrade.model.decision import SUSPECT_ANOMALY
 from beltgrade.model.verdict import Box
@@ -82,20 +82,22 @@ class SpotDetector(Stored):
         suspects = rank_suspects(screened)
         scores = judge_suspects(self.judge, pooled, suspects)
         # A large flaw can take every place, and must not hide a second one in another lane.
-        if scores[len(scores) * 3 // 4 :].max() > threshold.usual:
+        if max(scores[len(scores) * 3 // 4 :].tolist()) > threshold.usual:
             suspects = rank_suspects(screened, _MOST_SUSPECTS)
             scores = judge_suspects(self.judge, pooled, suspects)
-        order = np.argsort(-scores)
-        anomalies = threshold.anomaly(scores[order])
-        heat, boxes = np.zeros(screened.shape, np.float32), np.zeros((len(order), 4), np.int64)
         # Far enough down to hold all that a sensitivity of 0.9 would eject.
         least = min(SUSPECT_ANOMALY, math.exp(-threshold.spread))
-        _outline(screened, suspects[order], anomalies, least, heat, boxes)
-        cell_px, (height, width) = CELL_PX << self.cells.level, frame.grey().shape
-        listed = np.flatnonzero(boxes[:, 2])
-        boxes_px = np.minimum(boxes[listed] * cell_px, (width, height, width, height))
-        boxes_px += origin_px[::-1] * 2
-        spots = map(Spot, map(Box, *boxes_px.T.tolist()), anomalies[listed].tolist())
+        heat, boxes, anomalies = _outline(screened, suspects, threshold.anomaly(scores), least)
+        cell_px, (height, width), (y, x) = (
+            CELL_PX << self.cells.level,
+            frame.grey().shape,
+            origin_px,
+        )
+        spots = []
+        for cells, anomaly in zip(boxes.tolist(), anomalies.tolist(), strict=True):
+            left, top, right, bottom = (cell_px * side for side in cells)
+            box = Box(x + left, y + top, x + min(right, width), y + min(bottom, height))
+            spots.append(Spot(box, anomaly))
         return Findings(tuple(spots), heat, cell_px, origin_px)
 
 
@@ -105,11 +107,7 @@ def screen_cells(screen: Network, pooled: Integers) -> Floats:
 
 def rank_suspects(screened: Floats, count: int = _SUSPECTS) -> Integers:
     """The flat indices of the highest cells, highest first, and at most one from each 2x2."""
-    places = _best_of_fours(screened)
-    lowness = -screened.reshape(-1)[places]
-    best = np.argpartition(lowness, min(count, len(places)) - 1)[:count]
-    suspects: Integers = places[best[np.argsort(lowness[best])]]
-    return suspects
+    return _rank(screened, count)
 
 
 def judge_suspects(judge: Network, pooled: Integers, suspects: Integers) -> Floats:
@@ -137,8 +135,23 @@ def _add_neighbours(log_odds: Floats, suspects: Integers, columns: int) -> Float
     return scores
 
 
-@kernel(reads("float32", 2))
-def _best_of_fours(screened: Floats) -> Integers:
+@inline
+def _highest(values: Floats, count: int) -> Integers:
+    """The indices of so many values, highest first. Most never enter the list, so it is quick."""
+    best, filled = np.empty(min(count, len(values)), np.int64), 0
+    for n in range(len(values)):
+        if filled == len(best) and values[n] <= values[best[-1]]:
+            continue
+        filled = min(filled + 1, len(best))
+        at = filled - 1
+        while at and values[best[at - 1]] < values[n]:
+            best[at], at = best[at - 1], at - 1
+        best[at] = n
+    return best
+
+
+@kernel(reads("float32", 2), "int64")
+def _rank(screened: Floats, count: int) -> Integers:
     rows, columns = screened.shape
     flat, places = screened.reshape(-1), np.empty(((rows + 1) // 2, (columns + 1) // 2), np.int64)
     for y in range(0, rows, 2):
@@ -148,29 +161,23 @@ def _best_of_fours(screened: Floats) -> Integers:
             upper += across * (flat[upper + across] > flat[upper])
             lower += across * (flat[lower + across] > flat[lower])
             places[y // 2, x // 2] = upper + (lower - upper) * (flat[lower] > flat[upper])
-    return places.reshape(-1)
+    best = places.reshape(-1)
+    ranked: Integers = best[_highest(flat[best], count)]
+    return ranked
 
 
-@kernel(
-    reads("float32", 2),
-    reads("int64", 1),
-    reads("float64", 1),
-    "float64",
-    writes("float32", 2),
-    writes("int64", 2),
-)
+@kernel(reads("float32", 2), reads("int64", 1), reads("float64", 1), "float64")
 def _outline(
-    screened: Floats,
-    suspects: Integers,
-    anomalies: Floats,
-    listed_above: float,
-    heat: Floats,
-    boxes: Integers,
-) -> None:
+    screened: Floats, places: Integers, judged: Floats, listed_above: float
+) -> tuple[Floats, Integers, Floats]:
     """Grow each suspect, strangest first, over the touching cells that screened nearly as high.
 
-    A suspect that is too usual to list, or is part of an earlier spot, keeps a box of zeros.
+    Returns the heat, and the spots' boxes in cells and their anomalies. A suspect that is too
+    usual to list, or is part of an earlier spot, gets no box.
     """
+    order = _highest(judged, len(judged))
+    suspects, anomalies = places[order], judged[order]
+    heat, boxes = np.zeros(screened.shape, np.float32), np.zeros((len(order), 4), np.int64)
     rows, columns = screened.shape
     owners, queue = np.full((rows, columns), -1, np.int32), np.empty(screened.size, np.int64)
     for n in range(len(suspects)):
@@ -212,3 +219,10 @@ def _outline(
                 max(box[2], right + 1),
                 max(box[3], bottom + 1),
             )
+    listed = 0
+    for n in range(len(suspects)):
+        if boxes[n, 2]:
+            for side in range(4):
+                boxes[listed, side] = boxes[n, side]
+            anomalies[listed], listed = anomalies[n], listed + 1
+    return heat, boxes[:listed], anomalies[:listed]

@@ -20,6 +20,7 @@ _NOISE_BLURS_PX = (0.0, 0.7, 1.2, 2.0, 3.5, 6.0, 12.0, (0.8, 6.0), (6.0, 0.8), (
 _LARGEST_PX = 160  # a radius; the noise must be large enough to cover it
 _RADII_PX, _RADIUS_SHARES = ((2.5, 10), (10, 32), (32, 90)), (0.3, 0.63, 0.07)
 _CRACK_SHARE, _CHIP_SHARE = 0.17, 0.1
+_NEW_SHAPES = 0.12
 _FAINTEST = 0.03  # of the frame's brightness; a flaw that changes less is left out
 
 
@@ -33,6 +34,7 @@ def _noises() -> list[Floats]:
 class Painter:
     def __init__(self, rng: np.random.Generator) -> None:
         self._rng, self._noises = rng, _noises()
+        self._shapes: dict[tuple[bool, int], list[Floats]] = {}
 
     def spoil(self, frame: Pixels, brightness: float) -> tuple[Pixels, Integers]:
         """A copy with flaws, and for each cell the number of its flaw, from 1.
@@ -45,7 +47,7 @@ class Painter:
         for number in range(1, 2 + owners.size // _CELLS_PER_FLAW):
             kind = rng.random()
             crack, chip = kind < _CRACK_SHARE, kind > 1 - _CHIP_SHARE
-            cover = self._shape(crack, min(0.4 * min(height, width), _LARGEST_PX))
+            cover = self._cover(crack, min(0.4 * min(height, width), _LARGEST_PX))
             # The middle may lie on the frame's very edge, so flaws are learnt cut off as well.
             y, x = (int(np.clip(rng.uniform(-0.04, 1.04), 0, 1) * n) for n in (height, width))
             if chip and rng.random() < 0.6:  # edges are where things get knocked
@@ -84,6 +86,17 @@ class Painter:
         top, left = (self._rng.integers(_NOISE_PX - side) for side in shape[:2])
         noise: Floats = self._noises[kind][top : top + shape[0], left : left + shape[1], None]
         return noise
+
+    def _cover(self, crack: bool, largest_px: float) -> Floats:
+        """Drawing a shape is slow, so most are earlier ones, flipped or turned."""
+        rng, size = self._rng, int(2 * math.log2(max(largest_px, 1)))
+        drawn = self._shapes.setdefault((crack, size), [])
+        if len(drawn) < 100 or rng.random() < _NEW_SHAPES:
+            drawn.append(self._shape(crack, 2 ** ((size + 0.5) / 2)))
+            return drawn[-1]
+        number, way = divmod(int(rng.integers(8 * len(drawn))), 8)
+        cover = drawn[number][:: 1 - (way & 2), :: 1 - 2 * (way & 1)]
+        return np.ascontiguousarray(cover.T if way & 4 else cover)
 
     def _shape(self, crack: bool, largest_px: float) -> Floats:
         """How much of each pixel a flaw covers: a crack, or else a lump or a shard."""

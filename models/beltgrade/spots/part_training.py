@@ -15,7 +15,7 @@ SPOTS_SHARE = 0.15  # of the good parts that may be lost; the rest is for the wh
 
 _DAMAGED_PER_PART, _MOST_DAMAGED = 4, 400
 _SHRINKAGE = 10.0  # towards the difference of means, as there may be fewer parts than features
-_DAMAGE_WEIGHT = 1.2  # beside the distance from good parts, each in its own deviations
+_DAMAGE_WEIGHT = 1.6  # beside the distance from good parts, each in its own deviations
 
 
 def train_good_parts(

@@ -1,15 +1,13 @@
 """A model's search for spots: its detectors, and what they did with the labelled rejects."""
 
+import math
 from typing import Annotated, Literal
 
 from pydantic import Field
 
-from beltgrade.arrays import Pixels
-from beltgrade.features.parts import Part
-from beltgrade.features.pyramid import Pyramid
 from beltgrade.model.decision import spreads_lowered
-from beltgrade.spots.detector import Findings, SpotDetector
-from beltgrade.spots.parts import GoodParts, crop_part
+from beltgrade.spots.detector import SpotDetector
+from beltgrade.spots.parts import GoodParts
 from beltgrade.spots.stored import Stored
 
 FEWEST_GOOD = 5  # images to learn from
@@ -53,14 +51,11 @@ class SpotSearch(Stored):
         spots_loss = spots.loss(min(lowered, lowered / _PASSING_SPOT_POWER))
         return 1 - (1 - self.good_parts.threshold.loss(lowered)) * (1 - spots_loss)
 
-    def find_on_part(self, frame: Pixels, part: Part) -> Findings:
-        pixels, origin_px = crop_part(frame, part.box_px)
-        return self.detector.find(Pyramid(pixels), origin_px)
-
     def part_anomaly(self, spot_anomaly: float, whole_anomaly: float, cut_off: bool) -> float:
         """Of the whole part or of its strangest spot, whichever is greater."""
         # On the whole part's scale, so that the sensitivity moves both thresholds alike.
         power = min(self.spread / self.detector.threshold.spread, 8)
         spot: float = spot_anomaly ** (power * (_PASSING_SPOT_POWER if spot_anomaly < 1 else 1))
-        # A part that runs over the frame's edge has a strange shape, but may well be good.
-        return spot if cut_off else max(spot, whole_anomaly)
+        if cut_off:  # its shape is strange, but it may well be good: as strange as one in five
+            whole_anomaly = min(whole_anomaly, math.exp(-self.spread))
+        return max(spot, whole_anomaly)

@@ -14,7 +14,7 @@ USUAL_LOSS = 0.04  # the share of good frames that the default sensitivity may e
 DEPENDABLE_COUNT = 30  # of good frames
 
 _LEAST_SPREAD = 0.1
-_MOST_MEDIANS = 5  # an excess is capped at this many of the median excess
+_MOST_MEDIANS = 3  # an excess is capped at this many of the median excess
 _NORMAL = NormalDist()
 
 

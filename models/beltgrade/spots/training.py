@@ -31,7 +31,7 @@ _CELLS_PER_FLAW = 4
 _REJECT_VIEWS = 300
 _REJECT_CELLS = 32
 _REJECT_WEIGHT = 0.8
-_LEAST_THRESHOLD = 1.7  # less evidence than this is less than a faint painted flaw gives
+_LEAST_THRESHOLD = 1.55  # less evidence than this is less than a faint painted flaw gives
 
 _Rows = list[tuple[int, Integers]]  # folds, each with inputs (bags, cells in each, inputs)
 
@@ -49,7 +49,7 @@ def train_spots(
     order = np.resize(rng.permutation(len(rejects)), min(len(views), _REJECT_VIEWS) * bool(rejects))
     copies = (rejects[number] for number in order.tolist())
     flawed = [(fold, spec.measure(Pyramid(vary(pixels, rng)))) for pixels, fold in copies]
-    screen = _fit_screen(views, steps, rng)
+    screen = _fit_screen(views, flawed, steps, rng)
     folds = 1 + max(example.fold for example in good)
     judges = fit_networks(_judge_sets(views, flawed, screen), folds, JUDGE_UNITS, steps, rng)
 
@@ -85,8 +85,18 @@ def _flaw_cells(owners: Integers, merits: Floats, count: int) -> Integers:
     return chosen
 
 
-def _fit_screen(views: Sequence[View], steps: int, rng: np.random.Generator) -> Network:
+def _fit_screen(
+    views: Sequence[View],
+    rejects: Sequence[tuple[int, Pixels]],
+    steps: int,
+    rng: np.random.Generator,
+) -> Network:
     """Fit to random good cells, then afresh with the good cells that the first fit suspected."""
+
+    def suspects_of(cells: Pixels, first: Network) -> Integers:
+        pooled = pool(cells)
+        places = np.resize(rank_suspects(screen_cells(first, pooled)), (1, 2 * _REJECT_CELLS))
+        return pooled.reshape(len(pooled), -1).T[places]
 
     def fit(chosen: Sequence[View], steps: int, first: Network | None) -> Network:
         good: _Rows = []
@@ -102,7 +112,10 @@ def _fit_screen(views: Sequence[View], steps: int, rng: np.random.Generator) -> 
             good += [(-1, spoilt[clear[view.owners[clear] == 0], None]), (-1, clean[places, None])]
             pairs = _flaw_cells(view.owners, rng.random(size), 4).reshape(-1, 2)
             painted.append((-1, spoilt[pairs]))
-        sets = _bags(good, False, 256, _GOOD_WEIGHT), _bags(painted, True, 128, 1)
+        sets = [_bags(good, False, 256, _GOOD_WEIGHT), _bags(painted, True, 128, 1)]
+        if first and rejects:
+            rows = [(-1, suspects_of(cells, first)) for _, cells in rejects]
+            sets.append(_bags(rows, True, 14, _REJECT_WEIGHT / 2))
         return fit_networks(sets, 1, SCREEN_UNITS, steps, rng)[0]
 
     return fit(views, steps, fit(views[::4], steps // 3, None))

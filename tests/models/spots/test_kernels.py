@@ -7,6 +7,7 @@ from scipy import ndimage
 from beltgrade.features.pyramid import Pyramid
 from beltgrade.spots.cells import measure_cells
 from beltgrade.spots.context import pool
+from beltgrade.spots.detector import rank_suspects
 from beltgrade.spots.network import Network
 
 
@@ -35,3 +36,12 @@ def test_the_network_follows_its_formula(cells):
     inputs = rng.integers(-99, 99, (5, cells), dtype=np.int16)
     expected = output[:-1] @ np.maximum(hidden[:, :-1] @ inputs + hidden[:, -1:], 0) + output[-1]
     assert Network(hidden=hidden, output=output).score(inputs) == pytest.approx(expected, abs=1e-3)
+
+
+@pytest.mark.parametrize("shape", [(1, 1), (3, 5), (16, 65)])
+def test_the_suspects_are_the_highest_of_each_four_cells(shape):
+    screened = np.random.default_rng(0).standard_normal(shape, np.float32)
+    even = np.pad(screened, [(0, side % 2) for side in shape], mode="edge")
+    peaks = even.reshape(len(even) // 2, 2, -1, 2).max(axis=(1, 3))
+    expected = np.sort(peaks, axis=None)[::-1][:64]
+    assert np.array_equal(screened.ravel()[rank_suspects(screened)], expected)

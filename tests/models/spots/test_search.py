@@ -14,6 +14,7 @@ from beltgrade.model.grading import Model
 from beltgrade.model.header import Header
 from beltgrade.model.onnx_classifier import OnnxClassifier
 from beltgrade.model.onnx_export import splines_graph
+from beltgrade.model.overlay import draw_overlay
 from beltgrade.training import train_frames
 
 HUE = (1, 0.9, 0.7)
@@ -173,7 +174,7 @@ def test_too_little_good_product_is_refused(labels, message):
 def test_the_commands_take_a_plain_folder_of_good_product(cli, tmp_path):
     folder, model = tmp_path / "belt", tmp_path / "belt.model"
     folder.mkdir()
-    for seed in range(12):
+    for seed in range(24):
         Image.fromarray(product(seed)).save(folder / f"{seed}.png")
     Image.fromarray(with_stone(product(99))).save(tmp_path / "stone.png")
     assert "expects to lose" in cli("train", folder, "-o", model).stdout
@@ -185,3 +186,33 @@ def test_the_commands_take_a_plain_folder_of_good_product(cli, tmp_path):
     )
     assert line["regions"][0]["box"]["left"] <= 192 <= line["regions"][0]["box"]["right"]
     assert len(cli("suggest", model, folder, "-n", 3).stdout.splitlines()) == 3
+
+
+def test_overlays_mark_the_stone_and_overwrite_nothing(cli, model, tmp_path):
+    (tmp_path / "m").write_bytes(model_bytes(model))
+    frames = {"a": with_stone(product(99)), "b": product(99)}
+    for name, frame in frames.items():
+        (tmp_path / name).mkdir()
+        Image.fromarray(frame).save(tmp_path / name / "1.png")
+    cli("grade", "m", "a", "b", "--overlay", "out", cwd=tmp_path)
+    drawn = np.asarray(Image.open(tmp_path / "out/1.overlay.png"))
+    red, green, _ = drawn[48, 192].astype(int) - frames["a"][48, 192]
+    assert red > 40 and green < 0
+    assert (drawn != frames["a"]).mean() < 0.05
+    assert np.array_equal(
+        Image.open(tmp_path / "out/1-2.overlay.png").getpixel((192, 48)), frames["b"][48, 192]
+    )
+    refused = cli("grade", "m", "a", "--overlay", "a", cwd=tmp_path, check=False)
+    assert refused.returncode and "a folder of its own" in refused.stderr
+
+
+def test_a_part_is_outlined_even_by_a_model_without_spots():
+    model = train_frames([tablet(s) for s in range(4)], ["good"] * 4, preset="parts", spots=False)
+    frame = tablet(99)
+    drawn = np.asarray(draw_overlay(model, frame, model.grade(frame)))
+    outline = (drawn == (0, 220, 255)).all(axis=2)
+    edge = ndimage.binary_dilation(frame > 115, iterations=2) & ~ndimage.binary_erosion(
+        frame > 115, iterations=3
+    )
+    assert outline.sum() > 150
+    assert edge[outline].all()

@@ -95,6 +95,14 @@ class Part:
         top, left = round(ys.min() + 0.5 - half), round(xs.min() + 0.5 - half)
         return top, left, round(ys.max() + 0.5 + half), round(xs.max() + 0.5 + half)
 
+    def mask(self) -> Flags:
+        """Which of the frame's pixels show the part."""
+        window, mask = self._window, np.zeros(self._pixels.shape[:2], np.bool_)
+        inside = (self._cover > HALF_COVER).repeat(window.step, 0).repeat(window.step, 1)
+        under = mask[window.top :, window.left :][: inside.shape[0], : inside.shape[1]]
+        under[:] = inside[: under.shape[0], : under.shape[1]]
+        return mask
+
     def view(self) -> PartView:
         """The part at the frame's scale, its long axis level and its heavier end to the left."""
         return self._render(self._pose.angle)
