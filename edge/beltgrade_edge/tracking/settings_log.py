@@ -22,6 +22,12 @@ class SettingsLog:
             self._from_mm.append(position_mm)
             self._settings.append(settings)
 
+    def take_back(self, position_mm: float) -> None:
+        """The belt has come only this far, though changes may have been placed further on."""
+        while self._from_mm[-1] > position_mm:
+            self._from_mm.pop()
+            self.change(position_mm, self._settings.pop())
+
     def forget(self, before_mm: float) -> None:
         count = self._index(before_mm)
         del self._from_mm[1 : count + 1], self._settings[:count]

@@ -61,6 +61,8 @@ class Slippage:
     def lose_odometer(self) -> None:
         """A new nozzle process starts with no speed, which says nothing of the encoder."""
         self._abrupt = False
+        if self._stood_ns is None:  # it adds the travel since the old one's last word by itself
+            self._time_ns = None
 
     def time_ns(self, position_mm: float) -> int | None:
         """When the belt went by that was held back, and then added to the odometer at once."""

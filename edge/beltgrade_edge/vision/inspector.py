@@ -78,7 +78,7 @@ class Inspector:
         self._frame_due_ns = clock() + FIRST_FRAME_NS
         self._grade_ns = 0
         self._standing = False  # going by the pictures
-        self._finished = False
+        self._finished = self._repeating = False
         self._reported: tuple[object, ...] = ()
         self._reported_ns = 0
         self.monitor = Monitor(view)
@@ -271,11 +271,14 @@ class Inspector:
         return [grade.tile for grade in grades]
 
     def _frozen(self, frame: Frame, previous: Frame | None) -> bool:
-        """Sensor noise alone makes every real picture differ, unless it is all black or white."""
-        same = (
+        """Sensor noise alone makes every real picture differ, unless it is all black or white.
+
+        A picture that froze on a moving belt stays frozen when the belt stops, further on.
+        """
+        self._repeating = same = (
             self._live
             and previous is not None
-            and self._track.speed_mm_s > 0
+            and (self._track.speed_mm_s > 0 or self._repeating)
             and frame.pixels[0].tobytes() == previous.pixels[0].tobytes()  # quick, and rarely true
             and np.array_equal(frame.pixels[::8], previous.pixels[::8])
             and frame.pixels.min() < frame.pixels.max()
@@ -300,11 +303,14 @@ class Inspector:
 
     def _slip(self, now_ns: int, status: Status) -> None:
         """Moving the odometer on also clears the orders whose product has long gone by."""
+        owed_mm = self._slippage.owed_mm
         if length_mm := self._slippage.take_mm(now_ns, status, "encoder" in status.faults):
             for coverage, ledger in zip(self._coverage, self._ledgers, strict=True):
                 coverage.flush()
                 ledger.claim(ledger.claimed_mm + length_mm, ledger.unseen("encoder"))
             self._send(Slip(length_mm))
+        elif owed_mm and not self._slippage.owed_mm:  # it was a stop after all
+            self._settings_log.take_back(self._track.position_mm(now_ns))
 
     def _time_ns(self, position_mm: float) -> int:
         return self._slippage.time_ns(position_mm) or self._track.time_ns(position_mm)

@@ -124,6 +124,18 @@ def test_a_belt_that_brakes_in_the_dark_is_not_taken_for_a_silent_encoder(site):
     assert run.reports["L2"].totals.uninspected_mm == pytest.approx(1.5 * SPEED_MM_S, abs=20)
 
 
+def test_a_nozzle_process_that_restarts_in_the_dark_adds_no_belt(site):
+    faults = Fault(6, 9.5, "", "brightness", DARK), Fault(7, 7.6, "", "nozzle", "killed")
+    run = play(site, *faults, sensors=("encoder", "belt_running"))
+    assert run.reports["L2"].totals.uninspected_mm == pytest.approx(3.5 * SPEED_MM_S, abs=20)
+
+
+def test_a_camera_that_freezes_as_the_belt_brakes_vouches_for_no_belt(site):
+    faults = Fault(4.7, 8, "", "camera", "frozen"), Fault(4.8, 7.5, "", "speed_mm_s", 0)
+    run = play(site, *faults, sensors=("encoder", "belt_running"))
+    assert problems(run) == set()
+
+
 def test_fog_is_uninspected_before_the_board_has_a_baseline(site):
     totals = play(site, Fault(1.5, 3.5, "", "blur_px", FOG_PX)).reports["L1"].totals
     assert totals.uninspected_mm == pytest.approx(2 * SPEED_MM_S, abs=20)

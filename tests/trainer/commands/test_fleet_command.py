@@ -236,7 +236,7 @@ def test_rejects_are_listed_saved_and_put_right(fleet, sqlite_store, tmp_path):
     assert "2 of 3 (anomaly) have a picture" in fleet.said
     assert (read_image(tmp_path / "out" / "1-tile.png") == tile).all()
     report = fleet("report", "A")
-    assert "3 foreign bodies were found" in report and "/#/rejects?lot=A" in report
+    assert "3 suspected foreign bodies were found" in report and "/#/rejects?lot=A" in report
     assert "not learned while" in fleet("was-good", 1)
     assert fleet("was-good", 2) == "2: the next model learns it as good\n"
     assert fleet("was-good", 2, "--undo") == "2: a reject again\n"

@@ -12,7 +12,10 @@ def test_a_lots_report_counts_foreign_bodies_and_leads_to_their_pictures(either_
     web.bench.hear(belt.rejected(anomaly=3, remainder=2), belt.verdicts(ejected=4))
 
     report = web.get("reports/lot", lot="A&B 1")
-    assert report["foreign_bodies"] == 3 and "3 foreign bodies were found." in report["findings"]
+    assert (
+        report["foreign_bodies"] == 3
+        and "3 suspected foreign bodies were found." in report["findings"]
+    )
     assert report["gallery"] == "/#/rejects?lot=A%26B+1"
     table = csv_rows(web.admin.get("reports/lot.csv", params={"lot": "A&B 1"}).content)
     assert (table[0]["foreign_bodies"], table[0]["gallery"]) == ("3", report["gallery"])

@@ -135,4 +135,4 @@ def reassurances(reasons: Sequence[Reason], all_clear: bool) -> list[str]:
 def foreign_bodies_found(count: int) -> list[str]:
     if not count:
         return []
-    return ["1 foreign body was found." if count == 1 else f"{count:,} foreign bodies were found."]
+    return [f"{count:,} suspected foreign {'body was' if count == 1 else 'bodies were'} found."]
