@@ -1,5 +1,6 @@
 """Puts one board together and turns its loop."""
 
+import ctypes
 import gc
 import logging
 import math
@@ -30,6 +31,13 @@ log = logging.getLogger(__name__)
 
 TICK_S = 0.02
 SWITCH_INTERVAL_S = 0.001  # how long a Python thread may keep the guard and the camera waiting
+
+
+def _return_free_memory() -> None:
+    """Loading kernels and models leaves holes in the heap, which glibc would keep for ever."""
+    gc.collect()
+    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+        trim(0)
 
 
 class Board:
@@ -82,6 +90,7 @@ class Board:
                 )
                 if isinstance(feed.camera, FolderCamera):
                     feed.camera.follow(guard.track, view.length_mm)
+                _return_free_memory()
                 gc.freeze()  # or a full collection would walk everything that numba has imported
                 feed.start()
                 busy_s = self._turn(feed, inspector, seconds, frames)

@@ -41,7 +41,7 @@ def test_a_run_reports_passes_failures_and_skips(cli, tmp_path):
 
 def test_the_default_is_every_short_scenario():
     chosen = {case.name for case in runner.choose([], runner.SIMULATED_HARDWARE)}
-    assert built_in().keys() - chosen == {"line-scan-76", "ov9281-144"}
+    assert built_in().keys() - chosen == {"foreign-76", "line-scan-76", "ov9281-144"}
 
 
 @pytest.mark.parametrize(

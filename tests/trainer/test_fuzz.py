@@ -15,9 +15,8 @@ from beltgrade.errors import BeltgradeError
 from beltgrade.images import encode_png
 from beltgrade_protocol import live, records, topics
 from beltgrade_protocol.wire import sha256
-from beltgrade_trainer.commands import listings
 from beltgrade_trainer.commands.output import moment
-from beltgrade_trainer.fleet import control
+from beltgrade_trainer.fleet import belts, control
 from beltgrade_trainer.ingest.intake import Arrival
 from beltgrade_trainer.reports.compiling import shift_report
 from beltgrade_trainer.runtime.metrics import Metrics
@@ -31,6 +30,7 @@ from tests.trainer.helpers import (
     Belt,
     Bench,
     acknowledged,
+    add_checksum,
     count,
     model_file,
     open_alarms,
@@ -114,7 +114,7 @@ def test_one_boards_nonsense_harms_no_other(store, clock, caplog):
     # Whatever was let in must still add up, have a date, and be fit to train on.
     assert list(Metrics(store, bool, int).registry.collect())
     with store.read() as db:
-        assert list(listings.of_boards(db))
+        assert belts.list_belts(db)
         assert shift_report(db, time.time() - 86_400, time.time(), None, None).findings
         training_set.alike(db.execute(schema.frames.select()).all())
         for table in schema.metadata.sorted_tables:
@@ -192,26 +192,23 @@ def mutate_page(data, rng):
     return data[:at] + bytes([data[at] ^ 1 << rng.randrange(8)]) + data[at + 1 :]
 
 
-@pytest.mark.parametrize("sealed", [True, False])
-def test_backups(tmp_path, sealed):
-    file, new = (
-        unpacked("0002.backup", tmp_path / "backup"),
-        TrainerSettings(folder=tmp_path / "new"),
-    )
-    if sealed:
-        backup.restore(file, new, actor="tester")
-        with closing(Store(new.database_url)) as store:
-            backup.back_up(store, new, file := tmp_path / "sealed", actor="tester")
+@pytest.mark.parametrize("damaged_before_its_checksum", [False, True])
+def test_backups(tmp_path, damaged_before_its_checksum):
+    file = unpacked("0002.backup", tmp_path / "backup")
+    new = TrainerSettings(folder=tmp_path / "new")
+    if not damaged_before_its_checksum:
+        add_checksum(file)
     whole = file.read_bytes()
 
     def restore(data):
         shutil.rmtree(new.folder, ignore_errors=True)
         file.write_bytes(data)
+        if damaged_before_its_checksum:
+            add_checksum(file)
         backup.restore(file, new, actor="tester")
         with closing(Store(new.database_url)) as store:
             assert count(store, schema.models)
-        if sealed:  # at most the checksum itself was lost
-            assert data.startswith(whole[: whole.rindex(backup.SEAL)])
+        assert damaged_before_its_checksum or data == whole
 
     def mutate(data, rng):
         return rng.choice([mutate_page, mutate_page, mutate_bytes])(data or b"?", rng)

@@ -248,7 +248,10 @@ def test_overrunning_the_budget_rolls_back_and_a_slow_trial_is_refused(board):
 
 
 @pytest.mark.parametrize("first_model", [False, True])
-def test_an_overloaded_board_keeps_a_model_that_is_not_the_cause(tmp_path, first_model):
+def test_an_overloaded_board_keeps_a_model_that_is_not_the_cause(
+    tmp_path, first_model, monkeypatch
+):
+    monkeypatch.setattr(model_comparison, "frame_ms", lambda *_: 1)
     board = Board(tmp_path, model=not first_model)
     board.deploy(model_file(1))
     assert board.sort(grade_ms=100) == ["confirmed"]

@@ -2,8 +2,10 @@ import json
 import subprocess
 import sys
 import threading
+import time
 from contextlib import contextmanager
 from datetime import datetime
+from types import SimpleNamespace
 from zoneinfo import ZoneInfo
 
 import pytest
@@ -257,7 +259,8 @@ def test_good_product_is_learned_from_a_belt(fleet, sqlite_store, monkeypatch):
 
     monkeypatch.setattr(waiting, "is_served", lambda _: True)
     monkeypatch.setattr(waiting, "TAKEN_UP_S", 0)
-    monkeypatch.setattr(waiting.time, "sleep", serve_once)
+    # Only this module's sleep, since other tests leave threads that sleep too.
+    monkeypatch.setattr(waiting, "time", SimpleNamespace(**vars(time) | {"sleep": serve_once}))
     assert "from 20 to 100 frames" in fleet("learn", "peas", "belt-1", "--frames", 5, fails=True)
     shown = fleet("learn", "peas", "belt-1", "--frames", 20)
     assert "Gathering good product: 0 of 20 frames" in fleet.said
