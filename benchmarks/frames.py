@@ -1,6 +1,7 @@
 """Frame to verdict against MobileNetV3-small, for each kind of model and size of frame."""
 
 import logging
+from time import thread_time
 
 import numpy as np
 from PIL import Image
@@ -28,7 +29,7 @@ def cell(model, session, photo, size):
         "ours": lambda: model.grade(frame),
         "peer": lambda: session.run(None, {"image": tensor}),
     }
-    ms = race(contenders, rounds=5 if large else 15, burst=1 if large else 10)
+    ms = race(contenders, rounds=5 if large else 15, burst=1 if large else 10, clock=thread_time)
     return f"{ms['ours']:.3g} ms, {ms['peer'] / ms['ours']:.1f}x"
 
 
@@ -36,12 +37,22 @@ def main():
     logging.disable(logging.WARNING)
     session = peer_session()
     print("| Model |", " | ".join(f"{width}x{height}" for width, height in SIZES), "|")
-    for name, (photos, preset) in MODELS.items():
-        data = labelled_set(photos)
+    for name, (source, preset) in MODELS.items():
+        data = labelled_set(source)
         every = len(data.paths) // 60
-        model = train_frames(data.paths[::every], data.labels[::every], preset=preset, spots=False)
-        with threadpool_limits(1):
-            cells = [cell(model, session, read_image(data.paths[1]), size) for size in SIZES]
+        paths, labels, cells = data.paths[::every], data.labels[::every], []
+        for size in SIZES:
+            # A parts model chooses its resolution in training, so each size has its own.
+            if preset == "parts":
+                rows = np.linspace(0, len(paths) - 1, 12).astype(int)
+                photos = [np.array(Image.open(paths[row]).resize(size)) for row in rows]
+                model = train_frames(
+                    photos, [labels[row] for row in rows], preset=preset, spots=False
+                )
+            elif not cells:
+                model = train_frames(paths, labels, preset=preset, spots=False)
+            with threadpool_limits(1):
+                cells.append(cell(model, session, read_image(data.paths[1]), size))
         print(f"| {name} |", " | ".join(cells), "|")
 
 

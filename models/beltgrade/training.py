@@ -2,10 +2,9 @@
 
 import logging
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import TypeVar
 
 import numpy as np
 
@@ -13,10 +12,12 @@ from beltgrade.arrays import Floats, Integers, Pixels
 from beltgrade.errors import BeltgradeError
 from beltgrade.features.block import Block
 from beltgrade.features.changes import learn_bare_belt, measure_shifts
-from beltgrade.features.extractor import Extractor, Image, map_usable, try_images
+from beltgrade.features.extractor import Extractor, Image, map_labelled, map_usable, try_images
+from beltgrade.features.objects import ObjectFinder, Objects
 from beltgrade.features.parts.bare_belt import BareBelt
 from beltgrade.features.presets import preset as named_preset
 from beltgrade.features.spec import FeatureSpec
+from beltgrade.handfuls import check_parts_found, describe_pool, examples_of, finder_for
 from beltgrade.images import has_colour
 from beltgrade.learners.calibration import fit_calibration
 from beltgrade.learners.cosc import MAX_POOL, CoscFit, CoscSettings, PoolUse, fit_cosc
@@ -38,7 +39,6 @@ _CHROMA_FRAMES = 16
 _MAX_SCORED = 2000  # held-out frames kept in the model
 _MAX_NAMED = 5  # images that were graded wrongly
 
-T = TypeVar("T")
 _log = logging.getLogger(__name__)
 
 
@@ -53,50 +53,41 @@ def train_frames(
     geometry: Geometry = Geometry(),  # noqa: B008 - immutable
     spots: bool = True,
 ) -> Model:
-    """Train on frames or image files. Images in which a parts spec finds no part are left out.
+    """Train on frames or image files. With a parts spec, each of their objects is an example.
 
     Without `spots`, the model only grades classes.
     """
-    rejects = choose_rejects(reject_classes, class_names(labels))
-    spec = spec_for(preset, frames)
+    rejects = choose_rejects(reject_classes, class_names(labels, least_images(preset)))
+    spec = spec_for(preset, frames, labels)
     extractor = Extractor(spec)
+    images, names, lots = examples_of(spec, frames, labels, groups)
 
-    def describe(frame: Pixels) -> tuple[Floats | None, tuple[int, ...]]:
-        return extractor.describe(frame), frame.shape[:2]
+    def describe(image: Pixels | Objects) -> tuple[Floats | None, tuple[int, ...]]:
+        return extractor.describe(image), image.shape[:2]
 
-    described, shapes = zip(*map_labelled(describe, frames, "Describing images"), strict=True)
+    described, shapes = zip(*map_labelled(describe, images, "Describing images"), strict=True)
     kept = [i for i, rows in enumerate(described) if rows is not None]
-    check_parts_found(labels, [rows is not None for rows in described])
+    check_parts_found(labels, Counter(names[i] for i in kept))
     sizes = set(shapes)
     if len(sizes) == 1 and geometry.tile_size_px is None:
         geometry = geometry.model_copy(update={"tile_size_px": sizes.pop()})
     model = fit_model(
         spec,
         [rows for rows in described if rows is not None],
-        [labels[i] for i in kept],
-        groups=None if groups is None else [groups[i] for i in kept],
-        frames=[frames[i] for i in kept],
+        [names[i] for i in kept],
+        groups=None if lots is None else [lots[i] for i in kept],
+        frames=frames,
         pool=_describe_pool(spec, pool),
         reject_classes=rejects,
         geometry=geometry,
     )
-    _name_mistakes(model, [frames[i] for i in kept], [labels[i] for i in kept])
+    _name_mistakes(model, [images[i] for i in kept], [names[i] for i in kept])
     if not spots:
         return model
     # Imported here because it needs SciPy, and `bench` uses this module on a board.
     from beltgrade.spots.learning import learn_spots
 
     return learn_spots(model, frames, labels, groups)
-
-
-def map_labelled(job: Callable[[Pixels], T], images: Sequence[Image], doing: str) -> list[T]:
-    """Every image must be usable. All that are not are named, so that one run finds them."""
-    results = list(try_images(job, images, doing))
-    if errors := [result for result in results if isinstance(result, BeltgradeError)]:
-        for error in errors[:-1]:
-            _log.warning("%s", error)
-        raise errors[-1]
-    return [result for result in results if not isinstance(result, BeltgradeError)]
 
 
 def _name_mistakes(model: Model, frames: Sequence[Image], labels: Sequence[str]) -> None:
@@ -106,16 +97,22 @@ def _name_mistakes(model: Model, frames: Sequence[Image], labels: Sequence[str])
     wrong = [
         f"\n  {frames[rows[i]]} (as {model.classes[guesses[i]]})"
         for i in np.argsort(-np.max(model.scores.probabilities, axis=1), kind="stable")
-        if guesses[i] != model.scores.truth[i] and isinstance(frames[rows[i]], Path)
+        if guesses[i] != model.scores.truth[i] and _is_named(frames[rows[i]])
     ]
     if wrong:
         message = "Graded otherwise when held out, surest first; check their labels:%s"
         _log.warning(message, "".join(wrong[:_MAX_NAMED]))
 
 
+def _is_named(image: Image) -> bool:
+    return isinstance(image.source if isinstance(image, Objects) else image, Path)
+
+
 def _describe_pool(spec: FeatureSpec, pool: Sequence[Image]) -> list[Floats]:
     # The learner would sample a larger pool anyway, so the rest is not even read.
     most = min(MAX_POOL, _MAX_POOL_VALUES // spec.length)
+    if isinstance(spec.part, ObjectFinder):
+        return describe_pool(spec, pool, most)
     drawn = [pool[i] for i in np.sort(np.random.default_rng(0).permutation(len(pool))[:most])]
     if len(drawn) < len(pool):
         _log.warning("Drew %d of the %d unlabelled images; more add little.", most, len(pool))
@@ -126,16 +123,20 @@ def _describe_pool(spec: FeatureSpec, pool: Sequence[Image]) -> list[Floats]:
     return found
 
 
-def spec_for(preset: str | FeatureSpec, images: Sequence[Image]) -> FeatureSpec:
-    """Fit a spec to its training images: colour if they all have it, and any codebooks learned."""
+def spec_for(
+    preset: str | FeatureSpec, images: Sequence[Image], labels: Sequence[str] | None = None
+) -> FeatureSpec:
+    """Fit a spec to its training images: colour if they all have it, a finder, and codebooks."""
     if isinstance(preset, str):
         named_preset(preset)  # a mistyped name should not wait for the images
         preset = named_preset(preset, colour=all_in_colour(images))
+        if preset.part:
+            finder = finder_for(images, labels or [""] * len(images))
+            preset = FeatureSpec(blocks=preset.blocks, part=finder)
     if all(type(block).learn is Block.learn for block in preset.blocks):
         return preset
     some = images[:: 1 + len(images) // _LEARNING_FRAMES]
-    finder = Extractor(preset)
-    views = [view for view, _ in map_labelled(finder.view, some, "Learning") if view is not None]
+    views = [view for view in map_labelled(Extractor(preset).view, some, "Learning") if view]
     return FeatureSpec(blocks=tuple(b.learn(views) for b in preset.blocks), part=preset.part)
 
 
@@ -144,7 +145,7 @@ def all_in_colour(images: Sequence[Image]) -> bool:
     coloured: dict[Path | str, bool] = {}
     for position, image in enumerate(track(images, "Checking images", len(images))):
         if not isinstance(image, Path):
-            coloured[f"frame {position}"] = np.ndim(image) == 3
+            coloured[f"frame {position}"] = len(getattr(image, "shape", ())) == 3
             continue
         with suppress(BeltgradeError):  # damage is reported when the image is described
             coloured[image] = has_colour(image)
@@ -271,26 +272,18 @@ def build_model(
     return Model(header, classifier)
 
 
-def check_parts_found(labels: Sequence[str], found: Sequence[bool]) -> None:
-    counts = Counter(label for label, seen in zip(labels, found, strict=True) if seen)
-    if bare := [name for name in set(labels) if name.casefold() == "empty" and counts[name] < 2]:
-        raise BeltgradeError(
-            f"a parts model knows an empty belt without examples; remove the class {bare[0]!r}"
-        )
-    if lacking := [name for name in set(labels) if counts[name] < 2]:
-        raise BeltgradeError(
-            f"a part was found in fewer than two images of {min(lacking)!r}; parts must stand out "
-            "from a plain belt, and product that fills the frame needs --preset bulk"
-        )
+def least_images(preset: str | FeatureSpec) -> int:
+    """Of each class. One photo of a handful holds many examples."""
+    return 1 if (named_preset(preset) if isinstance(preset, str) else preset).part else 2
 
 
-def class_names(labels: Sequence[str]) -> list[str]:
+def class_names(labels: Sequence[str], least: int = 2) -> list[str]:
     """The classes in a model's order, refused if there are too few to train on."""
     counts = Counter(labels)
     if not counts:
         raise BeltgradeError("training needs labelled images, and was given none")
     rarest, count = counts.most_common()[-1]
-    if count < 2:
+    if count < least:
         raise BeltgradeError(f"the class {rarest!r} has one image; training needs at least two")
     return sorted(counts)
 

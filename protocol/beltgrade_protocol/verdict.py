@@ -12,6 +12,7 @@ from beltgrade_protocol.wire import Count, Name, Payload, Sha256, Share, name
 Action: TypeAlias = Literal["passed", "fired", "suppressed"]
 # The reason on further belt of a spot or object that has its verdict in another piece.
 REMAINDER = "remainder"
+MAX_SENT_REGIONS = 32  # of one tile
 
 
 class Settings(Payload):
@@ -99,12 +100,15 @@ OUTCOME_FIELDS = tuple(
 
 def sendable(verdict: Verdict) -> Verdict:
     """A tile's verdict as previews and frames carry it, with text that the store can hold."""
+    regions = verdict.regions
+    if len(regions) > MAX_SENT_REGIONS:
+        regions = tuple(sorted(regions, key=lambda region: not region.reject)[:MAX_SENT_REGIONS])
     return replace(
         verdict,
         label=name(verdict.label),
         reason=verdict.reason and name(verdict.reason),
         score=round(min(max(verdict.score, 0.0), 1.0), 4),
-        regions=tuple(map(sendable, verdict.regions)),
+        regions=tuple(map(sendable, regions)),
         vector=None,
     )
 

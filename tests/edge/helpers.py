@@ -247,14 +247,17 @@ def write_board(folder, **tables):
 
 
 def parts_board(folder, **tables):
-    """An armed board for discs (good) and rings, and a function that draws (kind, row) parts."""
+    """An armed board for discs (good) and rings, and a function that draws parts.
+
+    A part is (kind, row), or (kind, row, column).
+    """
     random = np.random.default_rng(0)
     y, x = np.mgrid[:128, :256]
 
     def picture(*parts):
         pixels = random.normal(40, 2, y.shape)
-        for kind, row in parts:
-            radius = np.hypot(y - row, x - 120)
+        for kind, row, *column in parts:
+            radius = np.hypot(y - row, x - (column or [120])[0])
             if kind == "bar":
                 pixels[(abs(y - row) < 6) & (abs(x - 120) < 70)] += 150
             else:

@@ -54,7 +54,7 @@ class Lane:
             if end - start > length_mm - 1e-9:
                 seen, views[part] = judge(part, views[part]), views[part] + 1
             place = Place(start, end, 0.4, 0.6)
-            objects = self.tracker.see(mm, [[Sighting(seen, place, place)]])
+            objects = self.tracker.see(mm, [[Sighting(seen, place, place, is_object=True)]])
             self.coverage.add(mm, mm * MS, EMPTY, objects)
         return [v for v in self.verdicts() if v.judgement != "empty"]
 

@@ -12,6 +12,7 @@ from PIL import Image
 
 from beltgrade.arrays import Pixels
 from beltgrade.features.extractor import Extractor
+from beltgrade.handfuls import describe_objects
 from beltgrade.images import encode_png
 from beltgrade_edge.config.controls import Controls
 from beltgrade_edge.config.fleet import FleetConfig
@@ -138,10 +139,11 @@ class Sampler:
         # Not the model's own extractor, whose threads belong to the loop.
         if self._extractor is None or self._extractor.spec != model.spec:
             self._extractor = Extractor(model.spec)
-        rows = self._extractor.describe(tile.pixels)
-        if rows is None or setup.settings.recipe != frame.settings.recipe:
+        # Of a tile's objects any one, since the most prominent is the largest.
+        described = describe_objects(self._extractor, tile.pixels, 1, self._random)
+        if not described or setup.settings.recipe != frame.settings.recipe:
             return
-        settings = frame.settings
+        settings, [rows] = frame.settings, described
         kept = self._random.sample(range(1, len(rows)), min(SUB_IMAGES, len(rows) - 1))
         fields = {
             "at_s": round(at_s, 3),

@@ -14,7 +14,9 @@ from beltgrade_edge.tracking.ledger import Ledger
 from beltgrade_edge.tracking.objects import TrackedObject, Tracker
 from beltgrade_protocol.verdict import REMAINDER, BeltVerdict
 
-LEAST_MM = 0.1  # for the verdict of an object whose belt another one has taken
+# For the verdict of an object whose belt another one has taken. Many may lie side by side, and
+# together they must take next to nothing from the reject after them.
+LEAST_MM = 0.001
 OVERDUE_FRAMES = 3  # from one exposure until the next is graded, at most
 
 
@@ -116,9 +118,9 @@ class Coverage:
             known = waiting.pop(0)
             self._claim_background(known.place.start_mm)
             verdict, end_mm = self._verdict(known), known.place.end_mm
-            if not verdict.reject:  # it must not shield a reject that lies beside it
-                beside = (x for x in waiting if x.place.start_mm < end_mm and x.verdict.reject)
-                end_mm = next((x.place.start_mm for x in beside), end_mm)
+            # It must not shield what lies beside it, which later views may yet make a reject.
+            if waiting and not verdict.reject:
+                end_mm = min(end_mm, waiting[0].place.start_mm)
             ledger.claim(max(end_mm, ledger.claimed_mm + LEAST_MM), verdict)
             self._recorded.append(known)
         # To the end of a frame's belt, so that its verdict stays in one piece.

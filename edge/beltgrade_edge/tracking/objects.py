@@ -1,7 +1,7 @@
 """Following spots and objects over lanes and frames, so that each gets one verdict."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import cached_property
 from statistics import fmean
@@ -34,6 +34,12 @@ class Place(NamedTuple):
         along = self.start_mm < other.end_mm and other.start_mm < self.end_mm
         return along and self.left < other.right and other.left < self.right
 
+    def overlap(self, other: "Place") -> float:
+        """The area that the two share, as a share of the rectangle that holds both."""
+        along_mm = min(self.end_mm, other.end_mm) - max(self.start_mm, other.start_mm)
+        across, both = min(self.right, other.right) - max(self.left, other.left), self.joined(other)
+        return along_mm * across / ((both.end_mm - both.start_mm) * (both.right - both.left))
+
     def in_lane(self, lane: int) -> bool:
         return self.left < lane + 1 and lane < self.right
 
@@ -46,6 +52,7 @@ class Sighting(NamedTuple):
     reach: Place  # with as much as may be hidden beyond the tile's edges
     # Under 1, the verdict holds only if another piece of the same thing makes up the rest.
     evidence: float = 1.0
+    is_object: bool = False  # unlike a spot, it never shows as two regions of one tile
 
     @property
     def whole(self) -> bool:
@@ -124,7 +131,7 @@ class Tracker:
         self._objects: list[TrackedObject] = []
         self._position_mm: float | None = None
 
-    def see(self, position_mm: float, tiles: Iterable[Iterable[Sighting]]) -> list[TrackedObject]:
+    def see(self, position_mm: float, tiles: Iterable[Sequence[Sighting]]) -> list[TrackedObject]:
         """Take one frame, and return the objects that it showed."""
         moved, self._position_mm = position_mm != self._position_mm, position_mm
         tail_mm = self.TAIL_SHARE * self._frame_mm
@@ -132,9 +139,7 @@ class Tracker:
         self._objects = [known for known in self._objects if known.place.end_mm > gone_mm]
         shown: dict[TrackedObject, None] = {}
         for views in tiles:
-            earlier = self._objects[:]  # two regions of one tile are two things
-            for view in views:
-                known = next((each for each in earlier if each.shown_by(view, tail_mm)), None)
+            for view, known in zip(views, self._match(views, tail_mm), strict=True):
                 if known is None:
                     self._objects.append(known := TrackedObject(view))
                 # On a standing belt, the same view again would only outvote the others.
@@ -142,3 +147,27 @@ class Tracker:
                     known.add(view)
                 shown[known] = None
         return [known for known in shown if known.found]
+
+    def _match(self, views: Sequence[Sighting], tail_mm: float) -> list[TrackedObject | None]:
+        """What each region of one tile shows again, if anything.
+
+        Objects pair off one to one, best fit first, so that no neighbour can outvote a bad one.
+        """
+        if not any(view.is_object for view in views):
+            return [next((x for x in self._objects if x.shown_by(v, tail_mm)), None) for v in views]
+        spans = [(known.seen.left, known.seen.right, known) for known in self._objects]
+        pairs = []
+        for number, view in enumerate(views):
+            start, end = view.seen.left, view.seen.right
+            pairs += [
+                (known.seen.overlap(view.seen), number, known)
+                for left, right, known in spans
+                if left < end and start < right and known.shown_by(view, tail_mm)
+            ]
+        matches: list[TrackedObject | None] = [None] * len(views)
+        taken = set()
+        for _, number, known in sorted(pairs, key=lambda pair: -pair[0]):
+            if matches[number] is None and known not in taken:
+                matches[number] = known
+                taken.add(known)
+        return matches

@@ -37,7 +37,9 @@ class ModelComparison:
         self._budget_ms = budget_ms
         self._shadow_ms = shadow_ms  # the candidate's time in its trial run; None on probation
         self._loop_ms: deque[float] = deque(maxlen=TIMED_FRAMES)
-        self._tiles = self._loop_rejects = self._other_rejects = self._disagreements = 0
+        self._tiles = 0
+        # In tiles. One of many objects counts by the share of them that is rejected.
+        self._loop_rejects = self._other_rejects = self._disagreements = 0.0
         self._rest_until_s = 0.0
         self._position_mm = float("nan")
         self._slow_frame: GradedFrame | None = None  # the latest that was over the budget
@@ -72,7 +74,9 @@ class ModelComparison:
             return
         if self._other.sensitivity != running.sensitivity:
             self._other = self._other.with_settings(sensitivity=running.sensitivity)
-        if self._other.spec == running.spec and not self._other.spots:  # those need the pixels
+        # A tile's vector shows neither its spots nor more than one of its objects.
+        needs_pixels = self._other.spots or any(own.per_object for _, own in graded)
+        if self._other.spec == running.spec and not needs_pixels:
             verdicts = self._other.grade_vectors(np.stack([own.vector for _, own in graded]))
         else:
             verdicts = []
@@ -88,13 +92,13 @@ class ModelComparison:
             # The older model ejects all that it does not know, which the candidate may have been
             # trained to put right. Such a tile counts for neither.
             if not (others if self._shadow_ms is None else own).unfamiliar:
-                self._loop_rejects += own.reject
-                self._other_rejects += others.reject
-                self._disagreements += own.reject != others.reject
+                self._loop_rejects += own.reject_share
+                self._other_rejects += others.reject_share
+                self._disagreements += abs(own.reject_share - others.reject_share)
 
     @property
     def totals(self) -> Comparison:
-        live, candidate = self._loop_rejects, self._other_rejects
+        live, candidate = round(self._loop_rejects), round(self._other_rejects)
         candidate_ms = self._shadow_ms
         if candidate_ms is None:
             live, candidate = candidate, live
@@ -103,7 +107,7 @@ class ModelComparison:
             tiles=self._tiles if self._other else 0,
             live_rejects=live,
             candidate_rejects=candidate,
-            disagreements=self._disagreements,
+            disagreements=round(self._disagreements),
             candidate_ms=candidate_ms,
             budget_ms=self._budget_ms,
         )

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from beltgrade.arrays import Pixels
 from beltgrade.model.grading import Model
-from beltgrade.model.verdict import Verdict
+from beltgrade.model.verdict import Box, Verdict
 from beltgrade_edge.cameras.feed import Frame
 from beltgrade_edge.config.calibration import ImageStats
 from beltgrade_edge.config.controls import Setup
@@ -51,6 +51,8 @@ class LaneGrader:
         if watch.unlit(stats):
             return LaneResult(GradedTile(self._lane, pixels, None, "lighting"), stats, "lighting")
         verdict = self._verdict(setup.model, pixels, stats) if setup.model else None
+        if verdict and verdict.crowded:
+            return LaneResult(GradedTile(self._lane, pixels, None, "crowded"), stats, "crowded")
         belt: dict[str, Any] = {"frame": frame.index, "source": frame.source}
         belt |= {"lane": self._lane, "settings": setup.settings}
         per_object = verdict is not None and verdict.per_object
@@ -77,9 +79,7 @@ class LaneGrader:
             return LaneResult(tile, stats, reason)
         self._doubt_since_ns = None
         if not (verdict.unfamiliar or verdict.cut_off) if verdict else problem is None:
-            self.belt.note_product(
-                pixels, verdict.regions[0].box if verdict and per_object else None
-            )
+            self.belt.note_product(pixels, _box_around(verdict) if verdict and per_object else None)
         if per_object:
             background = BeltVerdict.ungraded("empty", per_object=True, **belt)
         else:
@@ -104,7 +104,7 @@ class LaneGrader:
         fog = verdict.unfamiliar and not verdict.per_object and is_plain(pixels)
         checks = setup.model.header.familiarity.checks if setup.model else []
         sharp = bool(checks) and not verdict.unfamiliar
-        reason = self.watch.void(verdict.reason == "class", verdict.per_object, sharp)
+        reason = self.watch.void(_of_reject_class(verdict), verdict.per_object, sharp)
         return reason or ("focus" if fog else None)
 
     def _is_bare(self, verdict: Verdict | None, stats: ImageStats, setup: Setup) -> bool:
@@ -161,10 +161,21 @@ class LaneGrader:
             assert region.box
             seen = place(**vars(region.box))
             if verdict.per_object:
-                yield Sighting(self._on_belt(region, belt), seen, seen)
+                yield Sighting(self._on_belt(region, belt), seen, seen, is_object=True)
                 continue
             reach = place(*with_hidden(region.box, rows, columns))
             if region.reject or reach != seen:
                 spot = {"reject": True, "reason": "anomaly", "nozzle": self._nozzle(True, None)}
                 evidence = 1 if region.reject else min(region.anomaly or 0, 0.999)
                 yield Sighting(BeltVerdict.of(region, **belt, **spot), seen, reach, evidence)
+
+
+def _of_reject_class(verdict: Verdict) -> bool:
+    return all(one.reason == "class" for one in verdict.judged)
+
+
+def _box_around(verdict: Verdict) -> Box:
+    """All of a tile's objects, so that what lies outside it is belt."""
+    sides = (vars(region.box).values() for region in verdict.regions)
+    lefts, tops, rights, bottoms = zip(*sides, strict=True)
+    return Box(min(lefts), min(tops), max(rights), max(bottoms))

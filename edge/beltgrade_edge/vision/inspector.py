@@ -260,7 +260,7 @@ class Inspector:
         monitor.condition("empty_belt", moving and empty, now_ns, EMPTY_OF_PARTS_NS * has_gaps)
         for lane, grade in enumerate(grades):
             if grade.tile.verdict and grade.tile.problem != "empty":
-                monitor.judged(lane, grade.tile.verdict.reject and moving, now_ns)
+                monitor.judged(lane, grade.tile.verdict.reject_share > 0.5 and moving, now_ns)
         baselines = (
             tuple(grader.watch.baseline for grader in self._graders),
             tuple(grader.belt.seen for grader in self._graders),

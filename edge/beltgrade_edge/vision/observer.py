@@ -20,7 +20,7 @@ class GradedTile:
     lane: int
     pixels: Pixels  # corrected; never written again, so it may be kept without a copy
     verdict: Verdict | None  # None without a model, or when the picture is of no use
-    problem: str | None  # empty, cut_off, frozen, lighting, focus or unfamiliar
+    problem: str | None  # empty, cut_off, crowded, frozen, lighting, focus or unfamiliar
 
     @property
     def healthy(self) -> bool:

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Exit, Option
 
-from beltgrade.commands.options import AsJson, Images, ModelFile
+from beltgrade.commands.options import AsJson, EjectIf, Images, ModelFile
 from beltgrade.errors import BeltgradeError
 from beltgrade.io.files import write_atomically
 
@@ -30,6 +30,7 @@ def grade(
     sensitivity: Annotated[
         float | None, Option(min=0, max=1, help="Use this instead of the model's.")
     ] = None,
+    eject_if: EjectIf = None,
     overlay: Annotated[
         Path | None, Option(metavar="DIR", help="Draw the heat map, boxes and outlines there.")
     ] = None,
@@ -44,7 +45,7 @@ def grade(
     from beltgrade.io.image_files import find_images
     from beltgrade.model.file import read_model
 
-    model = read_model(model_file).with_settings(reject, sensitivity)
+    model = read_model(model_file).with_settings(reject, sensitivity, limits=eject_if)
     files, failed = find_images(paths), False
     targets = _overlay_files(overlay, files) if overlay else {}
 
@@ -94,4 +95,7 @@ def _text_line(file: Path, verdict: "Verdict") -> str:
     notes += ["cut off"] * verdict.cut_off
     if verdict.anomaly is not None and verdict.anomaly > 1:
         notes.append(f"anomaly {verdict.anomaly:.1f}")
+    if verdict.per_object and len(verdict.regions) > 1:
+        rejects = sum(region.reject for region in verdict.regions)
+        notes.append(f"{len(verdict.regions)} objects, {rejects} to eject")
     return "\t".join([str(file), verdict.label, f"{verdict.score:.1%}", *notes])

@@ -28,7 +28,7 @@ def inspect(model_file: ModelFile, as_json: AsJson = False) -> None:
     rows = {
         "Classifier": form if len(model.classes) > 1 else "none: there is one class",
         "Classes": ", ".join(model.classes),
-        "Looks at": "one part on a plain belt" if spec.part else "the whole frame",
+        "Looks at": "each object on a plain belt" if spec.part else "the whole frame",
         "Features": f"{spec.length:,} values, fingerprint {spec.fingerprint}",
         "Blocks": " ".join(block.name for block in spec.blocks),
         "Needs colour": "yes" if spec.needs_colour else "no",

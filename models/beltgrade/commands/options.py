@@ -25,6 +25,10 @@ Reject = Annotated[
         help="A class to eject; repeatable. Default: any named reject, rejects, rejected or bad.",
     ),
 ]
+EjectIf = Annotated[
+    list[str] | None,
+    Option(metavar="LIMIT", help="For parts: eject by size, as in 'length_mm<4.5'; repeatable."),
+]
 BudgetMs = Annotated[
     float | None, Option(metavar="N", help="Select the best features that take this long a frame.")
 ]

@@ -25,7 +25,9 @@ def suggest(
 
     model, files = read_model(model_file), find_images(paths)
     graded = map_usable(model.grade, files, "Grading")
-    candidates = [(files[i], verdict) for i, verdict in graded.items() if not verdict.empty]
+    candidates = [
+        (files[i], verdict) for i, verdict in graded.items() if verdict.vector is not None
+    ]
     if not candidates:
         raise BeltgradeError("no part was found in any of the images; give images that show one")
     for row in choose_to_label(model, np.array([v.vector for _, v in candidates]), count):

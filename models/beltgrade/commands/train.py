@@ -5,7 +5,15 @@ from typing import Annotated, Any
 
 from typer import Option
 
-from beltgrade.commands.options import BudgetMs, CostFile, Folder, Preset, Reject, Unlabelled
+from beltgrade.commands.options import (
+    BudgetMs,
+    CostFile,
+    EjectIf,
+    Folder,
+    Preset,
+    Reject,
+    Unlabelled,
+)
 from beltgrade.errors import BeltgradeError
 
 
@@ -20,12 +28,20 @@ def train(
     ] = 0.5,
     budget_ms: BudgetMs = None,
     costs: CostFile = None,
+    eject_if: EjectIf = None,
+    overlay: Annotated[
+        Path | None, Option(metavar="DIR", help="For parts: draw the objects found in each photo.")
+    ] = None,
 ) -> None:
     """Train a model, and show how it did on held-out images. One class alone is good product."""
     from beltgrade.commands.destination import check_destination
+    from beltgrade.features.presets import preset as named_preset
     from beltgrade.io.dataset import find_pool, read_dataset
     from beltgrade.model.file import write_model
     from beltgrade.model.geometry import Geometry
+    from beltgrade.model.limits import match_limits
+    from beltgrade.model.objects import object_measurements
+    from beltgrade.model.overlay import draw_objects
     from beltgrade.model.summary import print_scores
     from beltgrade.selection.costs import Costs
     from beltgrade.training import train_frames
@@ -43,6 +59,12 @@ def train(
         "reject_classes": reject,
         "geometry": Geometry.of_folder(folder),
     }
+    spec = named_preset(preset)
+    limits = match_limits(eject_if or (), object_measurements(spec, options["geometry"]))
+    if overlay and not spec.part:
+        raise BeltgradeError("--overlay draws the objects that were found; add --preset parts")
+    if overlay and overlay.resolve().is_relative_to(folder.resolve()):
+        raise BeltgradeError(f"{overlay} would be read as photos next time; draw outside {folder}")
     if budget_ms is None:
         model = train_frames(dataset.paths, dataset.labels, **options)
     else:
@@ -53,9 +75,14 @@ def train(
         options |= {"budget_ms": budget_ms, "costs": Costs.read(costs) if costs else None}
         model, selection = select_model(dataset.paths, dataset.labels, **options)
         print(conclusion(selection))
-    model = model.with_settings(sensitivity=sensitivity)
+    model = model.with_settings(sensitivity=sensitivity, limits=limits)
     write_model(model, output)
     print(f"Wrote {output} ({output.stat().st_size / 1000:.0f} kB).")
-    if left_out := len(dataset.paths) - model.scores.labelled:
-        print(f"No part was found in {left_out} of the labelled images; they were left out.")
+    if spec.part:
+        counts = zip(model.classes, map(sum, model.scores.confusion), strict=True)
+        each = ", ".join(f"{count:,} {name}" for name, count in counts)
+        print(f"Found {model.scores.labelled:,} objects in {len(dataset.paths):,} images: {each}.")
+    if overlay:
+        draw_objects(model.spec, dataset.paths, folder, overlay)
+        print(f"Drew them in {overlay}. Those in magenta were left out.")
     print_scores(model)

@@ -1,6 +1,7 @@
 """Copies of training pictures as they would look if taken differently, and what those show."""
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import partial
 from typing import TypeVar
 
@@ -9,7 +10,8 @@ from PIL import Image as Pillow
 from PIL import ImageFilter
 
 from beltgrade.arrays import Floats, Pixels
-from beltgrade.features.extractor import Extractor, Image, map_images
+from beltgrade.errors import CrowdedError
+from beltgrade.features.extractor import Extractor, Image, Measured, map_images
 from beltgrade.features.parts.bare_belt import BareBelt, survey
 from beltgrade.features.spec import FeatureSpec
 from beltgrade.images import MIN_SIDE_PX
@@ -18,6 +20,7 @@ T = TypeVar("T")
 
 MOST_FRAMES = 48  # no more than these are read
 _CHANGED_FRAMES = 12
+_CHANGED_OBJECTS = 12  # of each frame
 _MOST_BULK_PX = 2**18  # a piece of a larger frame moves as the whole does
 
 
@@ -80,22 +83,36 @@ def measure_shifts(
 ) -> tuple[Floats, Floats, Floats, Floats, list[Floats]]:
     """How DIMMER, BRIGHTER, all of HARMLESS, TINTED and each of HARMFUL move some vectors.
 
-    Each array has a row for a changed frame. A change that hides the part gives none.
+    Each array has a row for a changed frame or object. One that the change hides gives none.
     """
     changes = HARMLESS + HARMFUL + [TINTED] * extractor.spec.needs_colour
 
+    def measured(frame: Pixels) -> tuple[Floats, Floats]:
+        """Vectors, and the boxes that they describe as shares of the frame."""
+        if not extractor.spec.part:
+            return np.asarray(extractor.vector(frame))[None], np.array([[0.0, 0, 1, 1]])
+        if found := _objects(extractor, frame):
+            return found.vectors, found.boxes_px / (frame.shape[1::-1] * 2)
+        return np.empty((0, extractor.spec.length)), np.empty((0, 4))
+
     def shifts(frame: Pixels) -> dict[Change, Floats]:
         frame = frame if extractor.spec.part else _middle(frame)
-        if (before := extractor.vector(frame)) is None:
-            return {}
-        copies = ((change, change(frame)) for change in changes)
-        moved = {change: extractor.vector(copy) for change, copy in copies if copy is not frame}
-        return {change: after - before for change, after in moved.items() if after is not None}
+        before, boxes = measured(frame)
+        some = evenly(range(len(before)), _CHANGED_OBJECTS)
+        before, boxes, moved = before[some], boxes[some, None], dict[Change, Floats]()
+        for change in changes:
+            if (copy := change(frame)) is not frame:
+                after, places = measured(copy)
+                middles = (places[:, :2] + places[:, 2:]) / 2
+                same = ((boxes[..., :2] < middles) & (middles < boxes[..., 2:])).all(axis=2)
+                olds, news = np.nonzero(same & (same.cumsum(axis=1) == 1))
+                moved[change] = after[news] - before[olds]
+        return moved
 
     each = list(map_images(shifts, evenly(frames, _CHANGED_FRAMES), "Changing light and focus"))
 
     def gather(*some: Change) -> Floats:
-        return np.array([found[change] for change in some for found in each if change in found])
+        return np.array([row for change in some for found in each for row in found.get(change, ())])
 
     harmful = [rows for rows in map(gather, HARMFUL) if len(rows)]
     return gather(DIMMER), gather(BRIGHTER), gather(*HARMLESS), gather(TINTED), harmful
@@ -103,13 +120,14 @@ def measure_shifts(
 
 def learn_bare_belt(spec: FeatureSpec, frames: Sequence[Image]) -> BareBelt | None:
     """The belt around these frames' parts, also under more and less light. None for bulk."""
-    if not (finder := spec.part):
+    if not spec.part:
         return None
+    extractor = Extractor(spec)
 
     def surveys(frame: Pixels) -> list[Floats]:
-        box = part.box_px if (part := finder.find(frame)) else None
+        boxes = found.boxes_px.tolist() if (found := _objects(extractor, frame)) else []
         copies = frame, DIMMER(frame), BRIGHTER(frame)
-        return [survey(finder, copy, spec.needs_colour, box) for copy in copies]
+        return [survey(copy, spec.needs_colour, boxes) for copy in copies]
 
     each = map_images(surveys, evenly(frames, MOST_FRAMES), "Looking at the belt")
     return BareBelt.fit([row for rows in each for row in rows]) if len(frames) else None
@@ -117,6 +135,12 @@ def learn_bare_belt(spec: FeatureSpec, frames: Sequence[Image]) -> BareBelt | No
 
 def evenly(items: Sequence[T], most: int) -> list[T]:
     return [items[i] for i in np.linspace(0, len(items) - 1, min(len(items), most)).astype(int)]
+
+
+def _objects(extractor: Extractor, frame: Pixels) -> Measured | None:
+    with suppress(CrowdedError):
+        return extractor.measure_objects(frame)
+    return None
 
 
 def _middle(frame: Pixels) -> Pixels:

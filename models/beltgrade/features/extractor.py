@@ -4,22 +4,28 @@ import logging
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from functools import reduce
 from pathlib import Path
-from typing import TypeAlias, TypeVar
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 
-from beltgrade.arrays import Floats, Pixels
-from beltgrade.errors import BeltgradeError
+from beltgrade.arrays import Flags, Floats, Integers, Pixels
+from beltgrade.errors import BeltgradeError, CrowdedError
 from beltgrade.features.block import WHOLE, Block, Tiling
-from beltgrade.features.parts import Part
+from beltgrade.features.descriptors import ObjectBlock
+from beltgrade.features.objects import ObjectFinder, Objects, Views
+from beltgrade.features.parts import PartFinder
+from beltgrade.features.parts.view import PartView
 from beltgrade.features.pyramid import Pyramid
 from beltgrade.features.spec import FeatureSpec
 from beltgrade.images import MIN_SIDE_PX, read_image
 from beltgrade.progress import track
 
 T = TypeVar("T")
-Image: TypeAlias = Path | Pixels  # a file, or a frame that is already in memory
+# A file, a frame that is already in memory, or an object that was cut out of one for training.
+Image: TypeAlias = Path | Pixels | Objects
 
 _SUB_IMAGES = 16
 _SMALLEST_SUB_IMAGE_PX = 32
@@ -28,6 +34,18 @@ _FILES_AT_ONCE = 256
 _MOST_THREADS = 8  # each may hold some hundreds of MB for a large photo
 
 _log = logging.getLogger(__name__)
+
+
+class Measured(NamedTuple):
+    """A row for each object of a frame, the most prominent first."""
+
+    vectors: Floats
+    boxes_px: Integers  # left, top, right, bottom
+    sizes_px: Floats  # length, width, area
+    cut_off: Flags
+    clumps: Flags | None  # None if the finder cannot tell
+    view: Callable[[int], PartView]
+    owners: Callable[[], Integers]  # for each pixel of the frame, its object's row plus one, or 0
 
 
 class Extractor:
@@ -39,57 +57,129 @@ class Extractor:
         families: dict[type[Block], list[tuple[Block, slice]]] = {}
         for block, span in zip(spec.blocks, spec.spans, strict=True):
             families.setdefault(type(block), []).append((block, span))
-        self._passes = [
-            (family.plan([block for block, _ in members]), [span for _, span in members])
+        self._passes = {
+            family: (family.plan([block for block, _ in members]), [span for _, span in members])
             for family, members in families.items()
-        ]
+        }
+        self._object_blocks = [block for block in spec.blocks if isinstance(block, ObjectBlock)]
 
-    def measure(self, frame: Pixels) -> tuple[Floats | None, Part | None]:
-        """The frame's vector and, for a parts spec, its part. Both are None if there is no part."""
-        view, part = self.view(frame)
-        return (None if view is None else self.vector_of(view)), part
+    def vector(self, frame: Pixels | Objects) -> Floats | None:
+        """The vector of the frame or, for a parts spec, of its most prominent object, if any."""
+        if isinstance(self.spec.part, ObjectFinder):
+            found = self._prominent(frame)
+            return None if found is None else self.object_rows(found.views)[0]
+        view = self.view(frame)
+        return None if view is None else self.vector_of(view)
 
     def vector_of(self, view: Pyramid) -> Floats:
         return np.asarray(self._rows(view, WHOLE)[0])
 
-    def vector(self, frame: Pixels) -> Floats | None:
-        return self.measure(frame)[0]
-
-    def describe(self, frame: Pixels) -> Floats | None:
-        """The frame's vector, then those of its sub-images, or of other views of its part.
+    def describe(self, frame: Pixels | Objects) -> Floats | None:
+        """As `vector`, then the vectors of the frame's sub-images, or of the object's other views.
 
         All rows share the frame's class, so their scatter shows a learner the noise for free.
         """
-        view, part = self.view(frame)
-        if view is None:
+        if isinstance(self.spec.part, ObjectFinder):
+            found = self._prominent(frame)
+            return None if found is None else self.describe_object(found, 0)
+        frame = self._checked(frame)
+        if self.spec.part is None:
+            most = _SUB_IMAGES if self._length <= _LONG_VECTOR else 4
+            tiling = _square_tiling(frame.shape[0], frame.shape[1], most)
+            return self._rows(Pyramid(frame, threads=self.threads), tiling)
+        if (part := self.spec.part.find(frame)) is None:
             return None
-        if part is not None:
-            return np.concatenate([self._rows(v, WHOLE) for v in (view, *part.other_views())])
-        most = _SUB_IMAGES if self._length <= _LONG_VECTOR else 4
-        return self._rows(view, _square_tiling(frame.shape[0], frame.shape[1], most))
+        return np.concatenate([self._rows(v, WHOLE) for v in (part.view(), *part.other_views())])
 
-    def view(self, frame: Pixels) -> tuple[Pyramid | None, Part | None]:
-        """What the blocks read: the frame, or the part in it."""
-        check_frame(frame)
+    def view(self, frame: Pixels | Objects) -> Pyramid | None:
+        """What the blocks read: the frame, or the most prominent object in it."""
+        if isinstance(self.spec.part, ObjectFinder):
+            found = self._prominent(frame)
+            return None if found is None else found.views.view(0)
+        if self.spec.part is None:
+            return Pyramid(self._checked(frame), threads=self.threads)
+        part = self.spec.part.find(self._checked(frame))
+        return None if part is None else part.view()
+
+    def measure_objects(self, frame: Pixels) -> Measured | None:
+        """For a parts spec. None if the frame shows only belt. Raises CrowdedError."""
+        if isinstance(self.spec.part, PartFinder):
+            if not (parts := self.spec.part.find_all(self._checked(frame))):
+                return None
+            views = [part.view() for part in parts]
+            return Measured(
+                np.concatenate([self._rows(view, WHOLE) for view in views]),
+                np.array([part.box_px for part in parts])[:, [1, 0, 3, 2]],
+                np.concatenate([Views.of(view).sizes_px for view in views]),
+                np.array([part.cut_off for part in parts]),
+                None,
+                views.__getitem__,
+                lambda: reduce(np.maximum, (p.mask() * (k + 1) for k, p in enumerate(parts))),
+            )
+        if not (found := self.objects(frame)):
+            return None
+        vectors, sizes_px = self.object_rows(found.views), found.views.sizes_px
+        return Measured(
+            vectors,
+            found.boxes_px,
+            sizes_px,
+            found.cut_off,
+            found.clumps,
+            found.views.view,
+            found.owners,
+        )
+
+    def objects(self, frame: Pixels) -> Objects:
+        """For a spec with an ObjectFinder. Raises CrowdedError."""
+        if not isinstance(self.spec.part, ObjectFinder):
+            raise BeltgradeError(
+                "these features do not separate objects; train with --preset parts"
+            )
+        return self.spec.part.find(self._checked(frame))
+
+    def describe_object(self, found: Objects, index: int) -> Floats:
+        """One object's vector, then those of its other views."""
+        one = found.only(index) if len(found) > 1 else found
+        return np.concatenate([self.object_rows(one.views), self.object_rows(one.other_views(0))])
+
+    def object_rows(self, views: Views) -> Floats:
+        """The preset's blocks measure all the views at once, and any other each in turn."""
+        blocks = self._object_blocks
+        if len(blocks) == len(self.spec.blocks):
+            return np.concatenate(ObjectBlock.measure(blocks, views), axis=1, dtype=np.float32)
+        rows = np.concatenate([self._rows(views.view(i), WHOLE, False) for i in range(len(views))])
+        for block, values in zip(blocks, ObjectBlock.measure(blocks, views), strict=True):
+            rows[:, self.spec.spans[self.spec.blocks.index(block)]] = values
+        return rows
+
+    def _prominent(self, frame: Pixels | Objects) -> Objects | None:
+        if isinstance(frame, Objects):
+            return frame
+        with suppress(CrowdedError):
+            if found := self.objects(frame):
+                return found.only(0)
+        return None
+
+    def _checked(self, frame: Pixels | Objects) -> Pixels:
+        frame = check_frame(frame)
         if self._needs_colour and frame.ndim == 2:
             raise BeltgradeError(
                 "the model reads colour but the image is grey; "
                 "use colour images, or train on grey ones"
             )
-        if self.spec.part is None:
-            return Pyramid(frame, threads=self.threads), None
-        part = self.spec.part.find(frame)
-        return (None if part is None else part.view()), part
+        return frame
 
-    def _rows(self, view: Pyramid, tiling: Tiling) -> Floats:
+    def _rows(self, view: Pyramid, tiling: Tiling, object_blocks: bool = True) -> Floats:
         rows = np.empty((1 if tiling == WHOLE else 1 + tiling.tiles, self._length), np.float32)
-        for run, spans in self._passes:
+        for family, (run, spans) in self._passes.items():
+            if family is ObjectBlock and not object_blocks:
+                continue
             for span, values in zip(spans, run(view, tiling), strict=True):
                 rows[:, span] = values
         return rows
 
 
-def check_frame(frame: Pixels) -> None:
+def check_frame(frame: object) -> Pixels:
     if not isinstance(frame, np.ndarray) or frame.dtype != np.uint8:
         found = getattr(frame, "dtype", type(frame).__name__)
         raise BeltgradeError(
@@ -100,6 +190,7 @@ def check_frame(frame: Pixels) -> None:
             f"a frame must be (height, width) grey or (height, width, 3) RGB with sides of at "
             f"least {MIN_SIDE_PX} pixels, not {frame.shape}"
         )
+    return frame
 
 
 def _square_tiling(height: int, width: int, most: int) -> Tiling:
@@ -116,7 +207,7 @@ def _square_tiling(height: int, width: int, most: int) -> Tiling:
 
 
 def try_images(
-    job: Callable[[Pixels], T], images: Sequence[Image], doing: str
+    job: Callable[[Any], T], images: Sequence[Image], doing: str
 ) -> Iterable[T | BeltgradeError]:
     """Run `job` on each image in order, in threads, with a progress bar. Errors name the file."""
 
@@ -138,7 +229,7 @@ def try_images(
     return track(results(), doing, len(images))
 
 
-def map_images(job: Callable[[Pixels], T], images: Sequence[Image], doing: str) -> Iterator[T]:
+def map_images(job: Callable[[Any], T], images: Sequence[Image], doing: str) -> Iterator[T]:
     """As `try_images`, but the first error is raised."""
     for result in try_images(job, images, doing):
         if isinstance(result, BeltgradeError):
@@ -146,7 +237,17 @@ def map_images(job: Callable[[Pixels], T], images: Sequence[Image], doing: str) 
         yield result
 
 
-def map_usable(job: Callable[[Pixels], T], images: Sequence[Image], doing: str) -> dict[int, T]:
+def map_labelled(job: Callable[[Any], T], images: Sequence[Image], doing: str) -> list[T]:
+    """Every image must be usable. All that are not are named, so that one run finds them."""
+    results = list(try_images(job, images, doing))
+    if errors := [result for result in results if isinstance(result, BeltgradeError)]:
+        for error in errors[:-1]:
+            _log.warning("%s", error)
+        raise errors[-1]
+    return [result for result in results if not isinstance(result, BeltgradeError)]
+
+
+def map_usable(job: Callable[[Any], T], images: Sequence[Image], doing: str) -> dict[int, T]:
     """Results by position, for unlabelled images: a few bad ones are logged and left out."""
     results: dict[int, T] = {}
     errors = []

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from beltgrade.errors import BeltgradeError
 from beltgrade.features.descriptors import ColourStatistics, parts_blocks
-from beltgrade.features.parts import PartFinder
+from beltgrade.features.objects import ObjectFinder
 from beltgrade.features.spec import AnyBlock, FeatureSpec
 from beltgrade.features.weibull import TEMPLATES, DirectionalWeibull, Template, Weibull
 
@@ -24,7 +24,7 @@ _BULK_LEVELS: tuple[tuple[Template, ...], ...] = (
 def preset(name: str = "bulk", colour: bool = False) -> FeatureSpec:
     """`colour` says whether the frames have any."""
     if name == "parts":
-        return FeatureSpec(blocks=parts_blocks(colour), part=PartFinder())
+        return FeatureSpec(blocks=parts_blocks(colour), part=ObjectFinder())
     if name == "paper":
         blocks = [
             DirectionalWeibull(template=template, scale_px=scale_px)

@@ -11,6 +11,7 @@ from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from beltgrade.arrays import Integers
 from beltgrade.features.descriptors import DescriptorBlock
+from beltgrade.features.objects import ObjectFinder
 from beltgrade.features.parts import PartFinder
 from beltgrade.features.weibull import DirectionalWeibull, Weibull
 
@@ -21,12 +22,12 @@ AnyBlock = Annotated[Weibull | DirectionalWeibull | DescriptorBlock, Field(discr
 
 
 class FeatureSpec(BaseModel):
-    """Blocks of features, computed on the whole frame or, with `part`, on the one part in it."""
+    """Blocks of features, computed on the whole frame or, with `part`, on each object in it."""
 
     model_config = ConfigDict(frozen=True, extra="forbid")
 
     blocks: Annotated[tuple[AnyBlock, ...], Field(min_length=1, max_length=MAX_BLOCKS)]
-    part: PartFinder | None = None
+    part: PartFinder | ObjectFinder | None = None
 
     @model_validator(mode="after")
     def _check_length(self) -> Self:

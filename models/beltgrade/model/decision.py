@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from operator import mul
 
+from beltgrade.model.limits import Limit
 from beltgrade.model.verdict import Inspection, Verdict
 
 SUSPECT_ANOMALY = 0.5  # a verdict lists the places above it, so near misses show too
@@ -22,6 +23,7 @@ class EjectionRules:
     classes: tuple[str, ...]
     reject_classes: tuple[str, ...]
     sensitivity: float
+    limits: tuple[Limit, ...] = ()
     # These are as in `SpotSearch`.
     anomaly_spread: float = 1.0
     anomalous_classes: tuple[str, ...] = ()
@@ -73,6 +75,17 @@ def decide(inspection: Inspection, rules: EjectionRules) -> Verdict:
         or region.anomaly is None
         or region.anomaly * gain > SUSPECT_ANOMALY
     )
+    if inspection.per_object and regions:
+        anomaly = max((r.anomaly for r in regions if r.anomaly is not None), default=None)
+        # One bad object condemns the tile. One that is only partly seen does not name it.
+        worst = min(regions, key=lambda region: (not region.reject, region.cut_off))
+        reason = worst.reason
+        if reason == "class" and not worst.cut_off:
+            label, score = worst.label, worst.score
+    if any(limit.ejects(inspection.measurements, inspection.cut_off) for limit in rules.limits):
+        reason = "unfamiliar" if inspection.clump else "limit"  # a clump's size is no object's
+    if inspection.crowded:
+        reason = "crowded"
     seen = vars(inspection).copy()
     seen.update(anomaly=anomaly, regions=regions)
     return Verdict(**seen, label=label, score=score, reject=reason is not None, reason=reason)

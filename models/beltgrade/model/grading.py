@@ -9,16 +9,15 @@ from typing import Any, Protocol
 import numpy as np
 
 from beltgrade.arrays import Flags, Floats, Pixels
-from beltgrade.errors import BeltgradeError
+from beltgrade.errors import BeltgradeError, CrowdedError
 from beltgrade.features.extractor import Extractor
-from beltgrade.features.parts import Part
 from beltgrade.features.parts.bare_belt import survey
-from beltgrade.features.pyramid import Pyramid
 from beltgrade.model.decision import EjectionRules, decide
 from beltgrade.model.header import Header
-from beltgrade.model.verdict import Box, Inspection, Verdict
+from beltgrade.model.limits import Limit, match_limits
+from beltgrade.model.objects import inspect_objects, object_measurements
+from beltgrade.model.verdict import Inspection, Verdict
 from beltgrade.spots.detector import Findings
-from beltgrade.spots.parts import crop_part
 
 
 class Classifier(Protocol):
@@ -42,7 +41,9 @@ class Model:
         self.spec, self.classes, self.scores = header.spec, header.classes, header.scores
         self.reject_classes, self.sensitivity = header.reject_classes, header.sensitivity
         self.geometry, self.spots = header.geometry, header.spots
-        self.rules = EjectionRules(self.classes, self.reject_classes, self.sensitivity)
+        self.rules = EjectionRules(
+            self.classes, self.reject_classes, self.sensitivity, header.limits
+        )
         if self.spots:
             self.rules = replace(
                 self.rules,
@@ -65,6 +66,7 @@ class Model:
         reject_classes: Iterable[str] | None = None,
         sensitivity: float | None = None,
         threads: int | None = None,
+        limits: Iterable[Limit | str] | None = None,
     ) -> "Model":
         """A copy with these changed. `threads` is how many one frame is split over."""
         changes: dict[str, Any] = {}
@@ -74,6 +76,8 @@ class Model:
             if not 0 <= sensitivity <= 1:
                 raise BeltgradeError(f"the sensitivity must be from 0 to 1, not {sensitivity}")
             changes["sensitivity"] = float(sensitivity)
+        if limits is not None:
+            changes["limits"] = match_limits(limits, object_measurements(self.spec, self.geometry))
         if threads is not None and threads < 1:
             raise BeltgradeError(f"threads must be at least 1, not {threads}")
         header = self.header.model_copy(update=changes)
@@ -84,31 +88,24 @@ class Model:
 
         This is the one place that tells kinds of model apart; its callers read the inspection.
         """
-        view, part = self.extractor.view(tile)
-        if view is None:
+        spots = self.spots
+        if not self.spec.part:
+            view = self.extractor.view(tile)
+            assert view  # only a parts spec can find nothing
+            vector = self.extractor.vector_of(view)
+            # Before the classifier: a pass over the pixels pushes NumPy's code out of the cache.
+            findings = spots.detector.find(view) if spots else None
+            [seen], _ = self._classify(vector[None])
+            return _with_spots(seen, findings) if findings else seen
+        try:
+            found = self.extractor.measure_objects(tile)
+        except CrowdedError:
+            return Inspection(judgement="uninspected", crowded=True)
+        if found is None:
             return self._without_part(tile)
-        vector, spots = self.extractor.vector_of(view), self.spots
-        # Before the classifier, since a pass over the pixels pushes NumPy's code out of the cache.
-        found = self.find_spots(tile, view, part)
-        [seen], [restored] = self._classify(vector[None])
-        if part is None:
-            return _with_spots(seen, found) if found else seen
-        seen = replace(seen, cut_off=part.cut_off)
-        if found and spots and spots.good_parts:
-            spot, whole = found.anomaly, spots.good_parts.anomaly(restored)
-            seen = replace(seen, anomaly=spots.part_anomaly(spot, whole, part.cut_off))
-        top, left, bottom, right = part.box_px
-        region = replace(seen, box=Box(left, top, right, bottom), vector=None)
-        return replace(seen, regions=(region,), per_object=True)
-
-    def find_spots(self, tile: Pixels, view: Pyramid, part: Part | None) -> Findings | None:
-        """`view` and `part` are what `Extractor.view` gives for the tile."""
-        if not self.spots:
-            return None
-        if part is None:
-            return self.spots.detector.find(view)
-        pixels, origin_px = crop_part(tile, part.box_px)
-        return self.spots.detector.find(Pyramid(pixels), origin_px)
+        each, restored = self._classify(found.vectors)
+        anomalies = spots.object_anomalies(tile, found, restored) if spots else [None] * len(each)
+        return inspect_objects(self.header, found, each, anomalies)
 
     def grade(self, frame: Pixels) -> Verdict:
         return decide(self.inspect(frame), self.rules)
@@ -142,10 +139,10 @@ class Model:
 
     def _without_part(self, tile: Pixels) -> Inspection:
         """Fog hides parts too, so the tile is empty only if it shows the belt."""
-        belt, finder = self.header.bare_belt, self.spec.part
-        if belt and finder and not belt.matches(survey(finder, tile, self.spec.needs_colour)):
+        belt = self.header.bare_belt
+        if belt and not belt.matches(survey(tile, self.spec.needs_colour)):
             return Inspection(judgement="uninspected", unfamiliar=True)
-        return Inspection(judgement="empty", per_object=True)
+        return Inspection(judgement="empty", measurements={"count": 0}, per_object=True)
 
     def _classify(self, vectors: Floats) -> tuple[list[Inspection], Floats]:
         """Also returns the vectors as they would be under the light of training."""

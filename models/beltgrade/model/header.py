@@ -11,6 +11,7 @@ from beltgrade.learners.calibration import Calibration
 from beltgrade.learners.familiarity import Familiarity
 from beltgrade.learners.lighting import Lighting
 from beltgrade.model.geometry import Geometry
+from beltgrade.model.limits import Limit
 from beltgrade.spots.search import SpotSearch
 
 
@@ -54,6 +55,7 @@ class Header(BaseModel):
     lighting: Lighting | None = None
     bare_belt: BareBelt | None = None  # for parts
     spots: SpotSearch | None = None
+    limits: tuple[Limit, ...] = ()
 
     @model_validator(mode="after")
     def _check_agreement(self) -> Self:

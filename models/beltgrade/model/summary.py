@@ -32,10 +32,13 @@ def print_scores(model: Model) -> None:
             ],
         )
     print(f"\n{_about_spots(model)}")
+    if model.rules.limits:
+        print(f"Will be ejected by size: {', '.join(map(str, model.rules.limits))}")
     if not grades:
         return
     neutral = "" if model.sensitivity == 0.5 else ", at sensitivity 0.5"
-    print(f"\nCross-validated on {scores.labelled:,} labelled images{neutral}:")
+    examples = "objects" if model.spec.part else "images"
+    print(f"\nCross-validated on {scores.labelled:,} labelled {examples}{neutral}:")
     print_table(
         ["truth \\ graded", *model.classes],
         [[name, *map(str, row)] for name, row in zip(model.classes, scores.confusion, strict=True)],
@@ -59,7 +62,8 @@ def _about_spots(model: Model) -> str:
     return (
         f"It looks for spots, and expects to lose {spots.expected_loss(model.sensitivity):.1%} of "
         f"good {'parts' if model.spec.part else 'frames'} to them, going by {spots.good_images} "
-        f"good images, each held out in turn.{advice * (spots.good_images < DEPENDABLE_COUNT)}"
+        f"good {'objects' if model.spec.part else 'images'}, each held out in turn."
+        f"{advice * (spots.good_images < DEPENDABLE_COUNT)}"
     )
 
 

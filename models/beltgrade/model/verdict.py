@@ -13,7 +13,7 @@ from pydantic import Field
 Judgement: TypeAlias = Literal["graded", "empty", "uninspected"]
 
 # For the code that has the model at hand. These are neither printed nor sent.
-_LOCAL_FIELDS = ("probabilities", "vector", "per_object")
+_LOCAL_FIELDS = ("probabilities", "vector", "per_object", "crowded")
 
 
 @dataclass(frozen=True)
@@ -36,6 +36,8 @@ class Inspection:
     # How unlike good product the strangest place is; None if spots were not looked for. A verdict
     # has it scaled by the sensitivity, and above 1 it is a reject.
     anomaly: float | None = None
+    clump: bool = False  # too large to be one object, and so unfamiliar too
+    crowded: Annotated[bool, Field(exclude=True)] = False  # uninspected, for too many objects
     box: Box | None = None  # for a region
     regions: tuple["Inspection", ...] = ()
     measurements: Mapping[str, float] = field(default_factory=dict)
@@ -57,9 +59,21 @@ class Verdict(Inspection):
     label: str  # the likeliest class; with none, the judgement
     score: float  # the probability of the label
     reject: bool  # whether it ought to be ejected
-    # Why it is a reject ("unfamiliar", "class" or "anomaly"), or why belt is uninspected ("late").
+    # Why it is a reject (such as "class" or "limit"), or why belt is uninspected (such as "late").
     reason: str | None = None
     regions: tuple["Verdict", ...] = ()
+
+    @property
+    def judged(self) -> "list[Verdict]":
+        """What it passes or rejects one by one: the objects, whole if any are, or else itself."""
+        objects = list(self.regions) if self.per_object else []
+        return [one for one in objects if not one.cut_off] or objects or [self]
+
+    @property
+    def reject_share(self) -> float:
+        """Of what it judged. A tile of many objects is nearly always a reject, and says little."""
+        judged = self.judged
+        return sum(one.reject for one in judged) / len(judged)
 
     def as_json(self) -> dict[str, Any]:
         shown = {f.name: vars(self)[f.name] for f in fields(self) if f.name not in _LOCAL_FIELDS}

@@ -6,15 +6,16 @@ import time
 from collections.abc import Callable, Iterable, Sequence
 from functools import cache, partial
 from pathlib import Path
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, PositiveInt
 
 from beltgrade.arrays import Floats, Pixels
 from beltgrade.errors import BeltgradeError
-from beltgrade.features.block import WHOLE, Block
+from beltgrade.features.block import WHOLE, Block, Pass
 from beltgrade.features.extractor import Extractor
+from beltgrade.features.objects import ObjectFinder, Views
 from beltgrade.features.pyramid import Pyramid
 from beltgrade.features.spec import FeatureSpec
 from beltgrade.io.config_files import read_json
@@ -90,22 +91,33 @@ def measure_costs(spec: FeatureSpec, frame: Pixels, threads: int = 1) -> Costs:
     extractor = Extractor(spec, threads)
     clock = time.thread_time if threads == 1 else time.perf_counter
 
-    def view() -> Pyramid:
-        if (found := extractor.view(frame)[0]) is None:
+    def view() -> Pyramid | Views:
+        if isinstance(spec.part, ObjectFinder):
+            objects = extractor.objects(frame)
+            found: Pyramid | Views | None = objects.views if objects else None
+        else:
+            found = extractor.view(frame)
+        if found is None:
             raise BeltgradeError("no part was found in the image to time; name one that shows one")
         return found
 
     def job(blocks: list[Block]) -> Callable[[], float]:
-        run = type(blocks[0]).plan(blocks)
+        run: Callable[[Any], object] = partial(_whole, type(blocks[0]).plan(blocks))
+        if isinstance(spec.part, ObjectFinder):
+            run = Extractor(spec.keep([spec.blocks.index(b) for b in blocks])[0]).object_rows
         # A new view each time, because a view keeps what is computed from it.
-        return lambda: _time_ms(partial(run, view(), WHOLE), clock)
+        return lambda: _time_ms(partial(run, view()), clock)
 
     groups: dict[object, list[Block]] = {}
     for block in spec.blocks:
         key = type(block), *(getattr(block, name, None) for name in ("level", "scale_px"))
         groups.setdefault(key, []).append(block)
-    jobs: list[Callable[[], float]] = [partial(_time_ms, view), _verdict_job(_yardstick())]
-    jobs.append(_spots_job(spec, frame))
+    verdicts = len(seen) if isinstance(seen := view(), Views) else 1
+    jobs: list[Callable[[], float]] = [
+        partial(_time_ms, view),
+        _verdict_job(_yardstick(), verdicts),
+        _spots_job(extractor, frame),
+    ]
     for blocks in groups.values():
         jobs += [job([block]) for block in blocks] + [job(blocks)] * (len(blocks) > 1)
 
@@ -126,6 +138,10 @@ def measure_costs(spec: FeatureSpec, frame: Pixels, threads: int = 1) -> Costs:
     )
 
 
+def _whole(run: Pass, view: Pyramid) -> object:
+    return run(view, WHOLE)
+
+
 def grading_times_ms(model: Model, frame: Pixels, seconds: float) -> Floats:
     """The time from frame to verdict, again and again for about this long."""
     job = partial(_time_ms, partial(model.grade, frame), time.perf_counter)
@@ -142,22 +158,17 @@ def _yardstick() -> Model:
     return synthetic_model("bulk", colour=False)
 
 
-def _verdict_job(model: Model) -> Callable[[], float]:
-    vectors = np.zeros((1, model.spec.length), np.float32)
+def _verdict_job(model: Model, count: int = 1) -> Callable[[], float]:
+    vectors = np.zeros((count, model.spec.length), np.float32)
     return partial(_time_ms, partial(model.grade_vectors, vectors))
 
 
-def _spots_job(spec: FeatureSpec, frame: Pixels) -> Callable[[], float]:
-    part = spec.part.find(frame) if spec.part else None
-    pixels = crop_part(frame, part.box_px)[0] if part else frame
-    spots, vector = synthetic_spots(spec, pixels.shape), np.zeros(spec.length, np.float32)
-
-    def search(view: Pyramid) -> None:
-        spots.detector.find(view)
-        if spots.good_parts:
-            spots.good_parts.anomaly(vector)
-
-    return lambda: _time_ms(partial(search, Pyramid(pixels)))
+def _spots_job(extractor: Extractor, frame: Pixels) -> Callable[[], float]:
+    if found := extractor.measure_objects(frame) if extractor.spec.part else None:
+        spots = synthetic_spots(extractor.spec, crop_part(frame, found.boxes_px[0])[0].shape)
+        return partial(_time_ms, partial(spots.object_anomalies, frame, found, found.vectors))
+    detector = synthetic_spots(extractor.spec, frame.shape).detector
+    return lambda: _time_ms(partial(detector.find, Pyramid(frame)))
 
 
 def _time_ms(job: Callable[[], object], clock: Callable[[], float] = time.thread_time) -> float:

@@ -10,8 +10,9 @@ import numpy as np
 
 from beltgrade.arrays import Integers, Pixels
 from beltgrade.errors import BeltgradeError
-from beltgrade.features.extractor import Image, describe_files
-from beltgrade.features.presets import preset as named_preset
+from beltgrade.features.extractor import Image, check_frame, describe_files, map_labelled
+from beltgrade.features.spec import FeatureSpec
+from beltgrade.handfuls import examples_of, finder_for
 from beltgrade.images import read_image
 from beltgrade.learners.classifiers import CLASSIFIERS, paper_classifier
 from beltgrade.learners.validation import splits
@@ -38,11 +39,10 @@ from beltgrade.spots.learning import learn_spots
 from beltgrade.training import (
     all_in_colour,
     build_model,
-    check_parts_found,
     choose_rejects,
     class_names,
     groups_note,
-    map_labelled,
+    least_images,
     spec_for,
     train_frames,
 )
@@ -93,7 +93,7 @@ def select_model(
     settings: SearchSettings = SearchSettings(),  # noqa: B008 - immutable
 ) -> tuple[Model, Selection]:
     """Like `train_frames`, on the best blocks. Without `costs`, they are measured here."""
-    rejects = choose_rejects(reject_classes, class_names(labels))
+    rejects = choose_rejects(reject_classes, class_names(labels, least_images(preset)))
     if len(set(labels)) < 2:
         raise BeltgradeError(
             "features are selected by how well they tell classes apart, which needs two or more; "
@@ -152,21 +152,23 @@ def _prepare(
     costs: Costs | None,
     grid: int,
 ) -> _Task:
-    """Leave out images that show no part, and find the candidates and their costs."""
-    finder = named_preset(preset).part
-
-    def look(frame: Pixels) -> tuple[tuple[int, ...], bool]:
-        return frame.shape, finder is None or finder.find(frame) is not None
-
-    shapes, found = zip(*map_labelled(look, frames, "Checking images"), strict=True)
-    check_parts_found(labels, found)
-    kept = [row for row, seen in enumerate(found) if seen]
+    """Cut out any objects, and find the candidates and their costs."""
     colour = all_in_colour(frames)
     offered = candidates(preset, colour, grid)
+    if offered.spec.part:
+        finder = finder_for(frames, labels)
+        offered = offered._replace(spec=FeatureSpec(blocks=offered.spec.blocks, part=finder))
+    images, labels, groups = examples_of(offered.spec, frames, labels, groups)
+
+    def work(frame: Pixels) -> tuple[int, int]:
+        objects = len(finder.find(frame)) if offered.spec.part else 1
+        return objects, math.prod(check_frame(frame).shape[:2])
+
+    sizes = map_labelled(work, frames, "Checking images")
     if costs is None:
-        # The budget must hold for every frame, so the largest is timed.
-        largest = frames[max(kept, key=lambda row: math.prod(shapes[row][:2]))]
-        frame = read_image(largest) if isinstance(largest, Path) else largest
+        # The budget must hold for every frame, so the fullest and largest is timed.
+        largest = frames[sizes.index(max(sizes))]
+        frame = read_image(largest) if isinstance(largest, Path) else check_frame(largest)
         costs = measure_costs(offered.spec, frame)
     elif not costs.covers(offered.spec):
         raise BeltgradeError(
@@ -174,9 +176,9 @@ def _prepare(
             f"{preset}{' --colour' * colour}{f' --grid {grid}' * (grid > 1)} -o FILE`"
         )
     classes = class_names(labels)
-    truth = np.array([classes.index(labels[row]) for row in kept])
-    kept_groups = [str(row) if groups is None else groups[row] for row in kept]
-    return _Task(offered, costs, [frames[row] for row in kept], truth, kept_groups)
+    truth = np.array([classes.index(label) for label in labels])
+    lots = [str(row) for row in range(len(images))] if groups is None else list(groups)
+    return _Task(offered, costs, list(images), truth, lots)
 
 
 def _select(task: _Task, verdict_ms: float, limit_ms: float, settings: SearchSettings) -> Selection:

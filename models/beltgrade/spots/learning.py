@@ -1,6 +1,7 @@
 """Giving a trained model its search for spots, from the labelled pictures."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -9,19 +10,19 @@ from threadpoolctl import threadpool_limits
 from beltgrade.arrays import Floats, Pixels
 from beltgrade.errors import BeltgradeError
 from beltgrade.features.changes import evenly
-from beltgrade.features.extractor import Image, map_images
-from beltgrade.features.parts.view import PartView
+from beltgrade.features.extractor import Image, check_frame, map_images
+from beltgrade.handfuls import Taught, taught_objects
 from beltgrade.learners.validation import deal_folds, sample_classes
 from beltgrade.model.grading import Model
 from beltgrade.spots.cells import choose_level
 from beltgrade.spots.examples import Example, reduce_frame
 from beltgrade.spots.part_training import SPOTS_SHARE, train_good_parts
-from beltgrade.spots.parts import crop_part
+from beltgrade.spots.parts import LEAST_SEARCHED_PX, crop_part
 from beltgrade.spots.search import FEWEST_GOOD, SpotSearch
 from beltgrade.spots.threshold import DEPENDABLE_COUNT, USUAL_LOSS
 from beltgrade.spots.training import train_spots
 
-MOST_GOOD, MOST_REJECTS = 200, 100  # about; no more pictures than these are read
+MOST_GOOD, MOST_REJECTS = 200, 100  # about; no more pictures, or objects, than these are read
 
 # The class grader's misranking of a reject class against good product; guessing gives 0.5.
 _TOLD_WELL = 0.01  # below it, the class differs all over, and has nothing to teach about spots
@@ -31,8 +32,7 @@ _TOLD_POORLY = 0.15
 class _Picture(NamedTuple):
     row: int
     pixels: Pixels  # the frame or the part, at the cells' level
-    view: PartView | None = None
-    cut_off: bool = False
+    part: Taught | None
 
 
 def learn_spots(
@@ -48,19 +48,23 @@ def learn_spots(
     """
     truth = np.array([model.classes.index(label) for label in labels])
     ejected = np.array([label in model.reject_classes for label in labels])
-    rows: list[int] = []
+    rows: dict[int, int] = {}  # and how many objects to take from each
     for side, most in ((~ejected, MOST_GOOD), (ejected, MOST_REJECTS)):
         if side.any():
-            rows += np.flatnonzero(side)[sample_classes(truth[side], most)].tolist()
-    level, pictures = _read(model, frames, rows) if (~ejected).sum() >= FEWEST_GOOD else (0, [])
+            drawn = np.flatnonzero(side)[sample_classes(truth[side], most)].tolist()
+            rows |= dict.fromkeys(drawn, max(most // len(drawn), 1))
+    most_good = sum(
+        count if model.spec.part else 1 for row, count in rows.items() if not ejected[row]
+    )
+    level, pictures = _read(model, frames, rows) if most_good >= FEWEST_GOOD else (0, [])
     good = [picture for picture in pictures if not ejected[picture.row]]
     rejects = [picture for picture in pictures if ejected[picture.row]]
     if len(good) < FEWEST_GOOD:
         if len(model.classes) > 1:
             return model
         raise BeltgradeError(
-            f"learning from good product alone needs at least {FEWEST_GOOD} images that show "
-            f"it; {DEPENDABLE_COUNT} or more give a dependable threshold"
+            f"learning from good product alone needs at least {FEWEST_GOOD} images of it, "
+            f"or objects; {DEPENDABLE_COUNT} or more give a dependable threshold"
         )
 
     lots = [str(row) for row in range(len(frames))] if groups is None else groups
@@ -92,21 +96,29 @@ def learn_spots(
     return Model(header, model.classifier, model.threads)
 
 
-def _read(model: Model, frames: Sequence[Image], rows: list[int]) -> tuple[int, list[_Picture]]:
-    """The level for the cells, and those of the pictures that show product."""
+def _read(
+    model: Model, frames: Sequence[Image], rows: dict[int, int]
+) -> tuple[int, list[_Picture]]:
+    """The level for the cells, and the pictures: whole frames, or each of some objects."""
 
-    def look(frame: Pixels, level: int = 0) -> tuple[Pixels, PartView | None, bool] | None:
-        view, part = model.extractor.view(frame)
-        if view is None:
-            return None
-        pixels = crop_part(frame, part.box_px)[0] if part else frame
-        pixels = reduce_frame(pixels, level, model.spec.needs_colour)
-        return (pixels, PartView.of(view), part.cut_off) if part else (pixels, None, False)
+    def look(frame: Pixels, level: int = 0, most: int = 1) -> list[tuple[Pixels, Taught | None]]:
+        colour = model.spec.needs_colour
+        if not model.spec.part:
+            return [(reduce_frame(check_frame(frame), level, colour), None)]
+        parts = taught_objects(model.extractor, frame, most)
+        return [(reduce_frame(crop_part(frame, p.box_px)[0], level, colour), p) for p in parts]
 
-    some = map_images(look, [frames[row] for row in evenly(rows, 7)], "Choosing a scale")
-    level = choose_level([seen[0].shape for seen in some if seen])
-    looks = map_images(lambda f: look(f, level), [frames[row] for row in rows], "Reading for spots")
-    return level, [_Picture(row, *seen) for row, seen in zip(rows, looks, strict=True) if seen]
+    some = map_images(look, [frames[row] for row in evenly(list(rows), 7)], "Choosing a scale")
+    level = choose_level([pixels.shape for seen in some for pixels, _ in seen])
+    pictures = []
+    for most in dict.fromkeys(rows.values()):
+        own = [row for row in rows if rows[row] == most]
+        job = partial(look, level=level, most=most)
+        looks = zip(
+            own, map_images(job, [frames[r] for r in own], "Reading for spots"), strict=True
+        )
+        pictures += [_Picture(row, *one) for row, seen in looks for one in seen]
+    return level, pictures
 
 
 def _deal(good_classes: Sequence[int], groups: Sequence[str]) -> list[int]:
@@ -130,14 +142,15 @@ def _with_parts(
     seed: int,
 ) -> tuple[SpotSearch, Floats]:
     """Add the judging of whole parts. Also returns each picture's held-out anomaly."""
-    pictures = good + rejects
-    whole = [n for n, picture in enumerate(good) if not picture.cut_off]
+    parts = [picture.part for picture in good + rejects if picture.part]
+    whole = [n for n, part in enumerate(parts[: len(good)]) if not part.cut_off]
     if len(whole) < FEWEST_GOOD or len({folds[n] for n in whole}) < 2:
         whole = list(range(len(good)))
-    views = [picture.view for picture in pictures if picture.view]
-    parts, scores = train_good_parts(model.extractor.vector_of, views, folds, whole, seed)
-    search = search.model_copy(update={"good_parts": parts})
-    each = zip(spot_anomalies, parts.threshold.anomaly(scores), pictures, strict=True)
+    views, vectors = [part.view for part in parts], np.array([part.vector for part in parts])
+    judge, scores = train_good_parts(model.extractor, views, vectors, folds, whole, seed)
+    search = search.model_copy(update={"good_parts": judge})
+    searched = spot_anomalies * [part.area_px >= LEAST_SEARCHED_PX for part in parts]
+    each = zip(searched, judge.threshold.anomaly(scores), parts, strict=True)
     return search, np.array([search.part_anomaly(s, w, p.cut_off) for s, w, p in each])
 
 

@@ -8,9 +8,12 @@ from typing import Self
 import numpy as np
 from pydantic import model_validator
 
-from beltgrade.arrays import Floats, Pixels
+from beltgrade.arrays import Floats, Integers, Pixels
 from beltgrade.spots.stored import Stored, Weights
 from beltgrade.spots.threshold import Threshold
+
+# A smaller object is about the size of a spot. Its vector says as much, in a fraction of the time.
+LEAST_SEARCHED_PX = 1600
 
 _MARGIN_PX = 8
 _NEIGHBOURS = 3
@@ -34,12 +37,15 @@ class PartScorer(Stored):
             raise ValueError("a feature of the good parts has no deviation")
         return self
 
-    def score(self, features: Floats) -> float:
-        """Higher is stranger."""
-        scaled = standardise(features, self.scaling)
-        offsets = self.examples - scaled
-        nearest = np.sort(np.einsum("ij,ij->i", offsets, offsets))[:_NEIGHBOURS].mean()
-        return float(np.log(max(nearest, 1)) + scaled @ self.damage)
+    def score(self, features: Floats) -> Floats:
+        """For each row. Higher is stranger."""
+        scaled, examples = standardise(features, self.scaling), self.examples
+        # The square is multiplied out, so that a frame's objects cost one product of matrices.
+        squares = np.einsum("ij,ij->i", examples, examples) - 2 * scaled @ examples.T
+        count = min(_NEIGHBOURS, len(examples))
+        nearest = np.partition(squares, count - 1)[:, :count].mean(axis=1)
+        nearest += np.einsum("ij,ij->i", scaled, scaled)
+        return np.asarray(np.log(np.maximum(nearest, 1)) + scaled @ self.damage, float)
 
 
 class GoodParts(Stored):
@@ -49,12 +55,12 @@ class GoodParts(Stored):
     def reads(self, length: int) -> bool:
         return features_of(np.zeros(length)).shape == self.scorer.damage.shape
 
-    def anomaly(self, vector: Floats) -> float:
-        return float(self.threshold.anomaly(np.array(self.scorer.score(features_of(vector)))))
+    def anomalies(self, vectors: Floats) -> Floats:
+        return self.threshold.anomaly(self.scorer.score(features_of(vectors)))
 
 
-def features_of(vector: Floats) -> Floats:
-    return vector[:: 1 + len(vector) // _MOST_FEATURES].astype(np.float32)
+def features_of(vectors: Floats) -> Floats:
+    return vectors[..., :: 1 + vectors.shape[-1] // _MOST_FEATURES].astype(np.float32)
 
 
 def standardise(vectors: Floats, scaling: Floats) -> Floats:
@@ -62,7 +68,8 @@ def standardise(vectors: Floats, scaling: Floats) -> Floats:
     return scaled.clip(-_MOST_DEVIATIONS, _MOST_DEVIATIONS)
 
 
-def crop_part(frame: Pixels, box: tuple[int, int, int, int]) -> tuple[Pixels, tuple[int, int]]:
-    """The part in `Part.box_px` with a little belt around it, and the top and left of that."""
-    top, left = max(box[0] - _MARGIN_PX, 0), max(box[1] - _MARGIN_PX, 0)
-    return frame[top : box[2] + _MARGIN_PX, left : box[3] + _MARGIN_PX], (top, left)
+def crop_part(frame: Pixels, box_px: Integers) -> tuple[Pixels, tuple[int, int]]:
+    """An object with a little belt around it, and the top and left of that."""
+    left, top, right, bottom = box_px.tolist()
+    top, left = max(top - _MARGIN_PX, 0), max(left - _MARGIN_PX, 0)
+    return frame[top : bottom + _MARGIN_PX, left : right + _MARGIN_PX], (top, left)

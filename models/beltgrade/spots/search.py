@@ -5,12 +5,15 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
+from beltgrade.arrays import Floats, Integers, Pixels
+from beltgrade.features.extractor import Measured
+from beltgrade.features.pyramid import Pyramid
 from beltgrade.model.decision import spreads_lowered
-from beltgrade.spots.detector import SpotDetector
-from beltgrade.spots.parts import GoodParts
+from beltgrade.spots.detector import Findings, SpotDetector
+from beltgrade.spots.parts import LEAST_SEARCHED_PX, GoodParts, crop_part
 from beltgrade.spots.stored import Stored
 
-FEWEST_GOOD = 5  # images to learn from
+FEWEST_GOOD = 5  # images, or objects, to learn from
 
 # Parts have marks of their own, so a spot below its threshold says little about its part.
 _PASSING_SPOT_POWER = 4
@@ -50,6 +53,22 @@ class SpotSearch(Stored):
             return spots.loss(lowered)
         spots_loss = spots.loss(min(lowered, lowered / _PASSING_SPOT_POWER))
         return 1 - (1 - self.good_parts.threshold.loss(lowered)) * (1 - spots_loss)
+
+    def find_on_part(self, frame: Pixels, box_px: Integers, area_px: float) -> Findings | None:
+        """None if the object is too small to search."""
+        if area_px < LEAST_SEARCHED_PX:
+            return None
+        pixels, origin_px = crop_part(frame, box_px)
+        return self.detector.find(Pyramid(pixels), origin_px)
+
+    def object_anomalies(self, frame: Pixels, found: Measured, vectors: Floats) -> list[float]:
+        """`vectors` are those of `found`, as they would be under the light of training."""
+        assert self.good_parts  # the header sees to it
+        places = zip(found.boxes_px, found.sizes_px[:, 2].tolist(), strict=True)
+        searches = (self.find_on_part(frame, box_px, area_px) for box_px, area_px in places)
+        spots = [search.anomaly if search else 0.0 for search in searches]
+        wholes = self.good_parts.anomalies(vectors).tolist()
+        return list(map(self.part_anomaly, spots, wholes, found.cut_off.tolist()))
 
     def part_anomaly(self, spot_anomaly: float, whole_anomaly: float, cut_off: bool) -> float:
         """Of the whole part or of its strangest spot, whichever is greater."""

@@ -8,7 +8,7 @@ from pydantic import ValidationError
 
 from beltgrade.errors import BeltgradeError
 from beltgrade.features.block import WHOLE, Tiling
-from beltgrade.features.descriptors import Lqp, Pattern, catalogue
+from beltgrade.features.descriptors import Lqp, PartShape, PartSurface, Pattern, catalogue
 from beltgrade.features.descriptors.histograms import Descriptor
 from beltgrade.features.extractor import Extractor
 from beltgrade.features.pyramid import Pyramid
@@ -24,6 +24,8 @@ DESCRIPTORS = [
 BLOCKS = [
     *DESCRIPTORS,
     *(block for block in catalogue(colour=True, parts=True, levels=[]) if block not in DESCRIPTORS),
+    *(PartShape(aspect=aspect) for aspect in PartShape.lengths),
+    *(PartSurface(aspect=aspect) for aspect in PartSurface.lengths),
     Weibull(template="T1", scale_px=1),
     Weibull(template="T6", scale_px=2, level=2),
     DirectionalWeibull(template="T4", scale_px=1),

@@ -1,4 +1,4 @@
-"""Finding parts, and measuring them the same wherever and however they lie."""
+"""The finder and the blocks that stored models hold, which measure one part at a time."""
 
 import numpy as np
 import pytest
@@ -13,7 +13,7 @@ from beltgrade.features.descriptors.contours import area, trace_contours
 from beltgrade.features.extractor import Extractor
 from beltgrade.features.parts import PartFinder
 from beltgrade.features.parts.regions import Regions
-from beltgrade.features.presets import preset
+from beltgrade.features.spec import FeatureSpec
 from beltgrade.images import read_image
 from beltgrade.training import train_frames
 from tests.models.descriptors.helpers import (
@@ -32,6 +32,12 @@ find = PartFinder().find
 GEOMETRY, FORM = PartShape(aspect="geometry"), PartShape(aspect="form")
 NOTHING = np.zeros((120, 160))
 MASKS = arrays(bool, st.tuples(st.integers(1, 12), st.integers(1, 12)), fill=st.nothing())
+
+
+def stored_spec(colour=False):
+    aspects = ["tone", "markings"] + ["tint"] * colour
+    blocks = GEOMETRY, FORM, *(PartSurface(aspect=aspect) for aspect in aspects)
+    return FeatureSpec(blocks=blocks, part=PartFinder())
 
 
 @given(MASKS)
@@ -153,7 +159,7 @@ def test_the_view_lies_level_with_its_heavy_end_left():
 
 
 def test_moving_or_turning_a_part_changes_its_vector_less_than_changing_the_part():
-    extractor, rng = Extractor(preset("parts")), np.random.default_rng(0)
+    extractor, rng = Extractor(stored_spec()), np.random.default_rng(0)
 
     def vector(outlines):
         cover = silhouette(outlines, rng.uniform((45, 45), (75, 115)), rng.uniform(0, 360))
@@ -224,7 +230,7 @@ def test_tint_sees_a_stain_and_ignores_the_belt_in_its_own_values():
 
 def test_other_views_are_repeatable_and_some_are_cut():
     frame = photograph(silhouette(BOLT, turn_deg=30), part=(90, 60, 30), belt=(200, 200, 200))
-    extractor = Extractor(preset("parts", colour=True))
+    extractor = Extractor(stored_spec(colour=True))
     rows = extractor.describe(frame)
     np.testing.assert_array_equal(rows, extractor.describe(frame))
     np.testing.assert_array_equal(rows[0], extractor.vector(frame))
@@ -237,7 +243,7 @@ def test_other_views_are_repeatable_and_some_are_cut():
 def test_clutter_gives_a_finite_description_or_none(height, width, seed, colour):
     frame = np.full((height, width, 3), 200, np.uint8)
     frame[texture((height, width), seed) > 130 + seed % 100] = (seed % 150, 40, 90)
-    rows = Extractor(preset("parts", colour)).describe(frame if colour else frame[..., 1])
+    rows = Extractor(stored_spec(colour)).describe(frame if colour else frame[..., 1])
     assert rows is None or np.isfinite(rows).all()
 
 

@@ -26,10 +26,12 @@ WHY_UNINSPECTED = _EITHER | {
     "lighting": "Too dark or too bright",
     "focus": "Lens fogged or out of focus",
     "cut_off": "Part cut off by the frame",
+    "crowded": "Too many objects to tell apart",
 }
 WHY_REJECTED = {
     "class": "Graded as a reject class",
     "anomaly": "Foreign body or flaw",
+    "limit": "Outside a limit on size",
     REMAINDER: "More belt of a foreign body that is counted already",
     "unfamiliar": "Unlike the training images",
 }

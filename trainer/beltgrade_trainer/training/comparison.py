@@ -1,5 +1,6 @@
 """Scoring a candidate and the live model on the same held-out frames."""
 
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
@@ -93,17 +94,21 @@ def _answers(store: Store, model: Model, held: Sequence[Example], rejects: set[s
         # Its class did not decide, as when it has a spot. So only its fate can be right or wrong.
         return truth if verdict.reject == (truth in rejects) else ""
 
+    def usual(verdict: Verdict, truth: str) -> str:
+        """A frame of many objects gets the answer that most of them get."""
+        return Counter(answer(one, truth) for one in verdict.judged).most_common(1)[0][0]
+
     found = ((verdicts.get(one.frame_id), one.label) for one in held)
-    return [answer(verdict, truth) if verdict else "" for verdict, truth in found]
+    return [usual(verdict, truth) if verdict else "" for verdict, truth in found]
 
 
 def _verdicts(store: Store, model: Model, frame_ids: list[int]) -> dict[int, Verdict]:
     """Of those frames that the model can read."""
     if not (described := training_set.describe(store, model.spec, frame_ids)):
         return {}
-    if model.spots:  # vectors do not show them
+    if model.spots or model.spec.part:  # a vector shows no spots, and only one object
         return {one: model.grade(*training_set.pictures(store, [one])) for one in described}
-    vectors = np.array([rows[0] for rows in described.values()])
+    vectors = np.array([rows[0] for [rows] in described.values()])
     return dict(zip(described, model.grade_vectors(vectors), strict=True))
 
 

@@ -12,11 +12,15 @@ from threadpoolctl import threadpool_limits
 
 from beltgrade.errors import BeltgradeError
 from beltgrade.features.changes import MOST_FRAMES, evenly
+from beltgrade.features.objects import ObjectFinder
 from beltgrade.features.presets import preset
 from beltgrade.features.spec import FeatureSpec
+from beltgrade.handfuls import LEARNING_PHOTOS, finder_for
 from beltgrade.learners.label_queue import choose_to_label
 from beltgrade.model.file import model_bytes
+from beltgrade.model.geometry import Geometry
 from beltgrade.model.grading import Model
+from beltgrade.model.objects import object_measurements
 from beltgrade.spots.learning import MOST_GOOD, MOST_REJECTS, learn_spots
 from beltgrade.training import fit_model
 from beltgrade_trainer.fleet import catalogue
@@ -85,6 +89,8 @@ class Jobs:
             suited, geometry = training_set.alike(labelled)
             spec, current = _spec_and_model(db, recipe, suited)
             live = catalogue.current_model(db, recipe) if recipe.live_model_id else None
+        if suited and _needs_finder(spec, current, suited, geometry):
+            spec = self._with_finder(spec, suited)
         described = training_set.describe(self._store, spec, [frame.id for frame in suited])
         with self._store.read() as db:
             examples = _usable(db, recipe, [frame for frame in suited if frame.id in described])
@@ -102,19 +108,23 @@ class Jobs:
             self._store, recipe.name, spec, geometry, self._settings.pool_size, seed=training.id
         )
         by_label = [one.frame_id for one in sorted(trained_on, key=lambda one: one.label)]
+        taught = [(one, rows) for one in trained_on for rows in described[one.frame_id]]
         model = fit_model(
             spec,
-            [described[one.frame_id] for one in trained_on],
-            [one.label for one in trained_on],
-            groups=[one.group for one in trained_on],
+            [rows for _, rows in taught],
+            [one.label for one, _ in taught],
+            groups=[one.group for one, _ in taught],
             frames=training_set.pictures(self._store, evenly(by_label, MOST_FRAMES)),
             pool=pool,
             reject_classes=rejects,
             geometry=geometry,
         )
         model = self._with_spots(model, trained_on, corrected)
+        limits = current.rules.limits if current else ()
         if current:
-            model = model.with_settings(sensitivity=current.sensitivity)
+            measured = object_measurements(spec, geometry)
+            kept = [limit for limit in limits if limit.measurement in measured]
+            model = model.with_settings(sensitivity=current.sensitivity, limits=kept)
         comparison = compare(self._store, model, live, holdout)
         message = _summary(len(labelled), len(examples), len(trained_on), len(pool))
         if is_good_alone:
@@ -124,6 +134,10 @@ class Jobs:
         elif not recipe.reject_classes:
             guessed = ", ".join(model.reject_classes)
             message += f" The recipe named no reject classes, so going by the names: {guessed}."
+        if len(taught) > len(trained_on):
+            message += f" The labelled frames showed {len(taught)} objects."
+        if lost := [str(limit) for limit in limits if limit not in model.rules.limits]:
+            message += f" It cannot measure, and so no longer ejects, {', '.join(lost)}."
         if model.spots is None:
             message += " It has too few good frames to look for foreign bodies."
         if lacking := [name for name in recipe.reject_classes if name not in model.classes]:
@@ -131,6 +145,13 @@ class Jobs:
         self._finish(
             training, recipe.reject_classes, model_bytes(model), trained_on, comparison, message
         )
+
+    def _with_finder(self, spec: FeatureSpec, labelled: Sequence[Row]) -> FeatureSpec:
+        """The spec with a finder learned from these frames."""
+        some = _of_every_class([example_of(frame) for frame in labelled], LEARNING_PHOTOS)
+        with training_set.picture_files(self._store, [one.frame_id for one in some]) as files:
+            finder = finder_for(files, [one.label for one in some])
+        return FeatureSpec(blocks=spec.blocks, part=finder)
 
     def _with_spots(self, model: Model, examples: list[Example], corrected: set[int]) -> Model:
         """Only so many pictures are read, and those that a person has put right come first."""
@@ -192,7 +213,7 @@ class Jobs:
         described = training_set.describe(self._store, spec, [frame.id for frame in shortlist])
         ids, best = list(described), []
         if ids:
-            vectors = np.array([rows[0] for rows in described.values()])
+            vectors = np.array([each[0][0] for each in described.values()])
             ranking_model = model if model and model.spec == spec else None
             best = choose_to_label(ranking_model, vectors, min(RANKED, len(ids)))
         with self._store.write() as db:
@@ -207,7 +228,7 @@ def _of_every_class(examples: list[Example], most: int) -> list[Example]:
     by_class: dict[str, list[Example]] = defaultdict(list)
     for one in examples:
         by_class[one.label].append(one)
-    return [one for own in by_class.values() for one in evenly(own, most // len(by_class))]
+    return [one for own in by_class.values() for one in evenly(own, max(most // len(by_class), 1))]
 
 
 def _spec_and_model(
@@ -221,6 +242,18 @@ def _spec_and_model(
     if model and same_preset and (colour or not model.spec.needs_colour):
         return model.spec, model
     return preset(recipe.preset, colour), model
+
+
+def _needs_finder(
+    spec: FeatureSpec, current: Model | None, labelled: Sequence[Row], geometry: Geometry
+) -> bool:
+    """A new finder makes the boards' vectors useless, so it waits for a new class or scale."""
+    return isinstance(spec.part, ObjectFinder) and not (
+        current
+        and current.spec == spec
+        and {frame.label for frame in labelled} <= set(current.classes)
+        and current.geometry.mm_per_px == geometry.mm_per_px
+    )
 
 
 def _rejects(recipe: Row, classes: set[str], is_first: bool) -> list[str] | None:

@@ -8,12 +8,14 @@ from itertools import islice
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+import numpy as np
 from sqlalchemy import Connection, select
 
 from beltgrade.arrays import Floats, Pixels
 from beltgrade.errors import BeltgradeError
 from beltgrade.features.extractor import Extractor
 from beltgrade.features.spec import FeatureSpec
+from beltgrade.handfuls import describe_objects
 from beltgrade.images import decode_image
 from beltgrade.model.geometry import SCALE_TOLERANCE, Geometry
 from beltgrade_protocol.records import TileGeometry
@@ -23,6 +25,7 @@ from beltgrade_trainer.store.lookup import Row
 from beltgrade_trainer.store.schema import descriptions, frames, images, vectors
 
 FRAMES_AT_ONCE = 32
+MOST_OBJECTS = 200  # that one frame teaches; each takes about 6 kB in the store
 RECENT_FRAMES = 20  # these say how the recipe's cameras are set up now
 # The pool is drawn from this many times its size of the newest vectors, to follow drift.
 POOL_REACH = 5
@@ -56,8 +59,11 @@ def _suits(view: TileGeometry, geometry: Geometry) -> bool:
     return not rescaled and (correction is None or view.correction in (None, correction))
 
 
-def describe(store: Store, spec: FeatureSpec, frame_ids: Sequence[int]) -> dict[int, Floats]:
-    """Describe stored frames, each only once. Those that the spec cannot read are left out."""
+def describe(store: Store, spec: FeatureSpec, frame_ids: Sequence[int]) -> dict[int, list[Floats]]:
+    """Each stored frame's examples: its objects, or else itself. A frame is described only once.
+
+    Frames that the spec cannot read, or finds nothing in, are left out.
+    """
     extractor = Extractor(spec)
     packed: dict[int, bytes | None] = {}
     remaining = iter(frame_ids)
@@ -78,7 +84,9 @@ def describe(store: Store, spec: FeatureSpec, frame_ids: Sequence[int]) -> dict[
             with store.write() as db:
                 db.execute(upsert(db, descriptions).on_conflict_do_nothing(), rows)
         packed |= fresh
-    return {frame_id: unpack_rows(data) for frame_id, data in packed.items() if data is not None}
+    found = {frame_id: unpack_rows(data) for frame_id, data in packed.items() if data is not None}
+    # Release 0.2.0 stored a frame's one example without the first axis.
+    return {one: list(rows.reshape(-1, *rows.shape[-2:])) for one, rows in found.items()}
 
 
 def pictures(store: Store, frame_ids: Sequence[int]) -> list[Pixels]:
@@ -115,7 +123,10 @@ def draw_pool(
             healthy = (frame for frame in newest if frame.details.get("healthy", True))
             suited = (frame.id for frame in healthy if _suits(view_of(frame), geometry))
             frame_ids = list(islice(suited, size - len(pool)))
-    return pool + list(describe(store, spec, frame_ids).values())
+    while frame_ids and len(pool) < size:  # a few frames may hold enough objects
+        some, frame_ids = frame_ids[:FRAMES_AT_ONCE], frame_ids[FRAMES_AT_ONCE:]
+        pool += [rows for each in describe(store, spec, some).values() for rows in each]
+    return pool[:size]
 
 
 def _draw_vectors(
@@ -155,6 +166,6 @@ def _boards_seen_otherwise(
 
 def _describe_one(extractor: Extractor, png: bytes) -> bytes | None:
     with suppress(BeltgradeError):  # such as a grey frame, for a spec that reads colour
-        if (rows := extractor.describe(decode_image(png, "a stored frame"))) is not None:
-            return pack_rows(rows)
+        if each := describe_objects(extractor, decode_image(png, "a stored frame"), MOST_OBJECTS):
+            return pack_rows(np.array(each))
     return None

@@ -9,6 +9,7 @@ from beltgrade.features.descriptors.glcm import Glcm
 from beltgrade.features.descriptors.histograms import Grid
 from beltgrade.features.descriptors.hog import Hog
 from beltgrade.features.descriptors.lqp import Lqp
+from beltgrade.features.descriptors.object_block import ObjectBlock
 from beltgrade.features.descriptors.patterns import Pattern, PatternName
 from beltgrade.features.descriptors.shape import PartShape
 from beltgrade.features.descriptors.surface import PartSurface
@@ -20,6 +21,7 @@ __all__ = [
     "Glcm",
     "Hog",
     "Lqp",
+    "ObjectBlock",
     "PartShape",
     "PartSurface",
     "Pattern",
@@ -28,7 +30,7 @@ __all__ = [
 ]
 
 DescriptorBlock: TypeAlias = (
-    Pattern | Glcm | Hog | GaborLbp | Lqp | ColourStatistics | PartShape | PartSurface
+    Pattern | Glcm | Hog | GaborLbp | Lqp | ColourStatistics | PartShape | PartSurface | ObjectBlock
 )
 
 
@@ -59,10 +61,9 @@ def catalogue(
 def parts_blocks(colour: bool) -> tuple[DescriptorBlock, ...]:
     """The blocks of the parts preset. The first is the one to trust when labels are few."""
     grey = (
-        PartShape(aspect="geometry"),
-        PartShape(aspect="form"),
-        PartSurface(aspect="tone"),
-        PartSurface(aspect="markings"),
-        Pattern(pattern="stu+", merged=True),
+        ObjectBlock(aspect="geometry"),
+        ObjectBlock(aspect="form"),
+        ObjectBlock(aspect="tone"),
+        ObjectBlock(aspect="markings"),
     )
-    return (*grey, PartSurface(aspect="tint"), ColourStatistics()) if colour else grey
+    return (*grey, ObjectBlock(aspect="tint")) if colour else grey

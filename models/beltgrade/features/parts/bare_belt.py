@@ -1,6 +1,6 @@
 """How the belt looks around the parts, so that fog is not taken for an empty belt."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Self
 
 import numpy as np
@@ -50,22 +50,20 @@ class BareBelt(BaseModel):
         return bool(((self.low <= readings) & (readings <= self.high)).all())
 
 
-def survey(
-    finder: PartFinder, frame: Pixels, colour: bool, part_box: Sequence[int] | None = None
-) -> Floats:
+def survey(frame: Pixels, colour: bool, boxes_px: Iterable[Sequence[int]] = ()) -> Floats:
     """Logarithms of the belt's red, green and blue, its grain, its strongest smudge and its dome.
 
     Fog changes the colour, wipes out the grain, or leaves of a part a smudge with no edge, or
     only a dome: a middle that differs from the corners.
 
-    `part_box` (top, left, bottom, right) is left out. Without `colour`, all three are the grey.
+    The boxes (left, top, right, bottom) are left out. Without `colour`, all three are the grey.
     """
-    frame = frame if colour else to_grey(frame)
+    frame, finder, boxes_px = frame if colour else to_grey(frame), PartFinder(), list(boxes_px)
     _, fine, window, _ = finder.search(frame)
-    steps = _outside(np.abs(np.diff(fine, axis=1, append=fine[:, -1:])), window, part_box)
+    steps = _outside(np.abs(np.diff(fine, axis=1, append=fine[:, -1:])), window, boxes_px)
     grain = np.minimum(steps, _STEEPEST_GRAIN).mean()
     belt, coarse, window, _ = finder.search(frame, _SMUDGE_SQUARES)
-    coarse = _outside(coarse, window, part_box)
+    coarse = _outside(coarse, window, boxes_px)
     rank = int((1 - _SMUDGE_SHARE) * len(coarse))
     smudge = np.partition(coarse, rank)[rank]
     height, width = frame.shape[:2]
@@ -76,14 +74,14 @@ def survey(
     return np.log([*channels, grain + _LEAST_GRAIN, smudge + _LEAST_SMUDGE, dome + _LEAST_DOME])
 
 
-def _outside(squares: Floats, window: Window, box: Sequence[int] | None) -> Floats:
-    """The squares clear of the box and its shadow, or the lower half if there are too few."""
-    if not box:
-        return squares.ravel()
-    top, left, bottom, right = box
-    reach = _SHADOW_REACH * max(bottom - top, right - left)
+def _outside(squares: Floats, window: Window, boxes_px: Iterable[Sequence[int]]) -> Floats:
+    """The squares clear of the boxes and their shadows, or the lower half if there are too few."""
     ys, xs = window.centres_px()
-    rows = (top - reach < ys) & (ys < bottom + reach)
-    clear = squares[~(rows[:, None] & (left - reach < xs) & (xs < right + reach))]
+    covered = np.zeros(squares.shape, np.bool_)
+    for left, top, right, bottom in boxes_px:
+        reach = max(_SHADOW_REACH * max(bottom - top, right - left), window.step)
+        rows = (top - reach < ys) & (ys < bottom + reach)
+        covered |= rows[:, None] & (left - reach < xs) & (xs < right + reach)
+    clear = squares[~covered]
     enough = 20 * clear.size > squares.size
     return clear if enough else np.sort(squares, axis=None)[: 1 + squares.size // 2]

@@ -1,5 +1,6 @@
 """Choosing the part in a frame, and placing its outline."""
 
+from collections.abc import Iterator
 from typing import Annotated
 
 import numpy as np
@@ -7,6 +8,7 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from beltgrade.arrays import Flags, Floats, Integers, Pixels
 from beltgrade.compiled import kernel, reads
+from beltgrade.errors import CrowdedError
 from beltgrade.features.parts.belt import Belt
 from beltgrade.features.parts.pose import HALF_COVER
 from beltgrade.features.parts.regions import Regions, outline_merits
@@ -19,12 +21,14 @@ _NOISE_MULTIPLE = 6  # of the median difference: four standard deviations of Gau
 _RAIL_SHARE = 0.9  # an edge row or column so full is a rail or a dead line, not a part
 _WIDEST_RAIL = 0.1  # of the frame
 _CUT_OFF_HANDICAP = 0.3  # a whole part is preferred to a larger one that is partly out of view
+_DUST = 0.1  # of the most prominent part's area, and of its edge
+_MOST_PARTS = 100  # each takes about as long as a frame with one
 _LEVELS = np.linspace(0.25, 0.7, 7)  # where the outline may lie, as shares of the part's contrast
 _SMALLEST_HOLE = 0.01  # of the part's area; smaller ones are glints and pale spots
 
 
 class PartFinder(BaseModel):
-    """Finds the most prominent object that differs from the belt in brightness or hue."""
+    """The finder of models from release 0.2.0. It does not separate parts that touch."""
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
@@ -45,6 +49,13 @@ class PartFinder(BaseModel):
 
     def find(self, frame: Pixels) -> Part | None:
         """Return None if nothing with an edge stands out from the belt."""
+        return next(self._parts(frame), None)
+
+    def find_all(self, frame: Pixels) -> list[Part]:
+        """The most prominent first. Those that touch are one. Raises CrowdedError."""
+        return list(self._parts(frame, _MOST_PARTS))
+
+    def _parts(self, frame: Pixels, most: float = np.inf) -> Iterator[Part]:
         pixels = np.ascontiguousarray(frame).reshape(*frame.shape[:2], -1)
         belt, differences, search, floor = self.search(pixels)
         regions = Regions.of(differences > floor)
@@ -52,23 +63,26 @@ class PartFinder(BaseModel):
         # Shadows and pools of light fade gradually; a part has an edge.
         plausible = (regions.areas * search.step**2 >= self.min_area_px) & (steepest > floor)
         if not plausible.any():
-            return None
+            return
         prominence = edges * plausible * np.where(regions.touch_edge(), _CUT_OFF_HANDICAP, 1)
-        chosen = int(prominence.argmax())
-        rows, columns = np.nonzero(regions.labels == chosen)
-        contrast = float(np.sort(differences[rows, columns])[int(0.7 * len(rows))])
-
-        window = search.close_up(regions.boxes[chosen], _OUTLINE_SQUARES)
+        order = np.argsort(-prominence, kind="stable")
+        plausible &= regions.areas >= _DUST * regions.areas[order[0]]
+        plausible &= edges >= _DUST * edges[order[0]]
+        if plausible.sum() > most:
+            raise CrowdedError(f"there are more than {most} objects")
         ys_px, xs_px = search.centres_px()
-        cover, sides = _outline(
-            _smoothed(belt.difference(window.read(pixels), window)),
-            levels=np.maximum(contrast * _LEVELS, 0.75 * floor),
-            seeds=window.squares_at(ys_px[rows], xs_px[columns]),
-        )
-        if np.count_nonzero(cover > HALF_COVER) * window.step**2 < self.min_area_px:
-            return None
-        at_limit = np.abs(window.box_px - search.box_px) < window.step
-        return Part.of(pixels, belt, window, cover, sides & at_limit)
+        for chosen in order[plausible[order]]:
+            rows, columns = np.nonzero(regions.labels == chosen)
+            contrast = float(np.sort(differences[rows, columns])[int(0.7 * len(rows))])
+            window = search.close_up(regions.boxes[chosen], _OUTLINE_SQUARES)
+            cover, sides = _outline(
+                _smoothed(belt.difference(window.read(pixels), window)),
+                levels=np.maximum(contrast * _LEVELS, 0.75 * floor),
+                seeds=window.squares_at(ys_px[rows], xs_px[columns]),
+            )
+            if np.count_nonzero(cover > HALF_COVER) * window.step**2 >= self.min_area_px:
+                at_limit = np.abs(window.box_px - search.box_px) < window.step
+                yield Part.of(pixels, belt, window, cover, sides & at_limit)
 
 
 def _without_rails(differences: Floats, window: Window, floor: float) -> tuple[Floats, Window]:

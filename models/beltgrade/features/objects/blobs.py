@@ -1,0 +1,212 @@
+"""Outlining whatever differs from the belt. A blob is one object, or several that touch."""
+
+import math
+
+import numpy as np
+
+from beltgrade.arrays import Floats, Integers, Pixels
+from beltgrade.compiled import inline, kernel, reads, writes
+from beltgrade.features.objects.background import BORDER, LARGEST_DIFFERENCE
+
+# The columns of a table of blobs or objects. Boxes are in the bordered image, and end exclusive.
+TOP, LEFT, BOTTOM, RIGHT, AREA, LEVEL, CONTRAST, BLOB = range(8)
+INSET, BLUR_SHARE = 8, 9  # how far inside the outline the true edge lies, and the area between
+COLUMNS = 10
+
+_LEVELS, _LEVEL_RATIO = 36, 1.15  # where an outline may lie, upwards from the floor
+_LOWEST, _HIGHEST = 0.25, 0.7  # and as shares of the blob's contrast
+# Shadows and pools of light fade gradually. Across two pixels, an object's edge rises by at least
+# these shares of the floor and of the outline's level.
+_EDGE_OF_FLOOR, _EDGE_OF_LEVEL = 0.5, 0.2
+# A faint blob is the belt's own texture if it is ragged, and its shading if it lies along the edge.
+_FAINT = 2.2  # contrast, in floors
+_RAGGED = 40  # outline squared, over area; a disc has 10, and a washer about 30
+_MOST_CONTACT = 0.3  # a faint area that hugs an object for more of its outline is that one's shadow
+_PEAK = 1.5
+_FRESH, _LEFT_OVER, _QUEUED, _DONE = range(4)
+
+
+def find_blobs(
+    differences: Integers, floor: int, least_area: int, most: int
+) -> tuple[Integers, Floats]:
+    """An image in which blob k is k + 1, and their table. The search stops after `most`."""
+    labels, table = np.zeros(differences.shape, np.int16), np.empty((most, COLUMNS))
+    flat, stride = differences.reshape(-1), differences.shape[1]
+    return labels, table[: _find(flat, stride, floor, least_area, labels.reshape(-1), table)]
+
+
+@inline
+def _choose_level(
+    image: Integers, stride: int, pixels: Integers, floor: int, ranks: Pixels, sums: Floats
+) -> tuple[float, float]:
+    """LEVEL and CONTRAST. The level is zero if no outline is sharp.
+
+    Too low a level runs out into the shadow, where the outline is soft. Too high a level loses an
+    object's paler areas. So levels are judged by sharpness and size together.
+    """
+    sums[:] = 0
+    areas, crossings, slopes, merits = sums[0], sums[1], sums[2], sums[3]
+    at_edge = False
+    for at in pixels:
+        west, east = np.int64(image[at - 1]), np.int64(image[at + 1])
+        north, south = np.int64(image[at - stride]), np.int64(image[at + stride])
+        own, lowest = ranks[image[at]], ranks[min(west, east, north, south)]
+        areas[own] += 1
+        if lowest < own:  # the outline passes here at each level between the two
+            slope = math.sqrt((east - west) ** 2 + (south - north) ** 2)
+            if not min(west, east, north, south):  # the frame's edge, which is not the blob's
+                at_edge = True
+                continue
+            crossings[lowest], crossings[own] = crossings[lowest] + 1, crossings[own] - 1
+            slopes[lowest], slopes[own] = slopes[lowest] + slope, slopes[own] - slope
+    above, contrast, level = float(len(pixels)), 0.0, float(floor)
+    crossed = slope = 0.0
+    for k in range(_LEVELS):
+        above, crossed, slope = above - areas[k], crossed + crossings[k], slope + slopes[k]
+        if not contrast and above <= 0.3 * len(pixels):
+            contrast = level / _LEVEL_RATIO ** ((0.3 * len(pixels) - above) / areas[k])
+        mean = slope / max(crossed, 1.0)
+        if mean >= max(_EDGE_OF_FLOOR * floor, _EDGE_OF_LEVEL * level):
+            merits[k] = mean * above
+        level *= _LEVEL_RATIO
+    best, level = -1, float(floor)
+    for k in range(_LEVELS - 1):
+        # A small object in a wide shadow has its only sharp outline above the usual range.
+        allowed = level >= _LOWEST * contrast and (best < 0 or level <= _HIGHEST * contrast)
+        if allowed and merits[k] > (0 if best < 0 else merits[best]):
+            best = k
+        level *= _LEVEL_RATIO
+    if best < 0:
+        return 0.0, 0.0
+    ragged = crossings[: best + 1].sum() ** 2 > _RAGGED * areas[best + 1 :].sum()
+    if contrast < _FAINT * floor and (ragged or at_edge):
+        return 0.0, 0.0
+    shift = 0.0  # to the top of a parabola, so that sizes do not move in steps
+    if best and merits[best] > max(merits[best - 1], merits[best + 1]):
+        before, after = merits[best - 1], merits[best + 1]
+        shift = 0.5 * (after - before) / (2 * merits[best] - before - after)
+    level = floor * _LEVEL_RATIO ** (best + shift)
+    return level, max(contrast, level / _HIGHEST)
+
+
+@inline
+def _measure_blur(image: Integers, stride: int, pixels: Integers, row: Floats) -> None:
+    """Fill in INSET and BLUR_SHARE. The outline keeps fine detail, but also some blur.
+
+    The true edge is halfway up each place's own rise, so a pale half or a shadow does not move it.
+    """
+    level, between, length = row[LEVEL], 0.0, 1e-9
+    for at in pixels:
+        if min(image[at - 1], image[at + 1], image[at - stride], image[at + stride]) > level:
+            continue
+        for out in (1, -1, stride, -stride):
+            outer, own = np.float64(image[at + out]), np.float64(image[at])
+            if outer > level or not outer:  # zero is the frame's edge
+                continue
+            side = stride + 1 - abs(out)
+            inner, deep = np.float64(image[at - out]), np.float64(image[at - 2 * out])
+            rise, tilt = inner - outer, np.float64(image[at + side]) - np.float64(image[at - side])
+            if rise <= abs(tilt):  # this stretch of the outline is measured the other way
+                continue
+            half = (min(outer, np.float64(image[at + 2 * out])) + max(own, inner, deep)) / 2
+            if half <= own:
+                edge = max((half - own) / (own - outer), -1.0)
+            elif half <= inner:
+                edge = (half - own) / (inner - own)
+            else:
+                edge = 1 + (half - inner) / (deep - inner)
+            between += edge + (own - level) / (own - outer)
+            length += math.hypot(rise, tilt) / rise
+    row[INSET], row[BLUR_SHARE] = between / length, min(between / len(pixels), 0.5)
+
+
+@inline
+def _label_piece(
+    image: Integers, stride: int, marks: Pixels, queue: Integers, labels: Integers, row: Floats
+) -> float:
+    """Label all that is joined to queue[0] above the row's level, and fill in its box and area.
+
+    Returns its mean difference.
+    """
+    total = 0
+    head, end, level = 0, 1, int(row[LEVEL])
+    number = labels[queue[0]]
+    first, last, left, right = queue[0], queue[0], stride, 0
+    while head < end:
+        at, head = queue[head], head + 1
+        first, last, total = min(first, at), max(last, at), total + image[at]
+        for near in (at - 1, at + 1, at - stride, at + stride):
+            if image[near] <= level or marks[near] != _QUEUED:
+                if abs(near - at) == 1:
+                    left, right = min(left, at % stride), max(right, at % stride)
+            elif not labels[near]:
+                queue[end], labels[near], end = near, number, end + 1
+    row[TOP], row[BOTTOM] = first // stride, last // stride + 1
+    row[LEFT], row[RIGHT], row[AREA] = left, right + 1, end
+    return total / end
+
+
+@inline
+def _is_beside(labels: Integers, stride: int, at: int) -> bool:
+    """Whether a pixel lies in the blurred edge of a blob."""
+    for reach in range(1, BORDER + 1):
+        for step in (1, stride, stride - 1, stride + 1):
+            if labels[at - reach * step] or labels[at + reach * step]:
+                return True
+    return False
+
+
+@kernel(reads("uint16", 1), "int64", "int64", "int64", writes("int16", 1), writes("float64", 2))
+def _find(
+    image: Integers, stride: int, floor: int, least_area: int, labels: Integers, table: Floats
+) -> int:
+    ranks = np.empty(LARGEST_DIFFERENCE + 1, np.uint8)  # how many levels lie below a difference
+    start = 0
+    for rank in range(_LEVELS):
+        stop = min(int(floor * _LEVEL_RATIO**rank) + 1, len(ranks))
+        ranks[start : stop if rank < _LEVELS - 1 else len(ranks)], start = rank, stop
+    marks, sums = np.zeros(len(image), np.uint8), np.empty((4, _LEVELS))
+    queue, piece = np.empty(len(image), np.int32), np.empty(len(image), np.int32)
+    count = left_over = 0
+    # The second turn finds faint objects that lay below the outline of a bold neighbour.
+    for turn in (_FRESH, _LEFT_OVER):
+        for y in range(0, len(image) // stride if turn == _FRESH or left_over else 0, 2):
+            line = image[y * stride : (y + 1) * stride]
+            for x in range(0, stride, 2):
+                if line[np.uint64(x)] <= floor or marks[y * stride + x] != turn:
+                    continue
+                queue[0], marks[y * stride + x] = y * stride + x, _QUEUED
+                head, end, free, contact = 0, 1, 0, 0
+                while head < end:
+                    at, head = queue[head], head + 1
+                    for near in (at - 1, at + 1, at - stride, at + stride):
+                        if image[near] <= floor:
+                            free += 1
+                        elif marks[near] == turn:
+                            queue[end], marks[near], end = near, _QUEUED, end + 1
+                        else:
+                            contact += marks[near] == _DONE
+                pixels, level, contrast, outlined = queue[:end], 0.0, 0.0, 0.0
+                if end >= least_area and contact <= _MOST_CONTACT * (free + contact):
+                    level, contrast = _choose_level(image, stride, pixels, floor, ranks, sums)
+                for at in pixels[: end if level else 0]:
+                    if image[at] > level and not labels[at] and marks[at] == _QUEUED:
+                        if count == len(table):
+                            return count
+                        row, piece[0], labels[at] = table[count], at, count + 1
+                        row[LEVEL], row[CONTRAST], row[BLOB] = level, contrast, count
+                        mean = _label_piece(image, stride, marks, piece, labels, row)
+                        # Only the peak of a fainter object, which the second turn finds whole.
+                        peak = mean < _PEAK * level and level > 2 * floor and 3 * row[AREA] < end
+                        if row[AREA] >= least_area and not (peak and turn == _FRESH):
+                            _measure_blur(image, stride, piece[: int(row[AREA])], row)
+                            count, outlined = count + 1, outlined + row[AREA]
+                        else:
+                            for speck in piece[: int(row[AREA])]:
+                                labels[speck], marks[speck] = 0, _DONE
+                again = turn == _FRESH and level and end - outlined >= least_area + 1.5 * free
+                for at in pixels:
+                    marks[at] = _DONE
+                    if again and not labels[at] and not _is_beside(labels, stride, at):
+                        marks[at], left_over = _LEFT_OVER, left_over + 1
+    return count

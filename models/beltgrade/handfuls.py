@@ -1,0 +1,162 @@
+"""Labelling by the handful: every object in a photo shares the photo's label and group."""
+
+import logging
+import math
+from collections import Counter
+from collections.abc import Sequence
+from random import Random
+from typing import NamedTuple
+
+import numpy as np
+
+from beltgrade.arrays import Flags, Floats, Integers, Pixels
+from beltgrade.errors import BeltgradeError, CrowdedError
+from beltgrade.features.extractor import Extractor, Image, map_labelled, map_usable
+from beltgrade.features.objects import ObjectFinder, Objects
+from beltgrade.features.objects.finder import MAX_OBJECTS
+from beltgrade.features.objects.learning import learn_finder, usual_size
+from beltgrade.features.parts.view import PartView
+from beltgrade.features.spec import FeatureSpec
+from beltgrade.learners.validation import sample_classes
+
+LEARNING_PHOTOS, _LEARNING_PX = 60, 60_000_000  # the finder learns from no more than either
+_CRUMB = 0.2  # of the usual area in a photo; the photo's label is not meant for anything smaller
+_POOL_BATCH = 64  # photos
+
+_log = logging.getLogger(__name__)
+
+
+class Examples(NamedTuple):
+    """What a classifier learns from: whole frames, or objects that were cut out of them."""
+
+    images: Sequence[Image]
+    labels: Sequence[str]
+    groups: Sequence[str] | None
+
+
+class Taught(NamedTuple):
+    """One object that a photo's label is meant for."""
+
+    box_px: Integers
+    area_px: float
+    cut_off: bool
+    vector: Floats
+    view: PartView
+
+
+def finder_for(images: Sequence[Image], labels: Sequence[str]) -> ObjectFinder:
+    """Learn the finder from some photos of each class."""
+    classes = np.unique(labels, return_inverse=True)[1]
+    [pixels] = map_labelled(lambda frame: math.prod(np.shape(frame)[:2]), images[:1], "Learning")
+    most = max(min(LEARNING_PHOTOS, _LEARNING_PX // max(pixels, 1)), 3 * len(set(labels)))
+    rows = sample_classes(classes, most)
+    some = [images[row] for row in rows]
+    return learn_finder(
+        lambda job: map_labelled(job, some, "Learning to find objects"), [labels[r] for r in rows]
+    )
+
+
+def examples_of(
+    spec: FeatureSpec, images: Sequence[Image], labels: Sequence[str], groups: Sequence[str] | None
+) -> Examples:
+    """Each object of each photo, if the spec finds objects; otherwise the images as they are."""
+    if not isinstance(spec.part, ObjectFinder):
+        return Examples(images, labels, groups)
+    extractor = Extractor(spec)
+
+    def cut_out(frame: Pixels) -> list[Objects]:
+        found = extractor.objects(frame)
+        return [found.only(index) for index in teachable(found)]
+
+    each = map_labelled(cut_out, images, "Finding objects")
+    photos = [photo for photo, objects in enumerate(each) for _ in objects]
+    if empty := sum(not objects for objects in each):
+        _log.warning("No object was found in %d of the labelled images.", empty)
+    counts = Counter(labels[photo] for photo in photos)
+    check_parts_found(labels, counts)
+    return Examples(
+        [one.named(images[photo]) for photo, objects in enumerate(each) for one in objects],
+        [labels[photo] for photo in photos],
+        [str(photo) if groups is None else groups[photo] for photo in photos],
+    )
+
+
+def check_parts_found(labels: Sequence[str], counts: Counter[str]) -> None:
+    """`counts` says how many objects of each class were found."""
+    if bare := [name for name in set(labels) if name.casefold() == "empty" and counts[name] < 2]:
+        raise BeltgradeError(
+            f"a parts model knows an empty belt without examples; remove the class {bare[0]!r}"
+        )
+    if lacking := [name for name in set(labels) if counts[name] < 2]:
+        raise BeltgradeError(
+            f"fewer than two objects were found in the images of {min(lacking)!r}; they must stand "
+            "out from a plain belt, and product that fills the frame needs --preset bulk"
+        )
+
+
+def teachable(found: Objects) -> Integers:
+    """The objects that a photo's label is meant for: whole, single and not crumbs.
+
+    A photo with none such still teaches its most prominent object.
+    """
+    return _teachable(found.areas_px, found.cut_off, found.clumps)
+
+
+def _teachable(areas_px: Floats, cut_off: Flags, clumps: Flags) -> Integers:
+    usable = ~(cut_off | clumps)
+    if not usable.any():
+        return np.arange(min(len(areas_px), 1))
+    usual_px = usual_size(areas_px[usable])
+    if areas_px[0] * _CRUMB > usual_px and not clumps[0]:  # cut off, among crumbs
+        return np.arange(1)
+    return np.flatnonzero(usable & (areas_px >= _CRUMB * usual_px))
+
+
+def taught_objects(extractor: Extractor, frame: Pixels, most: int) -> list[Taught]:
+    """At most so many teachable objects, of all sizes. A PartFinder's is its most prominent."""
+    if (found := extractor.measure_objects(frame)) is None:
+        return []
+    areas_px, cut_off, clumps = found.sizes_px[:, 2], found.cut_off, found.clumps
+    rows = [0] if clumps is None else _teachable(areas_px, cut_off, clumps).tolist()
+    return [
+        Taught(found.boxes_px[i], areas_px[i], cut_off[i], found.vectors[i], found.view(i))
+        for i in _spread(rows, most)
+    ]
+
+
+def _spread(rows: list[int], most: int) -> list[int]:
+    """Objects come largest first, so the ends of the list must not be favoured."""
+    count = min(len(rows), most)
+    return [rows[len(rows) * (2 * k + 1) // (2 * count)] for k in range(count)]
+
+
+def describe_objects(
+    extractor: Extractor, frame: Pixels, most: int = MAX_OBJECTS, rng: Random | None = None
+) -> list[Floats]:
+    """What `Extractor.describe` gives, for each teachable object, or else for the frame.
+
+    Of more than `most`, those taken are of all sizes, or with `rng` are drawn at random.
+    """
+    if not isinstance(extractor.spec.part, ObjectFinder):
+        return [] if (rows := extractor.describe(frame)) is None else [rows]
+    try:
+        found = extractor.objects(frame)
+    except CrowdedError:
+        return []
+    usable = teachable(found).tolist()
+    chosen = rng.sample(usable, min(most, len(usable))) if rng else _spread(usable, most)
+    return [extractor.describe_object(found, index) for index in chosen]
+
+
+def describe_pool(spec: FeatureSpec, pool: Sequence[Image], most: int) -> list[Floats]:
+    """At most so many objects of unlabelled photos. No more photos are read than that needs."""
+    extractor, described = Extractor(spec), list[Floats]()
+    shuffled = [pool[i] for i in np.random.default_rng(0).permutation(len(pool))]
+    for start in range(0, len(pool), _POOL_BATCH):
+        if len(described) >= most:
+            _log.warning("Drew %d of the %d unlabelled images; more add little.", start, len(pool))
+            break
+        some = shuffled[start : start + _POOL_BATCH]
+        each = map_usable(lambda f: describe_objects(extractor, f), some, "Describing the pool")
+        described += [rows for objects in each.values() for rows in objects]
+    return described[:most]

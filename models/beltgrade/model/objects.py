@@ -1,0 +1,74 @@
+"""The inspection of a frame of objects: a region for each, with its measurements."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from beltgrade.arrays import Flags
+from beltgrade.features.descriptors import PartShape
+from beltgrade.features.extractor import Measured
+from beltgrade.features.spec import FeatureSpec
+from beltgrade.model.geometry import Geometry
+from beltgrade.model.header import Header
+from beltgrade.model.verdict import Box, Inspection
+
+_IN_PX = ("length_px", "width_px", "area_px")
+_IN_MM = ("length_mm", "width_mm", "area_mm2")
+_CLUMP = 1.6  # times the largest class's usual area, for a model that has not learned better
+
+
+def object_measurements(spec: FeatureSpec, geometry: Geometry) -> tuple[str, ...]:
+    """The names that a model's regions carry, and the frame's `count`."""
+    if not spec.part:
+        return ()
+    return (*_IN_PX, *(_IN_MM if geometry.mm_per_px else ()), "count")
+
+
+def inspect_objects(
+    header: Header, found: Measured, seen: Sequence[Inspection], anomalies: Sequence[float | None]
+) -> Inspection:
+    """`seen` is what the classifier made of each object. The frame has the first one's class."""
+    sizes, names = found.sizes_px, object_measurements(header.spec, header.geometry)[:-1]
+    if scale := header.geometry.mm_per_px:
+        sizes = np.hstack([sizes, sizes * (scale, scale, scale**2)])
+    clumps = _too_large(header, found) if found.clumps is None else found.clumps
+    facts = (found.boxes_px, sizes.round(3), found.cut_off, clumps)
+    regions = tuple(
+        Inspection(
+            unfamiliar=one.unfamiliar or clump,
+            cut_off=cut_off,
+            clump=clump,
+            anomaly=anomaly,
+            box=Box(*box),
+            measurements=dict(zip(names, size, strict=True)),
+            probabilities=one.probabilities,
+            vector=one.vector,
+        )
+        for one, anomaly, box, size, cut_off, clump in zip(
+            seen, anomalies, *(f.tolist() for f in facts), strict=True
+        )
+    )
+    # One odd object among many does not make the product, or the picture, unfamiliar.
+    areas_px = found.sizes_px[:, 2] * (found.cut_off == found.cut_off[0])
+    return Inspection(
+        unfamiliar=bool(2 * areas_px @ [one.unfamiliar for one in regions] >= areas_px.sum()),
+        anomaly=max((one for one in anomalies if one is not None), default=None),
+        cut_off=regions[0].cut_off,
+        regions=regions,
+        measurements={"count": len(regions)},
+        probabilities=regions[0].probabilities,
+        vector=regions[0].vector,
+        per_object=True,
+    )
+
+
+def _too_large(header: Header, found: Measured) -> Flags:
+    """A model made with PartFinder holds its classes' sizes only as their first feature."""
+    known = header.familiarity
+    if header.spec.blocks[0] != PartShape(aspect="geometry") or known.columns[0]:
+        return np.zeros(len(found.vectors), np.bool_)
+    largest = max(centre[0] for centre in known.centres)  # the logarithm of the root of an area
+    return np.asarray(
+        found.vectors[:, 0] > largest + max(math.log(_CLUMP) / 2, 3 * known.spreads[0])
+    )

@@ -1,0 +1,182 @@
+"""Training by the handful, and a verdict for every object."""
+
+import json
+from collections import Counter
+
+import numpy as np
+import pytest
+from PIL import Image
+from skimage import filters, measure
+from typer import Exit
+
+from beltgrade import BeltgradeError, load
+from beltgrade.commands.grade import grade
+from beltgrade.commands.train import train
+from beltgrade.handfuls import finder_for
+from beltgrade.images import read_image
+from beltgrade.model.file import model_bytes, parse_model
+from beltgrade.model.geometry import Geometry
+from beltgrade.model.limits import Limit
+from beltgrade.selection.training import select_model
+from beltgrade.training import train_frames
+from tests.models.descriptors.helpers import photograph, regular, silhouette
+from tests.released.helpers import STORED
+
+LENGTHS_PX = {"good": 40, "bad": 24}
+CELL = 64
+
+
+def lay(outlines, seed=0, columns=5):
+    """Each outline at any angle, in a cell of its own."""
+    rng = np.random.default_rng(seed)
+    cells = [silhouette([one], (32, 32), rng.uniform(0, 360), (CELL, CELL)) for one in outlines]
+    cells += [np.zeros((CELL, CELL))] * (-len(cells) % columns)
+    cover = np.block([cells[start : start + columns] for start in range(0, len(cells), columns)])
+    return photograph(np.pad(cover, 16), part=190, belt=30, seed=seed)
+
+
+def grain(length_px, width_px=16):
+    return regular(40, length_px / 2).real + 1j * regular(40, width_px / 2).imag
+
+
+def handful(labels, seed=0):
+    rng = np.random.default_rng(seed)
+    return lay([grain(LENGTHS_PX[name] * rng.uniform(0.95, 1.05)) for name in labels], seed)
+
+
+def in_reading_order(verdict):
+    return sorted(verdict.regions, key=lambda r: ((r.box.top - 16) // CELL, r.box.left))
+
+
+@pytest.fixture(scope="module")
+def model():
+    photos = [handful([name] * 20, seed) for seed, name in enumerate(LENGTHS_PX)]
+    return train_frames(
+        photos, list(LENGTHS_PX), preset="parts", geometry=Geometry(mm_per_px=0.2), spots=False
+    )
+
+
+def test_one_photo_of_each_class_is_a_training_set(model):
+    assert model.scores.confusion == [[20, 0], [0, 20]]
+    labels = ["good"] * 7 + ["bad"] + ["good"] * 2
+    verdict = model.grade(handful(labels, 5))
+    regions = in_reading_order(verdict)
+    assert [(r.label, r.reason) for r in regions] == [
+        (name, "class" if name == "bad" else None) for name in labels
+    ]
+    assert (verdict.label, verdict.reject, verdict.measurements) == ("bad", True, {"count": 10})
+    assert not model.grade(handful(["good"] * 10, 6)).reject
+
+
+def test_sizes_are_in_pixels_and_mm(model):
+    [region] = model.grade(lay([grain(40)])).regions
+    in_px = {"length_px": 40, "width_px": 16, "area_px": np.pi * 160}
+    in_mm = {"length_mm": 8, "width_mm": 3.2, "area_mm2": np.pi * 6.4}
+    assert region.measurements == pytest.approx(in_px | in_mm, rel=0.03)
+
+
+def test_limits_eject_by_size_and_are_stored(model):
+    limited = parse_model(model_bytes(model.with_settings([], limits=["length_mm < 7.9"])))
+    verdict = limited.grade(lay([grain(38.5), grain(41)]))
+    assert [r.reason for r in in_reading_order(verdict)] == ["limit", None]
+    assert (verdict.label, verdict.reason) == ("good", "limit")
+
+
+def test_one_photo_of_good_objects_gives_each_an_anomaly_and_takes_limits():
+    model = train_frames([handful(["good"] * 40)], ["good"], preset="parts")
+    assert model.spots.good_images == 40
+    labels = ["good"] * 7 + ["bad"] + ["good"] * 2
+    verdict = model.grade(handful(labels, 5))
+    anomalies = [region.anomaly for region in in_reading_order(verdict)]
+    assert verdict.anomaly == max(anomalies) == anomalies[7] > 1
+    assert sum(anomaly > 1 for anomaly in anomalies) <= 2
+    assert (verdict.reject, verdict.unfamiliar) == (True, False)
+    limited = model.with_settings(limits=["length_px<39.8"]).grade(lay([grain(38.5), grain(41)]))
+    assert [region.reason == "limit" for region in in_reading_order(limited)] == [True, False]
+
+
+def test_a_cut_off_object_can_be_too_large_but_not_too_small():
+    seen = {"length_mm": 5}
+    assert Limit.parse("length_mm<6").ejects(seen, cut_off=False)
+    assert not Limit.parse("length_mm<6").ejects(seen, cut_off=True)
+    assert Limit.parse("length_mm>4").ejects(seen, cut_off=True)
+    assert not Limit.parse("length_mm>5").ejects(seen, cut_off=False)
+
+
+@pytest.mark.parametrize("text", ["length_mm", "length_mm<nan", "length_mm=4", "lenght_mm<4", ""])
+def test_a_limit_that_could_never_eject_is_refused(model, text):
+    with pytest.raises(BeltgradeError, match=r"is not a limit|does not measure"):
+        model.with_settings(limits=[text])
+
+
+def test_a_clump_is_never_good(model):
+    [region] = model.with_settings([], 0).grade(lay([grain(44, 30)])).regions
+    assert (region.clump, region.reject, region.reason) == (True, True, "unfamiliar")
+
+
+def test_a_frame_past_the_limit_is_uninspected(model):
+    dots = np.tile(np.pad(np.full((10, 10), 190, np.uint8), 15, constant_values=30), (30, 40))
+    verdict = model.grade(dots)
+    assert (verdict.judgement, verdict.reject, verdict.reason) == ("uninspected", True, "crowded")
+    assert not verdict.per_object
+
+
+def test_the_objects_of_unlabelled_frames_are_the_pool():
+    photos = [handful([name] * 5, seed) for seed, name in enumerate(LENGTHS_PX)]
+    pool = [handful(["good", "bad"] * 10, seed) for seed in (7, 8)]
+    scores = train_frames(photos, list(LENGTHS_PX), pool=pool, preset="parts", spots=False).scores
+    assert (scores.labelled, scores.unlabelled) == (10, 40)
+
+
+def test_selection_works_on_objects():
+    photos = [handful([name] * 10, seed) for seed, name in enumerate(LENGTHS_PX)]
+    selected, _ = select_model(photos, list(LENGTHS_PX), preset="parts")
+    graded = selected.grade(handful(["good"] * 3 + ["bad"] * 2, 9))
+    assert Counter(region.label for region in graded.regions) == {"good": 3, "bad": 2}
+
+
+def test_a_product_with_a_waist_is_learned_to_be_one_object():
+    turn = np.exp(2j * np.pi * np.arange(80) / 80)
+    dumbbell = 24 * turn.real + 1j * turn.imag * (4 + 18 * turn.real**2)
+    photo = lay([dumbbell] * 10)
+    assert len(finder_for([handful(["good"] * 10)], ["a"]).find(photo)) == 20
+    assert len(finder_for([photo], ["a"]).find(lay([dumbbell] * 10, 1))) == 10
+
+
+def test_large_objects_are_measured_at_a_lower_resolution():
+    photo = np.array(Image.fromarray(lay([grain(44, 36)] * 2, columns=2)).resize((1280, 768)))
+    finder = finder_for([photo], ["a"])
+    assert finder.step >= 4
+    assert finder.find(photo).views.sizes_px[:, 0] == pytest.approx([8 * 44] * 2, rel=0.03)
+
+
+def test_the_commands_count_draw_and_limit(tmp_path, capsys):
+    for seed, name in enumerate(LENGTHS_PX):
+        (tmp_path / "photos" / name).mkdir(parents=True)
+        Image.fromarray(handful([name] * 10, seed)).save(tmp_path / "photos" / name / "a.png")
+    output, drawn = tmp_path / "m.model", tmp_path / "drawn"
+    train(tmp_path / "photos", output, preset="parts", eject_if=["length_px>30"], overlay=drawn)
+    assert "Found 20 objects in 2 images: 10 bad, 10 good." in capsys.readouterr().out
+    assert (read_image(drawn / "good" / "a.png.png") == (0, 255, 0)).all(axis=2).sum() > 10 * 60
+    with pytest.raises(Exit):
+        grade(output, [tmp_path / "photos" / "good"], as_json=True)
+    line = json.loads(capsys.readouterr().out)
+    assert [(r["label"], r["reason"]) for r in line["regions"]] == [("good", "limit")] * 10
+    with pytest.raises(BeltgradeError, match="mm_per_px"):
+        train(tmp_path / "photos", output, preset="parts", eject_if=["length_mm<4"])
+
+
+def test_a_model_from_0_2_0_grades_every_object():
+    folder = STORED / "models"
+    old = load(folder / "parts.model")
+    good, bad = (read_image(folder / f"parts-{name}.png") for name in ("good", "bad"))
+    verdict = old.grade(np.hstack([good, bad, good]))
+    regions = sorted(verdict.regions, key=lambda region: region.box.left)
+    assert [region.label for region in regions] == ["good", "bad", "good"]
+    assert (verdict.label, verdict.reject, verdict.measurements) == ("bad", True, {"count": 3})
+    assert regions[0].measurements["length_px"] == pytest.approx(measure_length(good), rel=0.05)
+
+
+def measure_length(frame):
+    mask = frame > filters.threshold_otsu(frame)
+    return measure.regionprops((mask != mask[0, 0]).astype(int))[0].feret_diameter_max
