@@ -153,6 +153,16 @@ def test_a_lasting_camera_fault_stops_the_feed_and_ends_by_itself(board, trouble
     assert length_mm(uninspected(b)) == pytest.approx(2000, abs=30)
 
 
+def test_a_camera_that_freezes_on_a_dark_picture_does_not_blame_the_lamp(board):
+    b = board()
+    b.play_to(1010)
+    dark = b.photograph(1000, brightness=0.25)
+    b.picture = lambda mm: dark
+    b.play_to(2010)
+    codes = {alarm.code for report in b.reports for alarm in report.alarms}
+    assert "camera_frozen" in codes and "no_light" not in codes
+
+
 def test_a_camera_that_never_delivers_is_a_fault_and_opens_no_valve(board):
     b = board()
     b.picture = None

@@ -122,6 +122,8 @@ class Inspector:
         if self._frozen(frame, previous):
             counters.unusable += 1
             self._lose("frozen", began_ns)
+            # A restarted camera's first picture is dark. Repeats of it say nothing of the lamp.
+            self.monitor.condition("no_light", False, began_ns)
             tiles = self._view.tiles(pixels)
             graded = [GradedTile(lane, tile, None, "frozen") for lane, tile in enumerate(tiles)]
         else:
