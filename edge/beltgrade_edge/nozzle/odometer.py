@@ -178,6 +178,14 @@ class EncoderWheel(Odometer):
         return self._recent[-1][0] - self._recent[0][0] >= SPEED_WINDOW_NS
 
 
+class _Fix(NamedTuple):
+    """Of a status, only this is kept: thousands of whole ones would take megabytes."""
+
+    time_ns: int
+    position_mm: float
+    speed_mm_s: float
+
+
 class Track:
     """The vision process's copy of the odometer, kept from the nozzle process's reports.
 
@@ -187,12 +195,12 @@ class Track:
     KEPT = 1000  # about ten seconds
 
     def __init__(self) -> None:
-        self._fixes: list[Status] = []
+        self._fixes: list[_Fix] = []
 
     def add(self, status: Status) -> None:
         if len(self._fixes) >= 2 * self.KEPT:
             self._fixes = self._fixes[-self.KEPT :]
-        self._fixes.append(status)
+        self._fixes.append(_Fix(status.time_ns, status.position_mm, status.speed_mm_s))
 
     @property
     def speed_mm_s(self) -> float:
@@ -216,7 +224,7 @@ class Track:
             return before.time_ns + round(to_go_mm / before.speed_mm_s * SECOND)
         return before.time_ns
 
-    def _around(self, value: float, field: str) -> tuple[Status, Status | None]:
+    def _around(self, value: float, field: str) -> tuple[_Fix, _Fix | None]:
         """The two reports on either side of a value, or just the nearest one."""
         fixes = self._fixes
         count = len(fixes)

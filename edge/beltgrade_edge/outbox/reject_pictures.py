@@ -18,6 +18,7 @@ BURST = 20  # pictures of each kind that may go at once
 PICTURE_BYTES = 200_000  # a larger picture counts as several, which keeps the traffic bounded
 MAX_HELD_BYTES, FEWEST_HELD = 8_000_000, 4
 WHOLE_TILES_APART_S = 10.0  # neighbouring tiles of a bad lot would show a person the same thing
+WHOLE_TILES_HELD = 3  # so only one is sent; the others stand in if it gets no belt of its own
 
 
 class _Allowance:
@@ -95,7 +96,8 @@ class RejectPictures:
             verdict = tile.verdict
             if verdict and (verdict.reject or (verdict.regions and not verdict.per_object)):
                 held = _Held(frame, tile, verdict)
-                if self._is_wanted(held):
+                enough = held.is_whole and sum(x.is_whole for x in self._held) >= WHOLE_TILES_HELD
+                if not enough and self._is_wanted(held):
                     self._held.append(held)
         while len(self._held) > max(MAX_HELD_BYTES // frame.pixels.nbytes, FEWEST_HELD):
             # The newest of the least valuable, so that those before it get to their nozzle.
