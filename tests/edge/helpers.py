@@ -1,5 +1,6 @@
 """A board on a simulated clock, and small conveniences for the board's tests."""
 
+import threading
 import time
 from functools import cache
 
@@ -55,6 +56,10 @@ def wait_for(condition, seconds=60):
         assert time.monotonic() < deadline, "it never happened"
         time.sleep(0.005)
     return result
+
+
+def wait_for_baselines_saved():
+    wait_for(lambda: all(thread.name != "save baselines" for thread in threading.enumerate()))
 
 
 class NozzleBench:

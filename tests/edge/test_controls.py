@@ -1,10 +1,12 @@
 import errno
+from types import SimpleNamespace
 
 import pytest
 
 from beltgrade.errors import BeltgradeError
 from beltgrade.model.file import parse_model
 from beltgrade_edge.config import controls as controls_module
+from beltgrade_edge.config.calibration import ImageStats
 from beltgrade_edge.config.controls import Controls
 from beltgrade_edge.config.schema import read_config
 from beltgrade_edge.config.view import View
@@ -126,3 +128,23 @@ def test_a_model_for_another_tile_size_or_class_is_refused(tmp_path):
         start(tmp_path, reject="stones")
     with pytest.raises(BeltgradeError, match="no class 'husk'"):
         start(tmp_path, nozzles=[{"pin": 17, "classes": "husk"}])
+
+
+def test_a_late_save_brings_back_no_older_baseline(tmp_path, monkeypatch):
+    controls, saves = start(tmp_path), []
+
+    def held_thread(target, **_):
+        return SimpleNamespace(start=lambda: saves.append(target))
+
+    monkeypatch.setattr(controls_module.threading, "Thread", held_thread)
+    seen = (ImageStats(brightness=90, contrast=40, sharpness=1),)
+    controls.keep_baselines(controls.setup, (None,), seen)
+    controls.keep_baselines(controls.setup, seen, seen)
+    while saves:
+        saves.pop()()
+    assert controls.setup.baselines == start(tmp_path).setup.baselines == seen
+
+    controls.keep_baselines(controls.setup, seen, seen)
+    controls.reset_baseline()
+    saves.pop()()
+    assert controls.setup.baselines == start(tmp_path).setup.baselines == (None,)

@@ -12,7 +12,7 @@ from beltgrade_edge.config.calibration import Calibration, write_calibration
 from beltgrade_edge.health.modbus import registers
 from beltgrade_edge.vision.image_health import image_stats
 from beltgrade_edge.vision.motion import has_moved
-from tests.edge.helpers import obvious_belt, parts_board, wait_for
+from tests.edge.helpers import obvious_belt, parts_board, wait_for_baselines_saved
 from tests.edge.test_inspector import (  # noqa: F401
     READY,
     board,
@@ -140,13 +140,12 @@ def test_fog_that_hides_parts_is_not_an_empty_belt(tmp_path, from_ms, old):
         assert verdict.judgement == "uninspected" or verdict.reason == "unfamiliar"
 
 
-def test_a_new_board_on_an_empty_belt_starts_the_feed_and_then_knows_the_belt(board, tmp_path):
+def test_a_new_board_on_an_empty_belt_starts_the_feed_and_then_knows_the_belt(board):
     b = board(obvious_belt(stretches=only_good(stretch(-100, 2000, "empty"))))
     b.play_to(3000)
     assert len(b.changes[READY]) == 1
     assert {(v.reason, v.action) for v in between(b, 0, 1950)} == {("focus", "passed")}
-    settings = tmp_path / "board.state/settings.json"
-    wait_for(lambda: settings.exists() and "brightness" in settings.read_text())
+    wait_for_baselines_saved()
     again = board(obvious_belt(stretches=only_good(stretch(-100, 9000, "empty"))))
     again.play_to(6000)
     assert again.high(READY) and {v.judgement for v in again.verdicts} == {"empty"}

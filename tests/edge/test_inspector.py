@@ -16,7 +16,7 @@ from tests.edge.helpers import (
     BoardBench,
     obvious_belt,
     parts_board,
-    wait_for,
+    wait_for_baselines_saved,
     write_board,
     write_config,
 )
@@ -286,10 +286,9 @@ def test_drift_raises_its_alarm_and_keeps_frames_from_the_learner(board, change,
     assert code not in b.alarms()
 
 
-def test_drift_is_noticed_across_a_restart_until_it_is_accepted(board, tmp_path):
+def test_drift_is_noticed_across_a_restart_until_it_is_accepted(board):
     board().play_to(1000)
-    settings = tmp_path / "board.state/settings.json"
-    wait_for(lambda: settings.exists() and "brightness" in settings.read_text())
+    wait_for_baselines_saved()
     b = board()
     b.picture = partial(b.photograph, brightness=0.7)
     b.play_to(1500)

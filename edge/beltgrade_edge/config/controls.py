@@ -6,6 +6,7 @@ replaces one reference, which the loop reads once per frame: so changes land bet
 
 import logging
 import threading
+from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -76,6 +77,7 @@ class Controls:
         self._lock = threading.RLock()
         self._saving = threading.Lock()
         self._baseline_resets = 0
+        self._baselines_to_keep: deque[tuple[Setup, LaneStats, LaneStats]] = deque()
         self.on_change: Callable[[Settings], None] = lambda settings: None  # must not wait
         self._unsaved: set[str] = set()
         self._armed = (config.state_dir / ARMED_FILE).exists()
@@ -176,16 +178,20 @@ class Controls:
             self._remember(bare_belts=())
         self._change()
 
-    def keep_baselines(self, recipe: str, product: LaneStats, bare_belts: LaneStats) -> None:
+    def keep_baselines(self, seen_under: Setup, product: LaneStats, bare_belts: LaneStats) -> None:
         """The loop may call this: it leaves the waiting to a thread."""
+        self._baselines_to_keep.append((seen_under, product, bare_belts))
+        threading.Thread(target=self._keep_oldest, name="save baselines", daemon=True).start()
 
-        def keep() -> None:
-            with self._lock:
-                self._remember(baselines=self._remembered.baselines | {recipe: product})
-                self._remember(bare_belts=bare_belts)
-            self._change()
-
-        threading.Thread(target=keep, name="save baselines", daemon=True).start()
+    def _keep_oldest(self) -> None:
+        """Threads get the lock in any order, so each takes what has waited longest."""
+        with self._lock:
+            setup, product, bare_belts = self._baselines_to_keep.popleft()
+            if setup.baseline_resets != self._baseline_resets:
+                return
+            baselines = self._remembered.baselines | {setup.settings.recipe: product}
+            self._remember(baselines=baselines, bare_belts=bare_belts)
+        self._change()
 
     def _replace(self, recipe: Recipe, deployed: bool) -> None:
         with self._lock:

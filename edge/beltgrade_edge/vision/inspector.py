@@ -269,7 +269,7 @@ class Inspector:
         )
         if self._live and baselines != self._baselines:
             self._baselines = baselines
-            self._controls.keep_baselines(self._setup.settings.recipe, *baselines)
+            self._controls.keep_baselines(self._setup, *baselines)
         return [grade.tile for grade in grades]
 
     def _frozen(self, frame: Frame, previous: Frame | None) -> bool:
