@@ -95,7 +95,7 @@ export function labelPage(parameters) {
   function viewer({ id }) {
     const onload = ({ target }) => {
       const box = target.closest(".viewer");
-      if (!box) return;
+      if (!box?.clientWidth) return; // it was labelled before it had loaded, and has left the page
       state.shape = target.naturalWidth / target.naturalHeight;
       state.rows = Math.max(1, Math.floor(0.3 + Math.sqrt((state.shape * box.clientHeight) / box.clientWidth)));
     };
