@@ -19,6 +19,7 @@ from beltgrade.features.presets import preset as named_preset
 from beltgrade.features.spec import FeatureSpec
 from beltgrade.handfuls import check_parts_found, describe_pool, examples_of, finder_for
 from beltgrade.images import has_colour
+from beltgrade.io.networks import BackboneSource, read_backbone
 from beltgrade.learners.calibration import fit_calibration
 from beltgrade.learners.cosc import MAX_POOL, CoscFit, CoscSettings, PoolUse, fit_cosc
 from beltgrade.learners.familiarity import Familiarity
@@ -52,13 +53,16 @@ def train_frames(
     reject_classes: Iterable[str] | None = None,
     geometry: Geometry = Geometry(),  # noqa: B008 - immutable
     spots: bool = True,
+    backbone: BackboneSource | None = None,
 ) -> Model:
     """Train on frames or image files. With a parts spec, each of their objects is an example.
 
-    Without `spots`, the model only grades classes.
+    Without `spots`, the model only grades classes. A `backbone` adds its features to the preset.
     """
     rejects = choose_rejects(reject_classes, class_names(labels, least_images(preset)))
+    block = read_backbone(backbone) if backbone else None
     spec = spec_for(preset, frames, labels)
+    spec = spec.with_backbone(block) if block else spec
     extractor = Extractor(spec)
     images, names, lots = examples_of(spec, frames, labels, groups)
 

@@ -37,3 +37,25 @@ class Belt:
         tiles += np.array(centres)[classes, None]
         rows = np.concatenate([tiles.mean(axis=1, keepdims=True), tiles], axis=1)
         return list(rows @ self.mixing), classes
+
+
+def small_network(nodes=None, shape=("n", 3, "h", "w"), seed=0, bare=False, **constants):
+    """An ONNX convolution from "image" to "maps", then `nodes` to "out". Constants are shapes."""
+    from onnx import TensorProto, helper, numpy_helper
+
+    rng = np.random.default_rng(seed)
+    stem = [
+        helper.make_node("Conv", ["image", "filters"], ["sums"], strides=[4, 4]),
+        helper.make_node("Relu", ["sums"], ["maps"]),
+    ]
+    graph = helper.make_graph(
+        stem * (not bare) + (nodes or [helper.make_node("Identity", ["maps"], ["out"])]),
+        "network",
+        [helper.make_tensor_value_info("image", TensorProto.FLOAT, shape)],
+        [helper.make_tensor_value_info("out", TensorProto.FLOAT, None)],
+        [
+            numpy_helper.from_array(rng.normal(0, 0.2, size).astype(np.float32), name)
+            for name, size in ({"filters": (8, 3, 4, 4)} | constants).items()
+        ],
+    )
+    return helper.make_model(graph, ir_version=8, opset_imports=[helper.make_opsetid("", 17)])

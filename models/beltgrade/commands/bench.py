@@ -7,7 +7,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from beltgrade.commands.options import AsJson, Grid
+from beltgrade.commands.options import AsJson, BackboneFile, Grid
 from beltgrade.errors import BeltgradeError
 from beltgrade.io.files import write_atomically
 
@@ -34,6 +34,7 @@ def bench(
         Option("--output", "-o", metavar="FILE", help="Time each block too, for --costs FILE."),
     ] = None,
     grid: Grid = 1,
+    backbone: BackboneFile = None,
     as_json: AsJson = False,
 ) -> None:
     """Measure the time from frame to verdict on this machine, and what each block costs."""
@@ -41,6 +42,7 @@ def bench(
 
     from beltgrade.commands.destination import check_destination
     from beltgrade.images import read_image
+    from beltgrade.io.networks import read_backbone
     from beltgrade.model.file import read_model
     from beltgrade.model.summary import print_table
     from beltgrade.model.synthetic import synthetic_frame, synthetic_model
@@ -49,6 +51,8 @@ def bench(
 
     if path and preset:
         raise BeltgradeError("a model has its own features; give MODEL or --preset, not both")
+    if backbone and not output:
+        raise BeltgradeError("--backbone adds a network to the blocks that -o times; add -o FILE")
     if image and (size or colour):
         raise BeltgradeError("an image has its own size and colour; give --image or those options")
     if output:
@@ -62,7 +66,8 @@ def bench(
             usual_px = model.geometry.tile_size_px or usual_px
             colour = colour or model.spec.needs_colour
         frame = synthetic_frame(*(_sides_px(size) if size else usual_px), colour, preset == "parts")
-    offered = candidates(preset, frame.ndim == 3, grid)
+    block = read_backbone(backbone) if backbone else model.spec.backbone if model else None
+    offered = candidates(preset, frame.ndim == 3, grid, block)
     model = (model or synthetic_model(preset, frame.ndim == 3, frame.shape)).with_settings(
         threads=threads
     )

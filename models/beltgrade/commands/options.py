@@ -29,6 +29,10 @@ EjectIf = Annotated[
     list[str] | None,
     Option(metavar="LIMIT", help="For parts: eject by size, as in 'length_mm<4.5'; repeatable."),
 ]
+BackboneFile = Annotated[
+    Path | None,
+    Option(metavar="NETWORK", help="A pretrained ONNX network, as one more descriptor."),
+]
 BudgetMs = Annotated[
     float | None, Option(metavar="N", help="Select the best features that take this long a frame.")
 ]

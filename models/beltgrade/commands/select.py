@@ -7,7 +7,16 @@ from typing import Annotated
 
 from typer import Option
 
-from beltgrade.commands.options import AsJson, BudgetMs, CostFile, Folder, Grid, Reject, Unlabelled
+from beltgrade.commands.options import (
+    AsJson,
+    BackboneFile,
+    BudgetMs,
+    CostFile,
+    Folder,
+    Grid,
+    Reject,
+    Unlabelled,
+)
 
 _CLASSIFIERS = "splines, knn, naive-bayes, svm, svm-sgd, committee, forest, bagging, or all."
 
@@ -24,6 +33,7 @@ def select(
     preset: Annotated[str, Option(metavar="NAME", help="The one to beat, and add to.")] = "bulk",
     budget_ms: BudgetMs = None,
     costs: CostFile = None,
+    backbone: BackboneFile = None,
     classifiers: Annotated[
         str,
         Option("--classifiers", "--classifier", metavar="LIST", help=_CLASSIFIERS),
@@ -71,6 +81,7 @@ def select(
         geometry=Geometry.of_folder(folder),
         budget_ms=budget_ms,
         costs=Costs.read(costs) if costs else None,
+        backbone=backbone,
         settings=settings,
     )
     # Before any printing: a closed pipe must not lose a long search.

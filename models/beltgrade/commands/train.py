@@ -6,6 +6,7 @@ from typing import Annotated, Any
 from typer import Option
 
 from beltgrade.commands.options import (
+    BackboneFile,
     BudgetMs,
     CostFile,
     EjectIf,
@@ -28,6 +29,7 @@ def train(
     ] = 0.5,
     budget_ms: BudgetMs = None,
     costs: CostFile = None,
+    backbone: BackboneFile = None,
     eject_if: EjectIf = None,
     overlay: Annotated[
         Path | None, Option(metavar="DIR", help="For parts: draw the objects found in each photo.")
@@ -56,6 +58,7 @@ def train(
         "groups": dataset.groups,
         "pool": find_pool(unlabelled, dataset),
         "preset": preset,
+        "backbone": backbone,
         "reject_classes": reject,
         "geometry": Geometry.of_folder(folder),
     }

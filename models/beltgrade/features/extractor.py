@@ -15,6 +15,7 @@ from beltgrade.arrays import Flags, Floats, Integers, Pixels
 from beltgrade.errors import BeltgradeError, CrowdedError
 from beltgrade.features.block import WHOLE, Block, Tiling
 from beltgrade.features.descriptors import ObjectBlock
+from beltgrade.features.descriptors.backbone import Backbone
 from beltgrade.features.objects import ObjectFinder, Objects, Views
 from beltgrade.features.parts import PartFinder
 from beltgrade.features.parts.view import PartView
@@ -140,14 +141,22 @@ class Extractor:
     def describe_object(self, found: Objects, index: int) -> Floats:
         """One object's vector, then those of its other views."""
         one = found.only(index) if len(found) > 1 else found
-        return np.concatenate([self.object_rows(one.views), self.object_rows(one.other_views(0))])
+        own = self.object_rows(one.views)
+        return np.concatenate([own, self.object_rows(one.other_views(0), like=own[0])])
 
-    def object_rows(self, views: Views) -> Floats:
-        """The preset's blocks measure all the views at once, and any other each in turn."""
+    def object_rows(self, views: Views, like: Floats | None = None) -> Floats:
+        """The preset's blocks measure all the views at once, and any other each in turn.
+
+        A backbone is slow, so for other views of one object its values are copied from `like`.
+        """
         blocks = self._object_blocks
         if len(blocks) == len(self.spec.blocks):
             return np.concatenate(ObjectBlock.measure(blocks, views), axis=1, dtype=np.float32)
-        rows = np.concatenate([self._rows(views.view(i), WHOLE, False) for i in range(len(views))])
+        skip = (ObjectBlock,) if like is None else (ObjectBlock, Backbone)
+        rows = np.concatenate([self._rows(views.view(i), WHOLE, skip) for i in range(len(views))])
+        if like is not None and Backbone in self._passes:
+            [span] = self._passes[Backbone][1]
+            rows[:, span] = like[span]
         for block, values in zip(blocks, ObjectBlock.measure(blocks, views), strict=True):
             rows[:, self.spec.spans[self.spec.blocks.index(block)]] = values
         return rows
@@ -169,10 +178,10 @@ class Extractor:
             )
         return frame
 
-    def _rows(self, view: Pyramid, tiling: Tiling, object_blocks: bool = True) -> Floats:
+    def _rows(self, view: Pyramid, tiling: Tiling, skip: Sequence[type[Block]] = ()) -> Floats:
         rows = np.empty((1 if tiling == WHOLE else 1 + tiling.tiles, self._length), np.float32)
         for family, (run, spans) in self._passes.items():
-            if family is ObjectBlock and not object_blocks:
+            if family in skip:
                 continue
             for span, values in zip(spans, run(view, tiling), strict=True):
                 rows[:, span] = values

@@ -11,6 +11,7 @@ from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from beltgrade.arrays import Integers
 from beltgrade.features.descriptors import DescriptorBlock
+from beltgrade.features.descriptors.backbone import Backbone
 from beltgrade.features.objects import ObjectFinder
 from beltgrade.features.parts import PartFinder
 from beltgrade.features.weibull import DirectionalWeibull, Weibull
@@ -18,7 +19,9 @@ from beltgrade.features.weibull import DirectionalWeibull, Weibull
 MAX_BLOCKS = 256
 MAX_LENGTH = 1_000_000
 
-AnyBlock = Annotated[Weibull | DirectionalWeibull | DescriptorBlock, Field(discriminator="kind")]
+AnyBlock = Annotated[
+    Weibull | DirectionalWeibull | DescriptorBlock | Backbone, Field(discriminator="kind")
+]
 
 
 class FeatureSpec(BaseModel):
@@ -33,6 +36,8 @@ class FeatureSpec(BaseModel):
     def _check_length(self) -> Self:
         if self.length > MAX_LENGTH:
             raise ValueError(f"{self.length:,} features are more than the limit of {MAX_LENGTH:,}")
+        if sum(isinstance(block, Backbone) for block in self.blocks) > 1:
+            raise ValueError("a spec has one backbone at most")
         return self
 
     @cached_property
@@ -56,8 +61,25 @@ class FeatureSpec(BaseModel):
 
     @property
     def steady_columns(self) -> Integers:
-        """Those that move only a little when the picture does: all but the angles."""
-        return np.flatnonzero([i not in b.angles for b in self.blocks for i in range(b.length)])
+        """Those that move little, and alike for all product, when the picture does.
+
+        That is all but the angles, and a backbone's only if there are no others.
+        """
+        skipped = self.backbone if len(self.blocks) > 1 else None
+        return np.flatnonzero(
+            [b is not skipped and i not in b.angles for b in self.blocks for i in range(b.length)]
+        )
+
+    @property
+    def backbone(self) -> Backbone | None:
+        return next((block for block in self.blocks if isinstance(block, Backbone)), None)
+
+    def with_backbone(self, backbone: Backbone | None) -> "FeatureSpec":
+        """With this one as its last block, or with none. It reads colour if the others do."""
+        blocks = [block for block in self.blocks if not isinstance(block, Backbone)]
+        colour = any(block.needs_colour for block in blocks)
+        added = [backbone.model_copy(update={"colour": colour})] if backbone else []
+        return FeatureSpec(blocks=(*blocks, *added), part=self.part)
 
     @property
     def needs_colour(self) -> bool:

@@ -16,12 +16,18 @@ from beltgrade.io.files import write_atomically
 from beltgrade.learners.splines import Splines
 from beltgrade.model.grading import Model
 from beltgrade.model.header import Header
-from beltgrade.model.onnx_classifier import OnnxClassifier, with_metadata
+from beltgrade.model.onnx_classifier import (
+    OnnxClassifier,
+    with_metadata,
+    with_network,
+    without_network,
+)
 
 FORMAT_VERSION = 2
 MAX_MODEL_BYTES = 64 * 2**20  # unpacked
 
 _HEADER = "header.json"
+_NETWORK = "backbone.onnx"
 _ONNX_HEADER = "beltgrade"
 _ZIP_START, _ONNX_START = b"PK\x03\x04", b"\x08"  # ONNX opens with its IR version field
 
@@ -66,8 +72,10 @@ def model_bytes(model: Model) -> bytes:
     fields = model.header.model_dump(mode="json")
     marks = {"format": FORMAT_VERSION, "fingerprint": model.spec.fingerprint}
     header = json.dumps(marks | fields, separators=(",", ":"))
+    network = backbone.network.graph if (backbone := model.spec.backbone) else b""
     if isinstance(model.classifier, OnnxClassifier):
-        return with_metadata(model.classifier.graph, {_ONNX_HEADER: header})
+        graph = with_metadata(model.classifier.graph, {_ONNX_HEADER: header})
+        return with_network(graph, network) if network else graph
     if not isinstance(model.classifier, Splines):
         raise TypeError("only splines and ONNX graphs can be stored")
     packed = io.BytesIO()
@@ -79,6 +87,8 @@ def model_bytes(model: Model) -> bytes:
             archive.writestr(
                 zipfile.ZipInfo(f"{name}.npy"), member.getvalue(), zipfile.ZIP_DEFLATED
             )
+        if network:  # weights hardly compress
+            archive.writestr(zipfile.ZipInfo(_NETWORK), network)
     return packed.getvalue()
 
 
@@ -86,7 +96,8 @@ def _parse_zip(data: bytes) -> Model:
     with zipfile.ZipFile(io.BytesIO(data)) as archive:
         if sum(member.file_size for member in archive.infolist()) > MAX_MODEL_BYTES:
             raise ValueError(f"it unpacks to more than {MAX_MODEL_BYTES >> 20} MB")
-        header = _parse_header(archive.read(_HEADER))
+        network = archive.read(_NETWORK) if _NETWORK in archive.namelist() else b""
+        header = _parse_header(archive.read(_HEADER), network)
         # Reading a member whole is what checks its CRC.
         arrays = {
             name.removesuffix(".npy"): _parse_array(archive.read(name))
@@ -113,21 +124,24 @@ def _try_out(model: Model) -> None:
         verdicts = model.grade_vectors(vectors)
     if not np.isfinite([verdict.probabilities for verdict in verdicts]).all():
         raise ValueError("its scores are not numbers")
+    if backbone := model.spec.backbone:
+        backbone.try_out()
 
 
 def _parse_onnx(data: bytes) -> Model:
-    classifier = OnnxClassifier(data)
+    graph, network = without_network(data)
+    classifier = OnnxClassifier(graph)
     if _ONNX_HEADER not in classifier.metadata:
         raise ValueError("it is ONNX, but not from `beltgrade export`")
-    return Model(_parse_header(classifier.metadata[_ONNX_HEADER]), classifier)
+    return Model(_parse_header(classifier.metadata[_ONNX_HEADER], network), classifier)
 
 
-def _parse_header(text: str | bytes) -> Header:
+def _parse_header(text: str | bytes, network: bytes) -> Header:
     fields = json.loads(text)
     if (version := fields.pop("format")) > FORMAT_VERSION:
         raise _NewerFormatError(version)
     fingerprint = fields.pop("fingerprint")
-    header = Header.model_validate(fields)
+    header = Header.model_validate(fields, context={"network": network})
     if header.spec.fingerprint != fingerprint:
         raise ValueError("its feature spec does not match its fingerprint")
     return header

@@ -4,6 +4,7 @@ A graph is a program. Its values share an arena of fixed size, and a run that la
 stopped between two operators. `check_graph` admits only operators that those two limits hold.
 """
 
+import math
 import threading
 import time
 from collections.abc import Iterator
@@ -29,6 +30,21 @@ _OPERATORS = {
     *("Expand", "ReduceMax", "ReduceMin", "Relu", "Tanh"),
     *("ArrayFeatureExtractor", "Concat", "Flatten", "Gather", "Reshape", "Transpose", "Unsqueeze"),
 }
+# A backbone may use these too. The windowed ones read a number of values for each that they
+# write, and `_MAX_WINDOW` bounds that. The rest cost no more than the values that they hold.
+_WINDOWED = {"Conv", "AveragePool", "MaxPool", "LRN"}
+_KEEP_SHAPE = {"Cast", "DequantizeLinear", "Identity", "QuantizeLinear"}
+_BACKBONE_OPERATORS = (_OPERATORS - _CLASSIFIERS - {"Scan"}) | {
+    *_WINDOWED,
+    *_KEEP_SHAPE,
+    *("BatchNormalization", "InstanceNormalization", "LayerNormalization", "LpNormalization"),
+    *("Clip", "Elu", "Erf", "Gelu", "HardSigmoid", "HardSwish", "LeakyRelu", "Mish", "PRelu"),
+    *("GlobalAveragePool", "GlobalMaxPool", "LogSoftmax", "ReduceL2", "Selu", "Softplus"),
+    *("Constant", "ConstantOfShape", "Dropout", "Pad", "Resize", "Shape", "Slice", "Split"),
+    *("Ceil", "Floor", "Greater", "Mod", "Not", "Range", "Reciprocal", "Squeeze", "Where"),
+}
+_MAX_WINDOW = 8192  # ResNet's largest is 4,608
+_TEXT_ATTRIBUTES = {"classlabels_strings", "value_string", "value_strings", "sparse_value"}
 _DOMAINS = ("", "ai.onnx", "ai.onnx.ml")
 _TEXT = 8  # the data type of a tensor of strings, which live outside the arena
 _TICK_S = 0.25
@@ -36,13 +52,17 @@ _TICK_S = 0.25
 # The few fields of onnx.proto that are read here: (name, number, type, whether repeated).
 _SCHEMA = {
     "Envelope": [("metadata_props", 14, "Pair", True)],
+    "Carrier": [("network", 20_001, "bytes", False)],
     "Pair": [("key", 1, "string", False), ("value", 2, "string", False)],
     "Model": [("graph", 7, "Graph", False), ("functions", 25, "bytes", True)],
     "Graph": [
         ("node", 1, "Node", True),
         ("initializer", 5, "Tensor", True),
+        ("input", 11, "Value", True),
+        ("output", 12, "Value", True),
         ("sparse_initializer", 15, "bytes", True),
     ],
+    "Value": [("name", 1, "string", False)],
     "Node": [
         ("input", 1, "string", True),
         ("output", 2, "string", True),
@@ -50,11 +70,18 @@ _SCHEMA = {
         ("attribute", 5, "Attribute", True),
         ("domain", 7, "string", False),
     ],
-    "Attribute": [("name", 1, "string", False), ("g", 6, "Graph", False)],
+    "Attribute": [
+        ("name", 1, "string", False),
+        ("i", 3, "int64", False),
+        ("t", 5, "Tensor", False),
+        ("g", 6, "Graph", False),
+        ("ints", 8, "int64", True),
+    ],
     "Tensor": [
         ("dims", 1, "int64", True),
         ("data_type", 2, "int32", False),
         ("name", 8, "string", False),
+        ("data_location", 14, "int32", False),
     ],
 }
 
@@ -64,7 +91,7 @@ def message_type(name: str) -> Any:
     """A protocol buffer class of `_SCHEMA`. Fields that it lacks pass through untouched."""
     from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 
-    file = descriptor_pb2.FileDescriptorProto(name="outline.proto", syntax="proto3")
+    file = descriptor_pb2.FileDescriptorProto(name="outline.proto", syntax="proto2")
     for message, fields in _SCHEMA.items():
         declared = file.message_type.add(name=message)
         for field_name, number, kind, repeated in fields:
@@ -79,35 +106,64 @@ def message_type(name: str) -> Any:
     return message_factory.GetMessageClass(pool.FindMessageTypeByName(name))
 
 
-def check_graph(data: bytes, source: str) -> None:
+def input_names(data: bytes) -> list[str]:
+    """Older exporters list the weights among the inputs, and those are left out."""
+    graph = message_type("Model").FromString(data).graph
+    stored = {tensor.name for tensor in graph.initializer}
+    return [value.name for value in graph.input if value.name not in stored]
+
+
+def check_graph(data: bytes, source: str, backbone: bool = False) -> None:
     """Refuse what the limits would not hold. `source` names the graph's input."""
     model = message_type("Model").FromString(data)
-    problems = iter(["functions"]) if model.functions else _problems(model.graph, {source})
+    allowed = _BACKBONE_OPERATORS if backbone else _OPERATORS
+    problems = iter(["functions"]) if model.functions else _problems(model.graph, {source}, allowed)
     for count, problem in enumerate(problems):
         if problem or count >= MAX_NODES:
             problem = problem or f"more than {MAX_NODES:,} operators"
             raise BeltgradeError(f"the ONNX graph has {problem}, whose cost cannot be limited")
 
 
-def _problems(graph: Any, per_frame: set[str]) -> Iterator[str | None]:
+def _problems(graph: Any, per_frame: set[str], allowed: set[str]) -> Iterator[str | None]:
     """For each operator, what is wrong with it. `per_frame` names values with a row a frame."""
     if graph.sparse_initializer or any(one.data_type == _TEXT for one in graph.initializer):
         yield "sparse or text constants"
     flat = {one.name for one in graph.initializer if len(one.dims) <= 1}
+    shapes = {one.name: tuple(one.dims) for one in graph.initializer}  # of the stored values
     for node in graph.node:
         scaled = all(name in per_frame or name in flat for name in node.input)
-        if node.op_type not in _OPERATORS or node.domain not in _DOMAINS:
+        if node.op_type not in allowed or node.domain not in _DOMAINS:
             yield f"the operator {node.op_type!r}"
         elif node.op_type in _CLASSIFIERS and not scaled:
             yield "a classifier of something other than the vectors"
-        elif any(attribute.name == "classlabels_strings" for attribute in node.attribute):
-            yield "text labels"
+        elif any(map(_makes_text, node.attribute)):
+            yield "text labels or values"
+        elif node.op_type in _WINDOWED and _window(node, shapes) > _MAX_WINDOW:
+            yield f"a {node.op_type} whose window is computed, or over {_MAX_WINDOW:,} values"
         else:
             yield None
         if scaled and node.op_type in _SCALING:
             per_frame.update(node.output)
+        if node.op_type in _KEEP_SHAPE and node.input and node.input[0] in shapes:
+            shapes |= dict.fromkeys(node.output, shapes[node.input[0]])
         for attribute in node.attribute:
-            yield from _problems(attribute.g, set())
+            if node.op_type == "Constant" and attribute.name == "value":
+                shapes |= dict.fromkeys(node.output, tuple(attribute.t.dims))
+            yield from _problems(attribute.g, set(), allowed)
+
+
+def _makes_text(attribute: Any) -> bool:
+    cast = attribute.name == "to" and attribute.i == _TEXT
+    return cast or attribute.name in _TEXT_ATTRIBUTES or attribute.t.data_type == _TEXT
+
+
+def _window(node: Any, shapes: dict[str, tuple[int, ...]]) -> float:
+    """How many values the operator reads for each that it writes."""
+    if node.op_type == "Conv":
+        weights = shapes.get(node.input[1]) if len(node.input) > 1 else None
+        return math.inf if weights is None else math.prod(weights[1:])
+    sides = (a.ints or [a.i] for a in node.attribute if a.name in ("kernel_shape", "size"))
+    return max(map(math.prod, sides), default=math.inf)
 
 
 @cache

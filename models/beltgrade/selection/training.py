@@ -1,5 +1,6 @@
 """From labelled images to a model on the best blocks that fit the time for a frame."""
 
+import logging
 import math
 from collections.abc import Iterable, Sequence
 from functools import cache
@@ -10,10 +11,12 @@ import numpy as np
 
 from beltgrade.arrays import Integers, Pixels
 from beltgrade.errors import BeltgradeError
+from beltgrade.features.descriptors.backbone import Backbone
 from beltgrade.features.extractor import Image, check_frame, describe_files, map_labelled
 from beltgrade.features.spec import FeatureSpec
 from beltgrade.handfuls import examples_of, finder_for
 from beltgrade.images import read_image
+from beltgrade.io.networks import BackboneSource, read_backbone
 from beltgrade.learners.classifiers import CLASSIFIERS, paper_classifier
 from beltgrade.learners.validation import splits
 from beltgrade.model.geometry import Geometry
@@ -49,6 +52,8 @@ from beltgrade.training import (
 
 # A real spline model may have more centres than the one that `bench` times, or a curved space.
 _VERDICT_ALLOWANCE = 2
+
+_log = logging.getLogger(__name__)
 
 
 class Contender(NamedTuple):
@@ -90,6 +95,7 @@ def select_model(
     geometry: Geometry = Geometry(),  # noqa: B008 - immutable
     budget_ms: float | None = None,
     costs: Costs | None = None,
+    backbone: BackboneSource | None = None,
     settings: SearchSettings = SearchSettings(),  # noqa: B008 - immutable
 ) -> tuple[Model, Selection]:
     """Like `train_frames`, on the best blocks. Without `costs`, they are measured here."""
@@ -107,7 +113,8 @@ def select_model(
         )
     if pool:
         settings = settings._replace(deploy_splines=True)
-    task = _prepare(frames, labels, groups, preset, costs, settings.grid)
+    block = read_backbone(backbone) if backbone else None
+    task = _prepare(frames, labels, groups, preset, costs, settings.grid, block)
 
     def attempt(verdict_ms: float) -> tuple[Model, Selection]:
         selection = _select(task, verdict_ms + task.costs.spots_ms, budget_ms or math.inf, settings)
@@ -133,6 +140,9 @@ def select_model(
             break
         # It exceeded what was set aside, so each round sets aside more, until nothing fits.
         model, selection = attempt(1.2 * verdict_ms)
+    if block and not model.spec.backbone:
+        cost_ms = task.costs.features_ms([block.name])
+        _log.warning("The backbone takes %.3g ms a frame, and was not chosen.", cost_ms)
     return learn_spots(model, frames, labels, groups), selection
 
 
@@ -151,10 +161,11 @@ def _prepare(
     preset: str,
     costs: Costs | None,
     grid: int,
+    backbone: Backbone | None,
 ) -> _Task:
     """Cut out any objects, and find the candidates and their costs."""
     colour = all_in_colour(frames)
-    offered = candidates(preset, colour, grid)
+    offered = candidates(preset, colour, grid, backbone)
     if offered.spec.part:
         finder = finder_for(frames, labels)
         offered = offered._replace(spec=FeatureSpec(blocks=offered.spec.blocks, part=finder))
@@ -173,7 +184,8 @@ def _prepare(
     elif not costs.covers(offered.spec):
         raise BeltgradeError(
             "the costs are for other features; make them with `beltgrade bench --preset "
-            f"{preset}{' --colour' * colour}{f' --grid {grid}' * (grid > 1)} -o FILE`"
+            f"{preset}{' --colour' * colour}{f' --grid {grid}' * (grid > 1)}"
+            f"{' --backbone NETWORK' * bool(backbone)} -o FILE`"
         )
     classes = class_names(labels)
     truth = np.array([classes.index(label) for label in labels])
