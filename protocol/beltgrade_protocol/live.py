@@ -5,7 +5,7 @@ from typing import Annotated, ClassVar
 from pydantic import Field
 
 from beltgrade_protocol.records import Alarm, Lane, TileGeometry
-from beltgrade_protocol.verdict import SentVerdict, Settings
+from beltgrade_protocol.verdict import MAX_MEASUREMENTS, SentVerdict, Settings
 from beltgrade_protocol.wire import Count, Message, Name, Payload, Seconds, Sentence, Sha256, Token
 
 HEALTH_INTERVAL_S = 1.0
@@ -46,6 +46,8 @@ class Health(Message):
     budget_ms: float | None = None
     # Image health, temperature and the like; docs/mqtt.md lists the names.
     gauges: Annotated[dict[Name, float], Field(max_length=64)] = Field(default_factory=dict)
+    # The mean of each over the last minute.
+    measurements: Annotated[dict[Name, float], Field(max_length=MAX_MEASUREMENTS)] | None = None
     spooled_bytes: Count = 0
     backlog_s: Seconds = 0.0  # how long the oldest record that is still waiting has waited
     records_lost: Count = 0  # during this boot

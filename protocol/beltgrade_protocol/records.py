@@ -52,8 +52,9 @@ class Stretch(Payload):
 
 
 class Columns(Payload):
-    """Single verdicts, as parallel lists."""
+    """Single verdicts, as parallel lists. Of a belt with many objects, only a sample."""
 
+    unlisted: Count | None = None  # how many the sample leaves out
     origin_mm: float = 0.0
     lane: list[Lane] = Field(default_factory=list)
     start_mm: list[int] = Field(default_factory=list)  # from `origin_mm`
@@ -81,7 +82,8 @@ class VerdictRecord(Record):
     def _columns_match_totals(self) -> Self:
         each = self.verdicts
         columns = (each.lane, each.start_mm, each.length_mm, each.outcome, each.score_pct)
-        if {len(column) for column in columns} != {sum(o.count for o in self.outcomes)}:
+        listed = sum(outcome.count for outcome in self.outcomes) - (each.unlisted or 0)
+        if {len(column) for column in columns} != {listed}:
             raise ValueError("the verdict columns do not match the outcomes' counts")
         if each.outcome and max(each.outcome) >= len(self.outcomes):
             raise ValueError("a verdict names an outcome that is not listed")

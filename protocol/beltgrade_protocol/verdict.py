@@ -13,6 +13,7 @@ Action: TypeAlias = Literal["passed", "fired", "suppressed"]
 # The reason on further belt of a spot or object that has its verdict in another piece.
 REMAINDER = "remainder"
 MAX_SENT_REGIONS = 32  # of one tile
+MAX_MEASUREMENTS = 16  # names in one summary
 
 
 class Settings(Payload):
@@ -75,6 +76,15 @@ class BeltVerdict(Verdict):
 _DEFAULTS = {f.name: f.default for f in fields(BeltVerdict) if f.default is not MISSING}
 
 
+class Summary(Payload):
+    """One measurement of many verdicts. measurements.py makes these, and explains the bins."""
+
+    weight: Annotated[float, Field(gt=0)]  # a number of objects, or else mm of belt
+    sum: float  # weighted, so the mean is `sum` over `weight`
+    first_bin: int | None = None
+    bins: list[Count] | None = None  # objects in each bin, from `first_bin` on
+
+
 class Outcome(Payload):
     """How many verdicts, and how much belt, agreed on every other field here.
 
@@ -91,10 +101,11 @@ class Outcome(Payload):
     reject: bool = Field(default_factory=lambda fields: fields.get("action") != "passed")
     count: Count
     length_mm: Annotated[float, Field(ge=0)]  # summed over lanes
+    measurements: Annotated[dict[Name, Summary], Field(max_length=MAX_MEASUREMENTS)] | None = None
 
 
 OUTCOME_FIELDS = tuple(
-    field for field in Outcome.model_fields if field not in ("count", "length_mm")
+    field for field in Outcome.model_fields if field not in ("count", "length_mm", "measurements")
 )
 
 

@@ -2,7 +2,10 @@
 
 import asyncio
 import logging
+import math
+import struct
 import threading
+from collections.abc import Mapping
 from typing import get_args
 
 from pymodbus.constants import ExcCodes
@@ -10,9 +13,11 @@ from pymodbus.server import ModbusTcpServer
 from pymodbus.simulator import DataType, SimData, SimDevice
 
 from beltgrade.errors import BeltgradeError
+from beltgrade.quantity.names import quantities_in
 from beltgrade_edge.config.schema import INPUTS, ModbusConfig
 from beltgrade_edge.health.alarms import ALARMS
 from beltgrade_edge.vision.observer import Health, Observer, State
+from beltgrade_protocol.measurements import IN_MM, interval_names
 
 MAP_VERSION = 1
 STATES = get_args(State)
@@ -36,8 +41,11 @@ COUNTERS = (
     "unfamiliar",
     "unfamiliar_mm",
     "spots",
+    "objects",
+    "objects_lost",
 )
-SIZE = FIRST_COUNTER + 2 * len(COUNTERS)
+FIRST_MEASUREMENT = 80  # which leaves room for more counters
+SIZE = FIRST_MEASUREMENT + 12
 READ_FUNCTIONS = (3, 4)  # holding and input registers, which show the same
 
 
@@ -65,14 +73,21 @@ def registers(health: Health, heartbeat: int) -> list[int]:
     values += [0] * (FIRST_COUNTER - len(values))
     for name in COUNTERS:
         values += divmod(round(getattr(health.counters, name)) % 2**32, 65536)
-    return values
+    return values + [0] * (FIRST_MEASUREMENT - len(values)) + _measurements(health.measurements)
+
+
+def _measurements(means: Mapping[str, float]) -> list[int]:
+    """As 32-bit floats. What was not measured is NaN, since a PLC would take 0 for a result."""
+    quantity = next(iter(quantities_in(means)), "")
+    floats = (means.get(name, math.nan) for name in (*interval_names(quantity), *IN_MM))
+    return list(struct.unpack(">12H", struct.pack(">6f", *floats)))
 
 
 class ModbusServer(Observer):
     def __init__(self, config: ModbusConfig) -> None:
         # It logs every odd packet, and a network scanner should not fill the journal.
         logging.getLogger("pymodbus").setLevel(logging.CRITICAL)
-        self._values = [MAP_VERSION] + [0] * (SIZE - 1)
+        self._values = [MAP_VERSION] + [0] * (FIRST_MEASUREMENT - 1) + _measurements({})
         self._reports = 0
         self._loop = asyncio.new_event_loop()
         try:

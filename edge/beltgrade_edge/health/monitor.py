@@ -8,8 +8,10 @@ from beltgrade_edge.config.calibration import ImageStats
 from beltgrade_edge.config.view import View
 from beltgrade_edge.hardware import MS, SECOND
 from beltgrade_edge.health.alarms import ALARMS, Alarm
+from beltgrade_edge.health.recent_measurements import RecentMeasurements
 from beltgrade_edge.nozzle.messages import Intent, Status
 from beltgrade_edge.vision.observer import Counters, Health, State
+from beltgrade_protocol.measurements import is_object
 from beltgrade_protocol.verdict import REMAINDER, BeltVerdict, Settings
 
 RECENT_FRAMES = 500
@@ -40,6 +42,7 @@ class Monitor:
         self._losses_ns: deque[int] = deque(maxlen=5)
         self._rejects_since_ns: dict[int, int] = {}  # by lane
         self._timings: deque[tuple[int, float, float]] = deque(maxlen=RECENT_FRAMES)
+        self._measurements = RecentMeasurements()
         self.counters = Counters()
         self.image = ImageStats(brightness=0, contrast=0, sharpness=0)
         self.labels: Counter[str] = Counter()
@@ -86,6 +89,11 @@ class Monitor:
                 counters.spots += 1
             elif verdict.reason != REMAINDER:
                 self.labels[verdict.label] += 1
+        if verdict.measurements:
+            self._measurements.add(verdict, now_ns)
+            if is_object(verdict):
+                counters.objects += 1
+                counters.objects_lost += verdict.action == "fired" and not verdict.reject
         if reason := verdict.suppressed_by:
             self.suppressed_reasons[reason] += 1
             if code := SUPPRESSION_ALARMS.get(reason):
@@ -145,4 +153,5 @@ class Monitor:
             brightness=self.image.brightness,
             contrast=self.image.contrast,
             sharpness=self.image.sharpness,
+            measurements=self._measurements.means(settings, now_ns),
         )

@@ -5,10 +5,12 @@ from operator import attrgetter
 from typing import Any
 
 from beltgrade_protocol.intervals import merge
+from beltgrade_protocol.measurements import is_object, summarise
 from beltgrade_protocol.records import Columns, Stretch
-from beltgrade_protocol.verdict import OUTCOME_FIELDS, BeltVerdict, Outcome
+from beltgrade_protocol.verdict import OUTCOME_FIELDS, REMAINDER, BeltVerdict, Outcome
 from beltgrade_protocol.wire import name
 
+MAX_LISTED = 100  # with more objects than this, a batch lists only so many of its verdicts
 _TOUCHING_MM = 0.01
 _outcome_key = attrgetter(*OUTCOME_FIELDS)
 
@@ -21,6 +23,7 @@ def batch_fields(verdicts: Sequence[BeltVerdict], speed_mm_s: float) -> dict[str
     index = {key: number for number, key in enumerate(alike)}
     origin_mm = round(min(verdict.start_mm for verdict in verdicts))
     spans_s = [span_s(verdict, speed_mm_s) for verdict in verdicts]
+    listed = _listed(verdicts)
     return {
         "start_s": min(start_s for start_s, _ in spans_s),
         "at_s": max(end_s for _, end_s in spans_s),
@@ -28,21 +31,36 @@ def batch_fields(verdicts: Sequence[BeltVerdict], speed_mm_s: float) -> dict[str
         "outcomes": [_outcome(group) for group in alike.values()],
         "uninspected": _stretches(verdicts, spans_s),
         "verdicts": Columns(
+            unlisted=len(verdicts) - len(listed) or None,
             origin_mm=origin_mm,
-            lane=[v.lane for v in verdicts],
-            start_mm=[round(v.start_mm) - origin_mm for v in verdicts],
+            lane=[v.lane for v in listed],
+            start_mm=[round(v.start_mm) - origin_mm for v in listed],
             # Rounding the ends, not the length, keeps neighbours touching.
-            length_mm=[round(v.end_mm) - round(v.start_mm) for v in verdicts],
-            outcome=[index[_outcome_key(v)] for v in verdicts],
-            score_pct=[round(100 * v.score) * (v.judgement == "graded") for v in verdicts],
+            length_mm=[round(v.end_mm) - round(v.start_mm) for v in listed],
+            outcome=[index[_outcome_key(v)] for v in listed],
+            score_pct=[round(100 * v.score) * (v.judgement == "graded") for v in listed],
         ),
     }
+
+
+def _listed(verdicts: Sequence[BeltVerdict]) -> Sequence[BeltVerdict]:
+    """All of them, or an even sample from the first to the last."""
+    if sum(map(is_object, verdicts)) <= MAX_LISTED:
+        return verdicts
+    return [verdicts[n * (len(verdicts) - 1) // (MAX_LISTED - 1)] for n in range(MAX_LISTED)]
+
+
+def takes_room(verdict: BeltVerdict) -> bool:
+    """Objects and the belt between them do not fill a record, however many they are."""
+    of_objects = verdict.per_object or verdict.reason == REMAINDER or is_object(verdict)
+    return verdict.judgement == "uninspected" or not of_objects
 
 
 def _outcome(alike: Sequence[BeltVerdict]) -> Outcome:
     first = alike[0]
     fields = dict(zip(OUTCOME_FIELDS, _outcome_key(first), strict=True))
     fields["label"] = name(first.label) if first.judgement == "graded" else None
+    fields["measurements"] = summarise(alike) or None
     return Outcome(**fields, count=len(alike), length_mm=round(sum(v.length_mm for v in alike), 2))
 
 

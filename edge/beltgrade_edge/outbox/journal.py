@@ -23,7 +23,8 @@ VERSION = 2
 FILE_S = 5.0
 MAX_FILES = 24
 # Only what a record is made from is written. A verdict's regions would be many times as long.
-_RECORDED = {*OUTCOME_FIELDS, "settings", "lane", "start_mm", "end_mm", "time_ns", "score"}
+_PLACE = ("lane", "start_mm", "end_mm", "time_ns")
+_RECORDED = {*OUTCOME_FIELDS, *_PLACE, "settings", "score", "measurements"}
 _WRITTEN: Any = {"first": ..., "at_s": ..., "speed_mm_s": ..., "verdicts": {"__all__": _RECORDED}}
 
 

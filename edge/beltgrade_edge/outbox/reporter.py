@@ -8,7 +8,7 @@ from importlib.metadata import version
 from typing import Any
 
 from beltgrade.errors import BeltgradeError
-from beltgrade_edge.outbox.batches import batch_fields, span_s
+from beltgrade_edge.outbox.batches import batch_fields, span_s, takes_room
 from beltgrade_edge.outbox.boot_marker import BootMarker
 from beltgrade_edge.outbox.journal import Journal, NumberedVerdicts
 from beltgrade_edge.outbox.process_messages import Draft, Startup
@@ -45,6 +45,7 @@ class Reporter:
         self._run = -1
         self._run_settings: Settings | None = None
         self._batch: list[BeltVerdict] = []
+        self._batch_size = 0  # of its verdicts, those that take room
         self._batch_s = self._speed_mm_s = 0.0
         self._number = 0  # of the latest verdict taken
         self._latency: dict[str, float] = {}
@@ -162,14 +163,15 @@ class Reporter:
             if number <= self._number:
                 continue  # it has come from the journal already
             batch, follows_on = self._batch, number == self._number + 1
-            is_full = len(batch) >= MAX_BATCH or numbered.at_s - self._batch_s >= BATCH_S
+            is_full = self._batch_size >= MAX_BATCH or numbered.at_s - self._batch_s >= BATCH_S
             if batch and (is_full or not follows_on or verdict.settings != batch[0].settings):
                 self.flush()
             if not follows_on:
                 self._run_settings = None  # a run never spans a gap
             if not self._batch:
-                self._batch_s = numbered.at_s
+                self._batch_s, self._batch_size = numbered.at_s, 0
             self._batch.append(verdict)
+            self._batch_size += takes_room(verdict)
             self._number, self._speed_mm_s = number, numbered.speed_mm_s
 
     def _track_alarms(self, now_s: float) -> None:

@@ -8,6 +8,7 @@ from typing import Any
 from beltgrade_edge.vision.observer import Health
 from beltgrade_protocol import signing
 from beltgrade_protocol.records import Alarm
+from beltgrade_protocol.wire import name
 
 RENEW_DAYS = 60
 
@@ -24,6 +25,9 @@ def health_fields(health: Health) -> dict[str, Any]:
         "frames_late": health.counters.late,
         "late_pulses": health.counters.late_pulses,
     }
+    if health.counters.objects:
+        gauges |= {"objects": health.counters.objects, "objects_lost": health.counters.objects_lost}
+    means = {name(key): float(f"{mean:.6g}") for key, mean in health.measurements.items()}
     return {
         "state": health.state,
         "frames_per_s": round(health.fps, 1),
@@ -32,6 +36,7 @@ def health_fields(health: Health) -> dict[str, Any]:
         "latency_p99_ms": round(health.latency_p99_ms, 2),
         "budget_ms": round(health.budget_ms, 2),
         "gauges": {key: round(value, 3) for key, value in gauges.items() if math.isfinite(value)},
+        "measurements": means or None,
     }
 
 

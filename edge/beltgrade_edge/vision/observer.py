@@ -60,6 +60,8 @@ class Counters:
     unfamiliar: int = 0  # verdicts
     unfamiliar_mm: float = 0  # among the inspected
     spots: int = 0  # foreign bodies and flaws, each once
+    objects: int = 0  # each once
+    objects_lost: int = 0  # good ones that the air hit
     encoder_missed: int = 0
     camera_restarts: int = 0
     nozzle_restarts: int = 0
@@ -85,6 +87,7 @@ class Health:
     brightness: float
     contrast: float
     sharpness: float
+    measurements: dict[str, float]  # the mean of each over the last minute
 
 
 class Observer:

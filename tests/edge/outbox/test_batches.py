@@ -1,3 +1,5 @@
+import math
+import random
 from dataclasses import replace
 from itertools import pairwise
 
@@ -5,8 +7,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from beltgrade_edge.outbox.batches import batch_fields
+from beltgrade_edge.outbox.batches import batch_fields, takes_room
 from beltgrade_protocol.records import VerdictRecord
+from beltgrade_protocol.verdict import REMAINDER
 from tests.edge.outbox.helpers import BOOT, CLOCK, belt_verdict, make_controls
 
 
@@ -66,3 +69,36 @@ def test_a_batch_tells_rejects_unfamiliar_product_and_stray_air_apart():
         ("fired", False, None, False),
         ("fired", True, "class", False),
     ]
+
+
+def scattered(count, seed=0):
+    """Objects with bare belt between them."""
+    chance, verdicts = random.Random(seed), []
+    for number in range(count):
+        size = {"length_mm": chance.uniform(3, 7), "width_mm": chance.uniform(1.8, 2.2)}
+        one = belt_verdict(number, number + 0.5, label=chance.choice(["good", "reject"]))
+        bare = replace(belt_verdict(number + 0.5, number + 1), judgement="empty", per_object=True)
+        verdicts += [replace(one, measurements=size | {"area_mm2": 9.0}), bare]
+    return verdicts
+
+
+def test_a_record_counts_every_object_and_does_not_grow_with_them():
+    few, many, most = (sent(scattered(count)) for count in (100, 400, 4000))
+    assert (len(few.verdicts.lane), few.verdicts.unlisted) == (200, None)
+    assert (len(most.verdicts.lane), most.verdicts.unlisted) == (100, 7900)
+    assert len(most.encode()) < 1.1 * len(many.encode()) < 4000
+    lengths = [o.measurements["length_mm"] for o in most.outcomes if o.measurements]
+    assert sum(sum(one.bins) for one in lengths) == sum(one.weight for one in lengths) == 4000
+    assert not any(map(takes_room, scattered(10)))
+    assert takes_room(belt_verdict(0, 1)) and takes_room(belt_verdict(0, 1, reason="cut_off"))
+
+
+def test_a_quantity_counts_for_its_belt_and_only_where_it_can_be_trusted():
+    def tile(length_mm, value, **fields):
+        measured = {"fat": value, "fat_low": value - 1, "fat_high": value + 1}
+        return replace(belt_verdict(0, length_mm), measurements=measured, **fields)
+
+    strange = [tile(10, 99, unfamiliar=True), tile(10, 99, reason=REMAINDER), tile(10, math.nan)]
+    first, *others = sent([tile(30, 2), tile(10, 6), *strange]).outcomes
+    assert (first.measurements["fat"].weight, first.measurements["fat"].sum) == (40, 120)
+    assert [one.measurements for one in others] == [None, None]

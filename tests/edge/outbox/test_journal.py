@@ -42,6 +42,7 @@ def test_a_record_made_from_the_journal_is_the_same_and_regions_cost_nothing(tmp
         replace(belt_verdict(0, 20, lane=1), unfamiliar=True, regions=(region,) * 50),
         replace(belt_verdict(20, 40, label="reject"), action="suppressed", suppressed_by="duty"),
         belt_verdict(40, 60, reason="late"),
+        replace(belt_verdict(60, 61), measurements={"length_mm": 6.5, "area_mm2": 11.0}),
     ]
     own = Journal(tmp_path, CLOCK)
     own.append(verdicts, 1000)
