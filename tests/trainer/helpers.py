@@ -12,8 +12,10 @@ from sqlalchemy import func, select
 
 from beltgrade.images import encode_png
 from beltgrade.model.verdict import Box, Verdict
+from beltgrade_edge.outbox.batches import batch_fields
 from beltgrade_protocol import live, records, signing
 from beltgrade_protocol.orders import Ack, Deployment
+from beltgrade_protocol.verdict import BeltVerdict
 from beltgrade_trainer.ingest.intake import Arrival, Intake
 from beltgrade_trainer.rollout.dispatcher import Dispatcher
 from beltgrade_trainer.store import backup, schema
@@ -37,6 +39,16 @@ def spot(left=8, top=8):
 
 
 BROKEN = Verdict(label="broken", score=0.8, reject=True, reason="class")
+
+
+def grain(length_mm, width_mm=2.0, **fields):
+    sizes = {"length_mm": length_mm, "width_mm": width_mm, "area_mm2": 0.8 * length_mm * width_mm}
+    return {"measurements": sizes | {"area_px": 25 * sizes["area_mm2"]}, **fields}
+
+
+def estimated(percent, margin=1.0, **fields):
+    ends = {"broken_percent_low": percent - margin, "broken_percent_high": percent + margin}
+    return {"measurements": {"broken_percent": percent, **ends}, **fields}
 
 
 @cache
@@ -145,6 +157,20 @@ class Belt:
             latency_p99_ms=at_s % 7,
             verdicts=records.Columns(**columns),
         )
+
+    def measured(self, at_s, *verdicts):
+        """The second before `at_s` as a board batches it. Each verdict is a dict of its fields."""
+        each_mm, good = 100 / len(verdicts), {"label": "good", "score": 0.9, "reject": False}
+        pieces = [
+            BeltVerdict(
+                **good | {"settings": self.settings, "lane": 0} | fields,
+                start_mm=100 * (at_s - 1) + number * each_mm,
+                end_mm=100 * (at_s - 1) + (number + 1) * each_mm,
+                time_ns=round(1e9 * (at_s - 1 + (number + 0.5) / len(verdicts))),
+            )
+            for number, fields in enumerate(verdicts)
+        ]
+        return self.record(records.VerdictRecord, run=self.run, **batch_fields(pieces, 100))
 
     def frame(self, pixels, reason="random", *, correction="none", mm_per_px=0.2, **fields):
         geometry = records.TileGeometry(

@@ -32,6 +32,8 @@ from tests.trainer.helpers import (
     acknowledged,
     add_checksum,
     count,
+    estimated,
+    grain,
     model_file,
     open_alarms,
     rows,
@@ -54,6 +56,7 @@ def every_kind(belt):
         belt.verdicts(suppressed=1),
         belt.verdicts(dark=True),
         belt.verdicts(600, dark=True),
+        belt.measured(belt.now_s, grain(6), grain(6.2), estimated(4)),
         belt.frame(texture("good", 0)),
         belt.vector(np.arange(8, dtype=np.float32).reshape(2, 4), "0" * 16),
         belt.answer("shadowing", rejects=(1, 2))[0],
@@ -116,6 +119,8 @@ def test_one_boards_nonsense_harms_no_other(store, clock, caplog):
     with store.read() as db:
         assert belts.list_belts(db)
         assert shift_report(db, time.time() - 86_400, time.time(), None, None).findings
+        measured = shift_report(db, time.time() - 86_400, time.time() + 60, wild.name).products
+        assert measured and json.dumps([one.model_dump() for one in measured], allow_nan=False)
         training_set.alike(db.execute(schema.frames.select()).all())
         for table in schema.metadata.sorted_tables:
             for column in (column for column in table.c if isinstance(column.type, Double)):

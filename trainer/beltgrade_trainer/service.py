@@ -15,6 +15,7 @@ from beltgrade_protocol.mqtt.connection import Connection
 from beltgrade_trainer.fleet.webhooks import send_pending
 from beltgrade_trainer.ingest.intake import Receipt
 from beltgrade_trainer.ingest.pump import Pump
+from beltgrade_trainer.reports.lab_alarm import update_lab_alarms
 from beltgrade_trainer.rollout.dispatcher import Dispatcher
 from beltgrade_trainer.runtime.locking import sole_trainer
 from beltgrade_trainer.runtime.metrics import Metrics
@@ -30,6 +31,7 @@ from beltgrade_trainer.web.hosting import hosted
 
 CLIENT_ID = "trainer"
 DISPATCH_S, SCHEDULE_S, LEARN_S, WEBHOOKS_S, PRUNE_S = 0.2, 0.2, 0.5, 1.0, 60.0
+LAB_S = 5.0
 PRUNING_PAUSE_S = 0.02  # lets other writers in
 
 
@@ -90,6 +92,7 @@ class Service:
             repeating("dispatcher", dispatcher.step, DISPATCH_S, self._urgent_message)
         )
         stack.enter_context(repeating("webhooks", lambda: send_pending(self.store), WEBHOOKS_S))
+        stack.enter_context(repeating("lab", lambda: update_lab_alarms(self.store), LAB_S))
         stack.enter_context(repeating("retention", self._prune, PRUNE_S))
         stack.enter_context(repeating("learning", lambda: advance_learnings(self.store), LEARN_S))
         stack.enter_context(repeating("training", scheduler.step, SCHEDULE_S))

@@ -6,8 +6,9 @@ from zoneinfo import ZoneInfo
 from beltgrade.errors import BeltgradeError
 from beltgrade_trainer.commands.output import columns, moment, plain, print_columns, print_rows
 from beltgrade_trainer.reports.contents import Report
+from beltgrade_trainer.reports.products import Product
 from beltgrade_trainer.reports.scope import unix_s
-from beltgrade_trainer.reports.wording import WHY_UNINSPECTED, describe
+from beltgrade_trainer.reports.wording import WHY_UNINSPECTED, describe, figure
 
 STRETCHES_SHOWN = 20
 BELT_COLUMNS = (
@@ -39,6 +40,8 @@ def print_report(report: Report, zone: ZoneInfo) -> None:
     print(*map(plain, (*report.findings, *report.unsorted)), "", sep="\n")
     belts = [belt.model_dump() for belt in report.belts]
     print_rows(({key: belt[key] for key in BELT_COLUMNS} for belt in belts), False, "No belt ran.")
+    for product in report.products or ():
+        _print_product(product)
     if report.reject_reasons:
         print()
         shown = ("reason", "rejects", "pictures")
@@ -56,4 +59,32 @@ def print_report(report: Report, zone: ZoneInfo) -> None:
             ]
             lines.append([one.board, *when, *metres, describe(one.reason, WHY_UNINSPECTED)])
         print()
+        print_columns(lines)
+
+
+def _print_product(product: Product) -> None:
+    for one in product.quantities:
+        estimate, low, high = (figure(v, one.name) for v in (one.estimate, one.low, one.high))
+        title = f"{product.recipe}, {one.heading}: {estimate} (90% interval {low} to {high})"
+        print("", *map(plain, (title, *one.findings)), sep="\n")
+        lines = [["BAG", "BOARD", "LAB", "BELT", "LOW", "HIGH", "AGREES"]]
+        for bag in one.bags:
+            if bag.belt:
+                figures = (figure(v, one.name) for v in (bag.lab, *vars(bag.belt).values()))
+                lines.append([bag.id, bag.board, *figures, "yes" if bag.agrees else "no"])
+        if lines[1:]:
+            print_columns(lines)
+    if objects := product.objects:
+        rate = f", {objects.per_min:,.0f} a minute on a belt" if objects.per_min else ""
+        print("", plain(f"{product.recipe}: {objects.objects:,} objects{rate}"), sep="\n")
+        lines = [["CLASS", "OBJECTS", "BY COUNT", "BY AREA", "EJECTED", "NOT EJECTED", "LOST"]]
+        for own in objects.classes:
+            shares = [f"{own.objects:,}", f"{own.by_count:.1%}", f"{own.by_area:.1%}"]
+            fates = (f"{count:,}" for count in (own.ejected, own.suppressed, own.lost))
+            lines.append([own.label or "(unfamiliar)", *shares, *fates])
+        print_columns(lines)
+        lines = [["SIZE", "MEAN", "5% UNDER", "MEDIAN", "5% OVER"]]
+        for size in objects.sizes:
+            figures = (figure(v, size.name) for v in (size.mean, size.p5, size.median, size.p95))
+            lines.append([size.name, *figures])
         print_columns(lines)

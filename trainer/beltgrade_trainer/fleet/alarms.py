@@ -32,6 +32,10 @@ class Kind(Enum):
     SETTINGS_CHANGED = "Its card may have been reflashed. Check its recipe, lot and sensitivity."
     TRAINING_FAILED = "Remove the cause, then ask for training again."
     DRIFT = "Check the product, light and lens, then label some recent frames."
+    LAB_DISAGREES = (
+        "Check the bag's id, the light and the lens. Approve a model that has learned this bag, "
+        "then take another sample."
+    )
     CERTIFICATE = "Run `beltgrade provision renew` on the site, then `provision push` to boards."
     BROKER_DOWN = "Check the broker. Boards keep sorting, and spool their records meanwhile."
     STORE_FAILING = (

@@ -13,6 +13,7 @@ from PIL import Image
 from beltgrade.errors import BeltgradeError
 from beltgrade.images import decode_image
 from beltgrade_protocol.live import Health, Status
+from beltgrade_protocol.measurements import HIGHEST_BIN, LOWEST_BIN
 from beltgrade_protocol.records import (
     BootRecord,
     LossRecord,
@@ -22,12 +23,14 @@ from beltgrade_protocol.records import (
     VectorRecord,
     VerdictRecord,
 )
+from beltgrade_protocol.verdict import Summary
 from beltgrade_protocol.wire import Message
 
 LONGEST_UPTIME_S = 1e9  # 30 years
 SLACK_S = 60.0
 LARGEST = 1e12  # of a length in mm, a count of records, a latency or a feature
 MOST_ALARMS = 100
+MOST_UNLISTED = 1_000_000
 # A few kilobytes of PNG can unpack to 200 MB. No real tile of this size fits in a message.
 MOST_PIXELS = 16_000_000
 
@@ -64,6 +67,19 @@ def _check_verdicts(batch: VerdictRecord) -> None:
     lengths_mm = [outcome.length_mm for outcome in batch.outcomes]
     _within("length", [*lengths_mm, *(one.end_mm - one.start_mm for one in stretches)], 0, LARGEST)
     _within("latency", [batch.latency_p99_ms or 0], -LARGEST, LARGEST)
+    _within("number of verdicts", [batch.verdicts.unlisted or 0], 0, MOST_UNLISTED)
+    for outcome in batch.outcomes:
+        for summary in (outcome.measurements or {}).values():
+            _check_summary(summary)
+
+
+def _check_summary(summary: Summary) -> None:
+    _within("weight of a measurement", [summary.weight], 0, LARGEST)
+    _within("measurement", [summary.sum / summary.weight], -LARGEST, LARGEST)
+    if summary.bins:
+        first = summary.first_bin or 0
+        _within("size", [first, first + len(summary.bins) - 1], LOWEST_BIN, HIGHEST_BIN)
+        _within("number of objects", [sum(summary.bins)], summary.weight, summary.weight)
 
 
 def _check_frame(frame: TileRecord) -> None:

@@ -14,7 +14,9 @@ from beltgrade_trainer.ingest import suppressions
 from beltgrade_trainer.ingest.clock_sync import Epoch
 from beltgrade_trainer.ingest.stale_settings import with_confirmed_settings
 from beltgrade_trainer.store.database import larger, smaller, upsert
+from beltgrade_trainer.store.measurements import Entry, Period, add_entries, entries_of
 from beltgrade_trainer.store.schema import (
+    DAY_S,
     HOUR_S,
     MINUTE_S,
     RECENT_S,
@@ -57,7 +59,8 @@ class Rollup:
     def __init__(self, db: Connection) -> None:
         self._db = db
         self._rows: dict[Table, list[dict[str, Any]]] = defaultdict(list)
-        self._tallies: dict[tuple[int, str, int, int], dict[str, float]] = {}
+        self._tallies: dict[Period, dict[str, float]] = {}
+        self._measured: dict[Period, list[Entry]] = defaultdict(list)
 
     def add(self, batches: Sequence[VerdictRecord], epoch: Epoch) -> None:
         """Take new batches of one boot, in any order."""
@@ -75,10 +78,11 @@ class Rollup:
                 self._extend_stretches(members, run_id, epoch.epoch_s)
 
     def flush(self) -> None:
-        self._rows[tallies] = [_period(key) | sums for key, sums in self._tallies.items()]
+        self._rows[tallies] = [key._asdict() | sums for key, sums in self._tallies.items()]
         for table, rows in self._rows.items():
             if rows:
                 self._db.execute(_addition(self._db.dialect.name, table), rows)
+        add_entries(self._db, self._measured)
 
     def _extend_run(
         self, batches: list[VerdictRecord], totals: list[dict[str, float]], epoch: Epoch
@@ -118,13 +122,19 @@ class Rollup:
             if outcome.reason not in (None, USUAL_REJECT_REASON)
             and any(total.includes(outcome) for total in REJECTS.values())
         ]
-        for span_s in (RECENT_S, MINUTE_S, HOUR_S):
-            key = (span_s, batch.board, int(middle_s // span_s) * span_s, run_id)
+        periods = [
+            Period(span_s, batch.board, int(middle_s // span_s) * span_s, run_id)
+            for span_s in (RECENT_S, MINUTE_S, HOUR_S, DAY_S)
+        ]
+        if measured := entries_of(batch.outcomes):
+            for key in periods:
+                self._measured[key] += measured
+        for key in periods[:-1]:
             sums = self._tallies.setdefault(key, defaultdict(int))
             for name, amount in totals.items():
                 sums[name] += amount
             sums["latency_max_ms"] = max(sums["latency_max_ms"], batch.latency_p99_ms or 0)
-            self._rows[reject_reasons] += [_period(key) | row for row in unusual]
+            self._rows[reject_reasons] += [key._asdict() | row for row in unusual]
 
     def _extend_stretches(self, batches: list[VerdictRecord], run_id: int, epoch_s: float) -> None:
         new = [one for batch in batches for one in _stretches_of(batch, epoch_s)]
@@ -180,10 +190,6 @@ def _join(pieces: list[_Piece]) -> Iterator[_Piece]:
                 max(piece.end_s for piece in group),
                 min(end_mm - start_mm, passed_mm),  # lanes side by side cover the same belt
             )
-
-
-def _period(key: tuple[int, str, int, int]) -> dict[str, Any]:
-    return dict(zip(("span_s", "board", "start_s", "run_id"), key, strict=True))
 
 
 @cache  # building a statement costs more than running it

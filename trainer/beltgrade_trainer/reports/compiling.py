@@ -31,6 +31,7 @@ from beltgrade_trainer.reports.findings import (
 )
 from beltgrade_trainer.reports.lots import lot_spans
 from beltgrade_trainer.reports.pictures import by_reason
+from beltgrade_trainer.reports.products import measured_products
 from beltgrade_trainer.reports.scope import Scope
 from beltgrade_trainer.reports.uninspected import each_stretch, sum_stretches
 from beltgrade_trainer.reports.unsorted import unarmed_time_s, unfamiliar_time_s
@@ -53,6 +54,7 @@ from beltgrade_trainer.store.schema import (
 from beltgrade_trainer.store.totals import REJECTS, TOTALS
 
 MAX_SHIFT_S = 31 * DAY_S
+MAX_MEASURED_BELTS = 5  # in a shift report, since their summaries are added up one by one
 LEAD_IN_S = RECIPE_LIFE_S  # a change is logged up to this long before the run that it starts
 # Labelling changes no belt, and one session of it would bury the changes that did.
 NOT_CHANGES = ("label", "undo label", "upload")
@@ -182,6 +184,9 @@ def _report(
     rejects = (sum(getattr(totals, name + unit) for name in REJECTS) for unit in ("", "_mm"))
     reject_reasons = by_reason(db, scope, list(spans), *rejects)
     foreign_bodies = sum(one.rejects for one in reject_reasons if one.reason == "anomaly")
+    products = None
+    if scope.lot is not None or len(belts) <= MAX_MEASURED_BELTS:
+        products = measured_products(db, scope, [one.board for one in belts], sum(gap_s.values()))
     return Report(
         lot=scope.lot,
         board=scope.board,
@@ -200,6 +205,7 @@ def _report(
         reasons=reasons,
         reject_reasons=reject_reasons,
         foreign_bodies=foreign_bodies,
+        products=products,
         gallery=scope.gallery_address,
         complete=limit is None or all(len(rows) <= limit for rows in lists.values()),
         **shown,

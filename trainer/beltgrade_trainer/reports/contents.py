@@ -7,6 +7,7 @@ from pydantic import Field, computed_field, create_model
 from beltgrade_trainer.api_types import Answer
 from beltgrade_trainer.fleet.audit_log import Change
 from beltgrade_trainer.labels.lab import Bag
+from beltgrade_trainer.reports.products import Product
 from beltgrade_trainer.reports.wording import (
     WHY_REJECTED,
     WHY_SUPPRESSED,
@@ -129,6 +130,9 @@ class Report(Answer):
     reject_reasons: list[RejectReason]
     foreign_bodies: int = Field(description='The rejects whose reason is "anomaly".')
     gallery: str = Field(description="The path of the page with the pictures of its rejects.")
+    products: list[Product] | None = Field(
+        description="What was measured, by recipe. Null for a shift of more than five belts."
+    )
     runs: list[Run]
     stretches: list[UninspectedBelt]
     suppressions: list[Suppression]

@@ -1,6 +1,7 @@
 """What a report covers."""
 
 import math
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
@@ -11,7 +12,7 @@ from sqlalchemy import ColumnElement, and_, literal, or_, select, true
 
 from beltgrade.errors import BeltgradeError
 from beltgrade_trainer.store.database import larger, smaller
-from beltgrade_trainer.store.schema import HOUR_S, MINUTE_S, runs
+from beltgrade_trainer.store.schema import DAY_S, HOUR_S, MINUTE_S, runs
 
 
 def unix_s(when: datetime, zone: ZoneInfo) -> float:
@@ -19,6 +20,19 @@ def unix_s(when: datetime, zone: ZoneInfo) -> float:
     if not 1970 < when.year < 9000:
         raise BeltgradeError(f"check the year of {when:%Y-%m-%d}")
     return when.replace(tzinfo=when.tzinfo or zone).timestamp()
+
+
+def _tiled(start_s: int, end_s: int, spans_s: Sequence[int]) -> Iterator[tuple[int, int, int]]:
+    """Rows of span, start and end that cover a window once. The spans come longest first."""
+    span_s, *shorter_s = spans_s
+    if not shorter_s:
+        yield span_s, start_s, end_s
+        return
+    first_s = min(end_s, math.ceil(start_s / span_s) * span_s)
+    last_s = max(first_s, end_s // span_s * span_s)
+    yield from _tiled(start_s, first_s, shorter_s)
+    yield span_s, first_s, last_s
+    yield from _tiled(last_s, end_s, shorter_s)
 
 
 @dataclass(frozen=True)
@@ -37,22 +51,25 @@ class Scope:
             return [*conditions, columns.lot == self.lot]
         return [*conditions, columns.end_s > self.start_s, columns.start_s < self.end_s]
 
-    def periods(self, columns: Any) -> list[ColumnElement[bool]]:
-        """Conditions that pick tallies: whole hours, and the minutes at the edges of a window."""
+    def periods(self, columns: Any, longest_s: int = HOUR_S) -> list[ColumnElement[bool]]:
+        """Conditions that pick tallies: the longest that fit, and shorter ones at the edges."""
         start_s, end_s = int(self.start_s), int(self.end_s)
-        first_s = min(end_s, math.ceil(start_s / HOUR_S) * HOUR_S)
-        last_s = max(first_s, end_s // HOUR_S * HOUR_S)
-        parts = [(MINUTE_S, start_s, first_s), (HOUR_S, first_s, last_s), (MINUTE_S, last_s, end_s)]
+        spans_s = [span_s for span_s in (DAY_S, HOUR_S, MINUTE_S) if span_s <= longest_s]
+        parts = list(_tiled(start_s, end_s, spans_s))
         if self.lot is not None:
-            parts = [(HOUR_S, start_s - HOUR_S, end_s + 1)]
+            parts = [(longest_s, start_s - longest_s, end_s + 1)]
         return [
             and_(columns.span_s == span_s, columns.start_s >= from_s, columns.start_s < to_s)
             for span_s, from_s, to_s in parts
         ]
 
-    def tallied(self, columns: Any, boards: list[str]) -> list[ColumnElement[bool]]:
-        """Conditions that pick all of these boards' tallies, or their rejects by reason."""
-        conditions = [columns.board.in_(boards), or_(*self.periods(columns))]
+    def tallied(
+        self, columns: Any, boards: Sequence[str], longest_s: int = HOUR_S
+    ) -> list[ColumnElement[bool]]:
+        """Conditions that pick all of these boards' rows in a table that is kept by period."""
+        # Each period names the boards, so that the primary key finds its rows.
+        own = columns.board.in_(boards)
+        conditions = [or_(*(own & period for period in self.periods(columns, longest_s)))]
         if self.lot is not None:
             conditions.append(columns.run_id.in_(select(runs.c.id).where(*self.covers(runs.c))))
         return conditions

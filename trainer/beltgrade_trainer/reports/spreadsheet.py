@@ -4,6 +4,7 @@ import csv
 import io
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import datetime
+from itertools import pairwise
 from typing import Any
 from urllib.parse import quote
 from zoneinfo import ZoneInfo
@@ -11,6 +12,7 @@ from zoneinfo import ZoneInfo
 from beltgrade.io.tables import spreadsheet_safe
 from beltgrade_trainer.fleet.audit_log import Change
 from beltgrade_trainer.reports.contents import Report
+from beltgrade_trainer.reports.objects import ClassShare, ObjectCounts, Objects
 from beltgrade_trainer.store.totals import TOTALS
 
 _BELT_SUMS = ("uninspected_passed_mm", "no_verdicts_s")
@@ -23,9 +25,13 @@ _FIXED_COLUMNS = (
     *("reason", "actor", "action", "detail", "bag", "measurement", "label"),
     *(*_BELT_SUMS, "pieces", "rejects", "rejects_mm"),
 )
-_REPORT_COLUMNS = tuple(
-    dict.fromkeys((*_FIXED_COLUMNS, *TOTALS, "dry_run", "foreign_bodies", "pictures", "gallery"))
+_MEASURED_COLUMNS = (
+    *("objects", "objects_ejected", "objects_suppressed", "objects_lost", "lost_share", "per_min"),
+    *("by_count", "by_area", "name", "mean", "p5", "median", "p95", "size_from", "size_to"),
+    *("estimate", "low", "high", "limit", "measured_share", "partial", "contradicted", "agrees"),
 )
+_LATER_COLUMNS = ("dry_run", "foreign_bodies", "pictures", "gallery", *_MEASURED_COLUMNS)
+_REPORT_COLUMNS = tuple(dict.fromkeys((*_FIXED_COLUMNS, *TOTALS, *_LATER_COLUMNS)))
 
 
 def report_csv(report: Report, zone: ZoneInfo) -> bytes:
@@ -63,8 +69,45 @@ def _report_rows(report: Report) -> Iterator[dict[str, Any]]:
         yield {"record": "rejects", **scope, **vars(why), **more}
     for change in report.changes:
         yield {"record": "change", **vars(change), "start_s": change.at_s}
+    products = report.products or []
+    checks = {
+        check.id: {"name": quantity.name, "agrees": check.agrees, **vars(check.belt)}
+        for product in products
+        for quantity in product.quantities
+        for check in quantity.bags
+        if check.belt
+    }
     for bag in report.bags:
-        yield {"record": "bag", **vars(bag), "bag": bag.id}
+        yield {"record": "bag", **vars(bag), "bag": bag.id, **checks.get(bag.id, {})}
+    for product in products:
+        own = scope | {"recipe": product.recipe}
+        for quantity in product.quantities:
+            findings = " ".join(quantity.findings)
+            yield {"record": "quantity", **own, **vars(quantity), "detail": findings}
+        if product.objects:
+            yield from (own | row for row in _object_rows(product.objects))
+
+
+def _object_rows(objects: Objects) -> Iterator[dict[str, Any]]:
+    def counts(record: str, one: ObjectCounts) -> dict[str, Any]:
+        # `ejected` and `suppressed` count verdicts, in every row that has them.
+        names = {name: f"objects_{name}" for name in ("ejected", "suppressed", "lost")}
+        return {"record": record} | {names.get(key, key): value for key, value in vars(one).items()}
+
+    yield counts("objects", objects)
+    for one in objects.classes:
+        yield counts("class", one) | _label(one)
+    for size in objects.sizes:
+        yield {"record": "size", **vars(size)}
+        for one, bars in zip(objects.classes, size.counts, strict=True):
+            for (low, high), count in zip(pairwise(size.edges), bars, strict=True):
+                if count:
+                    bar = {"size_from": low, "size_to": high, "objects": count}
+                    yield {"record": "size range", "name": size.name, **bar, **_label(one)}
+
+
+def _label(one: ClassShare) -> dict[str, str]:
+    return {"reason": "unfamiliar"} if one.label is None else {"label": one.label}
 
 
 def _csv(columns: Sequence[str], rows: Iterable[Mapping[str, Any]], zone: ZoneInfo) -> bytes:

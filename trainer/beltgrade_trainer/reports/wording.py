@@ -32,7 +32,7 @@ WHY_REJECTED = {
     "class": "Graded as a reject class",
     "anomaly": "Foreign body or flaw",
     "limit": "Outside a limit on size",
-    REMAINDER: "More belt of a foreign body that is counted already",
+    REMAINDER: "More belt of a foreign body or object that is counted already",
     "unfamiliar": "Unlike the training images",
 }
 WHY_SUPPRESSED = _EITHER | {
@@ -54,6 +54,13 @@ def describe(reason: str, known: Mapping[str, str]) -> str:
 
 def length(mm: float) -> str:
     return f"{max(mm, 1):.0f} mm" if mm < 1000 else f"{mm / 1000:,.1f} m"
+
+
+def figure(value: float, name: str) -> str:
+    """A quantity, to three digits or so, as in "4.25%"."""
+    digits = 0 if abs(value) >= 100 else 1 if abs(value) >= 10 else 2
+    text = f"{value:.3g}" if 0 < abs(value) < 0.1 else f"{value:,.{digits}f}"
+    return text + "%" * name.endswith("_percent")
 
 
 def duration(seconds: float) -> str:

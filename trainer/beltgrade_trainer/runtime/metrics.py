@@ -66,6 +66,7 @@ class _StoreCollector(Collector):
     def collect(self) -> Iterator[Metric]:
         with self._store.read() as db:
             yield from _of_boards(db)
+            yield from _of_measurements(db)
             yield from _of_learning(db)
 
 
@@ -102,6 +103,26 @@ def _of_boards(db: Connection) -> Iterator[Metric]:
     open_alarms = select(alarms.c.kind, func.count()).where(alarms.c.cleared_s.is_(None))
     by_kind = db.execute(open_alarms.group_by(alarms.c.kind))
     yield _gauge("alarms_open", "Alarms that have not cleared.", ["kind"], by_kind)
+
+
+def _of_measurements(db: Connection) -> Iterator[Metric]:
+    """As the boards that are online give them to their PLCs."""
+    clock = read_clock(db)
+    fleet = db.execute(select(*boards.c["name", "online", "seen_s", "health", "recipe"]))
+    heard = [board for board in fleet if board.health and is_online(board, clock)]
+    means = (
+        (board.name, board.recipe or "", name, mean)
+        for board in heard
+        for name, mean in (board.health.get("measurements") or {}).items()
+    )
+    yield _gauge("measurement", "The last minute's mean.", ["board", "recipe", "name"], means)
+    for name, meaning in (("objects", "Objects"), ("objects_lost", "Good objects that air hit")):
+        since = f"{meaning}, since each board last started."
+        family = CounterMetricFamily(f"beltgrade_{name}", since, labels=["board"])
+        for board in heard:
+            if (count := board.health["gauges"].get(name)) is not None:
+                family.add_metric([board.name], count)
+        yield family
 
 
 def _of_learning(db: Connection) -> Iterator[Metric]:

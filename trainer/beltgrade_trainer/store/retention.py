@@ -52,11 +52,12 @@ def _expired(
     history_s = now_s - retention.history_days * DAY_S
     refused = schema.refused_records
     yield refused, refused.c.stored_s < now_s - retention.verdict_hours * HOUR_S
-    for table in (schema.tallies, schema.reject_reasons):
+    for table in (schema.tallies, schema.reject_reasons, schema.measurements):
         for span_s, before_s in (
             (RECENT_S, now_s - RECENT_KEPT_S),
             (MINUTE_S, now_s - retention.minute_days * DAY_S),
             (HOUR_S, history_s),
+            (DAY_S, history_s),
         ):
             # Naming the boards lets the primary key be used.
             any_board = table.c.board.in_(select(schema.boards.c.name))

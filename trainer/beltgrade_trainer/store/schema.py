@@ -144,7 +144,7 @@ runs = numbered(
     # On the odometer. With the totals, these show a verdict that is missing or counted twice.
     Column("first_mm", Double),
     Column("last_mm", Double),
-    Column("starts_sum_mm", Double),  # of every verdict's start
+    Column("starts_sum_mm", Double),  # of every listed verdict's start
     *_totals(),
     Index("runs_by_number", "board", "boot", "number", unique=True),
     Index("runs_by_board", "board", "end_s"),
@@ -170,10 +170,10 @@ lots = numbered(
 )
 
 
-def _by_period(name: str, *columns: Column[Any]) -> Table:
+def _by_period(name: str, *columns: Column[Any], long_rows: bool = False) -> Table:
     key = {"span_s": Integer, "board": Text, "start_s": BigInteger, "run_id": BigInteger}
     keys: list[Column[Any]] = [Column(n, kind, primary_key=True) for n, kind in key.items()]
-    return Table(name, metadata, *keys, *columns, sqlite_with_rowid=False)
+    return Table(name, metadata, *keys, *columns, sqlite_with_rowid=long_rows)
 
 
 # A run's totals again: by the hour, by the minute, and for a short while by ten seconds.
@@ -186,6 +186,9 @@ reject_reasons = _by_period(
     required("rejects", BigInteger),
     required("length_mm", Double),
 )
+
+# What was measured in them, if anything, and by the day too. store/measurements.py has the format.
+measurements = _by_period("measurements", required("data", LargeBinary), long_rows=True)
 
 _single = text("start_mm IS NOT NULL")
 

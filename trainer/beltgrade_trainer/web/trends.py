@@ -61,12 +61,18 @@ class Chart(Answer):
     points: list[Point]
 
 
+def step_starts_s(period: Period, now_s: float) -> range:
+    length_s, step_s, _ = PERIODS[period]
+    end_s = (int(now_s) // step_s + 1) * step_s
+    return range(end_s - length_s, end_s, step_s)
+
+
 def read_steps(
     db: Connection, boards: Sequence[str], period: Period, now_s: float
 ) -> dict[str, list[Step]]:
     """Each board's steps, oldest first, up to the one under way. Silence gives empty steps."""
-    length_s, step_s, span_s = PERIODS[period]
-    end_s = (int(now_s) // step_s + 1) * step_s
+    _, step_s, span_s = PERIODS[period]
+    starts_s = step_starts_s(period, now_s)
     # A literal, since PostgreSQL cannot tell that two bound values are the same in a GROUP BY.
     start = tallies.c.start_s - tallies.c.start_s % literal_column(str(step_s))
     figures = (
@@ -81,7 +87,7 @@ def read_steps(
     steps = (
         select(tallies.c.board, as_text.label("figures"))
         .where(tallies.c.span_s == span_s, tallies.c.board.in_(boards))
-        .where(tallies.c.start_s >= end_s - length_s)
+        .where(tallies.c.start_s >= starts_s[0])
         .group_by(tallies.c.board, start)
         .subquery()
     )
@@ -90,7 +96,6 @@ def read_steps(
     found: dict[str, dict[int, Step]] = defaultdict(dict)
     for board, rows in db.execute(query.group_by(steps.c.board)):
         found[board] = {row[0]: Step(*row) for row in json.loads(f"[[{rows}]]")}
-    starts_s = range(end_s - length_s, end_s, step_s)
     return {
         board: [found[board].get(start_s) or Step(start_s, 0, 0, 0) for start_s in starts_s]
         for board in boards

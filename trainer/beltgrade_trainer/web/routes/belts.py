@@ -11,6 +11,7 @@ from beltgrade_trainer.store.clock import trainer_time_s
 from beltgrade_trainer.store.lookup import find
 from beltgrade_trainer.store.schema import boards
 from beltgrade_trainer.web.access import VIEWERS, Reading, State
+from beltgrade_trainer.web.measurement_trends import MeasuredChart, measured_chart
 from beltgrade_trainer.web.texture import Texture, belt_texture
 from beltgrade_trainer.web.trends import (
     PERIODS,
@@ -71,6 +72,12 @@ def get_control_chart(name: str, db: Reading, period: Period = "1h") -> Chart:
     return control_chart(
         read_steps(db, [name], period, trainer_time_s(db))[name], PERIODS[period].step_s
     )
+
+
+@router.get("/belts/{name}/measurements")
+def get_measurements(name: str, db: Reading, period: Period = "1h") -> MeasuredChart:
+    """Objects by class and size, and each quantity's estimate beside the lab's results."""
+    return measured_chart(db, name, period, trainer_time_s(db))
 
 
 @router.get("/belts/{name}/texture")

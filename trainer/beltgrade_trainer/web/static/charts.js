@@ -11,10 +11,19 @@ function roundUp(most) {
   return power * [1, 1.2, 1.6, 2, 3, 4, 5, 6, 8, 10].find((step) => step * power >= most * 0.999);
 }
 
+/** Round ends for an axis that need not reach zero, with a round middle. */
+function roundRange(values) {
+  if (!values.length) return [0, 1];
+  const [least, most] = [Math.min(...values), Math.max(...values)];
+  const power = 10 ** Math.floor(Math.log10(most - least || Math.abs(most) || 1)) / 2;
+  const bottom = Math.floor(least / power) * power;
+  return [bottom, bottom + roundUp(most - bottom || power)];
+}
+
 /** A path through `values`, broken where there are none. A value joined to nothing is a dot. */
-function trace(values, top, joined = true) {
+function trace(values, top, joined = true, bottom = 0) {
   const x = (index) => ((100 * index) / Math.max(1, values.length - 1)).toFixed(2);
-  const y = (value) => (100 - (100 * value) / top).toFixed(2);
+  const y = (value) => (100 - (100 * (value - bottom)) / (top - bottom)).toFixed(2);
   return values.map((value, index) => {
     if (value == null) return "";
     const point = `${x(index)} ${y(value)}`;
@@ -34,27 +43,50 @@ export function sparkline(values) {
  * `series` are { name, values, tone, style }, evenly spaced. `xLabel(index)` and `yLabel(value)`
  * give text, and `cursor` marks one index. Pointing at the chart shows the values there.
  */
-export function lineChart({ label, series, xLabel, yLabel, cursor, least = 0 }) {
+export function lineChart({ label, series, xLabel, yLabel, cursor, least = 0, fromZero = true }) {
   const length = series[0].values.length;
-  const top = roundUp(Math.max(least, ...series.flatMap((one) => one.values)));
+  const all = series.flatMap((one) => one.values).filter((value) => value != null);
+  const [bottom, top] = fromZero ? [0, roundUp(Math.max(least, ...all))] : roundRange(all);
   const present = series.filter((one) => one.values.some((value) => value != null));
   const reading = (index) =>
     [xLabel(index), ...present.filter((one) => one.values[index] != null && one.name)
       .map((one) => `${one.name}: ${yLabel(one.values[index], true)}`)].join("\n");
   const step = 100 / Math.max(1, length - 1);
   return h("figure.chart", { role: "img", "aria-label": label },
-    h(".y-axis", [top, top / 2, 0].map((value) => h("span", yLabel(value)))),
+    h(".y-axis", [top, (top + bottom) / 2, bottom].map((value) => h("span", yLabel(value)))),
     h(".plot", canvas(
       h("path.grid", { d: "M0 0H100M0 50H100M0 100H100" }),
       cursor != null && h("path.cursor", { d: `M${cursor * step} 0V100` }),
       series.map((one) => h("path.line", {
         class: `${one.tone} ${one.style ?? ""}`,
-        d: trace(one.values, top, one.style !== "dots"),
+        d: trace(one.values, top, one.style !== "dots", bottom),
       })),
       series[0].values.map((_, index) =>
         h("rect.probe", { x: (index - 0.5) * step, width: step, height: 100 }, h("title", reading(index)))))),
     h(".x-axis", [0, Math.floor((length - 1) / 2), length - 1].map((index) => h("span", xLabel(index)))),
     legend(present.filter((one) => one.name)));
+}
+
+/** Stacked bars of { name, values, tone }, between `edges` that rise by one factor. */
+export function histogram({ label, edges, series, xLabel }) {
+  const below = (layer, bar) => series.slice(0, layer).reduce((sum, one) => sum + one.values[bar], 0);
+  const totals = edges.slice(1).map((_, bar) => below(series.length, bar));
+  const all = totals.reduce((a, b) => a + b);
+  const top = Math.min(1, roundUp(Math.max(...totals) / all));
+  const [width, height] = [100 / totals.length, (count) => (100 * count) / all / top];
+  const bars = (one, layer) => one.values.map((count, bar) =>
+    (count ? `M${(bar + 0.06) * width} ${100 - height(below(layer, bar))}h${0.88 * width}v${-height(count)}h${-0.88 * width}Z` : "")).join("");
+  const reading = (bar) => [`${xLabel(edges[bar])} to ${xLabel(edges[bar + 1])}`,
+    ...series.filter((one) => one.values[bar]).map((one) => `${one.name}: ${number(one.values[bar])}`)].join("\n");
+  const [first, last] = [edges[0], edges.at(-1)];
+  return h("figure.chart", { role: "img", "aria-label": label },
+    h(".y-axis", [top, top / 2, 0].map((share) => h("span", percent(share, top < 0.06 ? 1 : 0)))),
+    h(".plot", canvas(
+      h("path.grid", { d: "M0 0H100M0 50H100M0 100H100" }),
+      series.map((one, layer) => h("path.bars", { class: one.tone, d: bars(one, layer) })),
+      totals.map((_, bar) => h("rect.probe", { x: bar * width, width, height: 100 }, h("title", reading(bar)))))),
+    h(".x-axis", [first, Math.sqrt(first * last), last].map((size) => h("span", xLabel(size)))),
+    legend(series.map((one) => ({ ...one, style: "bars" }))));
 }
 
 export function legend(series) {

@@ -47,6 +47,12 @@ export const sentence = (text) => text.charAt(0).toUpperCase() + text.slice(1);
 /** "camera_stalled" becomes "Camera stalled". For the service's own words, not for names. */
 export const words = (code) => sentence(code.replace(/_/g, " "));
 
+/** A date with its offset, as in "2027-01-31T06:00+05:30", which is the same moment everywhere. */
+export function withOffset(date) {
+  const minutes = -date.getTimezoneOffset();
+  return `${localInput(date)}${minutes < 0 ? "-" : "+"}${new Date(Math.abs(minutes) * 60000).toISOString().slice(11, 16)}`;
+}
+
 /** A date as <input type="datetime-local"> spells it. */
 export function localInput(date) {
   return new Date(date - date.getTimezoneOffset() * 60000).toISOString().slice(0, 16);

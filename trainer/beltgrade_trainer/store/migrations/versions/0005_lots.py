@@ -39,6 +39,12 @@ def _add_totals() -> None:
         sa.PrimaryKeyConstraint("span_s", "board", "start_s", "run_id", "reason"),
         sqlite_with_rowid=False,
     )
+    op.create_table(
+        "measurements",
+        *_required(span_s=sa.Integer, board=sa.Text, start_s=sa.BigInteger, run_id=sa.BigInteger),
+        *_required(data=sa.LargeBinary),
+        sa.PrimaryKeyConstraint("span_s", "board", "start_s", "run_id"),
+    )
 
 
 def _add_run_details() -> None:

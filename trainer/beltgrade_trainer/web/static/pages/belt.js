@@ -5,6 +5,7 @@ import { clock, day, number, percent, time, withUnit, words, zonedClock } from "
 import { card, choices, empty, heading, meter, notice, stat } from "../ui.js";
 import { alarmList, modelName, silence, slowly, stateBadge, unheard } from "./belts.js";
 import { beltActions, sensitivityCard, settingsCard } from "./controls.js";
+import { beltMeasurements } from "./measured.js";
 import { outline, reasonName, wholeTile } from "./regions.js";
 import { rejectsAddress } from "./rejects.js";
 
@@ -22,6 +23,7 @@ export function beltPage({ name = "" }) {
     throw error;
   });
   const loadChart = slowly(3000, (period) => get(`${route}/chart`, { period }));
+  const loadMeasured = slowly(3000, (period) => get(`${route}/measurements`, { period }));
   const loadTradeOff = slowly(10000, () => orReason(get(`${route}/trade-off`)));
   // The first measurement can take seconds, for which the rest of the page does not wait.
   const refreshTexture = slowly(5000, () => {
@@ -31,19 +33,21 @@ export function beltPage({ name = "" }) {
   async function load() {
     const belt = await get(route, { have_preview_s: state.preview?.taken_s });
     state.preview = belt.preview ??= state.preview;
-    const [chart, tradeOff] = await Promise.all([
+    const [chart, measured, tradeOff] = await Promise.all([
       loadChart(state.period),
+      loadMeasured(state.period),
       belt.model && loadTradeOff(belt.model, belt.kg_per_h),
       refreshTexture(),
     ]);
-    return { belt, chart, tradeOff };
+    return { belt, chart, measured, tradeOff };
   }
 
-  function view({ belt, chart, tradeOff }) {
+  function view({ belt, chart, measured, tradeOff }) {
     const choosePeriod = (period) => {
       state.period = period;
       return hooks.reload();
     };
+    const periods = choices("Period", PERIODS, state.period, choosePeriod);
     const recipe = belt.recipe && h("a", { href: `#/models${query({ recipe: belt.recipe })}` }, belt.recipe);
     return [
       heading([belt.name, stateBadge(belt)], [recipe, recipe && " · ", modelName(belt)], beltActions(belt)),
@@ -53,7 +57,8 @@ export function beltPage({ name = "" }) {
         h(".stack",
           liveCard(belt),
           h(".stack.later",
-            card("Reject rate", choices("Period", PERIODS, state.period, choosePeriod), controlChart(chart)),
+            beltMeasurements(measured, periods, timeAxis(measured)),
+            card("Reject rate", periods, controlChart(chart)),
             h(".columns", latencyCard(belt, chart), textureCard(state)))),
         h(".stack", settingsCard(belt), sensitivityCard(belt, tradeOff, state), healthCard(belt))),
     ];

@@ -1,9 +1,10 @@
 import { get, query, url } from "../api.js";
 import { h, hooks } from "../dom.js";
-import { NONE, ZONE, count, duration, localInput, metres, moment, number, percent, words } from "../format.js";
+import { NONE, ZONE, count, duration, metres, moment, number, percent, withOffset, words } from "../format.js";
 import { badge, button, card, empty, field, form, heading, linkButton, notice, select, stat, table, tabs } from "../ui.js";
 import { modelName } from "./belts.js";
 import { bagTable } from "./lab.js";
+import { reportMeasurements } from "./measured.js";
 
 const ROWS_AT_FIRST = 200;
 const FEW_ROWS = 8; // more than these get a summary above them
@@ -96,12 +97,18 @@ function shift(back) {
   const starts = [-2, -1, 0, 1].flatMap((days) =>
     SHIFT_STARTS_H.map((hour) => new Date(now.getFullYear(), now.getMonth(), now.getDate() + days, hour)));
   const index = starts.findLastIndex((start) => start <= now) - back;
-  return { start: localInput(starts[index]), end: localInput(starts[index + 1]) };
+  return { start: starts[index], end: starts[index + 1] };
 }
 
 export function shiftPage(parameters) {
-  const { start, end, board } = { ...shift(0), ...parameters };
-  const address = (values) => `#/reports/shift${query({ board, ...values })}`;
+  const { board, ...edges } = { ...shift(0), ...parameters };
+  // A link gives its times' offset, so that it opens the same shift in any time zone.
+  const times = (values) => Object.fromEntries(["start", "end"].map((edge) => {
+    const date = new Date(values[edge]);
+    return [edge, Number.isNaN(date.getTime()) ? values[edge] : withOffset(date)];
+  }));
+  const { start, end } = times(edges);
+  const address = (values) => `#/reports/shift${query({ board, ...values, ...times(values) })}`;
   const show = (values) => {
     const days = (new Date(values.end) - new Date(values.start)) / 86400000;
     if (!(days > 0 && days <= 31)) throw new Error("The end must come after the start, and within 31 days of it.");
@@ -109,8 +116,8 @@ export function shiftPage(parameters) {
     location.hash = address(values);
   };
   const chooser = (belts) => form("inline", show,
-    field("From", "start", { type: "datetime-local", value: start, required: true }),
-    field("To", "end", { type: "datetime-local", value: end, required: true }),
+    field("From", "start", { type: "datetime-local", value: start.slice(0, 16), required: true }),
+    field("To", "end", { type: "datetime-local", value: end.slice(0, 16), required: true }),
     select("Belt", "board", [["", "All belts"], ...belts.map((belt) => belt.name)], { value: board ?? "" }),
     h(".actions", h("button.button.primary", "Show"),
       linkButton("This shift", address(shift(0))), linkButton("Last shift", address(shift(1)))));
@@ -140,6 +147,7 @@ function reportBody(report) {
   return [
     card("What passed uninspected", badge(all_clear ? "good" : "bad", all_clear ? "All clear" : "Check this product"),
       h("ul.findings", [...findings, ...unsorted].map((finding) => h("li", finding)))),
+    reportMeasurements(report),
     stretches.length > 0 && card("Uninspected stretches", null,
       stretches.length > FEW_ROWS && h(".stats", reasons.map(({ description, stretches: times, duration_s }) =>
         stat(description, duration(duration_s), count(times, "stretch", "stretches")))),

@@ -1,0 +1,117 @@
+"""A quantity's estimate over many tiles, and how it compares with the lab's results."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple
+
+from pydantic import Field
+from sqlalchemy import ColumnElement, Connection, select
+
+from beltgrade.quantity.names import quantity_name
+from beltgrade_protocol.measurements import interval_names
+from beltgrade_trainer.api_types import Answer
+from beltgrade_trainer.store.dashboard_schema import lab_limits, lab_measurements
+from beltgrade_trainer.store.lookup import Row
+from beltgrade_trainer.store.measurements import Entry
+from beltgrade_trainer.store.schema import bags, frames
+
+
+class Estimate(Answer):
+    estimate: float
+    low: float = Field(description="With `high`, the 90% interval of what the lab would find.")
+    high: float
+
+
+class BagCheck(Answer):
+    id: str
+    board: str
+    recipe: str
+    start_s: float
+    lab: float = Field(description="The lab's result.")
+    belt: Estimate | None = Field(description="Of the bag's own frames, as they were graded then.")
+    agrees: bool | None = Field(description="Whether the lab's result is within that interval.")
+
+
+class _Part(NamedTuple):
+    weight: float
+    estimate: float
+    low: float
+    high: float
+
+
+class Estimator:
+    def __init__(self, db: Connection) -> None:
+        self._db = db
+
+    def estimate(
+        self, name: str, by_model: Mapping[str | None, Sequence[Entry]]
+    ) -> Estimate | None:
+        """Models learn from the same bags, so their errors are taken to add up, not to cancel."""
+        found = (self._part(name, model, entries) for model, entries in by_model.items())
+        if not (parts := [part for part in found if part]):
+            return None
+        weight = sum(part.weight for part in parts)
+        return Estimate(
+            **{
+                field: sum(part.weight * getattr(part, field) for part in parts) / weight
+                for field in Estimate.model_fields
+            }
+        )
+
+    def _part(self, name: str, model: str | None, entries: Sequence[Entry]) -> _Part | None:
+        groups = [[one for one in entries if one.name == key] for key in interval_names(name)]
+        if not all(groups):
+            return None
+        weights = [sum(one.weight for one in group) for group in groups]
+        mean, low, high = (
+            sum(one.sum for one in group) / weight
+            for group, weight in zip(groups, weights, strict=True)
+        )
+        return _Part(weights[0], mean, low, high)
+
+    def bag_checks(self, *where: ColumnElement[bool]) -> list[BagCheck]:
+        """The bags that have a measurement from the lab, oldest first."""
+        measured = bags.join(lab_measurements, lab_measurements.c.bag == bags.c.id)
+        query = select(*bags.c["id", "board", "recipe", "start_s"], lab_measurements.c.value)
+        found = self._db.execute(query.select_from(measured).where(*where)).all()
+        if not found:
+            return []
+        details = frames.c.details
+        graded = select(frames.c.bag, details["model"], details["grade", "measurements"]).where(
+            frames.c.bag.in_(select(bags.c.id).select_from(measured).where(*where))
+        )
+        seen: dict[str, dict[str | None, list[Entry]]] = defaultdict(lambda: defaultdict(list))
+        for bag_id, model, measurements in self._db.execute(graded):
+            seen[bag_id][model] += [
+                Entry(name, None, "", 1, 1, value, 0, ())
+                for name, value in (measurements or {}).items()
+            ]
+        names = {one.recipe: name for name, one in lab_quantities(self._db)}
+        checks = []
+        for bag in sorted(found, key=lambda bag: bag.start_s):
+            belt = self.estimate(names.get(bag.recipe, ""), seen[bag.id])
+            agrees = belt and belt.low <= bag.value <= belt.high
+            checks.append(BagCheck.of(bag, lab=bag.value, belt=belt, agrees=agrees))
+        return checks
+
+
+def lab_quantities(db: Connection) -> list[tuple[str, Row]]:
+    """Each recipe's lab limit, with the name that a model gives to its measurement."""
+    return [(quantity_name(one.measurement), one) for one in db.execute(lab_limits.select())]
+
+
+def contradict(checks: Iterable[BagCheck]) -> bool:
+    """Whether these bags, oldest first, show that the belt's estimate is off.
+
+    One result in ten lies outside a 90% interval by chance. So it takes the last two, or most of
+    several, or one that misses by more than half of the interval's width.
+    """
+    misses = [
+        max(one.belt.low - one.lab, one.lab - one.belt.high, 0)
+        / max(one.belt.high - one.belt.low, 1e-9)
+        for one in checks
+        if one.belt
+    ]
+    outside = [miss > 0 for miss in misses]
+    repeated = sum(outside[-2:]) == 2 or sum(outside) > max(len(outside) / 2, 1)
+    return repeated or max(misses, default=0) > 0.5

@@ -1,0 +1,152 @@
+"""What was measured of each recipe's product in a lot or a time: its objects and its quantities."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from statistics import fmean
+
+from pydantic import Field
+from sqlalchemy import Connection, func, select
+
+from beltgrade.quantity.names import quantities_in
+from beltgrade_trainer.api_types import Answer
+from beltgrade_trainer.reports.estimates import (
+    BagCheck,
+    Estimate,
+    Estimator,
+    contradict,
+    lab_quantities,
+)
+from beltgrade_trainer.reports.objects import Objects, count_objects, describe_objects
+from beltgrade_trainer.reports.scope import Scope
+from beltgrade_trainer.reports.wording import duration, figure
+from beltgrade_trainer.store.lookup import Row
+from beltgrade_trainer.store.measurements import Entry, merged, unpack
+from beltgrade_trainer.store.schema import DAY_S, bags, measurements, runs, tallies
+from beltgrade_trainer.store.totals import GRADED, added
+
+NEARLY_ALL = 0.99  # a belt drops a frame now and then, and a warning on every lot would be ignored
+
+
+class Quantity(Estimate):
+    """The mean over the product that was measured, as it passed the camera, before ejection."""
+
+    name: str = Field(description='As in verdicts, such as "broken_percent".')
+    heading: str = Field(description="The lab's name for it.")
+    limit: float | None = Field(description="The recipe's lab limit.")
+    measured_share: float = Field(
+        description="Of all the belt that carried product or was uninspected, and has records."
+    )
+    partial: bool = Field(description="Over 1% was not measured, or some time has no verdicts.")
+    contradicted: bool = Field(description="The lab's results say that the estimate is off.")
+    findings: list[str] = Field(description="How far the figure can be relied on, in sentences.")
+    bags: list[BagCheck] = Field(description="Those that the lab has measured, oldest first.")
+
+
+class Product(Answer):
+    recipe: str
+    objects: Objects | None
+    quantities: list[Quantity]
+
+
+def measured_products(
+    db: Connection, scope: Scope, boards: Sequence[str], no_verdicts_s: float
+) -> list[Product]:
+    """Nothing for a recipe whose models measure nothing."""
+    by_run: dict[int, list[Entry]] = defaultdict(list)
+    rows = select(*measurements.c["run_id", "data"])
+    for run_id, data in db.execute(rows.where(*scope.tallied(measurements.c, boards, DAY_S))):
+        by_run[run_id] += unpack(data)
+    if not by_run:
+        return []
+    by_run = {run_id: merged(entries) for run_id, entries in by_run.items()}
+    each_run = _runs(db, scope, boards)
+    all_mm = sum(run.graded_mm + run.uninspected_mm for run in each_run)
+    by_recipe: dict[str, list[Row]] = defaultdict(list)
+    for run in each_run:
+        if run.id in by_run:
+            by_recipe[run.recipe].append(run)
+    estimator, limits = Estimator(db), {(name, one.recipe): one for name, one in lab_quantities(db)}
+    checks = estimator.bag_checks(*scope.covers(bags.c))
+    products = []
+    for recipe, own in sorted(by_recipe.items()):
+        entries = merged(entry for run in own for entry in by_run[run.id])
+        quantities = []
+        for name in sorted(quantities_in({entry.name: 0 for entry in entries})):
+            measuring = [run for run in own if any(one.name == name for one in by_run[run.id])]
+            by_model: dict[str | None, list[Entry]] = defaultdict(list)
+            for run in measuring:
+                by_model[run.model] += by_run[run.id]
+            if estimate := estimator.estimate(name, by_model):
+                limit = limits.get((name, recipe))
+                its_bags = [check for check in checks if limit and check.recipe == recipe]
+                measured_mm = sum(run.graded_mm - run.unfamiliar_mm for run in measuring)
+                share = min(max(measured_mm / (all_mm or 1), 0), 1)
+                quantities.append(_quantity(name, estimate, limit, its_bags, share, no_verdicts_s))
+        running_s = sum(run.running_s for run in own if count_objects(by_run[run.id]))
+        if (objects := describe_objects(entries, running_s)) or quantities:
+            products.append(Product(recipe=recipe, objects=objects, quantities=quantities))
+    return products
+
+
+def _runs(db: Connection, scope: Scope, boards: Sequence[str]) -> Sequence[Row]:
+    """With the time and the belt that each has in the scope."""
+    own = tallies.c
+    belt = (
+        select(
+            own.run_id, func.sum(added(own, (f"{name}_mm" for name in GRADED))).label("graded_mm")
+        )
+        .add_columns(
+            *(func.sum(mm).label(mm.name) for mm in own["uninspected_mm", "unfamiliar_mm"])
+        )
+        .where(*scope.tallied(own, boards))
+        .group_by(own.run_id)
+        .subquery()
+    )
+    start_s, end_s = scope.clipped(runs.c)
+    query = select(*runs.c["id", "recipe", "model"], (end_s - start_s).label("running_s"), belt)
+    return db.execute(query.join_from(belt, runs, runs.c.id == belt.c.run_id)).all()
+
+
+def _quantity(
+    name: str,
+    estimate: Estimate,
+    limit: Row | None,
+    checks: list[BagCheck],
+    share: float,
+    no_verdicts_s: float,
+) -> Quantity:
+    return Quantity(
+        **vars(estimate),
+        name=name,
+        heading=limit.measurement if limit else name.replace("_", " "),
+        limit=limit.limit if limit else None,
+        measured_share=share,
+        partial=share < NEARLY_ALL or no_verdicts_s > 0,
+        contradicted=contradict(checks),
+        findings=[*_coverage(share, no_verdicts_s), _agreement(name, checks)],
+        bags=checks,
+    )
+
+
+def _coverage(share: float, no_verdicts_s: float) -> Iterable[str]:
+    if share < 1 - 1e-9:
+        # Rounded down, so that only all of it reads as 100%.
+        yield (
+            f"{math.floor(1000 * share + 1e-6) / 10:g}% of the belt was measured. The figure "
+            "and its interval say nothing of the rest."
+        )
+    if no_verdicts_s:
+        yield f"The figure leaves out {duration(no_verdicts_s)} without verdicts."
+
+
+def _agreement(name: str, checks: Sequence[BagCheck]) -> str:
+    pairs = [(one.lab, one.belt.estimate) for one in checks if one.belt]
+    if not pairs:
+        return "No lab result has been compared with it."
+    lab, belt = (figure(fmean(values), name) for values in zip(*pairs, strict=True))
+    where = "In one bag" if len(pairs) == 1 else f"In the mean of {len(pairs)} bags"
+    found = f"{where} the lab found {lab}, and the belt estimated {belt}."
+    outside = sum(one.agrees is False for one in checks)
+    warning = f" With {outside} of {len(pairs)} outside the interval, do not rely on the figure."
+    return found + warning * contradict(checks)
