@@ -11,11 +11,14 @@ from playwright.sync_api import expect, sync_playwright
 from beltgrade.images import decode_image
 from beltgrade.training import train_frames
 from beltgrade_hil.fleet.mosquitto import Mosquitto
+from beltgrade_hil.fleet.waiting import wait_for
 from beltgrade_hil.rig.board import BoardProcess, Host, world_of, write_config
 from beltgrade_hil.simulator.belt import OBVIOUS, Belt, BeltSpec
 from tests.trainer.test_service import self_signed
 
 PATIENCE_MS = 90_000
+PHONE = {"viewport": {"width": 390, "height": 844}, "has_touch": True}
+BELT = "fleet/belt?name=belt-1"
 WIDTH_PX, HEIGHT_PX, FPS = 384, 96, 10
 QUIET = [
     "--disable-gpu",
@@ -131,6 +134,7 @@ class Person:
         self.page.on("pageerror", lambda error: self.mishaps.append(str(error)))
         self.page.on("console", self._heed)
         self.page.on("request", self._watch)
+        self.dialog, self.toasts = self.page.get_by_role("dialog"), self.page.locator("#toasts")
 
     def _heed(self, message):
         if "Content Security Policy" in message.text or "Trusted" in message.text:
@@ -139,6 +143,10 @@ class Person:
     def _watch(self, request):
         if not request.url.startswith((self.url, "data:")):
             self.mishaps.append(request.url)
+
+    def wait_for(self, condition):
+        """The browser's requests are only routed while Playwright is being called."""
+        return wait_for(lambda: self.page.wait_for_timeout(10) or condition(), "the page")
 
     def visit(self, route):
         self.page.goto(f"{self.url}/#/{route}")

@@ -20,6 +20,7 @@ LEAST_ROLE = {
     "operator": """
         POST belts/1/arm, POST belts/1/recipe, POST belts/1/lot, POST belts/1/sensitivity,
         POST belts/1/snapshot, POST belts/1/test-pulse, POST belts/1/samples,
+        DELETE belts/1/commands/1,
         PUT belts/1/throughput, POST alarms/acknowledge, PUT frames/1/label, POST frames,
         POST labels/undo, POST lab/preview, POST lab/import, POST trainings,
         PUT rejects/1/good, DELETE rejects/1/good, DELETE learnings/1""",

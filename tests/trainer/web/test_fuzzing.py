@@ -29,7 +29,7 @@ CALLS = {
     "GET trends": ("", {"period": "5m"}),
     "POST belts/{}/arm": ("belt-1", {}, {"armed": True}),
     "POST belts/{}/recipe": ("belt-1", {}, RICE),
-    "POST belts/{}/lot": ("belt-1", {}, {"lot": "B"}),
+    "POST belts/{}/lot": ("belt-1", {}, {"lot": "B", "was": {"lot": "A", "sensitivity": 0.5}}),
     "POST belts/{}/sensitivity": ("belt-1", {}, {"sensitivity": 0.4}),
     "POST belts/{}/snapshot": ("belt-1",),
     "POST belts/{}/test-pulse": ("belt-1", {}, {"lane": 0, "confirm": True}),
@@ -37,6 +37,7 @@ CALLS = {
     "PUT belts/{}/throughput": ("belt-1", {}, {"kg_per_h": 900}),
     "DELETE belts/{}": ("belt-1",),
     "GET commands/{}": (1,),
+    "DELETE belts/{}/commands/{}": ("belt-1",),
     "GET alarms": ("", {"board": "belt-1", **PAGE}),
     "POST alarms/acknowledge": ("", {}, {"ids": [1]}),
     "DELETE webhooks/{}": (1,),
@@ -132,7 +133,7 @@ def test_requests(either_web):
         # The client itself refuses a longer address.
         pairs = [(one[:99], str(value)[:3000]) for one, value in pairs]
         key = quote(str(key)[:3000], safe="", errors="surrogatepass")
-        address = f"{route.format(key)}?{urlencode(pairs, errors='surrogatepass')}"
+        address = f"{route.replace('{}', key)}?{urlencode(pairs, errors='surrogatepass')}"
         content = files[body] if body in [*files] else body and json.dumps(body)
         headers = {"Content-Type": "application/json"}
         response = web.admin.request(method, address, content=content, headers=headers)

@@ -15,12 +15,10 @@ from beltgrade_hil.fleet.waiting import wait_for
 from beltgrade_protocol.wire import sha256
 from tests.trainer.helpers import texture
 from tests.trainer.web.helpers import FORMULA, MARKUP, PASSWORD, csv_rows
-from tests.trainer.web.plant import Person, chromium, eye, running_plant
+from tests.trainer.web.plant import BELT, PHONE, Person, chromium, eye, running_plant
 
-PHONE = {"viewport": {"width": 390, "height": 844}, "has_touch": True}
 SHORTEN_TRIALS = """async recipe =>
     (await import("/static/api.js")).put("recipes", { trial_frames: 40 }, { recipe })"""
-BELT = "fleet/belt?name=belt-1"
 
 
 @pytest.fixture(scope="module")
@@ -87,6 +85,7 @@ def start_lot(qa, lot):
     qa.visit(BELT)
     qa.press("Change lot")
     qa.confirm("Change lot", lot=lot)
+    expect(qa.card("In force")).to_contain_text(lot)
 
 
 def test_a_first_model_from_nothing(qa, plant):
@@ -240,7 +239,7 @@ def test_lot_report(qa, plant):
     model, _ = recipe_from_file(qa, plant, "audited rice")
     start_lot(qa, FORMULA)
     qa.press("Change throughput")
-    qa.confirm("Save", rate=1200)
+    qa.confirm("Save", kg_per_h=1200)
     qa.page.get_by_role("slider", name="Sensitivity").fill("70")
     expect(qa.card("Sensitivity")).to_contain_text(re.compile(r"not applied.*Good lost[\d.]+ kg/h"))
     assert in_force(plant, "sensitivity") == 0.5

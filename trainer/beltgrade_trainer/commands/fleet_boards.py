@@ -165,18 +165,20 @@ def _send(
     """`order` is one of `control`'s functions, and `arguments` follow the board's name."""
     from beltgrade_trainer.commands import waiting
     from beltgrade_trainer.fleet import control
+    from beltgrade_trainer.fleet.intent import Intent
 
     if bool(names) == every:
         raise BeltgradeError("either name the boards or give --all")
     sent, problems = {}, []
     with open_store(data) as store:
+        intent = Intent()
         with store.write() as db:
             if not (boards := names or control.in_service(db)):
                 raise BeltgradeError("no board has reported yet")
             for board in dict.fromkeys(boards):
                 # One board's trouble must not keep "disarm", least of all, from the others.
                 try:
-                    sent[board] = order(db, board, *arguments, actor=shell_user())
+                    sent[board] = order(db, board, *arguments, actor=shell_user(), intent=intent)
                 except BeltgradeError as error:
                     problems.append(str(error))
         for board, command_id in sent.items():

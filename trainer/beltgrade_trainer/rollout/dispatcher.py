@@ -11,7 +11,7 @@ from beltgrade_protocol import signing
 from beltgrade_protocol.mqtt.connection import Connection as Broker
 from beltgrade_protocol.orders import Command, Deployment
 from beltgrade_trainer.fleet.alarms import DISK_FULL, Kind, clear_alarm, raise_alarm
-from beltgrade_trainer.fleet.control import LONGEST_SWITCH_S, SILENCE_S, settle
+from beltgrade_trainer.fleet.control import LONGEST_SWITCH_S, SILENCE_S, is_taken_back, settle
 from beltgrade_trainer.rollout import deploying, restored_store, stages
 from beltgrade_trainer.rollout.deploying import Switch
 from beltgrade_trainer.store.clock import STEP_S, TrainerClock, keep_clock
@@ -167,7 +167,7 @@ def _settle_commands(
             outcome = ("expired", "the board did not answer in time")
         elif switch:
             switches[row.board] = switch
-        else:
+        elif not is_taken_back(row):
             to_send.append(command)
         if outcome:
             settle(db, row, *outcome)

@@ -2,21 +2,25 @@
 
 import hashlib
 import hmac
+import secrets
+import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Annotated, Any, TypeAlias
 from urllib.parse import quote
 
-from fastapi import Depends, HTTPException, Request, Response, Security
+from fastapi import Depends, Header, HTTPException, Request, Response, Security
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 from sqlalchemy import Connection
 
 from beltgrade_trainer.accounts.roles import Role
 from beltgrade_trainer.accounts.users import Accounts, Caller
+from beltgrade_trainer.fleet.intent import Intent
 from beltgrade_trainer.store.database import Store
 from beltgrade_trainer.web.throttle import Throttle
 
 COOKIE = "beltgrade_session"
+KEY = r"^[A-Za-z0-9_-]{8,64}$"  # of a command
 
 
 @dataclass(frozen=True)
@@ -81,6 +85,22 @@ VIEWERS = Security(_with_role("viewer"), scopes=["viewer"])
 Viewer: TypeAlias = Annotated[Caller, VIEWERS]
 Operator: TypeAlias = Annotated[Caller, Security(_with_role("operator"), scopes=["operator"])]
 Admin: TypeAlias = Annotated[Caller, Security(_with_role("admin"), scopes=["admin"])]
+
+
+async def _intent(
+    idempotency_key: Annotated[
+        str | None, Header(pattern=KEY, description="A repeat with this key is not obeyed again.")
+    ] = None,
+    x_asked_at: Annotated[
+        float | None,
+        Header(ge=0, lt=1e11, description="When it was ordered, by the clock in X-Trainer-Clock."),
+    ] = None,
+) -> Intent:
+    asked_s = time.monotonic() if x_asked_at is None else x_asked_at
+    return Intent(asked_s, idempotency_key or secrets.token_hex(8))
+
+
+Asked: TypeAlias = Annotated[Intent, Depends(_intent)]
 
 
 async def _body(request: Request) -> bytes:

@@ -1,6 +1,7 @@
 """The API and the web app, as one ASGI application."""
 
 import mimetypes
+import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from importlib.metadata import version
@@ -17,7 +18,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from beltgrade.errors import BeltgradeError
 from beltgrade_trainer.accounts.users import Accounts
-from beltgrade_trainer.errors import NotFound
+from beltgrade_trainer.errors import NotFound, Outdated
 from beltgrade_trainer.runtime.repeating import repeating
 from beltgrade_trainer.settings import TrainerSettings
 from beltgrade_trainer.store.database import Store, cause
@@ -41,6 +42,7 @@ TOPICS = (belts, control, alarms, recipes, labels, rejects, lab, models, reports
 STATIC = Path(__file__).parent / "static"
 MAX_JSON_BYTES = 64_000
 WARM_UP_S = 1.0
+STATUSES = {NotFound: 404, Outdated: 409}
 HEADERS = {
     # With trusted types required and no policy, even our own script cannot turn text into markup.
     "Content-Security-Policy": (
@@ -78,7 +80,7 @@ def create_app(store: Store, settings: TrainerSettings, registry: CollectorRegis
     for topic in TOPICS:
         app.include_router(topic.router, prefix="/api")
     app.mount("/static", StaticFiles(directory=STATIC))
-    app.add_middleware(SecurityHeaders)
+    app.add_middleware(CommonHeaders)
 
     @app.api_route("/", methods=["GET", "HEAD"], include_in_schema=False)
     def index() -> Response:
@@ -95,13 +97,15 @@ def create_app(store: Store, settings: TrainerSettings, registry: CollectorRegis
 
     @app.exception_handler(BeltgradeError)
     def refused(_: Request, error: BeltgradeError) -> Response:
-        return _error(str(error), 404 if isinstance(error, NotFound) else 400)
+        return _error(str(error), STATUSES.get(type(error), 400))
 
     @app.exception_handler(RequestValidationError)
     def malformed(_: Request, error: RequestValidationError) -> Response:
         problem = error.errors()[0]
         where = ".".join(map(str, problem["loc"][1:] or problem["loc"]))
         what = problem["msg"].removeprefix("Value error, ")
+        if problem["type"] == "string_pattern_mismatch":  # its message quotes the pattern
+            what = "String should not be blank, or have characters that cannot be used here"
         return _error(f"{where}: {what}", 422)
 
     @app.exception_handler(OperationalError)
@@ -117,7 +121,7 @@ def _error(message: str, status: int) -> Response:
     return JSONResponse({"detail": line}, status)
 
 
-class SecurityHeaders:
+class CommonHeaders:
     def __init__(self, app: ASGIApp) -> None:
         self._app = app
 
@@ -126,6 +130,8 @@ class SecurityHeaders:
             if message["type"] == "http.response.start":
                 headers = MutableHeaders(scope=message)
                 headers.update(HEADERS)
+                # A page dates each click by this, since its own wall clock may be wrong.
+                headers["X-Trainer-Clock"] = f"{time.monotonic():.3f}"
                 is_data = scope["path"].startswith("/api/")
                 headers.setdefault("Cache-Control", "no-store" if is_data else "no-cache")
             await send(message)

@@ -11,7 +11,16 @@ from beltgrade_trainer.fleet.control import take_sample
 from beltgrade_trainer.fleet.recipes import LabLimit
 from beltgrade_trainer.labels import lab
 from beltgrade_trainer.labels.lab import Bag, LabResult
-from beltgrade_trainer.web.access import Admin, Operator, Reading, State, Upload, Viewer, file_body
+from beltgrade_trainer.web.access import (
+    Admin,
+    Asked,
+    Operator,
+    Reading,
+    State,
+    Upload,
+    Viewer,
+    file_body,
+)
 
 router = APIRouter(tags=["Lab"])
 
@@ -21,10 +30,12 @@ class SampleRequest(RequestBody):
 
 
 @router.post("/belts/{name}/samples", status_code=202)
-def take_a_sample(name: str, body: SampleRequest, state: State, caller: Operator) -> Bag:
+def take_a_sample(
+    name: str, body: SampleRequest, state: State, caller: Operator, asked: Asked
+) -> Bag:
     """Start a bag: its id goes on the bag, and frames from this window are kept under it."""
     with state.store.write() as db:
-        return lab.get_bag(db, take_sample(db, name, body.seconds, actor=caller.name))
+        return lab.get_bag(db, take_sample(db, name, body.seconds, actor=caller.name, intent=asked))
 
 
 @router.get("/bags")

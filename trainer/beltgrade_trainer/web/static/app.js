@@ -7,6 +7,7 @@ import { get, session } from "./api.js";
 import { h, handle, hooks, render } from "./dom.js";
 import { sentence, time } from "./format.js";
 import { ask, empty, facts, icon, linkButton, notice, toast } from "./ui.js";
+import { explain } from "./working.js";
 import { beltPage } from "./pages/belt.js";
 import { fleetPage } from "./pages/fleet.js";
 import { historyPage } from "./pages/history.js";
@@ -89,7 +90,7 @@ async function reload() {
   );
   if (shown !== current || turn < shown.answered) return;
   Object.assign(shown, result, { answered: turn });
-  const unreachable = shown.problem?.status === 0 || shown.problem?.status >= 500;
+  const unreachable = shown.problem?.unanswered || shown.problem?.status >= 500;
   const everyMs = unreachable ? RETRY_MS : shown.page.everyMs;
   clearTimeout(shown.timer);
   if (everyMs) {
@@ -164,7 +165,7 @@ function showShortcuts() {
   });
 }
 
-Object.assign(hooks, { redraw, reload, fail: (error) => toast(error.message, "bad") });
+Object.assign(hooks, { redraw, reload, fail: (error) => toast(explain(error), "bad") });
 addEventListener("hashchange", navigate);
 addEventListener("keydown", onKey);
 document.addEventListener("visibilitychange", () => document.hidden || reload());

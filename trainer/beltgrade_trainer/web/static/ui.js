@@ -2,6 +2,7 @@
 
 import { h, hooks, render } from "./dom.js";
 import { sentence } from "./format.js";
+import { explain, oneAtATime, onePerTap } from "./working.js";
 
 const ICONS = {
   fleet: "M4 4h7v7H4zM13 4h7v7h-7zM4 13h7v7H4zM13 13h7v7h-7z",
@@ -47,8 +48,9 @@ export const badge = (tone, text) => h("span.badge", { class: tone }, text);
 
 export const notice = (tone, ...text) => h("p.notice", { class: tone }, text);
 
+/** If `onclick` returns a promise, the button shows that it is working, and takes no clicks meanwhile. */
 export function button(text, onclick, { kind, icon: iconName, ...props } = {}) {
-  return h("button.button", { type: "button", class: kind, onclick, ...props }, iconName && icon(iconName), text);
+  return h("button.button", { type: "button", class: kind, onclick: onePerTap(onclick), ...props }, iconName && icon(iconName), text);
 }
 
 export function linkButton(text, href, { kind, icon: iconName, ...props } = {}) {
@@ -121,32 +123,53 @@ export function form(className, submit, ...children) {
   const onsubmit = (event) => {
     event.preventDefault();
     const data = new FormData(event.target);
-    return submit(Object.fromEntries(data), data, event.target);
+    return oneAtATime(event.target, () => submit(Object.fromEntries(data), data, event.target));
   };
   return h("form", { class: className, onsubmit }, children);
 }
 
-/** Ask in a dialog. It stays open, with the reason, until `action` succeeds or the user leaves. */
+/**
+ * Ask in a dialog. It stays open, with the reason, until `action(values, data, cancelled)` succeeds or
+ * the user leaves. Cancel signals `cancelled`; an action that really stops throws `cancelled.reason`.
+ */
 export function ask({ title, text, body, confirm, danger, action }) {
   const dialog = document.body.appendChild(document.createElement("dialog"));
   dialog.setAttribute("aria-label", title);
-  dialog.onclose = () => dialog.remove();
+  let running = null;
   const submit = async (values, data) => {
-    draw({ busy: true });
+    const { signal } = (running = new AbortController());
+    draw({});
     try {
-      await action(values, data);
+      await action(values, data, signal);
+      if (signal.aborted) toast("It was too late to cancel, so this was done", "bad");
       dialog.close();
-      await hooks.reload();
     } catch (error) {
-      draw({ problem: sentence(error.message) });
+      const problem = explain(error, dialog);
+      if (error === signal.reason) dialog.close();
+      // What the dialog says no longer holds after a 409, so it cannot be confirmed again.
+      if (dialog.open) draw({ problem, isOver: error.status === 409 });
+      else toast(problem, error === signal.reason ? "quiet" : "bad");
     }
+    running = null;
+    hooks.reload();
   };
-  const draw = ({ busy, problem }) => render(dialog, form("stack", submit,
+  const leave = () => {
+    if (!running || running.signal.aborted) return dialog.close();
+    running.abort(new Error("Cancelled. Nothing was changed."));
+    draw({ warning: "The order has gone, and may still be carried out. Waiting to hear what came of it.", isOver: true });
+  };
+  const draw = ({ problem, warning, isOver = !action }) => render(dialog, form("stack", isOver ? () => {} : submit,
     h("h2", title), text && h("p.muted", text), body,
+    warning && h("p.notice.warn", { role: "status" }, warning),
     problem && h("p.notice.bad", { role: "alert" }, problem),
     h(".actions.end",
-      button(action ? "Cancel" : "Close", () => dialog.close()),
-      action && h("button.button", { class: danger ? "danger" : "primary", disabled: busy }, confirm))));
+      button(isOver ? "Close" : "Cancel", leave),
+      !isOver && h("button.button", { class: danger ? "danger" : "primary" }, confirm))));
+  dialog.oncancel = (event) => {
+    event.preventDefault();
+    leave();
+  };
+  dialog.onclose = () => dialog.remove();
   draw({});
   dialog.showModal();
 }
@@ -165,9 +188,12 @@ export function toast(text, tone = "good") {
   setTimeout(() => node.remove(), tone === "bad" ? 10000 : 4000);
 }
 
-/** Make a change, say so, and show the page as it now is. */
+/** Make a change, say so, and show the page as it now is, also if the change was refused. */
 export async function change(request, message) {
-  await request;
+  await Promise.resolve(request).catch((error) => {
+    hooks.reload();
+    throw error;
+  });
   if (message) toast(message);
   await hooks.reload();
 }

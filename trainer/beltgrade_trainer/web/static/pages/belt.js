@@ -15,7 +15,7 @@ const IMAGE_GAUGES = ["brightness", "contrast", "sharpness"];
 const IMAGE_ALARMS = ["focus", "lighting", "no_light", "camera_frozen", "camera_hung", "unfamiliar", "unfamiliar_run", "empty_belt"];
 
 export function beltPage({ name = "" }) {
-  const state = { period: "5m", filter: 0, sensitivity: null, texture: null, preview: null };
+  const state = { period: "5m", filter: 0, sensitivity: null, sensitivityWas: null, texture: null, preview: null };
   const route = path`belts/${name}`;
   // A belt with no model, or with one that the trainer does not hold, has no such data.
   const orReason = (request) => request.catch((error) => {

@@ -1,32 +1,15 @@
 // The belt page's controls. A change counts only once the board itself has confirmed it.
 
-import { get, may, path, post, put, query, remove } from "../api.js";
+import { get, may, path, put, query, remove } from "../api.js";
 import { lineChart } from "../charts.js";
 import { h } from "../dom.js";
 import { NONE, count, number, percent, sentence, withUnit } from "../format.js";
-import { ask, button, card, change, checkbox, facts, field, select, stat, toast } from "../ui.js";
+import { ask, button, card, checkbox, facts, field, select, stat, toast } from "../ui.js";
 import { unheard } from "./belts.js";
+import { command, order } from "./commands.js";
 import { learnButton } from "./learning.js";
 
-const POLL_MS = 200;
-const PATIENCE_MS = 40000; // the longest that a command lives is 30 s
 const ENOUGH_LABELS = 50;
-
-async function confirmed(commandId) {
-  for (let waited = 0; waited < PATIENCE_MS; waited += POLL_MS) {
-    const { state, reason, board } = await get(`commands/${commandId}`);
-    if (state === "done") return;
-    if (state === "refused") throw new Error(`The board refused: ${reason}`);
-    if (state === "expired") throw new Error(`No answer came from ${board}. Check its state before trying again.`);
-    await new Promise((resolve) => setTimeout(resolve, POLL_MS));
-  }
-  throw new Error("The board has not answered yet. Check its state before trying again.");
-}
-
-export async function command(name, action, details, message) {
-  const { id } = await post(path`belts/${name}/${action}`, details);
-  await change(confirmed(id), message);
-}
 
 export function takeSample(names) {
   ask({
@@ -37,9 +20,8 @@ export function takeSample(names) {
       field("Seconds of product", "seconds", { type: "number", min: 1, max: 600, value: 10, required: true }),
     ],
     confirm: "Start sampling",
-    async action({ belt, seconds }) {
-      const bag = await post(path`belts/${belt}/samples`, { seconds: Number(seconds) });
-      await confirmed(bag.command_id);
+    async action({ belt, seconds }, _, cancelled) {
+      const bag = await order(belt, "samples", { seconds: Number(seconds) }, cancelled);
       ask({
         title: "Write this on the bag",
         text: `Fill it from ${belt} for the next ${count(Number(seconds), "second")}. The lab needs this id in its results.`,
@@ -57,7 +39,7 @@ export function beltActions(belt) {
     title: `Arm ${name}?`,
     text: "Its nozzles will fire at rejects. Check that nobody is working near them.",
     confirm: "Arm",
-    action: () => command(name, "arm", { armed: true }, "Armed"),
+    action: (_values, _, cancelled) => command(name, "arm", { armed: true, was: { recipe: belt.recipe } }, "Armed", cancelled),
   });
   return [
     learnButton({ board: name }),
@@ -81,7 +63,7 @@ function testPulse({ name, lanes }) {
     ],
     confirm: "Fire",
     danger: true,
-    action: ({ lane = 0 }) => command(name, "test-pulse", { lane: Number(lane), confirm: true }, "Pulse fired"),
+    action: ({ lane = 0 }, _, cancelled) => command(name, "test-pulse", { lane: Number(lane), confirm: true }, "Pulse fired", cancelled),
   });
 }
 
@@ -100,8 +82,8 @@ function retire(name) {
 
 export function settingsCard(belt) {
   const { name } = belt;
-  const edit = (what, onclick) => may("operator") &&
-    button("Change", onclick, { kind: "small", "aria-label": `Change ${what}`, disabled: unheard(belt.state) });
+  const edit = (what, onclick, verb = "Change") => may("operator") &&
+    button(verb, onclick, { kind: "small", "aria-label": `${verb} ${what}`, disabled: unheard(belt.state) });
   const chooseRecipe = async () => {
     const recipes = await get("recipes");
     const names = [...new Set([...recipes.map((recipe) => recipe.name), ...belt.recipes])];
@@ -116,30 +98,45 @@ export function settingsCard(belt) {
         field("Lot", "lot", { maxlength: 100, value: belt.lot, hint: "Another product usually starts another lot." }),
       ],
       confirm: "Change recipe",
-      async action({ recipe, lot }) {
-        if (recipe !== belt.recipe) await command(name, "recipe", { recipe }, "Recipe changed");
-        if (lot !== belt.lot) await setLot({ lot });
+      async action({ recipe, lot }, _, cancelled) {
+        const was = { recipe: belt.recipe, lot: belt.lot };
+        if (recipe === belt.recipe) return setLot(lot, was, cancelled);
+        await command(name, "recipe", { recipe, was }, "Recipe changed", cancelled);
+        // Too late to cancel by now: the new product must not run under the old lot.
+        if (lot.trim() && lot.trim() !== belt.lot) await setLot(lot, { lot: belt.lot });
       },
     });
   };
-  const setLot = ({ lot }) => command(name, "lot", { lot }, lot ? "Lot started" : "Lot ended");
+  // Only End lot ends one. The same name is still sent, so that somebody else's change is noticed.
+  const setLot = (typed, was, cancelled) => {
+    const lot = typed.trim() || belt.lot;
+    const unchanged = lot ? `Lot ${lot} goes on` : "No lot was started";
+    return command(name, "lot", { lot, was }, lot === belt.lot ? unchanged : `Lot ${lot} started`, cancelled);
+  };
   const chooseLot = () => ask({
     title: `Change the lot on ${name}`,
-    body: field("Lot", "lot", { maxlength: 100, placeholder: belt.lot, hint: "Leave it empty to end the lot." }),
+    body: field("Lot", "lot", { maxlength: 100, value: belt.lot, onfocus: (event) => event.target.select() }),
     confirm: "Change lot",
-    action: setLot,
+    action: ({ lot }, _, cancelled) => setLot(lot, { lot: belt.lot }, cancelled),
+  });
+  const endLot = () => ask({
+    title: `End lot ${belt.lot}?`,
+    text: `What ${name} sorts from then on is in no lot's report.`,
+    confirm: "End lot",
+    action: (_values, _, cancelled) => command(name, "lot", { lot: "", was: { lot: belt.lot } }, "Lot ended", cancelled),
   });
   const chooseThroughput = () => ask({
     title: `Throughput of ${name}`,
     text: "It is only used to show the sensitivity's cost in kg/h.",
-    body: field("kg/h", "rate", { type: "number", min: 0.001, step: "any", value: belt.kg_per_h }),
+    body: field("kg/h", "kg_per_h", { type: "number", min: 0.001, step: "any", value: belt.kg_per_h }),
     confirm: "Save",
-    action: ({ rate }) => put(path`belts/${name}/throughput`, { kg_per_h: rate ? Number(rate) : null }),
+    action: ({ kg_per_h }) => put(path`belts/${name}/throughput`, { kg_per_h: kg_per_h ? Number(kg_per_h) : null }),
   });
   return card("In force", null, facts([
     ["Nozzles", belt.armed ? "Armed" : h("span.warn", "Disarmed")],
     ["Recipe", belt.recipe ?? "None", edit("recipe", chooseRecipe)],
-    ["Lot", belt.lot ? h("a", { href: `#/reports/lot${query({ lot: belt.lot })}` }, belt.lot) : "None", edit("lot", chooseLot)],
+    ["Lot", belt.lot ? h("a", { href: `#/reports/lot${query({ lot: belt.lot })}` }, belt.lot) : "None",
+      belt.lot && edit("lot", endLot, "End"), edit("lot", chooseLot)],
     ["Throughput", belt.kg_per_h ? withUnit(belt.kg_per_h, "kg/h") : "Not set", edit("throughput", chooseThroughput)],
   ]));
 }
@@ -148,11 +145,12 @@ export function sensitivityCard(belt, tradeOff, state) {
   if (!belt.model) return card("Sensitivity", null, h("p.muted", "It can be set once this belt has a model."));
   const inForce = Math.round(100 * belt.sensitivity);
   const chosen = state.sensitivity ?? inForce;
-  const apply = async () => {
-    await command(belt.name, "sensitivity", { sensitivity: chosen / 100 }, "Sensitivity applied");
-    state.sensitivity = null;
+  const apply = () => command(belt.name, "sensitivity", { sensitivity: chosen / 100, was: state.sensitivityWas }, "Sensitivity applied")
+    .finally(() => (state.sensitivity = null));
+  const oninput = (event) => {
+    state.sensitivity = Number(event.target.value);
+    state.sensitivityWas = { recipe: belt.recipe, sensitivity: belt.sensitivity };
   };
-  const oninput = (event) => (state.sensitivity = Number(event.target.value));
   const setting = (step) => number(step / 100, 2);
   return card("Sensitivity", chosen === inForce ? setting(inForce) : `${setting(inForce)} → ${setting(chosen)}, not applied`,
     tradeOff?.settings

@@ -1,5 +1,5 @@
 import { get, may, post, put, url } from "../api.js";
-import { h, hooks } from "../dom.js";
+import { h, handle, hooks } from "../dom.js";
 import { moment, number, percent } from "../format.js";
 import { badge, button, card, empty, facts, heading, linkButton, notice, tabs, toast } from "../ui.js";
 import { beltAddress } from "./belts.js";
@@ -116,13 +116,13 @@ export function labelPage(parameters) {
       h("header", badge(tone, reason), h(".aside", origin.filter(Boolean).join(" · "))),
       viewer(frame),
       may("operator") && h(".classes", recipe.classes.map((name, index) =>
-        button([index < 9 && key(index + 1), name], () => label(name), { kind: "class" }))),
+        button([index < 9 && key(index + 1), name], () => void handle(() => label(name)), { kind: "class" }))),
       h(".spread",
         h(".coming", coming.slice(0, 6).map(({ id }) => h("img", { key: id, src: pictureOf(id), alt: "" }))),
         h(".actions.end",
           button(["Zoom", key("Z")], zoom, { "aria-pressed": state.zoomed }),
           may("operator") && button(["Undo", key("U")], undo),
-          button(["Skip", key("S")], skip))));
+          button(["Skip", key("S")], () => void handle(skip)))));
   }
 
   function emptyQueue() {

@@ -7,7 +7,7 @@ import {
   stat, table,
 } from "../ui.js";
 import { beltAddress } from "./belts.js";
-import { command } from "./controls.js";
+import { command } from "./commands.js";
 import { isLearning, learnButton, learningCard, learningFailure } from "./learning.js";
 import {
   editRecipe, labLimit, labelsNeeded, loadRecipes, newRecipe, noRecipes, recipeAddress, recipePicker,
@@ -68,7 +68,7 @@ function firstSteps(recipe, busy, train) {
       text: "The belt ejects nothing until this recipe has a model.",
       body: select("Belt", "belt", names),
       confirm: "Change its recipe",
-      action: ({ belt }) => command(belt, "recipe", { recipe: recipe.name }, "Collecting frames"),
+      action: ({ belt }, _, cancelled) => command(belt, "recipe", { recipe: recipe.name }, "Collecting frames", cancelled),
     });
   };
   const labelled = Object.values(recipe.labelled).reduce((a, b) => a + b, 0);

@@ -1,0 +1,196 @@
+"""The pages with two people and a poor network. The belt is scripted, so it can be slow at will."""
+
+import re
+
+import pytest
+from playwright.sync_api import expect
+
+from beltgrade_protocol import live
+from beltgrade_protocol.orders import Command
+from beltgrade_trainer.fleet.alarms import Kind, raise_alarm
+from beltgrade_trainer.store import schema
+from tests.trainer.helpers import Belt, rows
+from tests.trainer.web.plant import BELT, PHONE, Person, chromium
+
+
+@pytest.fixture(scope="module")
+def browser(program):
+    with chromium(program("chromium")) as opened:
+        yield opened
+
+
+@pytest.fixture
+def belt(web):
+    web.recipe()
+    belt = Belt()
+    belt.change(lot="A", armed=False)
+    return web.bench.join(belt)
+
+
+@pytest.fixture
+def visitor(browser, web):
+    people = []
+
+    def sign_in(name, route=BELT, role="operator", **options):
+        people.append(person := Person(browser, web.url, **options))
+        secret = web.accounts.start_session(web.person(name, role))
+        cookie = {"name": "beltgrade_session", "value": secret, "url": web.url}
+        person.page.context.add_cookies([cookie])
+        person.visit(route)
+        return person
+
+    yield sign_in
+    for person in people:
+        person.page.context.close()
+        assert person.mishaps == []
+
+
+def arrives(web, person):
+    """The next command that reaches the board."""
+    orders = []
+
+    def has_one():
+        orders.extend(order for order in web.bench.step() if isinstance(order, Command))
+        return orders
+
+    return person.wait_for(has_one)[-1]
+
+
+def obey(web, belt, command, **settings):
+    belt.change(**settings)
+    web.bench.hear(*belt.hello(), live.Reply(board=belt.name, command=command.id, done=True))
+
+
+def hold(person, route):
+    """Keep these requests on the way, in the list that is returned."""
+    held = []
+    person.page.route(f"**/api/{route}", lambda request: held.append(request))
+    return held
+
+
+def fire(person):
+    person.press("Test pulse")
+    person.page.get_by_label("Nobody is near").check()
+    person.press("Fire")
+
+
+def test_cancel_stops_a_pulse_that_is_held_up_and_says_if_an_order_has_gone(web, belt, visitor):
+    night = visitor("night")
+    held = hold(night, "belts/belt-1/test-pulse")
+    fire(night)
+    [pulse] = night.wait_for(lambda: held)
+    night.press("Cancel")
+    expect(night.toasts).to_contain_text("Cancelled. Nothing was changed")
+    assert pulse.fetch().status == 409
+    assert web.bench.step() == []
+
+    night.press("Arm")
+    night.dialog.get_by_role("button", name="Arm").click()
+    arm = arrives(web, night)
+    night.page.keyboard.press("Escape")
+    expect(night.dialog).to_contain_text("The order has gone")
+    night.press("Close")
+    obey(web, belt, arm, armed=True)
+    expect(night.toasts).to_contain_text("too late to cancel")
+
+
+def test_an_order_is_dated_at_the_click_whatever_the_browsers_clock_says(web, belt, visitor, clock):
+    night = visitor("night")
+    night.page.add_init_script("Date.now = () => 4e12")
+    clock(1000)
+    night.page.reload()
+    held = hold(night, "belts/belt-1/test-pulse")
+    fire(night)
+    [pulse] = night.wait_for(lambda: held)
+    clock(27)
+    web.bench.hear(belt.health())
+    pulse.continue_()
+    expect(night.dialog).to_contain_text(re.compile(r"took 2\d s to arrive, so nothing was done"))
+    assert web.bench.step() == []
+
+
+def test_a_pulse_fires_once_and_says_so_though_answers_are_lost(web, belt, visitor):
+    night = visitor("night")
+
+    def lose_the_answer(request):
+        request.fetch()
+        request.abort()
+
+    for route in ("belts/belt-1/test-pulse", "commands/*"):
+        night.page.route(f"**/api/{route}", lose_the_answer, times=1)
+    fire(night)
+    obey(web, belt, arrives(web, night))
+    expect(night.toasts).to_contain_text("Pulse fired")
+    assert len(rows(web.store, schema.commands)) == 1
+
+    night.page.route("**/api/belts/belt-1/throughput", lose_the_answer)
+    night.press("Change throughput")
+    night.page.get_by_label("kg/h").fill("1e9")
+    night.press("Save")
+    expect(night.dialog).to_contain_text("it is not known whether this was done")
+    night.page.unroute("**/api/belts/belt-1/throughput")
+    night.press("Save")
+    expect(night.dialog).to_contain_text("“kg/h” should be less than or equal to 10000000.")
+
+
+def test_a_double_click_or_tap_is_one_action_with_a_sign_of_work(web, belt, visitor):
+    belt.change(armed=True)
+    web.bench.hear(belt.status())
+    night = visitor("night", **PHONE)
+    disarm = night.page.get_by_role("button", name="Disarm")
+    disarm.dblclick()
+    expect(disarm).to_have_attribute("aria-busy", "true")
+    obey(web, belt, arrives(web, night), armed=False)
+    expect(night.toasts).to_have_text("Disarmed")
+    assert len(rows(web.store, schema.commands)) == 1
+
+    with web.store.write() as db:
+        for recipe in ("a", "b"):
+            raise_alarm(db, Kind.DRIFT, "It has drifted.", board="belt-1", recipe=recipe)
+    buttons = night.page.get_by_role("button", name="Acknowledge")
+    expect(buttons).to_have_count(2)
+    # A quick network has moved the second alarm up by the time that the finger lands again.
+    box = buttons.first.bounding_box()
+    tap = {"detail": 1, "clientX": box["x"] + 9, "clientY": box["y"] + 9}
+    buttons.first.evaluate(
+        """async (first, tap) => {
+            const taps = [0, 1].map(() => new MouseEvent("click", tap));
+            first.dispatchEvent(taps[0]);
+            while (first.isConnected) await new Promise(requestAnimationFrame);
+            document.elementFromPoint(tap.clientX, tap.clientY).dispatchEvent(taps[1]);
+        }""",
+        tap,
+    )
+    night.page.reload()
+    expect(night.card("In force")).to_be_visible()
+    assert len(web.get("alarms/open")) == 1
+
+
+def test_a_lot_goes_on_until_it_is_ended_and_a_stale_dialog_gets_a_notice(web, belt, visitor):
+    day, night = visitor("day"), visitor("night")
+    for typed in (None, "   "):
+        day.press("Change lot")
+        if typed:
+            day.dialog.get_by_label("Lot").fill(typed)
+        day.dialog.get_by_role("button", name="Change lot").click()
+        command = arrives(web, day)
+        assert command.lot == "A"
+        obey(web, belt, command)
+        expect(day.dialog).to_have_count(0)
+        expect(day.toasts).to_contain_text("Lot A goes on")
+
+    web.recipe("beans")
+    for person in (day, night):
+        person.press("Change recipe")
+    night.dialog.get_by_label("Recipe").select_option("beans")
+    night.dialog.get_by_role("button", name="Change recipe").click()
+    night.wait_for(web.bench.step)
+    web.bench.step(*belt.answer("confirmed"))
+    expect(night.toasts).to_contain_text("Recipe changed")
+    day.dialog.get_by_role("button", name="Change recipe").click()
+    expect(day.dialog).to_contain_text("The recipe of belt-1 is now beans, not rice")
+    expect(day.dialog.get_by_role("button")).to_have_text(["Close"])
+
+    night.press("End lot")
+    night.dialog.get_by_role("button", name="End lot").click()
+    assert arrives(web, night).lot is None
