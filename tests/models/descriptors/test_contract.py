@@ -8,13 +8,22 @@ from pydantic import ValidationError
 
 from beltgrade.errors import BeltgradeError
 from beltgrade.features.block import WHOLE, Tiling
-from beltgrade.features.descriptors import Lqp, PartShape, PartSurface, Pattern, catalogue
+from beltgrade.features.descriptors import (
+    Curvature,
+    Lqp,
+    PartShape,
+    PartSurface,
+    Pattern,
+    catalogue,
+)
 from beltgrade.features.descriptors.histograms import Descriptor
 from beltgrade.features.extractor import Extractor
 from beltgrade.features.pyramid import Pyramid
 from beltgrade.features.spec import AnyBlock, FeatureSpec
 from beltgrade.features.weibull import DirectionalWeibull, Weibull
+from beltgrade.io.networks import parse_backbone
 from tests.models.descriptors.helpers import describe, texture
+from tests.models.helpers import small_network
 
 DESCRIPTORS = [
     *catalogue(colour=False, parts=False, levels=[0]),
@@ -26,6 +35,9 @@ BLOCKS = [
     *(block for block in catalogue(colour=True, parts=True, levels=[]) if block not in DESCRIPTORS),
     *(PartShape(aspect=aspect) for aspect in PartShape.lengths),
     *(PartSurface(aspect=aspect) for aspect in PartSurface.lengths),
+    Curvature(strengths=4),
+    Curvature(level=5),
+    parse_backbone(small_network().SerializeToString(), "a network"),
     Weibull(template="T1", scale_px=1),
     Weibull(template="T6", scale_px=2, level=2),
     DirectionalWeibull(template="T4", scale_px=1),
@@ -93,7 +105,8 @@ def test_the_whole_frame_is_the_same_with_or_without_tiles(block):
 @each(BLOCKS)
 def test_a_block_survives_json_and_reads_any_memory_layout(block):
     spec = FeatureSpec(blocks=(learned(block),))
-    copy = FeatureSpec.model_validate_json(spec.model_dump_json())
+    beside = {"network": spec.backbone.network.graph} if spec.backbone else None
+    copy = FeatureSpec.model_validate_json(spec.model_dump_json(), context=beside)
     awkward = np.asfortranarray(FRAME)
     awkward.flags.writeable = False
     vector = Extractor(spec).vector(FRAME)

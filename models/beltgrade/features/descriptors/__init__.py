@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import TypeAlias, get_args
 
 from beltgrade.features.descriptors.colour import ColourStatistics
+from beltgrade.features.descriptors.curvature import Curvature
 from beltgrade.features.descriptors.gabor import GaborLbp
 from beltgrade.features.descriptors.glcm import Glcm
 from beltgrade.features.descriptors.histograms import Grid
@@ -16,6 +17,7 @@ from beltgrade.features.descriptors.surface import PartSurface
 
 __all__ = [
     "ColourStatistics",
+    "Curvature",
     "DescriptorBlock",
     "GaborLbp",
     "Glcm",
@@ -30,7 +32,16 @@ __all__ = [
 ]
 
 DescriptorBlock: TypeAlias = (
-    Pattern | Glcm | Hog | GaborLbp | Lqp | ColourStatistics | PartShape | PartSurface | ObjectBlock
+    Pattern
+    | Glcm
+    | Hog
+    | GaborLbp
+    | Lqp
+    | ColourStatistics
+    | PartShape
+    | PartSurface
+    | ObjectBlock
+    | Curvature
 )
 
 
