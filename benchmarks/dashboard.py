@@ -4,11 +4,14 @@
 
 The history takes a minute or two to write (0.6 GB for 200 belts). A real `beltgrade serve` then
 answers over HTTP, while simulated belts send it verdicts, previews and frames through Mosquitto.
-A page's time is the sum of all the requests that it makes, one after the other.
+A page's time is the sum of all the requests that it makes, one after the other. Its processor
+time is the whole service's meanwhile, but for ingest's own process. Other work on the machine
+changes that far less.
 """
 
 import argparse
 import multiprocessing
+import os
 import statistics
 import subprocess
 import sys
@@ -36,6 +39,7 @@ from benchmarks.dashboard_history import DAYS, belt_name, write_history, write_p
 TARGET_MS = 300
 ROUNDS = 9
 BELT = f"belts/{belt_name(0)}"
+CHARTS = ("chart", "measurements")
 
 Request = str | tuple[str, str, dict]  # a route to GET, or a method, a route and a body
 
@@ -51,7 +55,7 @@ def main() -> None:
         token = prepare(folder, options.belts)
         print(f"{(folder / 'fleet.db').stat().st_size / 1e9:.2f} GB of history")
         with (
-            serving(folder, broker.url, token) as web,
+            serving(folder, broker.url, token) as (web, pid),
             sending(scratch, broker.url, folder / "signing.pub", options.belts),
         ):
 
@@ -62,9 +66,9 @@ def main() -> None:
 
             wait_for(all_sorting, "every belt to be heard", 300)
             frame = web.get(f"queue?recipe={RECIPE}").json()[0]["id"]
-            slowest_ms = max([measure(web, *page, ROUNDS) for page in pages(frame).items()])
+            slowest_ms = max([measure(web, pid, *page, ROUNDS) for page in pages(frame).items()])
             for download in downloads().items():
-                measure(web, *download, 1)
+                measure(web, pid, *download, 1)
     print(f"slowest page: {slowest_ms:.0f} ms (target: under {TARGET_MS} ms)")
 
 
@@ -94,8 +98,8 @@ def pages(frame: int) -> dict[str, list[Request]]:
     return {
         "fleet": ["belts", "alarms/open", "trends?period=5m", f"{BELT}/preview.jpg"],
         "fleet, 1 h trends": ["belts", "alarms/open", "trends?period=1h"],
-        "belt, 24 h": [*belt, f"{BELT}/chart?period=24h"],
-        "belt, 30 days": [*belt, f"{BELT}/chart?period=30d"],
+        "belt, 24 h": [*belt, *(f"{BELT}/{chart}?period=24h" for chart in CHARTS)],
+        "belt, 30 days": [*belt, *(f"{BELT}/{chart}?period=30d" for chart in CHARTS)],
         "label": ["recipes", f"queue?{recipe}", f"frames/{frame}.png"],
         "label history": ["recipes", f"labels?{recipe}"],
         "lab": ["bags?limit=200", "recipes"],
@@ -133,21 +137,27 @@ def downloads() -> dict[str, list[Request]]:
     }
 
 
-def measure(web: httpx.Client, page: str, requests: list[Request], rounds: int) -> float:
+def processor_s(pid: int) -> float:
+    fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
+    return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
+
+
+def measure(web: httpx.Client, pid: int, page: str, requests: list[Request], rounds: int) -> float:
     def size_of(request: Request) -> int:
         method, route, body = ("GET", request, None) if isinstance(request, str) else request
         return len(web.request(method, route, json=body).raise_for_status().content)
 
-    times_ms = []
+    times_ms, before_s = [], processor_s(pid)
     for _ in range(rounds + 1):
         start_s = time.perf_counter()
         size = sum(map(size_of, requests))
         times_ms.append(1000 * (time.perf_counter() - start_s))
+    used_ms = 1000 * (processor_s(pid) - before_s) / (rounds + 1)
     first_ms, *later_ms = times_ms
     median_ms = statistics.median(later_ms)
     print(
         f"{page:36}{median_ms:6.0f} ms median{max(later_ms):6.0f} worst"
-        f"{first_ms:6.0f} first{size / 1000:7.0f} kB",
+        f"{first_ms:6.0f} first{used_ms:6.0f} processor{size / 1000:7.0f} kB",
         flush=True,
     )
     return median_ms
@@ -174,7 +184,7 @@ def send(site: SimpleNamespace, belts: int, stop: Event) -> None:
 
 
 @contextmanager
-def serving(folder: Path, broker: str, token: str) -> Iterator[httpx.Client]:
+def serving(folder: Path, broker: str, token: str) -> Iterator[tuple[httpx.Client, int]]:
     port = free_port()
     (folder / "trainer.toml").write_text(f'[mqtt]\nbroker = "{broker}"\n')
     command = [sys.executable, "-m", "beltgrade", "serve", str(folder), "--port", str(port)]
@@ -192,7 +202,7 @@ def serving(folder: Path, broker: str, token: str) -> Iterator[httpx.Client]:
 
         try:
             wait_for(answers, "the service to start")
-            yield web
+            yield web, service.pid
         finally:
             service.terminate()
 

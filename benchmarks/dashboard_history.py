@@ -14,10 +14,12 @@ from beltgrade_trainer.fleet.catalogue import add_candidate
 from beltgrade_trainer.fleet.recipes import create_recipe, get_recipe
 from beltgrade_trainer.rollout.decisions import make_live
 from beltgrade_trainer.store import schema
-from beltgrade_trainer.store.dashboard_schema import suppressions
+from beltgrade_trainer.store.dashboard_schema import lab_limits, suppressions
 from beltgrade_trainer.store.database import upsert
+from beltgrade_trainer.store.measurements import Entry, entries_of, pack
 from beltgrade_trainer.store.schema import DAY_S, HOUR_S, MINUTE_S, RECENT_S
 from beltgrade_trainer.store.totals import TOTALS
+from benchmarks.trainer_store import one_second
 
 BELTS_PER_RECIPE, DAYS = 10, 30
 LOT_S = 4 * HOUR_S
@@ -154,3 +156,24 @@ def write_present(db: Connection, now_s: int) -> None:
         db.execute(schema.trainings.insert().values(recipe=recipe, requested_s=now_s, **done))
     write_tallies(db, RECENT_S, now_s - 15 * MINUTE_S, now_s)
     write_tallies(db, MINUTE_S, now_s - HOUR_S, now_s)
+    write_measurements(db)
+
+
+def write_measurements(db: Connection) -> None:
+    """The first recipe's belts measure both objects and a quantity. Every bag has its result."""
+    entries = entries_of(one_second(random.Random(0), 5000)["outcomes"])
+    means = {"broken_percent": 4, "broken_percent_low": 3, "broken_percent_high": 5}
+    entries += [Entry(name, "good", "passed", 9, 9, 9 * means[name], 0, ()) for name in means]
+    own = {"data": pack(entries), "last": belt_name(BELTS_PER_RECIPE - 1)}
+    for span_s, from_s in zip(
+        (RECENT_S, MINUTE_S, HOUR_S, DAY_S), (RECENT_S, MINUTE_S, HOUR_S, HOUR_S), strict=True
+    ):
+        rows = f"""
+            INSERT OR IGNORE INTO measurements
+            SELECT {span_s}, board, start_s - start_s % {span_s}, run_id, :data FROM tallies
+            WHERE span_s = {from_s} AND board <= :last
+        """
+        db.execute(text(rows), own)
+    limit = {"measurement": "% broken", "limit": 5, "at_or_below": "good", "above": "reject"}
+    db.execute(upsert(db, lab_limits).values(recipe=RECIPE, **limit).on_conflict_do_nothing())
+    db.execute(text("INSERT OR IGNORE INTO lab_measurements SELECT id, 4.2 FROM bags"))

@@ -14,6 +14,7 @@ from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 from types import SimpleNamespace
+from typing import Any
 
 import numpy as np
 
@@ -32,22 +33,26 @@ from beltgrade_trainer.store.retention import prune
 
 BELTS, VERDICTS_PER_S, LIVE_S, BACKLOG_S = 200, 76, 10, 20_000
 IMAGES, IMAGE_PX = (15, 1000, 20_000), 64
-LENGTH_MM = 13.2
+LENGTH_MM, OBJECTS_PER_S = 13.2, 500
 SETTINGS = Settings(
     recipe="rice", model="ab" * 32, reject_classes=("broken",), lot="lot 1", armed=True
 )
 
 
-def one_second(chance: random.Random) -> dict[str, object]:
-    verdicts = []
-    for n in range(VERDICTS_PER_S):
+def one_second(chance: random.Random, objects: int = 0) -> dict[str, Any]:
+    """Of bulk product, or of so many grains."""
+    verdicts, count = [], objects or VERDICTS_PER_S
+    for n in range(count):
         reject = chance.random() < 0.05
+        length_mm = (3.5 if reject else 6.5) * chance.lognormvariate(0, 0.12)
+        sizes = {"length_mm": length_mm, "width_mm": chance.gauss(2, 0.15), "area_mm2": length_mm}
         verdicts.append(
             BeltVerdict(
+                measurements=sizes if objects else {},
                 lane=0,
                 start_mm=n * LENGTH_MM,
                 end_mm=(n + 1) * LENGTH_MM,
-                time_ns=10**9 + n * 10**9 // VERDICTS_PER_S,
+                time_ns=10**9 + n * 10**9 // count,
                 label="broken" if reject else "good",
                 score=chance.uniform(0.5, 1),
                 reject=reject,
@@ -58,13 +63,13 @@ def one_second(chance: random.Random) -> dict[str, object]:
                 settings=SETTINGS,
             )
         )
-    return batch_fields(verdicts, VERDICTS_PER_S * LENGTH_MM)
+    return batch_fields(verdicts, count * LENGTH_MM)
 
 
 class Fleet:
-    def __init__(self) -> None:
+    def __init__(self, objects: int = 0) -> None:
         self._chance = random.Random(0)
-        self._seconds = [one_second(self._chance) for _ in range(50)]
+        self._seconds = [one_second(self._chance, objects) for _ in range(50)]
         self._epoch_s = time.time() - 2 * BACKLOG_S
 
     def messages(self, board: str, second: int) -> list[Arrival]:
@@ -103,10 +108,13 @@ def ingest(store: Store, fleet: Fleet) -> int:
         live = fleet.live(f"of{belts}", belts)
         with timed(f"{belts} belts, share of one core", lambda s: f"{s / LIVE_S:.1%}"):
             stored += feed(live, max(2, round(2 * belts * GATHER_S)))
+    live = Fleet(OBJECTS_PER_S).live("grains", BELTS)
+    with timed(f"{BELTS} belts of objects, share of one core", lambda s: f"{s / LIVE_S:.1%}"):
+        stored += feed(live, round(2 * BELTS * GATHER_S))
     backlog = [fleet.messages("warm-0", LIVE_S + second)[1] for second in range(BACKLOG_S)]
     with timed("one belt's backlog", lambda s: f"{BACKLOG_S / s:,.0f} records/s"):
         stored += feed(backlog, BATCH_MESSAGES)
-    assert stored == (2 + 20 + BELTS) * LIVE_S + BACKLOG_S
+    assert stored == (2 + 20 + 2 * BELTS) * LIVE_S + BACKLOG_S
     return stored
 
 

@@ -9,6 +9,7 @@ from typing import Any
 from sqlalchemy import ColumnElement, Connection, Select, and_, exists, func, or_, select
 
 from beltgrade.errors import BeltgradeError
+from beltgrade_protocol.intervals import merge
 from beltgrade_trainer.errors import NotFound
 from beltgrade_trainer.fleet.audit_log import Change
 from beltgrade_trainer.fleet.catalogue import model_numbers
@@ -91,17 +92,29 @@ def shift_report(
     names = everyone if board is None else [find(db, boards, board).name]
     start_s, end_s = _whole(db, names, start_s, math.floor), _whole(db, names, end_s, math.ceil)
     scope = Scope(None, board, start_s, end_s)
-    cut = db.scalars(select(runs.c.id).where(*scope.covers(runs.c), ~scope.holds_run)).all()
-    parts: dict[int, list[BeltTotals]] = {run_id: [] for run_id in cut}
-    for period in scope.periods(tallies.c):
+    return _report(
+        db, scope, {name: [(start_s, end_s)] for name in names}, _cut_runs(db, scope), limit
+    )
+
+
+def _cut_runs(db: Connection, scope: Scope) -> dict[int, list[BeltTotals]]:
+    """For each run across an edge of the window, what lies inside, summed from its tallies."""
+    cut = select(*runs.c["id", "board", "start_s", "end_s"])
+    found = db.execute(cut.where(*scope.covers(runs.c), ~scope.holds(runs.c))).all()
+    parts: dict[int, list[BeltTotals]] = {run.id: [] for run in found}
+    # Most runs are short, so the tallies between the two edges need not be read.
+    for from_s, to_s, near in merge(found, lambda run: (run.start_s, run.end_s), HOUR_S):
+        first_s, last_s = (from_s // HOUR_S) * HOUR_S, (to_s // HOUR_S + 1) * HOUR_S
+        part = Scope(None, None, max(first_s, scope.start_s), min(last_s, scope.end_s))
         query = (
             select(tallies.c.run_id, tallies.c.board, *_sums(tallies.c))
-            .where(period, tallies.c.board.in_(names), tallies.c.run_id.in_(cut))
+            .where(*part.tallied(tallies.c, list({run.board for run in near})))
+            .where(tallies.c.run_id.in_([run.id for run in near]))
             .group_by(tallies.c.board, tallies.c.run_id)
         )
         for row in db.execute(query):
             parts[row.run_id].append(BeltTotals.of(row))
-    return _report(db, scope, {name: [(start_s, end_s)] for name in names}, parts, limit)
+    return parts
 
 
 def _whole(
@@ -127,7 +140,9 @@ def _report(
     limit: int | None,
 ) -> Report:
     """`parts` has, for each run across an edge, what lies inside."""
-    whole_runs = select(runs.c.board, *_sums(runs.c)).where(*scope.covers(runs.c), scope.holds_run)
+    whole_runs = select(runs.c.board, *_sums(runs.c)).where(
+        *scope.covers(runs.c), scope.holds(runs.c)
+    )
     by_belt: dict[str, list[BeltTotals]] = defaultdict(list)
     for part in chain(
         map(BeltTotals.of, db.execute(whole_runs.group_by(runs.c.board))), *parts.values()
@@ -150,11 +165,11 @@ def _report(
         select(*(column for column in runs.c if column.name not in ("start_s", "end_s")))
         .add_columns(*scope.clipped(runs.c))
         .where(*scope.covers(runs.c))
-        .order_by(runs.c.start_s, runs.c.id)
+        .order_by(runs.c.end_s, runs.c.id)
     )
     each_bag = BAGS.where(*scope.covers(bags.c)).order_by(bags.c.start_s)
     each_suppression = (
-        suppressions.select().where(*scope.covers(suppressions.c)).order_by(suppressions.c.start_s)
+        suppressions.select().where(*scope.covers(suppressions.c)).order_by(suppressions.c.end_s)
     )
     fetch = None if limit is None else limit + 1
     lists: dict[str, list[Any]] = {
@@ -168,7 +183,7 @@ def _report(
         ],
         # Gaps first, so that a cut list drops slivers, not the hour in which a board was off.
         "stretches": [
-            *gaps,
+            *(UninspectedBelt(**gap._asdict(), length_mm=None) for gap in gaps[:fetch]),
             *map(UninspectedBelt.of, db.execute(each_stretch(scope).limit(fetch))),
         ],
         "suppressions": [Suppression.of(row) for row in db.execute(each_suppression.limit(fetch))],
@@ -176,7 +191,9 @@ def _report(
         "bags": [Bag.of(row) for row in db.execute(each_bag.limit(fetch))],
     }
     shown = {name: rows[:limit] for name, rows in lists.items()}
-    shown["stretches"].sort(key=lambda stretch: stretch.start_s)
+    # They were read in the order of their ends, which have an index.
+    for name in ("runs", "stretches", "suppressions"):
+        shown[name].sort(key=lambda one: one.start_s)
     totals = Totals(**_add(belts))
     problems = concerns(
         belts, reasons, gaps, _suppressed_by(db, scope), unfamiliar_time_s(db, scope)

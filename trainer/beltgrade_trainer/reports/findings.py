@@ -4,8 +4,8 @@ from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 
 from beltgrade_trainer.ingest.gaps import SHARED_NAME
-from beltgrade_trainer.reports.contents import BeltSummary, Reason, UninspectedBelt
-from beltgrade_trainer.reports.verdict_gaps import time_by_board
+from beltgrade_trainer.reports.contents import BeltSummary, Reason
+from beltgrade_trainer.reports.verdict_gaps import Gap, time_by_board
 from beltgrade_trainer.reports.wording import (
     BLIND,
     UNRECORDED,
@@ -24,7 +24,7 @@ BELTS_NAMED = 4
 def concerns(
     belts: Sequence[BeltSummary],
     reasons: Sequence[Reason],
-    gaps: Sequence[UninspectedBelt],
+    gaps: Sequence[Gap],
     suppressed_by: Mapping[str, int],
     unfamiliar_s: Mapping[str, float],
 ) -> list[str]:
@@ -62,9 +62,7 @@ def _passed(reasons: Sequence[Reason], boards: Sequence[str]) -> str | None:
     return f"{bound}{amount} of belt passed uninspected {_on(boards)}: {causes}."
 
 
-def _no_verdicts(
-    gaps: Sequence[UninspectedBelt], codes: Collection[str], meaning: str
-) -> str | None:
+def _no_verdicts(gaps: Sequence[Gap], codes: Collection[str], meaning: str) -> str | None:
     matching = [gap for gap in gaps if gap.reason in codes]
     if not matching:
         return None

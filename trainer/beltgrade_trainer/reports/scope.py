@@ -81,12 +81,11 @@ class Scope:
         chosen = window if self.lot is None else {"lot": self.lot}
         return f"/#/rejects?{urlencode(chosen | ({'board': self.board} if self.board else {}))}"
 
-    @property
-    def holds_run(self) -> ColumnElement[bool]:
-        """Such a run's own totals can be used. Those across an edge are summed from tallies."""
+    def holds(self, columns: Any) -> ColumnElement[bool]:
+        """The condition that a row lies wholly inside, and not across a window's edge."""
         if self.lot is not None:
             return true()
-        return and_(runs.c.start_s >= self.start_s, runs.c.end_s <= self.end_s)
+        return and_(columns.start_s >= self.start_s, columns.end_s <= self.end_s)
 
     def clipped(self, columns: Any) -> tuple[ColumnElement[float], ColumnElement[float]]:
         """A row's start and end, cut at a window's edges."""

@@ -25,7 +25,6 @@ def unfamiliar_time_s(db: Connection, scope: Scope) -> dict[str, float]:
     """By board. Release 0.2.0 passed unfamiliar product, and only its alarm tells of that."""
     of_old_board = (*scope.covers(runs.c), ~runs.c.counts_unfamiliar)
     raised = select(*alarms.c["board", "raised_s", "cleared_s"]).where(
-        alarms.c.board.in_(select(runs.c.board).where(*of_old_board)),
         alarms.c.kind == "unfamiliar",
         alarms.c.raised_s < scope.end_s,
         func.coalesce(alarms.c.cleared_s, scope.end_s) > scope.start_s,
@@ -33,10 +32,13 @@ def unfamiliar_time_s(db: Connection, scope: Scope) -> dict[str, float]:
     in_alarm: dict[str, list[Span]] = defaultdict(list)
     for board, raised_s, cleared_s in db.execute(raised):
         in_alarm[board].append((raised_s, cleared_s or scope.end_s))
+    old_runs = select(runs.c.board, *scope.clipped(runs.c)).where(*of_old_board)
+    running: dict[str, list[Span]] = defaultdict(list)
+    for board, start_s, end_s in db.execute(old_runs.where(runs.c.board.in_(in_alarm))):
+        running[board].append((start_s, end_s))
     found = {}
-    for board, spans in in_alarm.items():
-        own = select(*scope.clipped(runs.c)).where(*of_old_board, runs.c.board == board)
-        ran = union((start_s, end_s) for start_s, end_s in db.execute(own))
-        if both := difference(ran, difference(ran, spans)):
+    for board, spans in running.items():
+        ran = union(spans)
+        if both := difference(ran, difference(ran, in_alarm[board])):
             found[board] = sum(end_s - start_s for start_s, end_s in both)
     return found

@@ -2,14 +2,13 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 from sqlalchemy import Connection, func, select
 
 from beltgrade_protocol.intervals import difference, union
 from beltgrade_trainer.fleet.control import is_online
 from beltgrade_trainer.ingest.gaps import SHARED_NAME, Span
-from beltgrade_trainer.reports.contents import UninspectedBelt
 from beltgrade_trainer.reports.wording import BLIND, SILENT, UNRECORDED
 from beltgrade_trainer.store.clock import TrainerClock, read_clock
 from beltgrade_trainer.store.schema import boards, runs, stretches
@@ -24,6 +23,14 @@ _IS_GAP = stretches.c.reason.in_((*BLIND, *UNRECORDED, SHARED_NAME)) & stretches
     None
 )
 _LAST_RUN_S = select(func.max(runs.c.end_s)).where(runs.c.board == boards.c.name)
+
+
+class Gap(NamedTuple):
+    board: str
+    lot: str
+    reason: str
+    start_s: float
+    end_s: float
 
 
 class VerdictGaps:
@@ -43,16 +50,9 @@ class VerdictGaps:
                 for from_s, to_s in difference(whole, skips) if skips else whole:
                     self._by_board[board].append((lot or "", reason, from_s, to_s))
 
-    def within(self, spans: Spans, lot: str | None = None) -> list[UninspectedBelt]:
+    def within(self, spans: Spans, lot: str | None = None) -> list[Gap]:
         return [
-            UninspectedBelt(
-                board=board,
-                lot=lot or begun_in,
-                start_s=max(start_s, from_s),
-                end_s=min(end_s, to_s),
-                length_mm=None,
-                reason=reason,
-            )
+            Gap(board, lot or begun_in, reason, max(start_s, from_s), min(end_s, to_s))
             for board, own in spans.items()
             for begun_in, reason, start_s, end_s in self._by_board.get(board, ())
             for from_s, to_s in own
@@ -60,7 +60,7 @@ class VerdictGaps:
         ]
 
 
-def time_by_board(gaps: Iterable[UninspectedBelt]) -> dict[str, float]:
+def time_by_board(gaps: Iterable[Gap]) -> dict[str, float]:
     """Time that is in two gaps counts once."""
     by_board = defaultdict(list)
     for gap in gaps:
