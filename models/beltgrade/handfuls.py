@@ -1,13 +1,17 @@
-"""Labelling by the handful: every object in a photo shares the photo's label and group."""
+"""Labelling by the handful: every object in a photo shares the photo's label and group.
+
+A photo with boxes stands only for the objects that have a box of its label.
+"""
 
 import logging
 import math
 from collections import Counter
 from collections.abc import Sequence
 from random import Random
-from typing import NamedTuple
+from typing import NamedTuple, TypeGuard
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from beltgrade.arrays import Flags, Floats, Integers, Pixels
 from beltgrade.errors import BeltgradeError, CrowdedError
@@ -17,10 +21,12 @@ from beltgrade.features.objects.finder import MAX_OBJECTS
 from beltgrade.features.objects.learning import learn_finder, usual_size
 from beltgrade.features.parts.view import PartView
 from beltgrade.features.spec import FeatureSpec
+from beltgrade.io.photos import LabelledBox, Photo
 from beltgrade.learners.validation import sample_classes
 
 LEARNING_PHOTOS, _LEARNING_PX = 60, 60_000_000  # the finder learns from no more than either
 _CRUMB = 0.2  # of the usual area in a photo; the photo's label is not meant for anything smaller
+_INSIDE = 0.5  # of the smaller of a drawn box and an object's, which must lie in the other
 _POOL_BATCH = 64  # photos
 
 _log = logging.getLogger(__name__)
@@ -64,13 +70,15 @@ def examples_of(
         return Examples(images, labels, groups)
     extractor = Extractor(spec)
 
-    def cut_out(frame: Pixels) -> list[Objects]:
+    def cut_out(frame: Pixels, photo: Image) -> list[Objects]:
         found = extractor.objects(frame)
-        return [found.only(index) for index in teachable(found)]
+        return [found.only(index) for index in teachable(found, photo)]
 
-    each = map_labelled(cut_out, images, "Finding objects")
+    each = map_labelled(cut_out, images, "Finding objects", with_image=True)
     photos = [photo for photo, objects in enumerate(each) for _ in objects]
-    if empty := sum(not objects for objects in each):
+    if empty := sum(
+        not own and not has_boxes(photo) for photo, own in zip(images, each, strict=True)
+    ):
         _log.warning("No object was found in %d of the labelled images.", empty)
     counts = Counter(labels[photo] for photo in photos)
     check_parts_found(labels, counts)
@@ -94,16 +102,54 @@ def check_parts_found(labels: Sequence[str], counts: Counter[str]) -> None:
         )
 
 
-def teachable(found: Objects) -> Integers:
+def teachable(found: Objects, photo: object = None) -> Integers:
     """The objects that a photo's label is meant for: whole, single and not crumbs.
 
     A photo with none such still teaches its most prominent object.
     """
-    return _teachable(found.areas_px, found.cut_off, found.clumps)
+    boxed = boxed_rows(photo, found.boxes_px, found.shape)
+    return _teachable(found.areas_px, found.cut_off, found.clumps, photo, boxed)
 
 
-def _teachable(areas_px: Floats, cut_off: Flags, clumps: Flags) -> Integers:
+def has_boxes(photo: object) -> TypeGuard[Photo]:
+    return isinstance(photo, Photo) and photo.boxes is not None
+
+
+def boxed_rows(photo: object, boxes_px: ArrayLike, shape: Sequence[int]) -> list[int] | None:
+    """Which of these objects a photo stands for, or None if it has no boxes."""
+    if not has_boxes(photo):
+        return None
+    labels = match_boxes(photo.boxes or (), boxes_px, shape)
+    return [row for row, label in enumerate(labels) if label == photo.box_label]
+
+
+def match_boxes(
+    drawn: Sequence[LabelledBox], boxes_px: ArrayLike, shape: Sequence[int]
+) -> list[str | None]:
+    """Each object's label. A box names one object, whether it is loose or round a flaw on it."""
+    found = np.reshape(boxes_px, (-1, 1, 4)) / np.tile(shape[1::-1], 2)
+    if not (len(found) and drawn):
+        return [None] * len(found)
+    given = np.array([box[1:] for box in drawn])
+    sides = np.minimum(found[..., 2:], given[:, 2:]) - np.maximum(found[..., :2], given[:, :2])
+    shared = sides.clip(0).prod(axis=-1)
+    own, theirs = ((box[..., 2:] - box[..., :2]).prod(axis=-1) for box in (found, given))
+    fit = shared / (own + theirs - shared) * (shared >= _INSIDE * np.minimum(own, theirs))
+    fit *= fit == fit.max(axis=0)
+    return [drawn[row.argmax()].label if row.any() else None for row in fit]
+
+
+def _teachable(
+    areas_px: Floats, cut_off: Flags, clumps: Flags, photo: object, boxed: list[int] | None
+) -> Integers:
     usable = ~(cut_off | clumps)
+    if boxed is not None and has_boxes(photo):
+        if photo.box_label is None:
+            return np.intersect1d(boxed, _teachable(areas_px, cut_off, clumps, None, None)).astype(
+                int
+            )
+        # Somebody meant each of these, however small.
+        return np.array([row for row in boxed if usable[row] or not usable.any()], int)
     if not usable.any():
         return np.arange(min(len(areas_px), 1))
     usual_px = usual_size(areas_px[usable])
@@ -112,12 +158,15 @@ def _teachable(areas_px: Floats, cut_off: Flags, clumps: Flags) -> Integers:
     return np.flatnonzero(usable & (areas_px >= _CRUMB * usual_px))
 
 
-def taught_objects(extractor: Extractor, frame: Pixels, most: int) -> list[Taught]:
+def taught_objects(
+    extractor: Extractor, frame: Pixels, most: int, photo: object = None
+) -> list[Taught]:
     """At most so many teachable objects, of all sizes. A PartFinder's is its most prominent."""
     if (found := extractor.measure_objects(frame)) is None:
         return []
     areas_px, cut_off, clumps = found.sizes_px[:, 2], found.cut_off, found.clumps
-    rows = [0] if clumps is None else _teachable(areas_px, cut_off, clumps).tolist()
+    boxed = boxed_rows(photo, found.boxes_px, frame.shape)
+    rows = [0] if clumps is None else _teachable(areas_px, cut_off, clumps, photo, boxed).tolist()
     return [
         Taught(found.boxes_px[i], areas_px[i], cut_off[i], found.vectors[i], found.view(i))
         for i in _spread(rows, most)
@@ -131,7 +180,11 @@ def _spread(rows: list[int], most: int) -> list[int]:
 
 
 def describe_objects(
-    extractor: Extractor, frame: Pixels, most: int = MAX_OBJECTS, rng: Random | None = None
+    extractor: Extractor,
+    frame: Pixels,
+    most: int = MAX_OBJECTS,
+    rng: Random | None = None,
+    photo: object = None,
 ) -> list[Floats]:
     """What `Extractor.describe` gives, for each teachable object, or else for the frame.
 
@@ -143,7 +196,7 @@ def describe_objects(
         found = extractor.objects(frame)
     except CrowdedError:
         return []
-    usable = teachable(found).tolist()
+    usable = teachable(found, photo).tolist()
     chosen = rng.sample(usable, min(most, len(usable))) if rng else _spread(usable, most)
     return [extractor.describe_object(found, index) for index in chosen]
 

@@ -1,66 +1,117 @@
 """Turning image files into 8-bit grey or RGB arrays."""
 
 import io
+import logging
 import os
-import warnings
+import threading
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import lru_cache
 from pathlib import Path
-from typing import BinaryIO, NamedTuple
+from typing import BinaryIO
 
 import numpy as np
-from PIL import Image, ImageOps, UnidentifiedImageError
-from PIL.ExifTags import Base as Tag
-from PIL.ImageFile import ImageFile
+from PIL import Image
 
 from beltgrade.arrays import Integers, Pixels
 from beltgrade.errors import BeltgradeError
-from beltgrade.io.image_files import FORMAT_NAMES, is_hidden
+from beltgrade.io.decoding import MAX_PIXELS as MAX_PIXELS
+from beltgrade.io.decoding import MIN_SIDE_PX as MIN_SIDE_PX
+from beltgrade.io.decoding import Samples, decode, is_in_colour
+from beltgrade.io.image_files import is_hidden
+from beltgrade.io.photos import Photo
 
-MIN_SIDE_PX = 16
-MAX_PIXELS = 64_000_000
-
-_FORMATS = ("PNG", "JPEG", "TIFF", "BMP", "PPM", "WEBP")
 _NEIGHBOURS = 9
+_DEPTH_SAMPLE = 200  # about how many files of a set are asked how many bits they need
 
-# Pillow warns of odd metadata, which does not matter here, and of sizes that we refuse anyway.
-warnings.filterwarnings("ignore", module=r"PIL\.")
-
-
-class _Samples(NamedTuple):
-    """A decoded image, upright, with its values as the file stores them."""
-
-    values: Integers
-    alpha: Integers | None = None
-    stated_bits: int | None = 8  # None: 16-bit storage, and the file does not say how much is used
+_log = logging.getLogger(__name__)
 
 
-def read_image(path: str | os.PathLike[str]) -> Pixels:
-    """Return the upright image: (height, width) if the file is grey, else (height, width, 3)."""
-    path = Path(path)
-    samples = _read_samples(path)
-    bits = samples.stated_bits or _bits_needed(samples.values)
-    if not samples.stated_bits and bits < 16:
-        # By its values alone, a dark 12-bit frame is a bright 10-bit one. Its neighbours can tell.
-        changed_ns = path.parent.stat().st_mtime_ns
-        usual = _usual_bits(path.absolute().parent, changed_ns, path.suffix)
-        bits = max(bits, usual.get(samples.values.shape, 0))
-    return _to_pixels(samples, bits)
+def read_image(path: str | os.PathLike[str], bits: int | None = None) -> Pixels:
+    """Return the upright image: (height, width) if the file is grey, else (height, width, 3).
+
+    `bits` is the camera's depth, for a 16-bit file that does not say how much of that is used.
+    """
+    photo = path if isinstance(path, Photo) else Photo(path)
+    samples = _read_samples(photo)
+    if not samples.stated_bits and not bits:
+        # By its values alone, a dark 12-bit frame is a bright 10-bit one. Its fellows can tell.
+        bits = photo.bits() if photo.bits else _bits_of_folder(photo, samples.values.shape)
+    pixels = _to_pixels(samples, bits)
+    if photo.on_read:
+        photo.on_read(pixels)
+    return pixels
 
 
-def decode_image(data: bytes, name: str) -> Pixels:
+def decode_image(data: bytes, name: str, bits: int | None = None) -> Pixels:
     """As `read_image`, for a file held in memory. `name` is for messages."""
-    samples = _decode(io.BytesIO(data), name)
-    return _to_pixels(samples, samples.stated_bits or _bits_needed(samples.values))
+    return _to_pixels(decode(io.BytesIO(data), name), bits)
+
+
+def bits_used(data: bytes, name: str) -> int | None:
+    """The least depth that holds a 16-bit file's values; None if the file states its own."""
+    samples = decode(io.BytesIO(data), name)
+    return None if samples.stated_bits else _bits_needed(samples.values)
 
 
 def has_colour(path: Path) -> bool:
     """Whether `read_image` gives RGB. Only the header is read."""
-    with _opened(path) as file, _explaining(str(path)):
-        image = Image.open(file, formats=_FORMATS)
-        return not (_is_grey(image) or _is_deep_grey_with_alpha(image))
+    with _opened(path) as file:
+        return is_in_colour(file, str(path))
+
+
+class _Depth:
+    """The one depth of a set of files: the most that any of a sample from each folder needs."""
+
+    def __init__(self, paths: Sequence[Path], stated: int | None, like: "_Depth | None") -> None:
+        self.known, self._paths, self._like, self._lock = stated, paths, like, threading.Lock()
+
+    def __call__(self) -> int:
+        with self._lock:
+            if self.known is None:
+                self.known = (self._like and self._like()) or self._survey()
+            return self.known
+
+    def _survey(self) -> int:
+        folders: dict[Path, list[Path]] = {}
+        for path in self._paths:
+            folders.setdefault(path.parent, []).append(path)
+        each, needs = max(1, _DEPTH_SAMPLE // len(folders)), dict[Path, int]()
+        for path in (p for own in folders.values() for p in own[:: -(len(own) // -each)]):
+            with suppress(BeltgradeError):  # a damaged file is reported when its own turn comes
+                samples = _read_samples(path)
+                if not samples.stated_bits:
+                    needs[path] = _bits_needed(samples.values)
+                    if len(self._paths) == 1:
+                        return max(needs[path], _bits_of_folder(path, samples.values.shape))
+        bits = max(needs.values(), default=0)
+        deepest = [path for path in needs if needs[path] == bits]
+        if 20 * len(deepest) < len(needs):
+            message = "All are read as %d-bit images because of a few, such as %s."
+            _log.warning(message, bits, deepest[0])
+        return bits
+
+
+def of_one_depth(
+    paths: Sequence[Path], bits: int | None = None, like: Path | None = None
+) -> list[Photo]:
+    """The same files, to be read at one depth: `bits`, that of the set of `like`, or their own."""
+    depth = _Depth(paths, bits, _depth_of(like))
+    photos = list(map(Photo, paths))
+    for photo in photos:
+        photo.bits = depth
+    return photos
+
+
+def bits_read(image: object) -> int | None:
+    """The depth at which this file's set has been read, if any of its files left that open."""
+    depth = _depth_of(image)
+    return (depth.known or None) if depth else None
+
+
+def _depth_of(image: object) -> _Depth | None:
+    return image.bits if isinstance(image, Photo) and isinstance(image.bits, _Depth) else None
 
 
 def encode_png(pixels: Pixels) -> bytes:
@@ -70,9 +121,9 @@ def encode_png(pixels: Pixels) -> bytes:
     return buffer.getvalue()
 
 
-def _read_samples(path: Path) -> _Samples:
+def _read_samples(path: Path) -> Samples:
     with _opened(path) as file:
-        return _decode(file, str(path))
+        return decode(file, str(path))
 
 
 @contextmanager
@@ -84,135 +135,15 @@ def _opened(path: Path) -> Iterator[BinaryIO]:
         raise BeltgradeError(f"cannot read {path}: {error.strerror}") from error
 
 
-def _decode(file: BinaryIO, name: str) -> _Samples:
-    with _explaining(name):
-        image = Image.open(file, formats=_FORMATS)
-        _check_size(image, name)
-        if image.mode == "F":
-            raise BeltgradeError(
-                f"{name} has floating-point pixels, whose range is unknown; save it as 8 or 16 bits"
-            )
-        if image.mode.startswith("I"):
-            bits = _stated_bits(image)
-            values = _upright(image)
-            if values.min() < 0 or values.max() > 0xFFFF:
-                raise BeltgradeError(f"{name} has values outside 0-65535; save it as 8 or 16 bits")
-            return _Samples(values, None, bits)
-        if _is_deep_colour(image):
-            return _decode_deep_colour(image, file, name)
-        grey = _is_grey(image)
-        if not image.has_transparency_data:
-            return _Samples(_upright(image, "L" if grey else "RGB"))
-        values = _upright(image, "RGBA")
-        return _Samples(values[..., 0] if grey else values[..., :3], values[..., 3])
-
-
-@contextmanager
-def _explaining(name: str) -> Iterator[None]:
-    try:
-        yield
-    except BeltgradeError:
-        raise
-    except UnidentifiedImageError as error:
-        raise BeltgradeError(
-            f"{name} is damaged or is not a {FORMAT_NAMES} image; replace or remove it"
-        ) from error
-    except Image.DecompressionBombError as error:
-        raise _too_large(name) from error
-    except Exception as error:  # Pillow's parsers raise many kinds of error on a damaged file
-        cause = " ".join(str(error).split()) or type(error).__name__
-        raise BeltgradeError(f"{name} is damaged ({cause}); replace or remove it") from error
-
-
-def _check_size(image: Image.Image, name: str) -> None:
-    width, height = image.size
-    if width * height > MAX_PIXELS:
-        raise _too_large(name)
-    if min(width, height) < MIN_SIDE_PX:
-        raise BeltgradeError(
-            f"{name} is too small at {width}x{height} pixels; "
-            f"use images of at least {MIN_SIDE_PX} each way"
-        )
-
-
-def _too_large(name: str) -> BeltgradeError:
-    return BeltgradeError(
-        f"{name} is too large; crop or shrink it to at most {MAX_PIXELS // 10**6} megapixels"
-    )
-
-
-def _is_grey(image: Image.Image) -> bool:
-    if image.mode in ("P", "PA"):
-        palette = image.getpalette() or []
-        return palette[0::3] == palette[1::3] == palette[2::3]
-    return Image.getmodebase(image.mode) == "L"
-
-
-def _is_deep_grey_with_alpha(image: ImageFile) -> bool:
-    """Pillow calls this RGBA."""
-    return bool(image.tile) and image.tile[0].args == "LA;16B"
-
-
-def _upright(image: Image.Image, mode: str | None = None) -> Integers:
-    ImageOps.exif_transpose(image, in_place=True)
-    return np.array(image if mode in (None, image.mode) else image.convert(mode))
-
-
-def _is_deep_colour(image: ImageFile) -> bool:
-    if image.mode not in ("RGB", "RGBA"):
-        return False
-    if image.format == "TIFF":
-        return bool(np.max(image.getexif().get(Tag.BitsPerSample, 8)) == 16)
-    if image.format == "PPM":
-        return image.tile[0].codec_name == "ppm" and image.tile[0].args == ("RGB", 0xFFFF)
-    return image.format == "PNG" and ";16" in str(image.tile[0].args)
-
-
-def _decode_deep_colour(image: ImageFile, file: BinaryIO, name: str) -> _Samples:
-    """Pillow keeps only the high byte of 16-bit colour, which is 2 bits of a 10-bit frame."""
-    if image.format == "TIFF" and image.getexif().get(Tag.PlanarConfiguration) == 2:
-        raise BeltgradeError(
-            f"{name} stores 16-bit colour as separate planes; save it interleaved, or as PNG"
-        )
-    if image.format == "PPM":
-        image.tile = [tile._replace(codec_name="raw", args="RGB;16B") for tile in image.tile]
-    bits, tiles = _stated_bits(image), image.tile
-    if _is_deep_grey_with_alpha(image):
-        image.tile = [tile._replace(args="RGBA") for tile in tiles]
-        pairs = _upright(image).view(">u2")
-        return _Samples(pairs[..., 0], pairs[..., 1], bits)
-    # Told that the bytes are in the other order, it keeps the low one instead.
-    again = Image.open(file, formats=_FORMATS)
-    again.tile = [tile._replace(args=_other_byte_order(tile.args)) for tile in tiles]
-    values = _upright(image).astype(np.uint16) << 8 | _upright(again)
-    return _Samples(values[..., :3], values[..., 3] if image.mode == "RGBA" else None, bits)
-
-
-def _other_byte_order(arguments: tuple[object, ...] | str | None) -> tuple[object, ...]:
-    layout, *rest = arguments if isinstance(arguments, tuple) else (arguments,)
-    bands, order = str(layout).split(";16")
-    return (f"{bands};16{'L' if order == 'B' else 'B'}", *rest)
-
-
-def _stated_bits(image: ImageFile) -> int | None:
-    """The depth that a file with more than 8 bits declares. Call this before it is decoded."""
-    if image.format == "PPM":
-        # Pillow stretches any declared maximum but 65535, which it reads raw, to the full range.
-        return None if image.tile[0].codec_name == "raw" else 16
-    if image.format == "TIFF":
-        tags = image.getexif()
-        largest = int(np.max(tags.get(Tag.MaxSampleValue, 0)))
-        if largest in (0x3FF, 0xFFF, 0x3FFF):
-            return largest.bit_length()
-        if np.max(tags.get(Tag.BitsPerSample, 16)) == 12:
-            return 12
-    return None
-
-
 def _bits_needed(values: Integers) -> int:
     # Only depths that cameras commonly have: each extra one is another step for frames to straddle.
     largest = int(values.max())
     return next(bits for bits in (10, 12, 16) if largest < 1 << bits)
+
+
+def _bits_of_folder(path: Path, shape: tuple[int, ...]) -> int:
+    changed_ns = path.parent.stat().st_mtime_ns
+    return _usual_bits(path.absolute().parent, changed_ns, path.suffix).get(shape, 0)
 
 
 @lru_cache(maxsize=64)
@@ -227,7 +158,7 @@ def _usual_bits(folder: Path, changed_ns: int, suffix: str) -> dict[tuple[int, .
     votes: dict[tuple[int, ...], Counter[int]] = {}
     for path in paths[:: max(1, len(paths) // _NEIGHBOURS)]:
         with suppress(BeltgradeError):  # a damaged neighbour is reported when its own turn comes
-            values, _, stated_bits = _read_samples(path)
+            values, _, stated_bits, _ = _read_samples(path)
             if not stated_bits:
                 votes.setdefault(values.shape, Counter())[_bits_needed(values)] += 1
     return {
@@ -238,10 +169,13 @@ def _usual_bits(folder: Path, changed_ns: int, suffix: str) -> dict[tuple[int, .
     }
 
 
-def _to_pixels(samples: _Samples, bits: int) -> Pixels:
+def _to_pixels(samples: Samples, least_bits: int | None) -> Pixels:
     values, alpha = samples.values, samples.alpha
+    bits = samples.stated_bits or max(_bits_needed(values), least_bits or 0)
     if bits > 8:
         values = np.minimum(values >> (bits - 8), 255)
+    if samples.white_is_zero:
+        values = 255 - values
     if alpha is not None:
         if alpha.itemsize > 1:
             # Opaque is 65535 to some writers and the camera's own maximum to others.

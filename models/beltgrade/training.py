@@ -18,7 +18,8 @@ from beltgrade.features.parts.bare_belt import BareBelt
 from beltgrade.features.presets import preset as named_preset
 from beltgrade.features.spec import FeatureSpec
 from beltgrade.handfuls import check_parts_found, describe_pool, examples_of, finder_for
-from beltgrade.images import has_colour
+from beltgrade.images import bits_read, has_colour
+from beltgrade.io.listing import REJECT_NAMES
 from beltgrade.io.networks import BackboneSource, read_backbone
 from beltgrade.learners.calibration import fit_calibration
 from beltgrade.learners.cosc import MAX_POOL, CoscFit, CoscSettings, PoolUse, fit_cosc
@@ -33,7 +34,6 @@ from beltgrade.model.grading import Classifier, Model, match_classes
 from beltgrade.model.header import Header, Scores
 from beltgrade.progress import track
 
-_REJECT_NAMES = ("reject", "rejects", "rejected", "bad")
 _LEARNING_FRAMES = 64  # how many frames a block may learn a codebook from
 _MAX_POOL_VALUES = 10_000_000  # bounds the memory of a pool of long vectors
 _CHROMA_FRAMES = 16
@@ -72,6 +72,7 @@ def train_frames(
     described, shapes = zip(*map_labelled(describe, images, "Describing images"), strict=True)
     kept = [i for i, rows in enumerate(described) if rows is not None]
     check_parts_found(labels, Counter(names[i] for i in kept))
+    geometry = geometry.model_copy(update={"bits": geometry.bits or bits_read(frames[0])})
     sizes = set(shapes)
     if len(sizes) == 1 and geometry.tile_size_px is None:
         geometry = geometry.model_copy(update={"tile_size_px": sizes.pop()})
@@ -294,7 +295,7 @@ def class_names(labels: Sequence[str], least: int = 2) -> list[str]:
 
 def choose_rejects(names: Iterable[str] | None, classes: Sequence[str]) -> tuple[str, ...]:
     if names is None:
-        names = [name for name in classes if name.casefold() in _REJECT_NAMES]
+        names = [name for name in classes if name.casefold() in REJECT_NAMES]
     rejects = match_classes(names, classes)
     if rejects and len(classes) == 1:
         raise BeltgradeError(

@@ -32,6 +32,7 @@ SYSTEMS = {"bookworm": System("3.11", "1.24.2", 36), "trixie": System("3.13", "2
 # What beltgrade_edge and inference import. The trainer's libraries stay off the board.
 BOARD_LIBRARIES = (
     "av",
+    "chardet",
     "cryptography",
     "gpiod",
     "llvmlite",
@@ -40,6 +41,7 @@ BOARD_LIBRARIES = (
     "openpyxl",
     "paho-mqtt",
     "pillow",
+    "pillow-heif",
     "protobuf",
     "pydantic",
     "pymodbus",

@@ -102,11 +102,11 @@ def test_train_points_at_what_is_misfiled(run, tmp_path, caplog):
     save_textures(tmp_path / "Rejects", 2, 10)
     shutil.copy(tmp_path / "Good/2.png", tmp_path / "Rejects/2 - Copy.png")
     shutil.copy(tmp_path / "Good/3.png", tmp_path / "stray.png")
-    (tmp_path / "Rejects/IMG_500.HEIC").write_bytes(b"a phone's photo")
+    (tmp_path / "Rejects/IMG_500.GIF").write_bytes(b"GIF89a")
     assert "Will be ejected: Rejects" in run("train", tmp_path, "-o", tmp_path / "m")[1]
-    stray, unread, copy, mistakes = caplog.messages
+    unread, stray, copy, mistakes = caplog.messages
     assert "stray.png" in stray
-    assert "IMG_500.HEIC" in unread
+    assert "IMG_500.GIF" in unread
     assert "Good/2.png and Rejects/2 - Copy.png are one image" in copy
     assert mistakes.splitlines()[1:] == [f"  {tmp_path}/Rejects/2 - Copy.png (as Good)"]
 

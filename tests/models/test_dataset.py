@@ -1,8 +1,10 @@
 import pytest
 
 from beltgrade.errors import BeltgradeError
+from beltgrade.images import encode_png
 from beltgrade.io.dataset import read_dataset
 from beltgrade.model.geometry import Geometry
+from tests.models.helpers import texture
 
 NAMES = ["good/1.png", "good/monday/2.PNG", "rejete\u0301/1.png", "rejete\u0301/3.png"]
 
@@ -63,8 +65,8 @@ def test_bad_folders(folder):
 
 
 def test_copies_of_an_image_share_a_group(folder):
-    for name, content in zip(NAMES, [b"one", b"two", b"one", b"two"], strict=True):
-        (folder / name).write_bytes(content)
+    for name, seed in zip(NAMES, [1, 2, 1, 2], strict=True):
+        (folder / name).write_bytes(encode_png(texture(2, seed)))
     assert read_dataset(folder).groups == [*NAMES[:2], *NAMES[:2]]
     (folder / "index.csv").write_text("file,group\n3.png,lot 7\n")
     assert read_dataset(folder).groups == [NAMES[0], "lot 7", NAMES[0], "lot 7"]
@@ -74,6 +76,7 @@ def test_one_class_spelt_in_two_ways_is_refused(folder):
     if (folder / "Good").exists():
         pytest.skip("this file system ignores letter case")
     (folder / "Good").mkdir()
+    (folder / "Good" / "1.png").touch()
     with pytest.raises(BeltgradeError, match="'Good' and 'good'; merge them"):
         read_dataset(folder)
 

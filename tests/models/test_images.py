@@ -159,7 +159,7 @@ def test_sixteen_bit_colour_is_turned_upright_too():
     [
         (b"", "damaged or is not"),
         (b"<html>404</html>", "damaged or is not"),
-        (saved(RGB, "GIF"), "damaged or is not"),
+        (saved(RGB, "GIF"), "is a GIF file, which is not read"),
         (saved(RGB)[:900], "is damaged"),
         (saved(RGB, "JPEG")[:900], "is damaged"),
         (saved(GREY[:15]), "too small at 35x15"),

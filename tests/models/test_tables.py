@@ -42,6 +42,36 @@ def test_ways_of_saving_one_table(text):
     assert contents(read(text)) == [("é", "1", ""), ("b", "2", "")]
 
 
+@pytest.mark.parametrize(
+    ("encoding", "note"),
+    [
+        *[("cp1252", note) for note in ("Müller", "20 °C", "µm", "dañado", "grão", "Bjørn", "5 €")],
+        *[(encoding, "Größe 不良") for encoding in ("utf-8", "utf-16", "utf-16-le", "utf-16-be")],
+        ("cp1250", "poškozené zrno"),
+        ("cp1251", "брак"),
+        ("cp1254", "kırık pirinç"),  # noqa: RUF001
+        ("cp932", "不良品"),
+        ("gbk", "不合格"),
+    ],
+)
+def test_excel_saves_in_the_code_page_of_its_country(encoding, note):
+    text = "belt_id\tspeed\tnote\r\n" + "a\t1\t\r\n" * 40 + f"b\t2\t{note}\r\n"
+    assert contents(read(text.encode(encoding)))[-1] == ("b", "2", note)
+
+
+def test_every_sheet_and_every_table_on_it_is_read():
+    workbook = Workbook()
+    for row in [["Belt ID:", "all", "Speed:", "any"], ["belt_id", "speed"], ["a", 1], ["b"]]:
+        workbook.active.append(row)
+    workbook.active.merge_cells("B3:B4")
+    second = workbook.create_sheet("Hall 2")
+    for row in [["speed", "belt_id"], [3, "c"], [], ["note", "belt_id", "mm/s"], ["x", "d", 4]]:
+        second.append(row)
+    table = read(saved(workbook))
+    assert contents(table) == [("a", "1", ""), ("b", "1", ""), ("c", "3", ""), ("d", "4", "x")]
+    assert table.rows[-1].where == "belts.csv, sheet 'Hall 2', row 5"
+
+
 def test_rows_know_their_place_and_the_table_its_columns():
     table = read('Title\n\nbelt_id,Owner,speed\na,"two\nlines",1\n\nb,,2\n')
     assert [row.where for row in table.rows] == ["belts.csv, row 4", "belts.csv, row 6"]
@@ -79,8 +109,8 @@ def test_workbook_cells_arrive_as_typed():
         ("belt_id,speed,Speed\na,1,2", "more than one 'speed' column"),
         ("belt_id,speed\na,1,5", "row 2 has more cells than there are headings"),
         ('belt_id,speed\na,"1\nb,2\n', "row 2 opens a quote"),
-        ("belt_id,speed\né,1".encode("cp1252"), "save it as 'CSV UTF-8'"),
-        ("belt_id,speed\na,1".encode("utf-16-le"), "save it as 'CSV UTF-8'"),
+        (b"\x89PNG\r\n\x1a\n" + bytes(range(256)), "is not text"),
+        (b"\xd0\xcf\x11\xe0" + bytes(500), "is an .xls, .ods or password-protected workbook"),
         (saved(Workbook())[:500], "not a readable .xlsx"),
     ],
     ids=lambda value: value[:20] if isinstance(value, str) else "bytes",

@@ -5,8 +5,8 @@ from collections.abc import Collection
 from pathlib import Path
 
 from beltgrade.errors import BeltgradeError
-from beltgrade.io.dataset import INDEX_NAMES
 from beltgrade.io.image_files import IMAGE_SUFFIXES
+from beltgrade.io.index import INDEX_NAMES
 from beltgrade.model.geometry import GEOMETRY_FILE
 
 PICTURES = (".png", ".svg", ".pdf")

@@ -57,6 +57,7 @@ def evaluate(
     """
     from joblib import parallel_config
 
+    from beltgrade.boxes import for_features
     from beltgrade.commands.destination import check_destination
     from beltgrade.evaluation.choices import parse_trials
     from beltgrade.evaluation.protocol import PAPER_REPEATS, PAPER_TRIALS, Protocol
@@ -65,14 +66,16 @@ def evaluate(
     from beltgrade.evaluation.summary import describe_protocol, grids
     from beltgrade.io.dataset import read_dataset
 
+    check_destination(report, (".html", ".htm"))
+    datasets, features = for_features(list(map(read_dataset, folders)), features, paper)
+    datasets = [dataset.for_comparing() for dataset in datasets]
     lists = features, learners, label_rates, pool_sizes
     trials = PAPER_TRIALS if paper and not any(lists) else parse_trials(*lists)
     protocol = Protocol(trials, repeats or (PAPER_REPEATS if paper else _REPEATS), paper, seed)
-    check_destination(report, (".html", ".htm"))
-    datasets = [read_dataset(folder) for folder in folders]
     with parallel_config(n_jobs=jobs or -1):
         evaluation = run_protocol(datasets, protocol)
 
+    print(*(dataset.summary() for dataset in datasets), sep="\n", file=sys.stderr)
     # Printed first, so that a full disk does not lose the run.
     if as_json:
         print(json.dumps(evaluation.as_json()))

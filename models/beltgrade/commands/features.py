@@ -33,8 +33,7 @@ def features(
     from beltgrade.features.extractor import Extractor, map_images
     from beltgrade.features.weibull import TEMPLATES
     from beltgrade.images import read_image
-    from beltgrade.io.dataset import printable
-    from beltgrade.io.image_files import find_images
+    from beltgrade.io.image_files import find_images, printable
     from beltgrade.io.vector_files import WRITERS, json_lines
     from beltgrade.training import spec_for
 

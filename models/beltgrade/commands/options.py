@@ -10,10 +10,14 @@ from typer import Argument, Option
 
 ModelFile = Annotated[Path, Argument(metavar="MODEL", help="From `train` or `export`.")]
 Images = Annotated[list[Path], Argument(metavar="PATH", help="Images, or folders of them.")]
-Folder = Annotated[Path, Argument(metavar="DIR", help="One folder of images per class.")]
+Folder = Annotated[Path, Argument(metavar="DIR", help="A folder per class, or an export.")]
 
 AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
 Preset = Annotated[str, Option(metavar="NAME", help="bulk, parts or paper.")]
+TrainedPreset = Annotated[
+    str | None,
+    Option(metavar="NAME", help="bulk, parts or paper. Default: bulk, or parts for boxed objects."),
+]
 Grid = Annotated[int, Option(metavar="N", help="Descriptors on an N x N grid: 1, 4 or 8.")]
 Unlabelled = Annotated[
     Path | None, Option(metavar="DIR", help="Images of the same product, with no labels.")

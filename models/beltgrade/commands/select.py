@@ -30,7 +30,9 @@ def select(
         Path, Option(metavar="FILE", help="Accuracy against cost, as .png, .svg or .pdf.")
     ] = Path("selection.png"),
     unlabelled: Unlabelled = None,
-    preset: Annotated[str, Option(metavar="NAME", help="The one to beat, and add to.")] = "bulk",
+    preset: Annotated[
+        str | None, Option(metavar="NAME", help="The one to beat, and add to. Default: as `train`.")
+    ] = None,
     budget_ms: BudgetMs = None,
     costs: CostFile = None,
     backbone: BackboneFile = None,
@@ -52,8 +54,10 @@ def select(
     as_json: AsJson = False,
 ) -> None:
     """Search for the best blocks of features, and test the choice on images it did not see."""
+    from beltgrade.boxes import for_preset
     from beltgrade.commands.destination import PICTURES, check_destination
     from beltgrade.features.weibull.plots import write_picture
+    from beltgrade.held_out import print_held_out
     from beltgrade.io.dataset import find_pool, read_dataset
     from beltgrade.learners.classifiers import CLASSIFIERS
     from beltgrade.model.file import write_model
@@ -70,14 +74,16 @@ def select(
     names = classifiers.lower().replace(",", " ").split() or [SPLINES]
     chosen = (SPLINES, *CLASSIFIERS) if "all" in names else tuple(names)
     settings = SearchSettings(chosen, backward, leave_one_out, grid, keep_selected)
-    dataset = read_dataset(folder, unlabelled)
+    whole, preset = for_preset(read_dataset(folder, unlabelled), preset)
+    whole = whole.for_comparing()
+    dataset = whole.training()
     model, selection = select_model(
         dataset.paths,
         dataset.labels,
         groups=dataset.groups,
-        pool=find_pool(unlabelled, dataset),
+        pool=find_pool(unlabelled, whole),
         preset=preset,
-        reject_classes=reject,
+        reject_classes=reject or dataset.rejects,
         geometry=Geometry.of_folder(folder),
         budget_ms=budget_ms,
         costs=Costs.read(costs) if costs else None,
@@ -88,12 +94,14 @@ def select(
     if output:
         write_model(model, output)
     write_picture(report.cost_figure(selection), plot)
+    print(whole.summary(), file=sys.stderr)
     if as_json:
         print(json.dumps(report.as_json(selection)))
     else:
         report.print_search(selection, settings)
         if output:
             print_scores(model)
+        print_held_out(model, whole)
     if output:
         print(f"Wrote {output} ({output.stat().st_size / 1000:.0f} kB).", file=sys.stderr)
     print(f"Wrote {plot}.", file=sys.stderr)

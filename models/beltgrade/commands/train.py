@@ -11,8 +11,8 @@ from beltgrade.commands.options import (
     CostFile,
     EjectIf,
     Folder,
-    Preset,
     Reject,
+    TrainedPreset,
     Unlabelled,
 )
 from beltgrade.errors import BeltgradeError
@@ -22,7 +22,7 @@ def train(
     folder: Folder,
     output: Annotated[Path, Option("--output", "-o", metavar="MODEL", help="The file to write.")],
     unlabelled: Unlabelled = None,
-    preset: Preset = "bulk",
+    preset: TrainedPreset = None,
     reject: Reject = None,
     sensitivity: Annotated[
         float, Option(min=0, max=1, help="Higher ejects more: fewer bad missed, more good lost.")
@@ -36,8 +36,10 @@ def train(
     ] = None,
 ) -> None:
     """Train a model, and show how it did on held-out images. One class alone is good product."""
+    from beltgrade.boxes import for_preset
     from beltgrade.commands.destination import check_destination
     from beltgrade.features.presets import preset as named_preset
+    from beltgrade.held_out import print_held_out
     from beltgrade.io.dataset import find_pool, read_dataset
     from beltgrade.model.file import write_model
     from beltgrade.model.geometry import Geometry
@@ -53,13 +55,14 @@ def train(
     if output.suffix.lower() == ".onnx":
         raise BeltgradeError(f"{output} would not be ONNX; train to a .model, then `export` that")
     check_destination(output)
-    dataset = read_dataset(folder, unlabelled, good_alone=True)
+    whole, preset = for_preset(read_dataset(folder, unlabelled, good_alone=True), preset)
+    dataset = whole.training()
     options: dict[str, Any] = {
         "groups": dataset.groups,
-        "pool": find_pool(unlabelled, dataset),
+        "pool": find_pool(unlabelled, whole),
         "preset": preset,
         "backbone": backbone,
-        "reject_classes": reject,
+        "reject_classes": reject or dataset.rejects,
         "geometry": Geometry.of_folder(folder),
     }
     spec = named_preset(preset)
@@ -80,12 +83,15 @@ def train(
         print(conclusion(selection))
     model = model.with_settings(sensitivity=sensitivity, limits=limits)
     write_model(model, output)
+    print(whole.summary())
     print(f"Wrote {output} ({output.stat().st_size / 1000:.0f} kB).")
     if spec.part:
         counts = zip(model.classes, map(sum, model.scores.confusion), strict=True)
         each = ", ".join(f"{count:,} {name}" for name, count in counts)
-        print(f"Found {model.scores.labelled:,} objects in {len(dataset.paths):,} images: {each}.")
+        photos = len(set(dataset.paths))
+        print(f"Found {model.scores.labelled:,} objects in {photos:,} images: {each}.")
     if overlay:
         draw_objects(model.spec, dataset.paths, folder, overlay)
         print(f"Drew them in {overlay}. Those in magenta were left out.")
     print_scores(model)
+    print_held_out(model, whole)

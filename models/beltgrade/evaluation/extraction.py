@@ -1,6 +1,7 @@
 """Each kind of feature that an evaluation asks for, extracted once for all its splits."""
 
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -8,16 +9,19 @@ import numpy as np
 from beltgrade.arrays import Flags, Floats, Integers, Pixels
 from beltgrade.errors import BeltgradeError
 from beltgrade.evaluation.textures import TEXTURES
-from beltgrade.features.extractor import describe_files, map_images
+from beltgrade.features.extractor import Extractor, describe_files, map_images, map_labelled
 from beltgrade.features.presets import PRESETS, weibull_blocks
 from beltgrade.features.spec import FeatureSpec
 from beltgrade.features.weibull import TEMPLATES
+from beltgrade.handfuls import describe_objects, has_boxes
 from beltgrade.io.dataset import Dataset
 from beltgrade.training import spec_for
 
 
 class Features(NamedTuple):
-    """Every image's vector, each followed by those of its sub-images.
+    """Every example's vector, each followed by those of its sub-images.
+
+    An example is an image or, for parts, each of its objects.
 
     They lie in one array so that worker processes can map it, and template subsets can share it.
     """
@@ -26,6 +30,7 @@ class Features(NamedTuple):
     starts: Integers  # image i has rows starts[i] up to starts[i + 1]
     columns: Integers
     spec: FeatureSpec | None  # None for features that no model could be trained on
+    images: Integers | None = None  # the image that each example is from, if they are objects
 
     @classmethod
     def stack(cls, described: Sequence[Floats | None], spec: FeatureSpec | None) -> "Features":
@@ -59,7 +64,7 @@ def extract_features(dataset: Dataset, names: Sequence[str]) -> dict[str, Featur
     features = {}
     for name, own in parts.items():
         if name in PRESETS:
-            features[name] = _describe(dataset, spec_for(name, dataset.paths))
+            features[name] = _describe(dataset, spec_for(name, dataset.paths, dataset.labels))
         elif own[0] in TEXTURES:
             joined = np.hstack([textures[part] for part in own])
             features[name] = Features.stack(list(joined[:, None]), None)
@@ -79,7 +84,17 @@ def plain_features(dataset: Dataset, describe: Callable[[Pixels], Floats], name:
 
 
 def _describe(dataset: Dataset, spec: FeatureSpec) -> Features:
-    described = describe_files(spec, dataset.paths)
+    if not spec.part:
+        return Features.stack(describe_files(spec, dataset.paths), spec)
+    extractor = Extractor(spec)
+
+    def describe(frame: Pixels, photo: Path) -> Sequence[Floats | None]:
+        # A photo with boxes need not hold an object of every class that it is listed for.
+        return describe_objects(extractor, frame, photo=photo) or [None] * (not has_boxes(photo))
+
+    each = map_labelled(describe, dataset.paths, "Describing objects", with_image=True)
+    described = [rows for objects in each for rows in objects]
     if all(own is None for own in described):
         raise BeltgradeError(f"no image in {dataset.folder} shows a part; try --features bulk")
-    return Features.stack(described, spec)
+    images = np.repeat(np.arange(len(each)), list(map(len, each)))
+    return Features.stack(described, spec)._replace(images=images)

@@ -41,6 +41,7 @@ class Variety(NamedTuple):
     images: int
     groups: int
     outcomes: dict[Trial, TrialScores]
+    own_split: bool = False  # whether the data set said which images to test on
 
 
 @dataclass(frozen=True)

@@ -34,7 +34,8 @@ def run_protocol(
         features = extract(dataset, feature_names)
         outcomes = _run_variety(name, dataset, features, own_splits, protocol)
         groups = len(set(dataset.groups))
-        varieties.append(Variety(name, dataset.classes, len(dataset.paths), groups, outcomes))
+        images, own_split = len(dataset.paths), bool(dataset.splits)
+        varieties.append(Variety(name, dataset.classes, images, groups, outcomes, own_split))
     return Evaluation(protocol, varieties)
 
 
@@ -88,6 +89,9 @@ def _run_split(
     trial: Trial, features: Features, classes: Integers, groups: Integers, split: Split, seed: int
 ) -> Integers:
     count = classes.max() + 1
+    if (images := features.images) is not None:
+        classes, groups = classes[images], groups[images]
+        split = Split(*(np.flatnonzero(np.isin(images, side)) for side in split))
     visible = Split(*(side[features.found[side]] for side in split))
     if np.bincount(classes[visible.labelled], minlength=count).min() < MIN_LABELS:
         raise BeltgradeError(

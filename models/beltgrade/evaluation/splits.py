@@ -8,6 +8,7 @@ import numpy as np
 from beltgrade.arrays import Flags, Floats, Integers
 from beltgrade.errors import BeltgradeError
 from beltgrade.io.dataset import Dataset
+from beltgrade.io.listing import TRAIN
 
 TEST_SHARE = 0.3
 MIN_LABELS = 2  # for each class
@@ -34,12 +35,15 @@ def draw_split(
 
     One seed holds out the same test groups at every rate. With `test_on_pool`, as in Liu et al.
     (2016), nothing is held out: every unlabelled image is both learnt from and tested.
+    A data set that comes with a split is tested on that, and labelled from its training part.
     """
     _, group_of = np.unique(dataset.groups, return_inverse=True)
     counts = np.zeros((group_of.max() + 1, len(dataset.classes)))
     np.add.at(counts, (group_of, class_numbers(dataset)), 1)
     totals = counts.sum(axis=0)
     rng = np.random.default_rng(seed)
+    if dataset.splits and not test_on_pool:
+        return _within_given_split(dataset, group_of, label_rate, rng)
     for _ in range(_ATTEMPTS):
         order = rng.permutation(len(counts))
         if test_on_pool:
@@ -61,6 +65,18 @@ def draw_split(
         f"{totals[scarcest]:.0f} image(s) in {groups_per_class[scarcest]} group(s); add images "
         f"so that each class has {MIN_LABELS} to learn from and another group to test on"
     )
+
+
+def _within_given_split(
+    dataset: Dataset, group_of: Integers, label_rate: float, rng: np.random.Generator
+) -> Split:
+    train = np.array(dataset.rows_of(TRAIN))
+    counts = np.zeros((group_of.max() + 1, len(dataset.classes)))
+    np.add.at(counts, (group_of[train], class_numbers(dataset)[train]), 1)
+    order = rng.permutation(np.unique(group_of[train]))
+    labelled = _take(counts, order, label_rate * counts.sum(axis=0), MIN_LABELS, leave=0)
+    chosen = labelled[group_of[train]]
+    return Split(train[chosen], train[~chosen], np.array(dataset.test_rows()))
 
 
 def _take(counts: Floats, order: Integers, target: Floats, at_least: int, leave: int) -> Flags:

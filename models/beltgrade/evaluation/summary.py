@@ -31,6 +31,14 @@ def describe_protocol(evaluation: Evaluation) -> str:
         else f"About {TEST_SHARE:.0%} of the images are held out to test; "
         "the others are labelled or form the pool."
     )
+    own = [variety.name for variety in evaluation.varieties if variety.own_split]
+    if own and not protocol.test_on_pool:
+        testing = (
+            f"Labels are drawn from the train split of {', '.join(own)}; its own held-out "
+            "images are the test."
+            + f" Otherwise: {testing}"
+            * (len(own) < len(evaluation.varieties))
+        )
     return f"{protocol.repeats} random splits by group, seed {protocol.seed}. {testing}"
 
 

@@ -216,9 +216,12 @@ def _square_tiling(height: int, width: int, most: int) -> Tiling:
 
 
 def try_images(
-    job: Callable[[Any], T], images: Sequence[Image], doing: str
+    job: Callable[..., T], images: Sequence[Image], doing: str, with_image: bool = False
 ) -> Iterable[T | BeltgradeError]:
-    """Run `job` on each image in order, in threads, with a progress bar. Errors name the file."""
+    """Run `job` on each image in order, in threads, with a progress bar. Errors name the file.
+
+    It gets the pixels and, `with_image`, also the item of `images` that they came from.
+    """
 
     def run(image: Image) -> T | BeltgradeError:
         try:
@@ -226,7 +229,7 @@ def try_images(
         except BeltgradeError as error:
             return BeltgradeError(str(error))  # without its traceback, which holds the pixels
         try:
-            return job(frame)
+            return job(frame, image) if with_image else job(frame)
         except BeltgradeError as error:
             return BeltgradeError(f"{image}: {error}") if isinstance(image, Path) else error
 
@@ -246,9 +249,11 @@ def map_images(job: Callable[[Any], T], images: Sequence[Image], doing: str) -> 
         yield result
 
 
-def map_labelled(job: Callable[[Any], T], images: Sequence[Image], doing: str) -> list[T]:
+def map_labelled(
+    job: Callable[..., T], images: Sequence[Image], doing: str, with_image: bool = False
+) -> list[T]:
     """Every image must be usable. All that are not are named, so that one run finds them."""
-    results = list(try_images(job, images, doing))
+    results = list(try_images(job, images, doing, with_image))
     if errors := [result for result in results if isinstance(result, BeltgradeError)]:
         for error in errors[:-1]:
             _log.warning("%s", error)

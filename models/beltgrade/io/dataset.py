@@ -1,75 +1,199 @@
-"""A labelled data set: one folder per class, and an optional index.csv of groups."""
+"""A labelled data set on disk, in any of the layouts that `layouts` knows."""
 
-import hashlib
 import logging
-import unicodedata
+import math
+import os
 from collections import Counter
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
+from typing import Any, Self
 
 from beltgrade.errors import BeltgradeError
-from beltgrade.io.image_files import IMAGE_SUFFIXES, find_images, is_hidden
-from beltgrade.io.tables import MAX_TABLE_BYTES, Row, read_table
-
-INDEX_NAMES = ("index.csv", "index.xlsx")
-_ALIASES = {"file": ("file name", "path", "image"), "group": ("lot",)}
+from beltgrade.images import of_one_depth
+from beltgrade.io.copies import CopyFinder
+from beltgrade.io.image_files import (
+    find_images,
+    is_hidden,
+    list_files,
+    no_images,
+    printable,
+    read_start,
+)
+from beltgrade.io.index import Cell
+from beltgrade.io.layouts import CLASS_FOLDERS, Entry, Layout, find_layout, good_class
+from beltgrade.io.listing import TEST, TRAIN, VALID, Listing
+from beltgrade.io.numbers import decimal_marks, is_blank, read_number
+from beltgrade.io.tables import heading_key
+from beltgrade.model.geometry import Geometry
 
 _log = logging.getLogger(__name__)
 
 
+class _Later(Sequence[str]):
+    """A list that is worked out when it is first read."""
+
+    def __init__(self, work_out: Callable[[], list[str]]) -> None:
+        self._work_out = work_out
+
+    @cached_property
+    def _items(self) -> list[str]:
+        return self._work_out()
+
+    def __getitem__(self, place: Any) -> Any:
+        return self._items[place]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._items)
+
+    def __len__(self) -> int:
+        return len(self._items)
+
+    def __eq__(self, other: object) -> bool:
+        return self._items == other
+
+
 @dataclass(frozen=True)
 class Dataset:
-    """Parallel lists. Images of one group are near relatives, which a split must keep together."""
+    """Parallel lists. Images of one group are near relatives, which a split must keep together.
+
+    Copies are found from the pixels. So that no image is decoded twice, that waits until `groups`
+    is first read, by when training has seen them all.
+    """
 
     folder: Path
     paths: list[Path]
     labels: list[str]
-    groups: list[str]
+    groups: Sequence[str]
+    splits: list[str] = field(default_factory=list)  # empty if it comes with no split
+    columns: Mapping[str, list[Cell | None]] = field(default_factory=dict)  # of its index
+    layout: str = CLASS_FOLDERS
+    rejects: tuple[str, ...] | None = None  # if the layout says which classes are flaws
 
     @property
     def classes(self) -> tuple[str, ...]:
         return tuple(sorted(set(self.labels)))
 
+    def take(self, rows: Iterable[int]) -> Self:
+        kept = list(rows)
+        return replace(
+            self,
+            paths=[self.paths[row] for row in kept],
+            labels=[self.labels[row] for row in kept],
+            groups=_Later(lambda: [self.groups[row] for row in kept]),
+            splits=[self.splits[row] for row in kept] if self.splits else [],
+            columns={name: [cells[row] for row in kept] for name, cells in self.columns.items()},
+        )
+
+    def rows_of(self, split: str) -> list[int]:
+        """For testing, an image that shares a group with a training image does not count."""
+        rows = [row for row, own in enumerate(self.splits) if own == split]
+        if split == TRAIN or not rows:
+            return rows
+        trained = {self.groups[row] for row in self.rows_of(TRAIN)}
+        return [row for row in rows if self.groups[row] not in trained]
+
+    def test_rows(self) -> list[int]:
+        return self.rows_of(TEST) or self.rows_of(VALID)
+
+    def training(self) -> Self:
+        if not self.splits:
+            return self
+        own = self.take(self.rows_of(TRAIN))
+        rejects = tuple(name for name in self.rejects or () if name in own.classes)
+        return replace(own, rejects=rejects or None)
+
+    def for_comparing(self) -> Self:
+        """Without its split, if that leaves some class nothing to learn from or to test on."""
+        tested = self.take(self.test_rows()).classes
+        learned = Counter(self.training().labels)
+        if not self.splits or (
+            tested == self.classes and min(map(learned.__getitem__, tested)) > 1
+        ):
+            return self
+        _log.warning("Its split lacks some class on one side, so the images are split anew.")
+        return replace(self, splits=[])
+
+    def numbers(self, column: str) -> list[float]:
+        """A column of the index, with NaN where it is blank."""
+        alike = [name for name in self.columns if heading_key(name) == heading_key(column)]
+        alike = [name for name in alike if name.casefold() == column.casefold()] or alike
+        if len(alike) != 1:
+            others = ", ".join(repr(name) for name in self.columns if name)
+            cure = f"choose one of {others}" if others else "add an index.csv with that and 'file'"
+            raise BeltgradeError(f"{self.folder} has no column {column!r} in its index; {cure}")
+        cells = self.columns[alike[0]]
+        marks = decimal_marks(cell.text for cell in cells if cell)
+        return [_number(cell, marks, "%" in alike[0]) for cell in cells]
+
+    def summary(self) -> str:
+        """One sentence that says how the folder was understood."""
+        photos = dict(zip(self.paths, self.splits or [""] * len(self.paths), strict=True))
+        counts = Counter(photos.values())
+        each = ", ".join(
+            f"{counts[name]:,} {name}" for name in (TRAIN, VALID, TEST) if counts[name]
+        )
+        names = ", ".join(self.classes[:20]) + " and more" * (len(self.classes) > 20)
+        return (
+            f"Read {printable(str(self.folder))} as {self.layout}: {len(photos):,} images"
+            f"{f' ({each})' * bool(each)} of {names}."
+        )
+
 
 def read_dataset(folder: Path, unlabelled: Path | None = None, good_alone: bool = False) -> Dataset:
-    """List the images without decoding them. One that the index gives no group is its own group.
+    """List the images without decoding them. One that nothing gives a group is its own group.
 
     The `unlabelled` folder is not taken for a class, should it lie beside the class folders. With
-    `good_alone`, one class folder will do, and so will images in no class folder.
+    `good_alone`, one class will do, and so will images in no class folder.
     """
     folder = Path(folder)
-    if not folder.is_dir():
-        problem = "is not a folder" if folder.exists() else "does not exist"
-        raise BeltgradeError(f"{folder} {problem}; give a folder that holds one folder per class")
-    entries = sorted(entry for entry in folder.iterdir() if not is_hidden(entry.name))
-    class_folders = [entry for entry in entries if entry.is_dir()]
-    if unlabelled:
-        class_folders = [
-            entry for entry in class_folders if entry.resolve() != unlabelled.resolve()
-        ]
-    strays = [entry for entry in entries if entry.suffix.lower() in IMAGE_SUFFIXES]
-    if len(class_folders) < 2 and not (good_alone and (class_folders or strays)):
-        found = f"only {class_folders[0].name!r}" if class_folders else "none"
+    layout = read_layout(folder, unlabelled)
+    entries = layout.entries
+    classes = {entry.label for entry in entries}
+    classes |= {box.label for entry in entries for box in entry.boxes or ()}
+    has_boxes = any(entry.boxes for entry in entries)
+    if len(classes) < 2 and not has_boxes and not (good_alone and classes):
+        found = f"only {min(classes)!r}" if classes and layout.labelled else "none"
         raise BeltgradeError(
             f"{folder} needs {'images of good product, or ' * good_alone}a folder of images for "
             f"each of two or more classes, such as good and reject, and has {found}"
         )
-    _check_distinct(class_folders)
-    if class_folders and strays:
-        _log.warning("Left out %d image(s) in no class folder, such as %s.", len(strays), strays[0])
-    paths = find_images(class_folders or strays)
-    names = [printable(path.relative_to(folder).as_posix()) for path in paths]
-    indexes = [entry for entry in entries if entry.name.lower() in INDEX_NAMES]
-    if len(indexes) > 1:
-        raise BeltgradeError(f"{folder} has both {indexes[0].name} and {indexes[1].name}; keep one")
-    groups = _read_groups(indexes[0], names) if indexes else {}
-    groups |= _groups_of_copies(dict(zip(names, paths, strict=True)), groups)
-    return Dataset(
+    photos = of_one_depth([folder / e.name for e in entries], Geometry.of_folder(folder).bits)
+    for photo, entry in zip(photos, entries, strict=True):
+        photo.boxes = entry.boxes
+    copies, good = CopyFinder(photos), good_class(classes)
+    dataset = Dataset(
         folder,
-        paths,
-        labels=[_label(name) for name in names],
-        groups=[groups.get(name, name) for name in names],
+        list(photos),
+        [entry.label for entry in entries],
+        _Later(lambda: _join_groups(entries, copies.pairs())),
+        [entry.split for entry in entries if entry.split],
+        {name: [cells.get(e.name) for e in entries] for name, cells in layout.columns.items()},
+        layout.description,
     )
+    if good and dataset.splits and dataset.training().classes == (good,):
+        return replace(dataset, rejects=tuple(sorted(classes - {good})))
+    return dataset
+
+
+def read_layout(folder: Path, unlabelled: Path | None = None) -> Layout:
+    if not folder.is_dir():
+        problem = "is not a folder" if folder.exists() else "does not exist"
+        raise BeltgradeError(f"{folder} {problem}; give a folder that holds one folder per class")
+    start = len(folder.parts)
+    names = ("/".join(path.parts[start:]) for path in list_files(folder, unlabelled))
+    files = Listing(str(folder), names, lambda name, size: read_start(folder / name, size))
+    layout = find_layout(files)
+    tops = {name.partition("/")[0] for name in files.images}
+    if any(printable(top) == entry.label for top in tops for entry in layout.entries[:1]):
+        # A class whose images were never copied in would otherwise just be missing from the model.
+        for name in sorted(set(os.listdir(folder)) - tops):  # noqa: PTH208 - there may be many
+            path = folder / name
+            is_pool = unlabelled is not None and path.resolve() == unlabelled.resolve()
+            if path.is_dir() and not (is_hidden(name) or is_pool):
+                raise no_images(path)
+    return layout
 
 
 def find_pool(unlabelled: Path | None, dataset: Dataset) -> list[Path]:
@@ -83,99 +207,37 @@ def find_pool(unlabelled: Path | None, dataset: Dataset) -> list[Path]:
             f"every image in {unlabelled} is one of the labelled ones; give --unlabelled a folder "
             "of other images, outside the class folders"
         )
-    return pool
+    return list(of_one_depth(pool, like=dataset.paths[0]))
 
 
-def printable(name: str) -> str:
-    """A file's name with its accents joined, as keyboards type them and macOS does not."""
-    # Bytes that are not UTF-8, from an old archive say, could not be stored in a model or printed.
-    text = name.encode(errors="surrogateescape").decode(errors="backslashreplace")
-    return unicodedata.normalize("NFC", text)
+def _number(cell: Cell | None, marks: set[str], is_percentage: bool) -> float:
+    if cell is None or is_blank(cell.text):
+        return math.nan
+    try:
+        return read_number(cell.text, marks, is_percentage).value
+    except BeltgradeError as error:
+        raise BeltgradeError(f"{cell.where}: {error}") from error
 
 
-def _label(name: str) -> str:
-    """Images that lie in the data set's own folder, with no class folders, are good product."""
-    return name.partition("/")[0] if "/" in name else "good"
+def _join_groups(entries: Sequence[Entry], copies: Sequence[tuple[int, int]]) -> list[str]:
+    """Put each image in one group with its copies, so that none of them tests another."""
+    groups = [entry.group or printable(entry.name) for entry in entries]
+    stated = {entry.group for entry in entries}
+    joined: dict[str, str] = {}
 
+    def root(group: str) -> str:
+        while group in joined:
+            joined[group] = joined.get(joined[group], joined[group])
+            group = joined[group]
+        return group
 
-def _check_distinct(class_folders: list[Path]) -> None:
-    """Sets merged from two machines can hold both `Reject` and `reject`, meant as one class."""
-    seen: dict[str, Path] = {}
-    for entry in class_folders:
-        first = seen.setdefault(printable(entry.name).casefold().strip(), entry)
-        if first != entry:
-            raise BeltgradeError(
-                f"{entry.parent} has class folders {first.name!r} and {entry.name!r}; "
-                "merge them, or give them names that differ by more than letter case"
-            )
-
-
-def _groups_of_copies(paths: dict[str, Path], groups: dict[str, str]) -> dict[str, str]:
-    """Put each image that has no group with any copy of it, so that neither tests the other."""
-    sizes = {name: path.stat().st_size for name, path in paths.items() if path.is_file()}
-    counts = Counter(sizes.values())
-    suspects = [name for name, size in sizes.items() if size and counts[size] > 1]
-    originals: dict[bytes, str] = {}
-    joined = {}
-    for name in sorted(suspects, key=lambda name: name not in groups):
-        with paths[name].open("rb") as file:
-            digest = hashlib.file_digest(file, "sha256").digest()
-        original = originals.setdefault(digest, name)
-        joined[name] = groups.get(name, groups.get(original, original))
-        if _label(name) != _label(original):
-            _log.warning("%s and %s are one image in two classes; remove one.", original, name)
-    return joined
-
-
-def _read_groups(index: Path, names: list[str]) -> dict[str, str]:
-    with index.open("rb") as file:
-        data = file.read(MAX_TABLE_BYTES + 1)
-    table = read_table(data, str(index), ("file", "group"), aliases=_ALIASES)
-    finder = _ImageFinder(names)
-    spellings: dict[str, str] = {}
-    groups: dict[str, str] = {}
-    for row in table.rows:
-        name = finder.find(row)
-        if not row["group"]:
-            continue
-        # "Lot 7" and "lot 7" as two groups would let near relatives fall on both sides of a split.
-        group = spellings.setdefault(" ".join(row["group"].casefold().split()), row["group"])
-        if groups.setdefault(name, group) != group:
-            raise BeltgradeError(
-                f"{row.where} puts {name!r} in group {group!r:.200}, "
-                f"and an earlier row puts it in {groups[name]!r:.200}; keep one"
-            )
-    return groups
-
-
-class _ImageFinder:
-    """Matches what a row calls an image: its path in the data set, a longer path, or its name."""
-
-    def __init__(self, names: list[str]) -> None:
-        self._exact = set(names)
-        self._deepest = 1 + max(name.count("/") for name in names)
-        self._loose: dict[str, list[str]] = {}
-        for name in names:
-            self._loose.setdefault(name.casefold(), []).append(name)
-            self._loose.setdefault(name.rpartition("/")[2].casefold(), []).append(name)
-
-    def find(self, row: Row) -> str:
-        if not row["file"]:
-            raise BeltgradeError(f"{row.where} has a group but no file; fill it in or delete it")
-        parts = row["file"].replace("\\", "/").split("/")
-        parts = [part for part in parts if part not in ("", ".")][-self._deepest :]
-        # A path that names a folder must match down to the class, never by the file's name alone.
-        for start in range(max(1, len(parts) - 1)):
-            tail = "/".join(parts[start:])
-            matches = [tail] if tail in self._exact else self._loose.get(tail.casefold(), [])
-            if len(matches) == 1:
-                return matches[0]
-            if matches:
-                raise BeltgradeError(
-                    f"{row.where}: {row['file']!r:.200} could be {matches[0]!r} or {matches[1]!r}; "
-                    "write it as one of those"
-                )
-        raise BeltgradeError(
-            f"{row.where} names {row['file']!r:.200}, which is not an image in a class folder; "
-            "correct or delete the row"
-        )
+    for one, other in copies:
+        roots = {root(groups[one]), root(groups[other])}
+        if len(roots) > 1:
+            kept, gone = sorted(roots, key=lambda group: (group not in stated, group))
+            joined[gone] = kept
+    if mixed := {tuple(sorted(p)) for p in copies if entries[p[0]].label != entries[p[1]].label}:
+        more = f" So are {len(mixed) - 1:,} more pairs." * (len(mixed) > 1)
+        names = (printable(entries[row].name) for row in min(mixed))
+        _log.warning("%s and %s are one image in two classes; remove one.%s", *names, more)
+    return list(map(root, groups))

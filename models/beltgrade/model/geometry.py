@@ -1,9 +1,9 @@
 """How the training frames were taken. A board refuses a model that was trained otherwise."""
 
 from pathlib import Path
-from typing import Literal, Self
+from typing import Annotated, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, PositiveFloat, PositiveInt
+from pydantic import BaseModel, ConfigDict, Field, PositiveFloat, PositiveInt
 
 from beltgrade.io.config_files import read_json
 
@@ -20,6 +20,8 @@ class Geometry(BaseModel):
     tile_size_px: tuple[PositiveInt, PositiveInt] | None = None  # (height, width)
     mm_per_px: PositiveFloat | None = None
     correction: str | None = None  # "none", "dark" or "flat-field"
+    # How many bits the camera uses, if its files have 16 and do not say.
+    bits: Annotated[int, Field(ge=9, le=16)] | None = None
 
     @classmethod
     def of_folder(cls, folder: Path) -> Self:

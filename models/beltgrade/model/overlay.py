@@ -1,7 +1,7 @@
 """A picture of why a frame got its verdict: the heat map, the boxes and the objects' outlines."""
 
 from collections.abc import Sequence
-from itertools import product
+from itertools import groupby, product
 from pathlib import Path
 
 import numpy as np
@@ -55,11 +55,11 @@ def draw_overlay(model: Model, frame: Pixels, verdict: Verdict) -> Image.Image:
 def draw_objects(spec: FeatureSpec, photos: Sequence[Path], root: Path, folder: Path) -> None:
     """Copy the photos under `root` with each object outlined: green if training used it."""
     extractor = Extractor(spec)
-    for photo in photos:
+    for photo, listed in groupby(photos):  # one with boxes is listed for each class
         frame = read_image(photo)
         picture, found = Image.fromarray(frame).convert("RGB"), extractor.objects(frame)
         owners = found.owners()
-        used = np.isin(owners, teachable(found) + 1)
+        used = np.isin(owners, np.concatenate([teachable(found, one) for one in listed]) + 1)
         _draw_outlines(picture, owners * used, _USED)
         _draw_outlines(picture, owners * ~used, _LEFT_OUT)
         name = photo.relative_to(root) if photo.is_relative_to(root) else Path(photo.name)

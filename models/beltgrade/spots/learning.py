@@ -10,7 +10,7 @@ from threadpoolctl import threadpool_limits
 from beltgrade.arrays import Floats, Pixels
 from beltgrade.errors import BeltgradeError
 from beltgrade.features.changes import evenly
-from beltgrade.features.extractor import Image, check_frame, map_images
+from beltgrade.features.extractor import Image, check_frame, map_labelled
 from beltgrade.handfuls import Taught, taught_objects
 from beltgrade.learners.validation import deal_folds, sample_classes
 from beltgrade.model.grading import Model
@@ -101,21 +101,27 @@ def _read(
 ) -> tuple[int, list[_Picture]]:
     """The level for the cells, and the pictures: whole frames, or each of some objects."""
 
-    def look(frame: Pixels, level: int = 0, most: int = 1) -> list[tuple[Pixels, Taught | None]]:
+    def look(
+        frame: Pixels, photo: Image, level: int = 0, most: int = 1
+    ) -> list[tuple[Pixels, Taught | None]]:
         colour = model.spec.needs_colour
         if not model.spec.part:
             return [(reduce_frame(check_frame(frame), level, colour), None)]
-        parts = taught_objects(model.extractor, frame, most)
+        parts = taught_objects(model.extractor, frame, most, photo)
         return [(reduce_frame(crop_part(frame, p.box_px)[0], level, colour), p) for p in parts]
 
-    some = map_images(look, [frames[row] for row in evenly(list(rows), 7)], "Choosing a scale")
+    some = map_labelled(
+        look, [frames[row] for row in evenly(list(rows), 7)], "Choosing a scale", with_image=True
+    )
     level = choose_level([pixels.shape for seen in some for pixels, _ in seen])
     pictures = []
     for most in dict.fromkeys(rows.values()):
         own = [row for row in rows if rows[row] == most]
         job = partial(look, level=level, most=most)
         looks = zip(
-            own, map_images(job, [frames[r] for r in own], "Reading for spots"), strict=True
+            own,
+            map_labelled(job, [frames[r] for r in own], "Reading for spots", with_image=True),
+            strict=True,
         )
         pictures += [_Picture(row, *one) for row, seen in looks for one in seen]
     return level, pictures

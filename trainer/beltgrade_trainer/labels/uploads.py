@@ -10,8 +10,8 @@ from sqlalchemy import Connection, select
 from beltgrade.arrays import Pixels
 from beltgrade.errors import BeltgradeError
 from beltgrade.images import decode_image, encode_png, read_image
-from beltgrade.io.dataset import printable, read_dataset
-from beltgrade.io.image_files import find_images
+from beltgrade.io.dataset import read_dataset
+from beltgrade.io.image_files import find_images, printable
 from beltgrade.model.geometry import Geometry
 from beltgrade.progress import track
 from beltgrade_protocol.wire import sentence, sha256
