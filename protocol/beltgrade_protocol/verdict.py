@@ -51,22 +51,16 @@ class BeltVerdict(Verdict):
     @classmethod
     def of(cls, verdict: Verdict, **belt: Any) -> Self:
         # Without the vector, which would bring NumPy into the network process.
-        return cls._made(_DEFAULTS | vars(verdict) | belt | {"vector": None})
+        return cls.from_fields(_DEFAULTS | vars(verdict) | belt | {"vector": None})
 
     @classmethod
     def ungraded(cls, judgement: Judgement, reject: bool = False, **belt: Any) -> Self:
         return cls(judgement=judgement, label=judgement, score=1.0, reject=reject, **belt)
 
-    def changed(self, **fields: Any) -> Self:
-        """Like `dataclasses.replace`, which is too slow to call for every verdict in the loop."""
-        return self._made(vars(self) | fields)
-
-    @classmethod
-    def _made(cls, fields: dict[str, Any]) -> Self:
-        """A frozen class's own constructor sets each field by a call of its own."""
-        verdict = object.__new__(cls)
-        vars(verdict).update(fields)
-        return verdict
+    def as_remainder(self) -> Self:
+        """For further belt of the same spot or object, which must not be counted again."""
+        reason = REMAINDER if self.judgement == "graded" else self.reason
+        return self.changed(reason=reason, box=None, anomaly=None, measurements={})
 
     @property
     def length_mm(self) -> float:

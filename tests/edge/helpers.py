@@ -251,17 +251,19 @@ def write_board(folder, **tables):
     return write_config(folder, **({} if "recipes" in tables else {"model": "rice.model"}) | tables)
 
 
-def parts_board(folder, **tables):
-    """An armed board for discs (good) and rings, and a function that draws parts.
+def part_painter(width_px=256):
+    """A function that draws parts: discs (good), rings and bars.
 
     A part is (kind, row), or (kind, row, column).
     """
     random = np.random.default_rng(0)
-    y, x = np.mgrid[:128, :256]
+    y, x = np.mgrid[:128, :width_px]
 
     def picture(*parts):
         pixels = random.normal(40, 2, y.shape)
         for kind, row, *column in parts:
+            if not -30 < row < 158:
+                continue
             radius = np.hypot(y - row, x - (column or [120])[0])
             if kind == "bar":
                 pixels[(abs(y - row) < 6) & (abs(x - 120) < 70)] += 150
@@ -269,11 +271,22 @@ def parts_board(folder, **tables):
                 pixels[(radius < 22) & (radius >= (11 if kind == "reject" else 0))] += 150
         return pixels.astype(np.uint8)
 
-    labels = ["good", "reject"] * 8
-    frames = [picture((label, random.uniform(30, 98))) for label in labels]
-    model = train_frames(frames, labels, preset="parts", spots=False)
-    (folder / "parts.model").write_bytes(model_bytes(model))
-    path = write_config(folder, model="parts.model", camera={"fps": 250}, **tables)
-    bench = BoardBench(path, obvious_belt())
+    return picture
+
+
+@cache
+def parts_model_bytes():
+    picture, labels = part_painter(), ["good", "reject"] * 8
+    rows = np.random.default_rng(0).uniform(30, 98, len(labels))
+    frames = [picture(part) for part in zip(labels, rows, strict=True)]
+    return model_bytes(train_frames(frames, labels, preset="parts", spots=False))
+
+
+def parts_board(folder, fps=250, width_px=256, **tables):
+    """An armed board for discs and rings, and the function that draws them."""
+    (folder / "parts.model").write_bytes(parts_model_bytes())
+    camera = {"fps": fps, "size_px": [width_px, 128]}
+    path = write_config(folder, model="parts.model", camera=camera, **tables)
+    bench = BoardBench(path, obvious_belt(width_px=width_px))
     bench.controls.arm(True)
-    return bench, picture
+    return bench, part_painter(width_px)

@@ -30,9 +30,12 @@ class Lane:
     def __init__(self, folder, fps):
         view = View.of(make_config(folder, camera={"fps": fps}), (128, 256), fps)
         self._verdicts = []
-        self.ledger = Ledger(0, -HALF_MM, lambda order: None, self._verdicts.append, unseen, int)
+        self.ledger = Ledger(0, -HALF_MM, lambda order: None, self.record, unseen, int)
         self.coverage = Coverage(view, 0, self.ledger)
         self.tracker = Tracker(view.length_mm)
+
+    def record(self, settled):
+        self._verdicts.append(settled.verdict)
 
     def verdicts(self):
         self.coverage.flush()

@@ -25,6 +25,7 @@ from beltgrade_edge.nozzle.guard import NozzleGuard
 from beltgrade_edge.nozzle.wiring import plan_for
 from beltgrade_edge.outbox.network_process import PROBLEM_FILE
 from beltgrade_edge.vision.image_health import image_stats
+from beltgrade_edge.vision.picture import PictureGrader
 
 WATCH_S = 1.5
 KEPT_FRAMES = 16
@@ -233,12 +234,14 @@ def _time_recipe(name: str, view: View, calibration: Calibration, frames: list[F
         return Diagnosis("frame time", "skipped", f"{name}: the config gives it no model")
     view.check_model(model, calibration.correction)
     correct = Correction(calibration if config.camera.live else Calibration(), view.shape)
-    times_ms = []
+    pictures = PictureGrader(view)
+    times_ms: list[float] = []
     for frame in islice(cycle(frames), 1 + TIMED_FRAMES):
         start_ns = time.monotonic_ns()
-        for tile in view.tiles(correct(frame.pixels)):
+        pixels = correct(frame.pixels)
+        for tile in (tiles := view.tiles(pixels)):
             image_stats(tile)
-            model.grade(tile)
+        pictures.grade(model, pixels, tiles, len(times_ms) * view.step_mm)
         times_ms.append((time.monotonic_ns() - start_ns) / MS)
         if sum(times_ms[1:]) > 2000:
             break

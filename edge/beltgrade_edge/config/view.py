@@ -22,10 +22,15 @@ SLACK_MS = 5  # for the message to the nozzle process, and its polling
 GAP_SHARE = 0.02  # of a frame's length: a smaller gap between frames is timestamp jitter
 
 
+def lane_lefts_px(width_px: int, lanes: int) -> list[int]:
+    """Spare columns are left out singly between the lanes, so nothing can hide in them."""
+    return [lane * width_px // lanes for lane in range(lanes)]
+
+
 def split_lanes(pixels: Pixels, lanes: int) -> list[Pixels]:
-    """Equal tiles from the left. Spare columns are left out singly, so nothing can hide in them."""
+    """Equal tiles from the left."""
     width = pixels.shape[1]
-    return [pixels[:, lane * width // lanes :][:, : width // lanes] for lane in range(lanes)]
+    return [pixels[:, left : left + width // lanes] for left in lane_lefts_px(width, lanes)]
 
 
 @dataclass(frozen=True)

@@ -153,6 +153,7 @@ def summary_text(totals: dict[str, Any]) -> str:
         f"{totals['latency_ms']:.1f} ms (p99 {totals['latency_p99_ms']:.1f}) of the "
         f"{totals['deadline_ms']:.0f} allowed",
         "Verdicts": listed(totals["labels"]),
+        "Objects": f"{totals['objects']} ({totals['objects_lost']} good ones hit by air)",
         "Spots": totals["spots"],
         "Unfamiliar": f"{totals['unfamiliar']} ({totals['unfamiliar_mm']:.0f} mm)",
         "Uninspected": listed(totals["uninspected"], " mm"),

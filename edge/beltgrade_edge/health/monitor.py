@@ -82,13 +82,9 @@ class Monitor:
             self.uninspected_mm[reason] = self.uninspected_mm.get(reason, 0) + length_mm
         else:
             counters.inspected_mm += length_mm
-            if verdict.unfamiliar:  # its label is only a guess
-                counters.unfamiliar += 1
-                counters.unfamiliar_mm += length_mm
-            elif verdict.reason == "anomaly":
-                counters.spots += 1
-            elif verdict.reason != REMAINDER:
-                self.labels[verdict.label] += 1
+            counters.unfamiliar_mm += length_mm * verdict.unfamiliar
+            if verdict.reason != REMAINDER:
+                self._count(verdict)
         if verdict.measurements:
             self._measurements.add(verdict, now_ns)
             if is_object(verdict):
@@ -98,6 +94,15 @@ class Monitor:
             self.suppressed_reasons[reason] += 1
             if code := SUPPRESSION_ALARMS.get(reason):
                 self._until_ns[code] = now_ns + HOLD_NS
+
+    def _count(self, verdict: BeltVerdict) -> None:
+        counters = self.counters
+        if verdict.unfamiliar:  # its label is only a guess
+            counters.unfamiliar += 1
+        elif verdict.reason == "anomaly":
+            counters.spots += 1
+        else:
+            self.labels[verdict.label] += 1
 
     def alarms(self, now_ns: int, others: Iterable[str] = ()) -> tuple[Alarm, ...]:
         """Faults first."""

@@ -33,15 +33,25 @@ class BeltPiece:
         """
         air = sorted(pulse for pulse in air if pulse.lane == self.lane)
         if self.nozzle is None:
-            yield from self._passing(air, margin_mm)
-            return
+            reports = self._passing(air, margin_mm)
+        else:
+            reports = iter([self._ejected(air, late_mm)])
+        for report in reports:
+            start_mm, end_mm = report.start_mm, report.end_mm
+            hits = tuple(
+                AirPulse(max(x.start_mm, start_mm), min(x.end_mm, end_mm), x.lane, x.nozzle)
+                for x in air
+                if x.start_mm < end_mm and start_mm < x.end_mm
+            )
+            yield report._replace(air=hits) if hits else report
+
+    def _ejected(self, air: list[AirPulse], late_mm: float) -> ValveReport:
         where = (self.lane, self.start_mm, self.end_mm, self.order, self.nozzle)
         if not self.lost and self._blown(
             air, 0 if self.reason else min(SLACK_MM, self._half_mm + late_mm)
         ):
-            yield ValveReport(*where, "fired", None)
-        else:
-            yield ValveReport(*where, "suppressed", self.reason or "late")
+            return ValveReport(*where, "fired", None)
+        return ValveReport(*where, "suppressed", self.reason or "late")
 
     @property
     def _half_mm(self) -> float:

@@ -134,6 +134,7 @@ class ValveReport(NamedTuple):
     action: "Action"
     reason: str | None
     stray: bool = False  # it was fired on, though it was to pass
+    air: tuple[AirPulse, ...] = ()  # what flowed on this belt, for whatever reason
 
 
 class PulseAnswer(NamedTuple):

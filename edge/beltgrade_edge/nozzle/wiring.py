@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from beltgrade.model.verdict import Verdict
 from beltgrade_edge.config.schema import INPUTS, OUTPUTS, Config
 from beltgrade_edge.hardware import MS
 from beltgrade_edge.nozzle.messages import Nozzle, Plan
@@ -16,6 +17,14 @@ def nozzle_for(config: Config, lane: int, label: str | None) -> int:
     }
     wanted = label and label.casefold()
     return min(in_lane, key=lambda index: (wanted not in in_lane[index], bool(in_lane[index])))
+
+
+def nozzle_of(verdict: Verdict, config: Config, lane: int) -> int | None:
+    """Only a class picks a bin. That of a spot is its product's, and an unfamiliar one a guess."""
+    if not verdict.reject:
+        return None
+    by_class = verdict.reason != "anomaly" and not verdict.unfamiliar
+    return nozzle_for(config, lane, verdict.label if by_class else None)
 
 
 def simulator_options(config: Config) -> dict[str, Any]:

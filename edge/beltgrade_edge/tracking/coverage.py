@@ -3,16 +3,15 @@
 import math
 from collections import deque
 from collections.abc import Sequence
-from dataclasses import replace
 
 from beltgrade_edge.cameras.feed import frames_between
 from beltgrade_edge.config.view import GAP_SHARE, View
 from beltgrade_edge.hardware import MS
 from beltgrade_edge.nozzle.air import EPSILON_MM
-from beltgrade_edge.nozzle.wiring import nozzle_for
+from beltgrade_edge.nozzle.wiring import nozzle_of
 from beltgrade_edge.tracking.ledger import Ledger
 from beltgrade_edge.tracking.objects import TrackedObject, Tracker
-from beltgrade_protocol.verdict import REMAINDER, BeltVerdict
+from beltgrade_protocol.verdict import BeltVerdict
 
 # For the verdict of an object whose belt another one has taken. Many may lie side by side, and
 # together they must take next to nothing from the reject after them.
@@ -32,8 +31,7 @@ class Coverage:
         # Each frame's verdict, and where its belt ends. The last has all that its frame showed.
         self._backgrounds: deque[tuple[float, BeltVerdict]] = deque()
         self._missed: str | None = None
-        self._waiting: list[TrackedObject] = []
-        self._recorded: list[TrackedObject] = []
+        self._waiting: dict[TrackedObject, None] = {}
 
     def miss(self, reason: str) -> None:
         """Note a frame that could not be used. Its neighbours may still cover its belt."""
@@ -48,7 +46,7 @@ class Coverage:
         background: BeltVerdict,
         objects: Sequence[TrackedObject] = (),
     ) -> None:
-        """Take one frame: the objects of all lanes, and the verdict on this lane's other belt."""
+        """Take one frame: the objects that lie in this lane, and the verdict on its other belt."""
         view, ledger = self._view, self._ledger
         step_mm = self._arrive(position_mm, time_ns)
         middle_mm = position_mm + step_mm / 2
@@ -58,7 +56,7 @@ class Coverage:
                 self._backgrounds.pop()
         self._backgrounds.append((middle_mm, background))
         if objects:
-            self._take(objects, position_mm - view.length_mm / 2)
+            self._take(objects)
         before_mm, gone_mm = ledger.claimed_mm, position_mm - view.length_mm / 2 + step_mm
         self._release(gone_mm - view.hold_mm)
         if ledger.claimed_mm == before_mm:
@@ -97,47 +95,46 @@ class Coverage:
         self._missed, ledger.missing = None, "no_frame"
         return min(step_mm, view.length_mm)
 
-    def _take(self, objects: Sequence[TrackedObject], picture_mm: float) -> None:
+    def _take(self, objects: Sequence[TrackedObject]) -> None:
         tail_mm = Tracker.TAIL_SHARE * self._view.length_mm
         for known in objects:
-            place = known.place
-            if not place.in_lane(self._lane) or known in self._waiting:
-                continue
-            judged = known in self._recorded
+            judged = self._lane in known.claimed_in
             # More of a reject must be ejected too. More of a good object changes nothing.
             if judged and known.verdict.judgement == "graded" and not known.verdict.reject:
                 continue
-            if place.end_mm > self._ledger.claimed_mm + judged * tail_mm:
-                self._waiting.append(known)
-        self._recorded = [x for x in self._recorded if x.place.end_mm > picture_mm - tail_mm]
+            # An object counts even if a longer one beside it has taken all of its belt.
+            uncounted = known.is_object and known.whole and not known.claimed_in
+            if uncounted or known.place.end_mm > self._ledger.claimed_mm + judged * tail_mm:
+                self._waiting[known] = None
 
     def _release(self, before_mm: float) -> None:
-        ledger, waiting = self._ledger, self._waiting
+        ledger = self._ledger
+        waiting = [known for known in self._waiting if known.found]
         waiting.sort(key=lambda known: known.place.start_mm)
-        while waiting and waiting[0].place.start_mm < before_mm:
-            known = waiting.pop(0)
-            self._claim_background(known.place.start_mm)
-            verdict, end_mm = self._verdict(known), known.place.end_mm
-            # It must not shield what lies beside it, which later views may yet make a reject.
-            if waiting and not verdict.reject:
-                end_mm = min(end_mm, waiting[0].place.start_mm)
-            ledger.claim(max(end_mm, ledger.claimed_mm + LEAST_MM), verdict)
-            self._recorded.append(known)
+        waiting.reverse()
+        while waiting and waiting[-1].place.start_mm < before_mm:
+            known = waiting.pop()
+            self._claim(known, waiting[-1].place.start_mm if waiting else math.inf)
+        self._waiting = dict.fromkeys(reversed(waiting))
         # To the end of a frame's belt, so that its verdict stays in one piece.
         if before_mm > ledger.claimed_mm:
             end_mm = next((mm for mm, _ in self._backgrounds if mm >= before_mm), before_mm)
-            self._claim_background(min(end_mm, waiting[0].place.start_mm) if waiting else end_mm)
+            self._claim_background(min(end_mm, waiting[-1].place.start_mm) if waiting else end_mm)
 
-    def _verdict(self, known: TrackedObject) -> BeltVerdict:
+    def _claim(self, known: TrackedObject, next_mm: float) -> None:
         """Only one piece of belt has the object's own verdict, so that it counts once."""
-        verdict = known.verdict
-        if verdict.lane != self._lane and verdict.reject:
-            label = verdict.label if verdict.reason == "class" else None
-            verdict = replace(verdict, nozzle=nozzle_for(self._view.config, self._lane, label))
-        if verdict.lane == self._lane and known not in self._recorded:
-            return verdict
-        reason = REMAINDER if verdict.judgement == "graded" and verdict.reject else verdict.reason
-        return replace(verdict, lane=self._lane, reason=reason, box=None, anomaly=None)
+        lane, ledger, place, verdict = self._lane, self._ledger, known.place, known.verdict
+        own = verdict.lane == lane and lane not in known.claimed_in
+        known.claimed_in.add(lane)
+        self._claim_background(place.start_mm)
+        # It must not shield what lies beside it, which later views may yet make a reject.
+        end_mm = place.end_mm if verdict.reject else min(place.end_mm, next_mm)
+        if own:
+            ledger.claim(max(end_mm, ledger.claimed_mm + LEAST_MM), verdict, place)
+        elif end_mm > ledger.claimed_mm:
+            nozzle = nozzle_of(verdict, self._view.config, lane)
+            remainder = verdict.as_remainder().changed(lane=lane, nozzle=nozzle)
+            ledger.claim(max(end_mm, ledger.claimed_mm + LEAST_MM), remainder)
 
     def _claim_background(self, until_mm: float) -> None:
         ledger, backgrounds = self._ledger, self._backgrounds

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from beltgrade_edge.nozzle.air import EPSILON_MM, BeltPiece
 from beltgrade_edge.nozzle.messages import AirPulse, Order, ValveReport
+from beltgrade_edge.tracking.objects import Place
 from beltgrade_protocol.verdict import BeltVerdict
 
 MAX_AIR_PULSES = 100
@@ -15,6 +16,13 @@ MAX_AIR_PULSES = 100
 class Claim(NamedTuple):
     order: Order
     verdict: BeltVerdict
+    place: Place | None  # of the object whose own verdict it is
+
+
+class Settled(NamedTuple):
+    verdict: BeltVerdict
+    place: Place | None
+    air: tuple[AirPulse, ...]  # that flowed on its belt
 
 
 _order_numbers = itertools.count()
@@ -28,7 +36,7 @@ class Ledger:
         lane: int,
         start_mm: float,
         send: Callable[[Order], None],
-        record: Callable[[BeltVerdict], None],
+        record: Callable[[Settled], None],
         unseen: Callable[[str], BeltVerdict],
         time_at: Callable[[float], int],
         margin_mm: float = 0,
@@ -40,7 +48,7 @@ class Ledger:
         self.claimed_mm = self.settled_mm = start_mm
         self.missing = "no_frame"  # why belt that nobody has claimed was not inspected
 
-    def claim(self, end_mm: float, verdict: BeltVerdict) -> None:
+    def claim(self, end_mm: float, verdict: BeltVerdict, place: Place | None = None) -> None:
         """Order what to do with the belt up to here.
 
         With no new belt the order is empty, and tells the nozzle process that grading goes on.
@@ -52,7 +60,7 @@ class Ledger:
         order = Order(number, self._lane, start_mm, self.claimed_mm, verdict.nozzle, blind)
         self._send(order)
         if self.claimed_mm > max(start_mm, self.settled_mm):
-            self._claims.append(Claim(order, verdict))
+            self._claims.append(Claim(order, verdict, place))
 
     def settle(self, report: ValveReport) -> None:
         # Belt that was never reported on was lost with an earlier nozzle process.
@@ -73,7 +81,7 @@ class Ledger:
         """Settle belt that no nozzle process will report on."""
         while self.settled_mm < end_mm - EPSILON_MM:
             if self._claims:
-                order, verdict = self._claims[0]
+                order, verdict, _ = self._claims[0]
                 until_mm = min(end_mm, order.end_mm)
             else:
                 verdict, until_mm = self.unseen(self.missing), end_mm
@@ -81,21 +89,24 @@ class Ledger:
                 self._lane, self.settled_mm, until_mm, None, verdict.nozzle, reason=reason
             )
             for report in lost.outcomes(self.air, self._margin_mm, 0):
-                self._close(report, verdict)
+                self._close(report, self._claims[0].verdict if self._claims else verdict)
 
     def _close(self, report: ValveReport, verdict: BeltVerdict) -> None:
         start_mm, end_mm = self.settled_mm, report.end_mm
-        self.settled_mm = end_mm
-        while self._claims and self._claims[0].order.end_mm <= end_mm:
-            self._claims.popleft()
-        self._record(
-            verdict.changed(
-                start_mm=start_mm,
-                end_mm=end_mm,
-                time_ns=self._time_at((start_mm + end_mm) / 2),
-                reject=report.nozzle is not None and not report.stray,
-                nozzle=report.nozzle,
-                action=report.action,
-                suppressed_by=report.reason,
-            )
+        self.settled_mm, claims, place = end_mm, self._claims, None
+        if verdict.box and claims and verdict is claims[0].verdict:
+            # Air may cut a claim into several reports, and a spot or object counts only once.
+            place = claims[0].place
+            claims[0] = Claim(claims[0].order, verdict.as_remainder(), None)
+        while claims and claims[0].order.end_mm <= end_mm:
+            claims.popleft()
+        verdict = verdict.changed(
+            start_mm=start_mm,
+            end_mm=end_mm,
+            time_ns=self._time_at((start_mm + end_mm) / 2),
+            reject=report.nozzle is not None and not report.stray,
+            nozzle=report.nozzle,
+            action=report.action,
+            suppressed_by=report.reason,
         )
+        self._record(Settled(verdict, place, report.air))

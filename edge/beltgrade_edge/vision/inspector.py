@@ -3,7 +3,7 @@
 import logging
 from collections import deque
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import cache, partial
 
 import numpy as np
 
@@ -19,8 +19,9 @@ from beltgrade_edge.health.unfamiliar_run import UnfamiliarRun
 from beltgrade_edge.nozzle.messages import AirPulse, Intent, Request, Slip, Status, ValveReport
 from beltgrade_edge.nozzle.odometer import Track
 from beltgrade_edge.tracking.coverage import Coverage
-from beltgrade_edge.tracking.ledger import Ledger
-from beltgrade_edge.tracking.objects import Tracker
+from beltgrade_edge.tracking.ledger import Ledger, Settled
+from beltgrade_edge.tracking.neighbours import Neighbours
+from beltgrade_edge.tracking.objects import TrackedObject, Tracker
 from beltgrade_edge.tracking.settings_log import SettingsLog
 from beltgrade_edge.tracking.slippage import Slippage
 from beltgrade_edge.vision.bare_belt import BareBelt
@@ -28,6 +29,7 @@ from beltgrade_edge.vision.grader import LaneGrader, LaneResult
 from beltgrade_edge.vision.image_health import LaneWatch, image_stats
 from beltgrade_edge.vision.motion import has_moved
 from beltgrade_edge.vision.observer import GradedFrame, GradedTile, Health, Observer, State
+from beltgrade_edge.vision.picture import PictureGrader
 from beltgrade_protocol.verdict import BeltVerdict, Settings
 
 log = logging.getLogger(__name__)
@@ -71,7 +73,8 @@ class Inspector:
         self._start_watching()
         self._ledgers: list[Ledger] = []  # from the first frame, or from the alarm for its lack
         self._coverage: list[Coverage] = []
-        self._tracker = Tracker(view.length_mm)
+        self._pictures, self._tracker = PictureGrader(view), Tracker(view.length_mm)
+        self._neighbours = Neighbours(view.lanes, self._count)
         self._slippage = Slippage(view.config)
         self._settled: list[BeltVerdict] = []
         self._previous: Frame | None = None
@@ -225,9 +228,11 @@ class Inspector:
         self, frame: Frame, pixels: Pixels, position_mm: float, travel_mm: float
     ) -> list[GradedTile]:
         monitor, grades = self.monitor, []
-        for lane, tile in enumerate(self._view.tiles(pixels)):
+        tiles = self._view.tiles(pixels)
+        lanes = cache(lambda model: self._pictures.grade(model, pixels, tiles, position_mm))
+        for lane, tile in enumerate(tiles):
             try:
-                grade = self._graders[lane].grade(tile, frame, position_mm, self._setup)
+                grade = self._graders[lane].grade(tile, frame, position_mm, self._setup, lanes)
             except BeltgradeError as error:
                 if self._live:
                     raise
@@ -236,8 +241,13 @@ class Inspector:
                     GradedTile(lane, tile, None, "no_frame"), monitor.image, "no_frame"
                 )
             grades.append(grade)
-        objects = self._tracker.see(position_mm, [g.sightings for g in grades if g.sightings])
-        for grade, coverage, run in zip(grades, self._coverage, self._runs, strict=True):
+        in_lanes: list[list[TrackedObject]] = [[] for _ in grades]
+        for known in self._tracker.see(position_mm, [grade.sightings for grade in grades]):
+            for lane in known.place.lanes(len(grades)):
+                in_lanes[lane].append(known)
+        for grade, objects, coverage, run in zip(
+            grades, in_lanes, self._coverage, self._runs, strict=True
+        ):
             if isinstance(grade.background, str):
                 coverage.miss(grade.background)
             else:
@@ -354,13 +364,16 @@ class Inspector:
     def _unseen(self, lane: int, reason: str) -> BeltVerdict:
         return self._graders[lane].unseen(reason, self._setup.settings)
 
-    def _record(self, verdict: BeltVerdict) -> None:
-        for piece in self._settings_log.applied(verdict):
-            if piece is not verdict:
+    def _record(self, settled: Settled) -> None:
+        for piece in self._settings_log.applied(settled.verdict):
+            if piece is not settled.verdict:
                 middle_mm = (piece.start_mm + piece.end_mm) / 2
                 piece = piece.changed(time_ns=self._time_ns(middle_mm))
-            self.monitor.settled(piece, self._clock())
-            self._settled.append(piece)
+            self._neighbours.take(Settled(piece, settled.place, settled.air))
+
+    def _count(self, verdict: BeltVerdict) -> None:
+        self.monitor.settled(verdict, self._clock())
+        self._settled.append(verdict)
 
     def _start_watching(self) -> None:
         setup, view, measured = self._setup, self._view, self._calibration.empty_belt
@@ -380,6 +393,7 @@ class Inspector:
             self._start_watching()
 
     def _report(self, now_ns: int, status: Status, state: State | None = None) -> Health:
+        self._neighbours.release(everything=state == "stopped")
         if self._settled:
             settled, self._settled = self._settled, []
             for observer in self._observers:

@@ -25,7 +25,9 @@ def demo(
             "By default until Ctrl-C, or 30 with --json."
         ),
     ] = None,
-    belts: Annotated[int, typer.Option(min=1, max=16, help="How many belts.")] = 3,
+    belts: Annotated[
+        int, typer.Option(min=1, max=16, help="How many belts. The third has single grains.")
+    ] = 3,
     port: Annotated[
         int, typer.Option(min=0, max=65535, help="The dashboard's; 0 takes a free one.")
     ] = 0,
@@ -79,4 +81,10 @@ def _report(results: dict[str, Any]) -> str:
         ),
         ("Fleet", "{model_updates} model updates adopted by boards, {records_lost} records lost"),
     ]
+    if results["objects"]:
+        text = (
+            "{objects_counted:,} of {objects:,} single grains counted; air hit {bad_objects_hit} "
+            "of the {bad_objects} bad ones, and {good_objects_lost} good"
+        )
+        rows.insert(4, ("Objects", text))
     return "\n".join(f"{name:<9}{text.format(**results)}" for name, text in rows)

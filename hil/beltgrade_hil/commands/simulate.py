@@ -15,6 +15,9 @@ def simulate(
     foreign: Annotated[
         int, Option(min=0, max=10_000, help="Frames of good product with a foreign body.")
     ] = 0,
+    scattered: Annotated[
+        int, Option(min=0, max=1000, help="Lay about so many single grains in each frame.")
+    ] = 0,
     width_px: Annotated[int, Option(min=32, max=8192)] = 2048,
     height_px: Annotated[int, Option(min=16, max=4096)] = 128,
     colour: Annotated[bool, Option("--colour", help="RGB instead of grey.")] = False,
@@ -23,13 +26,16 @@ def simulate(
     """Save frames of a simulated belt in FOLDER/labelled/CLASS, /unlabelled and /foreign."""
     from beltgrade.images import encode_png
     from beltgrade.progress import track
-    from beltgrade_hil.simulator.belt import SUBTLE, Belt, BeltSpec
+    from beltgrade_hil.simulator.belt import SINGLE_GRAINS, Belt, BeltSpec
 
     if folder.exists() and any(folder.iterdir()):
         raise BeltgradeError(f"{folder} already holds files; name a new folder")
-    belt = Belt(BeltSpec(seed=seed, width_px=width_px, height_px=height_px, colour=colour))
+    spec = BeltSpec(seed=seed, width_px=width_px, height_px=height_px, colour=colour)
+    if scattered:
+        spec = spec.unscripted(products=SINGLE_GRAINS).with_grains(scattered)
+    belt = Belt(spec)
     jobs: dict[str | None, tuple[Path, int]] = {
-        label: (folder / "labelled" / label, each) for label in SUBTLE
+        label: (folder / "labelled" / label, each) for label in spec.products
     }
     if unlabelled:
         jobs[None] = folder / "unlabelled", unlabelled

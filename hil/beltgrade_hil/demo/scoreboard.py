@@ -1,14 +1,17 @@
 """How well the demo's belts sort, against what the simulator knows was on them."""
 
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Sequence
 from statistics import fmean, median
 from typing import Any
 
 from beltgrade_hil.fleet.belts import FleetBelt
 from beltgrade_hil.rig import scoring
-from beltgrade_hil.rig.scoring import GOOD, Span
+from beltgrade_hil.rig.object_scoring import ObjectTally, tally_objects
+from beltgrade_hil.rig.scoring import GOOD, Blown, Span
 from beltgrade_protocol.verdict import REMAINDER
+
+MOST_OBJECTS = 20_000  # only the latest are scored, so that a long demo still ends promptly
 
 
 class Scoreboard:
@@ -20,6 +23,7 @@ class Scoreboard:
         # For each model, in order of first use: verdicts by (truly bad, judged bad).
         self.verdicts: dict[str, Counter[tuple[bool, bool]]] = {}
         self.foreign_bodies: list[str] = []  # each that a board fired on, in words
+        self._objects_ns = deque[int](maxlen=MOST_OBJECTS)  # when each was under the camera
         self._models: dict[str, list[str]] = {belt.name: [] for belt in belts}
 
     def update(self) -> None:
@@ -30,6 +34,9 @@ class Scoreboard:
                     self._totals[belt.name] = record
                 elif record["type"] == "health" and record["counters"]["graded"]:
                     self._health[belt.name] = record
+                elif belt.belt.spec.scattered:
+                    if record.get("box"):
+                        self._objects_ns.append(record["time_ns"])
                 elif record["type"] == "verdict" and record["reason"] in ("anomaly", REMAINDER):
                     self._note_spot(belt, record)
                 elif record["type"] == "verdict" and record["judgement"] == "class":
@@ -61,7 +68,8 @@ class Scoreboard:
         """Once the boards have stopped."""
         self.update()
         totals = list(self._totals.values())
-        tallies = [self._tally(belt, end_ns) for belt in self._belts]
+        bulk = [belt for belt in self._belts if not belt.belt.spec.scattered]
+        tallies = [scoring.tally(b.belt, *_air(b, self._start_ns, end_ns)) for b in bulk]
         air = scoring.Tally(*map(sum, zip(*tallies, strict=True)))
         return {
             "belts": len(self._belts),
@@ -76,6 +84,7 @@ class Scoreboard:
             "good_lost": round(air.good_lost, 4),
             "foreign_bodies": air.bodies,
             "foreign_bodies_hit": air.bodies_hit,
+            **self._objects(end_ns),
             "balanced_error": balanced_error(sum(self.verdicts.values(), Counter())),
             "model_updates": self.model_updates,
             "models": [
@@ -84,17 +93,35 @@ class Scoreboard:
             ],
         }
 
-    def _tally(self, belt: FleetBelt, end_ns: int) -> scoring.Tally:
-        """What the air really hit, from the valve's pin and the belt's true motion."""
-        nozzle, timeline = belt.config.nozzles[0], belt.world.timeline
-        edges = belt.valve.edges()
-        # After some hours the wire has forgotten its first edges.
-        start_ns = edges[0].time_ns if len(edges) < belt.valve.count else self._start_ns
+    def _objects(self, end_ns: int) -> dict[str, Any]:
+        true, counted = ObjectTally(), 0
+        for belt in self._belts:
+            if belt.belt.spec.scattered and self._objects_ns:
+                blown, passed = _air(belt, max(self._start_ns, self._objects_ns[0]), end_ns)
+                true = tally_objects(belt.belt, blown, passed)
+                places_mm = map(belt.world.timeline.position_mm, self._objects_ns)
+                counted = sum(span.start <= mm < span.end for mm in places_mm for span in passed)
+        return {
+            "objects": true.objects,
+            "objects_counted": counted,
+            "bad_objects": true.bad,
+            "bad_objects_hit": true.bad_hit,
+            "good_objects_lost": true.good_lost,
+        }
+
+
+def _air(belt: FleetBelt, start_ns: int, end_ns: int) -> tuple[Blown, list[Span]]:
+    """What the air really hit, from the valves' pins and the belt's true motion; and the belt that
+    this speaks for."""
+    timeline, blown = belt.world.timeline, []
+    for nozzle in belt.config.nozzles:
+        edges = (wire := belt.world.wire(nozzle.pin)).edges()
+        if len(edges) < wire.count:  # after some hours the wire has forgotten its first edges
+            start_ns = max(start_ns, edges[0].time_ns)
         hits = scoring.blown_mm(scoring.high_spans(edges, end_ns), nozzle, timeline)
-        passed = Span(
-            timeline.position_mm(start_ns), timeline.position_mm(end_ns) - nozzle.distance_mm
-        )
-        return scoring.tally(belt.belt, [(nozzle, hits)], scoring.union([passed]))
+        blown.append((nozzle, hits))
+    end_mm = timeline.position_mm(end_ns) - max(n.distance_mm for n in belt.config.nozzles)
+    return blown, scoring.union([Span(timeline.position_mm(start_ns), end_mm)])
 
 
 def balanced_error(verdicts: Counter[tuple[bool, bool]]) -> float:

@@ -5,6 +5,7 @@ import sys
 import threading
 import time
 from collections.abc import Callable
+from concurrent.futures import Future
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
@@ -15,6 +16,7 @@ from sqlalchemy import func, select
 
 from beltgrade.arrays import Pixels
 from beltgrade.errors import BeltgradeError
+from beltgrade_hil.demo import scattered_belt
 from beltgrade_hil.demo.scoreboard import Scoreboard, balanced_error
 from beltgrade_hil.fleet.belts import (
     MM_PER_PX,
@@ -31,6 +33,7 @@ from beltgrade_hil.fleet.waiting import wait_for
 from beltgrade_hil.simulator.belt import Belt, BeltSpec
 from beltgrade_trainer.accounts.users import Accounts
 from beltgrade_trainer.fleet import catalogue, control, recipes
+from beltgrade_trainer.labels import uploads
 from beltgrade_trainer.rollout import decisions
 from beltgrade_trainer.service import Service
 from beltgrade_trainer.settings import TrainerSettings, Training, Web
@@ -81,12 +84,27 @@ def _labelled_frames(seed: int, good: int, rejects: int) -> tuple[list[Pixels], 
     return frames, ["good"] * good + ["reject"] * rejects
 
 
+def _in_background(job: Callable[[], bytes]) -> Future[bytes]:
+    """Unlike an executor's thread, this one does not hold up Ctrl-C."""
+    future: Future[bytes] = Future()
+
+    def run() -> None:
+        try:
+            future.set_result(job())
+        except Exception as error:  # noqa: BLE001 - raised again by `result`
+            future.set_exception(error)
+
+    threading.Thread(target=run, daemon=True).start()
+    return future
+
+
 class DemoSession:
     def __init__(
         self, folder: Path, belts: int, seconds: float | None, stop: threading.Event
     ) -> None:
         self._folder = folder
         self._count = belts
+        self._bulk_count = belts - (belts >= scattered_belt.NUMBER)
         self._seconds = math.inf if seconds is None else seconds
         self._limit_s = MOST_TIME_FACTOR * self._seconds
         self._stop = stop
@@ -104,10 +122,11 @@ class DemoSession:
             training=Training(quiet_s=10),
         )
         with Service(settings) as service:
-            self._store = service.store
+            self._store, scattered = service.store, self._bulk_count < self._count
             try:
+                grains = _in_background(scattered_belt.model) if scattered else None
                 first_id = self._first_model()
-                self._set_up_belts(service, first_id)
+                self._set_up_belts(service, first_id, self._grain_model(grains) if grains else None)
             except _Stopped:
                 return None
             with running(self._belts):
@@ -137,25 +156,33 @@ class DemoSession:
         self._roll_out(model_id)
         return model_id
 
-    def _set_up_belts(self, service: Service, model_id: int) -> None:
+    def _grain_model(self, training: Future[bytes]) -> bytes:
+        say(f"Training belt-{scattered_belt.NUMBER}'s model on handfuls of single grains.")
+        while not training.done():
+            self._pause()
+        model = training.result()
+        self._roll_out(uploads.add_model(self._store, scattered_belt.RECIPE, model, actor=ACTOR))
+        return model
+
+    def _set_up_belts(self, service: Service, model_id: int, grain_model: bytes | None) -> None:
         with self._store.read() as db:
-            model = catalogue.model_data(db, model_id)
+            bulk_model = catalogue.model_data(db, model_id)
         say(f"Starting {self._count} simulated belt{'s' * (self._count > 1)}.")
+        broker, key_file = service.broker.broker, service.public_key_file
         for number in range(1, self._count + 1):
             own = {
                 "simulator": {
                     "belt": {**PRODUCT, "seed": number, "foreign_bodies": FOREIGN_BODIES}
                 },
                 "fleet": {
-                    "vectors_per_minute": 60 * FLEET_VECTORS_PER_S / self._count,
+                    "vectors_per_minute": 60 * FLEET_VECTORS_PER_S / self._bulk_count,
                     "frames_per_hour": 1200,
                 },
             }
-            folder, table = (
-                self._folder / f"belt-{number}",
-                board_table(RELAXED_LIMITS, CAMERA, own),
-            )
-            broker, key_file = service.broker.broker, service.public_key_file
+            table, model = board_table(RELAXED_LIMITS, CAMERA, own), bulk_model
+            if grain_model and number == scattered_belt.NUMBER:
+                table, model = scattered_belt.table(), grain_model
+            folder = self._folder / f"belt-{number}"
             self._belts.append(FleetBelt(folder, table, model, broker, key_file))
         self._without_lot = list(self._belts)
 
@@ -175,9 +202,9 @@ class DemoSession:
         self._progress(f"{scores}. Approving it, as a person would.")
         rollout = self._roll_out(model_id)
         if rollout.stage == "done":
-            while scoreboard.model_updates < self._count:  # until each has sorted with it
+            while scoreboard.model_updates < self._bulk_count:  # until each has sorted with it
                 self._pause()
-            self._progress(f"Model {model_id} is live on every belt.")
+            self._progress(f"Model {model_id} is live on every belt of {RECIPE}.")
         else:
             self._progress(f"The rollout was {rollout.stage}: {rollout.message}")
 
@@ -187,7 +214,7 @@ class DemoSession:
             self._pause()
             self._without_lot = [belt for belt in self._without_lot if not self._start_lot(belt)]
             with self._store.read() as db:
-                pool = db.scalar(select(func.count()).select_from(vectors)) or 0
+                pool = db.scalar(select(func.count()).where(vectors.c.recipe == RECIPE)) or 0
             if pool >= wanted or (pool and self._elapsed_s >= POOL_SHARE * self._seconds):
                 return pool
 

@@ -9,6 +9,7 @@ from beltgrade_edge.health.alarms import ALARMS
 from beltgrade_edge.nozzle.valve import DUTY_WINDOW_NS
 from beltgrade_hil.rig.board import WATCHDOG_S
 from beltgrade_hil.rig.diagram import timing_diagram
+from beltgrade_hil.rig.object_scoring import tally_objects
 from beltgrade_hil.rig.recording import GRACE_NS, Recording
 from beltgrade_hil.rig.results import CaseResult, Check, at_least, at_most, equal, none_of
 from beltgrade_hil.rig.scenario import SIGNALS
@@ -30,17 +31,20 @@ def judge(recording: Recording) -> CaseResult:
 
 def _sorting(recording: Recording) -> Iterator[Check]:
     belt, expect = recording.belt, recording.scenario.expect
+    scored_mm = length(recording.scored_spans)
+    yield at_least("belt scored", round(scored_mm), recording.frame_mm, "mm")
     whole = tally(belt, recording.blown, recording.scored_spans)
+    if belt.spec.foreign_bodies.any:
+        yield from _foreign_bodies(recording, whole)
+    if belt.spec.scattered:
+        yield from _objects(recording)
+        return
     # A frame that shows two products may fairly go either way.
     clear = tally(belt, recording.blown, recording.scored_spans, border_mm=recording.frame_mm)
 
     def share(part: float, of_mm: float, with_borders: float) -> str:
         return f"{part:.2%} of {of_mm / 1000:.2f} m ({with_borders:.1%} with borders)"
 
-    scored_mm = length(recording.scored_spans)
-    yield at_least("belt scored", round(scored_mm), recording.frame_mm, "mm")
-    if belt.spec.foreign_bodies.any:
-        yield from _foreign_bodies(recording, whole)
     if whole.bad_mm or not whole.bodies:
         yield Check(
             "bad product hit",
@@ -57,6 +61,28 @@ def _sorting(recording: Recording) -> Iterator[Check]:
     if expect.pulses is not None:
         count = sum(len(overlap(hits, recording.scored_spans)) for _, hits in recording.blown)
         yield equal("pulses", count, expect.pulses)
+
+
+def _objects(recording: Recording) -> Iterator[Check]:
+    expect, scored_mm = recording.scenario.expect, recording.scored_spans
+    true = tally_objects(recording.belt, recording.blown, scored_mm)
+    counted = [
+        verdict
+        for span, verdict in recording.verdicts
+        if verdict.get("box") and any(s.start <= sum(span) / 2 < s.end for s in scored_mm)
+    ]
+    fired = sum(verdict["action"] == "fired" for verdict in counted)
+    slack = expect.count_error * true.objects
+    for name, count, wanted in (
+        ("objects counted", len(counted), true.objects),
+        ("objects recorded as hit", fired, true.bad_hit + true.good_lost),
+    ):
+        yield Check(name, str(count), f"{wanted} +/- {int(slack)}", abs(count - wanted) <= slack)
+    caught, good_lost = true.bad_hit / max(true.bad, 1), true.good_lost / max(true.good, 1)
+    measured, target = f"{caught:.2%} of {true.bad}", f"at least {expect.caught:.1%}"
+    yield Check("bad objects hit", measured, target, caught >= expect.caught)
+    measured, target = f"{good_lost:.2%} of {true.good}", f"at most {expect.good_lost:.1%}"
+    yield Check("good objects hit", measured, target, good_lost <= expect.good_lost)
 
 
 def _foreign_bodies(recording: Recording, air: Tally) -> Iterator[Check]:

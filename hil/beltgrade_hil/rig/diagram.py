@@ -9,7 +9,7 @@ from beltgrade_edge.hardware import SECOND
 from beltgrade_edge.health.alarms import ALARMS
 from beltgrade_hil.rig.recording import Recording
 from beltgrade_hil.rig.scenario import SIGNALS, Event
-from beltgrade_hil.rig.scoring import GOOD, Span, edge_due_ns, overlap
+from beltgrade_hil.rig.scoring import GOOD, Span, edge_due_ns, overlap, union
 from beltgrade_hil.simulator.belt import EMPTY
 
 LONGEST_NS = 20 * SECOND  # beyond this, pulses would be too thin to see
@@ -79,14 +79,11 @@ def _rows(recording: Recording, shown: Span) -> Iterator[DiagramRow]:
         return [Span(*(edge_due_ns(mm, nozzle, recording.timeline) for mm in s)) for s in spans]
 
     for nozzle in recording.config.nozzles:
-        bad = [
-            Span(stretch.start_mm, stretch.end_mm)
-            for stretch in recording.belt.stretches(
-                0, recording.position_mm(shown.end), nozzle.lane
-            )
-            if stretch.label in nozzle.classes
-            or not (nozzle.classes or stretch.label in (GOOD, EMPTY))
-        ]
+        bad = union(
+            span
+            for span, label in _product(recording, recording.position_mm(shown.end), nozzle.lane)
+            if label in nozzle.classes or not (nozzle.classes or label in (GOOD, EMPTY))
+        )
         yield DiagramRow(f"bad product at pin {nozzle.pin}", when(bad, nozzle), "bad")
         yield DiagramRow(f"valve on pin {nozzle.pin}", recording.high(nozzle.pin), "pin")
         for name, key in (("uninspected", "judgement"), ("suppressed", "action")):
@@ -98,6 +95,18 @@ def _rows(recording: Recording, shown: Span) -> Iterator[DiagramRow]:
         yield DiagramRow(name, recording.high(getattr(pins, name)), "pin")
     for code, spans in recording.alarms.items():
         yield DiagramRow(f"alarm: {code}", spans, ALARMS[code].severity)
+
+
+def _product(recording: Recording, end_mm: float, lane: int) -> list[tuple[Span, str]]:
+    belt, spec = recording.belt, recording.belt.spec
+    if not spec.scattered:
+        return [(Span(s.start_mm, s.end_mm), s.label) for s in belt.stretches(0, end_mm, lane)]
+    return [
+        (Span(one.first_row * spec.mm_per_px, one.end_row * spec.mm_per_px), one.kind)
+        for one in belt.objects(0, end_mm)
+        if one.left_px < (lane + 1) * spec.width_px / spec.lanes
+        and one.right_px > lane * spec.width_px / spec.lanes
+    ]
 
 
 def _change(event: Event) -> str:

@@ -6,6 +6,8 @@ from typing import Any
 
 from beltgrade.errors import BeltgradeError
 from beltgrade.model.file import model_bytes
+from beltgrade.model.geometry import Geometry
+from beltgrade.model.grading import Model
 from beltgrade.training import train_frames
 from beltgrade_edge.config.schema import Config
 from beltgrade_edge.hardware import SECOND
@@ -20,6 +22,7 @@ from beltgrade_hil.simulator.plugin import check_options
 
 LABELS_EACH = 12
 GOOD_FOR_SPOTS = 100
+HANDFULS_EACH, HANDFUL = 2, 40  # photos of each product, and objects in each
 
 
 def belt_of(config: Config) -> Belt:
@@ -45,12 +48,27 @@ def set_up(table: dict[str, Any], folder: Path) -> tuple[Config, Belt]:
 def _trained(belt_json: str, spots: bool) -> bytes:
     """Spots take long to learn, and their rare false alarms would look like faults of the board."""
     belt = Belt(BeltSpec.model_validate_json(belt_json))
+    if belt.spec.scattered:
+        return model_bytes(object_model(belt.spec, spots))
     frames, labels = belt.labelled(LABELS_EACH)
     if spots:
         more = list(belt.samples(GOOD, GOOD_FOR_SPOTS))[LABELS_EACH:]
         frames, labels = frames + more, labels + [GOOD] * len(more)
     rejects = sorted(set(labels) - {GOOD})
     return model_bytes(train_frames(frames, labels, reject_classes=rejects, spots=spots))
+
+
+def object_model(spec: BeltSpec, spots: bool) -> Model:
+    """For a scattered belt, from a few handfuls of each product."""
+    frames, labels = Belt(spec.unscripted(lanes=1).with_grains(HANDFUL)).labelled(HANDFULS_EACH)
+    return train_frames(
+        frames,
+        labels,
+        preset="parts",
+        reject_classes=sorted(set(labels) - {GOOD}),
+        geometry=Geometry(mm_per_px=spec.mm_per_px),
+        spots=spots,
+    )
 
 
 def schedule_conditions(scenario: Scenario, world: World, start_ns: int) -> None:

@@ -73,6 +73,7 @@ class Expect(Section):
     caught: Share = 0.99
     good_lost: Share = 0.01
     foreign_hit: Share = 0.95  # of the foreign bodies, on a belt that has any
+    count_error: Share = 0.01  # of the objects, on a scattered belt
     graded_in_time: Share | None = None
     edge_error_ms: Positive | None = None  # at the 99th percentile
     shut_ms: Positive = 100  # after a signal

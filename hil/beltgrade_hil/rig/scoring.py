@@ -17,7 +17,7 @@ from beltgrade_hil.simulator.foreign_bodies import Body
 from beltgrade_protocol import intervals
 
 GOOD = "good"
-HIT_SHARE = 0.75  # of a foreign body's area, which the air must cover
+HIT_SHARE = 0.75  # of the area of a foreign body or a bad object, which the air must cover
 
 
 class Span(NamedTuple):
@@ -25,6 +25,9 @@ class Span(NamedTuple):
 
     start: float
     end: float
+
+
+Blown = Sequence[tuple[NozzleConfig, Sequence[Span]]]  # the belt that each nozzle hit
 
 
 def length(spans: Iterable[Span]) -> float:
@@ -92,7 +95,7 @@ class Tally(NamedTuple):
 
 def tally(
     belt: Belt,
-    blown: Sequence[tuple[NozzleConfig, Sequence[Span]]],
+    blown: Blown,
     scored_mm: Sequence[Span],
     border_mm: float = 0,
 ) -> Tally:
@@ -103,12 +106,9 @@ def tally(
     """
     bad_mm = caught_mm = good_mm = lost_mm = 0.0
     bodies = [body for span in scored_mm for body in belt.bodies(*span)]
-    areas_hit = np.zeros(len(bodies))
     for lane in range(belt.spec.lanes):
         nozzles = [(nozzle, hits) for nozzle, hits in blown if nozzle.lane == lane]
-        air = union(span for _, hits in nozzles for span in hits)
         in_lane = [_rows_in_lane(body, lane, belt.spec) for body in bodies]
-        areas_hit += [areas[_within(rows_mm, air)].sum() for rows_mm, areas in in_lane]
         half_mm = belt.spec.mm_per_px / 2
         taken = union(Span(mm[0] - half_mm, mm[-1] + half_mm) for mm, _ in in_lane if len(mm))
         stretches = [
@@ -130,11 +130,24 @@ def tally(
             else:
                 bad_mm, caught_mm = bad_mm + length(product), caught_mm + hit_mm
     hit = [
-        area >= HIT_SHARE * body.opacity.sum()
-        for body, area in zip(bodies, areas_hit, strict=True)
+        share >= HIT_SHARE
+        for body, share in zip(bodies, shares_hit(bodies, blown, belt.spec), strict=True)
         if _within(np.array([body.first_row, body.end_row]) * belt.spec.mm_per_px, scored_mm).all()
     ]
     return Tally(bad_mm, caught_mm, good_mm, lost_mm, len(hit), int(sum(hit)))
+
+
+def shares_hit(bodies: Sequence[Body], blown: Blown, spec: BeltSpec) -> list[float]:
+    """Of each one's area. A nozzle covers the width of its lane."""
+    areas = np.zeros(len(bodies))
+    for lane in range(spec.lanes):
+        air = np.ravel(union(span for n, hits in blown if n.lane == lane for span in hits))
+        left_px, right_px = (n * spec.width_px // spec.lanes for n in (lane, lane + 1))
+        for number, body in enumerate(bodies):
+            if body.left_px < right_px and left_px < body.right_px:
+                rows_mm, row_areas = _rows_in_lane(body, lane, spec)
+                areas[number] += row_areas[_within(rows_mm, air)].sum()
+    return [float(area / body.opacity.sum()) for area, body in zip(areas, bodies, strict=True)]
 
 
 def _rows_in_lane(body: Body, lane: int, spec: BeltSpec) -> tuple[Floats, Floats]:
@@ -145,7 +158,7 @@ def _rows_in_lane(body: Body, lane: int, spec: BeltSpec) -> tuple[Floats, Floats
     return (body.first_row + rows + 0.5) * spec.mm_per_px, areas[rows]
 
 
-def _within(positions: Floats, spans: Sequence[Span]) -> Flags:
+def _within(positions: Floats, spans: Sequence[Span] | Floats) -> Flags:
     inside: Flags = np.searchsorted(np.ravel(spans), positions) % 2 == 1
     return inside
 

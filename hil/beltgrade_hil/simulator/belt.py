@@ -19,16 +19,15 @@ from beltgrade.arrays import Floats, Pixels
 from beltgrade.io.config_files import NonNegative, Section
 from beltgrade.model.verdict import Box
 from beltgrade_hil.simulator import grains
-from beltgrade_hil.simulator.foreign_bodies import Body, ForeignBodies, Kind, PlacedBody, Scatter
-from beltgrade_hil.simulator.grains import BAND_PX, SPRITE_PX
+from beltgrade_hil.simulator.foreign_bodies import Body, ForeignBodies, PlacedBody, Scatter
+from beltgrade_hil.simulator.grains import BAND_PX, GREY_STAIN, RGB_STAINS, SPRITE_PX
+from beltgrade_hil.simulator.scattered import Scattered, ScatteredGrains
 
 Share = Annotated[float, Field(ge=0, le=1)]
 
 NOISE_GREY = 2.0
 BLACK_GREY = 4.0
 NOISE_OFFSETS = 1 << 16
-GREY_STAIN = 0.62
-RGB_STAINS = (0.85, 0.6, 0.3)  # discoloured grains are brown
 
 
 class Product(Section):
@@ -60,6 +59,12 @@ class Lighting(NamedTuple):
 
 SUBTLE = {"good": Product(weight=3), "reject": Product(weight=1, broken=0.09, discoloured=0.015)}
 OBVIOUS = {"good": Product(weight=3), "reject": Product(weight=1, broken=0.7, discoloured=0.3)}
+# For a scattered belt, where a product says what each of its grains is like.
+SINGLE_GRAINS = {
+    "good": Product(weight=18, broken=0, discoloured=0),
+    "broken": Product(weight=1, broken=1, discoloured=0),
+    "stained": Product(weight=1, broken=0, discoloured=1),
+}
 EMPTY = "empty"  # a stretch may be bare belt
 
 
@@ -78,6 +83,7 @@ class BeltSpec(Section):
     falloff: Share = 0.1  # light lost at the edges of the belt
     stretches: tuple[PlacedProduct, ...] = ()  # laid over the random lots; a later one wins
     foreign_bodies: ForeignBodies = ForeignBodies()
+    scattered: Scattered | None = None  # grains lie apart, and each is of its own product
 
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:
@@ -96,6 +102,12 @@ class BeltSpec(Section):
         """The same product, with nothing laid on it but what `changes` says."""
         plain = {"stretches": (), "foreign_bodies": ForeignBodies()}
         return self.model_copy(update=plain | changes)
+
+    def with_grains(self, each_frame: float) -> Self:
+        """A scattered belt."""
+        per_m = {"per_m": 1000 * each_frame / self.frame_mm}
+        scattered = (self.scattered or Scattered(per_m=1)).model_copy(update=per_m)
+        return self.model_copy(update={"scattered": scattered})
 
     @property
     def frame_mm(self) -> float:
@@ -121,12 +133,13 @@ class Belt:
         self._lot = lru_cache(4 * spec.lanes)(self._choose_lot)
         size_px = spec.width_px, spec.height_px
         self._bodies = Scatter(spec.foreign_bodies, spec.seed, size_px, spec.mm_per_px)
+        self._grains = spec.scattered and ScatteredGrains(
+            spec.scattered, spec.seed, spec.width_px, spec.mm_per_px, self._choose_grain
+        )
 
     def label_at(self, position_mm: float, lane: int = 0) -> str:
-        for stretch in reversed(self.spec.stretches):
-            if stretch.start_mm <= position_mm < stretch.end_mm and stretch.lane in (None, lane):
-                return stretch.label
-        return self._lot(math.floor(position_mm / self.spec.lot_mm), lane).label
+        lot = math.floor(position_mm / self.spec.lot_mm)
+        return self._laid_at(position_mm, lane) or self._lot(lot, lane).label
 
     def stretches(self, start_mm: float, end_mm: float, lane: int = 0) -> list[PlacedProduct]:
         """The truth between two positions, in order, with like neighbours joined."""
@@ -153,6 +166,11 @@ class Belt:
         """The foreign bodies that touch an interval."""
         return self._bodies.between(*(round(mm / self.spec.mm_per_px) for mm in (start_mm, end_mm)))
 
+    def objects(self, start_mm: float, end_mm: float) -> list[Body]:
+        """The grains of a scattered belt that touch an interval. Each one's `kind` is its class."""
+        rows = (round(mm / self.spec.mm_per_px) for mm in (start_mm, end_mm))
+        return self._grains.between(*rows) if self._grains else []
+
     def frame(self, start_mm: float, lighting: Lighting | None = None, shot: int = 0) -> Pixels:
         """The view from `start_mm` onward. Each `shot` of one place has its own sensor noise."""
         spec = self.spec
@@ -160,22 +178,23 @@ class Belt:
         first_row = round(start_mm / spec.mm_per_px)
         first_band = (first_row - SPRITE_PX // 2) // BAND_PX
         last_band = (first_row + spec.height_px + SPRITE_PX // 2) // BAND_PX
-        bands = np.array(
-            [
-                [self._mix((band + 0.5) * BAND_PX * spec.mm_per_px, n) for n in range(spec.lanes)]
-                for band in range(first_band, last_band + 1)
-            ]
-        )
+        bands = range(first_band, last_band + 1)
+        bodies = self._bodies.between(first_row, first_row + spec.height_px)
+        if self._grains:
+            bodies = self._grains.between(first_row, first_row + spec.height_px) + bodies
+            mixes = np.zeros((0, spec.lanes, 4))
+        else:
+            middles_mm = [(band + 0.5) * BAND_PX * spec.mm_per_px for band in bands]
+            mixes = np.array([[self._mix(mm, n) for n in range(spec.lanes)] for mm in middles_mm])
         chance = random.Random(f"{spec.seed} {first_row} {shot}")
         flicker = 1 + 0.05 * spec.variation * chance.uniform(-1, 1)
         light = self._light * np.float32(brightness * flicker)
         top = first_row - first_band * BAND_PX + SPRITE_PX // 2
         canvas_shape = (len(bands) * BAND_PX + SPRITE_PX, spec.width_px + SPRITE_PX)
         planes = []
-        bodies = self._bodies.between(first_row, first_row + spec.height_px)
         for channel, stain in enumerate(RGB_STAINS) if spec.colour else [(None, GREY_STAIN)]:
             canvas = np.full(canvas_shape, grains.BELT_GREY, np.uint8)
-            grains.scatter(canvas, first_band, bands, grains.sprites(), spec.seed, stain)
+            grains.scatter(canvas, first_band, mixes, grains.sprites(), spec.seed, stain)
             for body in bodies:
                 body.draw(canvas, first_row - top, -SPRITE_PX // 2, channel)
             if card_mm:
@@ -209,7 +228,7 @@ class Belt:
             left = index % spec.lanes * tile_px
             yield np.ascontiguousarray(frame[:, left : left + tile_px])
 
-    def foreign_samples(self, label: str, count: int) -> Iterator[tuple[Pixels, Kind, Box]]:
+    def foreign_samples(self, label: str, count: int) -> Iterator[tuple[Pixels, str, Box]]:
         """Whole frames of one class with one foreign body each, and where it is in the picture."""
         spec, bodies = self.spec, self.spec.foreign_bodies
         products = {label: spec.products[label].model_copy(update={"weight": 1})}
@@ -237,12 +256,31 @@ class Belt:
         frames = [frame for name in names for frame in self.samples(name, each)]
         return frames, [name for name in names for _ in range(each)]
 
+    def _laid_at(self, position_mm: float, lane: int) -> str | None:
+        for stretch in reversed(self.spec.stretches):
+            if stretch.start_mm <= position_mm < stretch.end_mm and stretch.lane in (None, lane):
+                return stretch.label
+        return None
+
+    def _choose_label(self, chance: random.Random) -> str:
+        products = self.spec.products
+        return chance.choices(list(products), [one.weight for one in products.values()])[0]
+
+    def _choose_grain(
+        self, chance: random.Random, row: int, column: int
+    ) -> tuple[str, float, float, float] | None:
+        spec = self.spec
+        laid = self._laid_at(row * spec.mm_per_px, column * spec.lanes // spec.width_px)
+        if (label := laid or self._choose_label(chance)) == EMPTY:
+            return None
+        product = spec.products[label]
+        return label, product.broken, product.discoloured, product.size
+
     def _choose_lot(self, index: int, lane: int) -> ProductMix:
         spec = self.spec
         chance = random.Random(f"{spec.seed} lot {index} {lane}")
-        weights = [product.weight for product in spec.products.values()]
         return ProductMix(
-            label=chance.choices(list(spec.products), weights)[0],
+            label=self._choose_label(chance),
             depth_factor=1 + 0.4 * spec.variation * chance.uniform(-1, 1),
             size_shift=0.6 * spec.variation * chance.uniform(-1, 1),
         )

@@ -55,7 +55,7 @@ class ForeignBodies(Section):
 class Body(NamedTuple):
     """One body as drawn. Rows count along the belt from position 0."""
 
-    kind: Kind
+    kind: str
     first_row: int
     left_px: int
     opacity: Floats

@@ -14,6 +14,8 @@ VARIANTS = 96
 LAYERS = 3
 BELT_GREY = 38
 CARD_GREY = 215
+GREY_STAIN = 0.62
+RGB_STAINS = (0.85, 0.6, 0.3)  # discoloured grains are brown
 GRAIN_AREA_PX = 230  # of a whole grain of middle size
 
 # Columns of the table that says what lies on each band of each lane.

@@ -15,7 +15,7 @@ from beltgrade.features.parts.bare_belt import survey
 from beltgrade.model.decision import EjectionRules, decide
 from beltgrade.model.header import Header
 from beltgrade.model.limits import Limit, match_limits
-from beltgrade.model.objects import inspect_objects, object_measurements
+from beltgrade.model.objects import NO_BELT, NO_OBJECTS, inspect_objects, object_measurements
 from beltgrade.model.verdict import Inspection, Verdict
 from beltgrade.spots.detector import Findings
 
@@ -102,7 +102,7 @@ class Model:
         except CrowdedError:
             return Inspection(judgement="uninspected", crowded=True)
         if found is None:
-            return self._without_part(tile)
+            return NO_OBJECTS if self.shows_belt(tile) else NO_BELT
         each, restored = self._classify(found.vectors)
         anomalies = spots.object_anomalies(tile, found, restored) if spots else [None] * len(each)
         return inspect_objects(self.header, found, each, anomalies)
@@ -137,12 +137,10 @@ class Model:
                 missed[truth == number] = min(_mean(passed[truth == number]), by_spots)
         return lost, _mean(missed[bad])
 
-    def _without_part(self, tile: Pixels) -> Inspection:
-        """Fog hides parts too, so the tile is empty only if it shows the belt."""
+    def shows_belt(self, tile: Pixels, objects: Iterable[Sequence[int]] = ()) -> bool:
+        """Outside these boxes. Fog hides objects too, so finding none is not enough."""
         belt = self.header.bare_belt
-        if belt and not belt.matches(survey(tile, self.spec.needs_colour)):
-            return Inspection(judgement="uninspected", unfamiliar=True)
-        return Inspection(judgement="empty", measurements={"count": 0}, per_object=True)
+        return not belt or belt.matches(survey(tile, self.spec.needs_colour, objects))
 
     def _classify(self, vectors: Floats) -> tuple[list[Inspection], Floats]:
         """Also returns the vectors as they would be under the light of training."""

@@ -1,7 +1,7 @@
 """The inspection of a frame of objects: a region for each, with its measurements."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -12,6 +12,9 @@ from beltgrade.features.spec import FeatureSpec
 from beltgrade.model.geometry import Geometry
 from beltgrade.model.header import Header
 from beltgrade.model.verdict import Box, Inspection
+
+NO_OBJECTS = Inspection(judgement="empty", measurements={"count": 0}, per_object=True)
+NO_BELT = Inspection(judgement="uninspected", unfamiliar=True)
 
 _IN_PX = ("length_px", "width_px", "area_px")
 _IN_MM = ("length_mm", "width_mm", "area_mm2")
@@ -28,37 +31,47 @@ def object_measurements(spec: FeatureSpec, geometry: Geometry) -> tuple[str, ...
 def inspect_objects(
     header: Header, found: Measured, seen: Sequence[Inspection], anomalies: Sequence[float | None]
 ) -> Inspection:
-    """`seen` is what the classifier made of each object. The frame has the first one's class."""
+    """`seen` is what the classifier made of each object."""
     sizes, names = found.sizes_px, object_measurements(header.spec, header.geometry)[:-1]
     if scale := header.geometry.mm_per_px:
         sizes = np.hstack([sizes, sizes * (scale, scale, scale**2)])
     clumps = _too_large(header, found) if found.clumps is None else found.clumps
     facts = (found.boxes_px, sizes.round(3), found.cut_off, clumps)
-    regions = tuple(
-        Inspection(
+    regions = [
+        one.changed(
             unfamiliar=one.unfamiliar or clump,
             cut_off=cut_off,
             clump=clump,
             anomaly=anomaly,
             box=Box(*box),
             measurements=dict(zip(names, size, strict=True)),
-            probabilities=one.probabilities,
-            vector=one.vector,
         )
         for one, anomaly, box, size, cut_off, clump in zip(
             seen, anomalies, *(f.tolist() for f in facts), strict=True
         )
-    )
+    ]
+    return frame_of_objects(regions, {})
+
+
+def frame_of_objects(
+    regions: Sequence[Inspection], measurements: Mapping[str, float]
+) -> Inspection:
+    """The frame has the class of the first, which is the most prominent."""
+    first = regions[0]
     # One odd object among many does not make the product, or the picture, unfamiliar.
-    areas_px = found.sizes_px[:, 2] * (found.cut_off == found.cut_off[0])
+    excess_px = sum(
+        one.measurements["area_px"] * (1 if one.unfamiliar else -1)
+        for one in regions
+        if one.cut_off == first.cut_off
+    )
     return Inspection(
-        unfamiliar=bool(2 * areas_px @ [one.unfamiliar for one in regions] >= areas_px.sum()),
-        anomaly=max((one for one in anomalies if one is not None), default=None),
-        cut_off=regions[0].cut_off,
-        regions=regions,
-        measurements={"count": len(regions)},
-        probabilities=regions[0].probabilities,
-        vector=regions[0].vector,
+        unfamiliar=excess_px >= 0,
+        anomaly=max((one.anomaly for one in regions if one.anomaly is not None), default=None),
+        cut_off=first.cut_off,
+        regions=tuple(regions),
+        measurements={**measurements, "count": len(regions)},
+        probabilities=first.probabilities,
+        vector=first.vector,
         per_object=True,
     )
 

@@ -6,7 +6,7 @@ process imports this module, so it must do without NumPy.
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
-from typing import Annotated, Any, Literal, TypeAlias
+from typing import Annotated, Any, Literal, Self, TypeAlias
 
 from pydantic import Field
 
@@ -50,6 +50,17 @@ class Inspection:
     @property
     def empty(self) -> bool:
         return self.judgement == "empty"
+
+    def changed(self, **fields: Any) -> Self:
+        """Like `dataclasses.replace`, which is too slow to call for every object in a frame."""
+        return self.from_fields(vars(self) | fields)
+
+    @classmethod
+    def from_fields(cls, fields: dict[str, Any]) -> Self:
+        """From all of them. A frozen class's own constructor sets each by a call of its own."""
+        made = object.__new__(cls)
+        vars(made).update(fields)
+        return made
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -8,6 +8,8 @@ from collections import Counter
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+import pytest
+
 from beltgrade_hil.demo.scoreboard import balanced_error
 from beltgrade_hil.fleet.waiting import wait_for
 
@@ -40,7 +42,7 @@ def demo(folder, *arguments, **environment):
 
 
 def test_a_better_model_reaches_the_belts_and_ctrl_c_leaves_nothing(tmp_path):
-    with demo(tmp_path, "--headless", "--json", "--belts", "2", "--seconds", "9999") as process:
+    with demo(tmp_path, "--headless", "--json", "--seconds", "9999") as process:
         link = process.stdout.readline().split()[-1]
         assert urllib.request.urlopen(link).status == 200
         progress = []
@@ -61,6 +63,8 @@ def test_a_better_model_reaches_the_belts_and_ctrl_c_leaves_nothing(tmp_path):
     assert second["balanced_error"] < 0.06
     assert "A foreign body" in "".join(progress)
     assert results["foreign_bodies_hit"] > results["foreign_bodies"] / 2
+    assert results["objects"] > 500 and results["bad_objects_hit"] > 0.9 * results["bad_objects"]
+    assert results["objects_counted"] == pytest.approx(results["objects"], rel=0.05)
     wait_for(lambda: not processes_of(tmp_path))
     assert not list(tmp_path.iterdir())
 

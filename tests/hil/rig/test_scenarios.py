@@ -19,7 +19,7 @@ MS = 1_000_000
 )
 def test_scenario(name, tmp_path):
     scenario = SCENARIOS[name]
-    if scenario.long:
+    if scenario.long or name == "scattered-500":
         scenario = scenario.model_copy(update={"seconds": 2})
     recording = simulated_clock.play(scenario, tmp_path)
     assert judge(recording).failures == []
@@ -84,6 +84,17 @@ def test_records_that_deny_the_air_are_seen(steady, tmp_path):
     )
     assert name not in failed(stalled)
     assert name in failed(rewritten(stalled, {"reject": False}, action="passed"))
+
+
+def test_objects_that_are_miscounted_or_missed_are_seen(tmp_path):
+    scenario = SCENARIOS["scattered-500"].model_copy(update={"seconds": 1})
+    recording = simulated_clock.play(scenario, tmp_path)
+    assert "objects counted" in failed(rewritten(recording, {"label": "stained"}, box=None))
+    dead = replace(recording, edges=recording.edges | {9: [], 10: [], 11: []})
+    assert failed(dead) >= {"bad objects hit", "objects recorded as hit"}
+    assert "objects recorded as hit" in failed(
+        rewritten(recording, {"reject": False}, action="passed")
+    )
 
 
 def test_a_valve_left_open_is_seen(steady):
