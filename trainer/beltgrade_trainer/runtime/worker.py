@@ -4,9 +4,12 @@ import atexit
 import logging
 import multiprocessing
 import os
+import shutil
 import signal
+import tempfile
 import threading
 from collections.abc import Callable
+from contextlib import suppress
 from multiprocessing.connection import Connection
 from multiprocessing.process import BaseProcess
 from typing import Any, Generic, TypeVar
@@ -31,6 +34,9 @@ class Worker(Generic[Request, Response]):
         self._child: tuple[BaseProcess, Connection[Any, Any]] | None = None
         self._lock = threading.Lock()
         self._closed = False
+        self._scratch: str | None = (
+            None  # for the child's temporary files, which a kill would leave
+        )
         # At exit, multiprocessing would send the child SIGTERM and wait for it for ever.
         atexit.register(self.close)
 
@@ -53,18 +59,23 @@ class Worker(Generic[Request, Response]):
             if self._child:
                 self._child[0].kill()
                 self._child[0].join()
+            _remove(self._scratch)
 
     def _running(self) -> "tuple[BaseProcess, Connection[Any, Any]]":
         with self._lock:
             if self._closed:
                 raise WorkerDied(f"the {self._name} process was stopped")
             if self._child is None or not self._child[0].is_alive():
+                _remove(self._scratch)
+                self._scratch = None
+                with suppress(OSError):  # a full disk must not stop work that needs none
+                    self._scratch = tempfile.mkdtemp(prefix=f"beltgrade-{self._name}-")
                 # Forking would copy other threads' locks, and the database's open files.
                 context = multiprocessing.get_context("spawn")
                 ours, theirs = context.Pipe()
                 process = context.Process(
                     target=_answer,
-                    args=(theirs, self._build, self._niceness),
+                    args=(theirs, self._build, self._niceness, self._scratch),
                     name=self._name,
                     daemon=True,
                 )
@@ -75,14 +86,18 @@ class Worker(Generic[Request, Response]):
 
 
 def _answer(
-    pipe: "Connection[Any, Any]", build: Callable[[], Callable[[Any], Any]], niceness: int
+    pipe: "Connection[Any, Any]",
+    build: Callable[[], Callable[[Any], Any]],
+    niceness: int,
+    scratch: str | None,
 ) -> None:
     # Ctrl-C and systemd signal the whole process group. The parent stops us, between two batches.
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, signal.SIG_IGN)
     logging.basicConfig(format=LOG_FORMAT)
     os.nice(niceness)
-    threading.Thread(target=_follow_parent, daemon=True).start()
+    tempfile.tempdir = scratch
+    threading.Thread(target=_follow_parent, args=[scratch], daemon=True).start()
     handle = build()
     while True:
         try:
@@ -92,8 +107,14 @@ def _answer(
         pipe.send(handle(request))
 
 
-def _follow_parent() -> None:
+def _remove(folder: str | None) -> None:
+    if folder:
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+def _follow_parent(scratch: str | None) -> None:
     parent = multiprocessing.parent_process()
     assert parent is not None
     parent.join()
+    _remove(scratch)
     os._exit(1)
