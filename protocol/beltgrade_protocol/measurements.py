@@ -10,7 +10,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from beltgrade.quantity.names import HIGH, LOW, quantities_in
+from beltgrade.quantity.names import interval_names, quantities_in
 from beltgrade_protocol.verdict import MAX_MEASUREMENTS, REMAINDER, BeltVerdict, Summary
 from beltgrade_protocol.wire import name
 
@@ -90,8 +90,3 @@ def bin_of(size: float) -> int:
 def bin_edge(number: float) -> float:
     """The size at which a bin starts."""
     return float(2 ** (number / BINS_PER_DOUBLING))
-
-
-def interval_names(quantity: str) -> tuple[str, str, str]:
-    """Those of its estimate, and of the two ends of its 90% interval."""
-    return quantity, quantity + LOW, quantity + HIGH

@@ -13,11 +13,11 @@ from pymodbus.server import ModbusTcpServer
 from pymodbus.simulator import DataType, SimData, SimDevice
 
 from beltgrade.errors import BeltgradeError
-from beltgrade.quantity.names import quantities_in
+from beltgrade.quantity.names import interval_names, quantities_in
 from beltgrade_edge.config.schema import INPUTS, ModbusConfig
 from beltgrade_edge.health.alarms import ALARMS
 from beltgrade_edge.vision.observer import Health, Observer, State
-from beltgrade_protocol.measurements import IN_MM, interval_names
+from beltgrade_protocol.measurements import IN_MM
 
 MAP_VERSION = 1
 STATES = get_args(State)

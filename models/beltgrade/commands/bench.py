@@ -46,6 +46,7 @@ def bench(
     from beltgrade.model.file import read_model
     from beltgrade.model.summary import print_table
     from beltgrade.model.synthetic import synthetic_frame, synthetic_model
+    from beltgrade.quantity.features import for_quantity
     from beltgrade.selection.candidates import candidates
     from beltgrade.selection.costs import grading_times_ms, machine_name, measure_costs
 
@@ -75,7 +76,7 @@ def bench(
         raise BeltgradeError(f"no part was found in {image or 'so small a frame'}; try another")
 
     times_ms = grading_times_ms(model, frame, seconds)
-    costs = measure_costs(offered.spec, frame, threads) if output else None
+    costs = measure_costs(for_quantity(offered.spec), frame, threads) if output else None
     if output and costs:
         write_atomically(output, costs.model_dump_json(indent=2).encode() + b"\n")
 

@@ -14,6 +14,7 @@ from typer import Exit, Option
 from beltgrade.commands.options import AsJson, EjectIf, Images, ModelFile
 from beltgrade.errors import BeltgradeError
 from beltgrade.io.files import write_atomically
+from beltgrade.quantity.names import interval_names, quantities_in
 
 if TYPE_CHECKING:
     from beltgrade.arrays import Pixels
@@ -98,4 +99,7 @@ def _text_line(file: Path, verdict: "Verdict") -> str:
     if verdict.per_object and len(verdict.regions) > 1:
         rejects = sum(region.reject for region in verdict.regions)
         notes.append(f"{len(verdict.regions)} objects, {rejects} to eject")
+    for name in quantities_in(verdict.measurements):
+        estimate, low, high = (verdict.measurements[key] for key in interval_names(name))
+        notes.append(f"{name} {estimate:g} ({low:g} to {high:g})")
     return "\t".join([str(file), verdict.label, f"{verdict.score:.1%}", *notes])

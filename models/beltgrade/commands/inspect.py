@@ -18,6 +18,7 @@ def inspect(model_file: ModelFile, as_json: AsJson = False) -> None:
     if as_json:
         weights = {"detector": {"screen", "judge"}, "good_parts": {"scorer"}}
         long: dict[str, Any] = {"familiarity": True, "lighting": True, "spots": weights}
+        long["quantity"] = {"weights"}
         fields = model.header.model_dump(mode="json", exclude=long)
         if model.spots:
             fields["spots"]["expected_loss"] = model.spots.expected_loss(model.sensitivity)

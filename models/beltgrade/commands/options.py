@@ -31,7 +31,9 @@ Reject = Annotated[
 ]
 EjectIf = Annotated[
     list[str] | None,
-    Option(metavar="LIMIT", help="For parts: eject by size, as in 'length_mm<4.5'; repeatable."),
+    Option(
+        metavar="LIMIT", help="Eject by a size or a quantity, as in 'length_mm<4.5'; repeatable."
+    ),
 ]
 BackboneFile = Annotated[
     Path | None,

@@ -83,7 +83,11 @@ def decide(inspection: Inspection, rules: EjectionRules) -> Verdict:
         if reason == "class" and not worst.cut_off:
             label, score = worst.label, worst.score
     if any(limit.ejects(inspection.measurements, inspection.cut_off) for limit in rules.limits):
-        reason = "unfamiliar" if inspection.clump else "limit"  # a clump's size is no object's
+        # A clump's size is no object's, and an unfamiliar tile's quantity is only a guess.
+        is_tile = inspection.box is None and not inspection.per_object
+        reason = (
+            "unfamiliar" if inspection.clump or (is_tile and inspection.unfamiliar) else "limit"
+        )
     if inspection.crowded:
         reason = "crowded"
     seen = vars(inspection).copy()

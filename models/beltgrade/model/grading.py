@@ -40,7 +40,7 @@ class Model:
         self.header, self.classifier, self.threads = header, classifier, threads
         self.spec, self.classes, self.scores = header.spec, header.classes, header.scores
         self.reject_classes, self.sensitivity = header.reject_classes, header.sensitivity
-        self.geometry, self.spots = header.geometry, header.spots
+        self.geometry, self.spots, self.quantity = header.geometry, header.spots, header.quantity
         self.rules = EjectionRules(
             self.classes, self.reject_classes, self.sensitivity, header.limits
         )
@@ -56,6 +56,12 @@ class Model:
     def required_size_px(self) -> tuple[int, int] | None:
         """The (height, width) of the tiles that it suits. A part is cut out of any size."""
         return None if self.spec.part else self.geometry.tile_size_px
+
+    @property
+    def measurements(self) -> tuple[str, ...]:
+        """The names that a limit may use."""
+        learned = self.quantity.names if self.quantity else ()
+        return (*object_measurements(self.spec, self.geometry), *learned)
 
     @cached_property
     def extractor(self) -> Extractor:
@@ -77,7 +83,7 @@ class Model:
                 raise BeltgradeError(f"the sensitivity must be from 0 to 1, not {sensitivity}")
             changes["sensitivity"] = float(sensitivity)
         if limits is not None:
-            changes["limits"] = match_limits(limits, object_measurements(self.spec, self.geometry))
+            changes["limits"] = match_limits(limits, self.measurements)
         if threads is not None and threads < 1:
             raise BeltgradeError(f"threads must be at least 1, not {threads}")
         header = self.header.model_copy(update=changes)
@@ -142,17 +148,22 @@ class Model:
         belt = self.header.bare_belt
         return not belt or belt.matches(survey(tile, self.spec.needs_colour, objects))
 
-    def _classify(self, vectors: Floats) -> tuple[list[Inspection], Floats]:
-        """Also returns the vectors as they would be under the light of training."""
+    def restore(self, vectors: Floats) -> tuple[Floats, Flags]:
+        """The vectors as under the light and focus of training, and which are familiar."""
         lighting = self.header.lighting
         restored, lit_well = lighting.restore(vectors) if lighting else (vectors, True)
         restored, familiar = self.header.familiarity.knows.restore(restored)
+        return restored, familiar & lit_well
+
+    def _classify(self, vectors: Floats) -> tuple[list[Inspection], Floats]:
+        """Also returns the restored vectors."""
+        restored, familiar = self.restore(vectors)
         probabilities = self.header.calibration(self.classifier.decide(restored)).tolist()
-        known = (familiar & lit_well).tolist()
-        return [
-            Inspection(probabilities=tuple(row), unfamiliar=not seen, vector=vector)
-            for row, seen, vector in zip(probabilities, known, vectors, strict=True)
-        ], restored
+        seen = [
+            Inspection(probabilities=tuple(row), unfamiliar=not known, vector=vector)
+            for row, known, vector in zip(probabilities, familiar.tolist(), vectors, strict=True)
+        ]
+        return (self.quantity.added_to(seen, restored) if self.quantity else seen), restored
 
 
 def _with_spots(seen: Inspection, found: Findings) -> Inspection:

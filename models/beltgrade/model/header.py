@@ -12,6 +12,7 @@ from beltgrade.learners.familiarity import Familiarity
 from beltgrade.learners.lighting import Lighting
 from beltgrade.model.geometry import Geometry
 from beltgrade.model.limits import Limit
+from beltgrade.quantity.model import Quantity
 from beltgrade.spots.search import SpotSearch
 
 
@@ -56,6 +57,7 @@ class Header(BaseModel):
     bare_belt: BareBelt | None = None  # for parts
     spots: SpotSearch | None = None
     limits: tuple[Limit, ...] = ()
+    quantity: Quantity | None = None
 
     @model_validator(mode="after")
     def _check_agreement(self) -> Self:
@@ -70,6 +72,7 @@ class Header(BaseModel):
             or max(self.familiarity.columns) >= self.spec.length
             or ((blur := self.familiarity.blur) and len(blur.shift) != self.spec.length)
             or (self.lighting and len(self.lighting.meter) != self.spec.length)
+            or (self.quantity and len(self.quantity.weights) != self.spec.length)
         ):
             raise ValueError("its classes, scores and features do not agree")
         return self

@@ -43,7 +43,11 @@ def match_limits(limits: Iterable[Limit | str], measured: Sequence[str]) -> tupl
     parsed = tuple(Limit.parse(limit) if isinstance(limit, str) else limit for limit in given)
     for limit in parsed:
         if limit.measurement not in measured:
-            cure = f"choose from {', '.join(measured)}" if measured else "train with --preset parts"
+            cure = (
+                f"choose from {', '.join(measured)}"
+                if measured
+                else "train with --preset parts or --measure"
+            )
             if (
                 "_mm" in limit.measurement
                 and "length_px" in measured

@@ -44,13 +44,15 @@ def inspect_objects(
             clump=clump,
             anomaly=anomaly,
             box=Box(*box),
-            measurements=dict(zip(names, size, strict=True)),
+            # What is not one whole object has no estimate of a quantity.
+            measurements=dict(zip(names, size, strict=True))
+            | ({} if cut_off or clump else dict(one.measurements)),
         )
         for one, anomaly, box, size, cut_off, clump in zip(
             seen, anomalies, *(f.tolist() for f in facts), strict=True
         )
     ]
-    return frame_of_objects(regions, {})
+    return frame_of_objects(regions, _mean_quantity(header, regions))
 
 
 def frame_of_objects(
@@ -74,6 +76,16 @@ def frame_of_objects(
         vector=first.vector,
         per_object=True,
     )
+
+
+def _mean_quantity(header: Header, regions: Sequence[Inspection]) -> dict[str, float]:
+    """Of the familiar objects, or else of any that have an estimate."""
+    if not (quantity := header.quantity):
+        return {}
+    whole = [one for one in regions if quantity.name in one.measurements]
+    counted = [one for one in whole if not one.unfamiliar] or whole
+    estimates = [one.measurements[quantity.name] for one in counted]
+    return quantity.measurements(sum(estimates) / len(estimates), len(estimates)) if whole else {}
 
 
 def _too_large(header: Header, found: Measured) -> Flags:

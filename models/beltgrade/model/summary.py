@@ -7,6 +7,7 @@ from rich.table import Table
 from rich.text import Text
 
 from beltgrade.model.grading import Model
+from beltgrade.quantity.wording import describe_quantity
 from beltgrade.spots.search import FEWEST_GOOD
 from beltgrade.spots.threshold import DEPENDABLE_COUNT
 
@@ -15,7 +16,7 @@ _SENSITIVITIES = (0.1, 0.3, 0.5, 0.7, 0.9)
 
 def print_scores(model: Model) -> None:
     scores = model.scores
-    if scores.note:
+    if scores.note and (len(model.classes) > 1 or not model.quantity):
         print(scores.note)
     grades = len(model.classes) > 1
     saw_both = 0 < len(model.reject_classes) < len(model.classes)
@@ -32,8 +33,11 @@ def print_scores(model: Model) -> None:
             ],
         )
     print(f"\n{_about_spots(model)}")
+    if model.quantity:
+        print(describe_quantity(model.quantity, "object" if model.spec.part else "frame"))
     if model.rules.limits:
-        print(f"Will be ejected by size: {', '.join(map(str, model.rules.limits))}")
+        by = "a limit" if model.quantity else "size"
+        print(f"Will be ejected by {by}: {', '.join(map(str, model.rules.limits))}")
     if not grades:
         return
     neutral = "" if model.sensitivity == 0.5 else ", at sensitivity 0.5"

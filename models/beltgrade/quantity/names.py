@@ -27,6 +27,11 @@ def quantity_name(heading: str) -> str:
     return f"lab_{name}" if _TAKEN.fullmatch(name) else name
 
 
+def interval_names(name: str) -> tuple[str, str, str]:
+    """The estimate's, and those of its interval's ends."""
+    return name, name + LOW, name + HIGH
+
+
 def quantities_in(measurements: Mapping[str, float]) -> list[str]:
     """The learned quantities among a verdict's measurements: those that have an interval."""
     return [n for n in measurements if n + LOW in measurements and n + HIGH in measurements]

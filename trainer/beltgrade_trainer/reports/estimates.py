@@ -7,8 +7,7 @@ from typing import NamedTuple
 from pydantic import Field
 from sqlalchemy import ColumnElement, Connection, select
 
-from beltgrade.quantity.names import quantity_name
-from beltgrade_protocol.measurements import interval_names
+from beltgrade.quantity.names import interval_names, quantity_name
 from beltgrade_trainer.api_types import Answer
 from beltgrade_trainer.store.dashboard_schema import lab_limits, lab_measurements
 from beltgrade_trainer.store.lookup import Row
