@@ -30,6 +30,10 @@ def train(
     budget_ms: BudgetMs = None,
     costs: CostFile = None,
     backbone: BackboneFile = None,
+    measure: Annotated[
+        str | None,
+        Option(metavar="COLUMN", help="Learn this column of index.csv, such as a lab's % broken."),
+    ] = None,
     eject_if: EjectIf = None,
     overlay: Annotated[
         Path | None, Option(metavar="DIR", help="For parts: draw the objects found in each photo.")
@@ -47,6 +51,7 @@ def train(
     from beltgrade.model.objects import object_measurements
     from beltgrade.model.overlay import draw_objects
     from beltgrade.model.summary import print_scores
+    from beltgrade.quantity.names import interval_names, quantity_name
     from beltgrade.selection.costs import Costs
     from beltgrade.training import train_frames
 
@@ -56,6 +61,12 @@ def train(
         raise BeltgradeError(f"{output} would not be ONNX; train to a .model, then `export` that")
     check_destination(output)
     whole, preset = for_preset(read_dataset(folder, unlabelled, good_alone=True), preset)
+    if measure is not None:
+        # Imported here, because it needs SciPy.
+        from beltgrade.quantity.folders import folders_as_bags, tested
+        from beltgrade.quantity.training import train_quantity
+
+        whole = whole if reject else folders_as_bags(whole, measure)
     dataset = whole.training()
     options: dict[str, Any] = {
         "groups": dataset.groups,
@@ -66,20 +77,25 @@ def train(
         "geometry": Geometry.of_folder(folder),
     }
     spec = named_preset(preset)
-    limits = match_limits(eject_if or (), object_measurements(spec, options["geometry"]))
+    learned = () if measure is None else interval_names(quantity_name(measure))
+    measured = (*object_measurements(spec, options["geometry"]), *learned)
+    limits = match_limits(eject_if or (), measured)
     if overlay and not spec.part:
         raise BeltgradeError("--overlay draws the objects that were found; add --preset parts")
     if overlay and overlay.resolve().is_relative_to(folder.resolve()):
         raise BeltgradeError(f"{overlay} would be read as photos next time; draw outside {folder}")
-    if budget_ms is None:
+    budget: dict[str, Any] = {"budget_ms": budget_ms, "costs": Costs.read(costs) if costs else None}
+    if measure is not None:
+        options |= budget | {"labels": dataset.labels}
+        model = train_quantity(dataset.paths, dataset.numbers(measure), measure, **options)
+    elif budget_ms is None:
         model = train_frames(dataset.paths, dataset.labels, **options)
     else:
         # Imported here, because plain training should not wait for scikit-learn.
         from beltgrade.selection.report import conclusion
         from beltgrade.selection.training import select_model
 
-        options |= {"budget_ms": budget_ms, "costs": Costs.read(costs) if costs else None}
-        model, selection = select_model(dataset.paths, dataset.labels, **options)
+        model, selection = select_model(dataset.paths, dataset.labels, **options, **budget)
         print(conclusion(selection))
     model = model.with_settings(sensitivity=sensitivity, limits=limits)
     write_model(model, output)
@@ -95,3 +111,5 @@ def train(
         print(f"Drew them in {overlay}. Those in magenta were left out.")
     print_scores(model)
     print_held_out(model, whole)
+    if measure is not None and whole.splits and (rows := whole.test_rows()):
+        print(tested(model, whole.take(rows), measure))

@@ -1,7 +1,6 @@
 """A learned quantity, as a model's header holds it."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from functools import cached_property, partial
 from itertools import pairwise
 from typing import Annotated, Self
@@ -49,6 +48,8 @@ class Quantity(BaseModel):
     weights: list[float]
     curve: Curve
     precision: Precision
+    # The least and the greatest estimate of labelled frames that the lab did not measure.
+    also_seen: tuple[float, ...] = ()
     bags: NonNegativeInt
     frames: NonNegativeInt
     unlabelled: NonNegativeInt = 0  # frames that refined the model of the noise
@@ -77,8 +78,8 @@ class Quantity(BaseModel):
         known = self.precision
         reach = _REACH * (known.highest - known.lowest)
         return (
-            known.lowest - reach - _MARGINS * known.margin(known.lowest),
-            known.highest + reach + _MARGINS * known.margin(known.highest),
+            min((known.lowest, *self.also_seen)) - reach - _MARGINS * known.margin(known.lowest),
+            max((known.highest, *self.also_seen)) + reach + _MARGINS * known.margin(known.highest),
         )
 
     @cached_property
@@ -89,8 +90,7 @@ class Quantity(BaseModel):
     def added_to(self, seen: Sequence[Inspection], vectors: Floats) -> list[Inspection]:
         low, high = self.familiar_range
         return [
-            replace(
-                one,
+            one.changed(
                 unfamiliar=one.unfamiliar or not low <= estimate <= high,
                 measurements=self.measurements(estimate),
             )

@@ -16,6 +16,7 @@ from beltgrade.features.spec import FeatureSpec
 from beltgrade.handfuls import describe_objects
 from beltgrade.images import read_image
 from beltgrade.io.networks import BackboneSource, read_backbone
+from beltgrade.learners.validation import sample_classes
 from beltgrade.model.geometry import Geometry
 from beltgrade.model.grading import Model
 from beltgrade.quantity.features import for_quantity
@@ -92,11 +93,14 @@ def train_quantity(
         geometry=geometry,
         spots=False,
     )
-    unknown = [frame for frame, value in zip(frames, values, strict=True) if math.isnan(value)]
-    some, extractor = evenly([*pool, *unknown], MOST_POOL), model.extractor
-    found = map_usable(lambda f: describe_objects(extractor, f), some, "Describing the pool")
-    unlabelled = [rows for objects in found.values() for rows in objects]
-    model = with_quantity(model, name, described, bags, unlabelled, frames)
+    unknown = [row for row, value in enumerate(values) if math.isnan(value)]
+    classes = np.unique([labels[row] for row in unknown], return_inverse=True)[1]
+    some = [frames[unknown[k]] for k in sample_classes(classes, MOST_POOL)] if unknown else []
+    unmeasured = [rows for objects in describe(some) for rows in objects]
+    job = partial(describe_objects, model.extractor)
+    found = map_usable(job, evenly(pool, MOST_POOL), "Describing the pool").values()
+    unlabelled = [rows for objects in found for rows in objects]
+    model = with_quantity(model, name, described, bags, unmeasured, unlabelled, frames)
     if not spots or model.scores.labelled < FEWEST_GOOD:
         return model
     return learn_spots(model, frames, labels, groups)
@@ -107,14 +111,16 @@ def with_quantity(
     name: str,
     descriptions: Sequence[Floats],
     bags: Bags,
+    unmeasured: Sequence[Floats] = (),
     pool: Sequence[Floats] = (),
     frames: Sequence[Image] = (),
 ) -> Model:
     """The model with a quantity. Descriptions are what its extractor's `describe` gives.
 
+    `unmeasured` are of frames that have a class and no value, which must stay familiar.
     `frames` are some of the pictures. From them it learns to ignore focus, noise and light.
     """
-    pool = evenly(pool, MOST_POOL)
+    pool = evenly([*unmeasured, *pool], MOST_POOL)
     if pool:  # an empty belt or a blurred frame has other noise than the product
         _, familiar = model.restore(np.array([rows[0] for rows in pool]))
         pool = [rows for rows, ok in zip(pool, familiar, strict=True) if ok]
@@ -122,6 +128,10 @@ def with_quantity(
     restored, _ = model.restore(np.array([rows[0] for rows in descriptions]))
     as_graded = [rows + (new - rows[0]) for rows, new in zip(descriptions, restored, strict=True)]
     quantity = fit_quantity(name, model.spec, as_graded, bags, pool, _drifts(model, frames))
+    if unmeasured:
+        seen = quantity.estimate(model.restore(np.array([rows[0] for rows in unmeasured]))[0])
+        also_seen = float(seen.min()), float(seen.max())
+        quantity = quantity.model_copy(update={"also_seen": also_seen})
     header = model.header.model_copy(update={"quantity": quantity})
     return Model(header, model.classifier, model.threads)
 
