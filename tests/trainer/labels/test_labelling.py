@@ -5,12 +5,12 @@ from beltgrade.images import decode_image, encode_png
 from beltgrade_trainer.fleet import control
 from beltgrade_trainer.fleet.recipes import change_recipe, create_recipe
 from beltgrade_trainer.labels import uploads
+from beltgrade_trainer.labels.batches import undo_label
 from beltgrade_trainer.labels.labelling import (
     frame_png,
     label_bag,
     labelling_queue,
     set_label,
-    undo_label,
 )
 from beltgrade_trainer.store import schema
 from tests.trainer.helpers import Belt, Bench, count, model_file, rows, texture

@@ -14,6 +14,7 @@ from beltgrade_protocol.verdict import Action
 from beltgrade_protocol.wire import sha256
 from beltgrade_trainer.api_types import Answer
 from beltgrade_trainer.labels import labelling
+from beltgrade_trainer.labels.objects import span
 from beltgrade_trainer.store import audit
 from beltgrade_trainer.store.lookup import Row, find
 from beltgrade_trainer.store.schema import frames, models, recipes, reject_pictures, rejects
@@ -167,12 +168,6 @@ def _crop_box(box: dict[str, int] | None, height: int, width: int) -> Box:
         middle_x, middle_y = (box["left"] + box["right"]) / 2, (box["top"] + box["bottom"]) / 2
         needed = max(box["bottom"] - box["top"], (box["right"] - box["left"]) / CROP_SHAPE)
         rows = max(CROP_MARGIN * needed, LEAST_CROP_PX)
-    left, right = _span(middle_x, rows * CROP_SHAPE, width)
-    top, bottom = _span(middle_y, rows, height)
+    left, right = span(middle_x, rows * CROP_SHAPE, width)
+    top, bottom = span(middle_y, rows, height)
     return Box(left, top, right, bottom)
-
-
-def _span(middle: float, length: float, most: int) -> tuple[int, int]:
-    size = min(round(length), most)
-    start = min(max(round(middle - size / 2), 0), most - size)
-    return start, start + size

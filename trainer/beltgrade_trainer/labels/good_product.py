@@ -89,7 +89,7 @@ def take_frame(db: Connection, record: FrameRecord, frame_id: int) -> None:
     repeated = _stands_still(find(db, boards, record.board)) or any_row(
         db, frames.c.id.in_(learning.frame_ids), frames.c.sha256 == frame.sha256
     )
-    if labelling.is_sample_of(learning, frame) and not repeated:
+    if labelling.is_sample_of(db, learning, frame) and not repeated:
         good = find(db, recipes, learning.recipe).classes[0]
         labelling.write_labels(db, [frame_id], good, actor=learning.actor, source="belt")
         change(db, learning, frame_ids=[*learning.frame_ids, frame_id])

@@ -1,39 +1,50 @@
-"""Who gave which label to which frame, and when."""
+"""Who gave which label to which frame or object, and when."""
 
 from pydantic import Field
-from sqlalchemy import Connection, select
+from sqlalchemy import Connection, case, or_, select
 
 from beltgrade_trainer.api_types import Answer, page
 from beltgrade_trainer.store.lookup import find
-from beltgrade_trainer.store.schema import frames, labels
+from beltgrade_trainer.store.schema import frames, labels, objects, recipes
 
-_CHANGES = select(labels, frames.c.label.label("current")).join(
-    frames, frames.c.id == labels.c.frame_id
+_current = case((labels.c.object_id.is_(None), frames.c.label), else_=objects.c.label)
+CHANGES = (
+    select(labels, _current.label("current"), *frames.c["name", "board", "lot"])
+    .join_from(labels, frames, frames.c.id == labels.c.frame_id)
+    .outerjoin(objects, objects.c.id == labels.c.object_id)
 )
 
 
 class LabelChange(Answer):
     id: int
     frame_id: int
+    object_id: int | None = Field(description="Null if the label is the whole frame's.")
+    name: str = Field(description="An upload's file name.")
+    board: str | None
+    lot: str
     at_s: float
     actor: str
     source: str
     previous: str | None
     label: str | None
-    current: str | None = Field(description="The frame's label now.")
+    current: str | None = Field(description="The frame's or the object's label now.")
 
 
 def recipe_history(
-    db: Connection, recipe: str, corrections: bool, before: int | None, limit: int
+    db: Connection, recipe: str, corrections: bool, before: int | None, limit: int, search: str = ""
 ) -> list[LabelChange]:
-    """Newest first. With `corrections`, only changes to frames that had a label."""
-    query = _CHANGES.where(labels.c.recipe == recipe)
+    """Newest first. With `corrections`, only changes to what had a label."""
+    former = db.scalar(select(recipes.c.former_names).where(recipes.c.name == recipe)) or []
+    query = CHANGES.where(labels.c.recipe.in_([recipe, *former]), frames.c.recipe == recipe)
+    for word in search.split():
+        texts = (*frames.c["name", "board", "lot"], labels.c.actor, _current)
+        query = query.where(or_(*(text.icontains(word, autoescape=True) for text in texts)))
     if corrections:
         query = query.where(labels.c.previous.is_not(None))
     return [LabelChange.of(row) for row in page(db, query, before, limit)]
 
 
 def frame_history(db: Connection, frame_id: int) -> list[LabelChange]:
-    """Oldest first."""
-    query = _CHANGES.where(labels.c.frame_id == find(db, frames, frame_id).id)
+    """Oldest first, with those of its objects."""
+    query = CHANGES.where(labels.c.frame_id == find(db, frames, frame_id).id)
     return [LabelChange.of(row) for row in db.execute(query.order_by(labels.c.id))]

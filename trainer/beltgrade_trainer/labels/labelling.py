@@ -2,14 +2,14 @@
 
 import io
 import re
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from functools import cache
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from pydantic import Field
-from sqlalchemy import Connection, bindparam, exists, select
+from sqlalchemy import Connection, Table, bindparam, exists, select
 
 from beltgrade.arrays import Floats
 from beltgrade.errors import BeltgradeError
@@ -20,17 +20,26 @@ from beltgrade_trainer.api_types import Answer
 from beltgrade_trainer.fleet.names import match_class
 from beltgrade_trainer.store import audit
 from beltgrade_trainer.store.clock import trainer_time_s
-from beltgrade_trainer.store.lookup import Row, find
-from beltgrade_trainer.store.schema import bags, frames, images, labels, recipes
+from beltgrade_trainer.store.lookup import Row, any_row, find
+from beltgrade_trainer.store.schema import alarms, bags, frames, images, labels, objects, recipes
 
 RANDOM_EVERY = 4  # in the queue; only frames drawn blindly can score a model honestly
 FRAMES_AT_ONCE = 1000
+PICTURE_ALARMS = ("focus", "lighting")
+ALARM_DELAY_S = 10.0  # a board raises those once the picture has been poor for a while
 
-_LABELS_NOW = select(*frames.c["id", "recipe", "label"]).where(
-    frames.c.id.in_(bindparam("ids", expanding=True))
+# A bag's frames wait for the lab. Those that its result did not label need a person's eye.
+UNLABELLED = frames.c.label.is_(None) & (
+    frames.c.bag.is_(None) | exists().where(bags.c.id == frames.c.bag, bags.c.label.is_not(None))
 )
+
 _ADD_FRAME, _ADD_IMAGE = frames.insert().returning(frames.c.id), images.insert()
-_RELABEL = frames.update().where(frames.c.id == bindparam("frame")).values(kept=True)
+_LABELS_NOW = {
+    table: select(*table.c["id", "recipe", "label"], frame_id.label("frame_id")).where(
+        table.c.id.in_(bindparam("ids", expanding=True))
+    )
+    for table, frame_id in ((frames, frames.c.id), (objects, objects.c.frame_id))
+}
 
 
 class StoredFrame(Answer):
@@ -81,74 +90,89 @@ def add_board_frame(db: Connection, record: FrameRecord, taken_s: float) -> int:
         sha256=sha256(record.png),
         kept=bag is not None,
     )
-    if bag and bag.label is not None and is_sample_of(bag, find(db, frames, frame_id)):
+    if bag and bag.label is not None and is_sample_of(db, bag, find(db, frames, frame_id)):
         write_labels(db, [frame_id], bag.label, actor=bag.labelled_by, source="lab", check=False)
     return frame_id
 
 
-def set_label(db: Connection, frame_ids: Iterable[int], label: str | None, *, actor: str) -> int:
-    """Label frames, or with None take their label away. Returns how many changed."""
-    changed = write_labels(db, frame_ids, label, actor=actor, source="person")
-    for frame in changed:
-        detail = f"frame {frame.id}: {frame.label or 'no label'} to {label or 'no label'}"
-        audit.record(db, actor, "label", detail, recipe=frame.recipe)
+def set_label(
+    db: Connection,
+    ids: Iterable[int],
+    label: str | None,
+    *,
+    actor: str,
+    of: Table = frames,
+    batch: str | None = None,
+) -> int:
+    """Label frames or objects, or with None take their label away. Returns how many changed."""
+    changed = write_labels(db, ids, label, actor=actor, source="person", of=of, batch=batch)
+    for one in changed:
+        detail = f"{noun(of)} {one.id}: {one.label or 'no label'} to {label or 'no label'}"
+        audit.record(db, actor, "label", detail, recipe=one.recipe)
     return len(changed)
 
 
 def write_labels(
     db: Connection,
-    frame_ids: Iterable[int],
+    ids: Iterable[int],
     label: str | None,
     *,
     actor: str,
     source: str,
+    of: Table = frames,
+    batch: str | None = None,
     undoes: int | None = None,
     check: bool = True,
 ) -> list[Row]:
-    """Returns the id, recipe and former label of each frame that changed."""
-    ids, changed = list(dict.fromkeys(frame_ids)), []
+    """`of` is `frames` or `objects`. Returns the id, recipe and former label of each changed."""
+    ids, changed = list(dict.fromkeys(ids)), []
     spelled = cache(
         lambda recipe: known_class(db, recipe, label) if check and label is not None else label
     )
     for first in range(0, len(ids), FRAMES_AT_ONCE):
         some = ids[first : first + FRAMES_AT_ONCE]
-        storable = [frame_id for frame_id in some if abs(frame_id) < 2**63]
-        found = {frame.id: frame for frame in db.execute(_LABELS_NOW, {"ids": storable})}
-        named = (found.get(frame_id) or find(db, frames, frame_id) for frame_id in some)
-        changed += [frame for frame in named if frame.label != spelled(frame.recipe)]
+        storable = [one for one in some if abs(one) < 2**63]
+        found = {one.id: one for one in db.execute(_LABELS_NOW[of], {"ids": storable})}
+        named = (found.get(one) or find(db, of, one) for one in some)
+        changed += [one for one in named if one.label != spelled(one.recipe)]
     if changed:
-        new = [{"frame": frame.id, "label": spelled(frame.recipe)} for frame in changed]
-        db.execute(_RELABEL, new)
+        new = [{"row": one.id, "label": spelled(one.recipe)} for one in changed]
+        db.execute(of.update().where(of.c.id == bindparam("row")), new)
+        # Without a rank, a frame has the queue of objects filled up again.
+        kept = {"kept": True} | ({"queue_rank": None} if of is objects else {})
+        touched = [{"row": frame_id} | kept for frame_id in {one.frame_id for one in changed}]
+        db.execute(frames.update().where(frames.c.id == bindparam("row")), touched)
         common = {"source": source, "undoes": undoes, "actor": actor, "at_s": trainer_time_s(db)}
         history = [
-            common | {"frame_id": id_, "recipe": recipe, "label": spelled(recipe), "previous": old}
-            for id_, recipe, old in changed
+            common
+            | {"frame_id": frame_id, "object_id": id_ if of is objects else None, "batch": batch}
+            | {"recipe": recipe, "label": spelled(recipe), "previous": old}
+            for id_, recipe, old, frame_id in changed
         ]
         db.execute(labels.insert(), history)
     return changed
 
 
-def undo_label(db: Connection, recipe: str, *, actor: str) -> int | None:
-    """Take back this person's latest label that still stands, and return its frame's id."""
-    later = labels.alias()
-    same_frame = later.c.frame_id == labels.c.frame_id
-    change = db.execute(
-        select(labels)
-        .join(frames, frames.c.id == labels.c.frame_id)
-        .where(labels.c.recipe == recipe, labels.c.actor == actor, labels.c.source == "person")
-        .where(frames.c.label.is_not_distinct_from(labels.c.label))
-        .where(~exists().where(same_frame, later.c.undoes == labels.c.id))
-        .order_by(labels.c.id.desc())
-        .limit(1)
-    ).first()
-    if change is None:
-        return None
-    write_labels(
-        db, [change.frame_id], change.previous, actor=actor, source="undo", undoes=change.id
+def write_uploaded_labels(
+    db: Connection, ids: list[int], label: str, *, actor: str, batch: str | None, of: Table = frames
+) -> None:
+    """What a person or the lab has said since an earlier upload stays."""
+    key = labels.c.frame_id if of is frames else labels.c.object_id
+    own = labels.c.object_id.is_(None)
+    if of is objects:  # by their frames, which have an index
+        own = labels.c.frame_id.in_(select(objects.c.frame_id).where(objects.c.id.in_(ids)))
+    undoing = labels.alias()
+    is_undone = exists().where(
+        undoing.c.frame_id == labels.c.frame_id, undoing.c.undoes == labels.c.id
     )
-    detail = f"frame {change.frame_id}: back to {change.previous or 'no label'}"
-    audit.record(db, actor, "undo label", detail, recipe=recipe)
-    return int(change.frame_id)
+    by_others = labels.c.source.not_in(("upload", "rename", "undo"))
+    decided = set(db.scalars(select(key).where(own, key.in_(ids), by_others, ~is_undone)))
+    free = [one for one in ids if one not in decided]
+    write_labels(db, free, label, actor=actor, source="upload", of=of, batch=batch)
+
+
+def noun(table: Table) -> str:
+    return table.name.removesuffix("s")
 
 
 def label_bag(db: Connection, bag_id: str, label: str, *, actor: str) -> int:
@@ -160,18 +184,21 @@ def label_bag(db: Connection, bag_id: str, label: str, *, actor: str) -> int:
         return 0
     db.execute(bags.update().where(bags.c.id == bag_id).values(label=label, labelled_by=actor))
     members = db.execute(frames.select().where(frames.c.bag == bag_id)).all()
-    usable = [frame.id for frame in members if is_sample_of(bag, frame)]
+    usable = [frame.id for frame in members if is_sample_of(db, bag, frame)]
     changed = write_labels(db, usable, label, actor=actor, source="lab")
     detail = f"bag {bag_id} is {label} ({len(changed)} frames)"
     audit.record(db, actor, "label bag", detail, board=bag.board, recipe=bag.recipe)
     return len(changed)
 
 
-def labelling_queue(db: Connection, recipe: str, count: int = 20) -> list[StoredFrame]:
+def labelling_queue(
+    db: Connection, recipe: str, count: int = 20, without: Collection[int] = ()
+) -> list[StoredFrame]:
     """The frames most worth labelling, with some drawn at random among them."""
     find(db, recipes, recipe)
+    by_object = exists().where(objects.c.frame_id == frames.c.id, objects.c.label.is_not(None))
     waiting = frames.select().where(
-        frames.c.recipe == recipe, frames.c.label.is_(None), frames.c.bag.is_(None)
+        frames.c.recipe == recipe, UNLABELLED, ~by_object, frames.c.id.not_in(without)
     )
     # Hashes put frames in an order that has nothing to do with what they show.
     blind = waiting.where(frames.c.reason == "random").order_by(frames.c.sha256)
@@ -228,11 +255,22 @@ def known_class(db: Connection, recipe: str, label: str) -> str:
     return match
 
 
-def is_sample_of(bag: Row, frame: Row) -> bool:
+def is_sample_of(db: Connection, bag: Row, frame: Row) -> bool:
     """Empty belt, a dark frame or the next product says nothing about what was in the bag.
 
-    Unfamiliar product is not "healthy" either, but a label is just what it needs.
+    Unfamiliar product is not "healthy" either, but a label is just what it needs. Fog is
+    unfamiliar too, and only the board's alarm about its picture tells the two apart.
     """
+    if frame.recipe != bag.recipe:
+        return False
+    if frame.details.get("healthy", True):
+        return True
     grade = frame.details.get("grade") or {}
     drifted = grade.get("unfamiliar") and grade.get("judgement", "graded") == "graded"
-    return bool(frame.recipe == bag.recipe and (frame.details.get("healthy", True) or drifted))
+    return bool(drifted) and not any_row(
+        db,
+        alarms.c.board == frame.board,
+        alarms.c.kind.in_(PICTURE_ALARMS),
+        alarms.c.raised_s <= frame.taken_s + ALARM_DELAY_S,
+        alarms.c.cleared_s.is_(None) | (alarms.c.cleared_s >= frame.taken_s),
+    )

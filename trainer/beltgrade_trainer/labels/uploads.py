@@ -19,6 +19,7 @@ from beltgrade_trainer.fleet import catalogue
 from beltgrade_trainer.fleet.names import clean_name, match_class
 from beltgrade_trainer.fleet.recipes import add_classes, ensure_recipe, get_recipe
 from beltgrade_trainer.labels import labelling
+from beltgrade_trainer.labels.upload_log import note_upload
 from beltgrade_trainer.store import audit
 from beltgrade_trainer.store.database import Store
 from beltgrade_trainer.store.schema import frames
@@ -64,15 +65,19 @@ def upload_image(
     actor: str,
     label: str | None = None,
     lot: str = "",
+    upload_id: str | None = None,
 ) -> int:
-    """Keep an image, and return its frame's id. The same pixels again give the same id."""
+    """Keep an image, and return its frame's id. The same pixels again give the same id.
+
+    Images that are given one `upload_id` can be taken out again together.
+    """
     lot = clean_name(lot, "lot") if lot.strip() else ""
     upload = _prepare(decode_image(data, name), name, label, lot, Geometry())
     with store.write() as db:
         get_recipe(db, recipe)
         if label is not None:
             add_classes(db, recipe, [label], actor=actor)
-        [frame_id] = _add(db, recipe, [upload], actor)
+        [frame_id] = _add(db, recipe, [upload], actor, note_upload(db, recipe, upload_id, actor=actor))
         detail = f"{sentence(name)} as frame {frame_id}" + (f", labelled {label}" if label else "")
         audit.record(db, actor, "upload", detail, recipe=recipe)
         return frame_id
@@ -102,13 +107,14 @@ def upload_folder(
         add_classes(db, recipe, sorted({label for _, label, _ in entries if label}), actor=actor)
         detail = f"{len(entries)} images from {sentence(folder)}"
         audit.record(db, actor, "upload", detail, recipe=recipe)
+        upload_id = note_upload(db, recipe, None, actor=actor)
     prepared = (
         _prepare(read_image(path), path.name, label, lot, geometry)
         for path, label, lot in track(entries, "Storing", len(entries))
     )
     for batch in _batches(prepared):
         with store.write() as db:
-            _add(db, recipe, batch, actor)
+            _add(db, recipe, batch, actor, upload_id)
     return len(entries)
 
 
@@ -132,7 +138,7 @@ def _batches(uploads: Iterable[_Upload]) -> Iterator[list[_Upload]]:
         yield batch
 
 
-def _add(db: Connection, recipe: str, uploads: list[_Upload], actor: str) -> list[int]:
+def _add(db: Connection, recipe: str, uploads: list[_Upload], actor: str, upload_id: str) -> list[int]:
     same = select(frames.c.sha256, frames.c.id).where(
         frames.c.recipe == recipe, frames.c.sha256.in_([upload.digest for upload in uploads])
     )
@@ -140,10 +146,10 @@ def _add(db: Connection, recipe: str, uploads: list[_Upload], actor: str) -> lis
     for png, digest, _, columns in uploads:
         if digest not in ids:
             ids[digest] = labelling.add_frame(
-                db, png, recipe=recipe, reason="upload", sha256=digest, kept=True, **columns
+                db, png, recipe=recipe, reason="upload", sha256=digest, kept=True, upload=upload_id, **columns
             )
     for label, alike in groupby(uploads, key=lambda upload: upload.label):
         if label is not None:
             frame_ids = [ids[upload.digest] for upload in alike]
-            labelling.write_labels(db, frame_ids, label, actor=actor, source="upload")
+            labelling.write_uploaded_labels(db, frame_ids, label, actor=actor, batch=upload_id)
     return [ids[upload.digest] for upload in uploads]

@@ -158,6 +158,11 @@ def _delete_some_frames(store: Store, recipe: str, keep: int) -> int:
         ids = db.scalars(
             spare.order_by(frames.c.id.desc()).offset(keep).limit(FRAMES_AT_ONCE)
         ).all()
-        for key in (schema.images.c.frame_id, schema.descriptions.c.frame_id, frames.c.id):
-            db.execute(key.table.delete().where(key.in_(ids)))
+        delete_frames(db, ids)
     return len(ids)
+
+
+def delete_frames(db: Connection, ids: Sequence[int]) -> None:
+    parts = (schema.images, schema.descriptions, schema.objects)
+    for key in (*(table.c.frame_id for table in parts), frames.c.id):
+        db.execute(key.table.delete().where(key.in_(ids)))

@@ -286,10 +286,35 @@ frames = numbered(
     Column("label", Text),  # the latest row of `labels`
     required("kept", Boolean, False),  # uploaded, in a bag, or ever labelled: never pruned
     Column("queue_rank", Integer),  # 0 is the frame most worth labelling
+    Column("upload", Text),  # the id of the upload that brought it
     Index("frames_by_label", "recipe", "label"),
     Index("frames_by_content", "recipe", "sha256"),
     Index("frames_by_board", "board", "taken_s"),
     Index("frames_by_bag", "bag"),
+    Index("frames_by_upload", "upload"),
+)
+
+# Objects that have a label of their own, or have been offered for one. Boxes are in pixels.
+objects = numbered(
+    "objects",
+    required("frame_id", BigInteger),
+    required("recipe", Text),
+    required("box", Json),  # left, top, right, bottom
+    Column("label", Text),  # the latest row of `labels`
+    Column("queue_rank", Integer),  # none: it is not on offer
+    required("blind", Boolean, True),  # false if it was offered because a model was unsure of it
+    Index("objects_by_frame", "frame_id"),
+    Index("objects_by_label", "recipe", "label", "queue_rank"),
+)
+
+# Pictures that were added together, and can be taken out together.
+uploads = Table(
+    "uploads",
+    metadata,
+    Column("id", Text, primary_key=True),
+    required("recipe", Text),
+    required("actor", Text),
+    required("started_s", Double),
 )
 
 # Apart from `frames`, so that listing frames reads no pixels.
@@ -307,6 +332,7 @@ descriptions = Table(
     Column("frame_id", BigInteger, primary_key=True),
     Column("fingerprint", Text, primary_key=True),
     Column("data", LargeBinary),  # none when no part was in view
+    Column("objects", Json),  # for each object in `data`, its box and whether a frame's label fits it
 )
 
 # A sample of the tiles in which boards rejected something.
@@ -344,11 +370,14 @@ labels = numbered(
     required("recipe", Text),
     Column("label", Text),  # none takes the label away
     Column("previous", Text),
-    required("source", Text),  # "person", "lab", "upload", "gallery", "belt" or "undo"
+    required("source", Text),  # "person", "lab", "upload", "gallery", "belt", "rename", "undo"
     Column("undoes", BigInteger),
     required("actor", Text),
     required("at_s", Double),
+    Column("object_id", BigInteger),  # none: the label is the whole frame's
+    Column("batch", Text),  # shared by labels that were given at once, and are undone at once
     Index("labels_by_frame", "frame_id"),
+    Index("labels_by_batch", "batch"),
     Index("labels_by_recipe", "recipe", "id"),
 )
 
@@ -373,6 +402,8 @@ recipes = Table(
     required("automatic", Boolean, False),
     required("trial_frames", Integer),  # compared in shadow, and again on the first belt
     Column("live_model_id", BigInteger),
+    required("limits", Json, []),  # such as "length_mm<4.5"
+    required("former_names", Json, []),  # runs, labels and the audit log keep the name of their day
     required("created_s", Double),
 )
 

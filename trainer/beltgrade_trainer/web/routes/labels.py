@@ -7,6 +7,7 @@ from pydantic import Field
 
 from beltgrade_trainer.api_types import Created, Id, Line, Name, RequestBody
 from beltgrade_trainer.fleet.recipes import get_recipe
+from beltgrade_trainer.labels.batches import undo_label
 from beltgrade_trainer.labels.history import LabelChange, recipe_history
 from beltgrade_trainer.labels.labelling import (
     StoredFrame,
@@ -14,7 +15,6 @@ from beltgrade_trainer.labels.labelling import (
     get_frame,
     labelling_queue,
     set_label,
-    undo_label,
 )
 from beltgrade_trainer.labels.uploads import upload_image
 from beltgrade_trainer.web.access import (

@@ -16,6 +16,7 @@ def upgrade() -> None:
     _add_clock()
     _add_lots()
     _add_rejects_and_learnings()
+    _add_objects_and_limits()
     _drop_records()
     _complete_old_rows()
     op.add_column("vectors", sa.Column("geometry", sa.JSON))
@@ -94,6 +95,30 @@ def _add_rejects_and_learnings() -> None:
         sa.Column("training_id", sa.BigInteger),
     )
     op.create_index("learnings_by_recipe", "learnings", ["recipe", "id"])
+
+
+def _add_objects_and_limits() -> None:
+    _create_numbered(
+        "objects",
+        *_required(frame_id=sa.BigInteger, recipe=sa.Text, box=sa.JSON, blind=sa.Boolean),
+        sa.Column("label", sa.Text),
+        sa.Column("queue_rank", sa.Integer),
+    )
+    op.create_index("objects_by_frame", "objects", ["frame_id"])
+    op.create_index("objects_by_label", "objects", ["recipe", "label", "queue_rank"])
+    op.create_table(
+        "uploads",
+        sa.Column("id", sa.Text, primary_key=True),
+        *_required(recipe=sa.Text, actor=sa.Text, started_s=sa.Double),
+    )
+    op.add_column("frames", sa.Column("upload", sa.Text))
+    op.create_index("frames_by_upload", "frames", ["upload"])
+    op.add_column("descriptions", sa.Column("objects", sa.JSON))
+    op.add_column("labels", sa.Column("object_id", sa.BigInteger))
+    op.add_column("labels", sa.Column("batch", sa.Text))
+    op.create_index("labels_by_batch", "labels", ["batch"])
+    for name in ("limits", "former_names"):
+        op.add_column("recipes", sa.Column(name, sa.JSON, nullable=False, server_default="[]"))
 
 
 def _add_lots() -> None:
