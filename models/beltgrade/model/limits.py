@@ -8,6 +8,8 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from beltgrade.errors import BeltgradeError
 
+SIZES_PX = ("length_px", "width_px", "area_px")
+SIZES_MM = ("length_mm", "width_mm", "area_mm2")
 _WRITTEN = re.compile(r"\s*(\w{1,64})\s*([<>])\s*(-?(?:\d{1,12}\.?\d*|\.\d+))\s*")
 
 

@@ -11,13 +11,12 @@ from beltgrade.features.extractor import Measured
 from beltgrade.features.spec import FeatureSpec
 from beltgrade.model.geometry import Geometry
 from beltgrade.model.header import Header
+from beltgrade.model.limits import SIZES_MM, SIZES_PX
 from beltgrade.model.verdict import Box, Inspection
 
 NO_OBJECTS = Inspection(judgement="empty", measurements={"count": 0}, per_object=True)
 NO_BELT = Inspection(judgement="uninspected", unfamiliar=True)
 
-_IN_PX = ("length_px", "width_px", "area_px")
-_IN_MM = ("length_mm", "width_mm", "area_mm2")
 _CLUMP = 1.6  # times the largest class's usual area, for a model that has not learned better
 
 
@@ -25,7 +24,7 @@ def object_measurements(spec: FeatureSpec, geometry: Geometry) -> tuple[str, ...
     """The names that a model's regions carry, and the frame's `count`."""
     if not spec.part:
         return ()
-    return (*_IN_PX, *(_IN_MM if geometry.mm_per_px else ()), "count")
+    return (*SIZES_PX, *(SIZES_MM if geometry.mm_per_px else ()), "count")
 
 
 def inspect_objects(

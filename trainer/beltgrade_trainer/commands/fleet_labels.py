@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from beltgrade.errors import BeltgradeError
 from beltgrade.io.files import write_atomically
 from beltgrade_trainer.commands.options import DataFolder, open_store, reading, shell_user, writing
 from beltgrade_trainer.commands.output import AsJson, columns, note, print_rows
@@ -32,6 +33,11 @@ def save_recipe(
     name: str,
     classes: Annotated[list[str] | None, typer.Option("--class", help="Once for each.")] = None,
     rejects: Annotated[list[str] | None, typer.Option("--reject", help="A class to eject.")] = None,
+    limits: Annotated[
+        list[str] | None,
+        typer.Option("--eject-if", help="A limit such as 'length_mm<4.5'. Once for each."),
+    ] = None,
+    no_limits: Annotated[bool, typer.Option("--no-limits", help="Remove its limits.")] = False,
     preset: Annotated[str | None, typer.Option(help="The features for its next model.")] = None,
     automatic: Annotated[
         bool | None,
@@ -42,12 +48,16 @@ def save_recipe(
     ] = None,
 ) -> None:
     """Create a recipe, or change what is given of one."""
-    from beltgrade_trainer.fleet import recipes
+    from beltgrade_trainer.commands import model_view
+    from beltgrade_trainer.fleet import catalogue, recipes
 
+    if limits and no_limits:
+        raise BeltgradeError("give either --eject-if or --no-limits")
     with writing(data) as db:
         recipe = recipes.ensure_recipe(db, name, actor=shell_user())
         if rejects and not recipe.classes:
             classes = [*(classes or ()), *rejects]
+        waiting = catalogue.pending_model(db, recipe)
         recipes.change_recipe(
             db,
             recipe.name,
@@ -57,8 +67,33 @@ def save_recipe(
             preset=preset,
             automatic=automatic,
             trial_frames=trial_frames,
+            limits=[] if no_limits else limits,
         )
         _print_recipes(recipes.list_recipes(db, recipe.name), False)
+        model_view.note_in_force(db, recipe.name)
+        if (offered := catalogue.pending_model(db, recipe)) and offered != waiting:
+            note(f"Belts follow this once you approve model {offered.id}.")
+
+
+@app.command()
+def rename(
+    data: DataFolder,
+    recipe: str,
+    new_name: str,
+    old_class: Annotated[
+        str | None, typer.Option("--class", help="Rename this class of it instead.")
+    ] = None,
+) -> None:
+    """Rename a recipe that no belt runs, or a class."""
+    from beltgrade_trainer.commands import model_view
+    from beltgrade_trainer.labels import renaming
+
+    with writing(data) as db:
+        if old_class is None:
+            renaming.rename_recipe(db, recipe, new_name, actor=shell_user())
+        else:
+            renaming.rename_class(db, recipe, old_class, new_name, actor=shell_user())
+            model_view.note_in_force(db, recipe)
 
 
 @app.command()
@@ -76,6 +111,19 @@ def upload(
             store, recipe, folder, actor=shell_user(), labelled=not unlabelled
         )
     print(f"{count} images")
+
+
+@app.command()
+def undo_upload(data: DataFolder, recipe: str) -> None:
+    """Take a recipe's latest upload of images out again."""
+    from beltgrade_trainer.fleet.recipes import get_recipe
+    from beltgrade_trainer.labels import upload_log
+
+    with writing(data) as db:
+        if not (latest := upload_log.recent_uploads(db, get_recipe(db, recipe).name, 1)):
+            raise BeltgradeError(f"{recipe!r} has no upload to undo")
+        undone = upload_log.undo_upload(db, latest[0].id, actor=shell_user())
+    print(f"{undone.removed} images removed, {undone.kept} kept")
 
 
 @app.command()
@@ -137,7 +185,7 @@ def list_labels(data: DataFolder, frame: int, as_json: AsJson = False) -> None:
 
     with reading(data) as db:
         changes = history.frame_history(db, frame)
-    rows = (columns(change, "at_s", "label", "source", "actor") for change in changes)
+    rows = (columns(change, "at_s", "label", "source", "actor", "object_id as object") for change in changes)
     print_rows(rows, as_json, "It has had none.")
 
 
@@ -146,6 +194,7 @@ def _print_recipes(recipes: list["RecipeSummary"], as_json: bool) -> None:
         columns(one, "name as recipe", "classes", "reject_classes", "preset", "automatic")
         | {"live_model": one.live_model_id}
         | {"labelled": sum(one.labelled.values()), "unlabelled": one.unlabelled}
+        | {"limits": one.limits}
         for one in recipes
     )
     print_rows(rows, as_json, "There are no recipes yet; `beltgrade fleet recipe` makes one.")

@@ -127,7 +127,7 @@ def approve(
             rollout_id = decisions.approve(
                 db, row.id, actor=shell_user(), accept_rate_change=accept_rate_change
             )
-        model_view.warn_about(row)
+            model_view.warn_about(db, row)
         if replaced and replaced.model_id != row.id:
             note(f"It takes the place of the candidate, model {replaced.model_id}.")
         if wait:
@@ -147,8 +147,10 @@ def reject(data: DataFolder, model: Model) -> None:
 @app.command()
 def rollback(data: DataFolder, recipe: str) -> None:
     """Stop a rollout, or else go back to the model before."""
+    from beltgrade_trainer.commands import model_view
     from beltgrade_trainer.rollout import decisions
 
     with writing(data) as db:
         live = decisions.roll_back(db, recipe, actor=shell_user())
+        model_view.note_in_force(db, recipe)
     print("No model is live." if live is None else f"Model {live} is live.")

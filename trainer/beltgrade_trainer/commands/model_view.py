@@ -3,18 +3,33 @@
 from sqlalchemy import Connection
 
 from beltgrade_trainer.commands.output import note, plain, print_columns, print_rows
-from beltgrade_trainer.rollout.automatic import warning
-from beltgrade_trainer.rollout.overview import rollout_of
-from beltgrade_trainer.store.lookup import Row
+from beltgrade_trainer.fleet.ejection import differences
+from beltgrade_trainer.rollout.overview import in_force, rollout_of
+from beltgrade_trainer.rollout.warnings import read_cameras, warnings
+from beltgrade_trainer.store.lookup import Row, find
+from beltgrade_trainer.store.schema import recipes
 
 
-def warn_about(model: Row) -> None:
-    if text := warning(model):
+def warn_about(db: Connection, model: Row) -> None:
+    recipe = find(db, recipes, model.recipe)
+    unlike = [f"it {one.text}." for one in differences(model.summary, recipe)]
+    for text in (*warnings(model, recipe, read_cameras(db, recipe.name)), *unlike):
         note(f"Warning: {text}")
 
 
+def note_in_force(db: Connection, name: str) -> None:
+    """Name the belts that do not yet do as the recipe asks, or that may not."""
+    recipe = find(db, recipes, name)
+    for group in in_force(db, recipe):
+        for one in group.differences:
+            note(f"Note: the model on {', '.join(group.belts)} {one.text}.")
+        if group.offline and group.model_id != recipe.live_model_id:
+            model = f"model {group.model_id}" if group.model_id else "what it had"
+            note(f"Note: offline, and keeping {model} until it is back: {', '.join(group.offline)}.")
+
+
 def show_model(db: Connection, model: Row, as_json: bool) -> None:
-    warn_about(model)
+    warn_about(db, model)
     rollout = rollout_of(db, model.id)
     if as_json:
         facts = {key: getattr(model, key) for key in ("recipe", "state", "sha256", "comparison")}
@@ -25,9 +40,10 @@ def show_model(db: Connection, model: Row, as_json: bool) -> None:
     print(plain(f"Model {model.id} of {model.recipe}: {model.state}"))
     is_good_alone = len(summary["classes"]) == 1
     no_class = "whatever is unlike good product" if is_good_alone else "no class"
-    print(plain(f"Ejects: {', '.join(summary['reject_classes']) or no_class}"))
+    ejected = [*(summary["reject_classes"] or [no_class]), *summary.get("limits", ())]
+    print(plain(f"Ejects: {', '.join(ejected)}"))
     print(plain(f"Trained on {summary['labelled']} labels. {summary['note']}"))
-    if "good_lost" in summary:
+    if "good_lost" in summary and not summary.get("limits_alone"):
         print(f"It expects to lose {summary['good_lost']:.1%} of good product.")
     if comparison:
         has_classes = len(comparison["classes"]) > 1

@@ -35,7 +35,7 @@ def named_model(db: Connection, name: str) -> Row:
             if not any_row(db, recipes.c.name == name):  # varieties have names such as 1121
                 raise
     recipe = find(db, recipes, name)
-    if (model := _pending_model(db, recipe) or current_model(db, recipe)) is None:
+    if (model := pending_model(db, recipe) or current_model(db, recipe)) is None:
         raise NotFound(f"{name!r} has no candidate and no live model; train one")
     return model
 
@@ -48,6 +48,19 @@ def load_model(db: Connection, digest: str) -> Model:
     return parse(model_file(db, digest))
 
 
+def load_renamed(db: Connection, row: Row) -> Model:
+    """A stored model, with its classes named as its recipe names them now."""
+    from beltgrade.model.renaming import with_class_names
+
+    return with_class_names(load_model(db, row.sha256), row.summary.get("renamed", {}))
+
+
+def measurements(model: Model) -> list[str]:
+    from beltgrade.model.objects import object_measurements
+
+    return list(object_measurements(model.spec, model.geometry))
+
+
 def is_deployed(db: Connection, board: str, digest: str) -> bool:
     """A board may fetch only the models that it has been sent."""
     names_it = or_(deployments.c.model == digest, deployments.c.shadow == digest)
@@ -58,10 +71,10 @@ def current_model(db: Connection, recipe: Row) -> Row | None:
     """The live model or, before there is one, the latest that is on its way."""
     if recipe.live_model_id is not None:
         return get_model(db, recipe.live_model_id)
-    return _pending_model(db, recipe)
+    return pending_model(db, recipe)
 
 
-def _pending_model(db: Connection, recipe: Row) -> Row | None:
+def pending_model(db: Connection, recipe: Row) -> Row | None:
     is_pending = models.c.state.in_(("candidate", "rolling out"))
     return newest(db, models, models.c.recipe == recipe.name, is_pending)
 
@@ -69,7 +82,12 @@ def _pending_model(db: Connection, recipe: Row) -> Row | None:
 def model_numbers(db: Connection) -> dict[tuple[str, str], int]:
     """By recipe and hash, which is how boards name a model."""
     known = db.execute(select(*models.c["recipe", "sha256", "id"]).order_by(models.c.id))
-    return {(recipe, digest): number for recipe, digest, number in known}
+    former = dict(db.execute(select(*recipes.c["name", "former_names"])).tuples().all())
+    return {
+        (name, digest): number
+        for recipe, digest, number in known
+        for name in (recipe, *former.get(recipe, ()))
+    }
 
 
 @lru_cache(maxsize=16)
@@ -91,15 +109,24 @@ def add_candidate(
     origin: str,
     trained_on: Sequence[int] = (),
     comparison: dict[str, Any] | None = None,
+    preset: str | None = None,
 ) -> int:
-    """Store a model, in place of any candidate that nobody has approved."""
+    """Store a model, in place of any candidate that nobody has approved.
+
+    `preset` is the one that it was trained for, if that is not the recipe's.
+    """
     model, digest = parse(data), sha256(data)
     scores = model.scores
     summary = {
         "classes": list(model.classes),
         "reject_classes": list(model.reject_classes),
+        "limits": [str(limit) for limit in model.rules.limits],
+        "measurements": measurements(model),
+        "limits_alone": len(model.classes) == 1 and model.spots is None,
+        "tile_size_px": model.required_size_px,
+        "mm_per_px": model.geometry.mm_per_px,
         "fingerprint": model.spec.fingerprint,
-        "preset": recipe.preset,
+        "preset": preset or recipe.preset,
         "confusion": [[float(count) for count in row] for row in scores.confusion],
         "balanced_error": scores.balanced_error,
         "good_lost": model.trade_off(model.sensitivity)[0],
@@ -110,11 +137,7 @@ def add_candidate(
         "bytes": len(data),
     }
     db.execute(upsert(db, model_files).values(sha256=digest, data=data).on_conflict_do_nothing())
-    db.execute(
-        models.update()
-        .where(models.c.recipe == recipe.name, models.c.state == "candidate")
-        .values(state="superseded")
-    )
+    withdraw_candidates(db, recipe.name)
     insert = models.insert().values(
         recipe=recipe.name,
         sha256=digest,
@@ -126,13 +149,15 @@ def add_candidate(
         comparison=comparison,
         trained_on=list(trained_on),
     )
-    if not recipe.reject_classes:
-        adopt = recipes.update().where(recipes.c.name == recipe.name)
-        db.execute(adopt.values(reject_classes=summary["reject_classes"]))
     model_id: int = db.execute(insert.returning(models.c.id)).scalar_one()
     detail = f"model {model_id} ({digest[:12]}), from {origin}"
     audit.record(db, actor, "add model", detail, recipe=recipe.name)
     return model_id
+
+
+def withdraw_candidates(db: Connection, recipe: str) -> None:
+    waiting = models.update().where(models.c.recipe == recipe, models.c.state == "candidate")
+    db.execute(waiting.values(state="superseded"))
 
 
 def find_same(db: Connection, recipe: str, data: bytes) -> int | None:
@@ -144,21 +169,6 @@ def find_same(db: Connection, recipe: str, data: bytes) -> int | None:
     )
     model_id: int | None = db.scalar(same)
     return model_id
-
-
-def offer_with_new_rejects(db: Connection, recipe: Row, *, actor: str) -> None:
-    """Offer the current model again, ejecting the classes that the recipe now names."""
-    from beltgrade.model.file import model_bytes
-
-    if (current := current_model(db, recipe)) is None:
-        return
-    model = load_model(db, current.sha256)
-    rejects = [name for name in model.classes if name in recipe.reject_classes]
-    if set(rejects) != set(model.reject_classes):
-        data = model_bytes(model.with_settings(reject_classes=rejects))
-        add_candidate(
-            db, recipe, data, actor=actor, origin="settings", trained_on=current.trained_on
-        )
 
 
 def model_file(db: Connection, digest: str) -> bytes:

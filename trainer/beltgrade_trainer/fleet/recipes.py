@@ -1,7 +1,7 @@
 """A recipe is one product: its classes, which of them are ejected, and its live model."""
 
 import time
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -10,12 +10,13 @@ from sqlalchemy import Connection, func, select
 
 from beltgrade.errors import BeltgradeError
 from beltgrade_trainer.api_types import Answer, Name, RequestBody
-from beltgrade_trainer.fleet import catalogue
+from beltgrade_trainer.errors import Outdated
+from beltgrade_trainer.fleet import catalogue, ejection
 from beltgrade_trainer.fleet.names import clean_name, match_class
 from beltgrade_trainer.store import audit
 from beltgrade_trainer.store.dashboard_schema import lab_limits
 from beltgrade_trainer.store.lookup import Row, any_row, find, not_created
-from beltgrade_trainer.store.schema import boards, frames, models, recipes
+from beltgrade_trainer.store.schema import boards, frames, models, objects, recipes
 
 MAX_CLASSES = 32
 DEFAULT_PRESET = "bulk"
@@ -36,26 +37,23 @@ class RecipeSummary(Answer):
     name: str
     preset: str
     classes: list[str]
-    reject_classes: list[str]
+    reject_classes: list[str] = Field(description="As asked. `models` says what belts eject.")
+    limits: list[str] = Field(description='As asked, such as "length_mm<4.5".')
+    measurements: list[str] = Field(description="Those that a limit may use.")
     automatic: bool
     live_model_id: int | None
     has_candidate: bool = Field(description="A model is waiting for a decision.")
     belts: list[str]
-    labelled: dict[str, int] = Field(description="Frames, by class.")
+    labelled: dict[str, int] = Field(description="Frames and single objects, by class.")
     unlabelled: int
-    can_train: bool = Field(description="It has enough labels for a training.")
+    can_train: bool = Field(description="It has enough labels, or limits and frames.")
     lab_limit: LabLimit | None
 
 
 def list_recipes(db: Connection, only: str | None = None) -> list[RecipeSummary]:
-    counts: dict[str, dict[str | None, int]] = defaultdict(dict)
-    by_label = frames.c.recipe, frames.c.label
-    counting = select(*by_label, func.count()).group_by(*by_label)
-    listed = recipes.select().order_by(recipes.c.name)
+    counts, listed = label_counts(db, only), recipes.select().order_by(recipes.c.name)
     if only is not None:
-        counting, listed = counting.filter_by(recipe=only), listed.filter_by(name=only)
-    for recipe, label, count in db.execute(counting):
-        counts[recipe][label] = count
+        listed = listed.filter_by(name=only)
     belts = defaultdict(list)
     for board in db.execute(select(*boards.c["name", "recipe"]).where(~boards.c.retired)):
         belts[board.recipe].append(board.name)
@@ -71,11 +69,36 @@ def list_recipes(db: Connection, only: str | None = None) -> list[RecipeSummary]
             belts=sorted(belts[row.name]),
             labelled={name: counts[row.name].get(name, 0) for name in row.classes},
             unlabelled=counts[row.name].get(None, 0),
-            can_train=shortage(db, row, counts[row.name]) is None,
+            can_train=shortage(db, row, counts[row.name]) is None
+            or learns_limits_alone(db, row, counts[row.name]),
+            measurements=ejection.measurable(db, row),
             lab_limit=limits.get(row.name),
         )
-        for row in db.execute(listed)
+        for row in db.execute(listed).all()
     ]
+
+
+def label_counts(db: Connection, only: str | None = None) -> dict[str, Counter[str | None]]:
+    """By recipe: its frames and single objects of each class, and under None its other frames."""
+    counts: dict[str, Counter[str | None]] = defaultdict(Counter)
+    for table in (frames, objects):
+        by_label = table.c.recipe, table.c.label
+        counting = select(*by_label, func.count()).group_by(*by_label)
+        if table is objects:
+            counting = counting.where(objects.c.label.is_not(None))
+        if only is not None:
+            counting = counting.filter_by(recipe=only)
+        for recipe, label, count in db.execute(counting):
+            counts[recipe][label] += count
+    return counts
+
+
+def learns_limits_alone(db: Connection, recipe: Row, counts: Mapping[str | None, int]) -> bool:
+    """Sizes need no labels. But such a model must not replace one that has learned from some."""
+    if not (recipe.limits and recipe.preset == "parts" and counts.get(None)):
+        return False
+    current = catalogue.current_model(db, recipe)
+    return current is None or bool(current.summary.get("limits_alone"))
 
 
 def shortage(db: Connection, recipe: Row, counts: Mapping[str | None, int]) -> str | None:
@@ -157,9 +180,69 @@ def change_recipe(
     automatic: bool | None = None,
     trial_frames: int | None = None,
     preset: str | None = None,
+    limits: Sequence[str] | None = None,
+    was: Mapping[str, Any] | None = None,
 ) -> None:
-    """Change what is given. New reject classes reach boards as a candidate, like any model."""
+    """Change what is given. Reject classes and limits reach boards as a candidate, like any model.
+
+    `was` holds settings as the caller saw them. If one has changed since, nothing is changed.
+    """
     recipe = get_recipe(db, name)
+    if stale := {key: now for key, old in (was or {}).items() if (now := getattr(recipe, key)) != old}:
+        raise Outdated(f"{name} was edited meanwhile ({_in_words(stale)}); nothing was changed")
+    is_asked = reject_classes is not None or limits is not None
+    _store_changes(
+        db,
+        recipe,
+        actor,
+        classes,
+        reject_classes,
+        automatic=automatic,
+        trial_frames=trial_frames,
+        preset=preset,
+        limits=None if limits is None else ejection.clean_limits(db, recipe, limits, preset),
+    )
+    if is_asked:
+        ejection.offer_conformed(db, get_recipe(db, name), actor=actor)
+
+
+def add_classes(db: Connection, name: str, classes: Iterable[str], *, actor: str) -> None:
+    change_recipe(db, name, actor=actor, classes=[*get_recipe(db, name).classes, *classes])
+
+
+def adopt_settings(db: Connection, model: Row, *, actor: str) -> None:
+    """The recipe takes a model's new classes, and its rejects and limits if it names none."""
+    recipe, summary = get_recipe(db, model.recipe), model.summary
+    renamed = summary.get("renamed", {})
+    new = [name for name in summary["classes"] if renamed.get(name, name) not in recipe.classes]
+    rejects = [
+        renamed.get(name, name)
+        for name in summary["reject_classes"]
+        if name in new or not recipe.reject_classes
+    ]
+    classes, limits = [*recipe.classes, *new], recipe.limits or summary.get("limits")
+    _store_changes(db, recipe, actor, classes, [*recipe.reject_classes, *rejects], limits=limits)
+
+
+def check_classes(recipe: Row, classes: Sequence[str]) -> None:
+    """Refuses a model whose classes the recipe could not take on."""
+    known = _distinct([*recipe.classes, *classes])
+    if respelt := min(set(classes) - set(known), default=None):
+        raise BeltgradeError(
+            f"the model's class {respelt!r} is {match_class(respelt, known)!r} in "
+            f"{recipe.name!r}; spell the two alike, or add the model to a new recipe"
+        )
+
+
+def _store_changes(
+    db: Connection,
+    recipe: Row,
+    actor: str,
+    classes: Sequence[str] | None,
+    reject_classes: Sequence[str] | None,
+    **given: Any,
+) -> None:
+    preset, trial_frames = given.get("preset"), given.get("trial_frames")
     if preset is not None:
         _check_preset(preset)
     if trial_frames is not None and trial_frames not in TRIAL_FRAMES:
@@ -167,31 +250,19 @@ def change_recipe(
             f"a trial takes from {TRIAL_FRAMES[0]} to {TRIAL_FRAMES[-1]:,} frames, "
             f"not {trial_frames}"
         )
-    known = recipe.classes if classes is None else _distinct(classes)
-    in_use = select(frames.c.label).where(frames.c.recipe == name, frames.c.label.is_not(None))
-    drops_some = not set(recipe.classes) <= set(known)  # or every upload would read all labels
-    if drops_some and (orphans := set(db.scalars(in_use.distinct())) - set(known)):
+    named = recipe.classes if classes is None else _distinct(classes)
+    # People label by a class's number, so those that stay keep their order.
+    known = [one for one in recipe.classes if one in named]
+    dropped = set(recipe.classes) - set(known)  # mostly none, so that uploads count no labels
+    if dropped and (orphans := dropped & label_counts(db, recipe.name)[recipe.name].keys()):
         raise BeltgradeError(f"frames are labelled {min(orphans)!r}; relabel them first")
+    known += [one for one in named if one not in known]
     if reject_classes is None:
         reject_classes = [one for one in recipe.reject_classes if one in known]
-    given = {
-        "classes": known,
-        "reject_classes": _among(reject_classes, known),
-        "automatic": automatic,
-        "trial_frames": trial_frames,
-        "preset": preset,
-    }
-    changes = {key: new for key, new in given.items() if new not in (None, getattr(recipe, key))}
-    if not changes:
-        return
-    db.execute(recipes.update().where(recipes.c.name == name).values(changes))
-    audit.record(db, actor, "change recipe", _in_words(changes), recipe=name)
-    if "reject_classes" in changes:
-        catalogue.offer_with_new_rejects(db, get_recipe(db, name), actor=actor)
-
-
-def add_classes(db: Connection, name: str, classes: Iterable[str], *, actor: str) -> None:
-    change_recipe(db, name, actor=actor, classes=[*get_recipe(db, name).classes, *classes])
+    given = {"classes": known, "reject_classes": _among(reject_classes, known)} | given
+    if changes := {k: new for k, new in given.items() if new not in (None, getattr(recipe, k))}:
+        db.execute(recipes.update().where(recipes.c.name == recipe.name).values(changes))
+        audit.record(db, actor, "change recipe", _in_words(changes), recipe=recipe.name)
 
 
 def _check_preset(name: str) -> None:

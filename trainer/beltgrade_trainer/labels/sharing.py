@@ -4,7 +4,7 @@ import math
 import threading
 import time
 from collections.abc import Callable, Collection, Sequence
-from typing import Generic, Protocol, TypeVar
+from typing import Protocol, TypeVar
 
 HELD_S = 20.0  # a page asks again every two seconds while it is looked at
 
@@ -17,7 +17,7 @@ class _Numbered(Protocol):
 Item = TypeVar("Item", bound=_Numbered)
 
 
-class Shares(Generic[Item]):
+class Shares:
     """Kept in memory. After a restart, the check of what a labeller saw still guards each label."""
 
     def __init__(self) -> None:
@@ -26,7 +26,7 @@ class Shares(Generic[Item]):
 
     def take(
         self,
-        recipe: str,
+        queue: str,
         holder: str,
         count: int,
         showing: Collection[int],
@@ -37,7 +37,7 @@ class Shares(Generic[Item]):
             now_s = time.monotonic()
             self._held = {k: held for k, held in self._held.items() if now_s - held[0] < HELD_S}
             others = [
-                ids for key, (_, ids) in self._held.items() if key[0] == recipe and key[1] != holder
+                ids for key, (_, ids) in self._held.items() if key[0] == queue and key[1] != holder
             ]
             waiting = best(count + sum(map(len, others)))
             # Of a short queue each gets an equal part, so what others have to spare is taken back.
@@ -47,5 +47,5 @@ class Shares(Generic[Item]):
             ids = list(dict.fromkeys([*showing, *(one.id for one in mine)]))
             for theirs in others:
                 theirs[:] = [one for one in theirs if one not in ids]
-            self._held[recipe, holder] = (now_s, ids)
+            self._held[queue, holder] = (now_s, ids)
             return mine

@@ -17,7 +17,7 @@ from beltgrade.progress import track
 from beltgrade_protocol.wire import sentence, sha256
 from beltgrade_trainer.fleet import catalogue
 from beltgrade_trainer.fleet.names import clean_name, match_class
-from beltgrade_trainer.fleet.recipes import add_classes, ensure_recipe, get_recipe
+from beltgrade_trainer.fleet.recipes import add_classes, adopt_settings, check_classes, ensure_recipe, get_recipe
 from beltgrade_trainer.labels import labelling
 from beltgrade_trainer.labels.upload_log import note_upload
 from beltgrade_trainer.store import audit
@@ -36,24 +36,24 @@ class _Upload(NamedTuple):
 
 
 def add_model(store: Store, recipe: str, data: bytes, *, actor: str) -> int:
-    """Offer a model file as a candidate. The recipe takes on its classes and its rejects."""
+    """Offer a model file as a candidate. 
+
+    A recipe with no classes takes on the model's at once, and any other when it is approved.
+    """
     model = catalogue.parse(data)
     with store.write() as db:
         name = ensure_recipe(db, recipe, actor=actor).name
         if (same := catalogue.find_same(db, name, data)) is not None:
             return same
-        add_classes(db, name, model.classes, actor=actor)
-        row = get_recipe(db, name)
-        if respelt := min(set(model.classes) - set(row.classes), default=None):
-            raise BeltgradeError(
-                f"the model's class {respelt!r} is {match_class(respelt, row.classes)!r} in "
-                f"{name!r}; spell the two alike, or add the model to a new recipe"
-            )
+        check_classes(row := get_recipe(db, name), model.classes)
         # Nobody knows what it was trained on, and it may well have been the uploaded images.
         uploaded = select(frames.c.id).where(frames.c.recipe == name, frames.c.reason == "upload")
-        return catalogue.add_candidate(
+        model_id = catalogue.add_candidate(
             db, row, data, actor=actor, origin="file", trained_on=db.scalars(uploaded).all()
         )
+        if not row.classes:
+            adopt_settings(db, catalogue.get_model(db, model_id), actor=actor)
+        return model_id
 
 
 def upload_image(

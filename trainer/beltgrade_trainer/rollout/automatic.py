@@ -1,15 +1,12 @@
-"""Whether the evidence for a candidate is enough to do without a person, or should worry one."""
-
-from collections.abc import Sized
+"""Whether the evidence for a candidate is enough to do without a person."""
 
 from sqlalchemy import Connection
 
+from beltgrade_trainer.rollout.warnings import guessing_error
 from beltgrade_trainer.store.lookup import Row, any_row, find
 from beltgrade_trainer.store.schema import models
 
 FEWEST_HELD_OUT = 10  # of each class; with fewer, a much worse model often draws level by luck
-MUCH_LOST = 0.05  # of good product
-NEAR_GUESSING = 0.7  # of the error that guessing has
 
 
 def doubt(db: Connection, recipe: Row, model: Row) -> str | None:
@@ -22,48 +19,29 @@ def doubt(db: Connection, recipe: Row, model: Row) -> str | None:
         return "it is not known what a model file was trained on" if live else None
     if live and set(live.summary["reject_classes"]) != set(model.summary["reject_classes"]):
         return "it ejects other classes than the live model"
+    if live and set(live.summary.get("limits", ())) != set(model.summary.get("limits", ())):
+        return "it has other limits than the live model"
     if len(model.summary["classes"]) == 1:
         return "good product alone cannot show what a model would miss"
     if not (comparison := model.comparison):
         return "there were no held-out labels to score it on"
     scores = comparison["candidate"]
     held_out = dict(zip(comparison["classes"], map(sum, scores["confusion"]), strict=True))
-    classes = (live or model).summary["classes"]
+    summary = (live or model).summary
+    classes = [summary.get("renamed", {}).get(name, name) for name in summary["classes"]]
     fewest, name = min((held_out.get(name, 0), name) for name in classes)
     if fewest < FEWEST_HELD_OUT:
         return f"it was scored on {fewest} labels of {name}, and each class needs {FEWEST_HELD_OUT}"
     if live is None:
-        guessing = _guessing_error(classes)
+        guessing = guessing_error(classes)
         return "it may be no better than guessing" if scores["interval"][1] >= guessing else None
     if comparison["live_model_id"] != live.id:
         return "it was compared with another model than the live one"
     if not comparison["by_lot"]:
-        return "it was scored on lots seen in training"
+        return "it was scored on lots seen in training, or on frames with no lot"
     if scores["balanced_error"] > comparison["live"]["balanced_error"]:
         return "it scored worse than the live model"
     return None
-
-
-def warning(model: Row) -> str | None:
-    """What a person should know before approving this model."""
-    summary, comparison = model.summary, model.comparison
-    advice = "Check the newest labels."
-    if comparison and comparison["live"]:
-        own, live = comparison["candidate"], comparison["live"]
-        if own["interval"][0] > live["balanced_error"]:
-            errors = f"{own['balanced_error']:.0%} error against {live['balanced_error']:.0%}"
-            return f"it scored worse than the live model ({errors}). {advice}"
-    if len(summary["classes"]) == 1:
-        lost = summary["good_lost"]
-        return f"it expects to lose {lost:.0%} of good product." if lost > MUCH_LOST else None
-    error = summary["balanced_error"]
-    if error is not None and error > NEAR_GUESSING * _guessing_error(summary["classes"]):
-        return f"with a cross-validated error of {error:.0%}, it does little but guess. {advice}"
-    return None
-
-
-def _guessing_error(classes: Sized) -> float:
-    return 1 - 1 / len(classes)
 
 
 def _was_turned_down(db: Connection, model: Row) -> bool:

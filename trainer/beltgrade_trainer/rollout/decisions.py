@@ -6,6 +6,8 @@ from typing import Any
 from sqlalchemy import Connection
 
 from beltgrade.errors import BeltgradeError
+from beltgrade_trainer.errors import Outdated
+from beltgrade_trainer.fleet.recipes import adopt_settings
 from beltgrade_trainer.store import audit
 from beltgrade_trainer.store.lookup import Row, find, newest
 from beltgrade_trainer.store.schema import models, recipes, rollouts
@@ -29,6 +31,8 @@ def approve(db: Connection, model_id: int, *, actor: str, accept_rate_change: bo
     if rollout and rollout.model_id != model_id:
         end(db, rollout, "cancelled", f"model {model_id} was approved instead", "superseded")
         rollout = None
+    if model.origin == "file" and model.state not in ("retired", "rolled back"):
+        adopt_settings(db, model, actor=actor)
     rollout = rollout or start(db, model)
     change(
         db,
@@ -55,13 +59,20 @@ def reject(db: Connection, model_id: int, *, actor: str) -> None:
     audit.record(db, actor, "reject model", f"model {model_id}", recipe=model.recipe)
 
 
-def roll_back(db: Connection, recipe: str, *, actor: str) -> int | None:
-    """Stop the approved rollout, or else undo the last one. Returns the live model's id."""
+def roll_back(db: Connection, recipe: str, *, actor: str, was: int | None = None) -> int | None:
+    """Stop the approved rollout, or else undo the last one. Returns the live model's id.
+
+    `was` is the model that the caller means to withdraw. No other is.
+    """
     rollout = under_way(db, recipe)
     if rollout is None or rollout.approved_by is None:
         rollout = that_made_live(db, find(db, recipes, recipe))
-        if rollout is None or rollout.previous_model_id is None:
-            raise BeltgradeError(f"{recipe!r} has no earlier model to go back to")
+    if was is not None and (rollout is None or rollout.model_id != was):
+        state = find(db, models, was).state
+        now = "being replaced" if state == "live" else state
+        raise Outdated(f"model {was} is {now} by now; nothing was changed")
+    if rollout is None or (rollout.stage == "done" and rollout.previous_model_id is None):
+        raise BeltgradeError(f"{recipe!r} has no earlier model to go back to")
     undo(db, rollout, f"rolled back by {actor}", actor=actor)
     previous: int | None = rollout.previous_model_id
     return previous

@@ -1,4 +1,4 @@
-"""A recipe's models, and how its latest training and rollout stand."""
+"""A recipe's models, what its belts eject, and how its latest training and rollout stand."""
 
 from typing import Any
 
@@ -7,7 +7,9 @@ from sqlalchemy import ColumnElement, Connection, select
 
 from beltgrade_trainer.api_types import Answer
 from beltgrade_trainer.fleet.catalogue import get_model
+from beltgrade_trainer.fleet.ejection import Difference, differences
 from beltgrade_trainer.rollout.decisions import that_made_live
+from beltgrade_trainer.rollout.warnings import read_cameras, warnings
 from beltgrade_trainer.store.lookup import Row, find, newest
 from beltgrade_trainer.store.schema import boards, deployments, models, recipes, rollouts, trainings
 
@@ -25,6 +27,20 @@ class StoredModel(Answer):
     comparison: dict[str, Any] | None = Field(
         description="It and the model that was live, on labels that neither trained on."
     )
+    differences: list[Difference] = Field(description="From what the recipe asks to eject.")
+    warnings: list[str] = Field(description="What else to know before approving it.")
+
+
+class InForce(Answer):
+    """Belts that eject alike, by their own word."""
+
+    model_id: int | None = Field(description="Null for no model, or one that is a board's own.")
+    has_model: bool
+    reject_classes: list[str]
+    limits: list[str]
+    differences: list[Difference] = Field(description="From what the recipe asks to eject.")
+    belts: list[str] = []
+    offline: list[str] = Field([], description="Those of them for which this is only the last word.")
 
 
 class TrainingStatus(Answer):
@@ -59,6 +75,7 @@ class RecipeOverview(Answer):
     models: list[StoredModel] = Field(
         description="The live model and the latest others, newest first."
     )
+    in_force: list[InForce]
     training: TrainingStatus | None
     rollout: RolloutStatus | None
     previous_model_id: int | None = Field(description="The one that a rollback would return to.")
@@ -69,13 +86,49 @@ def recipe_overview(db: Connection, name: str, limit: int | None = RECENT_MODELS
     made_live = that_made_live(db, recipe)
     latest = select(models.c.id).where(models.c.recipe == name).order_by(models.c.id.desc())
     listed = models.c.id.in_(latest.limit(limit)) | (models.c.id == recipe.live_model_id)
-    query = select(*models.c[tuple(StoredModel.model_fields)]).where(listed)
+    query = select(*(column for column in models.c if column.name != "trained_on")).where(listed)
+    cameras = read_cameras(db, name)
     training = newest(db, trainings, trainings.c.recipe == name)
     return RecipeOverview(
-        models=[StoredModel.of(row) for row in db.execute(query.order_by(models.c.id.desc()))],
+        models=[
+            StoredModel.of(
+                row,
+                differences=differences(row.summary, recipe),
+                warnings=warnings(row, recipe, cameras),
+            )
+            for row in db.execute(query.order_by(models.c.id.desc()))
+        ],
+        in_force=in_force(db, recipe),
         training=TrainingStatus.of(training) if training else None,
         rollout=_latest_rollout(db, rollouts.c.recipe == name),
         previous_model_id=made_live.previous_model_id if made_live else None,
+    )
+
+
+def in_force(db: Connection, recipe: Row) -> list[InForce]:
+    reported = boards.c.status["settings", "reject_classes"]
+    own = select(*boards.c["name", "online", "model"], reported).where(
+        boards.c.recipe == recipe.name, ~boards.c.retired
+    )
+    groups: dict[tuple[str | None, ...], InForce] = {}
+    for name, online, digest, rejects in db.execute(own.order_by(boards.c.name)).all():
+        if (key := (digest, *(rejects or ()))) not in groups:
+            groups[key] = _ejected_with(db, recipe, digest, rejects or [])
+        groups[key].belts.append(name)
+        if not online:
+            groups[key].offline.append(name)
+    return list(groups.values())
+
+
+def _ejected_with(db: Connection, recipe: Row, digest: str | None, rejects: list[str]) -> InForce:
+    model = newest(db, models, models.c.recipe == recipe.name, models.c.sha256 == digest)
+    summary = model.summary if model else {"classes": recipe.classes}
+    return InForce(
+        model_id=model.id if model else None,
+        has_model=digest is not None,
+        reject_classes=rejects,
+        limits=summary.get("limits", []),
+        differences=differences(summary | {"reject_classes": rejects}, recipe) if digest else [],
     )
 
 

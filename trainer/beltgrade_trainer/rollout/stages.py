@@ -99,7 +99,9 @@ class _Step:
         able = [b for b in self._online if _state(self._shadows, b) != "refused"]
         if self._online and not able:
             failure = _first(self._shadows, "refused")
-        if self._rollout.approved_by is None:
+        if self._model.state == "superseded":
+            decisions.end(self._db, self._rollout, "cancelled", "it was withdrawn", "superseded")
+        elif self._rollout.approved_by is None:
             if failure:
                 self._set_message(f"{WAITING_FOR_A_PERSON}, but it failed in shadow on {failure}")
             else:

@@ -16,6 +16,7 @@ from sqlalchemy import Connection
 from beltgrade_trainer.accounts.roles import Role
 from beltgrade_trainer.accounts.users import Accounts, Caller
 from beltgrade_trainer.fleet.intent import Intent
+from beltgrade_trainer.labels.sharing import Shares
 from beltgrade_trainer.store.database import Store
 from beltgrade_trainer.web.throttle import Throttle
 
@@ -30,6 +31,7 @@ class AppState:
     timezone: str
     https: bool
     throttle: Throttle = field(default_factory=Throttle)
+    shares: Shares = field(default_factory=Shares)
 
 
 async def _state(request: Request) -> AppState:

@@ -1,5 +1,6 @@
-"""Frames, the queue of those worth labelling, and the history of their labels."""
+"""Frames and their objects, the queues of those worth labelling, uploads, and label history."""
 
+from functools import partial
 from typing import Annotated
 
 from fastapi import APIRouter, HTTPException, Query, Response
@@ -7,7 +8,7 @@ from pydantic import Field
 
 from beltgrade_trainer.api_types import Created, Id, Line, Name, RequestBody
 from beltgrade_trainer.fleet.recipes import get_recipe
-from beltgrade_trainer.labels.batches import undo_label
+from beltgrade_trainer.labels.batches import Labelled, Seen, label_seen, undo_label
 from beltgrade_trainer.labels.history import LabelChange, recipe_history
 from beltgrade_trainer.labels.labelling import (
     StoredFrame,
@@ -16,7 +17,12 @@ from beltgrade_trainer.labels.labelling import (
     labelling_queue,
     set_label,
 )
+from beltgrade_trainer.labels.objects import StoredObject, object_png, object_queue
+from beltgrade_trainer.labels.upload_log import StoredUpload, Undone, recent_uploads, undo_upload
 from beltgrade_trainer.labels.uploads import upload_image
+from beltgrade_trainer.rollout.warnings import misfit, read_cameras
+from beltgrade_trainer.store.lookup import find
+from beltgrade_trainer.store.schema import frames, uploads
 from beltgrade_trainer.web.access import (
     Operator,
     Reading,
@@ -30,18 +36,64 @@ from beltgrade_trainer.web.access import (
 router = APIRouter(tags=["Labelling"])
 
 MAX_IMAGE_BYTES = 25_000_000
+MOST_AT_ONCE = 500
+
+Count = Annotated[int, Query(ge=1, le=MOST_AT_ONCE)]
 
 
 class NewLabel(RequestBody):
     label: Name | None = Field(description="One of the recipe's classes, or null for none.")
 
 
+class NewLabels(NewLabel):
+    seen: list[Seen] = Field(max_length=MOST_AT_ONCE)
+    batch: Name | None = Field(None, description="Any new id, by which to undo them.")
+
+
+class Turn(RequestBody):
+    holder: Name = Field(description="Any id that stays the same for one labeller.")
+    count: int = Field(20, ge=1, le=MOST_AT_ONCE)
+    showing: list[Id] = Field([], max_length=MOST_AT_ONCE, description="Keep these from others.")
+    without: list[Id] = Field([], max_length=2000, description="Such as those that were skipped.")
+
+
+class Uploaded(Created):
+    warning: str | None = Field(description="Why the recipe's belts could not use its model.")
+
+
 @router.get("/queue")
-def get_labelling_queue(
-    recipe: Name, _: Viewer, db: Reading, count: Annotated[int, Query(ge=1, le=500)] = 20
-) -> list[StoredFrame]:
+def get_labelling_queue(recipe: Name, _: Viewer, db: Reading, count: Count = 20) -> list[StoredFrame]:
     """Unlabelled frames, the most useful first, with random ones mixed in."""
     return labelling_queue(db, recipe, count)
+
+
+@router.post("/queue")
+def take_frames(
+    recipe: Name, body: Turn, state: State, _: Operator, db: Reading
+) -> list[StoredFrame]:
+    """Frames from the queue that no other holder gets, until 20 s after this one last asked."""
+    best = partial(labelling_queue, db, recipe, without=body.without)
+    return state.shares.take(f"frames of {recipe}", body.holder, body.count, body.showing, best)
+
+
+@router.get("/objects/queue")
+def get_object_queue(recipe: Name, _: Viewer, db: Reading, count: Count = 20) -> list[StoredObject]:
+    """Unlabelled objects, the most useful first, with random ones mixed in."""
+    return object_queue(db, recipe, count)
+
+
+@router.post("/objects/queue")
+def take_objects(
+    recipe: Name, body: Turn, state: State, _: Operator, db: Reading
+) -> list[StoredObject]:
+    """Objects that no other holder gets, until 20 s after this one last asked."""
+    best = partial(object_queue, db, recipe, without=body.without)
+    return state.shares.take(f"objects of {recipe}", body.holder, body.count, body.showing, best)
+
+
+@router.get("/objects/{object_id}.png", response_class=Response)
+def get_object_picture(object_id: int, _: Viewer, db: Reading) -> Response:
+    return png_response(object_png(db, object_id))
 
 
 @router.get("/frames/{frame_id}.png", response_class=Response)
@@ -55,6 +107,13 @@ def label_frame(frame_id: int, body: NewLabel, state: State, caller: Operator) -
         set_label(db, [frame_id], body.label, actor=caller.name)
 
 
+@router.post("/labels")
+def label_many(recipe: Name, body: NewLabels, state: State, caller: Operator) -> Labelled:
+    """Label frames and objects, but not those that somebody has labelled since they were seen."""
+    with state.store.write() as db:
+        return label_seen(db, recipe, body.seen, body.label, actor=caller.name, batch=body.batch)
+
+
 @router.post("/frames", status_code=201, **file_body(MAX_IMAGE_BYTES))
 def upload_picture(
     recipe: Name,
@@ -64,24 +123,49 @@ def upload_picture(
     name: Line = "the picture",
     label: Name | None = None,
     lot: Line = "",
-) -> Created:
-    """Add a picture to a recipe. The same picture twice is one frame."""
+    upload: Name | None = None,
+) -> Uploaded:
+    """Add a picture to a recipe. The same picture twice is one frame.
+
+    Pictures that are sent with one new `upload` id can be taken out again together.
+    """
     with state.store.read() as db:
         classes = get_recipe(db, recipe).classes
     # An upload can make a new class, and classes are an admin's to change.
     if label not in (None, *classes) and not caller.may("admin"):
         raise HTTPException(403, f"{label!r} is not a class of {recipe}; only an admin can add one")
     frame_id = upload_image(
-        state.store, recipe, name, data, actor=caller.name, label=label, lot=lot
+        state.store, recipe, name, data, actor=caller.name, label=label, lot=lot, upload_id=upload
     )
-    return Created(id=frame_id)
+    with state.store.read() as db:
+        size_px = find(db, frames, frame_id).details["geometry"]["tile_size_px"]
+        has_parts = get_recipe(db, recipe).preset == "parts"  # those are cut out of any size
+        how = None if has_parts else misfit(read_cameras(db, recipe), size_px)
+    return Uploaded(id=frame_id, warning=how and f"{name} is {how}")
+
+
+@router.get("/uploads")
+def list_uploads(recipe: Name, _: Viewer, db: Reading) -> list[StoredUpload]:
+    """The latest three."""
+    return recent_uploads(db, recipe)
+
+
+@router.delete("/uploads/{upload}")
+def take_upload_out(upload: Name, state: State, caller: Operator) -> Undone:
+    """Remove the pictures that it added, and take back the labels that it gave."""
+    with state.store.write() as db:
+        if find(db, uploads, upload).actor != caller.name and not caller.may("admin"):
+            raise HTTPException(403, "only an admin can undo somebody else's upload")
+        return undo_upload(db, upload, actor=caller.name)
 
 
 @router.post("/labels/undo")
-def undo_my_last_label(recipe: Name, state: State, caller: Operator) -> StoredFrame | None:
-    """Answers with the frame, or null if there is nothing left to undo."""
+def undo_my_last_label(
+    recipe: Name, state: State, caller: Operator, batch: Name | None = None
+) -> StoredFrame | None:
+    """Undo that batch, or else the latest. Answers with a frame, or null if nothing was undone."""
     with state.store.write() as db:
-        frame_id = undo_label(db, recipe, actor=caller.name)
+        frame_id = undo_label(db, recipe, actor=caller.name, batch=batch)
         return None if frame_id is None else get_frame(db, frame_id)
 
 
@@ -91,8 +175,12 @@ def get_label_history(
     _: Viewer,
     db: Reading,
     corrections: bool = False,
+    search: Line = "",
     before: Id | None = None,
     limit: Annotated[int, Query(ge=1, le=1000)] = 30,
 ) -> list[LabelChange]:
-    """Newest first. With `corrections`, only changes to frames that had a label."""
-    return recipe_history(db, recipe, corrections, before, limit)
+    """Newest first. With `corrections`, only changes to what had a label.
+
+    Each word of `search` must be in the file's name, the belt, the lot, the person or the label.
+    """
+    return recipe_history(db, recipe, corrections, before, limit, search)

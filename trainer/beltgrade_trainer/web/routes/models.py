@@ -4,7 +4,7 @@ from fastapi import APIRouter, Response
 from pydantic import Field
 
 from beltgrade_protocol.orders import MAX_MODEL_BYTES
-from beltgrade_trainer.api_types import Created, Name, RequestBody
+from beltgrade_trainer.api_types import Created, Id, Name, RequestBody
 from beltgrade_trainer.fleet.catalogue import get_model, model_file
 from beltgrade_trainer.labels.uploads import add_model
 from beltgrade_trainer.rollout.decisions import approve, reject, roll_back
@@ -70,7 +70,10 @@ def reject_model(model_id: int, state: State, caller: Admin) -> None:
 
 
 @router.post("/roll-back", status_code=204)
-def roll_back_recipe(recipe: Name, state: State, caller: Admin) -> None:
-    """Stop the rollout under way, or else return to the model before the live one."""
+def roll_back_recipe(recipe: Name, state: State, caller: Admin, was: Id | None = None) -> None:
+    """Stop the rollout under way, or else return to the model before the live one.
+
+    With `was`, it is refused with 409 unless that is the model which would be withdrawn.
+    """
     with state.store.write() as db:
-        roll_back(db, recipe, actor=caller.name)
+        roll_back(db, recipe, actor=caller.name, was=was)

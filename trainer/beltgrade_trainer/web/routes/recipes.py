@@ -5,9 +5,9 @@ from typing import Annotated, Literal
 from fastapi import APIRouter
 from pydantic import Field
 
-from beltgrade_trainer.api_types import Name, RequestBody
+from beltgrade_trainer.api_types import Line, Name, RequestBody
 from beltgrade_trainer.fleet import recipes
-from beltgrade_trainer.labels import good_product
+from beltgrade_trainer.labels import good_product, renaming
 from beltgrade_trainer.training.learning import Learning, get_learning, latest_learning
 from beltgrade_trainer.web.access import Admin, Operator, Reading, State, Viewer
 
@@ -25,9 +25,19 @@ class NewRecipe(RequestBody):
     automatic: bool = Field(False, description="Roll better models out without approval.")
 
 
-class RecipeChange(RequestBody):
+class Ejection(RequestBody):
     classes: Classes | None = None
     reject_classes: Classes | None = None
+    limits: list[Line] | None = Field(None, max_length=50, examples=[["length_mm<4.5"]])
+
+
+class Renaming(RequestBody):
+    name: Name
+    of_class: Name | None = Field(None, description="Rename this class, and not the recipe.")
+
+
+class RecipeChange(Ejection):
+    was: Ejection | None = Field(None, description="Refuse with 409 unless these still hold.")
     automatic: bool | None = None
     preset: Preset | None = None
     trial_frames: int | None = Field(None, description="Compared at each stage of a rollout.")
@@ -55,9 +65,22 @@ def add_recipe(body: NewRecipe, state: State, caller: Admin) -> None:
 
 @router.put("/recipes", status_code=204)
 def edit_recipe(recipe: Name, body: RecipeChange, state: State, caller: Admin) -> None:
-    """Keys that are left out stay as they are."""
+    """Keys that are left out stay as they are.
+
+    Given reject classes or limits, the newest model is offered again with them, as a candidate.
+    """
     with state.store.write() as db:
-        recipes.change_recipe(db, recipe, actor=caller.name, **body.model_dump())
+        recipes.change_recipe(db, recipe, actor=caller.name, **body.model_dump(exclude_none=True))
+
+
+@router.post("/recipes/rename", status_code=204)
+def rename(recipe: Name, body: Renaming, state: State, caller: Admin) -> None:
+    """Rename a recipe that no belt runs, or a class."""
+    with state.store.write() as db:
+        if body.of_class is None:
+            renaming.rename_recipe(db, recipe, body.name, actor=caller.name)
+        else:
+            renaming.rename_class(db, recipe, body.of_class, body.name, actor=caller.name)
 
 
 @router.post("/learnings", status_code=202)
