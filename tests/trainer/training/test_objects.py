@@ -1,14 +1,25 @@
 """Training a recipe whose frames hold many objects."""
 
+import io
+
+import numpy as np
+from PIL import Image
+
 from beltgrade.handfuls import finder_for
 from beltgrade.model.file import model_bytes
-from beltgrade_trainer.fleet.recipes import create_recipe
+from beltgrade.model.verdict import Box
+from beltgrade_trainer.fleet import catalogue
+from beltgrade_trainer.fleet.recipes import change_recipe, create_recipe, list_recipes
+from beltgrade_trainer.labels.batches import Seen, label_seen, undo_label
+from beltgrade_trainer.labels.history import recipe_history
 from beltgrade_trainer.labels.labelling import set_label
+from beltgrade_trainer.labels.objects import label_boxes, object_png, object_queue
 from beltgrade_trainer.labels.uploads import add_model
-from beltgrade_trainer.rollout.decisions import make_live
+from beltgrade_trainer.rollout.decisions import approve, make_live
 from beltgrade_trainer.store import schema
 from beltgrade_trainer.training.queue import request_training
-from tests.models.test_handfuls import handful
+from beltgrade_trainer.training.ranking import rank
+from tests.models.test_handfuls import CELL, grain, handful, in_reading_order, lay
 from tests.trainer.helpers import Belt, Bench, rows
 from tests.trainer.training.test_learning import train
 
@@ -34,7 +45,100 @@ def test_every_object_is_learned_and_limits_are_kept_or_their_loss_is_told(sqlit
 
     limited = model.with_settings(limits=["length_mm<3", "area_px>900"])
     model_id = add_model(sqlite_store, "lentils", model_bytes(limited), actor="tester")
+    bench.do(approve, model_id)
     with sqlite_store.write() as db:
         make_live(db, "lentils", model_id)
     assert list(map(str, trained(5, None).rules.limits)) == ["area_px>900"]
-    assert "no longer ejects, length_mm<3" in rows(sqlite_store, schema.trainings)[-1].message
+    assert "cannot measure length_mm<3" in rows(sqlite_store, schema.trainings)[-1].message
+
+
+MIX = ["good", "bad", "good", "good", "bad"] * 2
+
+
+def lentils(store, photos):
+    bench = Bench(store)
+    bench.do(
+        create_recipe, "lentils", classes=["good", "bad"], reject_classes=["bad"], preset="parts"
+    )
+    belt = bench.join(Belt(recipe="lentils"))
+    for number, photo in enumerate(photos):
+        belt.change(lot=f"lot {number // 2}")
+        bench.hear(belt.frame(photo))
+    return bench
+
+
+def cell_of(box):
+    return (box.top + box.bottom - 32) // (2 * CELL) * 5 + (box.left + box.right - 32) // (2 * CELL)
+
+
+def test_objects_are_labelled_singly_learned_held_out_by_lot_and_the_rest_are_the_pool(store):
+    photos = [handful(MIX, seed) for seed in range(8)]
+    bench = lentils(store, photos)
+
+    def queue():
+        rank(store, "lentils")
+        with store.read() as db:
+            return object_queue(db, "lentils", 500)
+
+    offered = queue()
+    assert len({(one.frame_id, cell_of(one.box)) for one in offered}) == len(offered) == 80
+    with store.read() as db:
+        one, shown = offered[0], Image.open(io.BytesIO(object_png(db, offered[0].id)))
+    crop = photos[one.frame_id - 1][one.crop.top : one.crop.bottom, one.crop.left : one.crop.right]
+    assert np.array_equal(shown, crop)
+
+    def label(name, chosen, **options):
+        seen = [Seen(frame_id=one.frame_id, object_id=one.id) for one in chosen]
+        return bench.do(label_seen, "lentils", seen, name, **options).changed
+
+    assert label("bad", offered, batch="a slip") == 80 and queue() == []
+    bench.do(undo_label, "lentils")
+    assert {one.id for one in queue()} == {one.id for one in offered}
+    some = [one for one in offered if cell_of(one.box) < 7]
+    for name in ("good", "bad"):
+        label(name, [one for one in some if MIX[cell_of(one.box)] == name])
+    with store.read() as db:
+        assert list_recipes(db)[0].labelled == {"good": 32, "bad": 24}
+        assert recipe_history(db, "lentils", False, None, 1)[0].current == "bad"
+
+    bench.do(request_training, "lentils")
+    row, model = train(bench)
+    lots = {(number - 1) // 2 for number in row.trained_on}
+    assert len(row.trained_on) == 2 * len(lots) < 8  # whole lots
+    held = 8 - len(row.trained_on)
+    assert row.comparison["by_lot"] and row.summary["unlabelled"] == 8 * 3
+    assert row.comparison["candidate"]["confusion"] == [[3 * held, 0], [0, 4 * held]]
+    assert [one.label for one in in_reading_order(model.grade(handful(MIX, 99)))] == MIX
+
+
+def test_an_uploaded_box_overrules_its_frames_label_and_a_person_overrules_the_box(sqlite_store):
+    bench = lentils(sqlite_store, [handful(["bad"] + ["good"] * 9, seed) for seed in range(3)])
+    bench.do(set_label, [1, 2, 3], "good")
+    first_cell = [(Box(35, 35, 61, 61), "bad")]
+    for frame_id in (1, 2, 3):
+        bench.do(label_boxes, frame_id, first_cell)
+    bench.do(request_training, "lentils")
+    assert train(bench)[1].scores.confusion == [[3, 0], [0, 27]]
+    bench.do(set_label, [1], "good", of=schema.objects)
+    bench.do(label_boxes, 1, first_cell)
+    assert [one.label for one in rows(sqlite_store, schema.objects)] == ["good", "bad", "bad"]
+
+
+def test_limits_need_no_labels_and_a_change_of_them_needs_no_training(sqlite_store):
+    lengths_px = np.random.default_rng(0).uniform(20, 44, (4, 10))
+    bench = lentils(sqlite_store, [lay(map(grain, row), n) for n, row in enumerate(lengths_px)])
+    bench.do(change_recipe, "lentils", limits=["length_mm < 5.5"])
+    bench.do(request_training, "lentils")
+    row, model = train(bench)
+    test = lay([grain(length_mm / 0.2) for length_mm in (4.5, 5, 6, 7, 8)], seed=9)
+
+    def reasons(model):
+        return [one.reason for one in in_reading_order(model.grade(test))]
+
+    assert reasons(model) == ["limit", "limit", None, None, None]
+    with sqlite_store.write() as db:
+        make_live(db, "lentils", row.id)
+        change_recipe(db, "lentils", actor="qa", limits=["length_mm>6.5"])
+        offered = catalogue.named_model(db, "lentils")
+        assert (offered.state, offered.origin) == ("candidate", "settings")
+        assert reasons(catalogue.load_model(db, offered.sha256)) == [None] * 3 + ["limit"] * 2

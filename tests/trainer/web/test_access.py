@@ -22,10 +22,12 @@ LEAST_ROLE = {
         POST belts/1/snapshot, POST belts/1/test-pulse, POST belts/1/samples,
         DELETE belts/1/commands/1,
         PUT belts/1/throughput, POST alarms/acknowledge, PUT frames/1/label, POST frames,
+        POST labels, POST queue, POST objects/queue, DELETE uploads/1,
         POST labels/undo, POST lab/preview, POST lab/import, POST trainings,
         PUT rejects/1/good, DELETE rejects/1/good, DELETE learnings/1""",
     "admin": """
-        DELETE belts/1, POST recipes, PUT recipes, PUT lab/limit, POST models,
+        DELETE belts/1, POST recipes, PUT recipes, POST recipes/rename,
+        PUT lab/limit, POST models,
         POST models/1/approve, POST models/1/reject, POST roll-back, POST learnings,
         GET webhooks, POST webhooks, POST webhooks/1/test, DELETE webhooks/1,
         GET users, POST users, POST users/1/link, PUT users/1/role, DELETE users/1""",

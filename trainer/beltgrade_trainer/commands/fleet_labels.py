@@ -185,7 +185,10 @@ def list_labels(data: DataFolder, frame: int, as_json: AsJson = False) -> None:
 
     with reading(data) as db:
         changes = history.frame_history(db, frame)
-    rows = (columns(change, "at_s", "label", "source", "actor", "object_id as object") for change in changes)
+    rows = (
+        columns(change, "at_s", "label", "source", "actor", "object_id as object")
+        for change in changes
+    )
     print_rows(rows, as_json, "It has had none.")
 
 

@@ -25,7 +25,9 @@ def note_in_force(db: Connection, name: str) -> None:
             note(f"Note: the model on {', '.join(group.belts)} {one.text}.")
         if group.offline and group.model_id != recipe.live_model_id:
             model = f"model {group.model_id}" if group.model_id else "what it had"
-            note(f"Note: offline, and keeping {model} until it is back: {', '.join(group.offline)}.")
+            note(
+                f"Note: offline, and keeping {model} until it is back: {', '.join(group.offline)}."
+            )
 
 
 def show_model(db: Connection, model: Row, as_json: bool) -> None:

@@ -82,7 +82,7 @@ def pending_model(db: Connection, recipe: Row) -> Row | None:
 def model_numbers(db: Connection) -> dict[tuple[str, str], int]:
     """By recipe and hash, which is how boards name a model."""
     known = db.execute(select(*models.c["recipe", "sha256", "id"]).order_by(models.c.id))
-    former = dict(db.execute(select(*recipes.c["name", "former_names"])).tuples().all())
+    former = {row.name: row.former_names for row in db.execute(recipes.select())}
     return {
         (name, digest): number
         for recipe, digest, number in known

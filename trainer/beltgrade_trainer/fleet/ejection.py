@@ -43,7 +43,9 @@ def measurable(db: Connection, recipe: Row, preset: str | None = None) -> list[s
     return list(dict.fromkeys([*names, *map(quantity_name, lab)]))
 
 
-def clean_limits(db: Connection, recipe: Row, texts: Iterable[str], preset: str | None) -> list[str]:
+def clean_limits(
+    db: Connection, recipe: Row, texts: Iterable[str], preset: str | None
+) -> list[str]:
     """Refuses limits that would never eject, or would eject everything."""
     limits = list(dict.fromkeys(map(Limit.parse, texts)))
     if len(limits) > MAX_LIMITS:

@@ -188,7 +188,9 @@ def change_recipe(
     `was` holds settings as the caller saw them. If one has changed since, nothing is changed.
     """
     recipe = get_recipe(db, name)
-    if stale := {key: now for key, old in (was or {}).items() if (now := getattr(recipe, key)) != old}:
+    if stale := {
+        key: now for key, old in (was or {}).items() if (now := getattr(recipe, key)) != old
+    }:
         raise Outdated(f"{name} was edited meanwhile ({_in_words(stale)}); nothing was changed")
     is_asked = reject_classes is not None or limits is not None
     _store_changes(

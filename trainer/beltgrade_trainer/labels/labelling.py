@@ -32,6 +32,9 @@ ALARM_DELAY_S = 10.0  # a board raises those once the picture has been poor for 
 UNLABELLED = frames.c.label.is_(None) & (
     frames.c.bag.is_(None) | exists().where(bags.c.id == frames.c.bag, bags.c.label.is_not(None))
 )
+HAS_LABELLED_OBJECT = exists().where(
+    objects.c.frame_id == frames.c.id, objects.c.label.is_not(None)
+)
 
 _ADD_FRAME, _ADD_IMAGE = frames.insert().returning(frames.c.id), images.insert()
 _LABELS_NOW = {
@@ -142,12 +145,18 @@ def write_labels(
         kept = {"kept": True} | ({"queue_rank": None} if of is objects else {})
         touched = [{"row": frame_id} | kept for frame_id in {one.frame_id for one in changed}]
         db.execute(frames.update().where(frames.c.id == bindparam("row")), touched)
-        common = {"source": source, "undoes": undoes, "actor": actor, "at_s": trainer_time_s(db)}
+        common: dict[str, Any] = {
+            "source": source,
+            "undoes": undoes,
+            "actor": actor,
+            "batch": batch,
+        }
+        common |= {"at_s": trainer_time_s(db)}
         history = [
             common
-            | {"frame_id": frame_id, "object_id": id_ if of is objects else None, "batch": batch}
-            | {"recipe": recipe, "label": spelled(recipe), "previous": old}
-            for id_, recipe, old, frame_id in changed
+            | {"frame_id": one.frame_id, "object_id": one.id if of is objects else None}
+            | {"recipe": one.recipe, "label": spelled(one.recipe), "previous": one.label}
+            for one in changed
         ]
         db.execute(labels.insert(), history)
     return changed
@@ -196,9 +205,8 @@ def labelling_queue(
 ) -> list[StoredFrame]:
     """The frames most worth labelling, with some drawn at random among them."""
     find(db, recipes, recipe)
-    by_object = exists().where(objects.c.frame_id == frames.c.id, objects.c.label.is_not(None))
     waiting = frames.select().where(
-        frames.c.recipe == recipe, UNLABELLED, ~by_object, frames.c.id.not_in(without)
+        frames.c.recipe == recipe, UNLABELLED, ~HAS_LABELLED_OBJECT, frames.c.id.not_in(without)
     )
     # Hashes put frames in an order that has nothing to do with what they show.
     blind = waiting.where(frames.c.reason == "random").order_by(frames.c.sha256)

@@ -64,7 +64,10 @@ def match_boxes(boxes: Sequence[Box], others: Sequence[Box]) -> list[int | None]
     if not boxes or not others:
         return matches
     one, other = (np.array([astuple(box) for box in each], float) for each in (boxes, others))
-    low, high = np.maximum(one[:, None, :2], other[:, :2]), np.minimum(one[:, None, 2:], other[:, 2:])
+    low, high = (
+        np.maximum(one[:, None, :2], other[:, :2]),
+        np.minimum(one[:, None, 2:], other[:, 2:]),
+    )
     shared = (high - low).clip(0).prod(axis=2)
     areas, other_areas = ((each[:, 2:] - each[:, :2]).prod(axis=1) for each in (one, other))
     overlap = shared / np.maximum(areas[:, None] + other_areas - shared, 1)

@@ -55,9 +55,7 @@ def undo_upload(db: Connection, upload: str, *, actor: str) -> Undone:
     if any_row(db, trainings.c.recipe == recipe, trainings.c.state == "running"):
         raise BeltgradeError(f"{recipe!r} is being trained on its pictures; wait for that to end")
     own = (labels.c.source == "upload") & labels.c.batch.is_not_distinct_from(upload)
-    worked_on = exists().where(
-        labels.c.frame_id == frames.c.id, ~own, labels.c.source != "rename"
-    )
+    worked_on = exists().where(labels.c.frame_id == frames.c.id, ~own, labels.c.source != "rename")
     added = frames.c.upload == upload
     ids = db.scalars(select(frames.c.id).where(added, ~worked_on)).all()
     for first in range(0, len(ids), FRAMES_AT_ONCE):

@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 from sqlalchemy import Connection, select
 
 from beltgrade.arrays import Pixels
-from beltgrade.errors import BeltgradeError
 from beltgrade.images import decode_image, encode_png, read_image
 from beltgrade.io.dataset import read_dataset
 from beltgrade.io.image_files import find_images, printable
@@ -16,8 +15,14 @@ from beltgrade.model.geometry import Geometry
 from beltgrade.progress import track
 from beltgrade_protocol.wire import sentence, sha256
 from beltgrade_trainer.fleet import catalogue
-from beltgrade_trainer.fleet.names import clean_name, match_class
-from beltgrade_trainer.fleet.recipes import add_classes, adopt_settings, check_classes, ensure_recipe, get_recipe
+from beltgrade_trainer.fleet.names import clean_name
+from beltgrade_trainer.fleet.recipes import (
+    add_classes,
+    adopt_settings,
+    check_classes,
+    ensure_recipe,
+    get_recipe,
+)
 from beltgrade_trainer.labels import labelling
 from beltgrade_trainer.labels.upload_log import note_upload
 from beltgrade_trainer.store import audit
@@ -36,7 +41,7 @@ class _Upload(NamedTuple):
 
 
 def add_model(store: Store, recipe: str, data: bytes, *, actor: str) -> int:
-    """Offer a model file as a candidate. 
+    """Offer a model file as a candidate.
 
     A recipe with no classes takes on the model's at once, and any other when it is approved.
     """
@@ -77,7 +82,9 @@ def upload_image(
         get_recipe(db, recipe)
         if label is not None:
             add_classes(db, recipe, [label], actor=actor)
-        [frame_id] = _add(db, recipe, [upload], actor, note_upload(db, recipe, upload_id, actor=actor))
+        [frame_id] = _add(
+            db, recipe, [upload], actor, note_upload(db, recipe, upload_id, actor=actor)
+        )
         detail = f"{sentence(name)} as frame {frame_id}" + (f", labelled {label}" if label else "")
         audit.record(db, actor, "upload", detail, recipe=recipe)
         return frame_id
@@ -138,7 +145,9 @@ def _batches(uploads: Iterable[_Upload]) -> Iterator[list[_Upload]]:
         yield batch
 
 
-def _add(db: Connection, recipe: str, uploads: list[_Upload], actor: str, upload_id: str) -> list[int]:
+def _add(
+    db: Connection, recipe: str, uploads: list[_Upload], actor: str, upload_id: str
+) -> list[int]:
     same = select(frames.c.sha256, frames.c.id).where(
         frames.c.recipe == recipe, frames.c.sha256.in_([upload.digest for upload in uploads])
     )
@@ -146,7 +155,14 @@ def _add(db: Connection, recipe: str, uploads: list[_Upload], actor: str, upload
     for png, digest, _, columns in uploads:
         if digest not in ids:
             ids[digest] = labelling.add_frame(
-                db, png, recipe=recipe, reason="upload", sha256=digest, kept=True, upload=upload_id, **columns
+                db,
+                png,
+                recipe=recipe,
+                reason="upload",
+                sha256=digest,
+                kept=True,
+                upload=upload_id,
+                **columns,
             )
     for label, alike in groupby(uploads, key=lambda upload: upload.label):
         if label is not None:

@@ -39,8 +39,8 @@ class InForce(Answer):
     reject_classes: list[str]
     limits: list[str]
     differences: list[Difference] = Field(description="From what the recipe asks to eject.")
-    belts: list[str] = []
-    offline: list[str] = Field([], description="Those of them for which this is only the last word.")
+    belts: list[str]
+    offline: list[str] = Field(description="Those of them for which this is only the last word.")
 
 
 class TrainingStatus(Answer):
@@ -106,17 +106,17 @@ def recipe_overview(db: Connection, name: str, limit: int | None = RECENT_MODELS
 
 
 def in_force(db: Connection, recipe: Row) -> list[InForce]:
-    reported = boards.c.status["settings", "reject_classes"]
+    reported = boards.c.status["settings", "reject_classes"].label("rejects")
     own = select(*boards.c["name", "online", "model"], reported).where(
         boards.c.recipe == recipe.name, ~boards.c.retired
     )
     groups: dict[tuple[str | None, ...], InForce] = {}
-    for name, online, digest, rejects in db.execute(own.order_by(boards.c.name)).all():
-        if (key := (digest, *(rejects or ()))) not in groups:
-            groups[key] = _ejected_with(db, recipe, digest, rejects or [])
-        groups[key].belts.append(name)
-        if not online:
-            groups[key].offline.append(name)
+    for board in db.execute(own.order_by(boards.c.name)).all():
+        if (key := (board.model, *(board.rejects or ()))) not in groups:
+            groups[key] = _ejected_with(db, recipe, board.model, board.rejects or [])
+        groups[key].belts.append(board.name)
+        if not board.online:
+            groups[key].offline.append(board.name)
     return list(groups.values())
 
 
@@ -129,6 +129,8 @@ def _ejected_with(db: Connection, recipe: Row, digest: str | None, rejects: list
         reject_classes=rejects,
         limits=summary.get("limits", []),
         differences=differences(summary | {"reject_classes": rejects}, recipe) if digest else [],
+        belts=[],
+        offline=[],
     )
 
 

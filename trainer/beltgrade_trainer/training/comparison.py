@@ -1,6 +1,6 @@
 """Scoring a candidate and the live model on the same held-out frames."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from typing import Any
 
@@ -12,11 +12,12 @@ from sqlalchemy import select
 from beltgrade.model.grading import Model
 from beltgrade.model.verdict import Verdict
 from beltgrade_trainer.fleet import catalogue
+from beltgrade_trainer.labels.objects import match_boxes
 from beltgrade_trainer.store.database import Store
 from beltgrade_trainer.store.lookup import Row, find
 from beltgrade_trainer.store.schema import models, recipes
 from beltgrade_trainer.training import training_set
-from beltgrade_trainer.training.holdout import Example, Holdout, example_of, unseen_holdout
+from beltgrade_trainer.training.holdout import Example, Holdout, kind_of, unseen_holdout
 
 DRAWS = 4000
 FILE_SCORED_ON = 2000  # the newest labels, so that a large store does not keep an upload waiting
@@ -33,15 +34,17 @@ def compare(
     is_fair = {one.label for one in blind} == {one.label for one in held}
     held = blind if is_fair else held
     with store.read() as db:
-        live_model = catalogue.load_model(db, live.sha256) if live else None
+        live_model = catalogue.load_renamed(db, live) if live else None
     rejects = {*candidate.reject_classes, *(live_model.reject_classes if live_model else ())}
     truth = [one.label for one in held]
     groups = [one.group for one in held]
     classes = sorted({*truth, *candidate.classes, *(live_model.classes if live_model else ())})
     unseen = "neither model has seen" if live else "it has not seen"
-    note = f"Scored on {len(held)} labelled frames that {unseen}"
+    note = f"Scored on {len(held)} labelled {kind_of(held)} that {unseen}"
     if holdout.by_lot:
         note += ", and no lot is on both sides."
+    elif not all(one.has_lot for one in held):
+        note += ", but with no lot to keep them from those in training, which flatters. Use lots."
     else:
         note += ", but from lots seen in training, which flatters. Label another lot."
     if not is_fair:
@@ -75,8 +78,8 @@ def compare_file(store: Store, model_id: int) -> None:
         ):
             seen.update(trained_on)
         suited, _ = training_set.alike(training_set.labelled_frames(db, row.recipe))
-        candidate = catalogue.load_model(db, row.sha256)
-    examples = [example_of(frame) for frame in suited]
+        candidate = catalogue.load_renamed(db, row)
+        examples = training_set.examples_in(db, row.recipe, suited)
     holdout = unseen_holdout(examples, seen, FILE_SCORED_ON, min(len(candidate.classes), 2))
     if comparison := compare(store, candidate, live, holdout):
         comparison["note"] += " That holds only if the file was not trained on these frames."
@@ -86,7 +89,7 @@ def compare_file(store: Store, model_id: int) -> None:
 
 def _answers(store: Store, model: Model, held: Sequence[Example], rejects: set[str]) -> list[str]:
     """`rejects` are the classes that ought to be ejected. No verdict gives the answer ""."""
-    verdicts = _verdicts(store, model, [one.frame_id for one in held])
+    verdicts = _verdicts(store, model, list(dict.fromkeys(one.frame_id for one in held)))
 
     def answer(verdict: Verdict, truth: str) -> str:
         if verdict.reject == (verdict.label in model.reject_classes):
@@ -98,8 +101,24 @@ def _answers(store: Store, model: Model, held: Sequence[Example], rejects: set[s
         """A frame of many objects gets the answer that most of them get."""
         return Counter(answer(one, truth) for one in verdict.judged).most_common(1)[0][0]
 
-    found = ((verdicts.get(one.frame_id), one.label) for one in held)
-    return [usual(verdict, truth) if verdict else "" for verdict, truth in found]
+    judged = _own_verdicts(held, verdicts)
+    return [usual(judged[one], one.label) if one in judged else "" for one in held]
+
+
+def _own_verdicts(held: Sequence[Example], verdicts: dict[int, Verdict]) -> dict[Example, Verdict]:
+    """An object's is that of the region in its place, if the model found one there."""
+    own, boxed = {}, defaultdict(list)
+    for one in held:
+        if one.frame_id in verdicts and one.box:
+            boxed[one.frame_id].append(one)
+        elif one.frame_id in verdicts:
+            own[one] = verdicts[one.frame_id]
+    for frame_id, examples in boxed.items():
+        regions = [one for one in verdicts[frame_id].regions if verdicts[frame_id].per_object]
+        found = match_boxes([e.box for e in examples if e.box], [r.box for r in regions if r.box])
+        matches = zip(examples, found, strict=True)
+        own |= {one: regions[at] for one, at in matches if at is not None}
+    return own
 
 
 def _verdicts(store: Store, model: Model, frame_ids: list[int]) -> dict[int, Verdict]:
@@ -108,7 +127,7 @@ def _verdicts(store: Store, model: Model, frame_ids: list[int]) -> dict[int, Ver
         return {}
     if model.spots or model.spec.part:  # a vector shows no spots, and only one object
         return {one: model.grade(*training_set.pictures(store, [one])) for one in described}
-    vectors = np.array([rows[0] for [rows] in described.values()])
+    vectors = np.array([one.rows[0] for [one] in described.values()])
     return dict(zip(described, model.grade_vectors(vectors), strict=True))
 
 

@@ -5,6 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
+from beltgrade.model.verdict import Box
 from beltgrade_trainer.store.lookup import Row
 
 TARGET_SHARE = 0.25  # of each class
@@ -19,6 +20,11 @@ class Example(NamedTuple):
     group: str  # its lot, or else its bag, or else the frame alone
     bag: str | None = None
     blind: bool = True  # false if a model had it sent for being uncertain or odd
+    box: Box | None = None  # of an object that has a label of its own
+
+    @property
+    def has_lot(self) -> bool:
+        return self.group.startswith("lot ")
 
 
 class Holdout(NamedTuple):
@@ -33,6 +39,10 @@ def example_of(frame: Row) -> Example:
     return Example(frame.id, frame.label, group, frame.bag, frame.reason not in PICKED_BY_MODEL)
 
 
+def kind_of(examples: Sequence[Example]) -> str:
+    return " and ".join(sorted({"objects" if one.box else "frames" for one in examples}))
+
+
 def unseen_holdout(
     examples: Sequence[Example], seen: Collection[int], most: int, fewest_classes: int = 2
 ) -> Holdout:
@@ -40,7 +50,9 @@ def unseen_holdout(
     seen_groups = {one.group for one in examples if one.frame_id in seen}
     for by_lot in (True, False):
         unseen = (one for one in examples if one.frame_id not in seen)
-        held = [one for one in unseen if not (by_lot and one.group in seen_groups)]
+        held = [
+            one for one in unseen if not by_lot or (one.has_lot and one.group not in seen_groups)
+        ]
         by_class: dict[str, list[Example]] = defaultdict(list)
         for one in held:
             by_class[one.label].append(one)
@@ -55,7 +67,10 @@ def choose_holdout(examples: Sequence[Example], seen_by_live: Collection[int]) -
 
     Failing that, as when everything comes from one lot, set aside unseen bags and frames.
     """
-    held = _spare_groups(examples, seen_by_live)
+    # A frame with no lot may be of the same lot as any other.
+    held = _spare_groups(
+        examples, {*seen_by_live, *(e.frame_id for e in examples if not e.has_lot)}
+    )
     if not (by_lot := bool(held)):
         singly = [one._replace(group=one.bag or str(one.frame_id)) for one in examples]
         held = _spare_groups(singly, seen_by_live)
@@ -73,7 +88,7 @@ def _spare_groups(examples: Sequence[Example], seen_by_live: Collection[int]) ->
         if not any(member.frame_id in seen_by_live for member in members)
     ]
     # The newest lot is usually why training was asked for, so the candidate must learn from it.
-    newest = max(examples).group if examples else None
+    newest = max(examples, key=lambda one: one.frame_id).group if examples else None
     counts: Counter[str] = Counter()
     held: set[int] = set()
 

@@ -10,6 +10,7 @@ from sqlalchemy import Connection, func, select
 from beltgrade.errors import BeltgradeError
 from beltgrade_protocol.wire import sentence
 from beltgrade_trainer.fleet.alarms import Kind, raise_alarm
+from beltgrade_trainer.fleet.recipes import label_counts, learns_limits_alone
 from beltgrade_trainer.fleet.recipes import shortage as recipe_shortage
 from beltgrade_trainer.labels.labelling import unpack_rows
 from beltgrade_trainer.settings import Training
@@ -19,7 +20,6 @@ from beltgrade_trainer.store.schema import (
     HOUR_S,
     alarms,
     boards,
-    frames,
     labels,
     models,
     recipes,
@@ -58,8 +58,8 @@ Job: TypeAlias = Train | Compare | Rank
 
 def request_training(db: Connection, recipe: str, *, actor: str, cause: str = "request") -> int:
     """Queue a training and return its id. Asking again before it starts adds nothing."""
-    find(db, recipes, recipe)
-    if shortage := _shortage(db, recipe):
+    row, counts = find(db, recipes, recipe), label_counts(db, recipe)[recipe]
+    if (shortage := recipe_shortage(db, row, counts)) and not learns_limits_alone(db, row, counts):
         raise BeltgradeError(shortage)
     waiting = select(trainings.c.id).where(
         trainings.c.recipe == recipe, trainings.c.state == "waiting"
@@ -94,7 +94,9 @@ def queue_for_new_labels(db: Connection, settings: Training) -> None:
         last = newest(db, trainings, trainings.c.recipe == recipe)
         changed, latest_s = db.execute(
             select(func.count(), func.max(labels.c.at_s)).where(
-                labels.c.recipe == recipe, labels.c.id > (last.last_label_id if last else 0)
+                labels.c.source != "rename",
+                labels.c.recipe == recipe,
+                labels.c.id > (last.last_label_id if last else 0),
             )
         ).one()
         due = changed >= settings.new_labels and time.time() - latest_s >= settings.quiet_s
@@ -171,9 +173,4 @@ def _shift(db: Connection, model: Row, since_s: float) -> float:
 
 
 def _shortage(db: Connection, recipe: str) -> str | None:
-    counts = db.execute(
-        select(frames.c.label, func.count())
-        .where(frames.c.recipe == recipe, frames.c.label.is_not(None))
-        .group_by(frames.c.label)
-    ).all()
-    return recipe_shortage(db, find(db, recipes, recipe), dict(counts))
+    return recipe_shortage(db, find(db, recipes, recipe), label_counts(db, recipe)[recipe])

@@ -6,6 +6,7 @@ from functools import partial
 
 from sqlalchemy import URL, Connection, func, select
 
+from beltgrade_trainer.labels.labelling import UNLABELLED
 from beltgrade_trainer.runtime.worker import Worker, WorkerDied
 from beltgrade_trainer.settings import TrainerSettings, Training
 from beltgrade_trainer.store.database import Store
@@ -90,8 +91,7 @@ def _uploaded_candidates(db: Connection) -> set[Compare]:
 def _with_unranked_frames(db: Connection) -> list[str]:
     unranked = select(frames.c.id).where(
         frames.c.recipe == recipes.c.name,
-        frames.c.label.is_(None),
-        frames.c.bag.is_(None),
+        UNLABELLED,
         frames.c.queue_rank.is_(None),
     )
     return list(db.scalars(select(recipes.c.name).where(unranked.exists())))

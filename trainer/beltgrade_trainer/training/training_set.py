@@ -1,34 +1,54 @@
-"""What a recipe has to learn from: labelled frames that suit each other, and unlabelled ones."""
+"""What a recipe has to learn from: labelled frames and objects, and unlabelled ones."""
 
 import random
-from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from itertools import islice
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any, NamedTuple
 
 import numpy as np
 from sqlalchemy import Connection, select
 
 from beltgrade.arrays import Floats, Pixels
 from beltgrade.errors import BeltgradeError
+from beltgrade.features.changes import evenly
 from beltgrade.features.extractor import Extractor
+from beltgrade.features.objects import ObjectFinder
 from beltgrade.features.spec import FeatureSpec
-from beltgrade.handfuls import describe_objects
+from beltgrade.handfuls import teachable
 from beltgrade.images import decode_image
 from beltgrade.model.geometry import SCALE_TOLERANCE, Geometry
+from beltgrade.model.verdict import Box
 from beltgrade_protocol.records import TileGeometry
-from beltgrade_trainer.labels.labelling import frame_png, pack_rows, unpack_rows
+from beltgrade_trainer.labels.labelling import (
+    HAS_LABELLED_OBJECT,
+    frame_png,
+    pack_rows,
+    unpack_rows,
+)
+from beltgrade_trainer.labels.objects import box_of, labelled_objects, match_boxes
 from beltgrade_trainer.store.database import Store, upsert
 from beltgrade_trainer.store.lookup import Row
 from beltgrade_trainer.store.schema import descriptions, frames, images, vectors
+from beltgrade_trainer.training.holdout import Example, example_of
 
 FRAMES_AT_ONCE = 32
 MOST_OBJECTS = 200  # that one frame teaches; each takes about 6 kB in the store
+MOST_CRUMBS = 50  # of one frame; its label is not meant for them, but each may get its own
 RECENT_FRAMES = 20  # these say how the recipe's cameras are set up now
 # The pool is drawn from this many times its size of the newest vectors, to follow drift.
 POOL_REACH = 5
+
+
+class Described(NamedTuple):
+    """A whole frame, or one of its objects."""
+
+    rows: Floats
+    box: Box | None = None
+    takes_label: bool = True  # the frame's
 
 
 def view_of(frame: Row) -> TileGeometry:
@@ -36,8 +56,63 @@ def view_of(frame: Row) -> TileGeometry:
 
 
 def labelled_frames(db: Connection, recipe: str) -> Sequence[Row]:
-    own = frames.select().where(frames.c.recipe == recipe, frames.c.label.is_not(None))
+    """With those in which only some objects have a label."""
+    has_label = frames.c.label.is_not(None) | HAS_LABELLED_OBJECT
+    own = frames.select().where(frames.c.recipe == recipe, has_label)
     return db.execute(own.order_by(frames.c.id)).all()
+
+
+def unbiased_frames(db: Connection, recipe: str, geometry: Geometry, most: int) -> list[Row]:
+    """The newest with no label. Those sent for being uncertain or odd misrepresent the product."""
+    unbiased = frames.select().where(
+        frames.c.recipe == recipe,
+        frames.c.label.is_(None),
+        frames.c.reason.in_(("random", "upload")),
+    )
+    with db.execute(unbiased.order_by(frames.c.id.desc())) as newest:
+        healthy = (frame for frame in newest if frame.details.get("healthy", True))
+        return list(islice((one for one in healthy if _suits(view_of(one), geometry)), most))
+
+
+def examples_in(db: Connection, recipe: str, labelled: Sequence[Row]) -> list[Example]:
+    """One for each label. An object is in its frame's group, so a frame is held out whole."""
+    objects, examples = labelled_objects(db, recipe), []
+    for frame in labelled:
+        whole = example_of(frame)
+        examples += [whole] * (frame.label is not None) + [
+            whole._replace(label=one.label, box=box_of(one), blind=whole.blind and one.blind)
+            for one in objects.get(frame.id, ())
+        ]
+    return examples
+
+
+def rows_taught(
+    examples: Sequence[Example], described: Mapping[int, list[Described]]
+) -> dict[Example, list[Floats]]:
+    """What each example stands for. One whose frame or box shows nothing is left out."""
+    by_frame, taught = defaultdict(list), defaultdict(list)
+    for example in examples:
+        by_frame[example.frame_id].append(example)
+    for frame_id, own in by_frame.items():
+        seen, boxed = described.get(frame_id, []), [one for one in own if one.box]
+        matches = find_boxes(seen, [one.box for one in boxed if one.box])
+        for one, at in zip(seen, matches, strict=True):
+            if at is not None:
+                taught[boxed[at]].append(one.rows)
+            elif one.takes_label and own[0].box is None:
+                taught[own[0]].append(one.rows)
+    return {one: taught[one] for one in examples if one in taught}
+
+
+def find_boxes(seen: Sequence[Described], boxes: Sequence[Box]) -> list[int | None]:
+    """For each that was described, the index of its box among these."""
+    own = [one.box for one in seen if one.box]
+    return match_boxes(own, boxes) if own else [None] * len(seen)
+
+
+def without_own_label(seen: Sequence[Described], labelled: Sequence[Row]) -> list[Described]:
+    matches = find_boxes(seen, [box_of(one) for one in labelled])
+    return [one for one, at in zip(seen, matches, strict=True) if at is None]
 
 
 def alike(labelled: Sequence[Row]) -> tuple[list[Row], Geometry]:
@@ -59,34 +134,39 @@ def _suits(view: TileGeometry, geometry: Geometry) -> bool:
     return not rescaled and (correction is None or view.correction in (None, correction))
 
 
-def describe(store: Store, spec: FeatureSpec, frame_ids: Sequence[int]) -> dict[int, list[Floats]]:
-    """Each stored frame's examples: its objects, or else itself. A frame is described only once.
+def describe(
+    store: Store, spec: FeatureSpec, frame_ids: Sequence[int]
+) -> dict[int, list[Described]]:
+    """Each stored frame's objects, or else itself. A frame is described only once.
 
     Frames that the spec cannot read, or finds nothing in, are left out.
     """
-    extractor = Extractor(spec)
-    packed: dict[int, bytes | None] = {}
-    remaining = iter(frame_ids)
+    return dict(describe_lazily(store, spec, frame_ids))
+
+
+def describe_lazily(
+    store: Store, spec: FeatureSpec, frame_ids: Sequence[int]
+) -> Iterator[tuple[int, list[Described]]]:
+    """For a caller that stops when it has enough objects."""
+    extractor, remaining = Extractor(spec), iter(frame_ids)
     while some := list(islice(remaining, FRAMES_AT_ONCE)):
         with store.read() as db:
-            known = select(descriptions.c.frame_id, descriptions.c.data).where(
+            known = descriptions.select().where(
                 descriptions.c.fingerprint == spec.fingerprint, descriptions.c.frame_id.in_(some)
             )
-            packed |= {row.frame_id: row.data for row in db.execute(known)}
+            packed = {row.frame_id: row._asdict() for row in db.execute(known)}
             new = images.select().where(images.c.frame_id.in_(set(some) - packed.keys()))
             pngs = db.execute(new).all()
-        fresh = {frame_id: _describe_one(extractor, png) for frame_id, png in pngs}
-        if fresh:
-            rows = [
-                {"frame_id": frame_id, "fingerprint": spec.fingerprint, "data": data}
-                for frame_id, data in fresh.items()
-            ]
+        key = {"fingerprint": spec.fingerprint}
+        if fresh := {
+            one: key | {"frame_id": one} | _describe_one(extractor, png) for one, png in pngs
+        }:
             with store.write() as db:
-                db.execute(upsert(db, descriptions).on_conflict_do_nothing(), rows)
+                db.execute(upsert(db, descriptions).on_conflict_do_nothing(), list(fresh.values()))
         packed |= fresh
-    found = {frame_id: unpack_rows(data) for frame_id, data in packed.items() if data is not None}
-    # Release 0.2.0 stored a frame's one example without the first axis.
-    return {one: list(rows.reshape(-1, *rows.shape[-2:])) for one, rows in found.items()}
+        for frame_id in some:
+            if frame_id in packed and packed[frame_id]["data"] is not None:
+                yield frame_id, _unpacked(packed[frame_id])
 
 
 def pictures(store: Store, frame_ids: Sequence[int]) -> list[Pixels]:
@@ -113,19 +193,13 @@ def draw_pool(
     """Draw from the boards' vectors and, while those are too few, from unlabelled frames."""
     with store.read() as db:
         pool = _draw_vectors(db, recipe, spec, geometry, size, seed)
-        # Frames sent for being uncertain or odd would misrepresent the product.
-        unbiased = select(frames.c.id, frames.c.details).where(
-            frames.c.recipe == recipe,
-            frames.c.label.is_(None),
-            frames.c.reason.in_(("random", "upload")),
-        )
-        with db.execute(unbiased.order_by(frames.c.id.desc())) as newest:
-            healthy = (frame for frame in newest if frame.details.get("healthy", True))
-            suited = (frame.id for frame in healthy if _suits(view_of(frame), geometry))
-            frame_ids = list(islice(suited, size - len(pool)))
-    while frame_ids and len(pool) < size:  # a few frames may hold enough objects
-        some, frame_ids = frame_ids[:FRAMES_AT_ONCE], frame_ids[FRAMES_AT_ONCE:]
-        pool += [rows for each in describe(store, spec, some).values() for rows in each]
+        frame_ids = [one.id for one in unbiased_frames(db, recipe, geometry, size - len(pool))]
+        labelled = labelled_objects(db, recipe)
+    for frame_id, seen in describe_lazily(store, spec, frame_ids):
+        free = without_own_label(seen, labelled.get(frame_id, ()))
+        pool += [one.rows for one in free if one.takes_label]
+        if len(pool) >= size:  # a few frames may hold enough objects
+            break
     return pool[:size]
 
 
@@ -164,8 +238,28 @@ def _boards_seen_otherwise(
     return {frame.board for frame in db.execute(theirs) if not _suits(view_of(frame), geometry)}
 
 
-def _describe_one(extractor: Extractor, png: bytes) -> bytes | None:
+def _describe_one(extractor: Extractor, png: bytes) -> dict[str, Any]:
+    """The columns `data` and `objects`."""
+    each, objects = [], None
     with suppress(BeltgradeError):  # such as a grey frame, for a spec that reads colour
-        if each := describe_objects(extractor, decode_image(png, "a stored frame"), MOST_OBJECTS):
-            return pack_rows(np.array(each))
-    return None
+        frame = decode_image(png, "a stored frame")
+        if isinstance(extractor.spec.part, ObjectFinder):
+            found = extractor.objects(frame)
+            taught = teachable(found).tolist()
+            crumbs = set(np.flatnonzero(~(found.cut_off | found.clumps)).tolist()) - set(taught)
+            chosen = [*evenly(taught, MOST_OBJECTS), *evenly(sorted(crumbs), MOST_CRUMBS)]
+            each = [extractor.describe_object(found, index) for index in chosen]
+            objects = [[found.boxes_px[index].tolist(), index not in crumbs] for index in chosen]
+        elif (rows := extractor.describe(frame)) is not None:
+            each = [rows]
+    return {"data": pack_rows(np.array(each)) if each else None, "objects": objects}
+
+
+def _unpacked(row: Mapping[str, Any]) -> list[Described]:
+    rows = unpack_rows(row["data"])
+    # Release 0.2.0 stored a frame's one example without the first axis.
+    each = rows.reshape(-1, *rows.shape[-2:])
+    if row["objects"] is None:
+        return [Described(one) for one in each]
+    pairs = zip(each, row["objects"], strict=True)
+    return [Described(one, Box(*box), takes_label) for one, (box, takes_label) in pairs]

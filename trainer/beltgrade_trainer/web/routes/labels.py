@@ -62,7 +62,9 @@ class Uploaded(Created):
 
 
 @router.get("/queue")
-def get_labelling_queue(recipe: Name, _: Viewer, db: Reading, count: Count = 20) -> list[StoredFrame]:
+def get_labelling_queue(
+    recipe: Name, _: Viewer, db: Reading, count: Count = 20
+) -> list[StoredFrame]:
     """Unlabelled frames, the most useful first, with random ones mixed in."""
     return labelling_queue(db, recipe, count)
 
