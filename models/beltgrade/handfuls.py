@@ -14,6 +14,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from beltgrade.arrays import Flags, Floats, Integers, Pixels
+from beltgrade.box_pairs import pair_boxes
 from beltgrade.errors import BeltgradeError, CrowdedError
 from beltgrade.features.extractor import Extractor, Image, map_labelled, map_usable
 from beltgrade.features.objects import ObjectFinder, Objects
@@ -26,7 +27,6 @@ from beltgrade.learners.validation import sample_classes
 
 LEARNING_PHOTOS, _LEARNING_PX = 60, 60_000_000  # the finder learns from no more than either
 _CRUMB = 0.2  # of the usual area in a photo; the photo's label is not meant for anything smaller
-_INSIDE = 0.5  # of the smaller of a drawn box and an object's, which must lie in the other
 _POOL_BATCH = 64  # photos
 
 _log = logging.getLogger(__name__)
@@ -126,17 +126,10 @@ def boxed_rows(photo: object, boxes_px: ArrayLike, shape: Sequence[int]) -> list
 def match_boxes(
     drawn: Sequence[LabelledBox], boxes_px: ArrayLike, shape: Sequence[int]
 ) -> list[str | None]:
-    """Each object's label. A box names one object, whether it is loose or round a flaw on it."""
-    found = np.reshape(boxes_px, (-1, 1, 4)) / np.tile(shape[1::-1], 2)
-    if not (len(found) and drawn):
-        return [None] * len(found)
-    given = np.array([box[1:] for box in drawn])
-    sides = np.minimum(found[..., 2:], given[:, 2:]) - np.maximum(found[..., :2], given[:, :2])
-    shared = sides.clip(0).prod(axis=-1)
-    own, theirs = ((box[..., 2:] - box[..., :2]).prod(axis=-1) for box in (found, given))
-    fit = shared / (own + theirs - shared) * (shared >= _INSIDE * np.minimum(own, theirs))
-    fit *= fit == fit.max(axis=0)
-    return [drawn[row.argmax()].label if row.any() else None for row in fit]
+    """Each object's label."""
+    found = np.reshape(boxes_px, (-1, 4)) / np.tile(shape[1::-1], 2)
+    pairs = pair_boxes(found, [box[1:] for box in drawn])
+    return [None if at is None else drawn[at].label for at in pairs]
 
 
 def _teachable(

@@ -109,6 +109,7 @@ def test_objects_are_labelled_singly_learned_held_out_by_lot_and_the_rest_are_th
     assert row.comparison["by_lot"] and row.summary["unlabelled"] == 8 * 3
     assert row.comparison["candidate"]["confusion"] == [[3 * held, 0], [0, 4 * held]]
     assert [one.label for one in in_reading_order(model.grade(handful(MIX, 99)))] == MIX
+    assert model.spots.good_images == 4 * len(row.trained_on)  # no bad or unlabelled neighbour
 
 
 def test_an_uploaded_box_overrules_its_frames_label_and_a_person_overrules_the_box(sqlite_store):

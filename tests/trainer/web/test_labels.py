@@ -47,7 +47,7 @@ def test_a_queue_is_shared_out_evenly_and_comes_back_from_one_who_leaves(web, cl
     first = take("day")
     assert len(first) == 10
     night, day = take("night"), take("day", showing=first[:1])
-    assert (day, night) == (first[:5], first[5:])
+    assert (day, set(night)) == (first[:5], set(first[5:]))
     assert first[0] not in take("day", without=first[:1])
     clock(21)
     assert len(take("night")) == 10

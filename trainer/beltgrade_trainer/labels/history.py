@@ -6,6 +6,7 @@ from sqlalchemy import Connection, case, or_, select
 from beltgrade_trainer.api_types import Answer, page
 from beltgrade_trainer.store.lookup import find
 from beltgrade_trainer.store.schema import frames, labels, objects, recipes
+from beltgrade_trainer.store.search import has_text
 
 _current = case((labels.c.object_id.is_(None), frames.c.label), else_=objects.c.label)
 CHANGES = (
@@ -38,7 +39,7 @@ def recipe_history(
     query = CHANGES.where(labels.c.recipe.in_([recipe, *former]), frames.c.recipe == recipe)
     for word in search.split():
         texts = (*frames.c["name", "board", "lot"], labels.c.actor, _current)
-        query = query.where(or_(*(text.icontains(word, autoescape=True) for text in texts)))
+        query = query.where(or_(*(has_text(text, word) for text in texts)))
     if corrections:
         query = query.where(labels.c.previous.is_not(None))
     return [LabelChange.of(row) for row in page(db, query, before, limit)]

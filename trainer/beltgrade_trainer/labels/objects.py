@@ -6,11 +6,11 @@ from collections.abc import Collection, Iterable, Sequence
 from dataclasses import astuple
 from functools import lru_cache
 
-import numpy as np
 from PIL import Image
 from pydantic import Field
 from sqlalchemy import Connection, select
 
+from beltgrade.box_pairs import pair_boxes
 from beltgrade.model.verdict import Box
 from beltgrade_trainer.api_types import Answer
 from beltgrade_trainer.labels.labelling import UNLABELLED, frame_png, write_uploaded_labels
@@ -52,31 +52,16 @@ def objects_at(db: Connection, frame_id: int, boxes: Sequence[Box]) -> list[int]
     recipe = find(db, frames, frame_id).recipe
     known = db.execute(objects.select().where(objects.c.frame_id == frame_id)).all()
     add = objects.insert().values(frame_id=frame_id, recipe=recipe).returning(objects.c.id)
+    matches = match_boxes(boxes, [box_of(one) for one in known], SAME_OVERLAP)
     return [
         db.execute(add, {"box": astuple(box)}).scalar_one() if at is None else known[at].id
-        for box, at in zip(boxes, match_boxes(boxes, [box_of(one) for one in known]), strict=True)
+        for box, at in zip(boxes, matches, strict=True)
     ]
 
 
-def match_boxes(boxes: Sequence[Box], others: Sequence[Box]) -> list[int | None]:
-    """For each box, the index of the other that shows the same object. None is used twice."""
-    matches: list[int | None] = [None] * len(boxes)
-    if not boxes or not others:
-        return matches
-    one, other = (np.array([astuple(box) for box in each], float) for each in (boxes, others))
-    low, high = (
-        np.maximum(one[:, None, :2], other[:, :2]),
-        np.minimum(one[:, None, 2:], other[:, 2:]),
-    )
-    shared = (high - low).clip(0).prod(axis=2)
-    areas, other_areas = ((each[:, 2:] - each[:, :2]).prod(axis=1) for each in (one, other))
-    overlap = shared / np.maximum(areas[:, None] + other_areas - shared, 1)
-    taken = set()
-    for row, column in sorted(np.argwhere(overlap >= SAME_OVERLAP), key=lambda at: -overlap[*at]):
-        if matches[row] is None and column not in taken:
-            matches[row] = int(column)
-            taken.add(column)
-    return matches
+def match_boxes(found: Sequence[Box], drawn: Sequence[Box], least: float = 0) -> list[int | None]:
+    """For each object that was found, the index of the box that is meant for it."""
+    return pair_boxes([astuple(box) for box in found], [astuple(box) for box in drawn], least)
 
 
 def labelled_objects(db: Connection, recipe: str) -> dict[int, list[Row]]:

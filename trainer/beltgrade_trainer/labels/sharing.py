@@ -43,7 +43,11 @@ class Shares:
             # Of a short queue each gets an equal part, so what others have to spare is taken back.
             share = min(count, math.ceil(len(waiting) / (len(others) + 1)))
             taken = {one for ids in others for one in ids[: max(share, 1)]} - set(showing)
-            mine = [one for one in waiting if one.id not in taken][:share]
+            # What it had stays in front, or newer frames would always push the random ones back.
+            _, had = self._held.get((queue, holder), (0, []))
+            places = {one: place for place, one in enumerate(dict.fromkeys([*showing, *had]))}
+            free = (one for one in waiting if one.id not in taken)
+            mine = sorted(free, key=lambda one: places.get(one.id, len(places)))[:share]
             ids = list(dict.fromkeys([*showing, *(one.id for one in mine)]))
             for theirs in others:
                 theirs[:] = [one for one in theirs if one not in ids]

@@ -332,9 +332,7 @@ descriptions = Table(
     Column("frame_id", BigInteger, primary_key=True),
     Column("fingerprint", Text, primary_key=True),
     Column("data", LargeBinary),  # none when no part was in view
-    Column(
-        "objects", Json
-    ),  # for each object in `data`, its box and whether a frame's label fits it
+    Column("objects", Json),  # each one's box, and whether a frame's label is meant for it
 )
 
 # A sample of the tiles in which boards rejected something.

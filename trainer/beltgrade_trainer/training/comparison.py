@@ -115,9 +115,8 @@ def _own_verdicts(held: Sequence[Example], verdicts: dict[int, Verdict]) -> dict
             own[one] = verdicts[one.frame_id]
     for frame_id, examples in boxed.items():
         regions = [one for one in verdicts[frame_id].regions if verdicts[frame_id].per_object]
-        found = match_boxes([e.box for e in examples if e.box], [r.box for r in regions if r.box])
-        matches = zip(examples, found, strict=True)
-        own |= {one: regions[at] for one, at in matches if at is not None}
+        found = match_boxes([r.box for r in regions if r.box], [e.box for e in examples if e.box])
+        own |= {examples[at]: one for one, at in zip(regions, found, strict=True) if at is not None}
     return own
 
 

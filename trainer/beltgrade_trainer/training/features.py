@@ -78,8 +78,8 @@ def _admitting(finder: ObjectFinder, file: Path, boxes: list[Box]) -> ObjectFind
     areas_px = []
     with suppress(CrowdedError):
         found = finder.model_copy(update=unbounded).find(read_image(file))
-        matches = match_boxes(boxes, [Box(*box) for box in found.boxes_px.tolist()])
-        areas_px = [round(found.areas_px[at]) for at in matches if at is not None]
+        matches = match_boxes([Box(*box) for box in found.boxes_px.tolist()], boxes)
+        areas_px = [round(found.areas_px[row]) for row, at in enumerate(matches) if at is not None]
     least_px = min([finder.min_area_px, *(max(area // 2, 4) for area in areas_px)])
     most_px = max([finder.max_area_px, *areas_px])
     return finder.model_copy(update={"min_area_px": least_px, "max_area_px": most_px})

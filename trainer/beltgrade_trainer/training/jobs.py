@@ -2,7 +2,7 @@
 
 import logging
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -116,7 +116,7 @@ class Jobs:
         with self._store.read() as db:
             examples = _usable(db, recipe, list(rows_of))
         # What a person has put right in the gallery must be learned, not held out.
-        corrected = {frame.id for frame in suited if frame.reason == "rejected"}
+        corrected = {frame.id for frame in suited if _is_corrected(frame)}
         is_good_alone = len({one.label for one in examples}) == 1
         holdout = choose_holdout(examples, corrected.union(live.trained_on if live else ()))
         if is_good_alone and live is None:  # nothing to compare, and it estimates its own loss
@@ -140,7 +140,7 @@ class Jobs:
             reject_classes=rejects,
             geometry=geometry,
         )
-        model = self._with_spots(model, trained_on, corrected)
+        model = self._with_spots(model, trained_on, suited)
         if current:
             model = model.with_settings(sensitivity=current.sensitivity)
         comparison = compare(self._store, model, live, holdout)
@@ -186,21 +186,26 @@ class Jobs:
         )
         return _Trained(model, f"Learned to find and measure objects, from {len(taught)} of them.")
 
-    def _with_spots(self, model: Model, examples: list[Example], corrected: set[int]) -> Model:
+    def _with_spots(self, model: Model, examples: list[Example], labelled: list[Row]) -> Model:
         """Only so many pictures are read, and those that a person has put right come first."""
-        mixed = {one.frame_id for one in examples if one.box}
-        examples = [one for one in examples if one.frame_id not in mixed]
-        if not examples:
-            return model
+        frame_of, of_frame = {frame.id: frame for frame in labelled}, defaultdict(list)
+        for one in examples:
+            of_frame[one.frame_id].append(one)
+        # One example stands for all of a frame's objects that have its label.
+        examples = list({(one.frame_id, one.label, not one.box): one for one in examples}.values())
         chosen = []
         for is_reject, most in ((False, MOST_GOOD), (True, MOST_REJECTS)):
             side = [one for one in examples if (one.label in model.reject_classes) == is_reject]
-            first = [one for one in side if one.frame_id in corrected][-(most // 2) :]
+            first = [one for one in side if _is_corrected(frame_of[one.frame_id])][-(most // 2) :]
             rest = [one for one in side if one not in first]
             chosen += first + features.of_every_class(rest, most - len(first))
         with training_set.picture_files(self._store, [one.frame_id for one in chosen]) as files:
             labels, groups = [one.label for one in chosen], [one.group for one in chosen]
-            return learn_spots(model, files, labels, groups)
+            photos = [
+                training_set.standing_for(file, one, of_frame[one.frame_id], frame_of[one.frame_id])
+                for file, one in zip(files, chosen, strict=True)
+            ]
+            return learn_spots(model, photos, labels, groups)
 
     def _finish(self, training: Row, recipe: Row, trained: _Trained) -> None:
         """`recipe` is as it was at the start. The model follows any edit that was made since."""
@@ -243,6 +248,10 @@ class Jobs:
                 frames.c.recipe == recipe.name, frames.c.label.is_(None)
             )
             db.execute(waiting.values(queue_rank=None))  # the new model is unsure of other frames
+
+
+def _is_corrected(frame: Row) -> bool:
+    return bool(frame.reason == "rejected")
 
 
 def _rejects(recipe: Row, classes: set[str], is_first: bool) -> list[str] | None:

@@ -4,6 +4,7 @@ import random
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from dataclasses import astuple
 from itertools import islice
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -20,6 +21,7 @@ from beltgrade.features.objects import ObjectFinder
 from beltgrade.features.spec import FeatureSpec
 from beltgrade.handfuls import teachable
 from beltgrade.images import decode_image
+from beltgrade.io.photos import LabelledBox, Photo
 from beltgrade.model.geometry import SCALE_TOLERANCE, Geometry
 from beltgrade.model.verdict import Box
 from beltgrade_protocol.records import TileGeometry
@@ -49,6 +51,7 @@ class Described(NamedTuple):
     rows: Floats
     box: Box | None = None
     takes_label: bool = True  # the frame's
+    neighbours: tuple[Box, ...] = ()  # the frame's objects that were not described
 
 
 def view_of(frame: Row) -> TileGeometry:
@@ -107,7 +110,10 @@ def rows_taught(
 def find_boxes(seen: Sequence[Described], boxes: Sequence[Box]) -> list[int | None]:
     """For each that was described, the index of its box among these."""
     own = [one.box for one in seen if one.box]
-    return match_boxes(own, boxes) if own else [None] * len(seen)
+    if not (own and boxes):
+        return [None] * len(seen)
+    # The box of an object that is cut off must not go to the whole one beside it.
+    return match_boxes([*own, *seen[0].neighbours], boxes)[: len(own)]
 
 
 def without_own_label(seen: Sequence[Described], labelled: Sequence[Row]) -> list[Described]:
@@ -187,6 +193,19 @@ def picture_files(store: Store, frame_ids: Sequence[int]) -> Iterator[list[Path]
         yield paths
 
 
+def standing_for(file: Path, example: Example, of_frame: Sequence[Example], frame: Row) -> Path:
+    """The frame's picture, standing only for those of its objects that have the example's label."""
+    height, width = view_of(frame).tile_size_px
+    boxes = tuple(
+        LabelledBox(one.label, *np.divide(astuple(one.box), (width, height) * 2))
+        for one in of_frame
+        if one.box
+    )
+    photo = Photo(file)
+    photo.boxes = boxes or None
+    return photo.standing_for(example.label if example.box else None)
+
+
 def draw_pool(
     store: Store, recipe: str, spec: FeatureSpec, geometry: Geometry, size: int, seed: int
 ) -> list[Floats]:
@@ -249,7 +268,8 @@ def _describe_one(extractor: Extractor, png: bytes) -> dict[str, Any]:
             crumbs = set(np.flatnonzero(~(found.cut_off | found.clumps)).tolist()) - set(taught)
             chosen = [*evenly(taught, MOST_OBJECTS), *evenly(sorted(crumbs), MOST_CRUMBS)]
             each = [extractor.describe_object(found, index) for index in chosen]
-            objects = [[found.boxes_px[index].tolist(), index not in crumbs] for index in chosen]
+            in_order = [*chosen, *sorted(set(range(len(found))) - set(chosen))]
+            objects = [[found.boxes_px[index].tolist(), index not in crumbs] for index in in_order]
         elif (rows := extractor.describe(frame)) is not None:
             each = [rows]
     return {"data": pack_rows(np.array(each)) if each else None, "objects": objects}
@@ -261,5 +281,6 @@ def _unpacked(row: Mapping[str, Any]) -> list[Described]:
     each = rows.reshape(-1, *rows.shape[-2:])
     if row["objects"] is None:
         return [Described(one) for one in each]
-    pairs = zip(each, row["objects"], strict=True)
-    return [Described(one, Box(*box), takes_label) for one, (box, takes_label) in pairs]
+    neighbours = tuple(Box(*box) for box, _ in row["objects"][len(each) :])
+    pairs = zip(each, row["objects"], strict=False)
+    return [Described(one, Box(*box), takes_label, neighbours) for one, (box, takes_label) in pairs]
