@@ -21,11 +21,13 @@ RICE = {"recipe": "rice"}
 WINDOW = {"start": "2027-01-02T06:00", "end": "2027-01-02T14:00:00+01:00", "zone": "Europe/Rome"}
 CLASSES = {"classes": ["good", "broken"], "reject_classes": ["broken"]}
 PAGE = {"before": 9, "limit": 5}
+TURN = {"holder": "a tab", "count": 5, "showing": [1], "without": [2]}
 # Each route, with its path's parameter, its query and its body.
 CALLS = {
     "GET belts/{}": ("belt-1", {"have_preview_s": 1.5}),
     "GET belts/{}/chart": ("belt-1", {"period": "8h"}),
     **{f"GET belts/{{}}/{part}": ("belt-1",) for part in ("preview.jpg", "texture", "trade-off")},
+    "GET belts/{}/measurements": ("belt-1", {"period": "8h"}),
     "GET trends": ("", {"period": "5m"}),
     "POST belts/{}/arm": ("belt-1", {}, {"armed": True}),
     "POST belts/{}/recipe": ("belt-1", {}, RICE),
@@ -42,7 +44,12 @@ CALLS = {
     "POST alarms/acknowledge": ("", {}, {"ids": [1]}),
     "DELETE webhooks/{}": (1,),
     "POST recipes": ("", {}, {"name": "beans", "preset": "bulk", "automatic": False, **CLASSES}),
-    "PUT recipes": ("", RICE, {"trial_frames": 50, "preset": "bulk", **CLASSES}),
+    "PUT recipes": (
+        "",
+        RICE,
+        {"trial_frames": 50, "preset": "parts", "limits": ["count>9"], "was": CLASSES, **CLASSES},
+    ),
+    "POST recipes/rename": ("", RICE, {"name": "Broken", "of_class": "broken"}),
     "POST learnings": ("", {}, {"board": "belt-1", "recipe": "peas", "frames": 20, "seconds": 5}),
     "GET learnings/latest": ("", RICE),
     "DELETE learnings/{}": (1,),
@@ -54,8 +61,14 @@ CALLS = {
     "GET frames/{}.png": (1,),
     "PUT frames/{}/label": (1, {}, {"label": "good"}),
     "POST frames": ("", {"name": "a.png", "label": "good", "lot": "A", **RICE}, "picture"),
-    "POST labels/undo": ("", RICE),
-    "GET labels": ("", {"corrections": True, **PAGE, **RICE}),
+    "GET objects/queue": ("", {"count": 5, **RICE}),
+    **{f"POST {queue}": ("", RICE, TURN) for queue in ("queue", "objects/queue")},
+    "GET objects/{}.png": (1,),
+    "GET uploads": ("", RICE),
+    "DELETE uploads/{}": ("monday",),
+    "POST labels": ("", RICE, {"label": "good", "batch": "b", "seen": [{"frame_id": 1}]}),
+    "POST labels/undo": ("", {"batch": "b", **RICE}),
+    "GET labels": ("", {"corrections": True, "search": "a.png", **PAGE, **RICE}),
     "GET bags": ("", {"waiting": True, "limit": 5}),
     "POST lab/preview": ("", {"name": "a.csv"}, "results"),
     "POST lab/import": ("", {"name": "a.csv"}, "results"),
@@ -66,7 +79,7 @@ CALLS = {
     "GET models/{}/file": (1,),
     "POST models/{}/approve": (1, {}, {"accept_rate_change": True}),
     "POST models/{}/reject": (1,),
-    "POST roll-back": ("", RICE),
+    "POST roll-back": ("", {"was": 1, **RICE}),
     "GET lots": ("", {"search": "A", "limit": 5}),
     "GET reports/lot": ("", {"lot": "A", "board": "belt-1", "limit": 5}),
     "GET reports/lot.csv": ("", {"lot": "A", "zone": "Asia/Kolkata"}),
