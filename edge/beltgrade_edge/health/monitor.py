@@ -4,6 +4,7 @@ from collections import Counter, deque
 from collections.abc import Iterable
 from dataclasses import replace
 
+from beltgrade.quantity.model import Quantity
 from beltgrade_edge.config.calibration import ImageStats
 from beltgrade_edge.config.view import View
 from beltgrade_edge.hardware import MS, SECOND
@@ -128,6 +129,7 @@ class Monitor:
         settings: Settings,
         alarms: tuple[Alarm, ...],
         status: Status,
+        quantity: Quantity | None = None,
     ) -> Health:
         timings = self._timings
         grades_ms = sorted(timing[1] for timing in timings) or [0.0]
@@ -158,5 +160,5 @@ class Monitor:
             brightness=self.image.brightness,
             contrast=self.image.contrast,
             sharpness=self.image.sharpness,
-            measurements=self._measurements.means(settings, now_ns),
+            measurements=self._measurements.means(settings, quantity, now_ns),
         )

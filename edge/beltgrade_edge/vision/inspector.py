@@ -404,7 +404,8 @@ class Inspector:
         headline = (state, settings, alarms, status.ready)
         if headline != self._reported or now_ns - self._reported_ns >= SECOND:
             self._reported, self._reported_ns = headline, now_ns
-            self.health = self.monitor.health(now_ns, state, settings, alarms, status)
+            quantity = self._setup.model.quantity if self._setup.model else None
+            self.health = self.monitor.health(now_ns, state, settings, alarms, status, quantity)
             for observer in self._observers:
                 observer.health(self.health)
         return self.health

@@ -136,6 +136,8 @@ def add_candidate(
         "note": scores.note,
         "bytes": len(data),
     }
+    if quantity := model.quantity:
+        summary["quantity"] = quantity.model_dump(include={"name", "bags", "error", "precision"})
     db.execute(upsert(db, model_files).values(sha256=digest, data=data).on_conflict_do_nothing())
     withdraw_candidates(db, recipe.name)
     insert = models.insert().values(

@@ -2,17 +2,19 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
+from functools import cache, partial
 from typing import NamedTuple
 
 from pydantic import Field
 from sqlalchemy import ColumnElement, Connection, select
 
 from beltgrade.quantity.names import interval_names, quantity_name
+from beltgrade.quantity.precision import Precision
 from beltgrade_trainer.api_types import Answer
 from beltgrade_trainer.store.dashboard_schema import lab_limits, lab_measurements
 from beltgrade_trainer.store.lookup import Row
 from beltgrade_trainer.store.measurements import Entry
-from beltgrade_trainer.store.schema import bags, frames
+from beltgrade_trainer.store.schema import bags, frames, models
 
 
 class Estimate(Answer):
@@ -41,6 +43,7 @@ class _Part(NamedTuple):
 class Estimator:
     def __init__(self, db: Connection) -> None:
         self._db = db
+        self._precision = cache(partial(_read_precision, db))
 
     def estimate(
         self, name: str, by_model: Mapping[str | None, Sequence[Entry]]
@@ -66,6 +69,10 @@ class Estimator:
             sum(one.sum for one in group) / weight
             for group, weight in zip(groups, weights, strict=True)
         )
+        # Without the model, all that is known is one tile's interval, which is wider.
+        if precision := self._precision(model):
+            low, high = precision.interval(mean, sum(one.verdicts for one in groups[0]))
+            mean, low, high = map(precision.clip, (mean, low, high))
         return _Part(weights[0], mean, low, high)
 
     def bag_checks(self, *where: ColumnElement[bool]) -> list[BagCheck]:
@@ -76,15 +83,18 @@ class Estimator:
         if not found:
             return []
         details = frames.c.details
-        graded = select(frames.c.bag, details["model"], details["grade", "measurements"]).where(
+        grade = details["grade", "unfamiliar"], details["grade", "measurements"]
+        graded = select(frames.c.bag, details["model"], *grade).where(
             frames.c.bag.in_(select(bags.c.id).select_from(measured).where(*where))
         )
         seen: dict[str, dict[str | None, list[Entry]]] = defaultdict(lambda: defaultdict(list))
-        for bag_id, model, measurements in self._db.execute(graded):
-            seen[bag_id][model] += [
-                Entry(name, None, "", 1, 1, value, 0, ())
-                for name, value in (measurements or {}).items()
-            ]
+        for bag_id, model, unfamiliar, means in self._db.execute(graded):
+            if means and not unfamiliar:
+                count = max(means.get("count", 1), 1)  # a tile of objects has their mean
+                seen[bag_id][model] += [
+                    Entry(name, None, "", count, count, count * means[name], 0, ())
+                    for name in means
+                ]
         names = {one.recipe: name for name, one in lab_quantities(self._db)}
         checks = []
         for bag in sorted(found, key=lambda bag: bag.start_s):
@@ -92,6 +102,12 @@ class Estimator:
             agrees = belt and belt.low <= bag.value <= belt.high
             checks.append(BagCheck.of(bag, lab=bag.value, belt=belt, agrees=agrees))
         return checks
+
+
+def _read_precision(db: Connection, model: str | None) -> Precision | None:
+    stored = select(models.c.summary["quantity", "precision"]).where(models.c.sha256 == model)
+    fields = db.scalar(stored.limit(1))
+    return Precision(**fields) if fields else None
 
 
 def lab_quantities(db: Connection) -> list[tuple[str, Row]]:
@@ -103,14 +119,14 @@ def contradict(checks: Iterable[BagCheck]) -> bool:
     """Whether these bags, oldest first, show that the belt's estimate is off.
 
     One result in ten lies outside a 90% interval by chance. So it takes the last two, or most of
-    several, or one that misses by more than half of the interval's width.
+    several, or one that is over twice as far from the estimate as the interval's end.
     """
     misses = [
         max(one.belt.low - one.lab, one.lab - one.belt.high, 0)
-        / max(one.belt.high - one.belt.low, 1e-9)
+        / max(one.belt.high - one.belt.estimate, 1e-9)
         for one in checks
         if one.belt
     ]
     outside = [miss > 0 for miss in misses]
     repeated = sum(outside[-2:]) == 2 or sum(outside) > max(len(outside) / 2, 1)
-    return repeated or max(misses, default=0) > 0.5
+    return repeated or max(misses, default=0) > 1
