@@ -10,7 +10,8 @@ from beltgrade_protocol.records import Columns, Stretch
 from beltgrade_protocol.verdict import OUTCOME_FIELDS, REMAINDER, BeltVerdict, Outcome
 from beltgrade_protocol.wire import name
 
-MAX_LISTED = 100  # with more objects than this, a batch lists only so many of its verdicts
+MAX_LISTED_OBJECTS = 100  # a batch with more lists only a sample of its verdicts
+SAMPLE = 25
 _TOUCHING_MM = 0.01
 _outcome_key = attrgetter(*OUTCOME_FIELDS)
 
@@ -45,9 +46,9 @@ def batch_fields(verdicts: Sequence[BeltVerdict], speed_mm_s: float) -> dict[str
 
 def _listed(verdicts: Sequence[BeltVerdict]) -> Sequence[BeltVerdict]:
     """All of them, or an even sample from the first to the last."""
-    if sum(map(is_object, verdicts)) <= MAX_LISTED:
+    if sum(map(is_object, verdicts)) <= MAX_LISTED_OBJECTS:
         return verdicts
-    return [verdicts[n * (len(verdicts) - 1) // (MAX_LISTED - 1)] for n in range(MAX_LISTED)]
+    return [verdicts[n * (len(verdicts) - 1) // (SAMPLE - 1)] for n in range(SAMPLE)]
 
 
 def takes_room(verdict: BeltVerdict) -> bool:

@@ -85,8 +85,8 @@ def scattered(count, seed=0):
 def test_a_record_counts_every_object_and_does_not_grow_with_them():
     few, many, most = (sent(scattered(count)) for count in (100, 400, 4000))
     assert (len(few.verdicts.lane), few.verdicts.unlisted) == (200, None)
-    assert (len(most.verdicts.lane), most.verdicts.unlisted) == (100, 7900)
-    assert len(most.encode()) < 1.1 * len(many.encode()) < 4000
+    assert (len(most.verdicts.lane), most.verdicts.unlisted) == (25, 7975)
+    assert len(most.encode()) < 1.2 * len(many.encode()) < 3000
     lengths = [o.measurements["length_mm"] for o in most.outcomes if o.measurements]
     assert sum(sum(one.bins) for one in lengths) == sum(one.weight for one in lengths) == 4000
     assert not any(map(takes_room, scattered(10)))
