@@ -23,9 +23,9 @@ from beltgrade.learners.projection import principal_axes, spreads
 from beltgrade.learners.tps import fit_tps
 from beltgrade.learners.validation import standard_errors_worse
 from beltgrade.quantity.model import Curve, Quantity
+from beltgrade.quantity.names import FEWEST_BAGS
 from beltgrade.quantity.precision import COVERAGE, Precision
 
-FEWEST_BAGS = 4
 MOST_POOL = 400  # frames; the noise is known well by then
 
 _MOST_FOLDS = 16

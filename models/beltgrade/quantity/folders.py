@@ -11,7 +11,8 @@ from beltgrade.errors import BeltgradeError
 from beltgrade.features.extractor import try_images
 from beltgrade.io.dataset import Dataset
 from beltgrade.model.grading import Model
-from beltgrade.quantity.fitting import FEWEST_BAGS, Bags
+from beltgrade.quantity.fitting import Bags
+from beltgrade.quantity.names import FEWEST_BAGS
 from beltgrade.training import choose_rejects
 
 _log = logging.getLogger(__name__)

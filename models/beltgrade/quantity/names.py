@@ -6,6 +6,7 @@ from collections.abc import Mapping
 
 from beltgrade.errors import BeltgradeError
 
+FEWEST_BAGS = 4  # to learn one from
 MAX_NAME_LENGTH = 48
 LOW, HIGH = "_low", "_high"
 # What a `parts` model measures by itself.

@@ -27,7 +27,7 @@ LEAST_ROLE = {
         PUT rejects/1/good, DELETE rejects/1/good, DELETE learnings/1""",
     "admin": """
         DELETE belts/1, POST recipes, PUT recipes, POST recipes/rename,
-        PUT lab/limit, POST models,
+        PUT lab/limit, POST models, POST recipes/backbone, DELETE recipes/backbone,
         POST models/1/approve, POST models/1/reject, POST roll-back, POST learnings,
         GET webhooks, POST webhooks, POST webhooks/1/test, DELETE webhooks/1,
         GET users, POST users, POST users/1/link, PUT users/1/role, DELETE users/1""",

@@ -13,6 +13,7 @@ from beltgrade_trainer.fleet.recipes import LabLimit
 from beltgrade_trainer.labels import lab
 from beltgrade_trainer.labels.uploads import add_model, upload_image
 from tests.fuzzing import fuzz, mutate_bytes, mutate_value
+from tests.models.helpers import small_network
 from tests.trainer.helpers import Belt, model_file, spot, texture
 from tests.trainer.web.helpers import PASSWORD
 from tests.trainer.web.test_lab import LIMIT, fill_bag
@@ -75,6 +76,8 @@ CALLS = {
     "PUT lab/limit": ("", RICE, LIMIT),
     "GET models": ("", RICE),
     "POST models": ("", RICE, "model"),
+    "POST recipes/backbone": ("", {"name": "a.onnx", **RICE}, "network"),
+    "DELETE recipes/backbone": ("", RICE),
     "POST trainings": ("", RICE),
     "GET models/{}/file": (1,),
     "POST models/{}/approve": (1, {}, {"accept_rate_change": True}),
@@ -116,6 +119,7 @@ def test_requests(either_web):
     web = either_web
     bag, _ = stock(web)
     files = {"picture": encode_png(texture("good", 7)), "model": model_file()}
+    files["network"] = small_network().SerializeToString()
     files["results"] = f"bag,value\n{bag},4".encode()
     add_model(web.store, "rice", files["model"], actor="tester")
     upload_image(web.store, "rice", "a.png", files["picture"], actor="tester")

@@ -39,6 +39,11 @@ def save_recipe(
     ] = None,
     no_limits: Annotated[bool, typer.Option("--no-limits", help="Remove its limits.")] = False,
     preset: Annotated[str | None, typer.Option(help="The features for its next model.")] = None,
+    backbone: Annotated[
+        Path | None,
+        typer.Option(metavar="NETWORK", help="A pretrained ONNX network for its next model."),
+    ] = None,
+    no_backbone: Annotated[bool, typer.Option("--no-backbone", help="Do without one.")] = False,
     automatic: Annotated[
         bool | None,
         typer.Option("--automatic/--manual", help="Whether a better model needs no approval."),
@@ -49,10 +54,17 @@ def save_recipe(
 ) -> None:
     """Create a recipe, or change what is given of one."""
     from beltgrade_trainer.commands import model_view
-    from beltgrade_trainer.fleet import catalogue, recipes
+    from beltgrade_trainer.fleet import backbones, catalogue, recipes
 
     if limits and no_limits:
         raise BeltgradeError("give either --eject-if or --no-limits")
+    if backbone and no_backbone:
+        raise BeltgradeError("give either --backbone or --no-backbone")
+    block = None
+    if backbone:
+        from beltgrade.io.networks import read_backbone
+
+        block = read_backbone(backbone)
     with writing(data) as db:
         recipe = recipes.ensure_recipe(db, name, actor=shell_user())
         if rejects and not recipe.classes:
@@ -69,6 +81,10 @@ def save_recipe(
             trial_frames=trial_frames,
             limits=[] if no_limits else limits,
         )
+        if backbone or no_backbone:
+            file_name = backbone.name if backbone else ""
+            backbones.set_backbone(db, recipe.name, block, file_name, actor=shell_user())
+            note("The next model that is trained will follow this.")
         _print_recipes(recipes.list_recipes(db, recipe.name), False)
         model_view.note_in_force(db, recipe.name)
         if (offered := catalogue.pending_model(db, recipe)) and offered != waiting:
@@ -197,7 +213,7 @@ def _print_recipes(recipes: list["RecipeSummary"], as_json: bool) -> None:
         columns(one, "name as recipe", "classes", "reject_classes", "preset", "automatic")
         | {"live_model": one.live_model_id}
         | {"labelled": sum(one.labelled.values()), "unlabelled": one.unlabelled}
-        | {"limits": one.limits}
+        | {"limits": one.limits, "backbone": one.backbone}
         for one in recipes
     )
     print_rows(rows, as_json, "There are no recipes yet; `beltgrade fleet recipe` makes one.")

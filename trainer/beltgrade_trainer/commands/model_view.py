@@ -47,6 +47,17 @@ def show_model(db: Connection, model: Row, as_json: bool) -> None:
     print(plain(f"Trained on {summary['labelled']} labels. {summary['note']}"))
     if "good_lost" in summary and not summary.get("limits_alone"):
         print(f"It expects to lose {summary['good_lost']:.1%} of good product.")
+    if summary.get("backbone"):
+        print(f"It reads a pretrained network, {summary['backbone']}.")
+    if quantity := summary.get("quantity"):
+        print(
+            f"It estimates {quantity['name']} from {quantity['bags']} bags, and missed them by "
+            f"{quantity['error']:.3g} on average in cross-validation."
+        )
+    if held := (comparison or {}).get("quantity"):
+        sides = (side for side in ("candidate", "live") if held.get(side) is not None)
+        misses = ", ".join(f"{side} {held[side]:.3g}" for side in sides)
+        print(f"Mean miss of {held['name']} on {held['bags']} held-out bags: {misses}.")
     if comparison:
         has_classes = len(comparison["classes"]) > 1
         measure = "balanced error" if has_classes else "good product lost"

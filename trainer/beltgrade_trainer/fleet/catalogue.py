@@ -55,12 +55,6 @@ def load_renamed(db: Connection, row: Row) -> Model:
     return with_class_names(load_model(db, row.sha256), row.summary.get("renamed", {}))
 
 
-def measurements(model: Model) -> list[str]:
-    from beltgrade.model.objects import object_measurements
-
-    return list(object_measurements(model.spec, model.geometry))
-
-
 def is_deployed(db: Connection, board: str, digest: str) -> bool:
     """A board may fetch only the models that it has been sent."""
     names_it = or_(deployments.c.model == digest, deployments.c.shadow == digest)
@@ -90,7 +84,7 @@ def model_numbers(db: Connection) -> dict[tuple[str, str], int]:
     }
 
 
-@lru_cache(maxsize=16)
+@lru_cache(maxsize=6)  # with a backbone, each may be 60 MB
 def parse(data: bytes) -> Model:
     # Imported here, so that ingest and most commands do without numba.
     from beltgrade.model.file import parse_model
@@ -121,7 +115,7 @@ def add_candidate(
         "classes": list(model.classes),
         "reject_classes": list(model.reject_classes),
         "limits": [str(limit) for limit in model.rules.limits],
-        "measurements": measurements(model),
+        "measurements": list(model.measurements),
         "limits_alone": len(model.classes) == 1 and model.spots is None,
         "tile_size_px": model.required_size_px,
         "mm_per_px": model.geometry.mm_per_px,
@@ -134,10 +128,12 @@ def add_candidate(
         "unlabelled": scores.unlabelled,
         "pseudo_labelled": scores.pseudo_labelled,
         "note": scores.note,
+        "backbone": model.spec.backbone and model.spec.backbone.name,
         "bytes": len(data),
     }
     if quantity := model.quantity:
-        summary["quantity"] = quantity.model_dump(include={"name", "bags", "error", "precision"})
+        shown = quantity.model_dump(include={"name", "bags", "error", "precision"})
+        summary["quantity"] = shown | {"is_informative": quantity.is_informative}
     db.execute(upsert(db, model_files).values(sha256=digest, data=data).on_conflict_do_nothing())
     withdraw_candidates(db, recipe.name)
     insert = models.insert().values(

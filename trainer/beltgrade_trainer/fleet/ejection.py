@@ -65,7 +65,7 @@ def clean_limits(
 
 def conformed(model: Model, recipe: Row) -> Model:
     """The model with the recipe's reject classes, and those of its limits that it can measure."""
-    measured = catalogue.measurements(model)
+    measured = model.measurements
     return model.with_settings(
         reject_classes=_wanted_rejects(model.classes, model.reject_classes, recipe),
         limits=[text for text in recipe.limits if Limit.parse(text).measurement in measured],

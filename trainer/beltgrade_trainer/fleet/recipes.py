@@ -12,6 +12,8 @@ from beltgrade.errors import BeltgradeError
 from beltgrade_trainer.api_types import Answer, Name, RequestBody
 from beltgrade_trainer.errors import Outdated
 from beltgrade_trainer.fleet import catalogue, ejection
+from beltgrade_trainer.fleet.backbones import backbone_name
+from beltgrade_trainer.fleet.lab_results import learnable_quantity
 from beltgrade_trainer.fleet.names import clean_name, match_class
 from beltgrade_trainer.store import audit
 from beltgrade_trainer.store.dashboard_schema import lab_limits
@@ -48,6 +50,7 @@ class RecipeSummary(Answer):
     unlabelled: int
     can_train: bool = Field(description="It has enough labels, or limits and frames.")
     lab_limit: LabLimit | None
+    backbone: str | None = Field(description="The pretrained network that its next model reads.")
 
 
 def list_recipes(db: Connection, only: str | None = None) -> list[RecipeSummary]:
@@ -65,6 +68,7 @@ def list_recipes(db: Connection, only: str | None = None) -> list[RecipeSummary]
     return [
         RecipeSummary.of(
             row,
+            backbone=backbone_name(db, row),
             has_candidate=row.name in waiting,
             belts=sorted(belts[row.name]),
             labelled={name: counts[row.name].get(name, 0) for name in row.classes},
@@ -109,7 +113,10 @@ def shortage(db: Connection, recipe: Row, counts: Mapping[str | None, int]) -> s
     needs = f"{FEWEST_LABELS} labels each of two classes"
     # A model of good product alone must not take the place of one that knows reject classes.
     current = catalogue.current_model(db, recipe)
-    if len(current.summary["classes"] if current else recipe.classes) == 1:
+    known = set(current.summary["classes"] if current else recipe.classes)
+    if (lab := learnable_quantity(db, recipe.name)) and enough == [lab.at_or_below]:
+        known -= {lab.above}  # its estimate will eject what is over the lab's limit
+    if len(known) == 1:
         needs = f"{FEWEST_GOOD_ALONE} labels of good product"
         if (
             enough
@@ -210,6 +217,12 @@ def change_recipe(
 
 def add_classes(db: Connection, name: str, classes: Iterable[str], *, actor: str) -> None:
     change_recipe(db, name, actor=actor, classes=[*get_recipe(db, name).classes, *classes])
+
+
+def add_limit(db: Connection, name: str, limit: str, *, actor: str) -> None:
+    """For the model that is being trained. No other is offered with it."""
+    recipe = get_recipe(db, name)
+    _store_changes(db, recipe, actor, None, None, limits=[*recipe.limits, limit])
 
 
 def adopt_settings(db: Connection, model: Row, *, actor: str) -> None:

@@ -15,9 +15,11 @@ from beltgrade.errors import BeltgradeError
 from beltgrade.io.tables import Row as SheetRow
 from beltgrade.io.tables import heading_key, read_table
 from beltgrade_trainer.api_types import Answer
+from beltgrade_trainer.fleet.lab_results import lab_quantity
 from beltgrade_trainer.fleet.names import match_class
 from beltgrade_trainer.fleet.recipes import LabLimit, get_recipe
 from beltgrade_trainer.labels.labelling import label_bag
+from beltgrade_trainer.labels.limit_changes import follow_limit
 from beltgrade_trainer.store import audit
 from beltgrade_trainer.store.dashboard_schema import lab_limits, lab_measurements
 from beltgrade_trainer.store.database import Store
@@ -85,10 +87,13 @@ def set_limit(db: Connection, recipe: str, limit: LabLimit, *, actor: str) -> No
         raise BeltgradeError(f"choose two different classes from {', '.join(classes)}")
     if not heading_key(limit.measurement):
         raise BeltgradeError("name the measurement in words, such as '% broken'")
+    old = lab_quantity(db, recipe)
     db.execute(lab_limits.delete().where(lab_limits.c.recipe == recipe))
     db.execute(lab_limits.insert().values(recipe=recipe, **limit.model_dump()))
     detail = f"{limit.measurement}: {limit.at_or_below} up to {limit.limit:g}, {limit.above} above"
     audit.record(db, actor, "set lab limit", detail, recipe=recipe)
+    if old and (new := lab_quantity(db, recipe)):
+        follow_limit(db, recipe, old, new, actor=actor)
 
 
 def plan_import(db: Connection, data: bytes, name: str) -> list[LabResult]:

@@ -2,7 +2,7 @@
 
 from sqlalchemy import Connection
 
-from beltgrade_trainer.rollout.warnings import guessing_error
+from beltgrade_trainer.rollout.warnings import about_quantity, guessing_error
 from beltgrade_trainer.store.lookup import Row, any_row, find
 from beltgrade_trainer.store.schema import models
 
@@ -41,7 +41,9 @@ def doubt(db: Connection, recipe: Row, model: Row) -> str | None:
         return "it was scored on lots seen in training, or on frames with no lot"
     if scores["balanced_error"] > comparison["live"]["balanced_error"]:
         return "it scored worse than the live model"
-    return None
+    if live.summary.get("quantity") and not model.summary.get("quantity"):
+        return f"it does not estimate {live.summary['quantity']['name']}, as the live model does"
+    return next(about_quantity(model), "").rstrip(".") or None
 
 
 def _was_turned_down(db: Connection, model: Row) -> bool:

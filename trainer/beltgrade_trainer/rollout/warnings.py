@@ -11,6 +11,7 @@ from beltgrade_trainer.store.schema import boards
 
 MUCH_LOST = 0.05  # of good product
 NEAR_GUESSING, POOR = 0.7, 0.5  # of the error that guessing has
+FURTHER_FROM_LAB = 1.5  # times the live model's miss; a few bags differ by less through luck
 NAMED_BELTS = 3
 
 Cameras = dict[TileGeometry, list[str]]
@@ -51,11 +52,20 @@ def warnings(model: Row, recipe: Row, cameras: Cameras) -> list[str]:
         found.append(
             f"its classes {', '.join(foreign)} are not the recipe's. Is it for another product?"
         )
-    return [*found, *_about_scores(model)]
+    return [*found, *_about_scores(model), *about_quantity(model)]
 
 
 def guessing_error(classes: Sized) -> float:
     return 1 - 1 / len(classes)
+
+
+def about_quantity(model: Row) -> Iterator[str]:
+    own, held = model.summary.get("quantity"), (model.comparison or {}).get("quantity") or {}
+    if own and not own.get("is_informative", True):
+        yield f"its estimate of {own['name']} is little better than guessing."
+    if held.get("live") and (held["candidate"] or 0) > FURTHER_FROM_LAB * held["live"]:
+        misses = f"{held['candidate']:.3g} against {held['live']:.3g}"
+        yield f"it missed the lab's {held['name']} by more than the live model ({misses})."
 
 
 def _about_scores(model: Row) -> Iterator[str]:

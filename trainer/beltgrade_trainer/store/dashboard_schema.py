@@ -54,6 +54,15 @@ lab_measurements = Table(
     required("value", Double),
 )
 
+# Results of a measurement that their recipe's lab limit no longer names.
+former_lab_measurements = Table(
+    "former_lab_measurements",
+    metadata,
+    Column("bag", Text, primary_key=True),
+    Column("name", Text, primary_key=True),
+    required("value", Double),
+)
+
 throughputs = Table(
     "throughputs",
     metadata,

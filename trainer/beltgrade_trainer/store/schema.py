@@ -370,7 +370,8 @@ labels = numbered(
     required("recipe", Text),
     Column("label", Text),  # none takes the label away
     Column("previous", Text),
-    required("source", Text),  # "person", "lab", "upload", "gallery", "belt", "rename", "undo"
+    # "person", "lab", "lab limit", "upload", "gallery", "belt", "rename" or "undo"
+    required("source", Text),
     Column("undoes", BigInteger),
     required("actor", Text),
     required("at_s", Double),
@@ -403,6 +404,7 @@ recipes = Table(
     required("trial_frames", Integer),  # compared in shadow, and again on the first belt
     Column("live_model_id", BigInteger),
     required("limits", Json, []),  # such as "length_mm<4.5"
+    Column("backbone", Json),  # its file's name and its block, or {} for none, or null if never set
     required("former_names", Json, []),  # runs, labels and the audit log keep the name of their day
     required("created_s", Double),
 )

@@ -18,13 +18,14 @@ from beltgrade_trainer.store.lookup import Row, find
 from beltgrade_trainer.store.schema import models, recipes
 from beltgrade_trainer.training import training_set
 from beltgrade_trainer.training.holdout import Example, Holdout, kind_of, unseen_holdout
+from beltgrade_trainer.training.quantities import compare_quantity
 
 DRAWS = 4000
 FILE_SCORED_ON = 2000  # the newest labels, so that a large store does not keep an upload waiting
 
 
 def compare(
-    store: Store, candidate: Model, live: Row | None, holdout: Holdout
+    store: Store, recipe: str, candidate: Model, live: Row | None, holdout: Holdout
 ) -> dict[str, Any] | None:
     """What is kept in `models.comparison`."""
     if not (held := holdout.examples):
@@ -49,16 +50,22 @@ def compare(
         note += ", but from lots seen in training, which flatters. Label another lot."
     if not is_fair:
         note += " Some were picked for being hard, so errors on the belt should be fewer."
+    frame_ids = list(dict.fromkeys(one.frame_id for one in held))
+    sides = {"candidate": candidate} | ({"live": live_model} if live_model else {})
+    verdicts = {side: _verdicts(store, model, frame_ids) for side, model in sides.items()}
+    scores = {
+        side: score(classes, truth, _answers(verdicts[side], model, held, rejects), groups)
+        for side, model in sides.items()
+    }
     return {
         "classes": classes,
         "frames": len(held),
         "groups": len(set(groups)),
         "by_lot": holdout.by_lot,
         "note": note,
-        "candidate": score(classes, truth, _answers(store, candidate, held, rejects), groups),
-        "live": score(classes, truth, _answers(store, live_model, held, rejects), groups)
-        if live_model
-        else None,
+        "candidate": scores["candidate"],
+        "live": scores.get("live"),
+        "quantity": compare_quantity(store, recipe, held, verdicts),
         "live_model_id": live.id if live else None,
     }
 
@@ -81,15 +88,16 @@ def compare_file(store: Store, model_id: int) -> None:
         candidate = catalogue.load_renamed(db, row)
         examples = training_set.examples_in(db, row.recipe, suited)
     holdout = unseen_holdout(examples, seen, FILE_SCORED_ON, min(len(candidate.classes), 2))
-    if comparison := compare(store, candidate, live, holdout):
+    if comparison := compare(store, row.recipe, candidate, live, holdout):
         comparison["note"] += " That holds only if the file was not trained on these frames."
     with store.write() as db:
         db.execute(models.update().where(models.c.id == model_id).values(comparison=comparison))
 
 
-def _answers(store: Store, model: Model, held: Sequence[Example], rejects: set[str]) -> list[str]:
+def _answers(
+    verdicts: dict[int, Verdict], model: Model, held: Sequence[Example], rejects: set[str]
+) -> list[str]:
     """`rejects` are the classes that ought to be ejected. No verdict gives the answer ""."""
-    verdicts = _verdicts(store, model, list(dict.fromkeys(one.frame_id for one in held)))
 
     def answer(verdict: Verdict, truth: str) -> str:
         if verdict.reject == (verdict.label in model.reject_classes):

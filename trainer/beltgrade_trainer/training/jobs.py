@@ -14,10 +14,13 @@ from beltgrade.features.changes import MOST_FRAMES, evenly
 from beltgrade.model.file import model_bytes
 from beltgrade.model.geometry import Geometry
 from beltgrade.model.grading import Model
+from beltgrade.quantity.features import for_quantity
 from beltgrade.spots.learning import MOST_GOOD, MOST_REJECTS, learn_spots
 from beltgrade.training import fit_model
 from beltgrade_trainer.fleet import catalogue, ejection
 from beltgrade_trainer.fleet.alarms import Kind, clear_alarm
+from beltgrade_trainer.fleet.backbones import next_backbone
+from beltgrade_trainer.fleet.lab_results import learnable_quantity
 from beltgrade_trainer.fleet.recipes import (
     FEWEST_GOOD_ALONE,
     FEWEST_LABELS,
@@ -35,6 +38,7 @@ from beltgrade_trainer.store.schema import frames, trainings
 from beltgrade_trainer.training import features, ranking, training_set
 from beltgrade_trainer.training.comparison import compare, compare_file
 from beltgrade_trainer.training.holdout import Example, Holdout, choose_holdout, example_of, kind_of
+from beltgrade_trainer.training.quantities import learn_quantity, settle_quantity
 from beltgrade_trainer.training.queue import (
     Compare,
     Job,
@@ -109,6 +113,9 @@ class Jobs:
             labels = len(training_set.examples_in(db, recipe.name, labelled))
             spec, current = features.spec_and_model(db, recipe, suited)
             live = catalogue.current_model(db, recipe) if recipe.live_model_id else None
+            lab = learnable_quantity(db, recipe.name)
+            spec = spec.with_backbone(next_backbone(db, recipe, current))
+        spec = for_quantity(spec) if lab else spec
         if given and features.needs_finder(spec, current, given, geometry):
             spec = features.with_finder(self._store, spec, given)
         described = training_set.describe(self._store, spec, [frame.id for frame in suited])
@@ -140,10 +147,18 @@ class Jobs:
             reject_classes=rejects,
             geometry=geometry,
         )
+        measured: list[Example] = []
+        if lab:
+            usable = {one: rows_of[one] for one in examples}
+            model, measured = learn_quantity(
+                self._store, model, recipe.name, lab.name, usable, trained_on, pool
+            )
         model = self._with_spots(model, trained_on, suited)
         if current:
             model = model.with_settings(sensitivity=current.sensitivity)
-        comparison = compare(self._store, model, live, holdout)
+        comparison = compare(self._store, recipe.name, model, live, holdout)
+        if comparison and held.intersection(measured):
+            comparison["quantity"] = None
         message = _summary(labels, len(examples), trained_on, len(pool))
         if is_good_alone:
             message = f"Learned {len(trained_on)} {kind_of(trained_on)} of good product."
@@ -156,7 +171,10 @@ class Jobs:
             message += f" The labelled frames showed {len(taught)} objects."
         if model.spots is None:
             message += " It has too few good frames to look for foreign bodies."
-        return _Trained(model, message, sorted(by_label), comparison)
+        if lab:
+            message += settle_quantity(self._store, recipe, lab, model)
+        seen = {*by_label, *(one.frame_id for one in measured)}
+        return _Trained(model, message, sorted(seen), comparison)
 
     def _for_limits(self, recipe: Row) -> _Trained:
         """A model that finds and measures objects. It is not told that any of them is good."""

@@ -12,6 +12,7 @@ from beltgrade_protocol.wire import sentence
 from beltgrade_trainer.fleet.alarms import Kind, raise_alarm
 from beltgrade_trainer.fleet.recipes import label_counts, learns_limits_alone
 from beltgrade_trainer.fleet.recipes import shortage as recipe_shortage
+from beltgrade_trainer.labels import limit_changes
 from beltgrade_trainer.labels.labelling import unpack_rows
 from beltgrade_trainer.settings import Training
 from beltgrade_trainer.store import audit
@@ -92,15 +93,16 @@ def last_label_id(db: Connection, recipe: str) -> int:
 def queue_for_new_labels(db: Connection, settings: Training) -> None:
     for recipe in db.scalars(select(recipes.c.name)).all():
         last = newest(db, trainings, trainings.c.recipe == recipe)
-        changed, latest_s = db.execute(
-            select(func.count(), func.max(labels.c.at_s)).where(
+        by_limit = func.count().filter(labels.c.source == limit_changes.SOURCE)
+        changed, latest_s, is_limit_new = db.execute(
+            select(func.count(), func.max(labels.c.at_s), by_limit).where(
                 labels.c.source != "rename",
                 labels.c.recipe == recipe,
                 labels.c.id > (last.last_label_id if last else 0),
             )
         ).one()
         due = changed >= settings.new_labels and time.time() - latest_s >= settings.quiet_s
-        if due and not _shortage(db, recipe):
+        if (due or is_limit_new) and not _shortage(db, recipe):
             request_training(db, recipe, actor=audit.TRAINER, cause="labels")
 
 

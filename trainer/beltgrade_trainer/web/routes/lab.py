@@ -67,6 +67,6 @@ def import_lab_results(
 
 @router.put("/lab/limit", status_code=204)
 def set_lab_limit(recipe: Name, body: LabLimit, state: State, caller: Admin) -> None:
-    """Bags that are labelled already keep their labels until their file is imported again."""
+    """Bags with a measurement are labelled anew, and a model is trained if any label changes."""
     with state.store.write() as db:
         lab.set_limit(db, recipe, body, actor=caller.name)

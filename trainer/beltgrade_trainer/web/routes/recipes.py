@@ -5,11 +5,12 @@ from typing import Annotated, Literal
 from fastapi import APIRouter
 from pydantic import Field
 
+from beltgrade_protocol.orders import MAX_MODEL_BYTES
 from beltgrade_trainer.api_types import Line, Name, RequestBody
-from beltgrade_trainer.fleet import recipes
+from beltgrade_trainer.fleet import backbones, recipes
 from beltgrade_trainer.labels import good_product, renaming
 from beltgrade_trainer.training.learning import Learning, get_learning, latest_learning
-from beltgrade_trainer.web.access import Admin, Operator, Reading, State, Viewer
+from beltgrade_trainer.web.access import Admin, Operator, Reading, State, Upload, Viewer, file_body
 
 router = APIRouter(tags=["Recipes"])
 
@@ -71,6 +72,24 @@ def edit_recipe(recipe: Name, body: RecipeChange, state: State, caller: Admin) -
     """
     with state.store.write() as db:
         recipes.change_recipe(db, recipe, actor=caller.name, **body.model_dump(exclude_none=True))
+
+
+@router.post("/recipes/backbone", status_code=204, **file_body(MAX_MODEL_BYTES))
+def add_backbone(
+    recipe: Name, state: State, caller: Admin, data: Upload, name: Line = "the file"
+) -> None:
+    """Give the recipe's next models this pretrained ONNX network, as one more descriptor."""
+    from beltgrade.io.networks import parse_backbone  # here, so that `serve` starts without numba
+
+    backbone = parse_backbone(data, name)
+    with state.store.write() as db:
+        backbones.set_backbone(db, recipe, backbone, name, actor=caller.name)
+
+
+@router.delete("/recipes/backbone", status_code=204)
+def remove_backbone(recipe: Name, state: State, caller: Admin) -> None:
+    with state.store.write() as db:
+        backbones.set_backbone(db, recipe, None, actor=caller.name)
 
 
 @router.post("/recipes/rename", status_code=204)

@@ -14,6 +14,7 @@ def upgrade() -> None:
     _add_totals()
     _add_run_details()
     _add_clock()
+    _add_quantities()
     _add_lots()
     _add_rejects_and_learnings()
     _add_objects_and_limits()
@@ -55,6 +56,15 @@ def _add_run_details() -> None:
         )
     for name in ("first_mm", "last_mm", "starts_sum_mm"):
         op.add_column("runs", sa.Column(name, sa.Double))
+
+
+def _add_quantities() -> None:
+    op.add_column("recipes", sa.Column("backbone", sa.JSON))
+    op.create_table(
+        "former_lab_measurements",
+        *_required(bag=sa.Text, name=sa.Text, value=sa.Double),
+        sa.PrimaryKeyConstraint("bag", "name"),
+    )
 
 
 def _add_clock() -> None:

@@ -6,7 +6,7 @@ import { labelHeading, pictureOf } from "./label.js";
 import { pager } from "./paging.js";
 import { loadRecipes } from "./recipes.js";
 
-const SOURCES = { lab: "lab result", upload: "upload", gallery: "was rejected", belt: "good product", undo: "undo" };
+const SOURCES = { lab: "lab result", "lab limit": "new lab limit", upload: "upload", gallery: "was rejected", belt: "good product", undo: "undo" };
 
 export function historyPage(parameters) {
   const pages = pager(25);
