@@ -90,6 +90,7 @@ def decide(inspection: Inspection, rules: EjectionRules) -> Verdict:
         )
     if inspection.crowded:
         reason = "crowded"
-    seen = vars(inspection).copy()
-    seen.update(anomaly=anomaly, regions=regions)
-    return Verdict(**seen, label=label, score=score, reject=reason is not None, reason=reason)
+    decided = {"label": label, "score": score, "reject": reason is not None, "reason": reason}
+    return Verdict.from_fields(
+        vars(inspection) | decided | {"anomaly": anomaly, "regions": regions}
+    )

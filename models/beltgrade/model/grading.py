@@ -19,6 +19,8 @@ from beltgrade.model.objects import NO_BELT, NO_OBJECTS, inspect_objects, object
 from beltgrade.model.verdict import Inspection, Verdict
 from beltgrade.spots.detector import Findings
 
+_GRADED = Inspection()
+
 
 class Classifier(Protocol):
     @property
@@ -160,7 +162,7 @@ class Model:
         restored, familiar = self.restore(vectors)
         probabilities = self.header.calibration(self.classifier.decide(restored)).tolist()
         seen = [
-            Inspection(probabilities=tuple(row), unfamiliar=not known, vector=vector)
+            _GRADED.changed(probabilities=tuple(row), unfamiliar=not known, vector=vector)
             for row, known, vector in zip(probabilities, familiar.tolist(), vectors, strict=True)
         ]
         return (self.quantity.added_to(seen, restored) if self.quantity else seen), restored

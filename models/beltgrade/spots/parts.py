@@ -3,6 +3,7 @@
 A misshapen, undersized or discoloured part has no one strange place, so spots alone would pass it.
 """
 
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -37,13 +38,17 @@ class PartScorer(Stored):
             raise ValueError("a feature of the good parts has no deviation")
         return self
 
+    @cached_property
+    def _squares(self) -> Floats:
+        return np.asarray(np.einsum("ij,ij->i", self.examples, self.examples))
+
     def score(self, features: Floats) -> Floats:
         """For each row. Higher is stranger."""
         scaled, examples = standardise(features, self.scaling), self.examples
         # The square is multiplied out, so that a frame's objects cost one product of matrices.
-        squares = np.einsum("ij,ij->i", examples, examples) - 2 * scaled @ examples.T
+        squares = self._squares - 2 * scaled @ examples.T
         count = min(_NEIGHBOURS, len(examples))
-        nearest = np.partition(squares, count - 1)[:, :count].mean(axis=1)
+        nearest = np.partition(squares, count - 1)[:, :count].sum(axis=1) / count
         nearest += np.einsum("ij,ij->i", scaled, scaled)
         return np.asarray(np.log(np.maximum(nearest, 1)) + scaled @ self.damage, float)
 
@@ -65,7 +70,7 @@ def features_of(vectors: Floats) -> Floats:
 
 def standardise(vectors: Floats, scaling: Floats) -> Floats:
     scaled: Floats = (vectors - scaling[0]) / scaling[1]
-    return scaled.clip(-_MOST_DEVIATIONS, _MOST_DEVIATIONS)
+    return np.minimum(np.maximum(scaled, -_MOST_DEVIATIONS), _MOST_DEVIATIONS)  # quicker than clip
 
 
 def crop_part(frame: Pixels, box_px: Integers) -> tuple[Pixels, tuple[int, int]]:

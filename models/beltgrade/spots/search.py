@@ -64,9 +64,10 @@ class SpotSearch(Stored):
     def object_anomalies(self, frame: Pixels, found: Measured, vectors: Floats) -> list[float]:
         """`vectors` are those of `found`, as they would be under the light of training."""
         assert self.good_parts  # the header sees to it
-        places = zip(found.boxes_px, found.sizes_px[:, 2].tolist(), strict=True)
-        searches = (self.find_on_part(frame, box_px, area_px) for box_px, area_px in places)
-        spots = [search.anomaly if search else 0.0 for search in searches]
+        spots, areas_px = [0.0] * len(vectors), found.sizes_px[:, 2]
+        for row in (areas_px >= LEAST_SEARCHED_PX).nonzero()[0]:
+            search = self.find_on_part(frame, found.boxes_px[row], areas_px[row])
+            spots[row] = search.anomaly if search else 0.0
         wholes = self.good_parts.anomalies(vectors).tolist()
         return list(map(self.part_anomaly, spots, wholes, found.cut_off.tolist()))
 

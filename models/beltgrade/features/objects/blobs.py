@@ -48,9 +48,10 @@ def _choose_level(
     areas, crossings, slopes, merits = sums[0], sums[1], sums[2], sums[3]
     at_edge = False
     for at in pixels:
-        west, east = np.int64(image[at - 1]), np.int64(image[at + 1])
-        north, south = np.int64(image[at - stride]), np.int64(image[at + stride])
-        own, lowest = ranks[image[at]], ranks[min(west, east, north, south)]
+        west, east = np.int64(image[np.uint64(at - 1)]), np.int64(image[np.uint64(at + 1)])
+        north = np.int64(image[np.uint64(at - stride)])
+        south = np.int64(image[np.uint64(at + stride)])
+        own, lowest = ranks[image[np.uint64(at)]], ranks[np.uint64(min(west, east, north, south))]
         areas[own] += 1
         if lowest < own:  # the outline passes here at each level between the two
             slope = math.sqrt((east - west) ** 2 + (south - north) ** 2)
@@ -97,7 +98,8 @@ def _measure_blur(image: Integers, stride: int, pixels: Integers, row: Floats) -
     """
     level, between, length = row[LEVEL], 0.0, 1e-9
     for at in pixels:
-        if min(image[at - 1], image[at + 1], image[at - stride], image[at + stride]) > level:
+        across = min(image[np.uint64(at - 1)], image[np.uint64(at + 1)])
+        if min(across, image[np.uint64(at - stride)], image[np.uint64(at + stride)]) > level:
             continue
         for out in (1, -1, stride, -stride):
             outer, own = np.float64(image[at + out]), np.float64(image[at])
@@ -121,29 +123,63 @@ def _measure_blur(image: Integers, stride: int, pixels: Integers, row: Floats) -
 
 
 @inline
-def _label_piece(
-    image: Integers, stride: int, marks: Pixels, queue: Integers, labels: Integers, row: Floats
-) -> float:
-    """Label all that is joined to queue[0] above the row's level, and fill in its box and area.
+def _fill(
+    image: Integers, stride: int, level: int, marks: Pixels, old: int, new: int, queue: Integers
+) -> int:
+    """Mark and queue all that is joined to queue[0] above a level. Returns how many that is.
 
-    Returns its mean difference.
+    It takes a whole run of a row at a time, which spares most of the branches.
     """
-    total = 0
-    head, end, level = 0, 1, int(row[LEVEL])
-    number = labels[queue[0]]
-    first, last, left, right = queue[0], queue[0], stride, 0
-    while head < end:
-        at, head = queue[head], head + 1
-        first, last, total = min(first, at), max(last, at), total + image[at]
-        for near in (at - 1, at + 1, at - stride, at + stride):
-            if image[near] <= level or marks[near] != _QUEUED:
-                if abs(near - at) == 1:
-                    left, right = min(left, at % stride), max(right, at % stride)
-            elif not labels[near]:
-                queue[end], labels[near], end = near, number, end + 1
+    head = end = 0
+    first, stop = np.int64(queue[0]), np.int64(queue[0]) + 1
+    while True:
+        # The first turn looks at the seed, and each later one above and below a queued run.
+        for down in (-stride, stride):
+            at, until = (first + down, stop + down) if end else (first, stop)
+            while at < until:
+                if image[np.uint64(at)] > level and marks[np.uint64(at)] == old:
+                    while image[np.uint64(at - 1)] > level and marks[np.uint64(at - 1)] == old:
+                        at -= 1
+                    while image[np.uint64(at)] > level and marks[np.uint64(at)] == old:
+                        queue[np.uint64(end)], marks[np.uint64(at)] = at, new
+                        at, end = at + 1, end + 1
+                at += 1
+        if head == end:
+            return end
+        first, head = np.int64(queue[head]), head + 1
+        stop = first + 1
+        while head < end and queue[np.uint64(head)] == stop:
+            head, stop = head + 1, stop + 1
+
+
+@inline
+def _label_piece(
+    image: Integers, stride: int, pixels: Integers, number: int, labels: Integers, row: Floats
+) -> float:
+    """Also fills in the row's box and area. Returns its mean difference."""
+    total, first, last, left, right, before = 0, pixels[0], pixels[0], stride, 0, -2
+    for at in pixels:
+        first, last, total = min(first, at), max(last, at), total + image[np.uint64(at)]
+        labels[np.uint64(at)] = number
+        if at != before + 1:
+            left, right = min(left, at % stride), max(right, max(before, 0) % stride)
+        before = at
     row[TOP], row[BOTTOM] = first // stride, last // stride + 1
-    row[LEFT], row[RIGHT], row[AREA] = left, right + 1, end
-    return total / end
+    row[LEFT], row[RIGHT], row[AREA] = left, max(right, before % stride) + 1, len(pixels)
+    return total / len(pixels)
+
+
+@inline
+def _count_rim(
+    image: Integers, stride: int, floor: int, marks: Pixels, pixels: Integers
+) -> tuple[int, int]:
+    """How much of an area's outline borders belt, and how much a blob that is done."""
+    free = contact = 0
+    for at in pixels:
+        for near in (at - 1, at + 1, at - stride, at + stride):
+            bare = image[np.uint64(near)] <= floor
+            free, contact = free + bare, contact + (~bare & (marks[np.uint64(near)] == _DONE))
+    return free, contact
 
 
 @inline
@@ -175,38 +211,38 @@ def _find(
             for x in range(0, stride, 2):
                 if line[np.uint64(x)] <= floor or marks[y * stride + x] != turn:
                     continue
-                queue[0], marks[y * stride + x] = y * stride + x, _QUEUED
-                head, end, free, contact = 0, 1, 0, 0
-                while head < end:
-                    at, head = queue[head], head + 1
-                    for near in (at - 1, at + 1, at - stride, at + stride):
-                        if image[near] <= floor:
-                            free += 1
-                        elif marks[near] == turn:
-                            queue[end], marks[near], end = near, _QUEUED, end + 1
-                        else:
-                            contact += marks[near] == _DONE
+                queue[0] = y * stride + x
+                end = _fill(image, stride, floor, marks, turn, _QUEUED, queue)
                 pixels, level, contrast, outlined = queue[:end], 0.0, 0.0, 0.0
+                free = contact = 0  # a fresh area touches no other
+                if turn == _LEFT_OVER:
+                    free, contact = _count_rim(image, stride, floor, marks, pixels)
                 if end >= least_area and contact <= _MOST_CONTACT * (free + contact):
                     level, contrast = _choose_level(image, stride, pixels, floor, ranks, sums)
                 for at in pixels[: end if level else 0]:
-                    if image[at] > level and not labels[at] and marks[at] == _QUEUED:
+                    if marks[np.uint64(at)] == _QUEUED and image[np.uint64(at)] > level:
                         if count == len(table):
                             return count
-                        row, piece[0], labels[at] = table[count], at, count + 1
+                        row, piece[0] = table[count], at
                         row[LEVEL], row[CONTRAST], row[BLOB] = level, contrast, count
-                        mean = _label_piece(image, stride, marks, piece, labels, row)
+                        own = piece[
+                            : _fill(image, stride, int(level), marks, _QUEUED, _DONE, piece)
+                        ]
+                        mean = _label_piece(image, stride, own, count + 1, labels, row)
                         # Only the peak of a fainter object, which the second turn finds whole.
                         peak = mean < _PEAK * level and level > 2 * floor and 3 * row[AREA] < end
                         if row[AREA] >= least_area and not (peak and turn == _FRESH):
-                            _measure_blur(image, stride, piece[: int(row[AREA])], row)
+                            _measure_blur(image, stride, own, row)
                             count, outlined = count + 1, outlined + row[AREA]
                         else:
-                            for speck in piece[: int(row[AREA])]:
-                                labels[speck], marks[speck] = 0, _DONE
-                again = turn == _FRESH and level and end - outlined >= least_area + 1.5 * free
+                            for speck in own:
+                                labels[speck] = 0
+                again = turn == _FRESH and level > 0 and end - outlined >= least_area
+                if again:
+                    free = _count_rim(image, stride, floor, marks, pixels)[0]
+                    again = end - outlined >= least_area + 1.5 * free
                 for at in pixels:
-                    marks[at] = _DONE
+                    marks[np.uint64(at)] = _DONE
                     if again and not labels[at] and not _is_beside(labels, stride, at):
                         marks[at], left_over = _LEFT_OVER, left_over + 1
     return count

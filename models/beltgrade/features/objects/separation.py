@@ -62,9 +62,12 @@ def separate(
 
 
 @inline
-def _add_pixel(moments: Floats, y: int, x: int) -> None:
-    moments[0], moments[1], moments[2] = moments[0] + 1, moments[1] + y, moments[2] + x
-    moments[3], moments[4], moments[5] = moments[3] + y * y, moments[4] + x * x, moments[5] + y * x
+def _add_run(moments: Floats, y: int, start: int, end: int) -> None:
+    count = end - start
+    xs = count * (start + end - 1) // 2
+    squares = ((end - 1) * end * (2 * end - 1) - (start - 1) * start * (2 * start - 1)) // 6
+    for k, total in enumerate((count, count * y, xs, count * y * y, squares, xs * y)):
+        moments[k] += total
 
 
 @inline
@@ -105,7 +108,7 @@ def _sort_holes(
             continue
         moments[:], bare = 0, 0
         for at in queue[:end]:
-            _add_pixel(moments, at // width, at % width)
+            _add_run(moments, at // width, at % width, at % width + 1)
             bare += image[at] < 0.6 * level
         kind = _BORE if _convexity(moments) > _ROUND_HOLE and end > 30 else _BELT
         is_hole = end >= least_hole and bare >= 0.35 * end
@@ -116,21 +119,25 @@ def _sort_holes(
 
 
 @inline
+def _pieces_less_holes(kinds: Pixels, width: int) -> int:
+    """The Euler number of the body."""
+    own, west, north, total = kinds[width + 1 :], kinds[width:], kinds[1:], np.int32(0)
+    for i in range(len(own)):
+        left, above = west[i] == _BODY, north[i] == _BODY
+        change = np.int32(~left) - np.int32(above) + np.int32(left & above & (kinds[i] == _BODY))
+        total += np.int32(change * np.int32(own[i] == _BODY))
+    return int(total)
+
+
+@inline
 def _open_lit_bores(
     kinds: Pixels, image: Integers, width: int, level: float, area: float, queue: Integers
 ) -> None:
     """In a body that seems solid, make a bore of any large, round gap below this higher level."""
-    bold = np.empty(len(kinds), np.uint8)
+    bold, least = np.empty(len(kinds), np.uint8), np.uint16(level)
     for at in range(len(kinds)):
-        bold[at] = (kinds[at] == _BODY) & (image[at] > level)
-    own, west, north, pieces_less_holes = bold[width + 1 :], bold[width:], bold[1:], 0
-    for i in range(len(own)):
-        square = west[i] & north[i] & bold[i]
-        change = 1 + np.int64(square) - np.int64(west[i] + north[i])
-        pieces_less_holes += int(np.int64(own[i]) * change)
-    if pieces_less_holes < 1:
-        for at in range(len(kinds)):
-            bold[at] = _BODY if bold[at] else _UNSEEN
+        bold[at] = _BODY if (kinds[at] == _BODY) & (image[at] > least) else _UNSEEN
+    if _pieces_less_holes(bold, width) < 1:
         _sort_holes(bold, image, width, np.inf, _SMALLEST_LIT_BORE * area, queue)
         for at in range(len(kinds)):
             kinds[at] = _BORE if bold[at] == _BORE else kinds[at]
@@ -156,14 +163,19 @@ def _measure_depths(
     for at in range(len(kinds)):
         in_seam = (valleys[at] > seam) & (kinds[at] == _BODY)
         depths[at], seams = 0 if kinds[at] == _BELT else 1 if in_seam else 30_000, seams + in_seam
+    for at in range(len(kinds) if seams > _MOST_SEAMS * area else 0):
+        depths[at] = 30_000 if depths[at] else 0
+    rows = len(kinds) // width
     for sweep in (1, -1):
-        down = sweep * width
-        for at in range(len(kinds)) if sweep == 1 else range(len(kinds) - 1, -1, -1):
-            if depths[at]:
-                depth = 30_000 if sweep == 1 and seams > _MOST_SEAMS * area else depths[at]
-                corner = min(depths[at - down - 1], depths[at - down + 1]) + _DIAGONAL
-                side = min(depths[at - sweep], depths[at - down]) + _STRAIGHT
-                depths[at] = min(depth, side, corner)
+        for y in range(1, rows - 1) if sweep == 1 else range(rows - 2, 0, -1):
+            line, last = depths[y * width + 1 :], depths[(y - sweep) * width :]
+            # From the row before, which vectorises, and then along the row.
+            for x in range(width - 2):
+                corner = min(last[x], last[x + 2]) + np.int32(_DIAGONAL)
+                line[x] = min(line[x], corner, last[x + 1] + np.int32(_STRAIGHT))
+            depth = np.int32(0)
+            for x in range(width - 2) if sweep == 1 else range(width - 3, -1, -1):
+                depth = line[np.uint64(x)] = min(line[np.uint64(x)], np.int32(depth + _STRAIGHT))
 
 
 @inline
@@ -222,10 +234,18 @@ def _rejoin(
     """Join crumbs to a neighbour, and pieces that together make one convex object."""
     moments, both = np.zeros((len(parents), 6)), np.empty(6)
     for y in range(len(basins) // width):
-        for x in range(width):
-            if basins[y * width + x]:
-                basin = basins[y * width + x] = _root(parents, basins[y * width + x])
-                _add_pixel(moments[basin], y, x)
+        line, end = basins[y * width : (y + 1) * width], 0
+        while end < width:
+            start, basin = end, line[np.uint64(end)]
+            while end < width and line[np.uint64(end)] == basin:
+                end += 1
+            if basin:
+                root = _root(parents, basin)
+                for x in range(start, end):
+                    line[np.uint64(x)] = root
+                _add_run(moments[root], y, start, end)
+    if moments[1, 0] == moments[:, 0].sum():
+        return  # one piece
     for at in range(len(basins) - width):
         if not basins[at]:
             continue
@@ -254,6 +274,20 @@ def _rejoin(
                 both[k] += moments[basin, k]
     if _convexity(both) > apart / both[0] - _CUT_GAIN:
         parents[1:] = 1
+
+
+@inline
+def _read_row(
+    labels: Integers, taken: Integers, number: int, y: int, kinds: Pixels, moments: Floats
+) -> None:
+    """Mark one row of a blob's box. One that lay in a filled hole is taken by its owner."""
+    count = xs = squares = np.int64(0)
+    for x in range(len(kinds)):
+        inside = np.int64((labels[x] == number) & (taken[x] == 0))
+        kinds[x] = _BODY if inside else _UNSEEN
+        count, xs, squares = count + inside, xs + inside * x, squares + inside * x * x
+    for k, total in enumerate((count, count * y, xs, count * y * y, squares, xs * y)):
+        moments[k] += total
 
 
 @kernel(
@@ -285,27 +319,18 @@ def _separate(
         size = height * width
         kinds, image = np.empty(size, np.uint8), np.empty(size, np.uint16)
         queue, basins = np.empty(size, np.int32), np.empty(size, np.int32)
-        moments[:], pieces_less_holes = 0, 0
+        moments[:] = 0
         for y in range(height):
-            row, taken, values = (
-                labels[top + y, left:],
-                objects[top + y, left:],
-                differences[top + y],
-            )
+            own, taken = labels[top + y, left:], objects[top + y, left:]
+            _read_row(own, taken, number + 1, y, kinds[y * width : (y + 1) * width], moments)
+            values, out = differences[top + y, left:], image[y * width :]
             for x in range(width):
-                # A blob that lay in a filled hole of an earlier one is already a part of that.
-                at, inside = y * width + x, row[x] == number + 1 and not taken[x]
-                kinds[at], image[at] = _BODY if inside else _UNSEEN, values[left + x]
-                if inside:
-                    _add_pixel(moments, y, x)
-                    west, north = kinds[at - 1] == _BODY, kinds[at - width] == _BODY
-                    square = west and north and kinds[at - width - 1] == _BODY
-                    pieces_less_holes += 1 - int(west) - int(north) + int(square)
+                out[x] = values[x]
         area = moments[0]
         if area < least_area:
             continue
         holes, single = 0, min(area, largest_area)
-        if pieces_less_holes < 1:
+        if _pieces_less_holes(kinds, width) < 1:
             holes = _sort_holes(kinds, image, width, blob[LEVEL], _SMALLEST_HOLE * single, queue)
         if not holes:
             _open_lit_bores(kinds, image, width, _LIT_BORE * blob[CONTRAST], single, queue)
@@ -321,24 +346,31 @@ def _separate(
             _rejoin(basins, width, parents, least_area, largest_area)
 
         numbers = np.zeros(len(parents), np.int64)
-        for y in range(top, top + height):
-            for x in range(left, left + width):
-                at = (y - top) * width + x - left
-                if kinds[at] != _BODY or objects[y, x]:
+        for y in range(2, height - 2):
+            owners, line = objects[top + y, left:], basins[y * width : (y + 1) * width]
+            body = kinds[y * width :]
+            for x in range(width):
+                line[x] = line[x] if (body[x] == _BODY) & (owners[x] == 0) else 0
+            end = 0
+            while end < width:  # a run of one basin at a time
+                start, basin = end, line[np.uint64(end)]
+                while end < width and line[np.uint64(end)] == basin:
+                    end += 1
+                if not basin:
                     continue
-                basin = _root(parents, basins[at])
-                if not numbers[basin]:
+                root = _root(parents, basin)
+                if not numbers[root]:
                     if count == len(table):
                         return count
                     for column in range(len(blob)):
                         table[count, column] = blob[column]
-                    table[count, TOP], table[count, LEFT], table[count, RIGHT] = y, x, x
-                    table[count, AREA] = 0
-                    numbers[basin] = count = count + 1
-                k = numbers[basin] - 1
-                objects[y, x], table[k, BOTTOM], table[k, AREA] = k + 1, y + 1, table[k, AREA] + 1
-                table[k, LEFT], table[k, RIGHT] = (
-                    min(table[k, LEFT], x),
-                    max(table[k, RIGHT], x + 1),
-                )
+                    table[count, TOP], table[count, LEFT] = top + y, left + start
+                    table[count, RIGHT] = table[count, AREA] = 0
+                    numbers[root] = count = count + 1
+                k = numbers[root] - 1
+                for x in range(start, end):
+                    owners[np.uint64(x)] = k + 1
+                table[k, BOTTOM], table[k, AREA] = top + y + 1, table[k, AREA] + end - start
+                table[k, LEFT] = min(table[k, LEFT], left + start)
+                table[k, RIGHT] = max(table[k, RIGHT], left + end)
     return count
