@@ -44,11 +44,9 @@ def main():
         for size in SIZES:
             # A parts model chooses its resolution in training, so each size has its own.
             if preset == "parts":
-                rows = np.linspace(0, len(paths) - 1, 12).astype(int)
+                rows = np.linspace(0, len(paths) - 1, 18).astype(int)
                 photos = [np.array(Image.open(paths[row]).resize(size)) for row in rows]
-                model = train_frames(
-                    photos, [labels[row] for row in rows], preset=preset, spots=False
-                )
+                model = train_frames(photos, [labels[row] for row in rows], preset=preset)
             elif not cells:
                 model = train_frames(paths, labels, preset=preset, spots=False)
             with threadpool_limits(1):

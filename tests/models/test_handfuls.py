@@ -143,6 +143,19 @@ def test_a_product_with_a_waist_is_learned_to_be_one_object():
     assert len(finder_for([photo], ["a"]).find(lay([dumbbell] * 10, 1))) == 10
 
 
+def test_small_objects_that_touch_are_not_learned_to_be_one_with_a_waist():
+    """Two small discs have the area of a large one, and most discs lie in threes."""
+
+    def row(radius_px, count):
+        middles = 1.97 * radius_px * (np.arange(count) - (count - 1) / 2)
+        return [silhouette([regular(40, radius_px)], (32, 48 + x), 0, (CELL, 96)) for x in middles]
+
+    groups = [(14, 3)] * 5 + [(14, 1)] * 2 + [(10, 2), (10, 1)] * 2
+    cover = np.vstack([np.max(row(*group), axis=0) for group in groups])
+    photo = photograph(np.pad(cover, 16), part=190, belt=30)
+    assert len(finder_for([photo], ["a"]).find(photo)) == 23
+
+
 def test_large_objects_are_measured_at_a_lower_resolution():
     photo = np.array(Image.fromarray(lay([grain(44, 36)] * 2, columns=2)).resize((1280, 768)))
     finder = finder_for([photo], ["a"])

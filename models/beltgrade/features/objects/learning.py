@@ -3,14 +3,14 @@
 import math
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
 from beltgrade.arrays import Floats, Pixels
 from beltgrade.errors import CrowdedError
 from beltgrade.features.objects.background import UNITS
-from beltgrade.features.objects.blobs import AREA, BLOB
+from beltgrade.features.objects.blobs import BLOB
 from beltgrade.features.objects.finder import Blobs, ObjectFinder
 
 # Runs a job on each photo. Photos are read again for each job, since they may not fit in memory.
@@ -21,11 +21,21 @@ _THINNEST = 12  # nor below this width
 _FIRST_LOOK = 80_000  # pixels; the resolution at which objects are first looked for
 _LOOKS = 4
 _DUST = 0.1  # of the smallest class's usual area
-# Ways to cut, as (neck, seams), from the keenest. The first that spares single objects is used.
-_CUTS = ((0.66, True), (0.5, True), (0.75, False), (0.6, False), (0.45, False), (0.3, False))
+# Ways to cut, as (neck, seams), from the keenest.
+_CUTS = (
+    *((neck, True) for neck in (0.66, 0.5)),
+    *((neck, False) for neck in (0.75, 0.6, 0.45, 0.3, 0.0)),
+)
 _MOST_CUT = 0.06  # of a class's single objects; a few that seem single are small ones that touch
 _ALIKE = 1.3  # areas within this factor of the usual one are those of single objects
+_LEAST_ALONE = 0.2  # small objects that lie alone, for each blob that is taken for several of them
 _NOISE_MARGIN, _LEAST_MAX_NOISE = 3, 45
+
+
+class _Mistakes(NamedTuple):
+    singles: int  # blobs of one object's size
+    cut: int  # of those
+    joined: float  # objects that are left in a clump with another
 
 
 def learn_finder(each_photo: EachPhoto, labels: Sequence[str]) -> ObjectFinder:
@@ -37,14 +47,7 @@ def learn_finder(each_photo: EachPhoto, labels: Sequence[str]) -> ObjectFinder:
     usual_px = [_usual_area_px(finder, own) for own in classes]
     finder = finder.model_copy(update={"max_area_px": 1.5 * max(usual_px)})
 
-    def spares_singles(neck: float, seams: bool) -> bool:
-        trial = finder.model_copy(update={"neck": neck, "seams": seams})
-        return all(
-            _share_cut(trial, *pair) <= _MOST_CUT for pair in zip(classes, usual_px, strict=True)
-        )
-
-    neck, seams = next((cut for cut in _CUTS if spares_singles(*cut)), (0.0, False))
-    finder = finder.model_copy(update={"neck": neck, "seams": seams})
+    finder = _with_cut(finder, classes, usual_px)
     largest_px = max(
         np.quantile(areas[areas <= 2 * usual], 0.98)
         for areas, usual in zip((_areas_px(finder, own) for own in classes), usual_px, strict=True)
@@ -136,14 +139,39 @@ def _usual_area_px(finder: ObjectFinder, photos: Sequence[Blobs]) -> float:
     return usual if alike and len(blobs) > 1 else usual_size(_areas_px(finder, photos))
 
 
-def _share_cut(finder: ObjectFinder, photos: Sequence[Blobs], usual_px: float) -> float:
-    """The share of the blobs of a single object's size that this finder cuts."""
-    cut = singles = 0
+def _with_cut(
+    finder: ObjectFinder, classes: Sequence[Sequence[Blobs]], usual_px: Sequence[float]
+) -> ObjectFinder:
+    """The keenest cut that spares single objects, unless a keener one makes fewer mistakes.
+
+    Crowded photos have few single objects, and some that seem so are small ones that touch.
+    """
+    tried = []
+    for neck, seams in _CUTS:
+        trial = finder.model_copy(update={"neck": neck, "seams": seams})
+        each = [_mistakes(trial, *pair) for pair in zip(classes, usual_px, strict=True)]
+        tried.append((sum(one.cut + one.joined for one in each), trial))
+        if all(one.cut <= _MOST_CUT * one.singles for one in each):
+            break
+    return min(tried, key=lambda pair: pair[0])[1]
+
+
+def _mistakes(finder: ObjectFinder, photos: Sequence[Blobs], usual_px: float) -> _Mistakes:
+    pieces: list[Floats] = []  # for each blob, the areas of its objects, as shares of the usual one
     for blobs in photos:
-        areas_px = blobs.table[:, AREA] * blobs.step**2
-        single = (areas_px > usual_px / 2) & (areas_px < usual_px * _ALIKE)
         with suppress(CrowdedError):
-            numbers = finder.separate(blobs).table[:, BLOB].astype(int)
-            pieces = np.bincount(numbers, minlength=len(single))
-            cut, singles = cut + int((pieces[single] > 1).sum()), singles + int(single.sum())
-    return cut / max(singles, 1)
+            objects = finder.separate(blobs)
+            numbers, areas = objects.table[:, BLOB], objects.areas_px / usual_px
+            pieces += [areas[numbers == number] for number in np.unique(numbers)]
+    singles = [own for own in pieces if 0.5 < own.sum() < _ALIKE]
+    cut = [own for own in singles if len(own) > 1]
+    handfuls = len(pieces) >= 2 * len(photos)  # one blob a photo is one object
+    alone = np.array([own[0] for own in pieces if len(own) == 1 and handfuls])
+
+    def seen_alone(area: float) -> bool:
+        """Half of a part with a waist never is, or only when one has broken."""
+        alike = np.count_nonzero((alone > area / _ALIKE) & (alone < area * _ALIKE))
+        return bool(alike > _LEAST_ALONE * len(cut))
+
+    joined = sum(area - 1 for own in pieces for area in own.tolist() if area > _ALIKE**2)
+    return _Mistakes(len(singles), sum(not all(map(seen_alone, own)) for own in cut), joined)
