@@ -13,7 +13,17 @@ from beltgrade_hil.rig.object_scoring import tally_objects
 from beltgrade_hil.rig.recording import GRACE_NS, Recording
 from beltgrade_hil.rig.results import CaseResult, Check, at_least, at_most, equal, none_of
 from beltgrade_hil.rig.scenario import SIGNALS
-from beltgrade_hil.rig.scoring import Span, Tally, length, overlap, p99, shrunk, tally, union
+from beltgrade_hil.rig.scoring import (
+    Span,
+    Tally,
+    length,
+    overlap,
+    p99,
+    shrunk,
+    tally,
+    union,
+    without,
+)
 
 PULSE_SLACK_MS = 10
 HEARTBEAT_S = 1  # twice its period
@@ -121,7 +131,9 @@ def _accounting(recording: Recording) -> Iterator[Check]:
     false_mm = 0.0
     for number, (nozzle, hits) in enumerate(recording.blown):
         claimed = overlap(shrunk(recording.fired(number), AIM_SLACK_MM), recording.scored_spans)
-        passed = recording.recorded(nozzle.lane, action="passed")
+        # Stretches are joined over small gaps, in which a small object may have been fired on.
+        others = recording.recorded(nozzle.lane, action="fired")
+        passed = without(recording.recorded(nozzle.lane, action="passed"), others)
         passed = shrunk(passed, AIM_SLACK_MM + recording.config.ejection.margin_mm)
         false_mm += length(claimed) - length(overlap(claimed, hits))
         false_mm += length(overlap(overlap(passed, recording.scored_spans), hits))

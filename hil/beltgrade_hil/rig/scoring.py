@@ -43,6 +43,10 @@ def overlap(first: Sequence[Span], second: Sequence[Span]) -> list[Span]:
     return union(Span(*span) for span in intervals.difference(first, outside))
 
 
+def without(first: Sequence[Span], second: Sequence[Span]) -> list[Span]:
+    return [Span(*span) for span in intervals.difference(first, second)]
+
+
 def shrunk(spans: Iterable[Span], by: float) -> list[Span]:
     return union(Span(span.start + by, span.end - by) for span in spans)
 
@@ -120,7 +124,7 @@ def tally(
             own = union(Span(s.start_mm, s.end_mm) for s in stretches if s.label == label)
             product = overlap(shrunk(own, border_mm), scored_mm)
             if label == GOOD:
-                product = [Span(*span) for span in intervals.difference(product, taken)]
+                product = without(product, taken)
             meant = [hits for nozzle, hits in nozzles if label in nozzle.classes] or [
                 hits for nozzle, hits in nozzles if label == GOOD or not nozzle.classes
             ]
