@@ -54,6 +54,12 @@ def load_bytes(builder: Any, array: Any, index: Any) -> Any:
     return builder.zext(builder.load(address, align=1), _VECTOR)
 
 
+@native(_SHORTS, reads("int16", 1), numba.intp)
+def load_shorts(builder: Any, array: Any, index: Any) -> Any:
+    """array[index : index + SHORTS]"""
+    return builder.load(_address(builder, array, index), align=2)
+
+
 @native(REGISTER, reads("int16", 1), numba.intp)
 def load_as_floats(builder: Any, array: Any, index: Any) -> Any:
     """array[index : index + SIMD_WIDTH]"""

@@ -1,5 +1,8 @@
 """Frames and models that are only for timing."""
 
+from collections.abc import Sequence
+from itertools import pairwise
+
 import numpy as np
 
 from beltgrade.arrays import Pixels
@@ -48,14 +51,15 @@ def synthetic_model(preset: str, colour: bool, shape: tuple[int, ...] = (128, 12
 def synthetic_spots(spec: FeatureSpec, shape: tuple[int, ...]) -> SpotSearch:
     """A search of the usual size for frames or parts of this shape, which finds nothing."""
 
-    def network(inputs: int, units: int) -> Network:
-        return Network(hidden=np.zeros((units, inputs + 1)), output=np.full(units + 1, -9.0))
+    def network(inputs: int, units: Sequence[int]) -> Network:
+        layers = tuple(np.zeros((new, old + 1)) for old, new in pairwise([inputs, *units]))
+        return Network(layers=layers, output=np.full(units[-1] + 1, -9.0))
 
     threshold, channels = Threshold(median=0, spread=1, usual=9), channel_count(spec.needs_colour)
     detector = SpotDetector(
         cells=CellSpec(level=choose_level([shape]), colour=spec.needs_colour, brightness=(1, 255)),
         screen=network(SCREEN_VIEWS * channels, SCREEN_UNITS),
-        judge=network(judge_input_count(channels), 5 * JUDGE_UNITS),
+        judge=network(judge_input_count(channels), [5 * units for units in JUDGE_UNITS]),
         threshold=threshold,
     )
     ones = np.ones((200, len(features_of(np.zeros(spec.length)))))

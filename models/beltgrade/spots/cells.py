@@ -6,6 +6,7 @@ All values are relative to the frame's brightness, so a dimmer lamp changes litt
 """
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,6 +17,7 @@ from beltgrade.simd import helper
 from beltgrade.simd_shorts import SHORTS, every, excess, greater, lesser, load_bytes, store_shorts
 
 CELL_PX = 8
+LEVELS = 4  # of the pyramid; in the last, a cell is one pixel
 
 _MOST_PIXELS = 600_000  # larger frames are halved, so that a flaw spans a few cells
 _SUMS, _PEAKS = 8, 3  # the statistics of shape at one pyramid level
@@ -26,6 +28,12 @@ _TONES = _BINS + 3
 _HUES = 6
 _USUAL_GREY = 128  # the frame's brightness is scaled to this
 _GREY_CHANNELS = 3 * _SHAPES + _COARSEST_SHAPES + _TONES
+
+
+class Cells(NamedTuple):
+    values: Pixels  # (channels, rows, columns)
+    greys: tuple[Pixels, ...]  # the levels that they were measured on
+    gain: float  # brings those to the usual brightness
 
 
 def channel_count(colour: bool) -> int:
@@ -45,19 +53,20 @@ def brightness_of(frame: Pyramid, level: int = 0) -> float:
     return _weighted_mean(frame.grey(level + 3).reshape(-1))
 
 
-def measure_cells(frame: Pyramid, level: int, brightness: float, colour: bool) -> Pixels:
-    """Return (channels, rows, columns). A cell is CELL_PX pixels of the pyramid's `level`."""
+def measure_cells(frame: Pyramid, level: int, brightness: float, colour: bool) -> Cells:
+    """A cell is CELL_PX pixels of the pyramid's `level`."""
     cells = np.empty((channel_count(colour), *frame.grey(level + 3).shape), np.uint8)
     gain = _USUAL_GREY / max(brightness, 4.0)
-    for step in range(4):
+    greys = tuple(frame.grey(level + step) for step in range(LEVELS))
+    for step, grey in enumerate(greys):
         shapes = cells[step * _SHAPES :][: _SHAPES if step < 3 else _COARSEST_SHAPES]
-        _measure_shapes(frame.grey(level + step), CELL_PX >> step, gain, shapes)
-    _measure_tones(frame.grey(level + 1), gain, cells[_GREY_CHANNELS - _TONES : _GREY_CHANNELS])
+        _measure_shapes(grey, CELL_PX >> step, gain, shapes)
+    _measure_tones(greys[1], gain, cells[_GREY_CHANNELS - _TONES : _GREY_CHANNELS])
     if colour:
         assert frame.colour is not None
         rows = frame.colour.reshape(len(frame.colour), -1)
         _measure_hues(rows, (CELL_PX // 2) << level, gain, cells[_GREY_CHANNELS:])
-    return cells
+    return Cells(cells, greys, gain)
 
 
 @kernel(reads("uint8", 1))
@@ -98,8 +107,11 @@ def _fold(values: Integers, spare: Integers, side: int, peaks: bool) -> Integers
 
 
 @helper
-def _store_logs(values: Integers, scale: float, floor: float, out: Pixels) -> None:
-    """24 steps for each doubling above `floor`. A float's bits are a piecewise linear log2."""
+def store_logs(values: Integers, scale: float, floor: float, out: Pixels) -> None:
+    """24 steps for each doubling above `floor`. A float's bits are a piecewise linear log2.
+
+    After an edit here, touch lines.py: the cache of its kernel does not see this file.
+    """
     factor = np.float32(scale / floor)
     for x in range(len(out)):
         bits = np.float32(np.float32(values[x]) * factor + np.float32(1)).view(np.int32)
@@ -157,10 +169,10 @@ def _measure_shapes(image: Pixels, side: int, gain: float, out: Pixels) -> None:
             _sum_shapes(pixels, side, x, cap, sums, peaks)
         folded = _fold(sums, spare, side, False)
         for k in range(min(_SUMS, channels)):
-            _store_logs(folded[k * step :], gain / side**2, 1.0, out[k, cell_row])
+            store_logs(folded[k * step :], gain / side**2, 1.0, out[k, cell_row])
         folded = _fold(peaks, spare, side, True)
         for k in range(channels - _SUMS):
-            _store_logs(folded[k * step :], gain, 4.0, out[_SUMS + k, cell_row])
+            store_logs(folded[k * step :], gain, 4.0, out[_SUMS + k, cell_row])
 
 
 @helper
@@ -198,14 +210,14 @@ def _measure_tones(image: Pixels, gain: float, out: Pixels) -> None:
             _sum_tones(pixels, x, sums, peaks)
         folded = _fold(sums, spare, 4, False)
         for k in range(_BINS):
-            _store_logs(folded[k * step :], 1.0, 16.0, out[k, cell_row])
-        _store_logs(folded[_BINS * step :], 1 / 16, 24.0, out[_BINS, cell_row])
+            store_logs(folded[k * step :], 1.0, 16.0, out[k, cell_row])
+        store_logs(folded[_BINS * step :], 1 / 16, 24.0, out[_BINS, cell_row])
         folded = _fold(peaks, spare, 4, True)
         least = folded[step:]
         for x in range(columns):
             least[x] = 255 - least[x]
         for k in range(2):
-            _store_logs(folded[k * step :], 1.0, 24.0, out[_BINS + 1 + k, cell_row])
+            store_logs(folded[k * step :], 1.0, 24.0, out[_BINS + 1 + k, cell_row])
 
 
 @kernel(reads("uint8", 2), "int64", "float64", writes("uint8", 3))

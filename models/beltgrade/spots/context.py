@@ -7,6 +7,8 @@ import numpy as np
 
 from beltgrade.arrays import Integers, Pixels
 from beltgrade.compiled import inline, kernel, reads, writes
+from beltgrade.spots.cells import Cells
+from beltgrade.spots.lines import LINE_INPUTS, measure_lines
 
 SCREEN_VIEWS = 3  # the cell, and the sums over 3x3 and 9x9 cells about it
 _JUDGE_VIEWS = 8
@@ -16,7 +18,7 @@ _LINE = 32  # int16 values in a cache line
 
 
 def judge_input_count(channels: int) -> int:
-    return _JUDGE_VIEWS * channels + _PLACES
+    return _JUDGE_VIEWS * channels + _PLACES + LINE_INPUTS
 
 
 def pool(cells: Pixels) -> Integers:
@@ -24,10 +26,11 @@ def pool(cells: Pixels) -> Integers:
     return _pool(cells)
 
 
-def judge_inputs(pooled: Integers, places: Integers) -> Integers:
+def judge_inputs(cells: Cells, pooled: Integers, places: Integers) -> Integers:
     """Return (inputs, len(places)) for cells given by their flat index."""
-    inputs = np.empty((judge_input_count(len(pooled) // SCREEN_VIEWS), len(places)), np.int16)
-    _gather(pooled.reshape(len(pooled), -1), pooled.shape[2], places, inputs)
+    inputs = np.empty((judge_input_count(len(cells.values)), len(places)), np.int16)
+    _gather(pooled.reshape(len(pooled), -1), pooled.shape[2], places, inputs[LINE_INPUTS:])
+    measure_lines(cells, places, inputs)
     return inputs
 
 

@@ -6,19 +6,19 @@ from typing import Annotated, NamedTuple, Self
 import numpy as np
 from pydantic import Field, model_validator
 
-from beltgrade.arrays import Floats, Integers, Pixels
+from beltgrade.arrays import Floats, Integers
 from beltgrade.compiled import VECTOR_SUMS, inline, kernel, reads
 from beltgrade.features.pyramid import Pyramid
 from beltgrade.model.decision import SUSPECT_ANOMALY
 from beltgrade.model.verdict import Box
-from beltgrade.spots.cells import CELL_PX, brightness_of, channel_count, measure_cells
+from beltgrade.spots.cells import CELL_PX, Cells, brightness_of, channel_count, measure_cells
 from beltgrade.spots.context import SCREEN_VIEWS, judge_input_count, judge_inputs, pool
 from beltgrade.spots.network import Network
 from beltgrade.spots.stored import Stored
 from beltgrade.spots.threshold import Threshold
 
-SCREEN_UNITS = 12
-JUDGE_UNITS = 32  # for each fold of training
+SCREEN_UNITS = (12,)
+JUDGE_UNITS = (32, 16)  # for each fold of training
 
 _SUSPECTS = 64
 _REACH_CELLS = 6
@@ -55,7 +55,7 @@ class CellSpec(Stored):
     # Limits on the correction for the lamp, so that an empty belt's noise is not blown up.
     brightness: tuple[_Grey, _Grey]
 
-    def measure(self, frame: Pyramid) -> Pixels:
+    def measure(self, frame: Pyramid) -> Cells:
         least, most = self.brightness
         brightness = min(max(brightness_of(frame, self.level), least), most)
         return measure_cells(frame, self.level, brightness, self.colour)
@@ -77,14 +77,15 @@ class SpotDetector(Stored):
 
     def find(self, frame: Pyramid, origin_px: tuple[int, int] = (0, 0)) -> Findings:
         """Pass the pyramid that the grade read, so that its levels are made only once."""
-        threshold, pooled = self.threshold, pool(self.cells.measure(frame))
+        threshold, cells = self.threshold, self.cells.measure(frame)
+        pooled = pool(cells.values)
         screened = screen_cells(self.screen, pooled)
         suspects = rank_suspects(screened)
-        scores = judge_suspects(self.judge, pooled, suspects)
+        scores = judge_suspects(self.judge, cells, pooled, suspects)
         # A large flaw can take every place, and must not hide a second one in another lane.
         if max(scores[len(scores) * 3 // 4 :].tolist()) > threshold.usual:
             suspects = rank_suspects(screened, _MOST_SUSPECTS)
-            scores = judge_suspects(self.judge, pooled, suspects)
+            scores = judge_suspects(self.judge, cells, pooled, suspects)
         # Far enough down to hold all that a sensitivity of 0.9 would eject.
         least = min(SUSPECT_ANOMALY, math.exp(-threshold.spread))
         heat, boxes, anomalies = _outline(screened, suspects, threshold.anomaly(scores), least)
@@ -94,8 +95,8 @@ class SpotDetector(Stored):
             origin_px,
         )
         spots = []
-        for cells, anomaly in zip(boxes.tolist(), anomalies.tolist(), strict=True):
-            left, top, right, bottom = (cell_px * side for side in cells)
+        for sides, anomaly in zip(boxes.tolist(), anomalies.tolist(), strict=True):
+            left, top, right, bottom = (cell_px * side for side in sides)
             box = Box(x + left, y + top, x + min(right, width), y + min(bottom, height))
             spots.append(Spot(box, anomaly))
         return Findings(tuple(spots), heat, cell_px, origin_px)
@@ -110,12 +111,13 @@ def rank_suspects(screened: Floats, count: int = _SUSPECTS) -> Integers:
     return _rank(screened, count)
 
 
-def judge_suspects(judge: Network, pooled: Integers, suspects: Integers) -> Floats:
+def judge_suspects(judge: Network, cells: Cells, pooled: Integers, suspects: Integers) -> Floats:
     """The log of the evidence for a flaw at each suspect, which those near it add to.
 
     Good product has odd single cells, while a faint flaw is a little odd over many.
     """
-    return _add_neighbours(judge.score(judge_inputs(pooled, suspects)), suspects, pooled.shape[2])
+    log_odds = judge.score(judge_inputs(cells, pooled, suspects))
+    return _add_neighbours(log_odds, suspects, pooled.shape[2])
 
 
 @kernel(reads("float32", 1), reads("int64", 1), "int64", fastmath=VECTOR_SUMS)

@@ -5,15 +5,18 @@ be visible all over, and a labelled reject needs no box.
 """
 
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
+from scipy.linalg import block_diag
 from scipy.special import expit
 
 from beltgrade.arrays import Floats, Integers
+from beltgrade.compiled import kernel, reads, writes
 from beltgrade.spots.network import Network
 
-_LEARNING_RATE, _AT_STEPS = 0.004, 2000  # a shorter fit takes larger steps
+_LEARNING_RATE, _AT_STEPS = 0.006, 2000  # a shorter fit takes larger steps
 _DECAY = 0.1
 _NOISE = 0.15  # on the standardised inputs, so that a few dozen frames are not learnt by heart
 
@@ -43,64 +46,83 @@ class Scaling(NamedTuple):
 
     def absorb(self, network: Network) -> Network:
         """The same network, for inputs that have not been scaled."""
-        weights = network.hidden[:, :-1] / self.deviation
-        biases = network.hidden[:, -1] - weights @ self.mean
-        return Network(hidden=np.column_stack([weights, biases]), output=network.output)
+        first, *later = network.layers
+        weights = first[:, :-1] / self.deviation
+        first = np.column_stack([weights, first[:, -1] - weights @ self.mean])
+        return Network(layers=(first, *later), output=network.output)
+
+
+class _Stack:
+    """Networks of one shape that are fitted side by side on the same batches, which is quicker."""
+
+    def __init__(self, count: int, sizes: Sequence[int], rng: np.random.Generator) -> None:
+        self.weights = [
+            rng.standard_normal((count, new, old), np.float32) / np.float32(old**0.5)
+            for old, new in pairwise([*sizes, 1])
+        ]
+        self.biases = [np.zeros((count, len(layer[0]), 1), np.float32) for layer in self.weights]
+
+    def run(self, batch: Floats, which: slice = slice(None)) -> list[Floats]:
+        """Each layer's result, as (networks, units, cells). The last is the log odds."""
+        first = self.weights[0][which]
+        sums = (first.reshape(-1, batch.shape[1]) @ batch.T).reshape(len(first), -1, len(batch))
+        results = [sums + self.biases[0][which]]
+        for weights, biases in zip(self.weights[1:], self.biases[1:], strict=True):
+            active = np.maximum(results[-1], 0, out=results[-1])
+            results.append(weights[which] @ active + biases[which])
+        return results
+
+    def gradients(self, batch: Floats, results: Sequence[Floats], errors: Floats) -> list[Floats]:
+        """Of the weights and then the biases, from those of the log odds."""
+        weights, biases = [], [errors.sum(axis=2, keepdims=True)]
+        for layer, below in zip(self.weights[:0:-1], results[-2::-1], strict=True):
+            weights.append(errors @ below.swapaxes(1, 2))
+            back = layer.swapaxes(1, 2)
+            errors = (back @ errors if len(layer[0]) > 1 else back * errors) * (below > 0)
+            biases.append(errors.sum(axis=2, keepdims=True))
+        weights.append(errors.reshape(-1, len(batch)) @ batch)
+        return weights[::-1] + biases[::-1]
+
+    def network(self, number: int) -> Network:
+        pairs = zip(self.weights, self.biases, strict=True)
+        *layers, output = (np.hstack([weights[number], bias[number]]) for weights, bias in pairs)
+        return Network(layers=tuple(layers), output=output[0])
 
 
 def fit_networks(
-    sets: Sequence[Bags], count: int, units: int, steps: int, rng: np.random.Generator
+    sets: Sequence[Bags], count: int, units: Sequence[int], steps: int, rng: np.random.Generator
 ) -> list[Network]:
-    """AdamW on the logistic loss. Network n does not learn from the bags of fold n.
-
-    The networks lie side by side in one matrix and share each batch, which is quicker.
-    """
+    """AdamW on the logistic loss. Network n does not learn from the bags of fold n."""
     sets = [bags for bags in sets if len(bags.cells)]
     scaling, inputs = Scaling.standardise(*(bags.cells for bags in sets)), sets[0].cells.shape[2]
-    weights = rng.standard_normal((count, units, inputs), np.float32) / np.float32(inputs**0.5)
-    output = rng.standard_normal((count, units), np.float32) / np.float32(units**0.5)
-    biases, offsets = np.zeros((count, units), np.float32), np.zeros(count, np.float32)
-    optimiser = _AdamW([weights, biases, output, offsets])
+    stack = _Stack(count, [inputs, *units], rng)
+    optimiser = _AdamW(stack.weights + stack.biases)
     sizes = [bags.per_step for bags in sets]
-    truth = np.repeat([bags.flawed for bags in sets], sizes)[:, None]
-    shares = np.repeat([bags.weight / bags.per_step for bags in sets], sizes)[:, None]
+    truth = np.repeat([bags.flawed for bags in sets], sizes)
+    shares = np.repeat([bags.weight / bags.per_step for bags in sets], sizes)
     noise = _NOISE * rng.standard_normal((2 * len(truth), inputs), np.float32)
-    rate = _LEARNING_RATE * min(_AT_STEPS / steps, 9) ** 0.5
+    rate = _LEARNING_RATE * min(_AT_STEPS / steps, 4) ** 0.5
     for step in range(steps):
-        n, parts, folds = step % count, [], []
+        parts, folds = [], []
         for bags in sets:
             drawn = rng.integers(len(bags.cells), size=bags.per_step)
-            parts.append(_best_cells(bags.cells[drawn], weights[n], biases[n], output[n], rng))
+            parts.append(_best_cells(bags.cells[drawn], stack, step % count, rng))
             folds.append(bags.folds[drawn])
         batch = np.concatenate(parts)
         batch += noise[(at := rng.integers(len(batch))) : at + len(batch)]
-        hidden = (batch @ weights.reshape(-1, inputs).T).reshape(-1, count, units)
-        hidden += biases
-        np.maximum(hidden, 0, out=hidden)
-        errors = shares * (expit(np.einsum("bnu,nu->bn", hidden, output) + offsets) - truth)
-        errors *= np.concatenate(folds)[:, None] != np.arange(count)
+        results = stack.run(batch)
+        errors = shares * (expit(results[-1]) - truth)
+        errors *= np.concatenate(folds) != np.arange(count)[:, None, None]
         errors = np.where(np.abs(errors) > 1e-12, errors, 0).astype(np.float32)  # no denormals
-        back = errors[..., None] * output
-        back *= hidden > 0
-        gradients = [
-            (back.reshape(len(back), -1).T @ batch).reshape(weights.shape),
-            back.sum(axis=0),
-            np.einsum("bn,bnu->nu", errors, hidden),
-            errors.sum(axis=0),
-        ]
-        optimiser.step(gradients, rate * min((step + 1) / min(30, steps / 8), 1 - step / steps))
-    return [
-        scaling.absorb(Network(hidden=np.column_stack([w, b]), output=np.append(o, offset)))
-        for w, b, o, offset in zip(weights, biases, output, offsets, strict=True)
-    ]
+        share = min((step + 1) / min(30, steps / 8), 1 - step / steps)
+        optimiser.step(stack.gradients(batch, results, errors), rate * share)
+    return [scaling.absorb(stack.network(number)) for number in range(count)]
 
 
-def _best_cells(
-    bags: Floats, weights: Floats, biases: Floats, output: Floats, rng: np.random.Generator
-) -> Floats:
+def _best_cells(bags: Floats, stack: _Stack, number: int, rng: np.random.Generator) -> Floats:
     if bags.shape[1] == 1:
         return bags[:, 0]
-    scores = np.maximum(bags.reshape(-1, bags.shape[2]) @ weights.T + biases, 0) @ output
+    scores = stack.run(bags.reshape(-1, bags.shape[2]), slice(number, number + 1))[-1]
     # Gumbel noise picks cells by their softmax, so an early wrong guess does not stick.
     scores = scores.reshape(bags.shape[:2]) + rng.gumbel(size=bags.shape[:2])
     best: Floats = bags[np.arange(len(bags)), scores.argmax(axis=1)]
@@ -109,26 +131,34 @@ def _best_cells(
 
 def average(networks: Sequence[Network]) -> Network:
     """One wide network whose score is the mean of theirs."""
+    firsts, *later = zip(*(network.layers for network in networks), strict=True)
+    layers = [np.concatenate(firsts)]
+    for own in later:
+        weights = block_diag(*(layer[:, :-1] for layer in own))
+        layers.append(np.column_stack([weights, np.concatenate(own)[:, -1]]))
     offset = np.sum([network.output[-1:] for network in networks], axis=0)
     output = np.concatenate([*(network.output[:-1] for network in networks), offset])
-    hidden = np.concatenate([network.hidden for network in networks])
-    return Network(hidden=hidden, output=output / len(networks))
+    return Network(layers=tuple(layers), output=output / len(networks))
 
 
 class _AdamW:
     def __init__(self, values: list[Floats]) -> None:
-        self._values, self._steps = values, 0
-        self._means = [np.zeros_like(value) for value in values]
-        self._squares = [np.zeros_like(value) for value in values]
+        self._values, self._steps = [value.reshape(-1) for value in values], 0
+        self._moments = [np.zeros((2, value.size), np.float32) for value in values]
 
     def step(self, gradients: Sequence[Floats], rate: float) -> None:
         self._steps += 1
         unbiased_rate = rate * (1 - 0.99**self._steps) ** 0.5 / (1 - 0.9**self._steps)
-        for value, mean, square, gradient in zip(
-            self._values, self._means, self._squares, gradients, strict=True
-        ):
-            # The tiny terms keep a dead unit's values from becoming denormal, which is slow.
-            mean += 0.1 * (gradient - mean) + 1e-20
-            square += 0.01 * (gradient * gradient - square) + 1e-16
-            value *= 1 - rate * _DECAY
-            value -= unbiased_rate * mean / np.sqrt(square)
+        for values, moments, gradient in zip(self._values, self._moments, gradients, strict=True):
+            _adam(values, moments, gradient.reshape(-1), unbiased_rate, 1 - rate * _DECAY)
+
+
+@kernel(writes("float32", 1), writes("float32", 2), reads("float32", 1), "float32", "float32")
+def _adam(values: Floats, moments: Floats, gradient: Floats, rate: float, kept: float) -> None:
+    single, means, squares = np.float32, moments[0], moments[1]
+    for i in range(len(values)):
+        # The tiny terms keep a dead unit's values from becoming denormal, which is slow.
+        mean = means[i] + single(0.1) * (gradient[i] - means[i]) + single(1e-20)
+        square = squares[i] + single(0.01) * (gradient[i] * gradient[i] - squares[i])
+        means[i], squares[i] = mean, square + single(1e-16)
+        values[i] = kept * values[i] - rate * mean / np.sqrt(square + single(1e-16))

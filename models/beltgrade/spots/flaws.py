@@ -21,7 +21,7 @@ _LARGEST_PX = 160  # a radius; the noise must be large enough to cover it
 _RADII_PX, _RADIUS_SHARES = ((2.5, 10), (10, 32), (32, 90)), (0.3, 0.63, 0.07)
 _CRACK_SHARE, _CHIP_SHARE = 0.17, 0.1
 _NEW_SHAPES = 0.12
-_FAINTEST = 0.03  # of the frame's brightness; a flaw that changes less is left out
+_FAINTEST = 0.03  # of the brightness; a flaw that changes less is left out
 
 
 @cache
@@ -71,7 +71,8 @@ class Painter:
             if chip:  # its broken rim is dark
                 rim = (4 * cover * (1 - cover))[..., None]
                 painted = painted * (1 - rng.uniform(0.3, 0.7) * rim)
-            change = np.abs(painted[ys, xs] - under[ys, xs]).mean() / brightness
+            before = under[ys, xs]
+            change = np.abs(painted[ys, xs] - before).mean() / ((brightness + before.mean()) / 2)
             if change < _FAINTEST * (1 + 12 / math.sqrt(len(ys))):
                 continue
             under[:] = painted

@@ -1,12 +1,13 @@
 """Training a spot detector from good frames, and from any rejects, which need no boxes."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from itertools import chain, islice
 
 import numpy as np
 
-from beltgrade.arrays import Floats, Integers, Pixels
+from beltgrade.arrays import Floats, Integers
 from beltgrade.features.pyramid import Pyramid
-from beltgrade.spots.cells import CELL_PX
+from beltgrade.spots.cells import CELL_PX, Cells
 from beltgrade.spots.context import judge_inputs, pool
 from beltgrade.spots.detector import (
     JUDGE_UNITS,
@@ -16,7 +17,7 @@ from beltgrade.spots.detector import (
     rank_suspects,
     screen_cells,
 )
-from beltgrade.spots.examples import Example, View, choose_cells, make_views, vary
+from beltgrade.spots.examples import Example, Variety, View, choose_cells, make_views
 from beltgrade.spots.fitting import Bags, average, fit_networks
 from beltgrade.spots.network import Network
 from beltgrade.spots.threshold import Threshold
@@ -25,9 +26,11 @@ from beltgrade.spots.threshold import Threshold
 _FULL_EFFORT_CELLS = 100_000
 _PAINTED_CELLS = 2_400_000  # at full effort
 _FEWEST_VIEWS, _MOST_VIEWS = 30, 2000
-_FEWEST_STEPS, _MOST_STEPS = 40, 2000
+_FEWEST_STEPS, _MOST_STEPS = 40, 4000
+_SCREEN_SHARE = 0.6  # of the views, which are kept in memory until the screen is fitted
 _GOOD_WEIGHT = 3.0  # a frame has thousands of good cells, and one mistake ejects it
 _CELLS_PER_FLAW = 4
+_SPOILT_SUSPECTS = 400
 _REJECT_VIEWS = 300
 _REJECT_CELLS = 32
 _REJECT_WEIGHT = 0.8
@@ -43,22 +46,26 @@ def train_spots(
     rng, spec = np.random.default_rng(seed), choose_cells(good)
     cells = sum(one.pixels.shape[0] * one.pixels.shape[1] for one in good) / CELL_PX**2
     effort = min(cells / _FULL_EFFORT_CELLS, 1) ** 1.5
-    count = np.clip(effort * _PAINTED_CELLS * len(good) / cells, _FEWEST_VIEWS, _MOST_VIEWS)
+    wanted = effort * _PAINTED_CELLS * len(good) / cells
+    count = int(np.clip(wanted, _FEWEST_VIEWS, _MOST_VIEWS))
     steps = max(round(effort * _MOST_STEPS), _FEWEST_STEPS)
-    views = make_views(good, int(count), spec, rng)
-    order = np.resize(rng.permutation(len(rejects)), min(len(views), _REJECT_VIEWS) * bool(rejects))
-    copies = (rejects[number] for number in order.tolist())
+    order = np.resize(rng.permutation(len(rejects)), min(count, _REJECT_VIEWS) * bool(rejects))
+    copies, vary = (rejects[number] for number in order.tolist()), Variety.of(good).vary
     flawed = [(fold, spec.measure(Pyramid(vary(pixels, rng)))) for pixels, fold in copies]
-    screen = _fit_screen(views, flawed, steps, rng)
+    views = make_views(good, count, spec, rng)
+    first = list(islice(views, max(round(_SCREEN_SHARE * count), _FEWEST_VIEWS)))
+    screen = _fit_screen(first, flawed, steps, rng)
     folds = 1 + max(example.fold for example in good)
-    judges = fit_networks(_judge_sets(views, flawed, screen), folds, JUDGE_UNITS, steps, rng)
+    sets = _judge_sets(chain(first, views), flawed, screen)
+    judges = fit_networks(sets, folds, JUDGE_UNITS, steps, rng)
 
     def held_out(examples: Sequence[Example]) -> Floats:
         scores = []
         for pixels, fold in examples:
-            pooled = pool(spec.measure(Pyramid(pixels)))
+            cells = spec.measure(Pyramid(pixels))
+            pooled = pool(cells.values)
             suspects = rank_suspects(screen_cells(screen, pooled))
-            scores.append(judge_suspects(judges[fold], pooled, suspects).max())
+            scores.append(judge_suspects(judges[fold], cells, pooled, suspects).max())
         return np.array(scores)
 
     detector = SpotDetector(
@@ -87,14 +94,14 @@ def _flaw_cells(owners: Integers, merits: Floats, count: int) -> Integers:
 
 def _fit_screen(
     views: Sequence[View],
-    rejects: Sequence[tuple[int, Pixels]],
+    rejects: Sequence[tuple[int, Cells]],
     steps: int,
     rng: np.random.Generator,
 ) -> Network:
     """Fit to random good cells, then afresh with the good cells that the first fit suspected."""
 
-    def suspects_of(cells: Pixels, first: Network) -> Integers:
-        pooled = pool(cells)
+    def suspects_of(cells: Cells, first: Network) -> Integers:
+        pooled = pool(cells.values)
         places = np.resize(rank_suspects(screen_cells(first, pooled)), (1, 2 * _REJECT_CELLS))
         return pooled.reshape(len(pooled), -1).T[places]
 
@@ -103,8 +110,8 @@ def _fit_screen(
         painted: _Rows = []
         for view in chosen:
             size = len(view.owners)
-            pooled = pool(view.clean)
-            clean, spoilt = pooled.reshape(-1, size).T, pool(view.spoilt).reshape(-1, size).T
+            pooled = pool(view.clean.values)
+            clean, spoilt = pooled.reshape(-1, size).T, pool(view.spoilt.values).reshape(-1, size).T
             clear = rng.integers(size, size=size // 50 + 1)
             places: Integers = clear[:4]
             if first:
@@ -122,26 +129,38 @@ def _fit_screen(
 
 
 def _judge_sets(
-    views: Sequence[View], rejects: Sequence[tuple[int, Pixels]], screen: Network
+    views: Iterable[View], rejects: Sequence[tuple[int, Cells]], screen: Network
 ) -> list[Bags]:
-    """The judges see only what the screen suspects, so that is what they learn from."""
+    """The judges see only what the screen suspects, so that is what they learn from.
 
-    def suspects_of(cells: Pixels) -> Integers:
-        pooled = pool(cells)
-        return judge_inputs(pooled, rank_suspects(screen_cells(screen, pooled))).T
+    Flaws must pass the same screen as good cells. Else failing it would look like a sign of one.
+    """
 
-    def flaws_of(view: View) -> Integers:
-        pooled = pool(view.spoilt)
-        places = _flaw_cells(view.owners, screen_cells(screen, pooled).reshape(-1), _CELLS_PER_FLAW)
-        inputs = judge_inputs(pooled, places.reshape(-1))
+    def suspects_of(cells: Cells) -> tuple[Integers, float]:
+        """Their inputs, and the screen's score of the last."""
+        pooled = pool(cells.values)
+        screened = screen_cells(screen, pooled)
+        places = rank_suspects(screened)
+        return judge_inputs(cells, pooled, places).T, screened.flat[places[-1]]
+
+    def flaws_of(view: View, least: float) -> Integers:
+        pooled, owners = pool(view.spoilt.values), np.zeros_like(view.owners)
+        screened = screen_cells(screen, pooled)
+        suspects = rank_suspects(screened, _SPOILT_SUSPECTS)
+        owners[suspects] = view.owners[suspects] * (screened.flat[suspects] >= least)
+        places = _flaw_cells(owners, screened.reshape(-1), _CELLS_PER_FLAW)
+        inputs = judge_inputs(view.spoilt, pooled, places.reshape(-1))
         return inputs.T.reshape(*places.shape, len(inputs))
 
-    sets = [
-        _bags([(v.fold, suspects_of(v.clean)[:, None]) for v in views], False, 256, _GOOD_WEIGHT),
-        _bags([(view.fold, flaws_of(view)) for view in views], True, 72, 1),
-    ]
+    good: _Rows = []
+    painted: _Rows = []
+    for view in views:
+        inputs, least = suspects_of(view.clean)
+        good.append((view.fold, inputs[:, None]))
+        painted.append((view.fold, flaws_of(view, least)))
+    sets = [_bags(good, False, 256, _GOOD_WEIGHT), _bags(painted, True, 72, 1)]
     if rejects:
         tops = np.arange(_REJECT_CELLS)[None]
-        rows = [(fold, suspects_of(cells).take(tops, 0, mode="wrap")) for fold, cells in rejects]
+        rows = [(fold, suspects_of(cells)[0].take(tops, 0, mode="wrap")) for fold, cells in rejects]
         sets.append(_bags(rows, True, 14, _REJECT_WEIGHT))
     return sets

@@ -106,7 +106,8 @@ def test_both_forms_of_the_file_hold_the_spots(model):
 @pytest.mark.parametrize(
     "damage",
     [
-        lambda spots: spots["detector"]["judge"]["hidden"]["shape"].reverse(),
+        lambda spots: spots["detector"]["judge"]["layers"][0]["shape"].reverse(),
+        lambda spots: spots["detector"]["judge"]["layers"].pop(),
         lambda spots: spots["detector"]["screen"]["output"].update(float32="AADAfw==" * 13),
         lambda spots: spots["detector"]["screen"].update(output=[1]),
         lambda spots: spots["detector"].update(screen=spots["detector"]["judge"]),
