@@ -2,7 +2,7 @@
 
     python -m benchmarks.dashboard [--belts 200]
 
-The history takes a minute or two to write (0.6 GB for 200 belts). A real `beltgrade serve` then
+The history takes a minute or two to write (1.3 GB for 200 belts). A real `beltgrade serve` then
 answers over HTTP, while simulated belts send it verdicts, previews and frames through Mosquitto.
 A page's time is the sum of all the requests that it makes, one after the other. Its processor
 time is the whole service's meanwhile, but for ingest's own process. Other work on the machine
