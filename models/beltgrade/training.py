@@ -62,7 +62,10 @@ def train_frames(
     rejects = choose_rejects(reject_classes, class_names(labels, least_images(preset)))
     block = read_backbone(backbone) if backbone else None
     spec = spec_for(preset, frames, labels)
-    spec = spec.with_backbone(block) if block else spec
+    if block and not spec.part and len(set(labels)) == 1:
+        _log.warning("With one class of bulk product a backbone would only cost time; left out.")
+    elif block:
+        spec = spec.with_backbone(block)
     extractor = Extractor(spec)
     images, names, lots = examples_of(spec, frames, labels, groups)
 

@@ -142,6 +142,8 @@ def test_both_forms_of_a_model_carry_it(tmp_path):
     frames = [texture(grain_px, seed) for grain_px in (1.5, 3) for seed in range(8)]
     labels = ["fine"] * 8 + ["coarse"] * 8
     model = train_frames(frames, labels, backbone=tmp_path / "net.onnx", spots=False)
+    alone = train_frames(frames[:8], labels[:8], backbone=tmp_path / "net.onnx", spots=False)
+    assert alone.spec.backbone is None
     exported = model_bytes(Model(model.header, OnnxClassifier(splines_graph(model.classifier))))
     onnx.checker.check_model(onnx.load_from_string(exported))
     assert model_bytes(parse_model(exported)) == exported

@@ -18,6 +18,7 @@ from beltgrade_protocol.orders import Deployment
 from beltgrade_trainer.commands import waiting
 from beltgrade_trainer.fleet import control
 from beltgrade_trainer.training.learning import advance_learnings
+from tests.models.helpers import small_network
 from tests.trainer.helpers import Belt, Bench, model_file, spot, texture
 
 pytestmark = pytest.mark.usefixtures("clock")
@@ -193,6 +194,17 @@ def test_what_passed_uninspected_in_a_lot_or_a_shift(fleet, sqlite_store, tmp_pa
     assert "check the year" in fleet("report", *year_one, fails=True)
     assert "name a lot" in fleet("report", fails=True)
     assert "no board" in fleet("report", "L1", "--board", "other", fails=True)
+
+
+def test_a_recipe_takes_a_backbone_and_gives_it_up(fleet, tmp_path):
+    network = tmp_path / "net.onnx"
+    network.write_bytes(small_network().SerializeToString())
+    fleet("recipe", "rice", "--class", "good", "--backbone", network)
+    network.write_bytes(b"weights")
+    assert "not an ONNX file" in fleet("recipe", "rice", "--backbone", network, fails=True)
+    assert fleet("recipes", "--json")[0]["backbone"] == "net.onnx"
+    fleet("recipe", "rice", "--no-backbone")
+    assert fleet("recipes", "--json")[0]["backbone"] is None
 
 
 def test_the_labs_spreadsheet_labels_bags(fleet, sqlite_store, tmp_path):
