@@ -158,7 +158,7 @@ def test_a_folder_is_uploaded_with_its_labels_and_a_strip_is_wrapped(qa, tmp_pat
     qa.page.get_by_label("Folder", exact=True).set_input_files(tmp_path)
     expect(qa.page.get_by_role("dialog", name="1 picture not")).to_contain_text("torn.png")
     qa.press("Close")
-    expect(qa.card("Labelled so far")).to_contain_text("1 unlabelledgood2reject (ejected)1")
+    expect(qa.card("Labelled so far")).to_contain_text("1 unlabelledgood2reject (to eject)1")
     expect(qa.page.locator(".viewer .strip")).to_have_count(3)
 
 
@@ -354,7 +354,7 @@ def test_markup_in_names_stays_text_and_every_page_fits_a_phone(qa, browser):
     person.page.get_by_role("button", name=f"good {MARKUP}").click()
 
     for route in [
-        *("fleet", BELT, "label", "label/history", "models", "reports", "reports/shift"),
+        *("fleet", BELT, "label", "label/history", "label/objects", "models", "reports", "reports/shift"),
         *("reports/audit", "settings", "settings/people", "settings/webhooks", "settings/api"),
     ]:
         person.visit("lab")

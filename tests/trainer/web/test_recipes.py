@@ -123,6 +123,8 @@ def test_a_model_of_another_product_is_warned_of_and_its_rejection_changes_nothi
     answer(web.admin.post(f"models/{model_id}/reject"))
     assert rows(web.store, schema.recipes) == before
     assert "bolt, nut are not the recipe's" in warnings and "labels is 100%" in warnings
+    late = web.admin.post(f"models/{model_id}/approve", json={"was": "candidate"})
+    assert "is now rejected" in refusal(late, 409)
     answer(web.admin.post(f"models/{model_id}/approve", json={}))
     [recipe] = web.get("recipes")
     assert recipe["classes"] == ["good", "broken", "bolt", "nut"]

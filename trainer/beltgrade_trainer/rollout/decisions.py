@@ -6,7 +6,7 @@ from typing import Any
 from sqlalchemy import Connection
 
 from beltgrade.errors import BeltgradeError
-from beltgrade_trainer.errors import Outdated
+from beltgrade_trainer.errors import Outdated, check_unchanged
 from beltgrade_trainer.fleet.recipes import adopt_settings
 from beltgrade_trainer.store import audit
 from beltgrade_trainer.store.lookup import Row, find, newest
@@ -15,12 +15,14 @@ from beltgrade_trainer.store.schema import models, recipes, rollouts
 UNDER_WAY = ("shadow", "one belt", "all")
 
 
-def approve(db: Connection, model_id: int, *, actor: str, accept_rate_change: bool = False) -> int:
+def approve(db: Connection, model_id: int, *, actor: str, accept_rate_change: bool = False, was: str | None = None) -> int:
     """Let a model go on from shadow to one belt and then to all. Returns its rollout's id.
 
     With `accept_rate_change`, a reject rate unlike the live model's does not roll it back.
+    `was` is the model's state as the caller saw it.
     """
     model = find(db, models, model_id)
+    check_unchanged(f"model {model_id}", was, model.state)
     if model.state in ("live", "rolling out"):
         raise BeltgradeError(f"model {model_id} is {model.state} already")
     rollout = under_way(db, model.recipe)

@@ -40,6 +40,7 @@ class InForce(Answer):
     limits: list[str]
     differences: list[Difference] = Field(description="From what the recipe asks to eject.")
     belts: list[str]
+    disarmed: list[str]
     offline: list[str] = Field(description="Those of them for which this is only the last word.")
 
 
@@ -107,7 +108,7 @@ def recipe_overview(db: Connection, name: str, limit: int | None = RECENT_MODELS
 
 def in_force(db: Connection, recipe: Row) -> list[InForce]:
     reported = boards.c.status["settings", "reject_classes"].label("rejects")
-    own = select(*boards.c["name", "online", "model"], reported).where(
+    own = select(*boards.c["name", "online", "armed", "model"], reported).where(
         boards.c.recipe == recipe.name, ~boards.c.retired
     )
     groups: dict[tuple[str | None, ...], InForce] = {}
@@ -115,6 +116,8 @@ def in_force(db: Connection, recipe: Row) -> list[InForce]:
         if (key := (board.model, *(board.rejects or ()))) not in groups:
             groups[key] = _ejected_with(db, recipe, board.model, board.rejects or [])
         groups[key].belts.append(board.name)
+        if not board.armed:
+            groups[key].disarmed.append(board.name)
         if not board.online:
             groups[key].offline.append(board.name)
     return list(groups.values())
@@ -130,6 +133,7 @@ def _ejected_with(db: Connection, recipe: Row, digest: str | None, rejects: list
         limits=summary.get("limits", []),
         differences=differences(summary | {"reject_classes": rejects}, recipe) if digest else [],
         belts=[],
+        disarmed=[],
         offline=[],
     )
 

@@ -28,6 +28,7 @@ class Approval(RequestBody):
     accept_rate_change: bool = Field(
         False, description="Do not roll back because the reject rate differs from the live model's."
     )
+    was: Name | None = Field(None, description="Refuse with 409 unless this is still its state.")
 
 
 @router.get("/models")
@@ -60,7 +61,7 @@ def download_model(model_id: int, _: Viewer, db: Reading) -> Response:
 def approve_model(model_id: int, body: Approval, state: State, caller: Admin) -> None:
     """Send it to one belt, and if all goes well there, to the rest."""
     with state.store.write() as db:
-        approve(db, model_id, actor=caller.name, accept_rate_change=body.accept_rate_change)
+        approve(db, model_id, actor=caller.name, **body.model_dump())
 
 
 @router.post("/models/{model_id}/reject", status_code=204)

@@ -15,6 +15,7 @@ import { labPage } from "./pages/lab.js";
 import { labelPage } from "./pages/label.js";
 import { alarmsPage, auditPage } from "./pages/logs.js";
 import { modelsPage } from "./pages/models.js";
+import { objectsPage } from "./pages/objects.js";
 import { referencePage } from "./pages/reference.js";
 import { rejectsPage } from "./pages/rejects.js";
 import { lotsPage, shiftPage, lotPage } from "./pages/reports.js";
@@ -26,6 +27,7 @@ const PAGES = {
   "fleet/belt": beltPage,
   rejects: rejectsPage,
   label: labelPage,
+  "label/objects": objectsPage,
   "label/history": historyPage,
   lab: labPage,
   models: modelsPage,
@@ -159,6 +161,7 @@ function showShortcuts() {
       ["Search", keys("/")],
       ["Label a frame", keys("1"), "to", keys("9")],
       ["Skip, undo, zoom", keys("S", "U", "Z")],
+      ["Choose an object, or the rest", keys("Space", "A")],
       ["Choose a reject", keys("←", "→")],
       ["It was good, undo", keys("K", "U")],
     ]),

@@ -8,9 +8,10 @@ import {
 } from "../ui.js";
 import { beltAddress } from "./belts.js";
 import { command } from "./commands.js";
+import { beltLinks, conformButton, differenceNotices, ejectsText, inForceCard, inWords, limitsCard } from "./ejection.js";
 import { isLearning, learnButton, learningCard, learningFailure } from "./learning.js";
 import {
-  editRecipe, labLimit, labelsNeeded, loadRecipes, newRecipe, noRecipes, recipeAddress, recipePicker,
+  editRecipe, labLimit, labelsNeeded, loadRecipes, newRecipe, noRecipes, recipeAddress, recipePicker, rename,
 } from "./recipes.js";
 
 const TONES = { live: "good", candidate: "info", "rolling out": "info", "rolled back": "bad" };
@@ -31,10 +32,11 @@ export function modelsPage(parameters) {
   }
 
   function view(data) {
-    const { recipe, models, training, rollout, learning } = data;
+    const { recipe, models, training, rollout, learning, in_force } = data;
     if (!recipe) return [heading("Models"), noRecipes(learnButton({}))];
     const live = models.find((model) => model.id === recipe.live_model_id);
-    const candidate = models.find((model) => ["candidate", "rolling out"].includes(model.state));
+    const pending = models.filter((model) => ["candidate", "rolling out"].includes(model.state));
+    const offline = in_force.flatMap((group) => group.offline);
     const busy = ["waiting", "running"].includes(training?.state);
     const train = () => change(post("trainings", undefined, { recipe: recipe.name }));
     return [
@@ -44,15 +46,16 @@ export function modelsPage(parameters) {
         may("admin") && button("New recipe", newRecipe, { icon: "plus" }),
         may("operator") && button(busy ? "Training…" : "Train now", train, { disabled: busy || !recipe.can_train })),
       training?.state === "failed" && notice("bad", `The last training failed: ${training.message}`),
-      training?.state === "done" && !training.model_id && training.message && notice("info", sentence(training.message)),
       learningFailure(learning, training),
       h(".with-side",
         h(".stack",
-          isLearning(learning) ? learningCard(learning) : !live && !candidate && firstSteps(recipe, busy, train),
-          candidate && candidateCard(candidate, recipe),
-          live && liveCard(live, recipe, candidate, data.previous_model_id),
+          isLearning(learning) ? learningCard(learning) : !live && !pending.length && firstSteps(recipe, busy, train),
+          pending.map((model) => candidateCard(model, recipe, offline)),
+          live && liveCard(live, recipe, pending, data, offline),
           models.length > 0 && h(".later", historyCard(models, recipe))),
-        h(".stack", rollout && rolloutCard(rollout), recipeCard(recipe))),
+        h(".stack",
+          training?.state === "done" && card("Last training", moment(training.requested_s), h("p", inWords(training.message))),
+          rollout && rolloutCard(rollout), inForceCard(in_force, recipe), recipeCard(recipe), limitsCard(recipe))),
     ];
   }
 
@@ -72,16 +75,19 @@ function firstSteps(recipe, busy, train) {
     });
   };
   const labelled = Object.values(recipe.labelled).reduce((a, b) => a + b, 0);
+  const hasParts = recipe.preset === "parts";
   const steps = [
     [recipe.belts.length + recipe.unlabelled + labelled > 0, "Collect frames",
       "Run the product on a belt with this recipe, or upload pictures of it.",
       may("operator") && button("Choose a belt", chooseBelt)],
     [recipe.can_train, "Label some",
-      `At least ${labelsNeeded(recipe)}. ${number(labelled)} labelled, ${number(recipe.unlabelled)} waiting.`,
-      linkButton("Label frames", recipeAddress("label", recipe.name))],
+      `At least ${labelsNeeded(recipe)}. ${number(labelled)} labelled, ${number(recipe.unlabelled)} waiting.` +
+        (hasParts ? " To eject by size alone, add a limit instead." : ""),
+      linkButton(hasParts ? "Label objects" : "Label frames", recipeAddress(hasParts ? "label/objects" : "label", recipe.name))],
     [false, "Train", busy ? "Training now. This page will show the result." : "It takes up to a minute.",
       may("operator") && button("Train", train, { kind: "primary", disabled: busy || !recipe.can_train })],
     [false, "Approve", "An admin looks at the scores and sends the model to the belts."],
+    [false, "Arm", "A belt ejects nothing until it is armed, on its own page."],
   ];
   return card(`A first model for ${recipe.name}`, null, h("ol.steps", steps.map(([done, title, text, action], index) =>
     h("li", { class: done ? "done" : null },
@@ -93,47 +99,46 @@ const download = (model, text = "Download") => linkButton(text, url(`models/${mo
   { icon: "download", kind: text ? null : "small", download: true, "aria-label": `Download model ${model.id}` });
 
 const isGoodAlone = ({ classes }) => classes.length === 1;
-const MUCH_LOST = 0.05;
 
-/** A handful of held-out labels can flatter a model that is nearer to guessing than to being right. */
-function doubt({ summary, summary: { balanced_error, good_lost, classes } }) {
-  if (isGoodAlone(summary)) {
-    return good_lost > MUCH_LOST && notice("warn", `It expects to lose ${percent(good_lost, 0)} of good product. Let it learn more of it.`);
-  }
-  return balanced_error > (1 - 1 / classes.length) / 2 && notice("warn",
-    `Its error on its own labels is ${percent(balanced_error, 0)} in cross-validation. Look for wrong labels under Label → History, or label more.`);
-}
+const ejects = ({ summary }) => h("p", "It ejects ", h("strong", ejectsText(summary)), ".");
+const doubts = ({ warnings, differences }) => [warnings.map((text) => notice("warn", sentence(text))), differenceNotices("It", differences)];
 
 function approve(model, recipe) {
   ask({
     title: `Approve model ${model.id}?`,
     text: `It goes to one belt of ${recipe.name} first, and then to the rest. It is rolled back by itself if it is ` +
       "too slow, or if its reject rate departs from the live model's.",
-    body: [doubt(model), recipe.live_model_id && checkbox("I expect the reject rate to change", "expected")],
+    body: [ejects(model), doubts(model), recipe.live_model_id && checkbox("I expect the reject rate to change", "expected")],
     confirm: "Approve",
-    action: (values) => post(`models/${model.id}/approve`, { accept_rate_change: "expected" in values }),
+    action: (values) => post(`models/${model.id}/approve`, { accept_rate_change: "expected" in values, was: model.state }),
   });
 }
 
-function rollBack(recipe, text) {
+/** `previous` is the model that belts go back to, if it is at hand. */
+function rollBack(recipe, model, previous, offline, text) {
   ask({
     title: `Roll back ${recipe.name}?`,
     text,
+    body: [
+      previous && [h("p", `Model ${previous.id} ejects `, h("strong", ejectsText(previous.summary)), "."), differenceNotices("It", previous.differences)],
+      offline.length > 0 && notice("warn", "Offline, and keeping the model that it has until it is back: ", beltLinks(offline)),
+    ],
     confirm: "Roll back",
     danger: true,
-    action: () => post("roll-back", undefined, { recipe: recipe.name }),
+    action: () => post("roll-back", undefined, { recipe: recipe.name, was: model.id }),
   });
 }
 
-function candidateCard(model, recipe) {
+function candidateCard(model, recipe, offline) {
   const decisions = model.state === "candidate"
     ? [
       button("Reject", () => change(post(`models/${model.id}/reject`), "Rejected")),
       button("Approve", () => approve(model, recipe), { kind: "primary" }),
     ]
-    : button("Stop and roll back", () => rollBack(recipe, `Belts that have model ${model.id} go back to the live one.`));
+    : button("Stop and roll back", () => rollBack(recipe, model, null, offline, `Belts that have model ${model.id} go back to the live one.`));
   return card(`Candidate: model ${model.id}`, [download(model), may("admin") && decisions],
-    doubt(model), model.comparison && comparison(model), (!model.comparison || isGoodAlone(model.summary)) && ownScores(model),
+    ejects(model), doubts(model), model.state === "candidate" && conformButton("Give it the recipe's settings", model, recipe),
+    model.comparison && comparison(model), (!model.comparison || isGoodAlone(model.summary)) && ownScores(model),
     learntFrom(model.summary));
 }
 
@@ -154,6 +159,7 @@ function comparison({ id, comparison: { classes, frames, groups, by_lot, note, l
 }
 
 function ownScores({ summary }) {
+  if (summary.limits_alone) return h("p.muted", "It has learned from no labels. It ejects by its limits, and whatever is unfamiliar.");
   const lost = summary.good_lost != null && stat("Good product lost", percent(summary.good_lost), "Expected, of frames that it did not fit");
   if (isGoodAlone(summary)) {
     return [
@@ -173,24 +179,29 @@ function learntFrom({ classes, labelled, unlabelled, pseudo_labelled, note }) {
     note && h("p.muted", sentence(note)));
 }
 
-function liveCard(model, recipe, candidate, previousId) {
-  const back = () => rollBack(recipe, `Every belt on this recipe goes from model ${model.id} back to model ${previousId}.`);
-  const canGoBack = previousId && candidate?.state !== "rolling out";
+function liveCard(model, recipe, pending, { models, previous_model_id }, offline) {
+  const back = () => rollBack(recipe, model, models.find(({ id }) => id === previous_model_id), offline,
+    `The belts on this recipe go from model ${model.id} back to model ${previous_model_id}.`);
+  const canGoBack = previous_model_id && pending.every(({ state }) => state !== "rolling out");
   return card(`Live: model ${model.id}`,
     [download(model), may("admin") && canGoBack && button("Roll back", back, { icon: "undo" })],
-    ownScores(model), !candidate && learntFrom(model.summary));
+    ejects(model), differenceNotices("It", model.differences), !pending.length && conformButton("Offer it with the recipe's settings", model, recipe),
+    ownScores(model), !pending.length && learntFrom(model.summary));
 }
 
 function rolloutCard({ model_id, stage, message, approved_by, evidence, belts, ended_s }) {
   const reached = stage === "done" ? STAGES.length : STAGES.findIndex(([name]) => name === stage);
   const adopted = belts.filter((belt) => belt.adopted).length;
+  const stillHaveIt = belts.filter((belt) => stage === "rolled back" && belt.adopted);
   const tone = { done: "good", "rolled back": "bad", cancelled: "quiet" }[stage] ?? "info";
   const seen = (name) => evidence[name]?.frames > 0 && h("small.muted",
     `Rejects ${percent(evidence[name].candidate_rejects / evidence[name].frames)}, against ` +
     `${percent(evidence[name].live_rejects / evidence[name].frames)} for the live model, of ${count(evidence[name].frames, "frame")}`);
   const lagging = belts.filter((belt) => belt.reason || (reached >= 2 && !belt.adopted));
-  return card(`Rollout of model ${model_id}`, badge(tone, sentence(stage)),
+  return card(`Rollout of model ${model_id}`, badge(tone, stillHaveIt.length ? "Rolling back" : sentence(stage)),
     message && h("p", sentence(message)),
+    stillHaveIt.length > 0 && notice("warn", "Still sorting with it: ",
+      stillHaveIt.map((belt) => (belt.online ? belt.board : `${belt.board} (offline)`)).join(", ")),
     h("ol.steps.small", STAGES.map(([name, title], index) => (reached >= 0 || seen(name)) &&
       h("li", { class: index < reached ? "done" : index === reached ? "now" : null },
         h("span.mark", index < reached ? icon("check") : index + 1), h("div", h("p", title), seen(name))))),
@@ -206,10 +217,10 @@ function rolloutCard({ model_id, stage, message, approved_by, evidence, belts, e
 function recipeCard(recipe) {
   const { classes, reject_classes } = recipe;
   const upload = ([file]) => change(post("models", file, { recipe: recipe.name }), "The file is now the candidate");
-  return card("Recipe", may("admin") && button("Edit", () => editRecipe(recipe), { kind: "small" }),
+  return card("Recipe", may("admin") && [button("Rename", () => rename(recipe), { kind: "small" }), button("Edit", () => editRecipe(recipe), { kind: "small" })],
     facts([
-      ["Passes", classes.filter((name) => !reject_classes.includes(name)).join(", ") || "No classes yet"],
-      ["Ejects", reject_classes.join(", ") || (isGoodAlone(recipe) ? "Whatever is unlike it" : h("span.warn", "No class"))],
+      ["Asks to pass", classes.filter((name) => !reject_classes.includes(name)).join(", ") || "No classes yet"],
+      ["Asks to eject", reject_classes.join(", ") || (isGoodAlone(recipe) ? "Whatever is unlike it" : h("span.warn", "No class"))],
       ["Belts", number(recipe.belts.length)],
       ["New models", recipe.automatic ? "Roll out by themselves" : "Need approval"],
       ["Lab limit", labLimit(recipe)],
@@ -219,11 +230,12 @@ function recipeCard(recipe) {
 }
 
 function historyCard(models, recipe) {
-  const again = (model) => may("admin") && ["rolled back", "retired"].includes(model.state) &&
-    button("Approve again", () => approve(model, recipe), { kind: "small" });
+  const again = (model) => may("admin") && ["rolled back", "retired", "superseded", "rejected"].includes(model.state) &&
+    button(["rolled back", "retired"].includes(model.state) ? "Approve again" : "Approve instead", () => approve(model, recipe), { kind: "small" });
   return card("History", null, table([
     ["Model", (model) => [h("strong", model.id), h("span.mono.muted", ` ${model.sha256.slice(0, 7)}`)], "when"],
     ["State", (model) => badge(TONES[model.state] ?? "quiet", sentence(model.state))],
+    ["Ejects", ({ summary }) => ejectsText(summary)],
     ["Error", ({ summary }) => percent(isGoodAlone(summary) ? summary.good_lost : summary.balanced_error), "number"],
     ["Labels", (model) => number(model.summary.labelled), "number"],
     ["Made", (model) => [moment(model.created_s), h("span.muted", ` · ${ORIGINS[model.origin] ?? model.origin}`)]],

@@ -6,7 +6,7 @@ import { ask, button, checkbox, empty, field, select } from "../ui.js";
 
 const LEAST_PER_CLASS = 2;
 const LEAST_GOOD_ALONE = 20;
-export const PRODUCTS = [["bulk", "Loose material that covers the belt"], ["parts", "Separate parts, one at a time"]];
+export const PRODUCTS = [["bulk", "Loose material that covers the belt"], ["parts", "Separate parts, one or many"]];
 const CLASSES_HINT = "Separate them with commas.";
 
 /** The recipe that the address names, or else the last one looked at, or else the first. */
@@ -58,6 +58,8 @@ function readClasses(values, known = []) {
   return { classes: [...passing, ...rejected], reject_classes: rejected };
 }
 
+const asStored = (name) => name.trim().replace(/\s+/g, " ").normalize();
+
 export function newRecipe() {
   ask({
     title: "New recipe",
@@ -68,7 +70,7 @@ export function newRecipe() {
     ],
     confirm: "Create recipe",
     async action(values) {
-      const name = values.name.trim().replace(/\s+/g, " ").normalize(); // as the service stores it
+      const name = asStored(values.name);
       await post("recipes", { name, preset: values.preset, ...readClasses(values) });
       location.hash = recipeAddress("models", name);
     },
@@ -76,14 +78,41 @@ export function newRecipe() {
 }
 
 export function editRecipe({ name, classes, reject_classes, automatic }) {
+  const differ = (these, those) => String(these.toSorted()) !== String(those.toSorted());
   ask({
     title: `Edit ${name}`,
+    text: "Belts eject other classes only once you approve the candidate that this makes.",
     body: [
       classFields(classes.filter((one) => !reject_classes.includes(one)), reject_classes),
       checkbox("Roll out better models without approval", "automatic", { checked: automatic }),
     ],
     confirm: "Save",
-    action: (values) => put("recipes", { ...readClasses(values, classes), automatic: "automatic" in values }, { recipe: name }),
+    // Only what was changed is sent, so that what somebody else has changed meanwhile stays.
+    action(values) {
+      const typed = readClasses(values, classes);
+      return put("recipes", {
+        ...(differ(typed.classes, classes) && { classes: typed.classes }),
+        ...(differ(typed.reject_classes, reject_classes) && { reject_classes: typed.reject_classes }),
+        ...("automatic" in values !== automatic && { automatic: !automatic }),
+        was: { classes, reject_classes },
+      }, { recipe: name });
+    },
+  });
+}
+
+export function rename({ name, classes }) {
+  ask({
+    title: "Rename",
+    text: "Labels and models follow. A recipe can be renamed only while no belt runs it.",
+    body: [
+      select("What", "of_class", [["", `The recipe ${name}`], ...classes.map((one) => [one, `The class ${one}`])]),
+      field("New name", "name", { required: true, maxlength: 100 }),
+    ],
+    confirm: "Rename",
+    async action(values) {
+      await post("recipes/rename", { name: values.name, of_class: values.of_class || null }, { recipe: name });
+      if (!values.of_class) location.hash = recipeAddress("models", asStored(values.name));
+    },
   });
 }
 

@@ -1,0 +1,78 @@
+// What a recipe asks to eject, what a model ejects, and what the belts say that they eject.
+
+import { may, put } from "../api.js";
+import { h } from "../dom.js";
+import { count, words } from "../format.js";
+import { ask, button, card, change, facts, field, notice, select } from "../ui.js";
+import { beltAddress } from "./belts.js";
+
+const UNITS = { mm: "mm", mm2: "mm²", px: "px", percent: "%" };
+const BELTS_NAMED = 12;
+
+/** "length_mm" becomes ["length", "mm"]. */
+function measured(name) {
+  const [, what, unit] = name.match(/^(.+)_(mm2?|px|percent)$/) ?? [null, name];
+  return [words(what).toLowerCase(), UNITS[unit]];
+}
+
+/** Any limits in a text, such as "length_mm<4.5", become "length under 4.5 mm". */
+export const inWords = (text) => text.replace(/(\w+)([<>])(-?[\d.]*\d)/g, (_, name, side, value) => {
+  const [what, unit] = measured(name);
+  return [what, side === "<" ? "under" : "over", value, unit].filter(Boolean).join(" ");
+});
+
+const ejected = ({ reject_classes, limits = [] }) => [...reject_classes, ...limits.map(inWords)];
+
+/** Of a model's summary. */
+export function ejectsText(summary) {
+  const unlike = summary.classes.length === 1 && !summary.limits_alone ? ["whatever is unlike good product"] : [];
+  return [...ejected(summary), ...unlike].join(", ") || "no class";
+}
+
+export const differenceNotices = (subject, differences) => differences.map(({ text }) => notice("warn", `${subject} ${inWords(text)}.`));
+
+/** Offers the newest model again with the recipe's settings, if that would mend a difference. */
+export function conformButton(text, { differences }, { name, reject_classes, limits }) {
+  const offer = () => change(put("recipes", { reject_classes, was: { reject_classes, limits } }, { recipe: name }));
+  return may("admin") && differences.some((one) => !one.needs_training) && h(".actions", button(text, offer));
+}
+
+export const beltLinks = (names) => [
+  names.slice(0, BELTS_NAMED).map((name, index) => [index > 0 && ", ", h("a", { href: beltAddress(name) }, name)]),
+  names.length > BELTS_NAMED && ` and ${names.length - BELTS_NAMED} more`,
+];
+
+export function inForceCard(groups, recipe) {
+  const group = (one, index) => h(".stack.tight", { class: index ? "ruled" : null },
+    h("h3", one.has_model ? `${one.model_id ? `Model ${one.model_id}` : "The board's own model"} on ${count(one.belts.length, "belt")}` : "No model"),
+    h("p", one.has_model ? `Ejects ${ejected(one).join(", ") || "no class"}: ` : "Ejects nothing: ", beltLinks(one.belts)),
+    differenceNotices("It", one.differences),
+    one.has_model && one.disarmed.length > 0 && notice("warn", "Disarmed, so nothing is ejected: ", beltLinks(one.disarmed)),
+    one.offline.length > 0 && notice(one.model_id === recipe.live_model_id ? "quiet" : "warn",
+      "Offline, so this is only its last word: ", beltLinks(one.offline)));
+  return card("What the belts eject", null, groups.length ? groups.map(group) : h("p.muted", "No belt runs this recipe."));
+}
+
+export function limitsCard(recipe) {
+  const { name, limits, measurements, live_model_id } = recipe;
+  if (!limits.length && !measurements.length) return null;
+  const save = (changed) => put("recipes", { limits: changed, was: { limits } }, { recipe: name });
+  const add = () => ask({
+    title: `Add a limit to ${name}`,
+    text: live_model_id
+      ? "It needs no labels. Belts follow it once you approve the candidate that this makes."
+      : "It needs no labels. Train once there are frames, and approve that model.",
+    body: [
+      select("Eject if", "measurement", measurements.map((one) => [one, measured(one).filter(Boolean).join(" in ")])),
+      h(".pair", select("Is", "side", [["<", "under"], [">", "over"]]), field("Value", "limits", { type: "number", step: "any", required: true })),
+    ],
+    confirm: "Add limit",
+    // It takes the place of a limit on the same side of that measurement.
+    action: ({ measurement, side, limits: value }) =>
+      save([...limits.filter((one) => !one.startsWith(measurement + side)), `${measurement}${side}${Number(value)}`]),
+  });
+  const removal = (limit) => may("admin") &&
+    button("Remove", () => change(save(limits.filter((one) => one !== limit))), { kind: "small", "aria-label": `Remove ${inWords(limit)}` });
+  return card("Limits that the recipe asks for", may("admin") && button("Add a limit", add, { kind: "small" }),
+    limits.length ? facts(limits.map((limit) => [`Eject ${inWords(limit)}`, removal(limit)])) : h("p.muted", "None. A limit ejects by a measurement, whatever the class."));
+}
