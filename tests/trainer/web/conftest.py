@@ -2,6 +2,7 @@ import pytest
 
 from beltgrade_trainer.fleet import control
 from tests.trainer.web.helpers import running
+from tests.trainer.web.plant import BELT, Person, chromium
 
 
 @pytest.fixture(autouse=True)
@@ -21,3 +22,27 @@ def either_web(store, tmp_path):
     """The dashboard on SQLite, and again on PostgreSQL."""
     with running(store, tmp_path) as dashboard:
         yield dashboard
+
+
+@pytest.fixture(scope="module")
+def browser(program):
+    with chromium(program("chromium")) as opened:
+        yield opened
+
+
+@pytest.fixture
+def visitor(browser, web):
+    people = []
+
+    def sign_in(name, route=BELT, role="operator", **options):
+        people.append(person := Person(browser, web.url, **options))
+        secret = web.accounts.start_session(web.person(name, role))
+        cookie = {"name": "beltgrade_session", "value": secret, "url": web.url}
+        person.page.context.add_cookies([cookie])
+        person.visit(route)
+        return person
+
+    yield sign_in
+    for person in people:
+        person.page.context.close()
+        assert person.mishaps == []

@@ -15,16 +15,10 @@ from beltgrade_hil.fleet.waiting import wait_for
 from beltgrade_protocol.wire import sha256
 from tests.trainer.helpers import texture
 from tests.trainer.web.helpers import FORMULA, MARKUP, PASSWORD, csv_rows
-from tests.trainer.web.plant import BELT, PHONE, Person, chromium, eye, running_plant
+from tests.trainer.web.plant import BELT, PHONE, Person, eye, running_plant
 
 SHORTEN_TRIALS = """async recipe =>
     (await import("/static/api.js")).put("recipes", { trial_frames: 40 }, { recipe })"""
-
-
-@pytest.fixture(scope="module")
-def browser(program):
-    with chromium(program("chromium")) as opened:
-        yield opened
 
 
 @pytest.fixture(scope="module")
@@ -354,7 +348,16 @@ def test_markup_in_names_stays_text_and_every_page_fits_a_phone(qa, browser):
     person.page.get_by_role("button", name=f"good {MARKUP}").click()
 
     for route in [
-        *("fleet", BELT, "label", "label/history", "label/objects", "models", "reports", "reports/shift"),
+        *(
+            "fleet",
+            BELT,
+            "label",
+            "label/history",
+            "label/objects",
+            "models",
+            "reports",
+            "reports/shift",
+        ),
         *("reports/audit", "settings", "settings/people", "settings/webhooks", "settings/api"),
     ]:
         person.visit("lab")

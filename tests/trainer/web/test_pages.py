@@ -10,13 +10,7 @@ from beltgrade_protocol.orders import Command
 from beltgrade_trainer.fleet.alarms import Kind, raise_alarm
 from beltgrade_trainer.store import schema
 from tests.trainer.helpers import Belt, rows
-from tests.trainer.web.plant import BELT, PHONE, Person, chromium
-
-
-@pytest.fixture(scope="module")
-def browser(program):
-    with chromium(program("chromium")) as opened:
-        yield opened
+from tests.trainer.web.plant import PHONE
 
 
 @pytest.fixture
@@ -25,24 +19,6 @@ def belt(web):
     belt = Belt()
     belt.change(lot="A", armed=False)
     return web.bench.join(belt)
-
-
-@pytest.fixture
-def visitor(browser, web):
-    people = []
-
-    def sign_in(name, route=BELT, role="operator", **options):
-        people.append(person := Person(browser, web.url, **options))
-        secret = web.accounts.start_session(web.person(name, role))
-        cookie = {"name": "beltgrade_session", "value": secret, "url": web.url}
-        person.page.context.add_cookies([cookie])
-        person.visit(route)
-        return person
-
-    yield sign_in
-    for person in people:
-        person.page.context.close()
-        assert person.mishaps == []
 
 
 def arrives(web, person):

@@ -15,7 +15,14 @@ from beltgrade_trainer.store.schema import models, recipes, rollouts
 UNDER_WAY = ("shadow", "one belt", "all")
 
 
-def approve(db: Connection, model_id: int, *, actor: str, accept_rate_change: bool = False, was: str | None = None) -> int:
+def approve(
+    db: Connection,
+    model_id: int,
+    *,
+    actor: str,
+    accept_rate_change: bool = False,
+    was: str | None = None,
+) -> int:
     """Let a model go on from shadow to one belt and then to all. Returns its rollout's id.
 
     With `accept_rate_change`, a reject rate unlike the live model's does not roll it back.

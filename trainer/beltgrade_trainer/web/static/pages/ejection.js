@@ -50,7 +50,8 @@ export function inForceCard(groups, recipe) {
     one.has_model && one.disarmed.length > 0 && notice("warn", "Disarmed, so nothing is ejected: ", beltLinks(one.disarmed)),
     one.offline.length > 0 && notice(one.model_id === recipe.live_model_id ? "quiet" : "warn",
       "Offline, so this is only its last word: ", beltLinks(one.offline)));
-  return card("What the belts eject", null, groups.length ? groups.map(group) : h("p.muted", "No belt runs this recipe."));
+  return card("What the belts eject", null, groups.length ? groups.map(group) : h("p.muted", "No belt runs this recipe."),
+    groups.some((one) => one.has_model) && h("small.muted", "A model also ejects what is unfamiliar, and any foreign body that it finds."));
 }
 
 export function limitsCard(recipe) {
@@ -73,6 +74,6 @@ export function limitsCard(recipe) {
   });
   const removal = (limit) => may("admin") &&
     button("Remove", () => change(save(limits.filter((one) => one !== limit))), { kind: "small", "aria-label": `Remove ${inWords(limit)}` });
-  return card("Limits that the recipe asks for", may("admin") && button("Add a limit", add, { kind: "small" }),
+  return card("Limits asked for", may("admin") && button("Add a limit", add, { kind: "small" }),
     limits.length ? facts(limits.map((limit) => [`Eject ${inWords(limit)}`, removal(limit)])) : h("p.muted", "None. A limit ejects by a measurement, whatever the class."));
 }

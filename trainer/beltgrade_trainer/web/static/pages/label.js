@@ -70,7 +70,8 @@ export function labelPage(parameters) {
       may("operator") && button("Undo", queue.undo, { icon: "undo" })));
   }
 
-  const view = (data) => labelLayout("label", data, () => (queue.items.length ? frameCard(queue.items) : emptyQueue()));
+  const main = () => (queue.items.length ? frameCard(queue.items) : emptyQueue());
+  const view = (data) => labelLayout("label", data, main, () => (queue.items = []));
   const keys = { ...queue.classKeys(label), s: skip, arrowright: skip, u: queue.undo, "Control+z": queue.undo, z: zoom };
   return { title: "Label", everyMs: 2000, load: () => queue.load(onShow), view, keys };
 }

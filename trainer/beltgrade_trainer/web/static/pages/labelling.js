@@ -93,8 +93,8 @@ export function labelQueue(route, size, recipeName) {
 
 const ids = (items) => items.map(({ id }) => id);
 
-/** The whole page, around the card that `main()` gives. */
-export function labelLayout(page, data, main) {
+/** The whole page, around the card that `main()` gives. `forget()` drops what that shows. */
+export function labelLayout(page, data, main, forget) {
   const { recipe, uploads } = data;
   if (!recipe) return labelHeading(page, data);
   const train = async () => {
@@ -115,6 +115,6 @@ export function labelLayout(page, data, main) {
           may("operator") && savingNotice(),
           !recipe.can_train && h("small.muted", `Training needs ${labelsNeeded(recipe)}.`),
           may("operator") && button("Train now", train, { kind: "primary", disabled: !recipe.can_train })),
-        may("operator") && uploadCard(recipe, uploads))),
+        may("operator") && uploadCard(recipe, uploads, forget))),
   ];
 }

@@ -8,6 +8,10 @@ import { button, empty, toast } from "../ui.js";
 import { keyHint, labelLayout, labelQueue } from "./labelling.js";
 import { outline } from "./regions.js";
 
+const LEAST_SCALE = 0.4;
+
+const sideOf = ({ crop }) => Math.max(crop.right - crop.left, crop.bottom - crop.top);
+
 export const cropOf = (objectId) => url(`objects/${objectId}.png`);
 
 export function objectsPage(parameters) {
@@ -69,10 +73,12 @@ export function objectsPage(parameters) {
 
   // Tiles are not keyed, so that the focus stays in the grid from one sheet to the next.
   function tile({ id, box, crop }) {
+    // At one scale, as size often tells the classes apart. Only the smallest are enlarged.
+    const scale = Math.max(LEAST_SCALE, sideOf({ crop }) / Math.max(...sheet.map(sideOf)));
     const onclick = () => given.has(id) || chosen.delete(id) || chosen.add(id);
     const name = `Object ${id}${given.has(id) ? `, labelled ${given.get(id)}` : ""}`;
     return h("button.stage.crop", { type: "button", "aria-label": name, "aria-pressed": chosen.has(id), "aria-disabled": given.has(id), onclick },
-      h(".framed", { style: `--shape: ${(crop.right - crop.left) / (crop.bottom - crop.top)}` },
+      h(".framed", { style: `--scale: ${scale}; --shape: ${(crop.right - crop.left) / (crop.bottom - crop.top)}` },
         h("img", { key: id, src: cropOf(id), alt: "" }), outline(box, crop)),
       given.has(id) && h("span.over.clipped", given.get(id)));
   }
@@ -98,7 +104,7 @@ export function objectsPage(parameters) {
 
   function view(data) {
     fillSheet();
-    return labelLayout("label/objects", data, sheet.length ? grid : nothing);
+    return labelLayout("label/objects", data, sheet.length ? grid : nothing, () => startSheet((queue.items = [])));
   }
 
   const keys = {

@@ -136,6 +136,7 @@ function why({ reason, anomaly, label, score }) {
   return {
     anomaly: `The marked place is unlike good product. It scores ${number(anomaly, 1)}, and anything above 1 is rejected.`,
     class: `It was graded ${label}, with a probability of ${percent(score, 0)}, and the recipe ejects that class.`,
+    limit: "One of its measurements is outside the model's limits.",
     unfamiliar: "It is unlike all that the model was trained on, so it could not be passed as good.",
   }[reason] ?? `${reasonName(reason)}.`;
 }

@@ -61,7 +61,7 @@ async function upload(files, { name: recipe, classes }) {
   await hooks.reload();
 }
 
-function undoUpload({ id, pictures }) {
+function undoUpload({ id, pictures }, undone) {
   ask({
     title: "Undo this upload?",
     text: `It removes ${count(pictures, "picture")}, and takes back the labels that it gave. Pictures that have been ` +
@@ -70,15 +70,16 @@ function undoUpload({ id, pictures }) {
     danger: true,
     async action() {
       const { removed, kept } = await remove(path`uploads/${id}`);
+      undone();
       toast(`Removed ${count(removed, "picture")}${kept ? `, and kept ${number(kept)}` : ""}`);
     },
   });
 }
 
-export function uploadCard(recipe, uploads) {
+export function uploadCard(recipe, uploads, undone) {
   const past = (one) => h(".spread.ruled",
     h("small.muted", `${sentence(count(one.pictures, "new picture"))} from ${one.actor}, ${moment(one.started_s)}`),
-    (may("admin") || one.actor === session.user.name) && button("Undo upload", () => undoUpload(one), { kind: "small" }));
+    (may("admin") || one.actor === session.user.name) && button("Undo upload", () => undoUpload(one, undone), { kind: "small" }));
   return card("Add pictures", null,
     h("small.muted", "Use the belt's camera, light and tile size. Pictures in a folder that is named like a class get that label."),
     progress
