@@ -15,6 +15,7 @@ from beltgrade import cli
 from beltgrade.images import encode_png, read_image
 from beltgrade_protocol import live, records
 from beltgrade_protocol.orders import Deployment
+from beltgrade_protocol.wire import sha256
 from beltgrade_trainer.commands import waiting
 from beltgrade_trainer.fleet import control
 from beltgrade_trainer.training.learning import advance_learnings
@@ -278,3 +279,34 @@ def test_good_product_is_learned_from_a_belt(fleet, sqlite_store, monkeypatch):
     assert "Gathering good product: 0 of 20 frames" in fleet.said
     assert "Model 1 of peas: candidate" in shown and "It expects to lose" in shown
     assert fleet("models", "peas", "--json")[0]["labelled"] == 20
+
+
+def test_limits_renaming_and_undoing_an_upload(fleet, sqlite_store, tmp_path):
+    (tmp_path / "set").mkdir()
+    (tmp_path / "set/a.png").write_bytes(encode_png(texture("good", 0)))
+    fleet("recipe", "rice", "--preset", "parts", "--class", "good", "--eject-if", "length_mm<4.5")
+    fleet("upload", "rice", tmp_path / "set", "--unlabelled")
+    fleet("rename", "rice", "whole", "--class", "good")
+    fleet("rename", "rice", "beans")
+    [recipe] = fleet("recipes", "--json")
+    assert (recipe["recipe"], recipe["classes"]) == ("beans", ["whole"])
+    assert (recipe["limits"], recipe["unlabelled"]) == (["length_mm<4.5"], 1)
+    assert fleet("undo-upload", "beans") == "1 images removed, 0 kept\n"
+    fleet("recipe", "beans", "--no-limits")
+    assert [(one["limits"], one["unlabelled"]) for one in fleet("recipes", "--json")] == [([], 0)]
+
+
+def test_a_belt_that_does_not_yet_follow_its_recipe_is_named(fleet, sqlite_store, tmp_path):
+    bench, belt = Bench(sqlite_store), Belt(model=sha256(model_file()))
+    for seed in (1, 0):
+        (tmp_path / "a.model").write_bytes(model_file(seed))
+        fleet("add-model", "rice", tmp_path / "a.model")
+        fleet("approve", "rice")
+        bench.step()
+    belt.change(reject_classes=("broken",))
+    bench.hear(belt.status(), belt.status(online=False))
+    fleet("rollback", "rice")
+    assert "offline, and keeping model 2 until it is back: belt-1" in fleet.said
+    fleet("recipe", "rice", "--reject", "good")
+    assert "the model on belt-1 passes good, which the recipe ejects" in fleet.said
+    assert "once you approve model 3" in fleet.said

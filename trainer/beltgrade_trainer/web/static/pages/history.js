@@ -11,7 +11,8 @@ import { loadRecipes } from "./recipes.js";
 import { searchBox } from "./reports.js";
 
 const SOURCES = {
-  lab: "lab result", upload: "upload", gallery: "was rejected", belt: "good product", rename: "class renamed", undo: "undo",
+  lab: "lab result", "lab limit": "new lab limit", upload: "upload", gallery: "was rejected", belt: "good product",
+  rename: "class renamed", undo: "undo",
 };
 
 const nameOf = ({ frame_id, object_id }) => (object_id ? `object ${object_id}` : `frame ${frame_id}`);
