@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
 
-.PHONY: demo install test lint
+.PHONY: demo install test journeys lint
 
 demo: install
 	$(BIN)/beltgrade demo $(ARGS)
@@ -13,6 +13,10 @@ install: $(VENV)/.installed
 # Two workers with spinning BLAS threads would slow each other many times over.
 test: $(VENV)/.installed-dev
 	OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist loadfile $(ARGS)
+
+# The browser journeys on what a real plant has. `make test` runs them on SQLite, without MQTT's TLS.
+journeys: $(VENV)/.installed-dev
+	JOURNEYS=tls-postgresql OPENBLAS_NUM_THREADS=1 $(BIN)/pytest tests/trainer/web/*journey*.py $(ARGS)
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .

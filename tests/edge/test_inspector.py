@@ -153,6 +153,17 @@ def test_a_lasting_camera_fault_stops_the_feed_and_ends_by_itself(board, trouble
     assert length_mm(uninspected(b)) == pytest.approx(2000, abs=30)
 
 
+def test_a_camera_that_freezes_again_after_each_restart_is_one_fault(board):
+    b = board()
+    b.play_to(1010)
+    for restart_ms in range(1010, 8000, 1000):
+        still = b.photograph(restart_ms)
+        b.picture = lambda mm, still=still: still
+        b.play_to(restart_ms + 1000)
+    frozen = ["camera_frozen" in [alarm.code for alarm in one.alarms] for one in b.reports]
+    assert frozen[-1] and frozen == sorted(frozen)
+
+
 def test_a_camera_that_freezes_on_a_dark_picture_does_not_blame_the_lamp(board):
     b = board()
     b.play_to(1010)

@@ -102,6 +102,12 @@ class Belt:
             **fields,
         )
 
+    def preview(self, grade=None):
+        lanes = [live.PreviewLane(lane=0, box=(0, 0, 1, 1), grade=grade)]
+        return live.Preview(
+            board=self.name, boot=self.boot, at_s=self.now_s, jpeg=b"\xff\xd8\xff", lanes=lanes
+        )
+
     def hello(self):
         return [self.status(), self.health()]
 

@@ -62,6 +62,8 @@ def test_a_board_that_dies_after_a_step_is_offline_and_in_its_lots_report(plant,
     assert plant.report("after").all_clear and "offline" not in open_alarms(plant.store)
     assert ("clock_set_back" in open_alarms(plant.store)) == (-3e7 < step_s < 0)
     plant.wait(20)
+    assert plant.state() == "unknown"
+    plant.bench.step()
     assert plant.state() == "offline"
     assert plant.report("after").belts[0].no_verdicts_s == pytest.approx(20, rel=0.02)
 

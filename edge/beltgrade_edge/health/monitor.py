@@ -30,6 +30,7 @@ SUPPRESSION_ALARMS = {
     "vision_silent": "late_shots",
 }
 EMPTY_OF_PARTS_NS = 60 * SECOND  # parts come with gaps between them
+FRESH_FRAMES = 4  # a restart gives a frozen camera a new picture or two, which is no cure
 SPELL_NS = 10 * SECOND  # for five lost frames, or nothing but rejects
 # A passing event keeps its alarm up for this long, so that one that recurs is one alarm, not many.
 HOLD_NS = 60 * SECOND
@@ -41,6 +42,7 @@ class Monitor:
         self._since_ns: dict[str, int] = {}
         self._until_ns: dict[str, int] = {}
         self._losses_ns: deque[int] = deque(maxlen=5)
+        self._fresh_frames = 0
         self._rejects_since_ns: dict[int, int] = {}  # by lane
         self._timings: deque[tuple[int, float, float]] = deque(maxlen=RECENT_FRAMES)
         self._measurements = RecentMeasurements()
@@ -56,8 +58,16 @@ class Monitor:
         else:
             self._since_ns.pop(code, None)
 
+    def compared_frame(self, is_repeat: bool, now_ns: int) -> None:
+        self._fresh_frames = 0 if is_repeat else self._fresh_frames + 1
+        is_raised = now_ns >= self._since_ns.get("camera_frozen", now_ns + 1)
+        lasts = is_raised and self._fresh_frames < FRESH_FRAMES
+        self.condition("camera_frozen", is_repeat or lasts, now_ns)
+
     def lost_frame(self, now_ns: int) -> None:
-        """One is no cause for alarm; several in a short time are."""
+        """One is no cause for alarm; several in a short time are, unless the camera is broken."""
+        if self._since_ns.keys() & {"camera_frozen", "camera_hung"}:
+            return
         self._losses_ns.append(now_ns)
         if (
             len(self._losses_ns) == self._losses_ns.maxlen

@@ -202,7 +202,7 @@ class Inspector:
         monitor.condition("disk", self._controls.unsaved, now_ns)
 
         own = monitor.alarms(now_ns)
-        self.camera_frozen = any(alarm.code == "camera_frozen" for alarm in own)
+        self.camera_frozen = self._repeating and any(alarm.code == "camera_frozen" for alarm in own)
         self.intent = Intent(
             armed=setup.settings.armed,
             started=self._previous is not None,
@@ -295,7 +295,7 @@ class Inspector:
             and np.array_equal(frame.pixels[::8], previous.pixels[::8])
             and frame.pixels.min() < frame.pixels.max()
         )
-        self.monitor.condition("camera_frozen", same, self._clock())
+        self.monitor.compared_frame(same, self._clock())
         return same
 
     def _check_motion(self, frame: Frame, previous: Frame, tiles: Sequence[GradedTile]) -> None:

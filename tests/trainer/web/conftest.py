@@ -1,3 +1,5 @@
+import os
+
 import pytest
 
 from beltgrade_trainer.fleet import control
@@ -9,6 +11,14 @@ from tests.trainer.web.plant import BELT, Person, chromium
 def patient(monkeypatch):
     """A scripted belt speaks only when told to, and a slow machine must not make it seem dead."""
     monkeypatch.setattr(control, "SILENCE_S", 3600)
+
+
+@pytest.fixture(scope="module")
+def plant_database(request):
+    """SQLite, unless `make journeys` asks for what a real plant has."""
+    if os.environ.get("JOURNEYS") == "tls-postgresql":
+        return request.getfixturevalue("new_postgresql_database")()
+    return None
 
 
 @pytest.fixture

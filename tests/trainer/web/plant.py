@@ -3,13 +3,15 @@
 import re
 import subprocess
 import sys
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from functools import cache
 
+import tomlkit
 from playwright.sync_api import expect, sync_playwright
 
 from beltgrade.images import decode_image
 from beltgrade.training import train_frames
+from beltgrade_hil.fleet.cable import Cable
 from beltgrade_hil.fleet.mosquitto import Mosquitto
 from beltgrade_hil.fleet.waiting import wait_for
 from beltgrade_hil.rig.board import BoardProcess, Host, world_of, write_config
@@ -28,15 +30,7 @@ QUIET = [
     "--disable-component-update",
     "--disable-sync",
 ]
-SETTINGS = """
-[mqtt]
-broker = "{broker}"
-[web]
-cert_file = "{certificate}"
-key_file = "{key}"
-[training]
-new_labels = 1000  # only when somebody asks
-"""
+TLS = "cafile {0}\ncertfile {0}\nkeyfile {1}\nrequire_certificate true"
 
 
 @cache
@@ -46,7 +40,7 @@ def eye():
     return train_frames(*belt.labelled(8), reject_classes=["reject"])
 
 
-def board_table(name, broker, key_file):
+def board_table(name, mqtt, key_file):
     return {
         "recipe": "unset",
         "camera": {
@@ -70,7 +64,7 @@ def board_table(name, broker, key_file):
         },
         "fleet": {
             "board": name,
-            "broker": broker,
+            **mqtt,
             "signing_key_file": str(key_file),
             "frames_per_hour": 9000,
         },
@@ -78,13 +72,22 @@ def board_table(name, broker, key_file):
 
 
 class Plant:
-    def __init__(self, folder, stack):
+    """With the URL of a PostgreSQL `database`, the broker has TLS too, as in a real plant."""
+
+    def __init__(self, folder, stack, database):
         self.folder, self._stack = folder, stack
-        (folder / "broker").mkdir()
-        self.broker = stack.enter_context(Mosquitto(folder / "broker")).url
-        certificate, key = self_signed(folder)
-        settings = SETTINGS.format(broker=self.broker, certificate=certificate, key=key)
-        (folder / "trainer.toml").write_text(settings)
+        certificate, key = map(str, self_signed(folder))
+        files = {"cert_file": certificate, "key_file": key}
+        self._tls = database and {"ca_file": certificate, **files}
+        broker = Mosquitto(folder / "broker", TLS.format(certificate, key) if database else "")
+        self._port = stack.enter_context(broker).port
+        settings = {
+            **({"database": database} if database else {}),
+            "mqtt": self._mqtt(self._port),
+            "web": files,
+            "training": {"new_labels": 1000},  # only when somebody asks
+        }
+        (folder / "trainer.toml").write_text(tomlkit.dumps(settings))
         command = [sys.executable, "-m", "beltgrade", "serve", folder, "--port", "0"]
         service = stack.enter_context(subprocess.Popen(command, stdout=subprocess.PIPE, text=True))
         stack.callback(service.terminate)
@@ -97,21 +100,25 @@ class Plant:
         command = [*command[:3], "users", "link", "admin", "--data", folder, "--url", self.url]
         self.link = subprocess.check_output(command, text=True).strip()
 
+    def _mqtt(self, port):
+        return {"broker": f"mqtt{'s' if self._tls else ''}://127.0.0.1:{port}", **(self._tls or {})}
+
     def board(self, name, **belt):
         """`belt` changes what the simulator lays on it."""
-        table = board_table(name, self.broker, self.folder / "signing.pub")
+        cable = self._stack.enter_context(closing(Cable(self._port)))
+        table = board_table(name, self._mqtt(cable.server_address[1]), self.folder / "signing.pub")
         table["simulator"]["belt"] |= belt
         config = write_config(self.folder / name, table)
         board = self._stack.enter_context(BoardProcess(Host(self.folder / name)))
-        board.world = world_of(config)
+        board.world, board.cable = world_of(config), cable
         board.start("--arm")
         return board
 
 
 @contextmanager
-def running_plant(folder):
+def running_plant(folder, database=None):
     with ExitStack() as stack:
-        yield Plant(folder, stack)
+        yield Plant(folder, stack, database)
 
 
 @contextmanager

@@ -20,7 +20,7 @@ LEAST_ROLE = {
     "operator": """
         POST belts/1/arm, POST belts/1/recipe, POST belts/1/lot, POST belts/1/sensitivity,
         POST belts/1/snapshot, POST belts/1/test-pulse, POST belts/1/samples,
-        DELETE belts/1/commands/1,
+        DELETE belts/1/commands/1, DELETE bags/1,
         PUT belts/1/throughput, POST alarms/acknowledge, PUT frames/1/label, POST frames,
         POST labels, POST queue, POST objects/queue, DELETE uploads/1,
         POST labels/undo, POST lab/preview, POST lab/import, POST trainings,
@@ -155,6 +155,18 @@ def test_the_throttle_lifts_and_one_address_cannot_lock_out_another():
     assert throttle.admit("night", "a") == 1
     now_s[0] = 300
     assert throttle.admit("night", "a") == 0
+
+
+def test_a_demoted_person_revokes_their_token_but_a_lesser_token_does_not(web):
+    user_id = web.person("night")
+    browser = web.browser("night")
+    answer(browser.post("tokens", json={"label": "line", "role": "operator"}))
+    secret = answer(browser.post("tokens", json={"label": "screen"}))["token"]
+    line = f"tokens/{answer(browser.get('tokens'))[0]['id']}"
+    refusal(web.client(headers={"Authorization": f"Bearer {secret}"}).delete(line), 404)
+    answer(web.admin.put(f"users/{user_id}/role", json={"role": "viewer"}))
+    answer(browser.delete(line))
+    assert [token["label"] for token in answer(browser.get("tokens"))] == ["screen"]
 
 
 def test_changes_to_an_account_reach_its_sessions_and_tokens_at_once(web):

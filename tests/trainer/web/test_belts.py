@@ -4,7 +4,6 @@ import pytest
 from beltgrade.images import encode_png
 from beltgrade.model.file import parse_model
 from beltgrade.model.verdict import Box, Verdict
-from beltgrade_protocol import live
 from beltgrade_protocol.wire import sha256
 from beltgrade_trainer.fleet.trade_off import bad_share
 from beltgrade_trainer.store import schema
@@ -43,10 +42,11 @@ def test_the_share_of_bad_product_is_recovered_from_the_reject_rate(truth):
 
 def test_the_fleet_shows_states_trends_and_alarms(either_web):
     web = either_web
+    web.bench.step()
     belt, dead, stale = web.bench.join(Belt(), Belt("belt-2"), Belt("belt-3"))
     older = belt.verdicts(belt.now_s - 130, passed=10, ejected=0)
     web.bench.hear(older, belt.verdicts(passed=5, ejected=4, suppressed=1))
-    web.bench.hear(belt.status(alarms=["bin_full"]), dead.status(online=False), belt.health())
+    web.bench.step(belt.status(alarms=["bin_full"]), dead.status(online=False), belt.health())
     with web.store.write() as db:  # as if ingest itself had stopped
         db.execute(
             schema.boards.update().where(schema.boards.c.name == stale.name).values(seen_s=0)
@@ -132,11 +132,7 @@ def test_previews_and_frames_carry_the_whole_verdict(web):
     said = {"label": "broken", "score": 0.75, "reject": True, "reason": "class"}
     region = Verdict(**said, box=Box(1, 2, 3, 4), measurements={"length_mm": 6.5})
     verdict = Verdict(**said, unfamiliar=True, regions=(region,))
-    lanes = [live.PreviewLane(lane=0, box=(0, 0, 1, 1), grade=verdict)]
-    preview = live.Preview(
-        board=belt.name, boot=belt.boot, at_s=belt.now_s, jpeg=b"\xff\xd8\xff", lanes=lanes
-    )
-    web.bench.hear(preview, belt.frame(texture("broken", 0), grade=verdict))
+    web.bench.hear(belt.preview(verdict), belt.frame(texture("broken", 0), grade=verdict))
 
     [lane] = web.get("belts/belt-1")["preview"]["lanes"]
     [frame] = web.get("queue", recipe="rice")

@@ -9,9 +9,11 @@ from tests.trainer.web.plant import Person, chromium, running_plant
 GOOD_ALONE = {"good": OBVIOUS["good"].model_dump() | {"weight": 1}}
 
 
-def test_good_product_is_learned_and_a_foreign_body_is_caught_and_shown(program, tmp_path):
+def test_good_product_is_learned_and_a_foreign_body_is_caught_and_shown(
+    program, tmp_path, plant_database
+):
     program("mosquitto")
-    with chromium(program("chromium")) as browser, running_plant(tmp_path) as plant:
+    with chromium(program("chromium")) as browser, running_plant(tmp_path, plant_database) as plant:
         board = plant.board("belt-1", products=GOOD_ALONE)
         qa = Person(browser, plant.url)
         qa.page.goto(plant.link)

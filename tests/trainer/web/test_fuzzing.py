@@ -71,6 +71,7 @@ CALLS = {
     "POST labels/undo": ("", {"batch": "b", **RICE}),
     "GET labels": ("", {"corrections": True, "search": "a.png", **PAGE, **RICE}),
     "GET bags": ("", {"waiting": True, "limit": 5}),
+    "DELETE bags/{}": ("TNH4FM",),
     "POST lab/preview": ("", {"name": "a.csv"}, "results"),
     "POST lab/import": ("", {"name": "a.csv"}, "results"),
     "PUT lab/limit": ("", RICE, LIMIT),

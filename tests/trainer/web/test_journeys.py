@@ -22,9 +22,9 @@ SHORTEN_TRIALS = """async recipe =>
 
 
 @pytest.fixture(scope="module")
-def plant(browser, program, tmp_path_factory):
+def plant(browser, program, tmp_path_factory, plant_database):
     program("mosquitto")
-    with running_plant(tmp_path_factory.mktemp("plant")) as running:
+    with running_plant(tmp_path_factory.mktemp("plant"), plant_database) as running:
         running.belt = running.board("belt-1")
         running.admin = Person(browser, running.url)
         running.admin.page.goto(running.link)
@@ -227,6 +227,35 @@ def test_a_board_dies_and_returns(qa, plant):
 
     qa.visit("reports/lot?lot=interrupted")
     wait_for(report_shows_the_gap, "the gap to be in the lot's report")
+
+
+def test_a_board_sorts_on_while_off_the_network_and_obeys_no_stale_order(qa, plant):
+    recipe_from_file(qa, plant, "lonely rice")
+    start_lot(qa, "cut off")
+
+    def fired():
+        return sum(one["action"] == "fired" for one in plant.belt.records("verdict"))
+
+    qa.press("Test pulse")
+    qa.page.get_by_label("Nobody is near").check()
+    plant.belt.cable.plugged.clear()
+    try:
+        qa.press("Fire")
+        # A slow machine may have seen the belt go silent before the click.
+        expect(qa.dialog).to_contain_text(re.compile("not known whether belt-1 obeyed|is offline"))
+        qa.press("Cancel")
+        expect(qa.card("Last known settings")).to_contain_text("Armed")
+        expect(qa.card("Alarms")).to_contain_text("If only the network is down, it goes on")
+        expect(qa.card("Last frame")).to_be_visible()
+        before = fired()
+        wait_for(lambda: fired() > before, "an ejection with no network")
+    finally:
+        plant.belt.cable.plugged.set()
+    expect(qa.card("In force")).to_contain_text("Armed")
+    qa.press("Snapshot")
+    expect(qa.toasts).to_contain_text("labelling queue")
+    assert "command test_pulse: done" not in "".join(plant.belt.log)
+    assert "command snapshot: done" in "".join(plant.belt.log)
 
 
 def test_lot_report(qa, plant):

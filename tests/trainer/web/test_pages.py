@@ -7,14 +7,19 @@ from playwright.sync_api import expect
 
 from beltgrade_protocol import live
 from beltgrade_protocol.orders import Command
+from beltgrade_trainer.fleet import control
 from beltgrade_trainer.fleet.alarms import Kind, raise_alarm
+from beltgrade_trainer.rollout import dispatcher
 from beltgrade_trainer.store import schema
-from tests.trainer.helpers import Belt, rows
-from tests.trainer.web.plant import PHONE
+from tests.trainer.helpers import BROKEN, Belt, rows
+from tests.trainer.web.helpers import PASSWORD
+from tests.trainer.web.plant import BELT, PHONE, Person
 
 
 @pytest.fixture
-def belt(web):
+def belt(web, monkeypatch):
+    monkeypatch.setattr(dispatcher, "SILENCE_S", control.SILENCE_S)
+    web.bench.step()
     web.recipe()
     belt = Belt()
     belt.change(lot="A", armed=False)
@@ -66,6 +71,7 @@ def test_cancel_stops_a_pulse_that_is_held_up_and_says_if_an_order_has_gone(web,
     night.page.keyboard.press("Escape")
     expect(night.dialog).to_contain_text("The order has gone")
     night.press("Close")
+    expect(night.card("In force")).to_contain_text(re.compile("Disarmed.*not yet confirmed.*night"))
     obey(web, belt, arm, armed=True)
     expect(night.toasts).to_contain_text("too late to cancel")
 
@@ -170,3 +176,59 @@ def test_a_lot_goes_on_until_it_is_ended_and_a_stale_dialog_gets_a_notice(web, b
     night.press("End lot")
     night.dialog.get_by_role("button", name="End lot").click()
     assert arrives(web, night).lot is None
+
+
+def test_the_fleet_on_a_phone_shows_what_is_true_and_what_matters_first(web, belt, visitor):
+    gone = web.bench.join(Belt("line-2"))
+    web.bench.step(gone.status(online=False), belt.verdicts(), belt.preview(BROKEN))
+    night = visitor("night", "fleet", **PHONE)
+    night.press("Acknowledge")
+    web.bench.hear(belt.status(alarms=["camera_hung", "uninspected", "disk", "a", "b", "c"]))
+    listed = night.card("Alarms").locator(".alarm")
+    expect(listed).to_have_count(5)
+    expect(listed.first).to_contain_text("line-2 · Offline")
+    night.press("Show 2 more alarms")
+    expect(listed.filter(has_text="uninspected")).to_have_text(re.compile("hung.*Because of this"))
+    expect(night.page.locator(".tile").first).to_contain_text("rejects, not ejected")
+
+    night.page.get_by_label("Search belts").fill("Line 2")
+    expect(night.page.locator(".tile h2")).to_have_text(["line-2"])
+    night.visit(BELT)
+    expect(night.card("Last frame")).to_be_visible()
+    expect(night.page.locator(".lane")).to_have_count(0)
+
+    night.card("Image health").scroll_into_view_if_needed()
+    night.page.context.set_offline(True)
+    expect(night.page.get_by_text("What you see is from")).to_be_in_viewport(ratio=1)
+
+
+@pytest.mark.parametrize("tab", ["the same", "another"])
+def test_nothing_of_an_admins_page_is_left_for_the_next_person(web, visitor, tab):
+    web.person("guest", "viewer")
+    boss = visitor("boss", "settings/webhooks", "admin")
+    boss.press("Add a webhook")
+    boss.confirm("Add", url=f"{web.url}/private")
+    expect(boss.card("Webhooks")).to_contain_text("private")
+    if tab == "another":
+        boss.page.request.post(
+            f"{web.url}/api/session", data={"name": "guest", "password": PASSWORD}
+        )
+    else:
+        boss.page.context.clear_cookies()
+        expect(boss.page.get_by_label("Copy it now")).to_have_count(0)
+        boss.page.get_by_label("Name").fill("guest")
+        boss.page.get_by_label("Password").fill(PASSWORD)
+        boss.press("Sign in")
+    expect(boss.page.get_by_role("main")).to_contain_text("This needs the admin role")
+    assert "private" not in boss.page.content() and not boss.dialog.count()
+
+
+def test_a_link_for_a_forgotten_password_asks_for_a_new_one(web, visitor):
+    night = visitor("night", "fleet")
+    expect(night.page.get_by_role("heading", name="Fleet")).to_be_visible()
+    night.page.goto(web.accounts.sign_in_link("night", web.url))
+    for label in ("New password", "Repeat it"):
+        night.card("Choose a password").get_by_label(label).fill("a new password")
+    night.press("Save password")
+    expect(night.toasts).to_contain_text("Password saved")
+    assert web.accounts.check_password("night", "a new password")

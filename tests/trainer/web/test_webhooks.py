@@ -1,6 +1,7 @@
 import hmac
 import json
 import threading
+import time
 from contextlib import closing
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
@@ -67,6 +68,28 @@ def test_a_new_alarm_is_posted_with_its_advice_and_a_signature(web, receiver):
     assert "status 500" in refusal(web.admin.post("webhooks/1/test"), 400)
 
 
+def test_a_failing_webhook_says_so_and_is_an_alarm_until_it_answers_or_is_removed(web, receiver):
+    def trouble():
+        problems = [webhook["problem"] for webhook in web.get("webhooks")]
+        return problems, [alarm["kind"] for alarm in web.get("alarms/open")]
+
+    answer(web.admin.post("webhooks", json={"url": receiver.url}))
+    receiver.status = 500
+    refusal(web.admin.post("webhooks/1/test"), 400)
+    assert trouble() == (["it answered with status 500"], ["webhook_failing"])
+    assert "private" not in web.admin.get("alarms/open").text
+    receiver.status = 200
+    send_pending(web.store, lambda: time.time() + 30)
+    assert trouble() == ([None], [])
+
+    receiver.status = 500
+    go_offline(web.store, "belt-1")
+    send_pending(web.store)
+    assert trouble()[1] == ["offline", "webhook_failing"]
+    answer(web.admin.delete("webhooks/1"))
+    assert trouble() == ([], ["offline"])
+
+
 def test_alarms_wait_in_order_for_a_receiver_that_is_failing(store, receiver):
     with store.write() as db:
         add_webhook(db, receiver.url, actor="x")
@@ -82,7 +105,7 @@ def test_alarms_wait_in_order_for_a_receiver_that_is_failing(store, receiver):
     for _ in range(3):
         send_pending(store, lambda: 30)
     told = [alarm["board"] for *_, body in receiver.calls for alarm in json.loads(body)["alarms"]]
-    assert told == boards
+    assert told == [*boards, None]  # and last of its own failure
     assert rows(store, webhooks)[0].problem is None
 
 

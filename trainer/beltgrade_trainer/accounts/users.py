@@ -194,13 +194,14 @@ class Accounts:
     def tokens(self, user_id: int | None = None) -> list[Token]:
         """One account's tokens, or everybody's."""
         query = (
-            select(credentials, users.c.name.label("user"))
+            select(credentials, users.c.name.label("user"), users.c.role.label("own_role"))
             .join(users, users.c.id == credentials.c.user_id)
             .where(credentials.c.kind == "token")
             .order_by(credentials.c.id)
         )
         with self._store.read() as db:
-            return [Token.of(row) for row in db.execute(query) if user_id in (None, row.user_id)]
+            rows = (row for row in db.execute(query) if user_id in (None, row.user_id))
+            return [Token.of(row, role=_role_in_force(row)) for row in rows]
 
     def revoke_token(self, token_id: int, *, actor: str, caller: Caller | None = None) -> None:
         """Only an admin may revoke another's token, and nobody one of a higher role."""
@@ -239,7 +240,7 @@ class Accounts:
         return Caller(
             user_id=found.user_id,
             name=found.name,
-            role=min(found.own_role, found.role or found.own_role, key=ROLES.index),
+            role=_role_in_force(found),
             credential_id=found.id,
             has_password=found.password_hash is not None,
             came_by_link=kind == "session" and found.label == "link",
@@ -277,6 +278,12 @@ class Accounts:
 def account_name(typed: str) -> str:
     """Phones capitalise and add spaces, so neither makes a different name."""
     return " ".join(_normalised(typed).lower().split())
+
+
+def _role_in_force(credential: Row) -> Role:
+    """A token has at most the role that its owner has now."""
+    role: Role = min(credential.own_role, credential.role or credential.own_role, key=ROLES.index)
+    return role
 
 
 def _normalised(text: str) -> str:

@@ -145,7 +145,8 @@ def list_alarms(data: DataFolder, as_json: AsJson = False) -> None:
     for alarm in found:
         source = alarm.board or alarm.recipe or "fleet"
         seen = f", acknowledged by {alarm.acknowledged_by}" if alarm.acknowledged_by else ""
-        print(plain(f"{alarm.id}  {moment(alarm.raised_s)}  {source}: {alarm.kind}{seen}"))
+        kind = alarm.kind + (f", caused by {alarm.caused_by}" if alarm.caused_by else "")
+        print(plain(f"{alarm.id}  {moment(alarm.raised_s)}  {source}: {kind}{seen}"))
         for text in filter(None, (alarm.message, alarm.advice)):
             print(textwrap.indent(textwrap.fill(plain(text), 76), "    "))
 

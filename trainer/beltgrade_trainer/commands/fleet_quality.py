@@ -80,6 +80,15 @@ def list_bags(
 
 
 @app.command()
+def remove_bag(data: DataFolder, bag: str) -> None:
+    """Remove a bag that got no frames."""
+    from beltgrade_trainer.fleet import failed_bags
+
+    with writing(data) as db:
+        failed_bags.remove_bag(db, bag.upper(), actor=shell_user())
+
+
+@app.command()
 def import_lab(
     data: DataFolder,
     file: Annotated[Path, typer.Argument(help="CSV or xlsx: bag, and grade or measurement.")],

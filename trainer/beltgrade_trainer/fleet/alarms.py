@@ -1,9 +1,10 @@
 """Alarms: raised by boards or by the trainer, acknowledged by people."""
 
 import logging
+from collections.abc import Sequence
 from enum import Enum
 
-from pydantic import Field
+from pydantic import Field, computed_field
 from sqlalchemy import ColumnElement, Connection, and_, select
 
 from beltgrade_trainer.api_types import Answer, page
@@ -11,17 +12,18 @@ from beltgrade_trainer.store import audit
 from beltgrade_trainer.store.clock import trainer_time_s
 from beltgrade_trainer.store.database import is_disk_full
 from beltgrade_trainer.store.lookup import find
-from beltgrade_trainer.store.schema import alarms
+from beltgrade_trainer.store.schema import alarms, boards
 
 log = logging.getLogger(__name__)
 
 DISK_FULL = "The trainer's disk is full."
+STOPPED = "It inspects and ejects nothing until it is started again."
 
 
 class Kind(Enum):
     """The trainer's own alarms, each with what to do about it."""
 
-    OFFLINE = "Check the board's power and network. It may still be sorting, and will catch up."
+    OFFLINE = "Check its power and network. If only the network is down, it goes on and catches up."
     DUPLICATE_ID = "Switch one of the two boards off, and provision it under a name of its own."
     BAD_MESSAGE = "Check that the board and the trainer run the same version of beltgrade."
     BAD_COMMAND = "Check that the board has this trainer's key, and who else publishes to it."
@@ -41,6 +43,7 @@ class Kind(Enum):
     STORE_FAILING = (
         "Make room, or repair the database. Boards keep sorting, and keep their records."
     )
+    WEBHOOK_FAILING = "Alarms wait for it meanwhile. Check its receiver, under Settings, Webhooks."
     CLOCK_SET_BACK = "Nothing is lost. The trainer's time runs 1% slow until the two agree."
 
     @property
@@ -63,6 +66,23 @@ EVENTS = {
     )
 }
 
+# While one of these stands, nobody can tell what a belt is doing.
+_BLINDING = {kind.code for kind in (Kind.OFFLINE, Kind.BROKER_DOWN, Kind.STORE_FAILING)}
+
+# A board's alarms that others bring about. Where several could be the cause, the first is.
+_OF_NO_PICTURE = ("uninspected", "frames_lost", "lighting", "focus", "empty_belt")
+_CONSEQUENCES = {
+    "camera_frozen": ("camera_hung", "no_light", *_OF_NO_PICTURE),
+    "camera_hung": ("no_light", *_OF_NO_PICTURE),
+    "no_light": ("uninspected", "lighting", "focus", "empty_belt"),
+    "nozzle_process": ("uninspected", "late_shots"),
+    "encoder": ("uninspected",),
+    "model_missing": ("uninspected",),
+    "unfamiliar_run": ("unfamiliar", "all_rejected"),
+    "reject_flood": ("valve_limit",),
+}
+CAMERA_FAULTS = ("camera_frozen", "camera_hung")
+
 
 class StoredAlarm(Answer):
     id: int
@@ -76,19 +96,52 @@ class StoredAlarm(Answer):
     cleared_s: float | None
     acknowledged_s: float | None
     acknowledged_by: str | None
+    caused_by: int | None = Field(default=None, description="The open alarm that it follows from.")
+
+    @computed_field(description="A fault, or a belt that cannot be heard.")  # type: ignore[prop-decorator]
+    @property
+    def urgent(self) -> bool:
+        return self.severity == "fault" or self.kind in _BLINDING
+
+    @property
+    def problem(self) -> str:
+        """A board's message goes on to give the cure."""
+        return self.message.partition(". ")[0].rstrip(".")
 
 
 def open_alarms(db: Connection, board: str | None = None) -> list[StoredAlarm]:
-    """Those that nobody has acknowledged come first, and of them the faults, newest first."""
+    """Urgent ones first, then the unacknowledged, then the newest. Consequences come last."""
     query = alarms.select().where(alarms.c.cleared_s.is_(None))
     if board is not None:
         query = query.where(alarms.c.board == board)
     found = [StoredAlarm.of(row) for row in db.execute(query)]
     if is_disk_full(db) and not any(one.kind == Kind.STORE_FAILING.code for one in found):
         found.append(_unwritten_alarm(db))
+    _link_to_causes(found)
     return sorted(
-        found, key=lambda one: (bool(one.acknowledged_s), one.severity != "fault", -one.id)
+        found,
+        key=lambda one: (bool(one.caused_by), not one.urgent, bool(one.acknowledged_s), -one.id),
     )
+
+
+def picture_problem(db: Connection, board: str) -> str | None:
+    """Why the board has no usable picture, if it has none."""
+    kinds = (*CAMERA_FAULTS, "no_light")
+    return next((one.problem for one in open_alarms(db, board) if one.kind in kinds), None)
+
+
+def _link_to_causes(found: Sequence[StoredAlarm]) -> None:
+    """A consequence loses its own cure, which would send people the wrong way."""
+    by_kind = {(one.board, one.kind): one for one in found}
+    for cause in sorted((one for one in found if one.kind in _CONSEQUENCES), key=_precedence):
+        for kind in _CONSEQUENCES[cause.kind]:
+            if (one := by_kind.get((cause.board, kind))) and not one.caused_by:
+                one.caused_by, one.message = cause.caused_by or cause.id, f"{one.problem}."
+                one.advice = "Re-sort what passed." if kind == "uninspected" else ""
+
+
+def _precedence(cause: StoredAlarm) -> int:
+    return list(_CONSEQUENCES).index(cause.kind)
 
 
 def _unwritten_alarm(db: Connection) -> StoredAlarm:
@@ -125,7 +178,13 @@ def alarm_history(
 
 
 def raise_alarm(
-    db: Connection, kind: Kind, message: str, *, board: str | None = None, recipe: str | None = None
+    db: Connection,
+    kind: Kind,
+    message: str,
+    *,
+    board: str | None = None,
+    recipe: str | None = None,
+    advice: str | None = None,
 ) -> None:
     """Open an alarm. While it is open, raising it again only brings its message up to date."""
     open_alarm = db.execute(
@@ -140,12 +199,20 @@ def raise_alarm(
                 source="trainer",
                 kind=kind.code,
                 message=message,
-                advice=kind.value,
+                advice=advice or kind.value,
                 raised_s=trainer_time_s(db),
             )
         )
     elif open_alarm.message != message:
         db.execute(alarms.update().where(alarms.c.id == open_alarm.id).values(message=message))
+
+
+def raise_offline(db: Connection, board: str) -> None:
+    """A board that is stopped on purpose says so in its last health message."""
+    if (find(db, boards, board).health or {}).get("state") == "stopped":
+        raise_alarm(db, Kind.OFFLINE, f"{board} was stopped.", board=board, advice=STOPPED)
+    else:
+        raise_alarm(db, Kind.OFFLINE, f"{board} is offline.", board=board)
 
 
 def clear_alarm(

@@ -4,6 +4,7 @@ from sqlalchemy import Connection, or_
 
 from beltgrade_trainer.api_types import Answer, page
 from beltgrade_trainer.store.schema import audit
+from beltgrade_trainer.store.search import has_text
 
 
 class Change(Answer):
@@ -22,5 +23,5 @@ def list_changes(
     """Newest first. Each word of `search` must be in one of the columns."""
     query, columns = audit.select(), audit.c["actor", "action", "board", "recipe", "detail"]
     for word in search.split():
-        query = query.where(or_(*(column.icontains(word, autoescape=True) for column in columns)))
+        query = query.where(or_(*(has_text(column, word) for column in columns)))
     return [Change.of(row) for row in page(db, query, before, limit)]

@@ -4,25 +4,27 @@ import base64
 from typing import Any
 
 from pydantic import Field
-from sqlalchemy import Connection, select
+from sqlalchemy import Connection, Exists, exists, select
 
 from beltgrade_protocol.live import PreviewLane
 from beltgrade_trainer.api_types import Answer
 from beltgrade_trainer.errors import NotFound
-from beltgrade_trainer.fleet.alarms import StoredAlarm, open_alarms, store_problem
-from beltgrade_trainer.fleet.control import is_online
+from beltgrade_trainer.fleet.alarms import CAMERA_FAULTS, Kind, StoredAlarm, open_alarms
+from beltgrade_trainer.fleet.control import CommandStatus, is_online, waiting_commands
 from beltgrade_trainer.store import audit
 from beltgrade_trainer.store.clock import TrainerClock, read_clock
 from beltgrade_trainer.store.dashboard_schema import throughputs
 from beltgrade_trainer.store.lookup import Row, find
-from beltgrade_trainer.store.schema import boards, models, previews
+from beltgrade_trainer.store.schema import alarms, boards, models, previews
+
+LIVE_S = 6.0  # a board sends a preview every 2 s
 
 
 class BeltSummary(Answer):
     name: str
     state: str = Field(
         description='What the board says: "sorting", "fault"... Or else "offline", or "unknown" '
-        "while the trainer cannot write to its store."
+        "while it is the trainer that cannot hear, as just after it has started."
     )
     seen_s: float = Field(description="When it was last heard from.")
     silent_s: float = Field(description="How long ago it was last heard from.")
@@ -33,6 +35,7 @@ class BeltSummary(Answer):
     model_id: int | None
     sensitivity: float | None
     preview_s: float | None
+    preview_is_live: bool = Field(description="False if it no longer shows what is on the belt.")
 
 
 class BeltPreview(Answer):
@@ -50,12 +53,20 @@ class BeltDetail(BeltSummary):
     kg_per_h: float | None
     preview: BeltPreview | None
     alarms: list[StoredAlarm]
+    waiting: list[CommandStatus] = Field(description="Commands that are not in force yet.")
+
+
+def _has_alarm(*kinds: str) -> Exists:
+    is_open = alarms.c.cleared_s.is_(None)
+    return exists().where(alarms.c.board == boards.c.name, is_open, alarms.c.kind.in_(kinds))
 
 
 _BELTS = select(
     *boards.c["name", "online", "seen_s", "armed", "recipe", "lot", "model", "sensitivity"],
     boards.c.health["state"].as_string().label("reported_state"),
     previews.c.taken_s.label("preview_s"),
+    (boards.c.retired | (boards.c.seen_s == 0) | _has_alarm(Kind.OFFLINE.code)).label("is_lost"),
+    _has_alarm(*CAMERA_FAULTS).label("camera_fails"),
     select(models.c.id)
     .where(models.c.sha256 == boards.c.model, models.c.recipe == boards.c.recipe)
     .order_by(models.c.id.desc())
@@ -67,8 +78,8 @@ _BELTS = select(
 
 def list_belts(db: Connection) -> list[BeltSummary]:
     rows = db.execute(_BELTS.where(~boards.c.retired).order_by(boards.c.name))
-    clock, store_fails = read_clock(db), bool(store_problem(db))
-    return [BeltSummary.of(row, **_liveness(row, clock, store_fails)) for row in rows]
+    clock = read_clock(db)
+    return [BeltSummary.of(row, **_liveness(row, clock)) for row in rows]
 
 
 def get_belt(db: Connection, name: str, have_preview_s: float | None = None) -> BeltDetail:
@@ -80,7 +91,7 @@ def get_belt(db: Connection, name: str, have_preview_s: float | None = None) -> 
     preview = db.execute(newer).first()
     return BeltDetail.of(
         row,
-        **_liveness(row, read_clock(db), bool(store_problem(db))),
+        **_liveness(row, read_clock(db)),
         health=board.health or {},
         software=status.get("software"),
         lanes=geometry.get("lanes", 1),
@@ -94,6 +105,7 @@ def get_belt(db: Connection, name: str, have_preview_s: float | None = None) -> 
             jpeg_base64=base64.b64encode(preview.image).decode(),
         ),
         alarms=open_alarms(db, name),
+        waiting=[CommandStatus.of(command) for command in waiting_commands(db, name)],
     )
 
 
@@ -114,7 +126,12 @@ def set_throughput(db: Connection, name: str, kg_per_h: float | None, *, actor: 
     audit.record(db, actor, "set throughput", detail, board=name)
 
 
-def _liveness(row: Row, clock: TrainerClock, store_fails: bool) -> dict[str, Any]:
-    unheard = "unknown" if store_fails else "offline"
-    state = (row.reported_state or "starting") if is_online(row, clock) else unheard
-    return {"state": state, "silent_s": round(clock.since_s(row.seen_s), 1)}
+def _liveness(row: Row, clock: TrainerClock) -> dict[str, Any]:
+    """Silence alone may be the trainer's own fault. The dispatcher's alarm says that it is not."""
+    is_heard, unheard = is_online(row, clock), "offline" if row.is_lost else "unknown"
+    is_recent = row.preview_s is not None and clock.since_s(row.preview_s) < LIVE_S
+    return {
+        "state": (row.reported_state or "starting") if is_heard else unheard,
+        "silent_s": round(clock.since_s(row.seen_s), 1),
+        "preview_is_live": is_heard and is_recent and not row.camera_fails,
+    }

@@ -11,7 +11,7 @@ from beltgrade.errors import BeltgradeError, first_problem
 from beltgrade_protocol.orders import Command, CommandAction
 from beltgrade_trainer.api_types import Answer
 from beltgrade_trainer.errors import NotFound, Outdated
-from beltgrade_trainer.fleet.alarms import Kind, store_problem
+from beltgrade_trainer.fleet.alarms import Kind, picture_problem, store_problem
 from beltgrade_trainer.fleet.intent import Intent
 from beltgrade_trainer.fleet.names import clean_name
 from beltgrade_trainer.ingest.gaps import give_up_on, shared_since
@@ -224,6 +224,8 @@ def _order(
     if life_s <= 0:
         raise Outdated(f"the order took {age_s:.0f} s to arrive, so nothing was done; try again")
     intent.was.check(row)
+    if action in ("snapshot", "sample") and (problem := picture_problem(db, board)):
+        raise BeltgradeError(f"{board} has no picture to give. {problem}")
     try:
         # Tied to the board's clock now, so that it goes stale even if it is only sent much later.
         command = Command(

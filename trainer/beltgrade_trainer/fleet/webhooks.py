@@ -19,6 +19,7 @@ from sqlalchemy import Connection, func, select
 from beltgrade.errors import BeltgradeError
 from beltgrade_protocol.mqtt.broker_config import is_loopback
 from beltgrade_trainer.api_types import Answer
+from beltgrade_trainer.fleet.alarms import Kind, StoredAlarm, clear_alarm, open_alarms, raise_alarm
 from beltgrade_trainer.store import audit
 from beltgrade_trainer.store.dashboard_schema import webhooks
 from beltgrade_trainer.store.database import Store
@@ -26,7 +27,7 @@ from beltgrade_trainer.store.lookup import Row, find
 from beltgrade_trainer.store.schema import alarms
 
 MESSAGE_VERSION = 1
-FIELDS = ("id", "board", "recipe", "kind", "severity", "message", "advice", "raised_s", "cleared_s")
+NOT_SENT = {"acknowledged_s", "acknowledged_by"}
 TIMEOUT_S = 5
 RETRY_S = 30
 ALARMS_PER_CALL = 20  # a power cut raises an alarm for every belt at once
@@ -79,12 +80,15 @@ def remove_webhook(db: Connection, webhook_id: int, *, actor: str) -> None:
     webhook = find(db, webhooks, webhook_id)
     db.execute(webhooks.delete().where(webhooks.c.id == webhook_id))
     audit.record(db, actor, "remove webhook", _host(webhook.url))
+    _watch_failures(db)
 
 
 def send_test(store: Store, webhook_id: int, *, actor: str) -> None:
     with store.read() as db:
         webhook = find(db, webhooks, webhook_id)
-    if problem := _post(webhook, f"A test of beltgrade's alarms, sent by {actor}.", []):
+    problem = _post(webhook, f"A test of beltgrade's alarms, sent by {actor}.", [])
+    _note_call(store, webhook, tried_s=time.time(), problem=problem)
+    if problem:
         raise BeltgradeError(f"the test failed: {problem}")
 
 
@@ -126,20 +130,36 @@ def send_pending(store: Store, now_s: Callable[[], float] = time.time) -> None:
         if webhook.problem and 0 <= now_s() - webhook.tried_s < RETRY_S:
             continue
         raised = _alarms_after(store, webhook.sent_to)
-        if not raised:
+        if not raised and not webhook.problem:
             continue
-        problem = _post(webhook, "\n".join(map(_line, raised)), raised)
-        sent_to = webhook.sent_to if problem else raised[-1]["id"]
-        with store.write() as db:
-            this = webhooks.update().where(webhooks.c.id == webhook.id)
-            db.execute(this.values(sent_to=sent_to, tried_s=now_s(), problem=problem))
+        text = "\n".join(map(_line, raised)) or "beltgrade's alarms reach this address again."
+        problem = _post(webhook, text, raised)
+        sent_to = raised[-1]["id"] if raised and not problem else webhook.sent_to
+        _note_call(store, webhook, sent_to=sent_to, tried_s=now_s(), problem=problem)
+
+
+def _note_call(store: Store, webhook: Row, **outcome: object) -> None:
+    with store.write() as db:
+        db.execute(webhooks.update().where(webhooks.c.id == webhook.id).values(outcome))
+        _watch_failures(db)
+
+
+def _watch_failures(db: Connection) -> None:
+    failing = select(webhooks.c.url).where(webhooks.c.problem.is_not(None))
+    if hosts := sorted({_host(url) for url in db.scalars(failing)}):
+        raise_alarm(db, Kind.WEBHOOK_FAILING, f"Alarms are not reaching {', '.join(hosts)}.")
+    else:
+        clear_alarm(db, Kind.WEBHOOK_FAILING)
 
 
 def _alarms_after(store: Store, alarm_id: int) -> list[dict[str, Any]]:
-    query = select(*alarms.c[FIELDS]).where(alarms.c.id > alarm_id).order_by(alarms.c.id)
+    query = alarms.select().where(alarms.c.id > alarm_id).order_by(alarms.c.id)
     # Ingest workers commit in any order. Waiting for them all keeps a lower id from being skipped.
     with store.write() as db:
-        return [alarm._asdict() for alarm in db.execute(query.limit(ALARMS_PER_CALL))]
+        rows = db.execute(query.limit(ALARMS_PER_CALL)).all()
+        with_causes = {alarm.id: alarm for alarm in open_alarms(db)} if rows else {}
+    found = (with_causes.get(row.id) or StoredAlarm.of(row) for row in rows)
+    return [alarm.model_dump(exclude=NOT_SENT) for alarm in found]
 
 
 def _line(alarm: dict[str, Any]) -> str:

@@ -11,11 +11,15 @@ from beltgrade_protocol.verdict import Settings
 from beltgrade_trainer.fleet.alarms import Kind, raise_alarm
 from beltgrade_trainer.fleet.control import settle
 from beltgrade_trainer.ingest.gaps import add_shared_name
+from beltgrade_trainer.store.clock import trainer_time_s
 from beltgrade_trainer.store.database import upsert
+from beltgrade_trainer.store.lookup import Row
 from beltgrade_trainer.store.schema import alarms, boards, commands, lots, previews, runs
 
 # A status and an alarm record tell of the same alarm if they are this close.
 SAME_MOMENT_S = 5.0
+# An alarm that is back this soon, as after each restart of a broken camera, never really ended.
+RELAPSE_S = 10.0
 # A board counts only deployments that the trainer has signed, so no true counter is near this.
 # The protocol's end at 2**53, and to follow a board up there would leave it none.
 HIGHEST_COUNTER = 2**40
@@ -117,37 +121,41 @@ def _match_alarms(db: Connection, status: Status, now_s: float) -> None:
             alarms.update().where(*own, is_open, alarms.c.kind.in_(ended)).values(cleared_s=now_s)
         )
     for code in active.keys() - open_codes:
-        already_recorded = db.execute(
-            alarms.update()
-            .where(*_same_alarm(status.board, code), alarms.c.raised_s > now_s - SAME_MOMENT_S)
-            .where(alarms.c.cleared_s == alarms.c.raised_s)
-            .values(cleared_s=None)
-        )
-        if not already_recorded.rowcount:
+        # Its record may have come first, and been stored as over at once.
+        latest = _latest_alarm(db, status.board, code, now_s + SAME_MOMENT_S)
+        if latest and latest.cleared_s > now_s - RELAPSE_S:
+            _end_alarm(db, latest, None)
+        else:
             _add_alarm(db, status.board, active[code], now_s, None)
 
 
 def store_alarm_history(db: Connection, record: AlarmRecord, at_s: float) -> None:
     """Fill in the alarms that came and went while the board was cut off."""
-    same = _same_alarm(record.board, record.alarm.code)
-    begun = at_s + (SAME_MOMENT_S if record.active else 0)
-    latest = db.execute(
-        select(alarms.c.id, alarms.c.raised_s, alarms.c.cleared_s)
-        .where(*same, alarms.c.raised_s <= begun)
-        .order_by(alarms.c.raised_s.desc())
-        .limit(1)
-    ).first()
-    if record.active:
-        if latest is None or (latest.cleared_s is not None and latest.cleared_s < at_s):
-            # Until its end is heard of, it lasts to when a status first showed it, if one has.
-            shown_s = db.scalar(
-                select(alarms.c.raised_s).where(*same, alarms.c.cleared_s.is_(None))
-            )
-            _add_alarm(db, record.board, record.alarm, at_s, shown_s or at_s)
-    elif latest is not None and latest.cleared_s is not None:
-        end_is_a_guess = latest.cleared_s == latest.raised_s or latest.cleared_s > at_s
-        if end_is_a_guess:
-            db.execute(alarms.update().where(alarms.c.id == latest.id).values(cleared_s=at_s))
+    board, code = record.board, record.alarm.code
+    latest = _latest_alarm(db, board, code, at_s + (SAME_MOMENT_S if record.active else 0))
+    if latest and latest.cleared_s is None:
+        return
+    if not record.active:
+        # An end that is its start, or that a late status gave, was only a guess.
+        if latest and (latest.cleared_s == latest.raised_s or latest.cleared_s > at_s):
+            _end_alarm(db, latest, at_s)
+        return
+    # Until its end is heard of, it lasts to when a status first showed it, if one has.
+    is_open = alarms.c.cleared_s.is_(None)
+    shown_s = db.scalar(select(alarms.c.raised_s).where(*_same_alarm(board, code), is_open))
+    if latest is None or latest.cleared_s < at_s - RELAPSE_S:
+        _add_alarm(db, board, record.alarm, at_s, shown_s or at_s)
+    elif latest.cleared_s < at_s < trainer_time_s(db) - SAME_MOMENT_S:  # or a status will say
+        _end_alarm(db, latest, shown_s or latest.raised_s)
+
+
+def _latest_alarm(db: Connection, board: str, code: str, by_s: float) -> Row | None:
+    begun = alarms.select().where(*_same_alarm(board, code), alarms.c.raised_s <= by_s)
+    return db.execute(begun.order_by(alarms.c.raised_s.desc()).limit(1)).first()
+
+
+def _end_alarm(db: Connection, alarm: Row, cleared_s: float | None) -> None:
+    db.execute(alarms.update().where(alarms.c.id == alarm.id).values(cleared_s=cleared_s))
 
 
 def _same_alarm(board: str, code: str) -> tuple[ColumnElement[bool], ...]:

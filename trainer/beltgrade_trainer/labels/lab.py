@@ -15,6 +15,7 @@ from beltgrade.errors import BeltgradeError
 from beltgrade.io.tables import Row as SheetRow
 from beltgrade.io.tables import heading_key, read_table
 from beltgrade_trainer.api_types import Answer
+from beltgrade_trainer.fleet.failed_bags import HAS_FAILED
 from beltgrade_trainer.fleet.lab_results import lab_quantity
 from beltgrade_trainer.fleet.names import match_class
 from beltgrade_trainer.fleet.recipes import LabLimit, get_recipe
@@ -43,6 +44,7 @@ BAGS = select(
     bags,
     lab_measurements.c.value.label("measurement"),
     select(func.count()).where(frames.c.bag == bags.c.id).scalar_subquery().label("frames"),
+    HAS_FAILED.label("failed"),
 ).outerjoin_from(bags, lab_measurements, lab_measurements.c.bag == bags.c.id)
 
 
@@ -56,6 +58,7 @@ class Bag(Answer):
     actor: str
     command_id: int
     frames: int
+    failed: bool = Field(description="It has no frames, and will get none.")
     measurement: float | None
     label: str | None
 
@@ -257,6 +260,8 @@ def _compare(result: LabResult, bag: Row) -> None:
     elif bag.label is not None:
         measured = "" if bag.measurement is None else f" ({bag.measurement:g})"
         result.status, result.note = "changed", f"was {bag.label}{measured}"
+    elif bag.failed:
+        result.note = "this bag got no frames, so its result is kept but labels nothing"
     elif not bag.frames:
         result.note = "its frames have not arrived; they get this label when they do"
 

@@ -52,6 +52,7 @@ from beltgrade_trainer.store.schema import (
     runs,
     tallies,
 )
+from beltgrade_trainer.store.search import has_text
 from beltgrade_trainer.store.totals import REJECTS, TOTALS
 
 MAX_SHIFT_S = 31 * DAY_S
@@ -70,7 +71,7 @@ def lot_report(
     on_belts = lot_spans(db, [lot]).get(lot, {})
     spans = {name: own for name, own in on_belts.items() if board in (None, name)}
     if not spans:
-        alike = select(lots.c.lot).where(lots.c.lot.icontains(lot, autoescape=True))
+        alike = select(lots.c.lot).where(has_text(lots.c.lot, lot))
         near = db.scalar(alike.where(lots.c.lot != lot).order_by(lots.c.end_s.desc()).limit(1))
         hint = f"; did you mean {near!r}?" if near else ""
         raise NotFound(f"{board or 'the fleet'} has no records of lot {lot!r}{hint}")

@@ -13,6 +13,7 @@ from beltgrade_trainer.reports.uninspected import IS_MEASURED, PIECES
 from beltgrade_trainer.reports.verdict_gaps import VerdictGaps, time_by_board
 from beltgrade_trainer.store.clock import trainer_time_s
 from beltgrade_trainer.store.schema import lots, runs, stretches
+from beltgrade_trainer.store.search import has_text
 from beltgrade_trainer.store.totals import GRADED
 
 _EXACT = ("command", "record")  # the sources that give the moment of a change
@@ -57,9 +58,7 @@ def lot_spans(db: Connection, names: Collection[str]) -> dict[str, dict[str, lis
 
 def list_lots(db: Connection, search: str = "", limit: int = 50) -> list[LotSummary]:
     """The most recent lots whose names contain `search`, even those with no verdicts."""
-    matching = select(_own.lot, _own.end_s).where(
-        _own.lot != "", _own.lot.icontains(search, autoescape=True)
-    )
+    matching = select(_own.lot, _own.end_s).where(_own.lot != "", has_text(_own.lot, search))
     latest: dict[str, float] = {}
     # It reads only as far back as it must, however long the history.
     with db.execute(matching.order_by(_own.end_s.desc()).execution_options(yield_per=500)) as rows:

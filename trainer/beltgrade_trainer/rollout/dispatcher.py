@@ -10,7 +10,7 @@ from sqlalchemy import Connection, select
 from beltgrade_protocol import signing
 from beltgrade_protocol.mqtt.connection import Connection as Broker
 from beltgrade_protocol.orders import Command, Deployment
-from beltgrade_trainer.fleet.alarms import DISK_FULL, Kind, clear_alarm, raise_alarm
+from beltgrade_trainer.fleet.alarms import DISK_FULL, Kind, clear_alarm, raise_alarm, raise_offline
 from beltgrade_trainer.fleet.control import LONGEST_SWITCH_S, SILENCE_S, is_taken_back, settle
 from beltgrade_trainer.rollout import deploying, restored_store, stages
 from beltgrade_trainer.rollout.deploying import Switch
@@ -137,7 +137,7 @@ class Dispatcher:
             elif not board.online and board.name not in flagged and problem is None:
                 heard_since = clock.since_s(board.seen_s) < time.monotonic() - self._since_s
                 if board.seen_s and (settled or heard_since):
-                    raise_alarm(db, Kind.OFFLINE, f"{board.name} is offline.", board=board.name)
+                    raise_offline(db, board.name)
 
 
 def _mark_silent_boards(db: Connection, clock: TrainerClock, behind_s: float) -> None:

@@ -8,6 +8,7 @@ from pydantic import Field
 from beltgrade.io.tables import MAX_TABLE_BYTES
 from beltgrade_trainer.api_types import Line, Name, RequestBody
 from beltgrade_trainer.fleet.control import take_sample
+from beltgrade_trainer.fleet.failed_bags import remove_bag
 from beltgrade_trainer.fleet.recipes import LabLimit
 from beltgrade_trainer.labels import lab
 from beltgrade_trainer.labels.lab import Bag, LabResult
@@ -47,6 +48,13 @@ def list_bags(
 ) -> list[Bag]:
     """Newest first. With `waiting`, only those that have no result yet."""
     return lab.list_bags(db, waiting, limit)
+
+
+@router.delete("/bags/{bag_id}", status_code=204)
+def remove_failed_bag(bag_id: str, state: State, caller: Operator) -> None:
+    """Only one that has no frames, and will get none."""
+    with state.store.write() as db:
+        remove_bag(db, bag_id, actor=caller.name)
 
 
 @router.post("/lab/preview", **file_body(MAX_TABLE_BYTES))

@@ -9,6 +9,7 @@ import { sentence, time } from "./format.js";
 import { ask, empty, facts, icon, linkButton, notice, toast } from "./ui.js";
 import { explain } from "./working.js";
 import { beltPage } from "./pages/belt.js";
+import { causes } from "./pages/belts.js";
 import { fleetPage } from "./pages/fleet.js";
 import { historyPage } from "./pages/history.js";
 import { labPage } from "./pages/lab.js";
@@ -52,17 +53,19 @@ const SECTIONS = [
 ];
 const LINGER_MS = 150; // the old page stays this long, so that a quick change does not flash
 const RETRY_MS = 2000;
-const ALARMS_EVERY_MS = 2000;
+const WATCH_EVERY_MS = 2000;
 
 let current = null;
+let owner = null; // the name and role of whoever this tab's pages were loaded for
 let unacknowledged = 0;
 let lastKey = null;
 
 async function navigate() {
   const [route, parameters] = location.hash.replace(/^#\/?/, "").split("?");
   clearTimeout(current?.timer);
-  for (const dialog of document.querySelectorAll("dialog")) dialog.close();
+  closeDialogs();
   if (route.startsWith("welcome/")) {
+    if (owner) return location.reload();
     history.replaceState(null, "", "#/fleet");
     await useLink(route.slice("welcome/".length));
     return navigate();
@@ -77,6 +80,17 @@ async function navigate() {
   if (!document.querySelector("dialog")) document.querySelector("main")?.focus({ preventScroll: true });
 }
 
+function closeDialogs() {
+  for (const dialog of document.querySelectorAll("dialog")) dialog.close();
+}
+
+// Pages keep what they have loaded, and only a fresh tab is sure to hold nothing of another person's.
+function isOwnersTab() {
+  const person = `${session.user.role} ${session.user.name}`;
+  if ((owner ??= person) !== person) location.reload();
+  return owner === person;
+}
+
 function missingPage() {
   const load = () => Promise.reject(new Error("there is no such page"));
   return { title: "Not found", load };
@@ -88,7 +102,7 @@ async function reload() {
   const [turn, began] = [++shown.asked, performance.now()];
   const result = await shown.page.load().then(
     (data) => ({ data, problem: null, loaded_s: Date.now() / 1000 }),
-    (problem) => ({ problem }),
+    (problem) => (problem.status === 403 ? { problem, data: null } : { problem }),
   );
   if (shown !== current || turn < shown.answered) return;
   Object.assign(shown, result, { answered: turn });
@@ -103,13 +117,16 @@ async function reload() {
 }
 
 // Every page shows that an alarm is waiting, and so does the browser's tab.
-async function watchAlarms() {
-  if (session.user) {
-    const alarms = await get("alarms/open").catch(() => null);
-    if (alarms) unacknowledged = alarms.filter((alarm) => !alarm.acknowledged_s).length;
+// Somebody else may have signed in on another tab, whose cookie this one shares.
+async function watch() {
+  const asker = session.user;
+  if (asker) {
+    const [alarms, user] = await Promise.all([get("alarms/open"), get("session")]).catch(() => []);
+    if (alarms) unacknowledged = causes(alarms).filter((alarm) => !alarm.acknowledged_s).length;
+    if (user && session.user === asker) Object.assign(asker, user);
     redraw();
   }
-  setTimeout(watchAlarms, ALARMS_EVERY_MS);
+  setTimeout(watch, WATCH_EVERY_MS);
 }
 
 function redraw() {
@@ -117,8 +134,10 @@ function redraw() {
   if (!current) return;
   if (!session.user) {
     document.title = "Sign in · beltgrade";
+    closeDialogs();
     return render(root, signInView());
   }
+  if (!isOwnersTab()) return render(root);
   const { name, page, data, problem, loaded_s } = current;
   document.title = `${unacknowledged ? `(${unacknowledged}) ` : ""}${page.title} · beltgrade`;
   const failure = problem && (data
@@ -174,4 +193,4 @@ addEventListener("keydown", onKey);
 document.addEventListener("visibilitychange", () => document.hidden || reload());
 if (!location.hash.startsWith("#/welcome/")) session.user = await get("session").catch(() => null);
 await navigate();
-watchAlarms();
+watch();

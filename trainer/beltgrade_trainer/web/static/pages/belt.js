@@ -3,7 +3,7 @@ import { legend, lineChart, polarChart } from "../charts.js";
 import { h, hooks } from "../dom.js";
 import { clock, day, number, percent, time, withUnit, words, zonedClock } from "../format.js";
 import { card, choices, empty, heading, meter, notice, stat } from "../ui.js";
-import { alarmList, modelName, silence, slowly, stateBadge, unheard } from "./belts.js";
+import { alarmList, causes, modelName, silence, slowly, stateBadge, unheard } from "./belts.js";
 import { beltActions, sensitivityCard, settingsCard } from "./controls.js";
 import { beltMeasurements } from "./measured.js";
 import { outline, reasonName, wholeTile } from "./regions.js";
@@ -73,7 +73,7 @@ function verdictText({ reject, reason, unfamiliar, label, score }) {
   return `${reject ? "✕ " : ""}${why ? reasonName(why) : `${label} ${percent(score, 0)}`}`;
 }
 
-function liveCard({ name, preview, health, state }) {
+function liveCard({ name, preview, preview_is_live, health }) {
   if (!preview) return card("Live", null, empty("camera", "No picture yet", "It appears once the board's camera is running."));
   const lane = ({ lane: index, box: [left, top, right, bottom], grade }) => {
     const style = `inset: ${100 * top}% ${100 - 100 * right}% ${100 - 100 * bottom}% ${100 * left}%`;
@@ -85,11 +85,11 @@ function liveCard({ name, preview, health, state }) {
       regions.map((region) =>
         outline(region.box, wholeTile(preview.tile_size_px), region.reject ? "reject" : null, region.reject && verdictText(region))));
   };
-  const pace = [withUnit(health.frames_per_s, "frames/s"), withUnit(health.speed_mm_s, "mm/s"), time(preview.taken_s)];
-  return card(unheard(state) ? "Last frame" : "Live", [pace.join(" · "), h("a", { href: rejectsAddress({ board: name }) }, "Rejects")],
-    h(".stage", h(".framed", { class: unheard(state) ? "lost" : null },
+  const pace = preview_is_live ? [withUnit(health.frames_per_s, "frames/s"), withUnit(health.speed_mm_s, "mm/s")] : [];
+  return card(preview_is_live ? "Live" : "Last frame", [[...pace, time(preview.taken_s)].join(" · "), h("a", { href: rejectsAddress({ board: name }) }, "Rejects")],
+    h(".stage", h(".framed", { class: preview_is_live ? null : "lost" },
       h("img", { alt: "The latest frame", src: `data:image/jpeg;base64,${preview.jpeg_base64}`, onload: fitFrame }),
-      preview.lanes.map(lane))));
+      preview_is_live && preview.lanes.map(lane))));
 }
 
 // The lanes are placed in shares of the picture, so its box must have exactly the picture's shape.
@@ -171,13 +171,13 @@ function textureCard(state) {
     legend(curves("scale")));
 }
 
-function healthCard({ health, alarms, software }) {
+function healthCard({ health, alarms, software, preview_is_live }) {
   const gauges = health.gauges ?? {};
-  const problems = alarms.filter((alarm) => IMAGE_ALARMS.includes(alarm.kind));
+  const problems = causes(alarms).filter((alarm) => IMAGE_ALARMS.includes(alarm.kind));
   const measured = IMAGE_GAUGES.some((name) => name in gauges);
   const verdict = problems.length
     ? h("span.bad", problems.map((alarm) => words(alarm.kind)).join(", "))
-    : measured && h("span.good", "No problem found");
+    : measured && preview_is_live && h("span.good", "No problem found");
   const board = [
     software && `Software ${software}`,
     gauges.frames > 0 && `${number(gauges.frames_missed)} of ${number(gauges.frames)} frames missed`,

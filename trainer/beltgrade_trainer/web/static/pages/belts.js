@@ -5,7 +5,9 @@ import { h } from "../dom.js";
 import { count, duration, moment, sentence, words } from "../format.js";
 import { badge, button, change, icon } from "../ui.js";
 
-const TONES = { sorting: "good", offline: "bad", unknown: "bad", fault: "bad", disarmed: "warn", dry_run: "warn", collecting: "info" };
+const TONES = { sorting: "good", offline: "bad", unknown: "warn", fault: "bad", disarmed: "warn", dry_run: "warn", collecting: "info" };
+const MOST_URGENT = 10;
+const MOST_WARNINGS = 3;
 
 export const beltAddress = (name) => `#/fleet/belt${query({ name })}`;
 
@@ -28,32 +30,41 @@ export function alarmText({ board, message, advice }) {
   return { problem: sentence(problem.trim().replace(/\.$/, "")), cure };
 }
 
-export const alarmTone = (alarms) =>
-  (alarms.some((alarm) => alarm.severity === "fault" || alarm.kind === "offline") ? "bad" : "warn");
+export const alarmTone = (alarms) => (alarms.some((alarm) => alarm.urgent) ? "bad" : "warn");
+
+/** Without those that only follow from another. */
+export const causes = (alarms) => alarms.filter((alarm) => !alarm.caused_by);
 
 const acknowledge = (alarms) => change(post("alarms/acknowledge", { ids: alarms.map((alarm) => alarm.id) }));
 
-export function alarmList(alarms, { most = Infinity, showAll } = {}) {
+/** With `showAll`, only the first few are listed. Warnings never take an urgent alarm's place. */
+export function alarmList(alarms, showAll) {
   if (!alarms.length) return null;
-  const waiting = alarms.filter((alarm) => alarm.id && !alarm.acknowledged_s);
-  const hidden = alarms.length - most;
+  const all = causes(alarms);
+  const first = (urgent, most) => all.filter((alarm) => alarm.urgent === urgent).slice(0, most);
+  const shown = showAll ? [...first(true, MOST_URGENT), ...first(false, MOST_WARNINGS)] : all;
+  const isWaiting = (alarm) => alarm.id && !alarm.acknowledged_s;
+  const waiting = all.filter(isWaiting).length;
   return h("section.alarms", { "aria-label": "Alarms" },
-    alarms.slice(0, most).map((alarm) => {
-      const { problem, cure } = alarmText(alarm);
-      const source = alarm.board
-        ? h("a", { href: beltAddress(alarm.board) }, alarm.board)
-        : alarm.recipe && h("a", { href: `#/models${query({ recipe: alarm.recipe })}` }, alarm.recipe);
-      return h(".alarm", { key: alarm.id, class: alarm.acknowledged_s ? "quiet" : alarmTone([alarm]) },
-        icon("alarm"),
-        h("div", h("strong", source, source && " · ", problem), h("p.muted", cure)),
-        h(".aside", h("small", moment(alarm.raised_s)), alarm.acknowledged_s
-          ? h("small", `Acknowledged by ${alarm.acknowledged_by}`)
-          : alarm.id > 0 && may("operator") && button("Acknowledge", () => acknowledge([alarm]), { kind: "small" })));
-    }),
-    hidden > 0 && h(".alarm.actions.end",
-      button(`Show ${count(hidden, "more alarm")}`, showAll, { kind: "small" }),
-      may("operator") && waiting.length > 1 &&
-        button(`Acknowledge all ${waiting.length}`, () => acknowledge(waiting), { kind: "small" })));
+    shown.map((alarm) => alarmRow(alarm, alarms.filter((other) => other.caused_by === alarm.id))),
+    shown.length < all.length && h(".alarm.actions.end",
+      button(`Show ${count(all.length - shown.length, "more alarm")}`, showAll, { kind: "small" }),
+      may("operator") && waiting > 1 &&
+        button(`Acknowledge all ${waiting}`, () => acknowledge(alarms.filter(isWaiting)), { kind: "small" })));
+}
+
+function alarmRow(alarm, consequences) {
+  const { problem, cure } = alarmText(alarm);
+  const source = alarm.board
+    ? h("a", { href: beltAddress(alarm.board) }, alarm.board)
+    : alarm.recipe && h("a", { href: `#/models${query({ recipe: alarm.recipe })}` }, alarm.recipe);
+  const results = consequences.map(({ message, advice }) => `${message} ${advice}`).join(" ");
+  return h(".alarm", { key: alarm.id, class: alarm.acknowledged_s && !alarm.urgent ? "quiet" : alarmTone([alarm]) },
+    icon("alarm"),
+    h("div", h("strong", source, source && " · ", problem), h("p.muted", cure), results && h("small.muted", `Because of this: ${results}`)),
+    h(".aside", h("small", moment(alarm.raised_s)), alarm.acknowledged_s
+      ? h("small", `Acknowledged by ${alarm.acknowledged_by}`)
+      : alarm.id > 0 && may("operator") && button("Acknowledge", () => acknowledge([alarm, ...consequences]), { kind: "small" })));
 }
 
 /** Wraps `load` so that calls within `everyMs` get the same answer: for data that changes slowly. */

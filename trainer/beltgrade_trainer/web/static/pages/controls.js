@@ -3,8 +3,8 @@
 import { get, may, path, put, query, remove } from "../api.js";
 import { lineChart } from "../charts.js";
 import { h } from "../dom.js";
-import { NONE, count, number, percent, sentence, withUnit } from "../format.js";
-import { ask, button, card, checkbox, facts, field, select, stat, toast } from "../ui.js";
+import { NONE, count, number, percent, sentence, withUnit, words } from "../format.js";
+import { ask, button, card, checkbox, facts, field, notice, select, stat, toast } from "../ui.js";
 import { unheard } from "./belts.js";
 import { command, order } from "./commands.js";
 import { learnButton } from "./learning.js";
@@ -34,7 +34,7 @@ export function takeSample(names) {
 export function beltActions(belt) {
   const { name } = belt;
   if (belt.state === "offline") return may("admin") && button("Retire belt", () => retire(name));
-  if (!may("operator")) return null;
+  if (!may("operator") || unheard(belt.state)) return null;
   const arm = () => ask({
     title: `Arm ${name}?`,
     text: "Its nozzles will fire at rejects. Check that nobody is working near them.",
@@ -44,10 +44,10 @@ export function beltActions(belt) {
   return [
     learnButton({ board: name }),
     button("Take sample", () => takeSample([name]), { icon: "lab" }),
-    button("Snapshot", () => command(name, "snapshot", undefined, "Sent to the labelling queue"), { icon: "camera" }),
+    button("Snapshot", () => command(name, "snapshot", undefined, "The next frame goes to the labelling queue"), { icon: "camera" }),
     button("Test pulse", () => testPulse(belt)),
-    // Stopping never waits for a question.
-    belt.armed
+    // Stopping never waits for a question, or for the answer to an Arm.
+    belt.armed || belt.waiting.some((order) => order.action === "arm")
       ? button("Disarm", () => command(name, "arm", { armed: false }, "Disarmed"), { kind: "danger" })
       : button("Arm", arm, { kind: "primary" }),
   ];
@@ -132,13 +132,16 @@ export function settingsCard(belt) {
     confirm: "Save",
     action: ({ kg_per_h }) => put(path`belts/${name}/throughput`, { kg_per_h: kg_per_h ? Number(kg_per_h) : null }),
   });
-  return card("In force", null, facts([
-    ["Nozzles", belt.armed ? "Armed" : h("span.warn", "Disarmed")],
+  const hindrance = { dry_run: "in a dry run", fault: "with a fault", collecting: "but only collecting" }[belt.state];
+  const armed = hindrance ? h("span.warn", `Armed, ${hindrance}`) : "Armed";
+  const wishes = belt.waiting.map(({ action, actor }) => `${words(action).toLowerCase()}, by ${actor}`);
+  return card(unheard(belt.state) ? "Last known settings" : "In force", null, facts([
+    ["Nozzles", belt.armed ? armed : h("span.warn", "Disarmed")],
     ["Recipe", belt.recipe ?? "None", edit("recipe", chooseRecipe)],
     ["Lot", belt.lot ? h("a", { href: `#/reports/lot${query({ lot: belt.lot })}` }, belt.lot) : "None",
       belt.lot && edit("lot", endLot, "End"), edit("lot", chooseLot)],
     ["Throughput", belt.kg_per_h ? withUnit(belt.kg_per_h, "kg/h") : "Not set", edit("throughput", chooseThroughput)],
-  ]));
+  ]), wishes.length > 0 && notice("info", `Ordered, but not yet confirmed by the board: ${wishes.join("; ")}.`));
 }
 
 export function sensitivityCard(belt, tradeOff, state) {

@@ -1,7 +1,8 @@
-import { get, may, post } from "../api.js";
+import { get, may, path, post, remove } from "../api.js";
 import { h, hooks } from "../dom.js";
 import { NONE, count, duration, moment, number, sentence } from "../format.js";
 import { badge, button, card, change, choices, empty, facts, fileButton, heading, notice, table, toast } from "../ui.js";
+import { unheard } from "./belts.js";
 import { takeSample } from "./controls.js";
 import { labLimit } from "./recipes.js";
 
@@ -12,7 +13,7 @@ const STATUSES = {
 const BAGS_SHOWN = 200;
 
 export function labPage() {
-  const state = { file: null, results: null, problem: null, waiting: false, limits: null, busy: false };
+  const state = { file: null, results: null, problem: null, waiting: false, limits: null };
 
   async function load() {
     const [bags, recipes] = await Promise.all([get("bags", { waiting: state.waiting, limit: BAGS_SHOWN }), get("recipes")]);
@@ -37,7 +38,7 @@ export function labPage() {
   }
 
   async function sample() {
-    const online = (await get("belts")).filter((belt) => belt.state !== "offline");
+    const online = (await get("belts")).filter((belt) => !unheard(belt.state));
     if (online.length) takeSample(online.map((belt) => belt.name));
     else toast("No belt is online", "warn");
   }
@@ -47,11 +48,7 @@ export function labPage() {
     const changes = having("new").length + having("changed").length;
     const left = having("unmatched").length + having("problem").length;
     const shown = Math.max(left + having("changed").length, BAGS_SHOWN);
-    const run = () => {
-      state.busy = true;
-      const imported = post("lab/import", file, { name: file.name }).then(close).finally(() => (state.busy = false));
-      return change(imported, `Imported ${count(changes, "bag")}`);
-    };
+    const run = () => change(post("lab/import", file, { name: file.name }).then(close), `Imported ${count(changes, "bag")}`);
     const tally = Object.entries(STATUSES).map(([status, tone]) =>
       having(status).length > 0 && badge(tone, `${number(having(status).length)} ${status}`));
     return card(`Preview of ${file.name}`, tally,
@@ -59,7 +56,7 @@ export function labPage() {
         h("p.muted", changes ? "Nothing is changed until you import. " : "This file changes nothing. ",
           left > 0 && `${count(left, "row")} will be left out; correct the file and import it again.`),
         h(".actions", button("Cancel", close),
-          button(state.busy ? "Importing…" : `Import ${count(changes, "bag")}`, run, { kind: "primary", disabled: !changes || state.busy }))),
+          button(`Import ${count(changes, "bag")}`, run, { kind: "primary", disabled: !changes }))),
       table([
         ["Row", (row) => row.row],
         ["Bag", (row) => h("span.mono", row.bag)],
@@ -102,6 +99,9 @@ export function labPage() {
   return { title: "Lab", everyMs: 3000, load, view };
 }
 
+const failure = ({ id }) => h(".actions", badge("bad", "Failed"), may("operator") &&
+  button("Remove", () => change(remove(path`bags/${id}`), `Bag ${id} removed`), { kind: "small" }));
+
 export function bagTable(bags, whenEmpty) {
   return table([
     ["Bag", (bag) => h("strong.mono", bag.id)],
@@ -111,6 +111,6 @@ export function bagTable(bags, whenEmpty) {
     ["Lot", (bag) => bag.lot || NONE, "name"],
     ["Taken", (bag) => `${moment(bag.start_s)}, for ${duration(bag.end_s - bag.start_s)}`, "when"],
     ["By", (bag) => bag.actor],
-    ["Frames", (bag) => number(bag.frames), "number"],
+    ["Frames", (bag) => (bag.failed ? failure(bag) : number(bag.frames)), "number"],
   ], bags, whenEmpty);
 }

@@ -1,7 +1,7 @@
 import { get, may, post, put, remove, session } from "../api.js";
 import { h } from "../dom.js";
 import { moment, sentence } from "../format.js";
-import { ask, badge, button, card, change, empty, field, form, heading, select, showOnce, table, tabs, toast } from "../ui.js";
+import { ask, badge, button, card, change, empty, field, form, heading, notice, select, showOnce, table, tabs, toast } from "../ui.js";
 
 const ROLES = [
   ["viewer", "Viewer: sees everything, changes nothing"],
@@ -51,6 +51,7 @@ export function accountPage() {
   const secret = { type: "password", required: true, minlength: 10, autocomplete: "new-password" };
   const view = (tokens) => [
     settingsHeading("Account"),
+    session.user.came_by_link && notice("info", "Your sign-in link is used up. Choose a new password, so that you can sign in again."),
     h(".with-side",
       card("API tokens", button("New token", newToken, { icon: "plus" }), table([
         ["For", (token) => token.label],
@@ -59,7 +60,7 @@ export function accountPage() {
         ["Last used", (token) => (token.used_s ? moment(token.used_s) : "Never"), "when"],
         ["", (token) => h(".actions", removeButton("Revoke", token.label, "Whatever uses it stops working.", `tokens/${token.id}`))],
       ], tokens, "A token lets a script or another system use the API in your name.")),
-      card(session.user.has_password ? "Change your password" : "Choose a password", null, form("stack", savePassword,
+      card(session.user.came_by_link ? "Choose a password" : "Change your password", null, form("stack", savePassword,
         !session.user.came_by_link &&
           field("Current password", "current", { type: "password", required: true, autocomplete: "current-password" }),
         field("New password", "password", { ...secret, hint: "At least 10 characters." }),
@@ -115,7 +116,7 @@ export function webhooksPage() {
   }), { kind: "primary", icon: "plus" });
   const status = ({ problem, tried_s, unencrypted }) => {
     if (problem) return h("span.bad", `${unencrypted ? "Stopped" : "Retrying"}: ${problem}`);
-    return tried_s ? `Delivered ${moment(tried_s)}` : "No alarm yet";
+    return tried_s ? `Delivered ${moment(tried_s)}` : "Not called yet";
   };
   const view = (webhooks) => [
     settingsHeading("Webhooks"),

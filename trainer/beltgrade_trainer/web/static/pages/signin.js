@@ -16,6 +16,8 @@ async function signIn(route, details) {
 
 export async function useLink(secret) {
   await signIn("session/link", { secret });
+  // Whoever has a password and needs a link has forgotten it.
+  if (session.user?.has_password) history.replaceState(null, "", "#/settings");
   if (session.user) return;
   // Whoever opens their link a second time is still signed in from the first.
   session.user = await get("session").catch(() => null);
