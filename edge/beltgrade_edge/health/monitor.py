@@ -63,6 +63,8 @@ class Monitor:
         is_raised = now_ns >= self._since_ns.get("camera_frozen", now_ns + 1)
         lasts = is_raised and self._fresh_frames < FRESH_FRAMES
         self.condition("camera_frozen", is_repeat or lasts, now_ns)
+        if lasts:  # those few pictures are dark, and say nothing of the product
+            self._rejects_since_ns.clear()
 
     def lost_frame(self, now_ns: int) -> None:
         """One is no cause for alarm; several in a short time are, unless the camera is broken."""

@@ -34,6 +34,10 @@ def test_the_time_on_the_way_is_taken_off_a_commands_life(web, clock):
     clock(20)
     web.bench.hear(belt.health())
     assert "took 27 s to arrive" in refusal(order(web, "test-pulse", PULSE, asked), 409)
+    clock(10)
+    web.bench.hear(belt.health())
+    learn = {"board": "belt-1", "recipe": "peas"}
+    assert "took 37 s" in refusal(web.admin.post("learnings", json=learn, headers=asked), 409)
     before_a_reboot = {"X-Asked-At": "9e9"}
     refusal(order(web, "arm", {"armed": True}, before_a_reboot), 409)
     assert len(rows(web.store, schema.commands)) == 1

@@ -70,11 +70,11 @@ EVENTS = {
 _BLINDING = {kind.code for kind in (Kind.OFFLINE, Kind.BROKER_DOWN, Kind.STORE_FAILING)}
 
 # A board's alarms that others bring about. Where several could be the cause, the first is.
-_OF_NO_PICTURE = ("uninspected", "frames_lost", "lighting", "focus", "empty_belt")
+_OF_A_BAD_PICTURE = ("uninspected", "lighting", "focus", "empty_belt", "unfamiliar", "all_rejected")
 _CONSEQUENCES = {
-    "camera_frozen": ("camera_hung", "no_light", *_OF_NO_PICTURE),
-    "camera_hung": ("no_light", *_OF_NO_PICTURE),
-    "no_light": ("uninspected", "lighting", "focus", "empty_belt"),
+    "camera_frozen": ("camera_hung", "no_light", "frames_lost", "drift", *_OF_A_BAD_PICTURE),
+    "camera_hung": ("no_light", "frames_lost", *_OF_A_BAD_PICTURE),
+    "no_light": _OF_A_BAD_PICTURE,
     "nozzle_process": ("uninspected", "late_shots"),
     "encoder": ("uninspected",),
     "model_missing": ("uninspected",),

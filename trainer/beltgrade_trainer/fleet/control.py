@@ -225,7 +225,7 @@ def _order(
         raise Outdated(f"the order took {age_s:.0f} s to arrive, so nothing was done; try again")
     intent.was.check(row)
     if action in ("snapshot", "sample") and (problem := picture_problem(db, board)):
-        raise BeltgradeError(f"{board} has no picture to give. {problem}")
+        raise BeltgradeError(f"there is no usable picture on {board}. {problem}")
     try:
         # Tied to the board's clock now, so that it goes stale even if it is only sent much later.
         command = Command(

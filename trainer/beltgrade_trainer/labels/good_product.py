@@ -8,6 +8,7 @@ from sqlalchemy import Connection
 from beltgrade.errors import BeltgradeError
 from beltgrade_protocol.records import FrameRecord
 from beltgrade_trainer.fleet import control
+from beltgrade_trainer.fleet.intent import Intent
 from beltgrade_trainer.fleet.names import clean_name
 from beltgrade_trainer.fleet.recipes import DEFAULT_PRESET, FEWEST_GOOD_ALONE, create_recipe
 from beltgrade_trainer.labels import labelling
@@ -31,6 +32,7 @@ def start(
     preset: str = DEFAULT_PRESET,
     frames: int = MOST_FRAMES,
     seconds: float = DEFAULT_WINDOW_S,
+    intent: Intent | None = None,
 ) -> int:
     """Put the belt on the recipe, which is made with `preset` if it is new. Returns an id."""
     if not FEWEST_FRAMES <= frames <= MOST_FRAMES:
@@ -60,7 +62,7 @@ def start(
         window_s=seconds,
         frame_ids=[],
         token=f"good-{secrets.token_hex(4)}",
-        command_id=control.set_recipe(db, board, recipe, actor=actor),
+        command_id=control.set_recipe(db, board, recipe, actor=actor, intent=intent),
     )
     detail = f"{frames} frames in {seconds:g} s"
     audit.record(db, actor, "learn good product", detail, board=board, recipe=recipe)

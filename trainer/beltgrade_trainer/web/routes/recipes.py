@@ -10,7 +10,16 @@ from beltgrade_trainer.api_types import Line, Name, RequestBody
 from beltgrade_trainer.fleet import backbones, recipes
 from beltgrade_trainer.labels import good_product, renaming
 from beltgrade_trainer.training.learning import Learning, get_learning, latest_learning
-from beltgrade_trainer.web.access import Admin, Operator, Reading, State, Upload, Viewer, file_body
+from beltgrade_trainer.web.access import (
+    Admin,
+    Asked,
+    Operator,
+    Reading,
+    State,
+    Upload,
+    Viewer,
+    file_body,
+)
 
 router = APIRouter(tags=["Recipes"])
 
@@ -103,10 +112,11 @@ def rename(recipe: Name, body: Renaming, state: State, caller: Admin) -> None:
 
 
 @router.post("/learnings", status_code=202)
-def learn_good_product(body: NewLearning, state: State, caller: Admin) -> Learning:
+def learn_good_product(body: NewLearning, state: State, caller: Admin, asked: Asked) -> Learning:
     """Put a belt on the recipe, label what it is running as good, and train a candidate."""
     with state.store.write() as db:
-        return get_learning(db, good_product.start(db, actor=caller.name, **body.model_dump()))
+        started = good_product.start(db, actor=caller.name, intent=asked, **body.model_dump())
+        return get_learning(db, started)
 
 
 @router.get("/learnings/latest")

@@ -29,7 +29,7 @@ async function obeyed(commandId) {
   for (;;) {
     const { state, reason, board } = await persist(() => get(`commands/${commandId}`));
     if (state === "done") return;
-    if (state === "refused") throw new Error(`${board} refused: ${reason}`);
+    if (state === "refused") throw new Error(`The board refused: ${reason}`);
     if (state === "expired") throw new Error(`It is not known whether ${board} obeyed: ${reason}. Check the belt before trying again.`);
     await pause(POLL_MS);
   }

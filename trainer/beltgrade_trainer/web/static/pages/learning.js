@@ -1,6 +1,6 @@
 // Starting a recipe from a belt that is running good product.
 
-import { get, may, post, remove } from "../api.js";
+import { get, may, newIntent, post, remove } from "../api.js";
 import { h } from "../dom.js";
 import { count, number, sentence } from "../format.js";
 import { ask, button, card, change, checkbox, field, meter, notice, select } from "../ui.js";
@@ -25,7 +25,7 @@ async function learnGoodProduct({ board, recipe }) {
     ],
     confirm: "Learn it",
     async action({ sure, frames, seconds, ...values }) {
-      const learning = await post("learnings", { recipe: recipe?.name, ...values, frames: Number(frames), seconds: Number(seconds) });
+      const learning = await post("learnings", { recipe: recipe?.name, ...values, frames: Number(frames), seconds: Number(seconds) }, null, newIntent());
       location.hash = recipeAddress("models", learning.recipe);
     },
   });

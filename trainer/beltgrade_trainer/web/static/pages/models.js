@@ -6,7 +6,7 @@ import {
   ask, badge, button, card, change, checkbox, facts, fileButton, heading, icon, linkButton, meter, notice, select,
   stat, table,
 } from "../ui.js";
-import { beltAddress } from "./belts.js";
+import { beltAddress, unheard } from "./belts.js";
 import { command } from "./commands.js";
 import { beltLinks, conformButton, differenceNotices, ejectsText, inForceCard, inWords, limitsCard } from "./ejection.js";
 import { isLearning, learnButton, learningCard, learningFailure } from "./learning.js";
@@ -64,7 +64,7 @@ export function modelsPage(parameters) {
 
 function firstSteps(recipe, busy, train) {
   const chooseBelt = async () => {
-    const names = (await get("belts")).filter((belt) => belt.state !== "offline").map((belt) => belt.name);
+    const names = (await get("belts")).filter((belt) => !unheard(belt.state)).map((belt) => belt.name);
     if (!names.length) throw new Error("No belt is online. You can upload pictures under Label instead.");
     ask({
       title: `Collect frames of ${recipe.name}`,
