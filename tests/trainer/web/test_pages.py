@@ -13,7 +13,7 @@ from beltgrade_trainer.rollout import dispatcher
 from beltgrade_trainer.store import schema
 from tests.trainer.helpers import BROKEN, Belt, rows
 from tests.trainer.web.helpers import PASSWORD
-from tests.trainer.web.plant import BELT, PHONE, Person
+from tests.trainer.web.plant import BELT, PHONE
 
 
 @pytest.fixture
