@@ -6,19 +6,22 @@ import math
 import struct
 import threading
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import get_args
 
 from pymodbus.constants import ExcCodes
 from pymodbus.server import ModbusTcpServer
 from pymodbus.simulator import DataType, SimData, SimDevice
 
-from beltgrade.errors import BeltgradeError
 from beltgrade.quantity.names import interval_names, quantities_in
 from beltgrade_edge.config.schema import INPUTS, ModbusConfig
 from beltgrade_edge.health.alarms import ALARMS
 from beltgrade_edge.vision.observer import Health, Observer, State
 from beltgrade_protocol.measurements import IN_MM
 
+log = logging.getLogger(__name__)
+
+RETRY_S = 1.0
 MAP_VERSION = 1
 STATES = get_args(State)
 FIRST_COUNTER = 16
@@ -84,21 +87,19 @@ def _measurements(means: Mapping[str, float]) -> list[int]:
 
 
 class ModbusServer(Observer):
+    """Sorting needs no network, so an address that cannot be had yet is tried again and again."""
+
     def __init__(self, config: ModbusConfig) -> None:
         # It logs every odd packet, and a network scanner should not fill the journal.
         logging.getLogger("pymodbus").setLevel(logging.CRITICAL)
+        self._config = config
         self._values = [MAP_VERSION] + [0] * (FIRST_MEASUREMENT - 1) + _measurements({})
         self._reports = 0
         self._loop = asyncio.new_event_loop()
-        try:
-            self._server = self._loop.run_until_complete(self._listen(config))
-        except RuntimeError as error:
-            self._loop.close()
-            raise BeltgradeError(
-                f"Modbus cannot listen on {config.host} port {config.port}; choose an address of "
-                "this board and a free port (one below 1024 needs CAP_NET_BIND_SERVICE)"
-            ) from error
-        self._thread = threading.Thread(target=self._loop.run_forever, name="modbus", daemon=True)
+        self._closing = asyncio.Event()
+        self._thread = threading.Thread(
+            target=self._loop.run_until_complete, args=[self._serve()], name="modbus", daemon=True
+        )
         self._thread.start()
 
     def health(self, health: Health) -> None:
@@ -106,17 +107,29 @@ class ModbusServer(Observer):
         self._values = registers(health, self._reports)
 
     def close(self) -> None:
-        asyncio.run_coroutine_threadsafe(self._server.shutdown(), self._loop).result()
-        self._loop.call_soon_threadsafe(self._loop.stop)
+        self._loop.call_soon_threadsafe(self._closing.set)
         self._thread.join()
         self._loop.close()
 
-    async def _listen(self, config: ModbusConfig) -> ModbusTcpServer:
+    async def _serve(self) -> None:
+        address = self._config.host, self._config.port
         block = SimData(0, count=SIZE, datatype=DataType.REGISTERS, readonly=True)
         device = SimDevice(0, block, action=self._refresh)  # 0 answers to every unit id
-        server = ModbusTcpServer(device, address=(config.host, config.port), max_silence=600)
-        await server.serve_forever(background=True)
-        return server
+        server = ModbusTcpServer(device, address=address, max_silence=600)
+        if not await _listens(server):
+            log.error(
+                "Modbus cannot listen on %s port %d, and keeps trying while the belt is sorted. "
+                "If this lasts, choose an address of this board and a free port (one below 1024 "
+                "needs CAP_NET_BIND_SERVICE)",
+                *address,
+            )
+            while not await _listens(server):
+                with suppress(TimeoutError):
+                    await asyncio.wait_for(self._closing.wait(), RETRY_S)
+                    return
+            log.info("Modbus now listens on %s port %d", *address)
+        await self._closing.wait()
+        await server.shutdown()
 
     async def _refresh(
         self, function: int, first: int, address: int, count: int, current: list[int], new: object
@@ -125,3 +138,11 @@ class ModbusServer(Observer):
             return ExcCodes.ILLEGAL_FUNCTION
         current[:SIZE] = self._values
         return None
+
+
+async def _listens(server: ModbusTcpServer) -> bool:
+    try:
+        await server.serve_forever(background=True)
+    except (RuntimeError, UnicodeError):  # the second is for a host that is no name at all
+        return False
+    return True
