@@ -36,13 +36,24 @@ def all_frames(config):
     return frames
 
 
-def write_video(path, levels, rate):
+def write_video(path, levels, rate, stamps=None, codec="ffv1", turn=(0, False)):
+    """A level may also be a whole picture, of 48x64."""
     with av.open(str(path), "w") as container:
-        stream = container.add_stream("ffv1", rate=rate, width=64, height=48, pix_fmt="gray")
-        for level in levels:
+        layout = {"ffv1": "gray", "mjpeg": "yuvj420p"}.get(codec, "yuv420p")
+        stream = container.add_stream(codec, rate=rate, width=64, height=48, pix_fmt=layout)
+        if any(turn):
+            stream.set_display_rotation(*turn)
+        for stamp, level in zip(stamps or range(len(levels)), levels, strict=True):
             picture = av.VideoFrame.from_ndarray(np.full((48, 64), level, np.uint8), "gray")
+            picture.pts, picture.time_base = stamp, Fraction(1, rate)
             container.mux(stream.encode(picture))
         container.mux(stream.encode())
+
+
+def play(path, **options):
+    camera = CameraConfig(source="video", path=path, **options)
+    frames = all_frames(make_config(path.parent).model_copy(update={"camera": camera}))
+    return frames, [round((f.exposed_ns - frames[0].exposed_ns) / MS, 1) for f in frames]
 
 
 @pytest.mark.parametrize(("pi", "colour"), [(4, False), (5, False), (5, True)])
@@ -173,6 +184,41 @@ def test_a_video_plays_at_its_own_rate(tmp_path):
     frames = all_frames(config.model_copy(update={"camera": camera}))
     assert [frame.pixels[0, 0] for frame in frames] == [10, 20, 30, 40]
     assert frames[-1].exposed_ns - frames[0].exposed_ns == 60 * MS
+
+
+@pytest.mark.parametrize(
+    ("name", "codec"), [("v.mkv", "ffv1"), ("v.mp4", "libx264"), ("v.avi", "mjpeg")]
+)
+def test_a_gap_in_a_video_stays_a_gap_and_does_not_lower_its_rate(tmp_path, name, codec):
+    write_video(tmp_path / name, [99] * 6, 240, [0, 1, 2, 12, 13, 14], codec)
+    assert play(tmp_path / name)[1] == [0, 4.2, 8.3, 50, 54.2, 58.3]
+    assert play(tmp_path / name, fps=200)[1] == [0, 5, 10, 60, 65, 70]
+
+
+def test_a_bare_stream_has_its_own_rate_and_its_full_range(tmp_path):
+    write_video(tmp_path / "v.h264", [0, 255, 128], 100, codec="libx264")
+    frames, times_ms = play(tmp_path / "v.h264")
+    assert times_ms == [0, 10, 20]
+    assert [int(frame.pixels[9, 9]) for frame in frames] == pytest.approx([0, 255, 128], abs=3)
+
+
+@pytest.mark.parametrize("turn", [(90, False), (180, False), (-90, False), (0, True), (90, True)])
+def test_a_video_is_turned_as_it_says(tmp_path, turn):
+    stored = np.zeros((48, 64), np.uint8)
+    stored[:16, :32] = 200
+    write_video(tmp_path / "v.mp4", [stored], 100, codec="libx264", turn=turn)
+    shown = np.rot90(stored, turn[0] // 90)[:, :: -1 if turn[1] else 1]
+    assert np.array_equal(play(tmp_path / "v.mp4")[0][0].pixels > 100, shown > 100)
+
+
+@pytest.mark.parametrize("damaged", [0, 2])
+def test_a_damaged_frame_costs_only_itself(tmp_path, damaged):
+    write_video(path := tmp_path / "v.avi", [50] * 5, 100, codec="mjpeg")
+    with av.open(str(path)) as video, path.open("r+b") as file:
+        packet = list(video.demux())[damaged]
+        file.seek(packet.pos)
+        file.write(bytes(packet.size))
+    assert play(path)[1] == ([0, 10, 30, 40] if damaged else [0, 10, 20, 30])
 
 
 @pytest.mark.parametrize(

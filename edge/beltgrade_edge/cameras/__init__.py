@@ -14,6 +14,6 @@ SOURCES = {
     "picamera2": Source("picamera:PiCamera"),
     "v4l2": Source("ffmpeg:V4l2Camera", example_path="/dev/video0"),
     "folder": Source("folder:FolderCamera", live=False, example_path="photos"),
-    "video": Source("ffmpeg:VideoCamera", live=False, example_path="belt.mp4"),
+    "video": Source("video:VideoCamera", live=False, example_path="belt.mp4"),
     "simulated": Source("picamera:PiCamera"),  # the real driver, on the simulator's picamera2
 }

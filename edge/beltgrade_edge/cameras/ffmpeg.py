@@ -1,7 +1,8 @@
-"""Video files and USB (V4L2) cameras, both read by PyAV."""
+"""USB (V4L2) cameras, and what they share with video files: both are read by PyAV."""
 
 import time
 from collections.abc import Iterator
+from itertools import takewhile
 from typing import Any, cast
 
 import av
@@ -13,10 +14,10 @@ from beltgrade_edge.cameras.threaded import ThreadedCamera
 from beltgrade_edge.hardware import SECOND, Sink
 
 
-class _PyAvCamera(ThreadedCamera):
+class PyAvCamera(ThreadedCamera):
     _container: Any = None
 
-    def _open(self, **arguments: Any) -> tuple[int, ...]:
+    def _open(self, **arguments: Any) -> None:
         try:
             self._container = av.open(str(self._path), **arguments)
         except av.FFmpegError as error:
@@ -26,18 +27,9 @@ class _PyAvCamera(ThreadedCamera):
         if not self._container.streams.video:
             raise BeltgradeError(f"{self._path} holds no video; correct camera.path")
         self._stream = self._container.streams.video[0]
-        size = self._stream.height, self._stream.width
-        return (*size, 3) if self._config.colour else size
 
-    def _pictures(self) -> Iterator[tuple[Pixels, Any]]:
-        layout = "rgb24" if self._config.colour else "gray"
-        try:
-            for frame in self._container.decode(self._stream):
-                if self._closing.is_set():
-                    return
-                yield cast(Pixels, frame.to_ndarray(format=layout)), frame
-        except av.FFmpegError as error:
-            raise BeltgradeError(f"{self._path} broke off ({error.strerror})") from error
+    def _pixels(self, frame: Any) -> Pixels:
+        return cast(Pixels, frame.to_ndarray(format="rgb24" if self._config.colour else "gray"))
 
     def _release(self) -> None:
         if self._container is not None:
@@ -45,37 +37,15 @@ class _PyAvCamera(ThreadedCamera):
             self._container = None
 
 
-class VideoCamera(_PyAvCamera):
-    """Plays at the file's own rate, unless the config gives one."""
-
-    def open(self) -> tuple[int, ...]:
-        shape = self._open()
-        if "fps" not in self._config.model_fields_set and self._stream.average_rate:
-            self.fps = float(self._stream.average_rate)
-        return shape
-
-    def _play(self, sink: Sink) -> None:
-        start_ns, count = time.monotonic_ns(), 0
-        while not self._closing.is_set():
-            for pixels, _ in self._pictures():
-                exposed_ns = start_ns + round(count / self.fps * SECOND)
-                self._closing.wait(max(0, exposed_ns - time.monotonic_ns()) / SECOND)
-                sink.deliver(pixels, exposed_ns)
-                count += 1
-            if not (self._config.repeat and count):
-                return
-            self._release()
-            self._open()
-
-
-class V4l2Camera(_PyAvCamera):
+class V4l2Camera(PyAvCamera):
     def open(self) -> tuple[int, ...]:
         config = self._config
         v4l2_controls.lock(self._path, config.exposure_us)
         size = "{}x{}".format(*config.size_px)
         # "default" leaves the kernel's stamps alone; they are on the monotonic clock.
         options = {"video_size": size, "framerate": f"{config.fps:g}", "timestamps": "default"}
-        shape = self._open(format="v4l2", options=options)
+        self._open(format="v4l2", options=options)
+        shape = self._stream.height, self._stream.width, *[3] * config.colour
         # A driver picks its nearest mode without complaint.
         rate = float(self._stream.average_rate or config.fps)
         if shape[1::-1] != config.size_px or abs(rate / config.fps - 1) > 0.02:
@@ -86,12 +56,20 @@ class V4l2Camera(_PyAvCamera):
             )
         return shape
 
+    def _frames(self) -> Iterator[Any]:
+        try:
+            yield from takewhile(
+                lambda _: not self._closing.is_set(), self._container.decode(self._stream)
+            )
+        except av.FFmpegError as error:
+            raise BeltgradeError(f"{self._path} broke off ({error.strerror})") from error
+
     def _play(self, sink: Sink) -> None:
-        for pixels, frame in self._pictures():
+        for frame in self._frames():
             stamp_ns = int(frame.pts * frame.time_base * SECOND)
             if abs(time.monotonic_ns() - stamp_ns) > 60 * SECOND:
                 raise BeltgradeError(
                     f"{self._path} does not stamp frames on the monotonic clock, so shots cannot "
                     "be timed; load uvcvideo with clock=CLOCK_MONOTONIC"
                 )
-            sink.deliver(pixels, stamp_ns - self._config.exposure_us * 500)
+            sink.deliver(self._pixels(frame), stamp_ns - self._config.exposure_us * 500)

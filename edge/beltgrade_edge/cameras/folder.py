@@ -6,7 +6,7 @@ import random
 import time
 
 from beltgrade.errors import BeltgradeError
-from beltgrade.images import read_image
+from beltgrade.images import of_one_depth, read_image
 from beltgrade.io.image_files import find_images
 from beltgrade_edge.cameras.threaded import ThreadedCamera
 from beltgrade_edge.hardware import SECOND, Sink
@@ -25,7 +25,8 @@ class FolderCamera(ThreadedCamera):
         self._belt = track, length_mm
 
     def open(self) -> tuple[int, ...]:
-        self._photos = find_images([self._path])
+        bits = self._config.bit_depth
+        self._photos = of_one_depth(find_images([self._path]), bits if 8 < bits <= 16 else None)
         if self._config.shuffle:
             random.Random(0).shuffle(self._photos)
         problem = BeltgradeError(f"there are no images in {self._path}; correct camera.path")
