@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from beltgrade.errors import BeltgradeError
 
-_BLANKS = {"", "-", "\N{EN DASH}", "\N{EM DASH}", "n/a", "na", "#n/a", "nan", "null", "pending"}
+_BLANKS = {"", "-", "\N{EN DASH}", "\N{EM DASH}", "n/a", "na", "#n/a", "null", "pending"}
 _NUMBER = re.compile(
     r"(<=?|>=?|≤|≥)?\s*([+-]?(?:\d+[.,]?\d*|[.,]\d+)(?:e[+-]?\d\d?)?)\s*(%)?", re.I
 )

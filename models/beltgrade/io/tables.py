@@ -67,6 +67,7 @@ class Block(NamedTuple):
     sheet: str  # empty if there is only one
     headings: list[str]
     rows: list[tuple[int, list[str]]]  # the number that a spreadsheet shows, and a cell a heading
+    above: Sequence[list[str]] = ()  # the sheet's title rows
 
 
 class _Sheet(NamedTuple):
@@ -138,7 +139,7 @@ def read_blocks(data: bytes, name: str, count_known: Callable[[list[str]], int])
         if start is None:
             continue
         where = f"{name}, sheet {sheet.title!r}" if sheet.title else name
-        blocks.append(block := Block(where, sheet.title, top[start], []))
+        blocks.append(block := Block(where, sheet.title, top[start], [], top[:start]))
         room = MAX_ROWS - sum(len(earlier.rows) for earlier in blocks)
         for number, cells in enumerate(chain(top[start + 1 :], sheet.lines), start + 2):
             if not any(cells) or cells == block.headings:  # joined files repeat their headings

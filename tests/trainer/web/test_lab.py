@@ -57,6 +57,34 @@ def workbook(bags):
     return file.getvalue()
 
 
+def two_sheets(bags):
+    book, file = openpyxl.Workbook(), io.BytesIO()
+    for row in (["Bag", "% broken"], [bags["a"], 5]):
+        book.active.append(row)
+    sheet = book.create_sheet("Tuesday")
+    for row in (["Result", "Sample"], [12.5, bags["b"]]):
+        sheet.append(row)
+    book.save(file)
+    return file.getvalue()
+
+
+def test_a_number_is_used_only_when_it_is_that_measurement(plan):
+    for lines, said in [
+        ("Sample ID,Test,Result,Unit\n{a},Moisture,12.5,%", "a result for 'Moisture'"),
+        ("Sample,Analyte,Result,Verdict\n{a},Moisture,12.5,good", "a result for 'Moisture'"),
+        ("Sample,Prüfung,Result\n{a},Moisture,12.5\n{b},Broken,1", "a result for 'Moisture'"),
+        ("Test:,Moisture\nSample,Result\n{a},12.5", "a result for 'Moisture'"),
+        ("Sample,Test,Result,Unit\n{a},Broken,12.5,g", "'Result' is in g, and the limit in %"),
+        ("Sample,Broken (g)\n{a},12.5", "'Broken (g)' is in g"),
+    ]:
+        result = plan(lines)[0]
+        assert (result.status, result.label, result.measurement) == ("no result", None, None), lines
+        assert said in result.note
+    assert plan("Bag,Broken,Broken %\n{a},25,5")[0].column == "Broken %"
+    assert "could both be meant" in plan("Bag,Broken,Broken\n{a},25,5")[0].note
+    assert [(r.sheet, r.row) for r in plan(two_sheets)] == [("Sheet", 2), ("Tuesday", 2)]
+
+
 def test_files_as_spreadsheets_save_them_give_the_clean_result(plan):
     for file in [
         "bag,% broken\n{a},5\n{b},12.5\n",
@@ -66,7 +94,16 @@ def test_files_as_spreadsheets_save_them_give_the_clean_result(plan):
         "bag,value\n{a},\uff15\n{b},\uff11\uff12\uff0e\uff15\n",
         "bag,grade,% broken\n{a},GOOD,5\n{b},Fail,12.5\n",
         lambda bags: f"bag,value\n{bags['a'].lower()},5\n{'-'.join(bags['b'])},12.5".encode(),
+        "Sample:,White rice\nDate:,Friday\n\nSample,% broken\n{a},5\n{b},12.5",
+        "Sample no,Bag,% broken\nL-101,{a},5\nL-102,{b},12.5",
+        "Sample no,Your ref,% broken\nL-101,{a},5\nL-102,{b},12.5",
+        "Bag,Broken,Broken %\n{a},25,5\n{b},1.5,12.5",
+        "Bag,Broken [g],Broken (% w/w)\n{a},25,5\n{b},1.5,12.5",
+        "Bag,Broken,,Moisture\n,g,%,%\n{a},25,5,11\n{b},1.5,12.5,11",
+        "Sample ID,Test,Result,Unit\n{a},Broken,5,%\n{b},% broken,12.5,",
+        lambda bags: f"Bag;% broken;T\n{bags['a']};5;20 °C\n{bags['b']};12,5;".encode("cp1252"),
         workbook,
+        two_sheets,
     ]:
         found = [(result.status, result.label, result.measurement) for result in plan(file)]
         assert found == [("new", "good", 5), ("new", "broken", 12.5)], file

@@ -1,24 +1,23 @@
 """Turning a lab's spreadsheet into labels for the bags that it names."""
 
-import re
 import time
 import unicodedata
 from collections import defaultdict
 from collections.abc import Sequence
-from itertools import chain
 from typing import Literal
 
 from pydantic import Field
 from sqlalchemy import Connection, func, select
 
 from beltgrade.errors import BeltgradeError
-from beltgrade.io.tables import Row as SheetRow
-from beltgrade.io.tables import heading_key, read_table
+from beltgrade.io.numbers import is_blank, is_number, read_number
+from beltgrade.io.tables import heading_key
 from beltgrade_trainer.api_types import Answer
 from beltgrade_trainer.fleet.failed_bags import HAS_FAILED
 from beltgrade_trainer.fleet.lab_results import lab_quantity
 from beltgrade_trainer.fleet.names import match_class
 from beltgrade_trainer.fleet.recipes import LabLimit, get_recipe
+from beltgrade_trainer.labels.lab_sheet import MAX_RESULTS, Found, LabRow, measure_of, read_rows
 from beltgrade_trainer.labels.labelling import label_bag
 from beltgrade_trainer.labels.limit_changes import follow_limit
 from beltgrade_trainer.store import audit
@@ -27,18 +26,7 @@ from beltgrade_trainer.store.database import Store
 from beltgrade_trainer.store.lookup import Row
 from beltgrade_trainer.store.schema import bags, frames, recipes
 
-MAX_RESULTS = 20_000
 BAGS_AT_ONCE, PAUSE_S = 50, 0.02  # so that a long import lets ingest write in between
-HEADINGS = {
-    "bag": ["bag id", "bag no", "bag number", "sample", "sample id", "sample no", "sample number"],
-    "grade": ["class", "label", "verdict"],
-    "measurement": ["value", "result"],
-}
-NO_RESULT = {"", "-", "\N{EN DASH}", "\N{EM DASH}", "n/a", "na", "#n/a", "null", "pending"}
-_NUMBER = re.compile(
-    r"(<=?|>=?|≤|≥)?\s*([+-]?(?:\d+[.,]?\d*|[.,]\d+)(?:e[+-]?\d\d?)?)\s*(%)?", re.I
-)
-_MAY_BE_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}([.,])\d{3}")
 
 BAGS = select(
     bags,
@@ -72,6 +60,10 @@ class LabResult(Answer):
     frames: int | None = None
     measurement: float | None = None
     label: str | None = None
+    sheet: str | None = Field(default=None, description="If the workbook has several.")
+    column: str | None = Field(
+        default=None, description="The heading that the measurement was under."
+    )
 
 
 def get_bag(db: Connection, bag_id: str) -> Bag:
@@ -103,31 +95,39 @@ def plan_import(db: Connection, data: bytes, name: str) -> list[LabResult]:
     """What importing this file would do, row by row."""
     limits = {limit.recipe: limit for limit in db.execute(lab_limits.select())}
     classes = {recipe.name: recipe.classes for recipe in db.execute(recipes.select())}
-    rows, columns = _read(data, name, [limit.measurement for limit in limits.values()])
-    named = {_bag_id(row["bag"]) for row in rows}
-    known = {bag.id: bag for bag in db.execute(BAGS.where(bags.c.id.in_(named)))}
-    marks = _decimal_marks([row[column] for row in rows for column in set(columns.values())])
+    rows = read_rows(data, name, [limit.measurement for limit in limits.values()])
+    named = sorted({_bag_id(typed) for row in rows for typed in row.bag_ids})
+    known = {
+        bag.id: bag
+        for first in range(0, len(named), MAX_RESULTS)
+        for bag in db.execute(BAGS.where(bags.c.id.in_(named[first : first + MAX_RESULTS])))
+    }
     results = []
     for row in rows:
-        bag = known.get(_bag_id(row["bag"]))
-        if bag is None:
-            note = "no bag has this id" if row["bag"] else "this row has no bag id"
-            results.append(LabResult(row=row.number, bag=row["bag"], status="unmatched", note=note))
+        typed = next(iter(row.bag_ids), "")
+        result = LabResult(sheet=row.sheet or None, row=row.number, bag=typed, status="unmatched")
+        results.append(result)
+        if not (bag := next(filter(None, map(known.get, map(_bag_id, row.bag_ids))), None)):
+            result.note = "no bag has this id" if typed else "this row has no bag id"
             continue
-        limit = limits.get(bag.recipe)
-        own = row[columns[limit.measurement]] if limit else ""
-        result = LabResult(
-            row=row.number, bag=bag.id, status="new", board=bag.board, frames=bag.frames
+        result.bag, result.status, result.board, result.frames = (
+            bag.id,
+            "new",
+            bag.board,
+            bag.frames,
         )
+        limit = limits.get(bag.recipe)
         try:
+            found = row.measured(limit.measurement if limit else "")
             result.label, result.measurement = _judge(
-                row["grade"], own or row["measurement"], classes.get(bag.recipe, []), limit, marks
+                row, found, classes.get(bag.recipe, []), limit
             )
         except BeltgradeError as error:
             result.status, result.note = "problem", str(error)
         else:
+            result.note = found.why_not if result.label is None else ""
+            result.column = None if result.measurement is None else found.column
             _compare(result, bag)
-        results.append(result)
     _settle_repeats(results)
     return results
 
@@ -160,38 +160,9 @@ def _apply(db: Connection, changes: Sequence[LabResult], actor: str) -> None:
         db.execute(lab_measurements.insert(), rows)
 
 
-def _read(
-    data: bytes, name: str, measurements: Sequence[str]
-) -> tuple[list[SheetRow], dict[str, str]]:
-    """The rows, and the column that holds each recipe's measurement."""
-    by_key = {
-        heading_key(heading): column
-        for column, others in HEADINGS.items()
-        for heading in (column, *others)
-    }
-    columns = {"": "measurement"} | {m: by_key.setdefault(heading_key(m), m) for m in measurements}
-    optional = list(dict.fromkeys(["grade", *columns.values()]))
-    table = read_table(data, name, ["bag"], optional, HEADINGS)
-    if table.columns == ("bag",):
-        found = f" (it has {', '.join(map(repr, table.ignored[:8]))})" if table.ignored else ""
-        raise BeltgradeError(
-            f"{name} has no column of results{found}; head one {' or '.join(map(repr, optional))},"
-            " or set a lab limit that is named like the column (on the Lab page)"
-        )
-    if not table.rows:
-        raise BeltgradeError(f"{name} has headings but no results beneath them")
-    if len(table.rows) > MAX_RESULTS:
-        raise BeltgradeError(f"{name} has over {MAX_RESULTS:,} results; split it up")
-    return table.rows, columns
-
-
 def _plain(text: str) -> str:
     """East Asian keyboards type full-width letters, digits and signs."""
     return unicodedata.normalize("NFKC", text)
-
-
-def _number(cell: str) -> re.Match[str] | None:
-    return _NUMBER.fullmatch(_plain(cell))
 
 
 def _bag_id(typed: str) -> str:
@@ -199,20 +170,21 @@ def _bag_id(typed: str) -> str:
 
 
 def _judge(
-    grade: str, measured: str, classes: Sequence[str], limit: Row | None, marks: set[str]
+    row: LabRow, found: Found, classes: Sequence[str], limit: Row | None
 ) -> tuple[str | None, float | None]:
     """A row's class and its measurement. Either cell may be blank; if not, they must agree."""
+    grade, measured = "" if found.other_test else row.grade, found.text
     # A column headed "result" may hold grades.
-    if not grade and _class(measured, classes) and not (limit and _number(measured)):
+    if not grade and _class(measured, classes) and not (limit and is_number(measured)):
         grade, measured = measured, ""
     label = _class(grade, classes)
-    if measured.casefold() in NO_RESULT or (label and limit is None):
-        if label is None and grade.casefold() not in NO_RESULT:
+    if is_blank(measured) or (label and limit is None):
+        if label is None and not is_blank(grade):
             raise BeltgradeError(f"{grade!r} is not a class; write {' or '.join(classes)}")
         return label, None
     if limit is None:
         raise BeltgradeError("this bag's recipe has no lab limit; set one on the Lab page")
-    value, is_above = _against_limit(measured, limit, marks)
+    value, is_above = _against_limit(found, limit, row.marks)
     by_limit = limit.above if is_above else limit.at_or_below
     if by_limit not in classes:
         raise BeltgradeError(f"the lab limit names {by_limit!r}, which is no longer a class")
@@ -225,17 +197,10 @@ def _class(cell: str, classes: Sequence[str]) -> str | None:
     return (match_class(cell, classes) or match_class(_plain(cell), classes)) if cell else None
 
 
-def _against_limit(text: str, limit: Row, marks: set[str]) -> tuple[float, bool]:
-    match = _number(text)
-    if match is None:
-        raise BeltgradeError(f"{text!r} is not a number; write it like 4.5")
-    bound, digits, percent_sign = match.groups()
-    is_percentage = percent_sign or "%" in limit.measurement
-    # Nothing is 1,250 percent; otherwise only the file's other numbers can tell 1.25 from 1250.
-    grouped = _MAY_BE_THOUSANDS.fullmatch(digits)
-    if grouped and not is_percentage and (marks or {"."}) != {grouped[1]}:
-        raise BeltgradeError(f"{text!r} could be thousands or decimals; write it like 1250 or 1.25")
-    value = float(digits.replace(",", "."))
+def _against_limit(found: Found, limit: Row, marks: set[str]) -> tuple[float, bool]:
+    text = found.text
+    is_percentage = "%" in (found.unit, measure_of(limit.measurement).unit)
+    value, bound, is_percentage = read_number(text, marks, is_percentage)
     if is_percentage and not 0 <= value <= 100:
         raise BeltgradeError(f"{text!r} is not a percentage from 0 to 100")
     is_above = value >= limit.limit if bound == ">" else value > limit.limit
@@ -243,13 +208,6 @@ def _against_limit(text: str, limit: Row, marks: set[str]) -> tuple[float, bool]
     if bound and is_above != (bound[0] in ">≥"):
         raise BeltgradeError(f"{text!r} could be on either side of the limit, {limit.limit:g}")
     return value, is_above
-
-
-def _decimal_marks(cells: Sequence[str]) -> set[str]:
-    """The marks that this file plainly uses before decimals."""
-    numbers = (match[2] for cell in cells if (match := _number(cell)))
-    plain = (number for number in numbers if not _MAY_BE_THOUSANDS.fullmatch(number))
-    return set(chain.from_iterable(plain)) & {".", ","}
 
 
 def _compare(result: LabResult, bag: Row) -> None:
@@ -266,6 +224,10 @@ def _compare(result: LabResult, bag: Row) -> None:
         result.note = "its frames have not arrived; they get this label when they do"
 
 
+def _place(result: LabResult) -> str:
+    return f"{result.row} of {result.sheet!r}" if result.sheet else str(result.row)
+
+
 def _settle_repeats(results: Sequence[LabResult]) -> None:
     by_bag: dict[str, list[LabResult]] = defaultdict(list)
     for result in results:
@@ -276,8 +238,8 @@ def _settle_repeats(results: Sequence[LabResult]) -> None:
         other = next((r for r in repeats if (r.label, r.measurement) != said), None)
         if other is None:
             for repeat in repeats:
-                repeat.status, repeat.note = "unchanged", f"repeats row {first.row}"
+                repeat.status, repeat.note = "unchanged", f"repeats row {_place(first)}"
         else:
-            note = f"rows {first.row} and {other.row} disagree about this bag; keep one"
+            note = f"rows {_place(first)} and {_place(other)} disagree about this bag; keep one"
             for result in (first, *repeats):
                 result.status, result.note = "problem", note

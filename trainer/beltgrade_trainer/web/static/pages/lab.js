@@ -58,11 +58,12 @@ export function labPage() {
         h(".actions", button("Cancel", close),
           button(`Import ${count(changes, "bag")}`, run, { kind: "primary", disabled: !changes }))),
       table([
-        ["Row", (row) => row.row],
+        ["Row", (row) => (row.sheet ? `${row.sheet}, ${row.row}` : row.row)],
         ["Bag", (row) => h("span.mono", row.bag)],
         ["Status", (row) => badge(STATUSES[row.status], sentence(row.status))],
         ["Belt", (row) => row.board, "name"],
         ["Measured", (row) => row.measurement, "number"],
+        ["From column", (row) => row.column],
         ["Label", (row) => row.label],
         ["Frames", (row) => row.frames, "number"],
         ["Note", (row) => row.note && sentence(row.note)],
