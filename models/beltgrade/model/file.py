@@ -22,6 +22,7 @@ from beltgrade.model.onnx_classifier import (
     with_network,
     without_network,
 )
+from beltgrade.model.onnx_session import NewerOnnxError
 
 FORMAT_VERSION = 2
 MAX_MODEL_BYTES = 64 * 2**20  # unpacked
@@ -60,6 +61,8 @@ def parse_model(data: bytes, name: str = "model") -> Model:
             f"{name} has model format {error}, and this release reads up to {FORMAT_VERSION}; "
             "upgrade beltgrade"
         ) from error
+    except NewerOnnxError as error:
+        raise BeltgradeError(f"{name}: {error}") from error
     except Exception as error:  # zipfile, zlib, json and numpy each have their own errors
         cause = first_problem(error) if isinstance(error, ValidationError) else str(error)
         cause = " ".join(cause.split())[:200] or type(error).__name__

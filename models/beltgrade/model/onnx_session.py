@@ -1,6 +1,7 @@
 """Running an ONNX graph within the limits of onnx_limits.py. This does without the onnx package."""
 
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -21,6 +22,11 @@ from beltgrade.model.onnx_limits import (
 
 _SILENT = 4  # a log level. Failures are raised, so they need not be printed too.
 _WATCHDOG = Watchdog()
+_TOO_NEW = re.compile(r"Unsupported model IR version|Opset \d+ is under development")
+
+
+class NewerOnnxError(BeltgradeError):
+    """The file is sound."""
 
 
 class Session:
@@ -32,14 +38,22 @@ class Session:
         check_graph(graph, source, backbone)
         self._source = source
         self._cure = "use a smaller network" if backbone else "train the model again"
-        self._session = ort.InferenceSession(
-            graph,
-            _options(ort, backbone),
-            ["CPUExecutionProvider"],
-            enable_fallback=False,
-            # It would compute parts of the graph as it loads, outside the limits.
-            disabled_optimizers=["ConstantFolding"],
-        )
+        try:
+            self._session = ort.InferenceSession(
+                graph,
+                _options(ort, backbone),
+                ["CPUExecutionProvider"],
+                enable_fallback=False,
+                # It would compute parts of the graph as it loads, outside the limits.
+                disabled_optimizers=["ConstantFolding"],
+            )
+        except Exception as error:
+            if _TOO_NEW.search(str(error)):
+                raise NewerOnnxError(
+                    f"it is from a newer ONNX than onnxruntime {ort.__version__} reads; "
+                    "upgrade onnxruntime, or export it again for an older opset"
+                ) from error
+            raise
         self.inputs = self._session.get_inputs()
 
     def run(self, values: Floats, outputs: list[str] | None = None) -> list[Any]:

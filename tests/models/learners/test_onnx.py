@@ -15,6 +15,7 @@ from sklearn.datasets import make_circles
 from beltgrade.errors import BeltgradeError
 from beltgrade.learners.estimators import SplineEnsemble
 from beltgrade.model import onnx_limits
+from beltgrade.model.file import parse_model
 from beltgrade.model.onnx_classifier import OnnxClassifier, with_metadata
 from beltgrade.model.onnx_export import splines_graph
 
@@ -49,6 +50,14 @@ def test_other_tools_can_read_run_and_resave_it(splines, graph, vectors):
     (scores,) = ReferenceEvaluator(model).run(None, {"vectors": vectors[:9]})
     np.testing.assert_allclose(scores, splines.decide(vectors[:9]), atol=1e-3)
     assert "böse" in OnnxClassifier(model.SerializeToString()).metadata["beltgrade"]
+
+
+def test_a_graph_from_a_newer_onnx_is_not_called_damaged(graph):
+    for part, field in [(lambda m: m, "ir_version"), (lambda m: m.opset_import[0], "version")]:
+        newer = onnx.load_from_string(graph)
+        setattr(part(newer), field, 99)
+        with pytest.raises(BeltgradeError, match=r"^m: it is from a newer ONNX"):
+            parse_model(with_metadata(newer.SerializeToString(), {}), "m")
 
 
 def test_metadata_is_replaced_not_repeated(graph):
