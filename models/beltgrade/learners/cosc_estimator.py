@@ -9,7 +9,7 @@ from sklearn.utils import check_random_state
 
 from beltgrade.arrays import Floats
 from beltgrade.learners.cosc import CoscSettings, fit_cosc
-from beltgrade.learners.estimators import SplineEnsemble
+from beltgrade.learners.estimators import SplineEnsemble, shows_part
 
 
 class COSCBoosting(SplineEnsemble):
@@ -47,7 +47,8 @@ class COSCBoosting(SplineEnsemble):
             raise ValueError("groups must hold one name for each row of X, labelled or not")
         # In a list or a column of class names, -1 has become text by now.
         unlabelled = np.asarray((labels == -1) | (labels == "-1"))
-        known, unknown = np.flatnonzero(~unlabelled), np.flatnonzero(unlabelled)
+        shown = shows_part(samples.vectors)
+        known, unknown = np.flatnonzero(shown & ~unlabelled), np.flatnonzero(shown & unlabelled)
         classes = self._number_classes(labels[known])
         seed = check_random_state(self.random_state).randint(2**31)
         fit = fit_cosc(

@@ -12,11 +12,18 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils.multiclass import check_classification_targets
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.utils.validation import assert_all_finite, check_is_fitted, validate_data
 
-from beltgrade.arrays import Floats, Integers
+from beltgrade.arrays import Flags, Floats, Integers
 from beltgrade.learners.ensemble import fit_ensemble
 from beltgrade.learners.space import Samples, fit_space
+
+
+def shows_part(vectors: Floats) -> Flags:
+    """`FrameFeatures` gives a row of NaN for a frame with no part. Any other NaN is refused."""
+    shown = ~np.isnan(vectors).all(axis=1)
+    assert_all_finite(vectors[shown], input_name="X")
+    return np.asarray(shown)
 
 
 class SplineClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
@@ -29,6 +36,8 @@ class SplineClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         shows which directions are noise, which matters most when labels are few.
         """
         samples, labels = self._checked_samples(X, y, sub_images)
+        shown = np.flatnonzero(shows_part(samples.vectors))
+        samples, labels = samples.take(shown), labels[shown]
         classes = self._number_classes(labels)
         space = fit_space(samples, classes)
         self.splines_ = fit_ensemble(space, space(samples.vectors), classes).splines
@@ -37,7 +46,9 @@ class SplineClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     def _checked_samples(
         self, X: ArrayLike, y: ArrayLike, sub_images: Sequence[Floats] | None
     ) -> tuple[Samples, NDArray[Any]]:
-        vectors, labels = validate_data(self, X, y, dtype=[np.float64, np.float32])
+        vectors, labels = validate_data(
+            self, X, y, dtype=[np.float64, np.float32], ensure_all_finite=False
+        )
         parts = () if sub_images is None else [np.asarray(rows) for rows in sub_images]
         if sub_images is not None and [p.shape[1:] for p in parts] != [v.shape for v in vectors]:
             raise ValueError("sub_images must hold one array (k, n_features) for each row of X")
@@ -56,12 +67,18 @@ class SplineClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         return scores[:, 1] - scores[:, 0] if len(self.classes_) == 2 else scores
 
     def predict(self, X: ArrayLike) -> NDArray[Any]:
-        winners = self._checked_scores(X).argmax(axis=1)
-        return np.asarray(self.classes_[winners])
+        """A frame that shows no part is "empty", or -1 if the classes are numbers."""
+        scores = self._checked_scores(X)
+        labels, empty = self.classes_[scores.argmax(axis=1)], np.isnan(scores[:, 0])
+        if not empty.any():
+            return np.asarray(labels)
+        return np.where(empty, np.array("empty" if isinstance(labels[0], str) else -1), labels)
 
     def _checked_scores(self, X: ArrayLike) -> Floats:
         check_is_fitted(self)
-        return self._scores(validate_data(self, X, dtype=np.float64, reset=False))
+        vectors = validate_data(self, X, dtype=np.float64, reset=False, ensure_all_finite=False)
+        shown = shows_part(vectors)
+        return np.where(shown[:, None], self._scores(np.nan_to_num(vectors)), np.nan)
 
     @abstractmethod
     def _scores(self, vectors: Floats) -> Floats: ...

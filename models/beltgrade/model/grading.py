@@ -54,6 +54,16 @@ class Model:
                 left_to_spots=self.spots.left_to_spots,
             )
 
+    def __setstate__(self, threads: int) -> None:
+        self.threads = threads
+        vars(self).pop("extractor", None)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Pickled as its file, without the closures and sessions that grading makes."""
+        from beltgrade.model.file import model_bytes, parse_model
+
+        return parse_model, (model_bytes(self),), self.threads
+
     @property
     def required_size_px(self) -> tuple[int, int] | None:
         """The (height, width) of the tiles that it suits. A part is cut out of any size."""
