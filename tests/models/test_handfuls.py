@@ -1,19 +1,29 @@
 """Training by the handful, and a verdict for every object."""
 
 import json
+import pickle
 from collections import Counter
 
 import numpy as np
 import pytest
 from PIL import Image
 from skimage import filters, measure
+from sklearn.pipeline import make_pipeline
 from typer import Exit
 
 from beltgrade import BeltgradeError, load
+from beltgrade.boxes import for_preset
+from beltgrade.commands.features import features
 from beltgrade.commands.grade import grade
+from beltgrade.commands.suggest import suggest
 from beltgrade.commands.train import train
+from beltgrade.evaluation.protocol import Protocol, Trial
+from beltgrade.evaluation.runner import run_protocol
+from beltgrade.features.transformers import FrameFeatures
 from beltgrade.handfuls import finder_for
 from beltgrade.images import read_image
+from beltgrade.io.dataset import read_dataset
+from beltgrade.learners.estimators import SplineEnsemble
 from beltgrade.model.file import model_bytes, parse_model
 from beltgrade.model.geometry import Geometry
 from beltgrade.model.limits import Limit
@@ -175,8 +185,71 @@ def test_the_commands_count_draw_and_limit(tmp_path, capsys):
         grade(output, [tmp_path / "photos" / "good"], as_json=True)
     line = json.loads(capsys.readouterr().out)
     assert [(r["label"], r["reason"]) for r in line["regions"]] == [("good", "limit")] * 10
+    for one in (line, *line["regions"]):
+        assert one["probabilities"]["good"] == pytest.approx(
+            1 - one["probabilities"]["bad"], abs=1e-3
+        )
+    assert line["probabilities"]["good"] == line["score"]
     with pytest.raises(BeltgradeError, match="mm_per_px"):
         train(tmp_path / "photos", output, preset="parts", eject_if=["length_mm<4"])
+
+    features([tmp_path / "photos"], preset="parts", output=tmp_path / "v.npz")
+    archive = np.load(tmp_path / "v.npz")
+    assert len(archive["vectors"]) == len(archive["files"]) == len(archive["boxes"]) == 20
+    assert {*map(tuple, archive["boxes"][10:])} == {(*r["box"].values(),) for r in line["regions"]}
+    between = lay([grain(40)] * 4 + [grain(31)])
+    Image.fromarray(between).save(tmp_path / "between.png")
+    suggest(output, [tmp_path / "between.png"], as_json=True)
+    assert json.loads(capsys.readouterr().out)["box"]["left"] > 4 * CELL
+
+
+def yolo_export(folder, boxed):
+    """Photos that mix the classes. Only objects of the `boxed` classes get a box."""
+    (folder / "data.yaml").write_text(f"names: {boxed}")
+    for seed, split in enumerate(["train", "train", "train", "test"]):
+        labels = np.random.default_rng(seed).permutation(["good"] * 6 + ["bad"] * 4)
+        for kind in ("images", "labels"):
+            (folder / split / kind).mkdir(parents=True, exist_ok=True)
+        Image.fromarray(photo := handful(labels, seed)).save(folder / f"{split}/images/{seed}.png")
+        height, width = photo.shape
+        (folder / f"{split}/labels/{seed}.txt").write_text(
+            "".join(
+                f"{boxed.index(name)} {(48 + CELL * (n % 5)) / width} "
+                f"{(48 + CELL * (n // 5)) / height} {44 / width} {44 / height}\n"
+                for n, name in enumerate(labels)
+                if name in boxed
+            )
+        )
+
+
+@pytest.mark.parametrize("boxed", [["good", "bad"], ["bad"]])
+def test_boxes_label_objects_and_the_split_is_kept(tmp_path, capsys, boxed):
+    yolo_export(tmp_path, boxed)
+    train(tmp_path, tmp_path / "m.model")
+    model, said = load(tmp_path / "m.model"), " ".join(capsys.readouterr().out.split())
+    assert (model.scores.confusion, model.reject_classes) == ([[12, 0], [0, 18]], ("bad",))
+    assert "as a YOLO export, whose boxes label objects" in said and "(3 train, 1 test)" in said
+    assert "bad 4 100.0% 100.0% good 6 100.0%" in said.partition("of the test split")[2]
+
+    trial, dataset = Trial("parts", "ridge", 0.7), for_preset(read_dataset(tmp_path), None)[0]
+    [variety] = run_protocol([dataset], Protocol((trial,), 2)).varieties
+    assert variety.outcomes[trial].confusions.tolist() == [[[4, 0, 0], [0, 6, 0]]] * 2
+
+
+def test_a_model_that_has_graded_can_be_pickled(model):
+    frame = handful(["good", "bad"], 3)
+    verdict, copy = model.grade(frame), pickle.loads(pickle.dumps(model))
+    assert copy.grade(frame) == verdict
+    assert pickle.loads(pickle.dumps(model.with_settings(threads=2))).extractor.threads == 2
+
+
+def test_a_pipeline_takes_empty_frames(model):
+    labels = ["good", "bad"] * 4
+    frames = [handful([name], seed) for seed, name in enumerate(labels)]
+    empty = photograph(np.zeros((96, 96)), part=190, belt=30, seed=0)
+    pipeline = make_pipeline(FrameFeatures(model.spec), SplineEnsemble())
+    pipeline.fit([*frames, empty], [*labels, "good"])
+    assert pipeline.predict([frames[0], empty, frames[1]]).tolist() == ["good", "empty", "bad"]
 
 
 def test_a_model_from_0_2_0_grades_every_object():

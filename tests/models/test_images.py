@@ -6,6 +6,7 @@ from pathlib import Path
 
 import cv2
 import numpy as np
+import pillow_heif
 import pytest
 import tifffile
 from hypothesis import given
@@ -13,7 +14,7 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from beltgrade.errors import BeltgradeError
-from beltgrade.images import decode_image, encode_png, has_colour, read_image
+from beltgrade.images import decode_image, encode_png, has_colour, of_one_depth, read_image
 from beltgrade.io.image_files import find_images
 
 pytestmark = pytest.mark.filterwarnings("ignore:::PIL[.]")
@@ -132,6 +133,56 @@ def test_a_dark_frame_is_scaled_like_the_rest_of_its_folder(tmp_path, bits, dimm
     np.testing.assert_array_equal(read_image(tmp_path / "dark.png"), GREY // dimming)
 
 
+def test_a_set_has_one_depth_even_if_a_whole_class_is_dark(tmp_path):
+    paths = [tmp_path / name / f"{n}.png" for name in ("dark", "light") for n in range(4)]
+    for path in paths:
+        path.parent.mkdir(exist_ok=True)
+        Image.fromarray(deepen(GREY // 8 if path in paths[:4] else GREY, 12)).save(path)
+    dark = [read_image(of_one_depth(paths)[0]), read_image(paths[0], bits=12)]
+    np.testing.assert_array_equal(
+        [*dark, read_image(of_one_depth(paths[:1], 12)[0])], [GREY // 8] * 3
+    )
+
+
+@pytest.mark.parametrize("order", "<>")
+@pytest.mark.parametrize("bits", [8, 12, 16])
+def test_a_tiff_in_which_zero_is_white(order, bits):
+    values = 255 - GREY if bits == 8 else deepen(255 - GREY, bits)
+    same(tiff(values, photometric="miniswhite", byteorder=order), GREY)
+
+
+@pytest.mark.parametrize("options", [{}, {"progressive": True}, {"restart_marker_rows": 1}])
+def test_a_jpeg_without_its_end_marker(options):
+    data = saved(RGB, "JPEG", **options)
+    same(data[:-2], decode_image(data, "x"))
+
+
+@pytest.mark.parametrize("form", ["HEIF", "AVIF"])
+def test_a_phones_photo_is_turned_upright_once(form):
+    upright, exif, file = np.zeros((64, 96, 3), np.uint8), Image.Exif(), io.BytesIO()
+    upright[:32, :32], exif[274] = 255, 6
+    stored = Image.fromarray(np.rot90(upright))
+    if form == "HEIF":
+        pillow_heif.from_pillow(stored).save(file, exif=exif.tobytes(), quality=95)
+    else:
+        stored.save(file, form, exif=exif, quality=95)
+    assert np.array_equal(decode_image(file.getvalue(), "x") > 128, upright > 128)
+
+
+def test_a_picture_is_found_whatever_its_extension(tmp_path):
+    wanted = {
+        "IMG_1": "JPEG",
+        "a.jpg ": "JPEG",
+        "b.jpg_large": "JPEG",
+        "c.pnm": "PPM",
+        "d.dib": "BMP",
+    }
+    for name, form in (wanted | {"e.jpg.part": "JPEG", "f.NEF": "TIFF"}).items():
+        (tmp_path / name).write_bytes(saved(RGB, form))
+    (tmp_path / "README").write_text("BMW parts, photographed on Monday")
+    assert find_images([tmp_path]) == [tmp_path / name for name in wanted]
+
+
 def test_a_folder_of_mixed_depths_leaves_each_to_itself(tmp_path):
     for number, bits in enumerate([10, 12, 16] * 3):
         Image.fromarray(deepen(GREY, bits)).save(tmp_path / f"{number}.png")
@@ -160,6 +211,11 @@ def test_sixteen_bit_colour_is_turned_upright_too():
         (b"", "damaged or is not"),
         (b"<html>404</html>", "damaged or is not"),
         (saved(RGB, "GIF"), "is a GIF file, which is not read"),
+        (saved(RGB, "JPEG2000"), "is a JPEG 2000 file, which is not read"),
+        (b"\0\0\0\x18ftypmp42", "is a video file, which is not read"),
+        (tiff(GREY.astype(np.float64)), "rare variety of its format .* not read"),
+        (saved(RGB, "JPEG")[:-12], "is damaged"),
+        (saved(RGB, "JPEG", progressive=True)[:-12], "is damaged"),
         (saved(RGB)[:900], "is damaged"),
         (saved(RGB, "JPEG")[:900], "is damaged"),
         (saved(GREY[:15]), "too small at 35x15"),

@@ -6,6 +6,7 @@ import io
 import itertools
 import json
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -43,11 +44,12 @@ def grade(
     atexit.register(gc.freeze)
 
     from beltgrade.features.extractor import try_images
+    from beltgrade.images import of_one_depth
     from beltgrade.io.image_files import find_images
     from beltgrade.model.file import read_model
 
     model = read_model(model_file).with_settings(reject, sensitivity, limits=eject_if)
-    files, failed = find_images(paths), False
+    files, failed = of_one_depth(find_images(paths), model.geometry.bits), False
     targets = _overlay_files(overlay, files) if overlay else {}
 
     def job(frame: "Pixels") -> tuple["Verdict", bytes]:
@@ -64,13 +66,13 @@ def grade(
             failed = True
             continue
         verdict, png = result
-        print(_json_line(file, verdict) if as_json else _text_line(file, verdict))
+        print(_json_line(file, verdict, model.classes) if as_json else _text_line(file, verdict))
         if overlay:
             write_atomically(targets[file], png)
     raise Exit(int(failed))
 
 
-def _overlay_files(folder: Path, files: list[Path]) -> dict[Path, Path]:
+def _overlay_files(folder: Path, files: Sequence[Path]) -> dict[Path, Path]:
     """A name for each image's overlay, which is no other overlay's and no graded image's."""
     try:
         folder.mkdir(parents=True, exist_ok=True)
@@ -87,8 +89,12 @@ def _overlay_files(folder: Path, files: list[Path]) -> dict[Path, Path]:
     return targets
 
 
-def _json_line(file: Path, verdict: "Verdict") -> str:
-    return json.dumps({"file": str(file)} | verdict.as_json() | {"score": round(verdict.score, 4)})
+def _json_line(file: Path, verdict: "Verdict", classes: Sequence[str]) -> str:
+    def shown(one: "Verdict") -> dict[str, object]:
+        chances = {name: round(p, 4) for name, p in zip(classes, one.probabilities, strict=False)}
+        return one.as_json() | {"probabilities": chances, "regions": list(map(shown, one.regions))}
+
+    return json.dumps({"file": str(file)} | shown(verdict) | {"score": round(verdict.score, 4)})
 
 
 def _text_line(file: Path, verdict: "Verdict") -> str:

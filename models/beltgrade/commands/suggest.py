@@ -19,12 +19,17 @@ def suggest(
     import numpy as np
 
     from beltgrade.features.extractor import map_usable
+    from beltgrade.images import of_one_depth
     from beltgrade.io.image_files import find_images
     from beltgrade.learners.label_queue import choose_to_label
     from beltgrade.model.file import read_model
 
-    model, files = read_model(model_file), find_images(paths)
-    graded = map_usable(model.grade, files, "Grading")
+    model = read_model(model_file)
+    files = of_one_depth(find_images(paths), model.geometry.bits)
+    # A photo of many objects is worth as much as the one that the model is least sure of.
+    graded = map_usable(
+        lambda frame: min(model.grade(frame).judged, key=lambda one: one.score), files, "Grading"
+    )
     candidates = [
         (files[i], verdict) for i, verdict in graded.items() if verdict.vector is not None
     ]
@@ -34,4 +39,5 @@ def suggest(
         file, verdict = candidates[row]
         guess = {"label": verdict.label, "score": round(verdict.score, 4)}
         record = {"file": str(file), **guess, "unfamiliar": verdict.unfamiliar}
+        record |= {"box": vars(verdict.box)} if verdict.box else {}
         print(json.dumps(record) if as_json else file)

@@ -1,10 +1,14 @@
-"""Feature vectors as JSON Lines, CSV or NumPy's .npz."""
+"""Feature vectors as JSON Lines, CSV or NumPy's .npz. Each row is written as it comes."""
 
+import codecs
 import csv
-import io
 import json
+import shutil
+import tempfile
+import zipfile
 from collections.abc import Iterable, Iterator
 from pathlib import Path
+from typing import BinaryIO, NamedTuple
 
 import numpy as np
 
@@ -14,7 +18,15 @@ from beltgrade.io.tables import spreadsheet_safe
 
 NPZ_VERSION = 1
 
-Vectors = Iterable[tuple[Path, Floats | None]]  # None: no part was found
+_SIDES = ("left", "top", "right", "bottom")
+
+
+class Vector(NamedTuple):
+    """Of an image, or of one object in it."""
+
+    path: Path
+    values: Floats | None  # None: no part was found
+    box_px: list[int] | None = None
 
 
 def _digits(vector: Floats) -> list[str]:
@@ -22,41 +34,54 @@ def _digits(vector: Floats) -> list[str]:
     return [str(value) for value in vector]
 
 
-def json_lines(spec: FeatureSpec, vectors: Vectors) -> Iterator[str]:
-    for path, vector in vectors:
+def json_lines(spec: FeatureSpec, vectors: Iterable[Vector]) -> Iterator[str]:
+    for path, vector, box in vectors:
         values = None if vector is None else list(map(float, _digits(vector)))
         record = {"file": str(path), "fingerprint": spec.fingerprint, "vector": values}
-        yield json.dumps(record) + "\n"
+        place = {"box": box and dict(zip(_SIDES, box, strict=True))} if spec.part else {}
+        yield json.dumps(record | place) + "\n"
 
 
-def _as_json_lines(spec: FeatureSpec, vectors: Vectors) -> bytes:
-    return "".join(json_lines(spec, vectors)).encode()
+def _write_json_lines(spec: FeatureSpec, vectors: Iterable[Vector], file: BinaryIO) -> None:
+    file.writelines(line.encode() for line in json_lines(spec, vectors))
 
 
-def _as_csv(spec: FeatureSpec, vectors: Vectors) -> bytes:
-    text = io.StringIO()
-    writer = csv.writer(text)
-    writer.writerow(["file", "fingerprint", *spec.column_names])
-    for path, vector in vectors:
+def _write_csv(spec: FeatureSpec, vectors: Iterable[Vector], file: BinaryIO) -> None:
+    writer = csv.writer(codecs.getwriter("utf-8")(file, "surrogateescape"))
+    sides = _SIDES if spec.part else ()
+    writer.writerow(["file", "fingerprint", *spec.column_names, *sides])
+    for path, vector, box in vectors:
         values = [""] * spec.length if vector is None else _digits(vector)
-        writer.writerow([spreadsheet_safe(str(path)), spec.fingerprint, *values])
-    return text.getvalue().encode(errors="surrogateescape")
+        place = list(map(str, box)) if box else [""] * len(sides)
+        writer.writerow([spreadsheet_safe(str(path)), spec.fingerprint, *values, *place])
 
 
-def _as_npz(spec: FeatureSpec, vectors: Vectors) -> bytes:
-    paths, rows = zip(*vectors, strict=True)
-    no_part = np.full(spec.length, np.nan, np.float32)
-    archive = io.BytesIO()
-    np.savez(
-        archive,
-        version=NPZ_VERSION,
-        fingerprint=spec.fingerprint,
-        spec=spec.model_dump_json(),
-        columns=spec.column_names,
-        files=list(map(str, paths)),
-        vectors=np.stack([no_part if row is None else row for row in rows]),
-    )
-    return archive.getvalue()
+def _write_npz(spec: FeatureSpec, vectors: Iterable[Vector], file: BinaryIO) -> None:
+    files, boxes, no_part = [], [], np.full(spec.length, np.nan)
+    # An array begins with its length, so the rows wait beside the output; /tmp may be memory.
+    with tempfile.TemporaryFile(dir=Path(file.name).parent) as rows:
+        for path, vector, box in vectors:
+            files.append(str(path))
+            boxes.append(box or [0] * len(_SIDES))
+            rows.write(np.asarray(no_part if vector is None else vector, "<f4").tobytes())
+        places = {"boxes": boxes} if spec.part else {}
+        np.savez(
+            file,
+            version=NPZ_VERSION,
+            fingerprint=spec.fingerprint,
+            spec=spec.model_dump_json(),
+            columns=spec.column_names,
+            files=files,
+            **places,  # type: ignore[arg-type]
+        )
+        header = {"descr": "<f4", "fortran_order": False, "shape": (len(files), spec.length)}
+        with (
+            zipfile.ZipFile(file, "a") as archive,
+            archive.open("vectors.npy", "w", force_zip64=True) as member,
+        ):
+            np.lib.format.write_array_header_1_0(member, header)
+            rows.seek(0)
+            shutil.copyfileobj(rows, member)
 
 
-WRITERS = {".npz": _as_npz, ".csv": _as_csv, ".jsonl": _as_json_lines}
+WRITERS = {".npz": _write_npz, ".csv": _write_csv, ".jsonl": _write_json_lines}
