@@ -24,7 +24,8 @@ _MEAN_SHARE, _CELL_SHARE = 0.3, 1.2
 _MOST_LEVELS = 16  # nor does any cell differ by more than this
 _MOST_OFFSET = 3  # grey levels by which saving may brighten or darken a picture
 _LEAST_DETAIL = 0.3  # grey levels; a picture with less is plain
-_LEAST_BUSY_CELLS = 12  # in fewer, two lone objects can be alike by chance
+# Two lone objects can be alike by chance, so detail in only a few cells counts for less.
+_LEAST_BUSY_CELLS, _SPARSE_SHARE = 12, 0.1
 _STILL_SCENE = 6  # partners of one size and orientation
 
 
@@ -76,7 +77,7 @@ def copy_pairs(thumbnails: Integers, sizes_px: Integers) -> Integers:
     _, firsts, kinds = np.unique(keys, return_index=True, return_inverse=True)
     exact = np.column_stack([firsts[kinds], np.arange(count)])
     exact = exact[exact[:, 0] != exact[:, 1]]
-    # Plain belt and lone specks are alike without being copies, so they must match exactly.
+    # Frames of plain belt are alike without being copies, so they must match exactly.
     rows = firsts[details[firsts] > 0]
     if len(rows) < 2:
         return np.asarray(exact)
@@ -166,8 +167,8 @@ def _survey(thumbnails: Integers, weights: Integers, keys: Integers, details: Fl
                 squares += (step / 2) ** 2
                 fourths += (step / 2) ** 4
         detail = np.sqrt(squares) / (SIDE - 2)
-        is_busy = detail >= _LEAST_DETAIL * _UNIT and squares**2 >= _LEAST_BUSY_CELLS * fourths
-        details[row] = detail if is_busy else 0
+        share = 1 if squares**2 >= _LEAST_BUSY_CELLS * fourths else _SPARSE_SHARE
+        details[row] = detail * share if detail >= _LEAST_DETAIL * _UNIT else 0
 
 
 @kernel(reads("uint16", 3), reads("float32", 1), reads("int64", 2), writes("int64", 1))
