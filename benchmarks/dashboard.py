@@ -93,7 +93,7 @@ def window(length_s: int) -> str:
 
 
 def pages(frame: int) -> dict[str, list[Request]]:
-    shift, recipe = "reports/shift?limit=200&", f"recipe={RECIPE}"
+    shift, recipe = "reports/shift?limit=200&products=false&", f"recipe={RECIPE}"
     belt = [BELT, f"{BELT}/trade-off", f"{BELT}/texture"]
     return {
         "fleet": ["belts", "alarms/open", "trends?period=5m", f"{BELT}/preview.jpg"],
@@ -111,7 +111,7 @@ def pages(frame: int) -> dict[str, list[Request]]:
         "shift report, 24 h": ["belts", shift + window(DAY_S)],
         "shift report, 30 days of one belt": [
             "belts",
-            f"{shift}{window(DAYS * DAY_S)}&board={belt_name(0)}",
+            f"reports/shift?limit=200&{window(DAYS * DAY_S)}&board={belt_name(0)}",
         ],
         "shift report, 30 days": ["belts", shift + window(DAYS * DAY_S)],
         "alarm history": ["alarms?limit=50"],
@@ -129,7 +129,10 @@ def pages(frame: int) -> dict[str, list[Request]]:
 
 
 def downloads() -> dict[str, list[Request]]:
+    """Also what a page adds once it is on show."""
     return {
+        "measurements of a shift": [f"reports/shift?limit=1&{window(8 * HOUR_S)}"],
+        "measurements of 30 days": [f"reports/shift?limit=1&{window(DAYS * DAY_S)}"],
         "CSV of a lot": ["reports/lot.csv?lot=P0-90"],
         "CSV of a shift": [f"reports/shift.csv?{window(8 * HOUR_S)}"],
         "CSV of 30 days": [f"reports/shift.csv?{window(DAYS * DAY_S)}"],

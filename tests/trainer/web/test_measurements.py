@@ -198,6 +198,20 @@ def test_a_time_without_verdicts_makes_a_figure_partial(web):
     assert quantity["partial"] and "leaves out 10 s without verdicts" in quantity["findings"][0]
 
 
+def test_a_shift_adds_up_any_number_of_belts_and_each_recipe_answers_for_its_own(either_web):
+    web, other = either_web, Belt("beans", recipe="beans")
+    belts = [measuring_belt(web), *web.bench.join(*(Belt(f"line-{n}") for n in range(7)))]
+    web.bench.hear(*(belt.measured(900, estimated(n)) for n, belt in enumerate(belts)))
+    with_a_gap = [web.bench.join(other).verdicts(900 + second) for second in range(20)]
+    web.bench.hear(*with_a_gap[:5], *with_a_gap[15:])
+    shift = window(time.time() - 600, time.time() - 60)
+    [product] = web.get("reports/shift", **shift)["products"]
+    [quantity] = product["quantities"]
+    assert (quantity["estimate"], quantity["measured_share"]) == pytest.approx((3.5, 1))
+    assert not quantity["partial"]
+    assert web.get("reports/shift", **shift, products=False)["products"] is None
+
+
 def test_the_alarm_stands_while_the_lab_contradicts_the_belt(either_web):
     web = either_web
     belt = measuring_belt(web)

@@ -56,7 +56,6 @@ from beltgrade_trainer.store.search import has_text
 from beltgrade_trainer.store.totals import REJECTS, TOTALS
 
 MAX_SHIFT_S = 31 * DAY_S
-MAX_MEASURED_BELTS = 5  # in a shift report, since their summaries are added up one by one
 LEAD_IN_S = RECIPE_LIFE_S  # a change is logged up to this long before the run that it starts
 # Labelling changes no belt, and one session of it would bury the changes that did.
 NOT_CHANGES = ("label", "undo label", "upload")
@@ -80,11 +79,17 @@ def lot_report(
     if start_s is None:  # it was started, but has no verdicts
         start_s = min(own[0][0] for own in spans.values())
         end_s = max(own[-1][1] for own in spans.values())
-    return _report(db, Scope(lot, board, start_s, end_s), spans, {}, limit)
+    return _report(db, Scope(lot, board, start_s, end_s), spans, {}, limit, products=True)
 
 
 def shift_report(
-    db: Connection, start_s: float, end_s: float, board: str | None = None, limit: int | None = None
+    db: Connection,
+    start_s: float,
+    end_s: float,
+    board: str | None = None,
+    limit: int | None = None,
+    *,
+    products: bool = True,
 ) -> Report:
     """The window is widened to whole minutes, or to hours once its minutes have been pruned."""
     if not 0 < end_s - start_s <= MAX_SHIFT_S:
@@ -93,9 +98,8 @@ def shift_report(
     names = everyone if board is None else [find(db, boards, board).name]
     start_s, end_s = _whole(db, names, start_s, math.floor), _whole(db, names, end_s, math.ceil)
     scope = Scope(None, board, start_s, end_s)
-    return _report(
-        db, scope, {name: [(start_s, end_s)] for name in names}, _cut_runs(db, scope), limit
-    )
+    spans = {name: [(start_s, end_s)] for name in names}
+    return _report(db, scope, spans, _cut_runs(db, scope), limit, products=products)
 
 
 def _cut_runs(db: Connection, scope: Scope) -> dict[int, list[BeltTotals]]:
@@ -139,6 +143,8 @@ def _report(
     spans: Spans,
     parts: Mapping[int, list[BeltTotals]],
     limit: int | None,
+    *,
+    products: bool,
 ) -> Report:
     """`parts` has, for each run across an edge, what lies inside."""
     whole_runs = select(runs.c.board, *_sums(runs.c)).where(
@@ -202,9 +208,7 @@ def _report(
     rejects = (sum(getattr(totals, name + unit) for name in REJECTS) for unit in ("", "_mm"))
     reject_reasons = by_reason(db, scope, list(spans), *rejects)
     foreign_bodies = sum(one.rejects for one in reject_reasons if one.reason == "anomaly")
-    products = None
-    if scope.lot is not None or len(belts) <= MAX_MEASURED_BELTS:
-        products = measured_products(db, scope, [one.board for one in belts], sum(gap_s.values()))
+    names = [one.board for one in belts]
     return Report(
         lot=scope.lot,
         board=scope.board,
@@ -223,7 +227,7 @@ def _report(
         reasons=reasons,
         reject_reasons=reject_reasons,
         foreign_bodies=foreign_bodies,
-        products=products,
+        products=measured_products(db, scope, names, gap_s) if products else None,
         gallery=scope.gallery_address,
         complete=limit is None or all(len(rows) <= limit for rows in lists.values()),
         **shown,

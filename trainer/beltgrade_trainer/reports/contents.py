@@ -131,7 +131,7 @@ class Report(Answer):
     foreign_bodies: int = Field(description='The rejects whose reason is "anomaly".')
     gallery: str = Field(description="The path of the page with the pictures of its rejects.")
     products: list[Product] | None = Field(
-        description="What was measured, by recipe. Null for a shift of more than five belts."
+        description="What was measured, by recipe. Null if the request left it out."
     )
     runs: list[Run]
     stretches: list[UninspectedBelt]

@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from statistics import fmean
 
 from pydantic import Field
@@ -50,9 +50,9 @@ class Product(Answer):
 
 
 def measured_products(
-    db: Connection, scope: Scope, boards: Sequence[str], no_verdicts_s: float
+    db: Connection, scope: Scope, boards: Sequence[str], gap_s: Mapping[str, float]
 ) -> list[Product]:
-    """Nothing for a recipe whose models measure nothing."""
+    """Nothing for a recipe whose models measure nothing. `gap_s` is the time without verdicts."""
     by_run: dict[int, list[Entry]] = defaultdict(list)
     rows = select(*measurements.c["run_id", "data"])
     for run_id, data in db.execute(rows.where(*scope.tallied(measurements.c, boards, DAY_S))):
@@ -61,7 +61,6 @@ def measured_products(
         return []
     by_run = {run_id: merged(entries) for run_id, entries in by_run.items()}
     each_run = _runs(db, scope, boards)
-    all_mm = sum(run.graded_mm + run.uninspected_mm for run in each_run)
     by_recipe: dict[str, list[Row]] = defaultdict(list)
     for run in each_run:
         if run.id in by_run:
@@ -71,6 +70,11 @@ def measured_products(
     products = []
     for recipe, own in sorted(by_recipe.items()):
         entries = merged(entry for run in own for entry in by_run[run.id])
+        # A lot's figure answers for the whole lot. In a shift, other recipes are other products.
+        whole = [run for run in each_run if scope.lot is not None or run.recipe == recipe]
+        all_mm = sum(run.graded_mm + run.uninspected_mm for run in whole)
+        on_belts = boards if scope.lot is not None else {run.board for run in whole}
+        no_verdicts_s = sum(gap_s.get(board, 0) for board in on_belts)
         quantities = []
         for name in sorted(quantities_in({entry.name: 0 for entry in entries})):
             measuring = [run for run in own if any(one.name == name for one in by_run[run.id])]
@@ -104,7 +108,8 @@ def _runs(db: Connection, scope: Scope, boards: Sequence[str]) -> Sequence[Row]:
         .subquery()
     )
     start_s, end_s = scope.clipped(runs.c)
-    query = select(*runs.c["id", "recipe", "model"], (end_s - start_s).label("running_s"), belt)
+    running_s = (end_s - start_s).label("running_s")
+    query = select(*runs.c["id", "board", "recipe", "model"], running_s, belt)
     return db.execute(query.join_from(belt, runs, runs.c.id == belt.c.run_id)).all()
 
 

@@ -34,7 +34,7 @@ def measured_chart(db: Connection, board: str, period: Period, now_s: float) -> 
     _, step_s, span_s = PERIODS[period]
     scope = Scope(None, board, starts_s[0] // MINUTE_S * MINUTE_S, starts_s.stop + MINUTE_S)
     spans = {board: [(scope.start_s, scope.end_s)]}
-    gap_s = time_by_board(VerdictGaps(db, [spans]).within(spans)).get(board, 0)
+    gap_s = time_by_board(VerdictGaps(db, [spans]).within(spans))
     products = measured_products(db, scope, [board], gap_s)
     product = next((one for one in products if one.recipe == recipe), None)
     if product is None:

@@ -60,10 +60,16 @@ def download_lot_report(lot: Line, db: Reading, board: Board, zone: Zone) -> Res
 
 @router.get("/reports/shift")
 def get_shift_report(
-    start: When, end: When, db: Reading, board: Board, zone: Zone, limit: Cut = None
+    start: When,
+    end: When,
+    db: Reading,
+    board: Board,
+    zone: Zone,
+    limit: Cut = None,
+    products: Annotated[bool, Query(description="False skips adding up what was measured.")] = True,
 ) -> Report:
     """Any window of up to 31 days. The answer has its edges as they were used."""
-    return shift_report(db, unix_s(start, zone), unix_s(end, zone), board, limit)
+    return shift_report(db, unix_s(start, zone), unix_s(end, zone), board, limit, products=products)
 
 
 @router.get("/reports/shift.csv", response_class=Response)

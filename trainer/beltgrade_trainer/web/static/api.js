@@ -65,7 +65,7 @@ export function query(values = {}) {
 
 export const url = (route, values) => `api/${route}${query(values)}`;
 
-async function call(method, address, body, intent) {
+async function call(method, address, body, intent, limit_ms = method === "GET" || intent ? ANSWER_MS : UPLOAD_MS) {
   const isFile = body instanceof Blob;
   const [sent_ms, sender] = [performance.now(), session.user];
   const silence = method === "GET" ? "The service does not answer. Check the network." : UNKNOWN;
@@ -79,7 +79,7 @@ async function call(method, address, body, intent) {
         ...intent?.headers,
       },
       body: isFile || body === undefined ? body : JSON.stringify(body),
-      signal: AbortSignal.timeout(method === "GET" || intent ? ANSWER_MS : UPLOAD_MS),
+      signal: AbortSignal.timeout(limit_ms),
     });
     followClock(response, sent_ms);
     const isJson = response.headers.get("Content-Type")?.includes("json");
@@ -95,7 +95,7 @@ async function call(method, address, body, intent) {
   throw refusal;
 }
 
-export const get = (route, values) => call("GET", url(route, values));
+export const get = (route, values, limit_ms) => call("GET", url(route, values), undefined, undefined, limit_ms);
 export const post = (route, body, values, intent) => call("POST", url(route, values ?? {}), body, intent);
 export const put = (route, body, values) => call("PUT", url(route, values), body);
 export const remove = (route, intent) => call("DELETE", url(route), undefined, intent);

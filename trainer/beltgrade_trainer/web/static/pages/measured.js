@@ -4,7 +4,7 @@
 import { histogram, lineChart } from "../charts.js";
 import { h } from "../dom.js";
 import { NONE, moment, number, percent, sentence } from "../format.js";
-import { badge, card, stat, table } from "../ui.js";
+import { badge, card, notice, stat, table } from "../ui.js";
 
 const CLASS_TONES = ["info", "warn", "good"];
 const UNFAMILIAR = "Unfamiliar";
@@ -38,8 +38,9 @@ export function beltMeasurements({ product, points, step_s }, chooser, xLabel) {
   ];
 }
 
-export function reportMeasurements({ products, lot }) {
-  if (!products) return h("small.muted", "Choose one belt, or open a lot, for its objects, sizes and estimates.");
+export function reportMeasurements({ products, problem, lot }) {
+  if (problem) return notice("warn", `Objects, sizes and estimates are missing. ${sentence(problem.message)}`);
+  if (!products) return h("small.muted", "Adding up objects, sizes and estimates…");
   return products.map(({ recipe, quantities, objects }) => [
     quantities.map((quantity) => card(sentence(quantity.heading), `${recipe} · before ejection`,
       quantitySummary(quantity, lot == null ? "The shift's figure" : "The lot's figure"),

@@ -7,6 +7,7 @@ import { bagTable } from "./lab.js";
 import { reportMeasurements } from "./measured.js";
 
 const ROWS_AT_FIRST = 200;
+const LONG_REPORT_MS = 120000;
 const FEW_ROWS = 8; // more than these get a summary above them
 const SHIFT_STARTS_H = [6, 14, 22];
 
@@ -70,7 +71,13 @@ function reportPage(kind, title, scope, top) {
     return hooks.reload();
   };
   const load = async () => {
-    const [report, belts] = await Promise.all([get(`reports/${kind}`, { ...scope, limit }), get("belts")]);
+    // Adding up what many belts have measured can take seconds, for which the rest does not wait.
+    const later = kind === "shift" && limit && !scope.board;
+    const [report, belts] = await Promise.all([get(`reports/${kind}`, { ...scope, limit, products: later ? false : null }, LONG_REPORT_MS), get("belts")]);
+    if (later) {
+      get("reports/shift", { ...scope, limit: 1 }, LONG_REPORT_MS)
+        .then(({ products }) => (report.products = products), (problem) => (report.problem = problem)).then(hooks.redraw);
+    }
     return { report, belts };
   };
   const view = ({ report, belts }) => [
