@@ -1,12 +1,12 @@
 """Gathering frames from a belt that, by somebody's word, is running good product."""
 
-import secrets
 import time
 
 from sqlalchemy import Connection
 
 from beltgrade.errors import BeltgradeError
 from beltgrade_protocol.records import FrameRecord
+from beltgrade_protocol.wire import sha256
 from beltgrade_trainer.fleet import control
 from beltgrade_trainer.fleet.intent import Intent
 from beltgrade_trainer.fleet.names import clean_name
@@ -40,6 +40,10 @@ def start(
     if not 1 <= seconds <= LONGEST_WINDOW_S:
         raise BeltgradeError(f"gather for 1 to {LONGEST_WINDOW_S:g} seconds, not {seconds:g}")
     recipe, belt = clean_name(recipe, "recipe"), find(db, boards, board)
+    intent = intent or Intent()
+    token = f"good-{sha256(intent.key.encode())[:12]}"
+    if repeated := newest(db, learnings, learnings.c.board == board, learnings.c.token == token):
+        return int(repeated.id)
     if not any_row(db, recipes.c.name == recipe):
         create_recipe(db, recipe, actor=actor, classes=[GOOD], preset=preset)
     known = find(db, recipes, recipe)
@@ -61,7 +65,7 @@ def start(
         wanted=frames,
         window_s=seconds,
         frame_ids=[],
-        token=f"good-{secrets.token_hex(4)}",
+        token=token,
         command_id=control.set_recipe(db, board, recipe, actor=actor, intent=intent),
     )
     detail = f"{frames} frames in {seconds:g} s"

@@ -5,12 +5,12 @@ import { change } from "../ui.js";
 
 const POLL_MS = 200;
 
-/** Returns the service's answer, once the board has obeyed. `cancelled` withdraws the command if it can. */
-export async function order(name, action, details, cancelled) {
+/** Post something that gives this belt a command. `cancelled` withdraws the command if it can. */
+export async function deliver(name, route, details, cancelled) {
   cancelled?.throwIfAborted();
   // The service knows a repeat by its key, so asking again never fires a second pulse.
   const intent = newIntent();
-  const send = () => post(path`belts/${name}/${action}`, details, null, intent);
+  const send = () => post(route, details, null, intent);
   const withdraw = async () => {
     const { state } = await persist(() => remove(path`belts/${name}/commands/${intent.key}`, intent));
     if (state === "cancelled") throw cancelled.reason;
@@ -18,7 +18,12 @@ export async function order(name, action, details, cancelled) {
   };
   const withdrawn = new Promise((resolve) => cancelled?.addEventListener("abort", resolve)).then(withdraw);
   const sent = persist(() => (cancelled?.aborted ? withdrawn : send()));
-  const answer = await Promise.race([sent, withdrawn]).catch((error) => (cancelled?.aborted ? withdrawn : Promise.reject(error)));
+  return Promise.race([sent, withdrawn]).catch((error) => (cancelled?.aborted ? withdrawn : Promise.reject(error)));
+}
+
+/** Returns the service's answer, once the board has obeyed. */
+export async function order(name, action, details, cancelled) {
+  const answer = await deliver(name, path`belts/${name}/${action}`, details, cancelled);
   await obeyed(answer.command_id ?? answer.id);
   return answer;
 }

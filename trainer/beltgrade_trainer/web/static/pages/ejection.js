@@ -21,12 +21,10 @@ export const inWords = (text) => text.replace(/(\w+)([<>])(-?[\d.]*\d)/g, (_, na
   return [what, side === "<" ? "under" : "over", value, unit].filter(Boolean).join(" ");
 });
 
-const ejected = ({ reject_classes, limits = [] }) => [...reject_classes, ...limits.map(inWords)];
-
 /** Of a model's summary. */
-export function ejectsText(summary) {
-  const unlike = summary.classes.length === 1 && !summary.limits_alone ? ["whatever is unlike good product"] : [];
-  return [...ejected(summary), ...unlike].join(", ") || "no class";
+export function ejectsText({ classes, reject_classes, limits = [], limits_alone }) {
+  const unlike = classes.length === 1 && !limits_alone ? ["whatever is unlike good product"] : [];
+  return [...reject_classes, ...limits.map(inWords), ...unlike].join(", ") || "no class";
 }
 
 export const differenceNotices = (subject, differences) => differences.map(({ text }) => notice("warn", `${subject} ${inWords(text)}.`));
@@ -42,10 +40,12 @@ export const beltLinks = (names) => [
   names.length > BELTS_NAMED && ` and ${names.length - BELTS_NAMED} more`,
 ];
 
-export function inForceCard(groups, recipe) {
+export function inForceCard(groups, recipe, models) {
+  // The board says what it ejects. Only its model says whether it knows nothing but good product.
+  const ejects = (one) => ejectsText({ classes: [], ...models.find(({ id }) => id === one.model_id)?.summary, ...one });
   const group = (one, index) => h(".stack.tight", { class: index ? "ruled" : null },
     h("h3", one.has_model ? `${one.model_id ? `Model ${one.model_id}` : "The board's own model"} on ${count(one.belts.length, "belt")}` : "No model"),
-    h("p", one.has_model ? `Ejects ${ejected(one).join(", ") || "no class"}: ` : "Ejects nothing: ", beltLinks(one.belts)),
+    h("p", one.has_model ? `Ejects ${ejects(one)}: ` : "Ejects nothing: ", beltLinks(one.belts)),
     differenceNotices("It", one.differences),
     one.has_model && one.disarmed.length > 0 && notice("warn", "Disarmed, so nothing is ejected: ", beltLinks(one.disarmed)),
     one.offline.length > 0 && notice(one.model_id === recipe.live_model_id ? "quiet" : "warn",

@@ -1,10 +1,11 @@
 // Starting a recipe from a belt that is running good product.
 
-import { get, may, newIntent, post, remove } from "../api.js";
+import { get, may, remove } from "../api.js";
 import { h } from "../dom.js";
 import { count, number, sentence } from "../format.js";
 import { ask, button, card, change, checkbox, field, meter, notice, select } from "../ui.js";
 import { unheard } from "./belts.js";
+import { deliver } from "./commands.js";
 import { PRODUCTS, recipeAddress } from "./recipes.js";
 
 /** Either may be given already: the belt's name, or a recipe of one class. */
@@ -24,8 +25,9 @@ async function learnGoodProduct({ board, recipe }) {
       checkbox("This belt is running good product", "sure", { required: true }),
     ],
     confirm: "Learn it",
-    async action({ sure, frames, seconds, ...values }) {
-      const learning = await post("learnings", { recipe: recipe?.name, ...values, frames: Number(frames), seconds: Number(seconds) }, null, newIntent());
+    async action({ sure, frames, seconds, ...values }, _, cancelled) {
+      const details = { recipe: recipe?.name, ...values, frames: Number(frames), seconds: Number(seconds) };
+      const learning = await deliver(values.board, "learnings", details, cancelled);
       location.hash = recipeAddress("models", learning.recipe);
     },
   });

@@ -10,6 +10,8 @@ import { beltAddress, unheard } from "./belts.js";
 import { command } from "./commands.js";
 import { beltLinks, conformButton, differenceNotices, ejectsText, inForceCard, inWords, limitsCard } from "./ejection.js";
 import { isLearning, learnButton, learningCard, learningFailure } from "./learning.js";
+import { allSaved } from "./outbox.js";
+import { backbone, quantityScores } from "./quantity.js";
 import {
   editRecipe, labLimit, labelsNeeded, loadRecipes, newRecipe, noRecipes, recipeAddress, recipePicker, rename,
 } from "./recipes.js";
@@ -38,7 +40,7 @@ export function modelsPage(parameters) {
     const pending = models.filter((model) => ["candidate", "rolling out"].includes(model.state));
     const offline = in_force.flatMap((group) => group.offline);
     const busy = ["waiting", "running"].includes(training?.state);
-    const train = () => change(post("trainings", undefined, { recipe: recipe.name }));
+    const train = () => change(allSaved().then(() => post("trainings", undefined, { recipe: recipe.name })));
     return [
       heading("Models", null,
         recipePicker("models", data),
@@ -55,7 +57,7 @@ export function modelsPage(parameters) {
           models.length > 0 && h(".later", historyCard(models, recipe))),
         h(".stack",
           training?.state === "done" && card("Last training", moment(training.requested_s), h("p", inWords(training.message))),
-          rollout && rolloutCard(rollout), inForceCard(in_force, recipe), recipeCard(recipe), limitsCard(recipe))),
+          rollout && rolloutCard(rollout), inForceCard(in_force, recipe, models), recipeCard(recipe), limitsCard(recipe))),
     ];
   }
 
@@ -139,7 +141,7 @@ function candidateCard(model, recipe, offline) {
   return card(`Candidate: model ${model.id}`, [download(model), may("admin") && decisions],
     ejects(model), doubts(model), model.state === "candidate" && conformButton("Give it the recipe's settings", model, recipe),
     model.comparison && comparison(model), (!model.comparison || isGoodAlone(model.summary)) && ownScores(model),
-    learntFrom(model.summary));
+    quantityScores(model), learntFrom(model.summary));
 }
 
 function comparison({ id, comparison: { classes, frames, groups, by_lot, note, live_model_id, candidate, live } }) {
@@ -186,7 +188,7 @@ function liveCard(model, recipe, pending, { models, previous_model_id }, offline
   return card(`Live: model ${model.id}`,
     [download(model), may("admin") && canGoBack && button("Roll back", back, { icon: "undo" })],
     ejects(model), differenceNotices("It", model.differences), !pending.length && conformButton("Offer it with the recipe's settings", model, recipe),
-    ownScores(model), !pending.length && learntFrom(model.summary));
+    ownScores(model), quantityScores(model), !pending.length && learntFrom(model.summary));
 }
 
 function rolloutCard({ model_id, stage, message, approved_by, evidence, belts, ended_s }) {
@@ -224,6 +226,7 @@ function recipeCard(recipe) {
       ["Belts", number(recipe.belts.length)],
       ["New models", recipe.automatic ? "Roll out by themselves" : "Need approval"],
       ["Lab limit", labLimit(recipe)],
+      ["Backbone", backbone(recipe)],
     ]),
     isGoodAlone(recipe) && learnButton({ recipe }, "Learn more from a belt"),
     may("admin") && fileButton("Upload a model file", upload));

@@ -3,7 +3,7 @@
 import { h } from "../dom.js";
 import { words } from "../format.js";
 
-const REASONS = { anomaly: "Foreign body", class: "Reject class", limit: "Size limit", unfamiliar: "Unfamiliar" };
+const REASONS = { anomaly: "Foreign body", class: "Reject class", limit: "Outside a limit", unfamiliar: "Unfamiliar" };
 
 export const reasonName = (reason) => REASONS[reason] ?? words(reason);
 
