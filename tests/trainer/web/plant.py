@@ -30,6 +30,15 @@ QUIET = [
     "--disable-component-update",
     "--disable-sync",
 ]
+# A toast leaves after a few seconds, so a slow test reads a hidden record of them.
+KEEP_TOASTS = """addEventListener("DOMContentLoaded", () => {
+    const kept = Object.assign(document.createElement("div"), { id: "toasted", hidden: true });
+    const added = changes => changes.flatMap(change => [...change.addedNodes]);
+    const keep = changes => kept.append(...added(changes).map(node => node.textContent));
+    new MutationObserver(keep).observe(document.getElementById("toasts"), { childList: true });
+    document.body.append(kept);
+})"""
+IS_DRAWN = '() => document.querySelector("main")?.dataset.shows === location.hash'
 TLS = "cafile {0}\ncertfile {0}\nkeyfile {1}\nrequire_certificate true"
 
 
@@ -141,7 +150,8 @@ class Person:
         self.page.on("pageerror", lambda error: self.mishaps.append(str(error)))
         self.page.on("console", self._heed)
         self.page.on("request", self._watch)
-        self.dialog, self.toasts = self.page.get_by_role("dialog"), self.page.locator("#toasts")
+        self.page.add_init_script(KEEP_TOASTS)
+        self.dialog, self.toasts = self.page.get_by_role("dialog"), self.page.locator("#toasted")
 
     def _heed(self, message):
         if "Content Security Policy" in message.text or "Trusted" in message.text:
@@ -156,13 +166,30 @@ class Person:
         return wait_for(lambda: self.page.wait_for_timeout(10) or condition(), "the page")
 
     def visit(self, route):
+        """The page before stays on show for a moment, and must not be taken for this one."""
         self.page.goto(f"{self.url}/#/{route}")
+        self.page.wait_for_function(IS_DRAWN)
 
     def follow(self, name):
         self.page.get_by_role("link", name=name).first.click()
+        self.page.wait_for_function(IS_DRAWN)
 
     def go(self, section):
         self.page.get_by_role("navigation", name="Main").get_by_role("link", name=section).click()
+        self.page.wait_for_function(IS_DRAWN)
+
+    def reload_until(self, condition, what):
+        """A report is made once, and a board's last records may still have been on their way."""
+
+        def holds():
+            self.page.reload()
+            self.page.wait_for_function(IS_DRAWN)
+            return condition()
+
+        wait_for(lambda: condition() or holds(), what, PATIENCE_MS / 1000)
+
+    def text_of(self, title):
+        return " ".join(self.card(title).all_inner_texts())
 
     def press(self, name):
         self.page.get_by_role("button", name=name, exact=True).click()

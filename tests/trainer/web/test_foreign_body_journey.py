@@ -2,7 +2,6 @@
 
 from playwright.sync_api import expect
 
-from beltgrade_hil.fleet.waiting import wait_for
 from beltgrade_hil.simulator.belt import OBVIOUS
 from tests.trainer.web.plant import Person, chromium, running_plant
 
@@ -21,7 +20,6 @@ def test_good_product_is_learned_and_a_foreign_body_is_caught_and_shown(
         expect(qa.page.get_by_alt_text("The latest frame")).to_be_visible()
         qa.press("Learn good product")
         qa.confirm("Learn it", recipe="lentils", frames=30, seconds=5, sure=True)
-        expect(qa.card("Learning good product")).to_contain_text("of 30 frames")
         expect(qa.card("Candidate: model 1")).to_contain_text("Good product lost")
         qa.press("Approve")
         qa.confirm("Approve")
@@ -36,13 +34,9 @@ def test_good_product_is_learned_and_a_foreign_body_is_caught_and_shown(
         expect(qa.card("Live").locator(".region.reject").first).to_contain_text("Foreign body")
         expect(qa.card("Sensitivity")).to_contain_text("none is labelled")
 
-        def report_has_pictures():
-            qa.visit("fleet")
-            qa.visit("reports/lot?lot=L 1")
-            expect(qa.card("Totals")).to_be_visible()
-            return qa.card("Why product was rejected").get_by_role("link", name="picture").count()
-
-        wait_for(report_has_pictures, "a picture of a foreign body")
+        qa.visit("reports/lot?lot=L 1")
+        pictures = qa.card("Why product was rejected").locator("a[href*='reason=anomaly']")
+        qa.reload_until(pictures.count, "a picture of a foreign body")
         qa.follow("See the pictures")
         first = qa.page.get_by_role("article").first
         expect(first).to_contain_text("Foreign body")

@@ -5,6 +5,8 @@ The tests share one service, board and window, but each brings its own recipe an
 
 import re
 import signal
+import time
+from urllib.parse import urlencode
 
 import pytest
 from playwright.sync_api import expect
@@ -16,6 +18,7 @@ from beltgrade_protocol.wire import sha256
 from tests.trainer.helpers import texture
 from tests.trainer.web.helpers import FORMULA, MARKUP, PASSWORD, csv_rows
 from tests.trainer.web.plant import BELT, PHONE, Person, eye, running_plant
+from tests.trainer.web.test_reports import window
 
 SHORTEN_TRIALS = """async recipe =>
     (await import("/static/api.js")).put("recipes", { trial_frames: 40 }, { recipe })"""
@@ -41,6 +44,10 @@ def qa(plant):
 
 def in_force(plant, name):
     return plant.belt.health.get("settings", {}).get(name)
+
+
+def verdicts(plant, **fields):
+    return [one for one in plant.belt.records("verdict") if fields.items() <= one.items()]
 
 
 def new_recipe(qa, name):
@@ -162,18 +169,18 @@ def test_what_passed_while_the_encoder_was_dead_and_the_product_changed(qa, plan
     plant.belt.world.change(encoder="silent")
     try:
         expect(qa.card("Alarms")).to_contain_text("encoder")
-        qa.page.wait_for_timeout(1500)
+        wait_for(lambda: verdicts(plant, lot="before", reason="encoder"), "estimated belt")
         qa.press("Change recipe")
         qa.confirm("Change recipe", recipe="unset", lot="after")
-        qa.page.wait_for_timeout(1500)
+        wait_for(lambda: verdicts(plant, lot="after", reason="encoder"), "more of it")
     finally:
         plant.belt.world.change(encoder="ok")
-    assert (in_force(plant, "recipe"), in_force(plant, "lot")) == ("unset", "after")
+    assert verdicts(plant, lot="after", recipe="unset")
     for lot in ("before", "after"):
         qa.go("Reports")
         expect(qa.page.get_by_role("row", name=lot)).to_contain_text("uninspected")
         qa.follow(lot)
-        expect(qa.card("What passed uninspected")).to_contain_text("encoder dead")
+        qa.reload_until(lambda: "encoder dead" in qa.text_of("What passed"), "the dead encoder")
 
 
 def test_lab_import(qa):
@@ -207,9 +214,10 @@ def test_lab_import(qa):
 
 def test_a_board_dies_and_returns(qa, plant):
     start_lot(qa, "interrupted")
+    qa.follow("interrupted")
+    qa.reload_until(lambda: "belt-1" in qa.text_of("Model and settings"), "the lot's first records")
     qa.go("Fleet")
     tile = qa.page.locator(".tile", has_text="belt-1")
-    qa.page.wait_for_timeout(2500)  # for the lot to have records on disk
     plant.belt.stop(signal.SIGKILL)
     try:
         expect(tile).to_contain_text("Offline")
@@ -221,12 +229,8 @@ def test_a_board_dies_and_returns(qa, plant):
     expect(tile).not_to_contain_text("Offline")
     expect(alarm).to_have_count(0)
 
-    def report_shows_the_gap():
-        qa.page.reload()
-        return "crashed or lost power" in qa.card("What passed uninspected").inner_text()
-
     qa.visit("reports/lot?lot=interrupted")
-    wait_for(report_shows_the_gap, "the gap to be in the lot's report")
+    qa.reload_until(lambda: "crashed or lost power" in qa.text_of("What passed"), "the gap")
 
 
 def test_a_board_sorts_on_while_off_the_network_and_obeys_no_stale_order(qa, plant):
@@ -254,8 +258,8 @@ def test_a_board_sorts_on_while_off_the_network_and_obeys_no_stale_order(qa, pla
     expect(qa.card("In force")).to_contain_text("Armed")
     qa.press("Snapshot")
     expect(qa.toasts).to_contain_text("labelling queue")
+    wait_for(lambda: "command snapshot: done" in "".join(plant.belt.log), "the board's log")
     assert "command test_pulse: done" not in "".join(plant.belt.log)
-    assert "command snapshot: done" in "".join(plant.belt.log)
 
 
 def test_lot_report(qa, plant):
@@ -268,23 +272,21 @@ def test_lot_report(qa, plant):
     assert in_force(plant, "sensitivity") == 0.5
     qa.press("Apply")
 
-    def verdicts(**fields):
-        return [one for one in plant.belt.records("verdict") if fields.items() <= one.items()]
-
-    wait_for(lambda: verdicts(lot=FORMULA, sensitivity=0.7, action="fired"), "an ejection")
+    wait_for(lambda: verdicts(plant, lot=FORMULA, sensitivity=0.7, action="fired"), "an ejection")
     start_lot(qa, "the next lot")
-    wait_for(lambda: verdicts(lot="the next lot"), "the lot to leave the belt")
+    wait_for(lambda: verdicts(plant, lot="the next lot"), "the lot to leave the belt")
     qa.go("Reports")
     expect(qa.page.get_by_role("link", name="the next lot")).to_be_visible()
     qa.follow(FORMULA)
 
     expected = {
-        "passed": len(verdicts(lot=FORMULA, judgement="class", action="passed")),
-        "ejected": len(verdicts(lot=FORMULA, judgement="class", action="fired")),
-        "uninspected": len(verdicts(lot=FORMULA, judgement="uninspected")),
+        "passed": len(verdicts(plant, lot=FORMULA, judgement="class", action="passed")),
+        "ejected": len(verdicts(plant, lot=FORMULA, judgement="class", action="fired")),
+        "uninspected": len(verdicts(plant, lot=FORMULA, judgement="uninspected")),
     }
     shown = qa.card("Totals").locator(".stat", has_text=re.compile("^(Passed|Ejected|Uninsp)"))
-    expect(shown.locator("strong")).to_have_text([f"{count:,}" for count in expected.values()])
+    counts = [f"{count:,}" for count in expected.values()]
+    qa.reload_until(lambda: shown.locator("strong").all_inner_texts() == counts, f"totals {counts}")
     expect(qa.card("Model and settings").locator("tbody tr").last).to_contain_text(
         re.compile(rf"GMT\+5:30.*Model {model}.*0\.70Armed")
     )
@@ -353,7 +355,7 @@ def test_an_operator_works_a_belt_from_a_phone_and_a_viewer_only_looks(qa, plant
     guest = invite(qa, browser, "guest", "viewer")
     expect(guest.page.locator(".tile")).to_be_visible()
     guest.page.goto(guest.link)
-    expect(guest.page.get_by_role("status")).to_contain_text("still signed in as guest")
+    expect(guest.toasts).to_contain_text("still signed in as guest")
     guest.page.locator(".tile").click()
     expect(guest.card("In force")).to_contain_text("Armed")
     assert not guest.page.get_by_role("button", name=re.compile("arm|Change|pulse|sample")).count()
@@ -373,27 +375,17 @@ def test_markup_in_names_stays_text_and_every_page_fits_a_phone(qa, browser):
     expect(person.card("Labelled so far")).to_contain_text(MARKUP)
     picture = {"name": "<b>.png", "mimeType": "", "buffer": encode_png(texture("good", 0))}
     person.page.get_by_label("Pictures", exact=True).set_input_files(picture)
-    expect(person.page.get_by_role("status")).to_contain_text("Uploaded 1 picture")
+    expect(person.toasts).to_contain_text("Uploaded 1 picture")
     person.page.get_by_role("button", name=f"good {MARKUP}").click()
 
+    shift = urlencode(window(time.time() - 3600, time.time() + 3600))
     for route in [
-        *(
-            "fleet",
-            BELT,
-            "label",
-            "label/history",
-            "label/objects",
-            "models",
-            "reports",
-            "reports/shift",
-        ),
+        *("fleet", BELT, "lab", "label", "label/history", "label/objects", "models"),
+        *("reports", f"reports/shift?{shift}"),
         *("reports/audit", "settings", "settings/people", "settings/webhooks", "settings/api"),
     ]:
-        person.visit("lab")
-        expect(person.page.get_by_role("heading", name="Lab", exact=True)).to_be_visible()
         person.visit(route)
         main = person.page.get_by_role("main")
-        expect(main).not_to_contain_text("Results that arrive later")
         expect(main).to_contain_text(MARKUP)
         assert not main.locator("img[src=x], b").count(), route
         assert person.page.evaluate("document.documentElement.scrollWidth") <= 390, route

@@ -2,6 +2,7 @@
 
 import struct
 import time
+from urllib.parse import urlencode
 
 import pytest
 from playwright.sync_api import expect
@@ -22,6 +23,7 @@ from tests.trainer.helpers import Belt
 from tests.trainer.web.helpers import MARKUP, PASSWORD
 from tests.trainer.web.plant import Person, chromium
 from tests.trainer.web.test_measurements import measuring_belt
+from tests.trainer.web.test_reports import window
 
 TRUE_PERCENT = 3.0
 
@@ -55,6 +57,7 @@ def run_a_lot_of_rice(web, folder):
 
 
 def test_a_quantity_and_objects_reach_the_plc_and_the_pages(web, program, tmp_path_factory):
+    began_s = time.time()
     belt, board = run_a_lot_of_rice(web, tmp_path_factory.mktemp("rice"))
     [lot] = web.get("reports/lot", lot="A")["products"][0]["quantities"]
     assert lot["estimate"] == pytest.approx(TRUE_PERCENT, abs=0.5)
@@ -97,6 +100,9 @@ def test_a_quantity_and_objects_reach_the_plc_and_the_pages(web, program, tmp_pa
             ("fleet/belt?name=belt-2", "Objects", "75.0%"),
             ("reports/lot?lot=A", "% broken", "do not rely on the figure"),
             ("reports/lot?lot=B", "Objects", MARKUP),
+            (f"reports/shift?{urlencode(window(began_s - 600, began_s + 3600))}", "Objects", MARKUP),
+            ("models?recipe=rice", "Candidate", "the usual miss of the lab's result"),
+            ("models?recipe=rice", "Recipe", "BackboneNone"),
         ]:
             qa.visit(route)
             expect(qa.card(card)).to_contain_text(text)

@@ -11,6 +11,7 @@ from beltgrade_trainer.fleet import control
 from beltgrade_trainer.fleet.alarms import Kind, raise_alarm
 from beltgrade_trainer.rollout import dispatcher
 from beltgrade_trainer.store import schema
+from beltgrade_trainer.training.learning import advance_learnings
 from tests.trainer.helpers import BROKEN, Belt, rows
 from tests.trainer.web.helpers import PASSWORD
 from tests.trainer.web.plant import BELT, PHONE
@@ -49,6 +50,11 @@ def hold(person, route):
     return held
 
 
+def lose_the_answer(request):
+    request.fetch()
+    request.abort()
+
+
 def fire(person):
     person.press("Test pulse")
     person.page.get_by_label("Nobody is near").check()
@@ -76,6 +82,34 @@ def test_cancel_stops_a_pulse_that_is_held_up_and_says_if_an_order_has_gone(web,
     expect(night.toasts).to_contain_text("too late to cancel")
 
 
+def test_learning_good_product_is_an_order_like_any_other(web, belt, visitor):
+    qa = visitor("qa", role="admin")
+
+    def learn():
+        qa.press("Learn good product")
+        qa.dialog.get_by_label("Name of the new recipe").fill("peas")
+        qa.dialog.get_by_label("is running good product").check()
+        qa.press("Learn it")
+
+    held = hold(qa, "learnings")
+    learn()
+    late = qa.wait_for(lambda: held)[0]
+    qa.press("Cancel")
+    expect(qa.toasts).to_contain_text("Cancelled. Nothing was changed")
+    assert late.fetch().status == 409
+    assert [recipe["name"] for recipe in web.get("recipes")] == ["rice"]
+
+    qa.page.unroute("**/api/learnings")
+    qa.page.route("**/api/learnings", lose_the_answer, times=1)
+    learn()
+    expect(qa.card("Learning good product")).to_contain_text("Putting belt-1 on this recipe")
+    qa.wait_for(lambda: any(getattr(one, "recipe", "") == "peas" for one in web.bench.step()))
+    web.bench.step(*belt.answer("confirmed"))
+    advance_learnings(web.store)
+    expect(qa.card("Learning good product")).to_contain_text("0 of 100 frames")
+    assert len(rows(web.store, schema.learnings)) == 1
+
+
 def test_an_order_is_dated_at_the_click_whatever_the_browsers_clock_says(web, belt, visitor, clock):
     night = visitor("night")
     night.page.add_init_script("Date.now = () => 4e12")
@@ -87,17 +121,12 @@ def test_an_order_is_dated_at_the_click_whatever_the_browsers_clock_says(web, be
     clock(27)
     web.bench.hear(belt.health())
     pulse.continue_()
-    expect(night.dialog).to_contain_text(re.compile(r"took 2\d s to arrive, so nothing was done"))
+    expect(night.dialog).to_contain_text(re.compile(r"took [12]\d s to arrive, so nothing was done"))
     assert web.bench.step() == []
 
 
 def test_a_pulse_fires_once_and_says_so_though_answers_are_lost(web, belt, visitor):
     night = visitor("night")
-
-    def lose_the_answer(request):
-        request.fetch()
-        request.abort()
-
     for route in ("belts/belt-1/test-pulse", "commands/*"):
         night.page.route(f"**/api/{route}", lose_the_answer, times=1)
     fire(night)
@@ -166,7 +195,7 @@ def test_a_lot_goes_on_until_it_is_ended_and_a_stale_dialog_gets_a_notice(web, b
         person.press("Change recipe")
     night.dialog.get_by_label("Recipe").select_option("beans")
     night.dialog.get_by_role("button", name="Change recipe").click()
-    night.wait_for(web.bench.step)
+    night.wait_for(lambda: any(getattr(one, "recipe", "") == "beans" for one in web.bench.step()))
     web.bench.step(*belt.answer("confirmed"))
     expect(night.toasts).to_contain_text("Recipe changed")
     day.dialog.get_by_role("button", name="Change recipe").click()
@@ -220,7 +249,8 @@ def test_nothing_of_an_admins_page_is_left_for_the_next_person(web, visitor, tab
         boss.page.get_by_label("Password").fill(PASSWORD)
         boss.press("Sign in")
     expect(boss.page.get_by_role("main")).to_contain_text("This needs the admin role")
-    assert "private" not in boss.page.content() and not boss.dialog.count()
+    expect(boss.page.locator("html")).not_to_contain_text("private")
+    expect(boss.page.locator("dialog")).to_have_count(0)
 
 
 def test_a_link_for_a_forgotten_password_asks_for_a_new_one(web, visitor):

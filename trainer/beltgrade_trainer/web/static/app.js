@@ -73,9 +73,10 @@ async function navigate() {
   const name = route || "fleet";
   const open = Object.hasOwn(PAGES, name) ? PAGES[name] : missingPage;
   const page = open(Object.fromEntries(new URLSearchParams(parameters)));
-  current = { name, page, asked: 0, answered: 0 };
+  const opened = (current = { name, page, address: location.hash, asked: 0, answered: 0 });
   setTimeout(redraw, LINGER_MS);
   await reload();
+  if (opened !== current) return; // its answer came late, and somebody is using another page by now
   scrollTo(0, 0);
   if (!document.querySelector("dialog")) document.querySelector("main")?.focus({ preventScroll: true });
 }
@@ -106,6 +107,7 @@ async function reload() {
   );
   if (shown !== current || turn < shown.answered) return;
   Object.assign(shown, result, { answered: turn });
+  if (shown.problem?.status === 403) closeDialogs(); // somebody else has signed in, who must not read them
   const unreachable = shown.problem?.unanswered || shown.problem?.status >= 500;
   const everyMs = unreachable ? RETRY_MS : shown.page.everyMs;
   clearTimeout(shown.timer);
@@ -138,7 +140,7 @@ function redraw() {
     return render(root, signInView());
   }
   if (!isOwnersTab()) return render(root);
-  const { name, page, data, problem, loaded_s } = current;
+  const { name, page, address, data, problem, loaded_s } = current;
   document.title = `${unacknowledged ? `(${unacknowledged}) ` : ""}${page.title} · beltgrade`;
   const failure = problem && (data
     ? notice("bad", `${sentence(problem.message)} What you see is from ${time(loaded_s)}.`)
@@ -151,8 +153,8 @@ function redraw() {
           icon(section), text,
           section === "fleet" && unacknowledged > 0 &&
             h("span.count", unacknowledged, h("span.unseen", " alarms"))))),
-    h("main.stack", { key: name, tabindex: -1, class: problem && data ? "stale" : null },
-      failure, data && page.view(data))));
+    h("main.stack", { key: name, tabindex: -1, class: problem && data ? "stale" : null, "data-shows": data || problem ? address : null },
+      failure, data ? page.view(data) : !problem && h("p.muted", { role: "status" }, "Loading…"))));
 }
 
 function onKey(event) {
