@@ -14,10 +14,16 @@ from beltgrade_trainer.fleet.catalogue import add_candidate
 from beltgrade_trainer.fleet.recipes import create_recipe, get_recipe
 from beltgrade_trainer.rollout.decisions import make_live
 from beltgrade_trainer.store import schema
-from beltgrade_trainer.store.dashboard_schema import lab_limits, suppressions
 from beltgrade_trainer.store.database import upsert
 from beltgrade_trainer.store.measurements import Entry, entries_of, pack
-from beltgrade_trainer.store.schema import DAY_S, HOUR_S, MINUTE_S, RECENT_S
+from beltgrade_trainer.store.schema import (
+    DAY_S,
+    HOUR_S,
+    MINUTE_S,
+    RECENT_S,
+    lab_limits,
+    suppressions,
+)
 from beltgrade_trainer.store.totals import TOTALS
 from benchmarks.trainer_store import one_second
 

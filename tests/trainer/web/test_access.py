@@ -8,7 +8,7 @@ import pytest
 from beltgrade.errors import BeltgradeError
 from beltgrade_trainer.accounts.users import Accounts
 from beltgrade_trainer.store import schema
-from beltgrade_trainer.store.dashboard_schema import credentials, users
+from beltgrade_trainer.store.schema import credentials, users
 from beltgrade_trainer.web.throttle import Throttle
 from tests.trainer.helpers import Belt, rows
 from tests.trainer.web.helpers import PASSWORD, answer, refusal

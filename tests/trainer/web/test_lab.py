@@ -10,7 +10,7 @@ from beltgrade_trainer.fleet.recipes import create_recipe
 from beltgrade_trainer.labels import lab
 from beltgrade_trainer.labels.lab import plan_import
 from beltgrade_trainer.store import schema
-from beltgrade_trainer.store.dashboard_schema import lab_limits
+from beltgrade_trainer.store.schema import lab_limits
 from tests.trainer.helpers import Belt, Bench, rows, texture
 from tests.trainer.web.helpers import answer, refusal
 

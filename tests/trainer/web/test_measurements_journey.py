@@ -100,7 +100,11 @@ def test_a_quantity_and_objects_reach_the_plc_and_the_pages(web, program, tmp_pa
             ("fleet/belt?name=belt-2", "Objects", "75.0%"),
             ("reports/lot?lot=A", "% broken", "do not rely on the figure"),
             ("reports/lot?lot=B", "Objects", MARKUP),
-            (f"reports/shift?{urlencode(window(began_s - 600, began_s + 3600))}", "Objects", MARKUP),
+            (
+                f"reports/shift?{urlencode(window(began_s - 600, began_s + 3600))}",
+                "Objects",
+                MARKUP,
+            ),
             ("models?recipe=rice", "Candidate", "the usual miss of the lab's result"),
             ("models?recipe=rice", "Recipe", "BackboneNone"),
         ]:

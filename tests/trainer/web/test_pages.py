@@ -121,7 +121,9 @@ def test_an_order_is_dated_at_the_click_whatever_the_browsers_clock_says(web, be
     clock(27)
     web.bench.hear(belt.health())
     pulse.continue_()
-    expect(night.dialog).to_contain_text(re.compile(r"took [12]\d s to arrive, so nothing was done"))
+    expect(night.dialog).to_contain_text(
+        re.compile(r"took [12]\d s to arrive, so nothing was done")
+    )
     assert web.bench.step() == []
 
 

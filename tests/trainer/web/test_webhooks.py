@@ -13,8 +13,8 @@ from beltgrade_trainer.fleet.alarms import Kind, raise_alarm
 from beltgrade_trainer.fleet.webhooks import add_webhook, send_pending
 from beltgrade_trainer.service import Service
 from beltgrade_trainer.settings import TrainerSettings, Web
-from beltgrade_trainer.store.dashboard_schema import webhooks
 from beltgrade_trainer.store.database import Store
+from beltgrade_trainer.store.schema import webhooks
 from tests.trainer.helpers import rows
 from tests.trainer.web.helpers import answer, refusal
 

@@ -19,10 +19,9 @@ from beltgrade_trainer.accounts.roles import ROLES, Role
 from beltgrade_trainer.api_types import Answer
 from beltgrade_trainer.errors import NotFound
 from beltgrade_trainer.store import audit
-from beltgrade_trainer.store.dashboard_schema import credentials, users
 from beltgrade_trainer.store.database import Store
 from beltgrade_trainer.store.lookup import Row, find
-from beltgrade_trainer.store.schema import DAY_S, HOUR_S
+from beltgrade_trainer.store.schema import DAY_S, HOUR_S, credentials, users
 
 CredentialKind: TypeAlias = Literal["link", "session", "token"]
 

@@ -13,9 +13,8 @@ from beltgrade_trainer.fleet.alarms import CAMERA_FAULTS, Kind, StoredAlarm, ope
 from beltgrade_trainer.fleet.control import CommandStatus, is_online, waiting_commands
 from beltgrade_trainer.store import audit
 from beltgrade_trainer.store.clock import TrainerClock, read_clock
-from beltgrade_trainer.store.dashboard_schema import throughputs
 from beltgrade_trainer.store.lookup import Row, find
-from beltgrade_trainer.store.schema import alarms, boards, models, previews
+from beltgrade_trainer.store.schema import alarms, boards, models, previews, throughputs
 
 LIVE_S = 6.0  # a board sends a preview every 2 s
 

@@ -17,9 +17,8 @@ from beltgrade.model.limits import SIZES_MM, SIZES_PX, Limit, match_limits
 from beltgrade.quantity.names import quantity_name
 from beltgrade_trainer.api_types import Answer
 from beltgrade_trainer.fleet import catalogue
-from beltgrade_trainer.store.dashboard_schema import lab_limits
 from beltgrade_trainer.store.lookup import Row, newest
-from beltgrade_trainer.store.schema import models
+from beltgrade_trainer.store.schema import lab_limits, models
 
 if TYPE_CHECKING:
     from beltgrade.model.grading import Model

@@ -5,9 +5,8 @@ from sqlalchemy import Connection, exists, or_
 from beltgrade.errors import BeltgradeError
 from beltgrade_trainer.fleet.control import COMMAND_LIFE_S
 from beltgrade_trainer.store import audit
-from beltgrade_trainer.store.dashboard_schema import lab_measurements
 from beltgrade_trainer.store.lookup import any_row, find
-from beltgrade_trainer.store.schema import bags, boards, commands, frames
+from beltgrade_trainer.store.schema import bags, boards, commands, frames, lab_measurements
 
 # A board may start on a bag as late as this, and its frames take a moment to be spooled.
 LAST_FRAME_S = COMMAND_LIFE_S + 5

@@ -6,9 +6,8 @@ from sqlalchemy import Connection, Select, func, select
 
 from beltgrade.model.limits import Limit
 from beltgrade.quantity.names import FEWEST_BAGS, quantity_name
-from beltgrade_trainer.store.dashboard_schema import lab_limits, lab_measurements
 from beltgrade_trainer.store.lookup import Row
-from beltgrade_trainer.store.schema import bags, frames
+from beltgrade_trainer.store.schema import bags, frames, lab_limits, lab_measurements
 
 
 class LabQuantity(NamedTuple):

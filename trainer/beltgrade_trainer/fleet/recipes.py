@@ -16,9 +16,8 @@ from beltgrade_trainer.fleet.backbones import backbone_name
 from beltgrade_trainer.fleet.lab_results import learnable_quantity
 from beltgrade_trainer.fleet.names import clean_name, match_class
 from beltgrade_trainer.store import audit
-from beltgrade_trainer.store.dashboard_schema import lab_limits
 from beltgrade_trainer.store.lookup import Row, any_row, find, not_created
-from beltgrade_trainer.store.schema import boards, frames, models, objects, recipes
+from beltgrade_trainer.store.schema import boards, frames, lab_limits, models, objects, recipes
 
 MAX_CLASSES = 32
 DEFAULT_PRESET = "bulk"

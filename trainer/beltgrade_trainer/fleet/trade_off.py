@@ -6,9 +6,8 @@ from sqlalchemy import Connection, select
 from beltgrade.errors import BeltgradeError
 from beltgrade_trainer.api_types import Answer
 from beltgrade_trainer.fleet.catalogue import load_model
-from beltgrade_trainer.store.dashboard_schema import throughputs
 from beltgrade_trainer.store.lookup import find
-from beltgrade_trainer.store.schema import boards, runs
+from beltgrade_trainer.store.schema import boards, runs, throughputs
 
 RECENT_RUNS = 20
 ENOUGH_VERDICTS = 2000

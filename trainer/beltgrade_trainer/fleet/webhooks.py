@@ -21,10 +21,9 @@ from beltgrade_protocol.mqtt.broker_config import is_loopback
 from beltgrade_trainer.api_types import Answer
 from beltgrade_trainer.fleet.alarms import Kind, StoredAlarm, clear_alarm, open_alarms, raise_alarm
 from beltgrade_trainer.store import audit
-from beltgrade_trainer.store.dashboard_schema import webhooks
 from beltgrade_trainer.store.database import Store
 from beltgrade_trainer.store.lookup import Row, find
-from beltgrade_trainer.store.schema import alarms
+from beltgrade_trainer.store.schema import alarms, webhooks
 
 MESSAGE_VERSION = 1
 NOT_SENT = {"acknowledged_s", "acknowledged_by"}

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from sqlalchemy import Connection, bindparam
 
 from beltgrade_protocol.records import VerdictRecord
-from beltgrade_trainer.store.dashboard_schema import suppressions
 from beltgrade_trainer.store.database import larger, smaller
+from beltgrade_trainer.store.schema import suppressions
 from beltgrade_trainer.store.totals import REJECTS
 
 TOGETHER_S = 60.0  # rejects this close together make one line of a report

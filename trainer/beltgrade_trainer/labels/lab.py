@@ -21,10 +21,9 @@ from beltgrade_trainer.labels.lab_sheet import MAX_RESULTS, Found, LabRow, measu
 from beltgrade_trainer.labels.labelling import label_bag
 from beltgrade_trainer.labels.limit_changes import follow_limit
 from beltgrade_trainer.store import audit
-from beltgrade_trainer.store.dashboard_schema import lab_limits, lab_measurements
 from beltgrade_trainer.store.database import Store
 from beltgrade_trainer.store.lookup import Row
-from beltgrade_trainer.store.schema import bags, frames, recipes
+from beltgrade_trainer.store.schema import bags, frames, lab_limits, lab_measurements, recipes
 
 BAGS_AT_ONCE, PAUSE_S = 50, 0.02  # so that a long import lets ingest write in between
 

@@ -5,9 +5,8 @@ from sqlalchemy import Connection, literal, select
 from beltgrade_trainer.fleet.lab_results import LabQuantity
 from beltgrade_trainer.fleet.recipes import change_recipe, get_recipe
 from beltgrade_trainer.labels.labelling import write_labels
-from beltgrade_trainer.store.dashboard_schema import former_lab_measurements as former
-from beltgrade_trainer.store.dashboard_schema import lab_measurements
-from beltgrade_trainer.store.schema import bags, frames
+from beltgrade_trainer.store.schema import bags, frames, lab_measurements
+from beltgrade_trainer.store.schema import former_lab_measurements as former
 
 SOURCE = "lab limit"  # of the labels that follow from it
 

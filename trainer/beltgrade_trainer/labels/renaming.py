@@ -7,9 +7,16 @@ from beltgrade_trainer.fleet import ejection
 from beltgrade_trainer.fleet.names import clean_name, match_class
 from beltgrade_trainer.labels.labelling import known_class, write_labels
 from beltgrade_trainer.store import audit, schema
-from beltgrade_trainer.store.dashboard_schema import lab_limits
 from beltgrade_trainer.store.lookup import Row, any_row, find
-from beltgrade_trainer.store.schema import bags, boards, models, recipes, rejects, trainings
+from beltgrade_trainer.store.schema import (
+    bags,
+    boards,
+    lab_limits,
+    models,
+    recipes,
+    rejects,
+    trainings,
+)
 
 # These say what happened at the time, or what a board says now.
 _KEEP_THE_NAME = ("audit", "boards", "deployments", "labels", "runs")

@@ -38,7 +38,6 @@ from beltgrade_trainer.reports.uninspected import each_stretch, sum_stretches
 from beltgrade_trainer.reports.unsorted import unarmed_time_s, unfamiliar_time_s
 from beltgrade_trainer.reports.verdict_gaps import Spans, VerdictGaps, time_by_board
 from beltgrade_trainer.store.clock import trainer_time_s
-from beltgrade_trainer.store.dashboard_schema import suppressions
 from beltgrade_trainer.store.database import larger, smaller
 from beltgrade_trainer.store.lookup import find
 from beltgrade_trainer.store.schema import (
@@ -50,6 +49,7 @@ from beltgrade_trainer.store.schema import (
     boards,
     lots,
     runs,
+    suppressions,
     tallies,
 )
 from beltgrade_trainer.store.search import has_text

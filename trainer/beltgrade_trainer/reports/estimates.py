@@ -11,10 +11,9 @@ from sqlalchemy import ColumnElement, Connection, select
 from beltgrade.quantity.names import interval_names, quantity_name
 from beltgrade.quantity.precision import Precision
 from beltgrade_trainer.api_types import Answer
-from beltgrade_trainer.store.dashboard_schema import lab_limits, lab_measurements
 from beltgrade_trainer.store.lookup import Row
 from beltgrade_trainer.store.measurements import Entry
-from beltgrade_trainer.store.schema import bags, frames, models
+from beltgrade_trainer.store.schema import bags, frames, lab_limits, lab_measurements, models
 
 
 class Estimate(Answer):

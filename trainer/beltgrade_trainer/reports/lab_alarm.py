@@ -8,9 +8,8 @@ from sqlalchemy import Connection, Select, func, select
 from beltgrade_trainer.fleet.alarms import Kind, clear_alarm, raise_alarm
 from beltgrade_trainer.reports.estimates import BagCheck, Estimator, contradict, lab_quantities
 from beltgrade_trainer.reports.wording import figure
-from beltgrade_trainer.store.dashboard_schema import lab_measurements
 from beltgrade_trainer.store.database import Store
-from beltgrade_trainer.store.schema import alarms, bags, boards
+from beltgrade_trainer.store.schema import alarms, bags, boards, lab_measurements
 
 BAGS_COMPARED = 2
 BAGS_READ = 5  # some may have no frames, or none with an estimate

@@ -2,7 +2,6 @@
 
 from sqlalchemy import Column, Connection, MetaData, String, Table
 
-from beltgrade_trainer.store import dashboard_schema  # noqa: F401 (adds its tables to the schema)
 from beltgrade_trainer.store.schema import metadata
 
 APPEND_ONLY = ("audit", "labels", "model_files")

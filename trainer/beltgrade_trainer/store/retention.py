@@ -8,7 +8,6 @@ from sqlalchemy import Column, ColumnElement, Connection, Table, bindparam, exis
 
 from beltgrade_trainer.settings import Retention
 from beltgrade_trainer.store import schema
-from beltgrade_trainer.store.dashboard_schema import suppressions
 from beltgrade_trainer.store.database import Store
 from beltgrade_trainer.store.lookup import Row
 from beltgrade_trainer.store.schema import (
@@ -21,6 +20,7 @@ from beltgrade_trainer.store.schema import (
     reject_pictures,
     rejects,
     stretches,
+    suppressions,
     vectors,
 )
 
