@@ -159,7 +159,7 @@ def test_a_folder_is_uploaded_with_its_labels_and_a_strip_is_wrapped(qa, tmp_pat
     qa.page.get_by_label("Folder", exact=True).set_input_files(tmp_path)
     expect(qa.page.get_by_role("dialog", name="1 picture not")).to_contain_text("torn.png")
     qa.press("Close")
-    expect(qa.card("Labelled so far")).to_contain_text("1 unlabelledgood2reject (to eject)1")
+    expect(qa.card("Labelled so far")).to_contain_text("1 unlabelled framegood2reject (to eject)1")
     expect(qa.page.locator(".viewer .strip")).to_have_count(3)
 
 

@@ -9,9 +9,11 @@ from beltgrade_protocol.records import TileGeometry
 from beltgrade_trainer.fleet.recipes import change_recipe
 from beltgrade_trainer.labels.labelling import set_label
 from beltgrade_trainer.store import schema
+from beltgrade_trainer.training.queue import request_training
 from beltgrade_trainer.training.ranking import rank
 from tests.models.test_handfuls import handful
 from tests.trainer.helpers import Belt, model_file, rows, texture
+from tests.trainer.training.test_learning import train as train_lentils
 from tests.trainer.training.test_objects import MIX, lentils
 from tests.trainer.training.test_training import label_lots
 from tests.trainer.web.plant import PHONE
@@ -141,6 +143,30 @@ def test_objects_are_labelled_by_keyboard_and_by_touch_and_corrected_together(we
     assert web.get("recipes")[0]["limits"] == ["length_mm<4.5"]
 
 
+def test_a_model_of_limits_alone_claims_no_scores_and_its_rejects_name_the_limit(web, visitor):
+    photos = [handful(MIX, seed) for seed in range(3)]
+    bench = lentils(web.store, photos)
+    bench.do(change_recipe, "lentils", limits=["length_mm<6", "width_mm>9"])
+    bench.do(request_training, "lentils")
+    row, model = train_lentils(bench)
+    belt, verdict = bench.belts["belt-1"], model.grade(photos[0])
+    belt.change(model=row.sha256)
+    short = next(region for region in verdict.regions if region.reason == "limit")
+    camera = TileGeometry(tile_size_px=photos[0].shape)
+    bench.hear(belt.status(geometry=camera), belt.preview(verdict), belt.rejects(photos[0], short))
+
+    qa = visitor("qa")
+    expect(qa.card("Live").locator(".lane:not(.reject, .pass) > span")).to_have_text("10 objects")
+    expect(qa.card("Sensitivity")).to_contain_text("Its cost cannot be shown")
+    qa.visit("models")
+    expect(qa.card("History").locator("td.number")).to_have_text(["\N{EN DASH}"] * 2)
+    qa.visit("rejects")
+    qa.press("This was good")
+    expect(qa.page.get_by_role("article")).to_contain_text("No label lifts a limit")
+    qa.press("Why was this rejected?")
+    expect(qa.dialog).to_contain_text("anything with length under 6 mm.")
+
+
 def test_an_upload_goes_on_behind_other_pages_warns_of_its_size_and_is_undone(web, visitor):
     web.recipe()
     web.bench.hear(Belt().status(geometry=TileGeometry(tile_size_px=(96, 384))))
@@ -185,7 +211,7 @@ def test_the_models_page_tells_a_wish_from_what_belts_do_in_two_tabs(web, visito
     expect(qa.card("Candidate: model 4")).to_contain_text("It ejects no class")
     qa.press("Reject")
     expect(qa.card("What the belts eject")).to_contain_text(
-        "Model 2 on 1 beltEjects broken: aIt ejects broken, which the recipe passes."
+        "Model 2 ejects brokenOn 1 belt: aIt ejects broken, which the recipe passes."
     )
     qa.press("Offer it with the recipe's settings")
     expect(qa.card("Candidate: model 5")).to_be_visible()

@@ -94,6 +94,11 @@ def parse(data: bytes) -> Model:
     return parse_model(data)
 
 
+def learned_no_labels(model: Model) -> bool:
+    """It only finds and measures objects, so its scores say nothing."""
+    return len(model.classes) == 1 and model.spots is None
+
+
 def add_candidate(
     db: Connection,
     recipe: Row,
@@ -116,7 +121,7 @@ def add_candidate(
         "reject_classes": list(model.reject_classes),
         "limits": [str(limit) for limit in model.rules.limits],
         "measurements": list(model.measurements),
-        "limits_alone": len(model.classes) == 1 and model.spots is None,
+        "limits_alone": learned_no_labels(model),
         "tile_size_px": model.required_size_px,
         "mm_per_px": model.geometry.mm_per_px,
         "fingerprint": model.spec.fingerprint,

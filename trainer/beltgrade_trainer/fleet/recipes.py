@@ -310,6 +310,8 @@ def _among(names: Iterable[str], classes: list[str]) -> list[str]:
 
 def _in_words(settings: dict[str, Any]) -> str:
     def show(value: object) -> object:
+        if isinstance(value, bool):
+            return "yes" if value else "no"
         return (", ".join(value) or "none") if isinstance(value, list) else value
 
     return "; ".join(f"{key.replace('_', ' ')}: {show(value)}" for key, value in settings.items())

@@ -5,9 +5,10 @@ from typing import Any
 
 from PIL import Image
 from pydantic import Field
-from sqlalchemy import Connection, Select, select
+from sqlalchemy import Column, Connection, ScalarSelect, Select, select
 
 from beltgrade.errors import BeltgradeError
+from beltgrade.model.limits import Limit
 from beltgrade.model.verdict import Box, Verdict
 from beltgrade_protocol.records import RejectRecord
 from beltgrade_protocol.verdict import Action
@@ -26,18 +27,21 @@ CROP_MARGIN = 1.6
 LARGEST_CROP_PX = 320
 
 _pictures = reject_pictures.c
+
+
+def _of_its_model(column: Column[Any]) -> ScalarSelect[Any]:
+    digest = _pictures.details["model"].as_string()
+    own = select(column).where(models.c.recipe == _pictures.recipe, models.c.sha256 == digest)
+    return own.order_by(models.c.id.desc()).limit(1).scalar_subquery()
+
+
 REJECTS: Select[*tuple[Any, ...]] = (
     select(
         rejects,
         *_pictures["recipe", "board", "lot", "taken_s", "details"],
         frames.c.label.label("learned_as"),
-        select(models.c.id)
-        .where(models.c.recipe == _pictures.recipe)
-        .where(models.c.sha256 == _pictures.details["model"].as_string())
-        .order_by(models.c.id.desc())
-        .limit(1)
-        .scalar_subquery()
-        .label("model_id"),
+        _of_its_model(models.c.id).label("model_id"),
+        _of_its_model(models.c.summary).label("model_summary"),
     )
     .join_from(rejects, reject_pictures, _pictures.id == rejects.c.picture_id)
     .outerjoin(frames, frames.c.id == _pictures.frame_id)
@@ -55,6 +59,7 @@ class StoredReject(Answer):
     model_id: int | None
     reason: str
     grade: Verdict = Field(description="With a `box`, unless the whole tile was rejected.")
+    limits: list[str] = Field(description="Those of its model's limits that it is outside.")
     action: Action | None = Field(description="Null if it was counted in a neighbouring tile.")
     suppressed_by: str | None
     size_px: tuple[int, int] = Field(description="The tile's height and width.")
@@ -69,7 +74,12 @@ def described(row: Row) -> StoredReject:
     """`row` comes from the query `REJECTS`."""
     size_px = row.details["geometry"]["tile_size_px"]
     crop = _crop_box(row.grade.get("box"), *size_px)
-    return StoredReject.of(row, lane=row.details["lane"], size_px=size_px, crop=crop)
+    measured, is_cut = row.grade.get("measurements", {}), row.grade.get("cut_off", False)
+    limits = (row.model_summary or {}).get("limits", ())
+    outside = [text for text in limits if Limit.parse(text).ejects(measured, is_cut)]
+    return StoredReject.of(
+        row, lane=row.details["lane"], size_px=size_px, crop=crop, limits=outside
+    )
 
 
 def get_reject(db: Connection, reject_id: int) -> StoredReject:

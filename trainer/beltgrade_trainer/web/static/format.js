@@ -47,6 +47,20 @@ export const sentence = (text) => text.charAt(0).toUpperCase() + text.slice(1);
 /** "camera_stalled" becomes "Camera stalled". For the service's own words, not for names. */
 export const words = (code) => sentence(code.replace(/_/g, " "));
 
+const UNITS = { mm: "mm", mm2: "mm²", px: "px", percent: "%" };
+
+/** "length_mm" becomes ["length", "mm"]. */
+export function measured(name) {
+  const [, what, unit] = name.match(/^(.+)_(mm2?|px|percent)$/) ?? [null, name];
+  return [words(what).toLowerCase(), UNITS[unit]];
+}
+
+/** Any limits in a text, such as "length_mm<4.5", become "length under 4.5 mm". */
+export const inWords = (text) => text.replace(/(\w+)([<>])(-?[\d.]*\d)/g, (_, name, side, value) => {
+  const [what, unit] = measured(name);
+  return [what, side === "<" ? "under" : "over", value, unit].filter(Boolean).join(" ");
+});
+
 /** A date with its offset, as in "2027-01-31T06:00+05:30", which is the same moment everywhere. */
 export function withOffset(date) {
   const minutes = -date.getTimezoneOffset();

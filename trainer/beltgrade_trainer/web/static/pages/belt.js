@@ -1,7 +1,7 @@
 import { get, path, query } from "../api.js";
 import { legend, lineChart, polarChart } from "../charts.js";
 import { h, hooks } from "../dom.js";
-import { clock, day, number, percent, time, withUnit, words, zonedClock } from "../format.js";
+import { clock, count, day, number, percent, time, withUnit, words, zonedClock } from "../format.js";
 import { card, choices, empty, heading, meter, notice, stat } from "../ui.js";
 import { alarmList, causes, modelName, silence, slowly, stateBadge, unheard } from "./belts.js";
 import { beltActions, sensitivityCard, settingsCard } from "./controls.js";
@@ -73,15 +73,23 @@ function verdictText({ reject, reason, unfamiliar, label, score }) {
   return `${reject ? "✕ " : ""}${why ? reasonName(why) : `${label} ${percent(score, 0)}`}`;
 }
 
+// A spot or an object is ejected alone, so its reason is not the whole lane's.
+function laneVerdict(grade) {
+  if (!grade) return [null, "not graded"];
+  const objects = grade.measurements.count;
+  if (objects != null && grade.reject === grade.regions.some((one) => one.reject)) return [null, count(objects, "object")];
+  const whole = grade.reason === "anomaly" ? { ...grade, reject: false, reason: null } : grade;
+  return [whole.reject || whole.unfamiliar ? "reject" : "pass", verdictText(whole)];
+}
+
 function liveCard({ name, preview, preview_is_live, health }) {
   if (!preview) return card("Live", null, empty("camera", "No picture yet", "It appears once the board's camera is running."));
   const lane = ({ lane: index, box: [left, top, right, bottom], grade }) => {
     const style = `inset: ${100 * top}% ${100 - 100 * right}% ${100 - 100 * bottom}% ${100 * left}%`;
     const regions = (preview.tile_size_px && grade?.regions) || [];
-    // A spot is ejected alone, so the rest of its lane is shown as the good product that it is.
-    const whole = grade?.reason === "anomaly" ? { ...grade, reject: false, reason: null } : grade;
-    return h(".lane", { style, class: whole && (whole.reject || whole.unfamiliar ? "reject" : "pass") },
-      h("span", preview.lanes.length > 1 && h("span.which", `Lane ${index} · `), whole ? verdictText(whole) : "not graded"),
+    const [tone, text] = laneVerdict(grade);
+    return h(".lane", { style, class: tone },
+      h("span", preview.lanes.length > 1 && h("span.which", `Lane ${index} · `), text),
       regions.map((region) =>
         outline(region.box, wholeTile(preview.tile_size_px), region.reject ? "reject" : null, region.reject && verdictText(region))));
   };

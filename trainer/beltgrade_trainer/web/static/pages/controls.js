@@ -134,7 +134,7 @@ export function settingsCard(belt) {
   });
   const hindrance = { dry_run: "in a dry run", fault: "with a fault", collecting: "but only collecting" }[belt.state];
   const armed = hindrance ? h("span.warn", `Armed, ${hindrance}`) : "Armed";
-  const wishes = belt.waiting.map(({ action, actor }) => `${words(action).toLowerCase()}, by ${actor}`);
+  const wishes = [...new Set(belt.waiting.map(({ action, actor }) => `${words(action).toLowerCase()}, by ${actor}`))];
   return card(unheard(belt.state) ? "Last known settings" : "In force", null, facts([
     ["Nozzles", belt.armed ? armed : h("span.warn", "Disarmed")],
     ["Recipe", belt.recipe ?? "None", edit("recipe", chooseRecipe)],

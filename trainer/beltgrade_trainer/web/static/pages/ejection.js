@@ -2,24 +2,11 @@
 
 import { may, put } from "../api.js";
 import { h } from "../dom.js";
-import { count, words } from "../format.js";
+import { count, inWords, measured } from "../format.js";
 import { ask, button, card, change, facts, field, notice, select } from "../ui.js";
 import { beltAddress } from "./belts.js";
 
-const UNITS = { mm: "mm", mm2: "mm²", px: "px", percent: "%" };
 const BELTS_NAMED = 12;
-
-/** "length_mm" becomes ["length", "mm"]. */
-function measured(name) {
-  const [, what, unit] = name.match(/^(.+)_(mm2?|px|percent)$/) ?? [null, name];
-  return [words(what).toLowerCase(), UNITS[unit]];
-}
-
-/** Any limits in a text, such as "length_mm<4.5", become "length under 4.5 mm". */
-export const inWords = (text) => text.replace(/(\w+)([<>])(-?[\d.]*\d)/g, (_, name, side, value) => {
-  const [what, unit] = measured(name);
-  return [what, side === "<" ? "under" : "over", value, unit].filter(Boolean).join(" ");
-});
 
 /** Of a model's summary. */
 export function ejectsText({ classes, reject_classes, limits = [], limits_alone }) {
@@ -44,8 +31,8 @@ export function inForceCard(groups, recipe, models) {
   // The board says what it ejects. Only its model says whether it knows nothing but good product.
   const ejects = (one) => ejectsText({ classes: [], ...models.find(({ id }) => id === one.model_id)?.summary, ...one });
   const group = (one, index) => h(".stack.tight", { class: index ? "ruled" : null },
-    h("h3", one.has_model ? `${one.model_id ? `Model ${one.model_id}` : "The board's own model"} on ${count(one.belts.length, "belt")}` : "No model"),
-    h("p", one.has_model ? `Ejects ${ejects(one)}: ` : "Ejects nothing: ", beltLinks(one.belts)),
+    h("h3", one.has_model ? `${one.model_id ? `Model ${one.model_id}` : "The board's own model"} ejects ${ejects(one)}` : "No model, so nothing"),
+    h("p", `On ${count(one.belts.length, "belt")}: `, beltLinks(one.belts)),
     differenceNotices("It", one.differences),
     one.has_model && one.disarmed.length > 0 && notice("warn", "Disarmed, so nothing is ejected: ", beltLinks(one.disarmed)),
     one.offline.length > 0 && notice(one.model_id === recipe.live_model_id ? "quiet" : "warn",
@@ -58,13 +45,14 @@ export function limitsCard(recipe) {
   const { name, limits, measurements, live_model_id } = recipe;
   if (!limits.length && !measurements.length) return null;
   const save = (changed) => put("recipes", { limits: changed, was: { limits } }, { recipe: name });
+  const inMmFirst = measurements.toSorted((a, b) => a.endsWith("_px") - b.endsWith("_px"));
   const add = () => ask({
     title: `Add a limit to ${name}`,
     text: live_model_id
       ? "It needs no labels. Belts follow it once you approve the candidate that this makes."
       : "It needs no labels. Train once there are frames, and approve that model.",
     body: [
-      select("Eject if", "measurement", measurements.map((one) => [one, measured(one).filter(Boolean).join(" in ")])),
+      select("Eject if", "measurement", inMmFirst.map((one) => [one, measured(one).filter(Boolean).join(" in ")])),
       h(".pair", select("Is", "side", [["<", "under"], [">", "over"]]), field("Value", "limits", { type: "number", step: "any", required: true })),
     ],
     confirm: "Add limit",

@@ -3,7 +3,7 @@
 
 import { get, may, post } from "../api.js";
 import { h } from "../dom.js";
-import { number } from "../format.js";
+import { count, number } from "../format.js";
 import { button, card, facts, heading, notice, tabs, toast } from "../ui.js";
 import { allSaved, give, holder, savingNotice, takeBack, unsavedIds } from "./outbox.js";
 import { labelsNeeded, loadRecipes, noRecipes, recipeAddress, recipePicker } from "./recipes.js";
@@ -109,7 +109,7 @@ export function labelLayout(page, data, main, forget) {
     h(".with-side",
       main(),
       h(".stack",
-        card("Labelled so far", `${number(recipe.unlabelled)} unlabelled`,
+        card("Labelled so far", count(recipe.unlabelled, "unlabelled frame"),
           facts(recipe.classes.map((name) =>
             [[name, recipe.reject_classes.includes(name) && " (to eject)"], number(recipe.labelled[name])])),
           may("operator") && savingNotice(),

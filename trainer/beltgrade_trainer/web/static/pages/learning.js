@@ -21,7 +21,7 @@ async function learnGoodProduct({ board, recipe }) {
       !recipe && [field("Name of the new recipe", "recipe", { required: true, maxlength: 100 }), select("Product", "preset", PRODUCTS)],
       h(".pair",
         field("Frames", "frames", { type: "number", min: 20, max: 100, value: 100, required: true }),
-        field("Over, in seconds", "seconds", { type: "number", min: 1, max: 600, value: 60, required: true })),
+        field("Seconds to gather", "seconds", { type: "number", min: 1, max: 600, value: 60, required: true })),
       checkbox("This belt is running good product", "sure", { required: true }),
     ],
     confirm: "Learn it",

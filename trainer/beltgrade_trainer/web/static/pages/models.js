@@ -1,14 +1,14 @@
 import { get, may, post, url } from "../api.js";
 import { confusionMatrix, intervalChart } from "../charts.js";
 import { h } from "../dom.js";
-import { count, moment, number, percent, sentence, words } from "../format.js";
+import { NONE, count, inWords, moment, number, percent, sentence, words } from "../format.js";
 import {
   ask, badge, button, card, change, checkbox, facts, fileButton, heading, icon, linkButton, meter, notice, select,
   stat, table,
 } from "../ui.js";
 import { beltAddress, unheard } from "./belts.js";
 import { command } from "./commands.js";
-import { beltLinks, conformButton, differenceNotices, ejectsText, inForceCard, inWords, limitsCard } from "./ejection.js";
+import { beltLinks, conformButton, differenceNotices, ejectsText, inForceCard, limitsCard } from "./ejection.js";
 import { isLearning, learnButton, learningCard, learningFailure } from "./learning.js";
 import { allSaved } from "./outbox.js";
 import { backbone, quantityScores } from "./quantity.js";
@@ -177,7 +177,7 @@ function ownScores({ summary }) {
 function learntFrom({ classes, labelled, unlabelled, pseudo_labelled, note }) {
   return !isGoodAlone({ classes }) && h(".stack.tight.ruled", h("h3", "What the unlabelled data added"),
     h(".stats.three", stat("Labelled", number(labelled)), stat("Unlabelled", number(unlabelled)),
-      stat("Of those, pseudo-labelled", number(pseudo_labelled))),
+      stat("Pseudo-labelled", number(pseudo_labelled))),
     note && h("p.muted", sentence(note)));
 }
 
@@ -239,8 +239,8 @@ function historyCard(models, recipe) {
     ["Model", (model) => [h("strong", model.id), h("span.mono.muted", ` ${model.sha256.slice(0, 7)}`)], "when"],
     ["State", (model) => badge(TONES[model.state] ?? "quiet", sentence(model.state))],
     ["Ejects", ({ summary }) => ejectsText(summary)],
-    ["Error", ({ summary }) => percent(isGoodAlone(summary) ? summary.good_lost : summary.balanced_error), "number"],
-    ["Labels", (model) => number(model.summary.labelled), "number"],
+    ["Error", ({ summary }) => (summary.limits_alone ? NONE : percent(isGoodAlone(summary) ? summary.good_lost : summary.balanced_error)), "number"],
+    ["Labels", ({ summary }) => (summary.limits_alone ? NONE : number(summary.labelled)), "number"],
     ["Made", (model) => [moment(model.created_s), h("span.muted", ` · ${ORIGINS[model.origin] ?? model.origin}`)]],
     ["", (model) => h(".actions", again(model), download(model, ""))],
   ], models));

@@ -10,9 +10,10 @@ const rounded = (value) => String(Number(value.toPrecision(2)));
 export function quantityScores({ summary: { quantity }, comparison, state }) {
   if (!quantity) return null;
   const held = ["candidate", "rolling out"].includes(state) && comparison?.quantity;
-  const side = (name, error) => error != null && stat(name, rounded(error), `On ${count(held.bags, "bag")} that it never saw`);
+  const miss = (error) => `${rounded(error)}${quantity.name.endsWith("_percent") ? " points" : ""}`;
+  const side = (name, error) => error != null && stat(name, miss(error), `On ${count(held.bags, "bag")} that it never saw`);
   return h(".stack.tight.ruled", h("h3", `${words(quantity.name)}: the usual miss of the lab's result`),
-    h(".stats.three", stat("Cross-validated", rounded(quantity.error), `On its own ${count(quantity.bags, "bag")}`),
+    h(".stats.three", stat("Cross-validated", miss(quantity.error), `On its own ${count(quantity.bags, "bag")}`),
       held && [side("Candidate", held.candidate), side("Live", held.live)]));
 }
 
@@ -24,6 +25,6 @@ export function backbone({ name, backbone: file }) {
     file ?? "None",
     may("admin") && (file
       ? button("Remove", clear, { kind: "small", "aria-label": `Remove the backbone of ${name}` })
-      : fileButton("Add", upload, { kind: "small", accept: ".onnx", "aria-label": `Add a backbone to ${name}` })),
+      : fileButton("Add ONNX", upload, { kind: "small", accept: ".onnx", "aria-label": `Add a backbone to ${name}` })),
   ];
 }

@@ -6,7 +6,7 @@ import { ask, button, checkbox, empty, field, select } from "../ui.js";
 
 const LEAST_PER_CLASS = 2;
 const LEAST_GOOD_ALONE = 20;
-export const PRODUCTS = [["bulk", "Loose material that covers the belt"], ["parts", "Separate parts, one or many"]];
+export const PRODUCTS = [["bulk", "Bulk, covering the belt"], ["parts", "Separate parts, one or many"]];
 const CLASSES_HINT = "Separate them with commas.";
 
 /** The recipe that the address names, or else the last one looked at, or else the first. */

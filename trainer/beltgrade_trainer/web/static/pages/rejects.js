@@ -2,7 +2,7 @@
 
 import { get, may, put, query, remove, url } from "../api.js";
 import { h, hooks } from "../dom.js";
-import { count, moment, number, percent, words } from "../format.js";
+import { count, inWords, measured, moment, number, percent, sentence, words } from "../format.js";
 import { ask, badge, button, choices, empty, facts, heading, linkButton, notice, select, toast } from "../ui.js";
 import { beltAddress } from "./belts.js";
 import { pager } from "./paging.js";
@@ -61,17 +61,18 @@ export function rejectsPage(parameters) {
   }
 
   function rejectCard(reject) {
-    const { id, grade, good_by, learned_as } = reject;
+    const { id, grade, good_by } = reject;
     const key = (text) => reject === chosen && h("kbd", { "aria-hidden": true }, text);
     return h("article.tile.reject", { key: id, "aria-label": `Reject ${id}`, "aria-current": reject === chosen },
       h("button.stage", { id: `reject-${id}`, "aria-label": "Why was this rejected?", onclick: () => explain(reject), onfocus: () => (chosen = reject) },
         picture(reject, "crop", reject.crop)),
       h(".body",
-        h(".spread", good_by ? badge("good", "Was good") : badge("bad", h("span.clipped", reject.reason === "class" ? grade.label : reasonName(reject.reason))), h("small.muted", strength(grade))),
+        h(".spread.wraps", good_by ? badge("good", "Was good") : badge("bad", h("span.clipped", reject.reason === "class" ? grade.label : reasonName(reject.reason))), h("small.muted", strength(grade))),
+        reject.limits.length > 0 && h("small", sentence(limitsText(reject))),
         h("small", moment(reject.taken_s)),
         h("small.muted.clipped", [reject.board, reject.lot && `lot ${reject.lot}`].filter(Boolean).join(" · ")),
         ["passed", "suppressed"].includes(reject.action) && h("small", h("span.warn", fate(reject))),
-        good_by && h("small.muted", learned_as ? "The next model learns it." : "Not learned while its picture holds another reject."),
+        good_by && h("small.muted", lesson(reject)),
         may("operator") && (good_by
           ? button(["Undo", key("U")], () => undo(reject), { kind: "small" })
           : button(["This was good", key("K")], () => markGood(reject), { kind: "small" }))));
@@ -132,11 +133,28 @@ function fate({ action, suppressed_by }) {
   return suppressed_by ? `Not ejected: ${words(suppressed_by).toLowerCase()}` : "Not ejected";
 }
 
-function why({ reason, anomaly, label, score }) {
+const limitsText = ({ limits }) => limits.map(inWords).join(" and ");
+
+function lesson({ limits, learned_as }) {
+  if (limits.length) return "No label lifts a limit. An admin can change it under Models.";
+  return learned_as ? "The next model learns it." : "Not learned while its picture holds another reject.";
+}
+
+/** Rows for `facts`. A size in pixels is left out if it is also known in mm. */
+function measurementFacts(measurements) {
+  const isRepeat = (name) => name.endsWith("_px") && "length_mm" in measurements;
+  return Object.entries(measurements).filter(([name]) => !isRepeat(name)).map(([name, value]) => {
+    const [what, unit = ""] = measured(name);
+    return [sentence(what), `${number(value, 2)} ${unit}`];
+  });
+}
+
+function why(reject) {
+  const { reason, anomaly, label, score } = reject.grade;
   return {
     anomaly: `The marked place is unlike good product. It scores ${number(anomaly, 1)}, and anything above 1 is rejected.`,
     class: `It was graded ${label}, with a probability of ${percent(score, 0)}, and the recipe ejects that class.`,
-    limit: "One of its measurements is outside the model's limits.",
+    limit: reject.limits.length ? `The model ejects anything with ${limitsText(reject)}.` : "One of its measurements is outside the model's limits.",
     unfamiliar: "It is unlike all that the model was trained on, so it could not be passed as good.",
   }[reason] ?? `${reasonName(reason)}.`;
 }
@@ -145,7 +163,7 @@ function explain(reject) {
   const { id, grade, board, lane, lot, recipe, model_id } = reject;
   ask({
     title: "Why was this rejected?",
-    text: why(grade),
+    text: why(reject),
     body: [
       grade.box && h(".stage", picture(reject, "crop", reject.crop)),
       h("a.stage", { href: url(`rejects/${id}/tile.png`), target: "_blank", "aria-label": "Open the whole picture" },
@@ -156,7 +174,7 @@ function explain(reject) {
         ["Belt", h("a", { href: beltAddress(board) }, board), `lane ${lane}`],
         lot && ["Lot", h("a", { href: `#/reports/lot${query({ lot })}` }, lot)],
         ["Recipe", model_id ? `${recipe}, model ${model_id}` : recipe],
-        ...Object.entries(grade.measurements).map(([name, value]) => [words(name), number(value, 1)]),
+        ...measurementFacts(grade.measurements),
         reject.good_by && ["Marked good by", reject.good_by],
       ]),
     ],

@@ -182,7 +182,7 @@ function reportBody(report) {
         belt, from, lasted, itsLot,
         ["Recipe", (run) => run.recipe ?? NONE],
         ["Model", (run) => [modelName(run), run.model_id && h("span.mono.muted", ` ${run.model.slice(0, 7)}`)], "when"],
-        ["Ejects", (run) => run.reject_classes.join(", ") || NONE],
+        ["Reject classes", (run) => run.reject_classes.join(", ") || NONE],
         ["Sensitivity", (run) => number(run.sensitivity, 2), "number"],
         ["Nozzles", (run) => (run.armed && !run.dry_run ? "Armed" : h("span.warn", run.dry_run ? "Dry run" : "Disarmed"))],
         ...counts.slice(0, 2),
