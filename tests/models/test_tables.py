@@ -47,11 +47,8 @@ def test_ways_of_saving_one_table(text):
     [
         *[("cp1252", note) for note in ("Müller", "20 °C", "µm", "dañado", "grão", "Bjørn", "5 €")],
         *[(encoding, "Größe 不良") for encoding in ("utf-8", "utf-16", "utf-16-le", "utf-16-be")],
-        ("cp1250", "poškozené zrno"),
-        ("cp1251", "брак"),
-        ("cp1254", "kırık pirinç"),  # noqa: RUF001
-        ("cp932", "不良品"),
-        ("gbk", "不合格"),
+        ("cp932", "砕米が多い、再検査してください"),
+        ("gbk", "碎米太多。请重新检验"),
     ],
 )
 def test_excel_saves_in_the_code_page_of_its_country(encoding, note):

@@ -7,7 +7,6 @@ import unicodedata
 import warnings
 import zipfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime, time
 from itertools import chain, islice
@@ -28,11 +27,10 @@ _HEADING_ROWS = 50
 _SEPARATORS = ",;\t|"
 _OLD_OFFICE = b"\xd0\xcf\x11\xe0"
 _MERGED = re.compile(rb'mergeCell ref="([A-Z]{1,3})(\d{1,7}):[A-Z]{1,3}(\d{1,7})"')
-# What Windows writes. Offered every encoding, a detector takes "20 °C" for Urdu.
+# What Windows writes. Offered its other one-byte code pages, the detector reads "ñ" as "ń".
 _ENCODINGS = (
     *("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be"),
-    *("cp1250", "cp1251", "cp1252", "cp1253", "cp1254", "cp1255", "cp1256"),
-    *("cp874", "cp932", "cp949", "gb18030", "big5hkscs"),
+    *("cp1252", "cp932", "cp949", "gb18030", "big5hkscs"),
 )
 
 # openpyxl warns of styles and extensions that it would drop on saving, and we never save.
@@ -179,17 +177,16 @@ def place_columns(block: Block, known: Mapping[str, str]) -> dict[str, int]:
 
 
 def decode_text(data: bytes, name: str) -> str:
-    """Text as Excel or Notepad saves it, in Unicode or in the code page of its country."""
+    """Text as Excel or Notepad saves it."""
     import chardet
 
-    # Among many plain cells, the few that tell code pages apart would count for nothing.
-    telling = dict.fromkeys(cell for cell in re.split(rb"[,;\t\r\n]", data) if not cell.isascii())
-    sample = data if b"\0" in data else b" ".join(telling)
-    encoding = chardet.detect(sample, include_encodings=_ENCODINGS)["encoding"]
-    with suppress(UnicodeDecodeError):
-        if encoding and "\0" not in (text := data.decode(encoding)):
-            return text.replace("\ufeff", "")  # joined files have one each
-    raise BeltgradeError(f"{name} is not text or an .xlsx workbook; save it as CSV or as .xlsx")
+    found = chardet.detect(data, max_bytes=MAX_TABLE_BYTES, include_encodings=_ENCODINGS)
+    try:
+        return data.decode(found["encoding"] or "")
+    except (LookupError, UnicodeDecodeError) as error:
+        raise BeltgradeError(
+            f"{name} is not text or an .xlsx workbook; save it as CSV UTF-8 or as .xlsx"
+        ) from error
 
 
 def spreadsheet_safe(text: str) -> str:
@@ -214,7 +211,10 @@ def _tidy(text: str) -> str:
 
 def _csv_readings(data: bytes, name: str) -> list[_Sheet]:
     """The text split by each separator. The right one is the first that yields headings."""
-    text = decode_text(data, name).rstrip("\x1a")  # Windows' `copy` ends what it joins with this
+    # Files that Windows' `copy` has joined end in a Ctrl-Z, and have a byte-order mark each.
+    text = decode_text(data.removesuffix(b"\x1a"), name).replace("\ufeff", "")
+    if "\0" in text:
+        raise BeltgradeError(f"{name} has null characters in it; save it again as CSV UTF-8")
     # The commonest goes first, as a lone required heading is found under any separator.
     separators = sorted(_SEPARATORS, key=text[:4096].count, reverse=True)
     return [_Sheet("", _csv_lines(text, separator, name)) for separator in separators]
