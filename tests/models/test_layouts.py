@@ -266,3 +266,85 @@ def test_a_column_of_numbers_in_a_flat_folder(tmp_path):
         dataset.numbers("note")
     with pytest.raises(BeltgradeError, match=r"no column 'mass'.*'% Broken'"):
         dataset.numbers("mass")
+
+
+TASK = '"annotation_id","annotator","created_at","id","image","{}","lead_time","updated_at"\n'
+
+
+def task_sheet(field, *answers):
+    cells = [a if isinstance(a, str) else json.dumps(a).replace('"', '""') for a in answers]
+    return TASK.format(field) + "".join(
+        f'{n},"1","2026-05-01",{n},"/data/upload/1/0a1b2c3d-{n}.jpg","{cell}",4.5,"2026-05-01"\n'
+        for n, cell in enumerate(cells, 1)
+    )
+
+
+@pytest.mark.parametrize(
+    ("pictures", "others", "expected"),
+    [
+        ("1.jpg 2.jpg", {"_classes.csv": "filename,label\n1.jpg,a\n2.jpg,b"}, "a b"),
+        ("1.jpg 2.jpg", {"train.csv": "id,label\n1,a\n2,b"}, "a b"),
+        ("1.jpg 2.jpg", {"x.csv": "image_id,label,image_path\n7,a,1.jpg\n8,b,2.jpg"}, "a b"),
+        ("1.jpg 2.jpg", {"index.txt": "file\tlabel\n1.jpg\ta\n2.jpg\tb", "README.txt": '"'}, "a b"),
+        ("1.jpg 2.jpg", {"p.csv": task_sheet("quality", "a", {"choices": ["b", "c"]})}, "a b+c"),
+        ("1.jpg 2.jpg", {"p.csv": task_sheet("label", [RECTANGLE], "")}, "no good"),
+        ("a.jpg", {"p.json": [task(taxonomy=[["bad", "cut"]])]}, "cut"),
+        (
+            "images/a(1).jpg images/b.jpg",
+            {"labels/0a1b2c3d-a1.txt": YOLO, "classes.txt": "x\nno"},
+            "no good",
+        ),
+        (
+            "images/monday/1.jpg images/tuesday/2.jpg",
+            {
+                "labels/monday/1.txt": YOLO,
+                "d.yaml": "names: [x, no]\ntrain: /x/images/monday\nval: [images/tuesday]",
+            },
+            "no:train good:valid",
+        ),
+        (
+            "JPEGImages/a.jpg JPEGImages/b.jpg",
+            {"Annotations/a.xml": VOC, "Annotations/b.xml": VOC, "ImageSets/Main/test.txt": "b\n"},
+            "no:train no:test",
+        ),
+    ],
+)
+def test_other_ways_that_tools_save_labels(pictures, others, expected):
+    assert told(layout_of(pictures, others)) == expected
+
+
+def test_images_that_nobody_has_looked_at_are_not_good():
+    warnings, labels = [], {f"labels/{split}/1.txt": YOLO for split in ("train", "val")}
+    pictures = " ".join(f"images/{split}/1.jpg" for split in ("train", "val", "test"))
+    layout = layout_of(f"{pictures} runs/detect/train/train_batch0.jpg", labels, warnings)
+    assert told(layout) == "1:train 1:valid" and "Left out 2 image(s)" in warnings[0]
+    pictures = "test/a/1.jpg train/a/1.jpg train/b/1.jpg train/no_label/1.jpg"
+    assert told(layout_of(pictures, {}, warnings)) == "a:test a:train b:train"
+    with pytest.raises(BeltgradeError, match="YOLO labels but not their images"):
+        layout_of("images/1.jpg", {"labels/other.txt": YOLO, "classes.txt": "x\nno"})
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("_annotations.txt", "a.jpg 20,20,60,60,1"),
+        ("_annotations.createml.json", '[{"image": "a.jpg", "annotations": []}]'),
+        ("ann/a.jpg.json", "{}"),
+        ("a.txt", YOLO),
+        ("train.csv", "id,target\na,1"),
+        ("a_mask.png", ""),
+    ],
+)
+def test_labels_that_are_not_read_do_not_leave_all_images_good(tmp_path, name, text):
+    touch(tmp_path, f"a.jpg {name}")
+    (tmp_path / name).write_text(text)
+    with pytest.raises(BeltgradeError, match=f"{name} seems to label the images"):
+        read_dataset(tmp_path, good_alone=True)
+
+
+def test_cvat_turns_a_box_about_its_middle():
+    box = '<box label="no" xtl="20" ytl="20" xbr="60" ybr="60"/>'
+    turned = '<box label="no" xtl="30" ytl="10" xbr="50" ybr="70" rotation="90.00"/>'
+    image = f'<image name="a.jpg" width="200" height="100">{box}{turned}</image>'
+    [entry] = layout_of("a.jpg", {"annotations.xml": f"<annotations>{image}</annotations>"}).entries
+    assert [one[1:] for one in entry.boxes] == [BOX, pytest.approx((0.05, 0.3, 0.35, 0.5))]

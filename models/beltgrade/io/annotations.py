@@ -1,5 +1,6 @@
 """The labels and boxes that annotation tools export: YOLO, COCO, Label Studio, CVAT and VOC."""
 
+import cmath
 import json
 import math
 import posixpath
@@ -10,13 +11,15 @@ from typing import Any
 from xml.etree import ElementTree
 
 from beltgrade.errors import BeltgradeError
-from beltgrade.io.listing import Listing, split_of
+from beltgrade.io.listing import TRAIN, Listing, as_uploaded, split_named, split_of
 from beltgrade.io.photos import LabelledBox
-from beltgrade.io.tables import decode_text
+from beltgrade.io.tables import MAX_TABLE_BYTES, decode_text, read_blocks
 
 MAX_ANNOTATION_BYTES = 200_000_000
 
 _NAME_FILES = ("classes.txt", "obj.names", "classes.names", "_darknet.labels")
+# What Label Studio adds to every task. The user names the other fields.
+_TASK_FIELDS = {"id", "annotator", "annotation_id", "created_at", "updated_at", "lead_time"}
 
 
 @dataclass
@@ -48,12 +51,19 @@ class Annotations:
 
 
 def read_annotations(files: Listing) -> Annotations | None:
-    for reader in (_read_yolo, _read_json, _read_xml):
+    for reader in (_read_yolo, _read_json, _read_xml, _read_task_sheets):
         found = Annotations()
         reader(files, found)
         if found.tool:
+            for name in files.ending(".txt"):  # lists of images, such as train.txt
+                _add_list(files, name, _split_of_whole_file(name), found)
             return found
     return None
+
+
+def _add_list(files: Listing, name: str, split: str, found: Annotations) -> None:
+    for line in filter(None, _lines(files, name) if split else ()):
+        found.splits |= dict.fromkeys(files.matches(line, name)[:1], split)
 
 
 def _split_of_whole_file(source: str) -> str:
@@ -99,32 +109,63 @@ def _around(label: object, points: Sequence[Any], width: Any = 1, height: Any = 
     return LabelledBox(str(label).strip(), min(xs), min(ys), max(xs), max(ys))
 
 
+def _turned(corners: Iterable[tuple[float, float]], about: complex, degrees: float) -> list[float]:
+    """x, y, x, y and so on, of corners that are measured from `about`, turned clockwise."""
+    turned = (about + complex(*at) * cmath.rect(1, math.radians(degrees)) for at in corners)
+    return [value for at in turned for value in (at.real, at.imag)]
+
+
 def _read_yolo(files: Listing, found: Annotations) -> None:
     """A text file for each image, beside it or where `labels` stands for `images` in its path."""
-    texts = {name.casefold(): name for name in files.ending(".txt")}
-    apart, beside = {}, {}
+
+    def loosely(name: str) -> str:
+        return posixpath.join(posixpath.dirname(name).casefold(), as_uploaded(name.split("/")[-1]))
+
+    def place(image: str) -> tuple[str, bool]:
+        return split_of(posixpath.dirname(image)), "/images/" in f"/{image.casefold()}"
+
+    listed = [name for name in files.ending(".txt") if not name.endswith(_NAME_FILES)]
+    texts = {loosely(name): name for name in listed} | {name.casefold(): name for name in listed}
+    apart, beside = dict[str, str](), dict[str, str]()
     for image in files.images if texts else ():
         stem = posixpath.splitext(image)[0].casefold()
         before, images, after = f"/{stem}".rpartition("/images/")
         mirrored = f"{before}/labels/{after}"[1:] if images else f"labels/{stem}"
-        if f"{mirrored}.txt" in texts:
-            apart[image] = texts[f"{mirrored}.txt"]
+        if text := texts.get(f"{mirrored}.txt") or texts.get(loosely(f"{mirrored}.txt")):
+            apart[image] = text
         elif f"{stem}.txt" in texts:
             beside[image] = texts[f"{stem}.txt"]
-    settings = _yolo_settings(files) if apart or beside else {}
+    sources = apart | beside
+    spare = sorted({name for name in listed if "/labels/" in f"/{name}"} - {*sources.values()})
+    settings = _yolo_settings(files) if sources or spare else {}
     if not (apart or settings):
         return
-    found.tool, names = "YOLO", settings.get("names")
-    sources = apart | beside
-    for image in files.images:  # one with no text file shows nothing, as YOLO has it
+    found.tool, found.absent, names = "YOLO", spare, settings.get("names")
+    # An image with no text file shows nothing, as YOLO has it. But nobody has looked at the plots
+    # of a training run, or at a test split that has no text files at all.
+    places = {*map(place, sources), (TRAIN, True)} if sources else set()
+    for image in (image for image in files.images if place(image) in places):
         boxes = found.boxes[image] = []
         for number, line in enumerate(_lines(files, sources[image]) if image in sources else (), 1):
             with _explaining(f"{files.where(sources[image])}, line {number}", "a YOLO label"):
                 boxes += [_yolo_box(line, names, "kpt_shape" in settings)] if line else []
-    for name in texts.values():  # lists of images, such as train.txt
-        if (split := _split_of_whole_file(name)) and name not in sources.values():
-            for line in filter(None, _lines(files, name)):
-                found.splits |= dict.fromkeys(files.matches(line, name)[:1], split)
+        if split := place(image)[0]:
+            found.splits[image] = split
+    _add_stated_splits(files, settings, found)
+
+
+def _add_stated_splits(files: Listing, settings: dict[str, Any], found: Annotations) -> None:
+    """data.yaml gives each split folders, or lists of images. Their paths may be from elsewhere."""
+    for key in ("test", "val", "train"):  # one folder for both leaves it to training
+        stated, split = settings.get(key) or [], split_named(key)
+        for path in stated if isinstance(stated, list) else [stated]:
+            tail = "/" + str(path).replace("\\", "/").strip("./")
+            for name in files.ending(".txt"):
+                _add_list(files, name, split * tail.endswith(f"/{name}"), found)
+            for image in found.boxes:
+                folder = posixpath.dirname(f"/{image}")
+                if folder and (tail.endswith(folder) or folder.endswith(tail)):
+                    found.splits[image] = split
 
 
 def _yolo_settings(files: Listing) -> dict[str, Any]:
@@ -168,7 +209,6 @@ def _read_json(files: Listing, found: Annotations) -> None:
         with _explaining(files.where(name), "an export of COCO, Label Studio or LabelMe"):
             content = json.loads(data)
             if isinstance(content, list):
-                found.tool = "Label Studio"
                 for task in content:
                     _add_task(files, name, task, found)
             elif "categories" in content:
@@ -210,8 +250,26 @@ def _add_coco(files: Listing, name: str, content: Any, found: Annotations) -> No
         found.add(files, name, image["file_name"], boxes, labels)
 
 
+def _read_task_sheets(files: Listing, found: Annotations) -> None:
+    """Label Studio's CSV is its JSON-MIN, with JSON in the cells that hold more than a word."""
+    for name in files.ending(".csv", ".tsv"):
+        if b"annotation_id" not in files.read(name, 1000):
+            continue
+        data, where = files.read(name, MAX_TABLE_BYTES + 1), files.where(name)
+        for block in read_blocks(data, where, lambda row: 2 * ({*row} >= _TASK_FIELDS)):
+            for number, cells in block.rows:
+                with _explaining(f"{where}, row {number}", "an export of Label Studio"):
+                    values = (json.loads(c) if c.startswith(("[", "{")) else c for c in cells)
+                    _add_task(files, name, dict(zip(block.headings, values, strict=True)), found)
+
+
 def _add_task(files: Listing, name: str, task: Any, found: Annotations) -> None:
     """One image of Label Studio's JSON, or of its JSON-MIN."""
+    if "data" not in task and not task.get("annotation_id"):
+        return
+    found.tool, fields = "Label Studio", task.get("data", task)
+    texts = [v for key, v in fields.items() if isinstance(v, str) and key not in _TASK_FIELDS]
+    typed = fields.get("image") or next((t for t in texts if files.matches(t, name)), texts[0])
     if "data" in task:
         done = [one for one in task.get("annotations", ()) if not one.get("was_cancelled")]
         if not done:
@@ -225,19 +283,15 @@ def _add_task(files: Listing, name: str, task: Any, found: Annotations) -> None:
             for result in results
             if "choices" not in result["value"] or result.get("id", "") not in boxed
         ]
-        fields = task["data"]
-    elif task.get("annotation_id"):
-        lists = (value for value in task.values() if isinstance(value, list))
-        values = [one for value in lists for one in value if isinstance(one, dict)]
-        choice = task.get("choice") or task.get("label")
-        values += [{"choices": [choice]} if isinstance(choice, str) else choice] * (not values)
-        fields = task
     else:
-        return
-    texts = [value for value in fields.values() if isinstance(value, str)]
-    typed = fields.get("image") or next((t for t in texts if files.matches(t, name)), texts[0])
-    values = list(filter(None, values))
-    choices = [choice for value in values for choice in value.get("choices", ())]
+        own = {key: v for key, v in task.items() if key not in _TASK_FIELDS and v and v != typed}
+        lists = (value for value in own.values() if isinstance(value, list))
+        values = [one for value in lists for one in value if isinstance(one, dict)]
+        usual = [own[key] for key in ("choice", "label", "class") if key in own]
+        if not values and len(answers := usual[:1] or list(own.values())) == 1:
+            values = [answers[0] if isinstance(answers[0], dict) else {"choices": answers}]
+    choices = [str(choice) for value in values for choice in value.get("choices", ())]
+    choices += [path[-1] for value in values for path in value.get("taxonomy", ())]
     found.add(files, name, typed, filter(None, map(_task_box, values)), choices)
 
 
@@ -256,12 +310,8 @@ def _task_box(value: dict[str, Any]) -> LabelledBox | None:
     else:
         raise ValueError("only rectangles, ellipses and polygons are read")
     aspect = value.get("original_width", 1) / value.get("original_height", 1)
-    angle = math.radians(value.get("rotation", 0))
-    turned = [
-        complex(x * aspect, y) * complex(math.cos(angle), math.sin(angle)) for x, y in corners
-    ]
-    points = [v for at in turned for v in (value["x"] + at.real / aspect, value["y"] + at.imag)]
-    return _around(labels[0], points, 100, 100)
+    about, corners = complex(value["x"] * aspect, value["y"]), [(x * aspect, y) for x, y in corners]
+    return _around(labels[0], _turned(corners, about, value.get("rotation", 0)), 100 * aspect, 100)
 
 
 def _read_xml(files: Listing, found: Annotations) -> None:
@@ -304,6 +354,11 @@ def _add_cvat(files: Listing, name: str, image: ElementTree.Element, found: Anno
             points = [has[key] for key in ("xtl", "ytl", "xbr", "ybr")]
         else:
             continue
+        if degrees := float(has.get("rotation", 0)):  # about its middle
+            left, top, right, bottom = map(float, points)
+            across, down = (right - left) / 2, (bottom - top) / 2
+            corners = [(x, y) for x in (-across, across) for y in (-down, down)]
+            points = _turned(corners, complex(left + right, top + bottom) / 2, degrees)
         boxes.append(_around(has["label"], points, *size))
     tags = [tag.attrib["label"] for tag in image.findall("tag")]
     subset = image.get("subset", "")

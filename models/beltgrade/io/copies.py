@@ -4,7 +4,7 @@ Each picture is averaged down to a square thumbnail. A k-d tree offers the likel
 measures that no flip or turn changes, and each pair is then compared cell by cell.
 """
 
-from collections.abc import Sequence
+from collections.abc import Collection, Iterable, Sequence
 from functools import partial
 
 import numpy as np
@@ -93,6 +93,26 @@ def copy_pairs(thumbnails: Integers, sizes_px: Integers) -> Integers:
     ways, partners = np.unique(ways, axis=0, return_counts=True)
     still = np.isin(pairs, ways[partners >= _STILL_SCENE, 0]).any(axis=1)
     return np.concatenate([exact, pairs[~still]])
+
+
+def joined_groups(
+    groups: Sequence[str], copies: Iterable[Sequence[int]], stated: Collection[str] = ()
+) -> list[str]:
+    """Each row's group, once those of copies are one. A `stated` group keeps its name."""
+    joined: dict[str, str] = {}
+
+    def root(group: str) -> str:
+        while group in joined:
+            joined[group] = joined.get(joined[group], joined[group])
+            group = joined[group]
+        return group
+
+    for one, other in copies:
+        roots = {root(groups[one]), root(groups[other])}
+        if len(roots) > 1:
+            kept, gone = sorted(roots, key=lambda group: (group not in stated, group))
+            joined[gone] = kept
+    return list(map(root, groups))
 
 
 def _chunks(rows: Integers) -> list[Integers]:

@@ -12,7 +12,7 @@ from typing import Any, Self
 
 from beltgrade.errors import BeltgradeError
 from beltgrade.images import of_one_depth
-from beltgrade.io.copies import CopyFinder
+from beltgrade.io.copies import CopyFinder, joined_groups
 from beltgrade.io.image_files import (
     find_images,
     is_hidden,
@@ -147,8 +147,16 @@ def read_dataset(folder: Path, unlabelled: Path | None = None, good_alone: bool 
     The `unlabelled` folder is not taken for a class, should it lie beside the class folders. With
     `good_alone`, one class will do, and so will images in no class folder.
     """
-    folder = Path(folder)
-    layout = read_layout(folder, unlabelled)
+    return dataset_of(Path(folder), read_layout(Path(folder), unlabelled), good_alone)
+
+
+def dataset_of(folder: Path, layout: Layout, good_alone: bool) -> Dataset:
+    if layout.unread:
+        raise BeltgradeError(
+            f"{folder / layout.unread} seems to label the images, in a form that is not read; "
+            "export them as YOLO or COCO, or head a sheet 'file' and 'label', or if all are good "
+            "product, put them in a folder named good"
+        )
     entries = layout.entries
     classes = {entry.label for entry in entries}
     classes |= {box.label for entry in entries for box in entry.boxes or ()}
@@ -222,22 +230,8 @@ def _number(cell: Cell | None, marks: set[str], is_percentage: bool) -> float:
 def _join_groups(entries: Sequence[Entry], copies: Sequence[tuple[int, int]]) -> list[str]:
     """Put each image in one group with its copies, so that none of them tests another."""
     groups = [entry.group or printable(entry.name) for entry in entries]
-    stated = {entry.group for entry in entries}
-    joined: dict[str, str] = {}
-
-    def root(group: str) -> str:
-        while group in joined:
-            joined[group] = joined.get(joined[group], joined[group])
-            group = joined[group]
-        return group
-
-    for one, other in copies:
-        roots = {root(groups[one]), root(groups[other])}
-        if len(roots) > 1:
-            kept, gone = sorted(roots, key=lambda group: (group not in stated, group))
-            joined[gone] = kept
     if mixed := {tuple(sorted(p)) for p in copies if entries[p[0]].label != entries[p[1]].label}:
         more = f" So are {len(mixed) - 1:,} more pairs." * (len(mixed) > 1)
         names = (printable(entries[row].name) for row in min(mixed))
         _log.warning("%s and %s are one image in two classes; remove one.%s", *names, more)
-    return list(map(root, groups))
+    return joined_groups(groups, copies, {entry.group for entry in entries})

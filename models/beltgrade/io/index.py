@@ -19,14 +19,15 @@ from beltgrade.io.tables import (
     read_blocks,
 )
 
-INDEX_NAMES = ("index.csv", "index.xlsx")
+# Excel saves its "Unicode text" as .txt.
+INDEX_NAMES = ("index.csv", "index.xlsx", "index.tsv", "index.txt")
 _HEADINGS = {
-    "file": (
-        *("file name", "file path", "path", "image", "image name", "image path", "image file"),
-        *("image id", "photo", "picture"),
+    "file": (  # of several, the first here is used
+        *("file path", "path", "image path", "img path", "file name", "image file", "image"),
+        *("image name", "photo", "picture", "img", "fname", "image id", "name", "id"),
     ),
     "group": ("lot",),
-    "label": ("labels", "class", "class name", "category", "grade", "choice"),
+    "label": ("labels", "class", "class name", "category", "grade", "choice", "label name"),
     "split": ("subset", "set"),
 }
 _KNOWN = known_headings(_HEADINGS)
@@ -65,11 +66,11 @@ def read_index(files: Listing, for_labels: bool) -> Index:
 
     for sheet, block in _blocks(files, for_labels):
         index.sheets += [sheet] * (sheet not in index.sheets)
-        places = place_columns(block, _KNOWN)
+        places = _places(block)
         corners = _corner_places(block) if for_labels and "label" in places else None
         for number, cells in block.rows:
             found = dict.fromkeys(_HEADINGS, "") | {c: cells[at] for c, at in places.items()}
-            if _is_one_hot(sheet):
+            if _is_one_hot(sheet) and "label" not in places:
                 found["label"] = _ticked(block, cells, places["file"])
             row = Row(block.name, number, found)
             if not any(found.values()):
@@ -92,10 +93,8 @@ def read_index(files: Listing, for_labels: bool) -> Index:
 
 
 def _blocks(files: Listing, for_labels: bool) -> Iterator[tuple[str, Block]]:
-    sheets = files.ending(".csv", ".tsv", ".xlsx")
-    own = [name for name in sheets if name.lower() in INDEX_NAMES]
-    if len(own) > 1:
-        raise BeltgradeError(f"{files.title} has both {own[0]} and {own[1]}; keep one")
+    sheets = files.ending(".csv", ".tsv", ".xlsx", ".txt")
+    own: list[str] = []
     for sheet in sheets:
         is_index = posixpath.basename(sheet).lower() in INDEX_NAMES
         # A class folder's own index is not the data set's; a split's is.
@@ -104,15 +103,20 @@ def _blocks(files: Listing, for_labels: bool) -> Iterator[tuple[str, Block]]:
         # Kaggle's sample_submission.csv has a made-up label for every test image.
         if not is_index and (not for_labels or "submission" in sheet.lower()):
             continue
+        is_table = not sheet.lower().endswith(".txt")  # that may be any text
         try:
             data = files.read(sheet, MAX_TABLE_BYTES + 1)
             blocks = read_blocks(data, files.where(sheet), _count_known)
         except BeltgradeError as error:
             if is_index:
                 raise
-            files.warn(f"Left out: {error}")
+            if is_table:
+                files.warn(f"Left out: {error}")
             continue
-        if is_index and not blocks:
+        own += [sheet] * (sheet.lower() in INDEX_NAMES and bool(blocks))
+        if len(own) > 1:
+            raise BeltgradeError(f"{files.title} has both {own[0]} and {own[1]}; keep one")
+        if is_index and is_table and not blocks:
             raise BeltgradeError(
                 f"{files.where(sheet)} has no 'file' column; "
                 "give it a heading row with: file, group"
@@ -121,6 +125,13 @@ def _blocks(files: Listing, for_labels: bool) -> Iterator[tuple[str, Block]]:
             labelled = "label" in {_KNOWN.get(heading_key(h)) for h in block.headings}
             if is_index or labelled or _is_one_hot(sheet):
                 yield sheet, block
+
+
+def _places(block: Block) -> dict[str, int]:
+    """A sheet may name each image in several ways, such as by an id and by a path."""
+    keys = [heading_key(heading) for heading in block.headings]
+    best = next(key for key in _KNOWN if key in keys and _KNOWN[key] == "file")
+    return place_columns(block, {k: c for k, c in _KNOWN.items() if c != "file" or k == best})
 
 
 def _count_known(headings: list[str]) -> int:

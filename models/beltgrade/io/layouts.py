@@ -1,5 +1,6 @@
 """Telling how a data set is laid out, and from that each image's label, split and group."""
 
+import os
 import posixpath
 import re
 from collections import Counter
@@ -18,6 +19,8 @@ CLASS_FOLDERS = "class folders"
 _CONTAINERS = ("images", "image", "imgs", "img", "jpegimages", "data", "dataset", "photos")
 _TRUTH_FOLDERS = ("ground_truth", "groundtruth", "segmentationclass", "segmentationobject")
 _MASK_FOLDERS = ("mask", "masks", "gt", "labels", "annotations")
+_UNLABELLED_FOLDERS = ("unlabelled", "unlabeled", "no_label")
+_LABEL_FILES = (".csv", ".tsv", ".txt", ".json", ".jsonl", ".ndjson", ".xml")
 _MASK_ENDING = re.compile(r"[_.-](?:mask|gt|label)$")
 _ROBOFLOW_COPY = re.compile(r"(.+)\.rf\.[0-9A-Za-z]{20,}\.\w+")
 
@@ -35,9 +38,11 @@ class Layout(NamedTuple):
     entries: list[Entry]
     columns: dict[str, dict[str, Cell]]  # of its sheets: by heading, then by image
     labelled: bool  # False for images in no class folder, which count as good product
+    unread: str  # if nothing else labels the images: a file that seems to, in a form not known
 
 
-def find_layout(files: Listing) -> Layout:
+def find_layout(files: Listing, keep_strays: bool = False) -> Layout:
+    """With `keep_strays`, images that the data set does not label are kept, with an empty label."""
     photos = _without_masks(files.images)
     splits, folders = _read_folders(files, photos)
     in_folders = {label for label in folders.values() if label}
@@ -62,10 +67,10 @@ def find_layout(files: Listing) -> Layout:
         _check_agreement(files, labels, index.labels)
     else:
         description, labels = "images in no class folder", dict.fromkeys(folders, GOOD)
-    if strays := [name for name in photos if not labels.get(name)]:
+    if not keep_strays and (strays := [name for name in photos if not labels.get(name)]):
         lack = "in no class folder" if description == CLASS_FOLDERS else "with no label"
         files.warn(f"Left out {len(strays)} image(s) {lack}, such as {files.where(strays[0])}.")
-    kept = [name for name in photos if labels.get(name)]
+    kept = [name for name in photos if keep_strays or labels.get(name)]
     splits |= index.splits
     splits = {name: splits.get(name, TRAIN) for name in kept}
     if TRAIN not in splits.values() or len(set(splits.values())) < 2:
@@ -73,7 +78,7 @@ def find_layout(files: Listing) -> Layout:
     entries = [
         Entry(
             name,
-            labels[name],
+            labels.get(name, ""),
             index.groups.get(name, ""),
             splits.get(name, ""),
             tuple(boxes.get(name, ())) if boxes else None,
@@ -81,12 +86,14 @@ def find_layout(files: Listing) -> Layout:
         for name in kept
     ]
     if splits and description == CLASS_FOLDERS:
-        trained = {entry.label for entry in entries if entry.split == TRAIN}
+        trained = {entry.label for entry in entries if entry.split == TRAIN} - {""}
         description = "the MVTec layout" if len(trained) == 1 < len(in_folders) else "split folders"
     if masks := len(files.images) - len(photos):
         description += f" (with {masks:,} masks, which are not used)"
     labelled = bool(marked or index.labels or in_folders)
-    return Layout(description, _group_augmented(entries), index.columns, labelled)
+    is_known = marked or index.labels or by_folder
+    unread = "" if is_known else _unread_labels(files, photos, index.sheets)
+    return Layout(description, _group_augmented(entries), index.columns, labelled, unread)
 
 
 def good_class(classes: Iterable[str]) -> str | None:
@@ -95,6 +102,21 @@ def good_class(classes: Iterable[str]) -> str | None:
 
 def _says_quality(name: str) -> bool:
     return name.casefold() in GOOD_NAMES + REJECT_NAMES
+
+
+def _unread_labels(files: Listing, photos: list[str], used: list[str]) -> str:
+    """A mask, a file that is named after a photo, or one that names photos."""
+    if masks := set(files.images) - set(photos):
+        return min(masks)
+    names = {os.fsencode(posixpath.basename(name)) for name in photos}
+    stems = {posixpath.splitext(name)[0] for name in names}
+    for name in files.ending(*_LABEL_FILES):
+        own = os.fsencode(posixpath.splitext(posixpath.basename(name))[0])
+        words = set(re.split(rb"""[\s/\\,;"'<>]+""", files.read(name, 1_000_000)))
+        is_list = name.lower().endswith(".csv") and 2 * len(words & stems) > len(stems)
+        if name not in used and (own in stems or own in names or words & names or is_list):
+            return name
+    return ""
 
 
 def _without_masks(images: list[str]) -> list[str]:
@@ -123,7 +145,8 @@ def _without_masks(images: list[str]) -> list[str]:
 def _read_folders(files: Listing, photos: list[str]) -> tuple[dict[str, str], dict[str, str]]:
     """Each photo's split and class by its folders. Its class is empty if it has none."""
     paths = {name: tuple(name.split("/")[:-1]) for name in photos}
-    below = {path: path for path in paths.values()}  # the folders that may yet name a class
+    # The folders that may yet name a class.
+    below = {path: path for path in paths.values() if not _is_unlabelled(path)}
     splits: dict[tuple[str, ...], str] = {}
     while True:
         tops = {path[0] for path in below.values() if path}
@@ -143,11 +166,16 @@ def _read_folders(files: Listing, photos: list[str]) -> tuple[dict[str, str], di
                 "give the folder of one"
             )
         splits = {key: split_named(path[1]) for key, path in below.items()}
+    below = {key: path for key, path in below.items() if not _is_unlabelled(path)}
     labels = {key: printable(path[0]) if path else "" for key, path in below.items()}
     return (
         {name: splits[path] for name, path in paths.items() if path in splits},
         {name: labels[path] for name, path in paths.items() if path in labels},
     )
+
+
+def _is_unlabelled(folders: tuple[str, ...]) -> bool:
+    return bool(folders) and folders[0].casefold() in _UNLABELLED_FOLDERS
 
 
 def _is_wrapper(folder: str, inside: set[str]) -> bool:

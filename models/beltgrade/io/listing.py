@@ -96,7 +96,7 @@ class Listing:
         for name in self.images:
             parts = _key(name).split("/")
             tails = {"/".join(parts[start:]) for start in (0, -3, -2, -1)}
-            tails.add(_UPLOAD_PREFIX.sub("", parts[-1]))
+            tails.add(as_uploaded(parts[-1]))
             for tail in tails | {posixpath.splitext(tail)[0] for tail in tails}:
                 found.setdefault(tail, []).append(name)
         return found
@@ -111,6 +111,11 @@ def split_named(name: str) -> str:
 def split_of(name: str) -> str:
     """The split that a file's folders name, or else that its own name does, as in test.csv."""
     return next(filter(None, map(split_named, posixpath.splitext(name)[0].split("/"))), "")
+
+
+def as_uploaded(name: str) -> str:
+    """A file's name as Label Studio keeps it, without the prefix that it adds."""
+    return re.sub(r"[^-\w.]", "", _UPLOAD_PREFIX.sub("", _key(name)).replace(" ", "_"))
 
 
 def _nearest(found: list[str], beside: str) -> list[str]:
