@@ -8,8 +8,9 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import lru_cache
+from itertools import chain
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, TypeVar
 
 import numpy as np
 from PIL import Image
@@ -24,6 +25,8 @@ from beltgrade.io.photos import Photo
 
 _NEIGHBOURS = 9
 _DEPTH_SAMPLE = 200  # about how many files of a set are asked how many bits they need
+
+_File = TypeVar("_File", str, Path)
 
 _log = logging.getLogger(__name__)
 
@@ -74,11 +77,8 @@ class _Depth:
             return self.known
 
     def _survey(self) -> int:
-        folders: dict[Path, list[Path]] = {}
-        for path in self._paths:
-            folders.setdefault(path.parent, []).append(path)
-        each, needs = max(1, _DEPTH_SAMPLE // len(folders)), dict[Path, int]()
-        for path in (p for own in folders.values() for p in own[:: -(len(own) // -each)]):
+        needs: dict[Path, int] = {}
+        for path in chain.from_iterable(depth_sample(self._paths)):
             with suppress(BeltgradeError):  # a damaged file is reported when its own turn comes
                 samples = _read_samples(path)
                 if not samples.stated_bits:
@@ -91,6 +91,15 @@ class _Depth:
             message = "All are read as %d-bit images because of a few, such as %s."
             _log.warning(message, bits, deepest[0])
         return bits
+
+
+def depth_sample(paths: Sequence[_File]) -> list[list[_File]]:
+    """Some files from each folder, whose values will tell the depth of the whole set."""
+    folders: dict[Path, list[_File]] = {}
+    for path in paths:
+        folders.setdefault(Path(path).parent, []).append(path)
+    each = max(1, _DEPTH_SAMPLE // max(len(folders), 1))
+    return [own[:: -(len(own) // -each)] for own in folders.values()]
 
 
 def of_one_depth(

@@ -203,7 +203,7 @@ def test_the_commands_count_draw_and_limit(tmp_path, capsys):
     assert json.loads(capsys.readouterr().out)["box"]["left"] > 4 * CELL
 
 
-def yolo_export(folder, boxed):
+def yolo_export(folder, boxed, bad="bad"):
     """Photos that mix the classes. Only objects of the `boxed` classes get a box."""
     (folder / "data.yaml").write_text(f"names: {boxed}")
     for seed, split in enumerate(["train", "train", "train", "test"]):
@@ -211,7 +211,7 @@ def yolo_export(folder, boxed):
         for kind in ("images", "labels"):
             (folder / split / kind).mkdir(parents=True, exist_ok=True)
         Image.fromarray(photo := handful(labels, seed)).save(folder / f"{split}/images/{seed}.png")
-        height, width = photo.shape
+        (height, width), labels = photo.shape, [name.replace("bad", bad) for name in labels]
         (folder / f"{split}/labels/{seed}.txt").write_text(
             "".join(
                 f"{boxed.index(name)} {(48 + CELL * (n % 5)) / width} "

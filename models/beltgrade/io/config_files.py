@@ -64,7 +64,7 @@ def _beside_config(path: Path, info: ValidationInfo) -> Path:
 ConfigPath = Annotated[Path, AfterValidator(_beside_config)]
 
 
-def _refuse_newer(path: Path, content: Any, kind: type[BaseModel]) -> None:
+def _refuse_newer(path: Path | str, content: Any, kind: type[BaseModel]) -> None:
     """Check this before the keys, since a newer format has keys that we do not know."""
     known = kind.model_fields["version"].default
     version = content.get("version") if isinstance(content, dict) else None
@@ -77,8 +77,14 @@ def _refuse_newer(path: Path, content: Any, kind: type[BaseModel]) -> None:
 
 def read_json(path: Path, kind: type[Document], problem: str, cure: str) -> Document:
     """Read a file that beltgrade wrote, and that a person may have edited since."""
+    return parse_json(path.read_bytes(), path, kind, problem, cure)
+
+
+def parse_json(
+    data: bytes, path: Path | str, kind: type[Document], problem: str, cure: str
+) -> Document:
     try:
-        content = json.loads(path.read_bytes())
+        content = json.loads(data)
         _refuse_newer(path, content, kind)
         return kind.model_validate(content)
     except BeltgradeError:

@@ -5,7 +5,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, PositiveFloat, PositiveInt
 
-from beltgrade.io.config_files import read_json
+from beltgrade.io.config_files import parse_json
 
 GEOMETRY_FILE = "geometry.json"  # beside the class folders, where `beltgrade capture` leaves it
 SCALE_TOLERANCE = 0.1  # the share by which two scales may differ and still suit one model
@@ -26,5 +26,8 @@ class Geometry(BaseModel):
     @classmethod
     def of_folder(cls, folder: Path) -> Self:
         path = folder / GEOMETRY_FILE
-        cure = "mend or delete it"
-        return read_json(path, cls, "not a geometry file", cure) if path.exists() else cls()
+        return cls.parse(path.read_bytes(), str(path)) if path.exists() else cls()
+
+    @classmethod
+    def parse(cls, data: bytes, name: str) -> Self:
+        return parse_json(data, name, cls, "not a geometry file", "mend or delete it")

@@ -23,6 +23,7 @@ LEAST_ROLE = {
         DELETE belts/1/commands/1, DELETE bags/1,
         PUT belts/1/throughput, POST alarms/acknowledge, PUT frames/1/label, POST frames,
         POST labels, POST queue, POST objects/queue, DELETE uploads/1,
+        POST uploads/plan, POST uploads/depth, POST frames/1/boxes,
         POST labels/undo, POST lab/preview, POST lab/import, POST trainings,
         PUT rejects/1/good, DELETE rejects/1/good, DELETE learnings/1""",
     "admin": """

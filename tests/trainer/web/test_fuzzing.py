@@ -22,6 +22,7 @@ RICE = {"recipe": "rice"}
 WINDOW = {"start": "2027-01-02T06:00", "end": "2027-01-02T14:00:00+01:00", "zone": "Europe/Rome"}
 CLASSES = {"classes": ["good", "broken"], "reject_classes": ["broken"]}
 PAGE = {"before": 9, "limit": 5}
+BOX = {"label": "good", "left": 0.1, "top": 0.1, "right": 0.5, "bottom": 0.5}
 TURN = {"holder": "a tab", "count": 5, "showing": [1], "without": [2]}
 # Each route, with its path's parameter, its query and its body.
 CALLS = {
@@ -65,6 +66,9 @@ CALLS = {
     "GET objects/queue": ("", {"count": 5, **RICE}),
     **{f"POST {queue}": ("", RICE, TURN) for queue in ("queue", "objects/queue")},
     "GET objects/{}.png": (1,),
+    "POST uploads/plan": ("", RICE, {"title": "set", "files": {"good/a.png": "", "a.csv": "QQ=="}}),
+    "POST uploads/depth": ("", {"x": 1}, "picture"),
+    "POST frames/{}/boxes": (1, {}, {"boxes": [BOX], "upload": "monday"}),
     "GET uploads": ("", RICE),
     "DELETE uploads/{}": ("monday",),
     "POST labels": ("", RICE, {"label": "good", "batch": "b", "seen": [{"frame_id": 1}]}),

@@ -2,6 +2,8 @@
 
 import re
 
+import numpy as np
+from PIL import Image
 from playwright.sync_api import expect
 
 from beltgrade.images import encode_png
@@ -11,7 +13,8 @@ from beltgrade_trainer.labels.labelling import set_label
 from beltgrade_trainer.store import schema
 from beltgrade_trainer.training.queue import request_training
 from beltgrade_trainer.training.ranking import rank
-from tests.models.test_handfuls import handful
+from beltgrade_trainer.training.training_set import pictures
+from tests.models.test_handfuls import handful, yolo_export
 from tests.trainer.helpers import Belt, model_file, rows, texture
 from tests.trainer.training.test_learning import train as train_lentils
 from tests.trainer.training.test_objects import MIX, lentils
@@ -185,6 +188,32 @@ def test_an_upload_goes_on_behind_other_pages_warns_of_its_size_and_is_undone(we
     day.confirm("Undo upload")
     assert rows(web.store, schema.frames) == []
     expect(day.page.get_by_text("Nothing to label")).to_be_visible()
+
+
+def test_a_folder_brings_its_index_its_depth_and_its_boxes(web, visitor, tmp_path):
+    web.recipe()
+    (flat := tmp_path / "flat").mkdir()
+    Image.fromarray(texture("good", 0).astype(np.uint16) * 16).save(flat / "light.png")
+    Image.fromarray(texture("good", 1).astype(np.uint16) * 2).save(flat / "dark", "PNG")
+    sheet = "File;Lot;Label\ndark;Süd;Broken\nlight.png;Nord;good\n"
+    (flat / "index.csv").write_bytes(sheet.encode("cp1252"))
+    (flat / "geometry.json").write_text('{"mm_per_px": 0.2}')
+    qa = visitor("qa", "label", "admin")
+    qa.page.get_by_label("Folder", exact=True).set_input_files(flat)
+    expect(qa.page.get_by_role("status")).to_contain_text("2 with a label. Read as labels in index")
+    dark, light = sorted(rows(web.store, schema.frames), key=lambda frame: frame.name)
+    assert [(one.label, one.lot) for one in (dark, light)] == [("broken", "Süd"), ("good", "Nord")]
+    assert dark.details["geometry"]["mm_per_px"] == 0.2
+    assert np.array_equal(*pictures(web.store, [dark.id]), texture("good", 1) // 8)
+
+    web.bench.do(change_recipe, "rice", preset="parts")
+    (export := tmp_path / "export").mkdir()
+    yolo_export(export, ["cracked"], bad="cracked")
+    qa.page.get_by_label("Folder", exact=True).set_input_files(export)
+    expect(qa.page.get_by_role("dialog", name="a YOLO export")).to_contain_text("rejects: cracked")
+    assert list(labels(web, schema.objects).values()) == ["cracked"] * 16
+    splits = [(one.details["split"], one.label) for one in rows(web.store, schema.frames)[2:]]
+    assert sorted(splits) == [("test", "good")] + [("train", "good")] * 3
 
 
 def test_the_models_page_tells_a_wish_from_what_belts_do_in_two_tabs(web, visitor, clock):

@@ -1,5 +1,6 @@
 """`beltgrade fleet`: recipes, images and labels."""
 
+import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -116,17 +117,18 @@ def rename(
 def upload(
     data: DataFolder,
     recipe: str,
-    folder: Annotated[Path, typer.Argument(help="One folder per class, as for `beltgrade train`.")],
+    folder: Annotated[Path, typer.Argument(help="A data set, as for `beltgrade train`.")],
     unlabelled: Annotated[bool, typer.Option("--unlabelled", help="It has no classes.")] = False,
 ) -> None:
     """Add a folder of images to a recipe. The recipe is created if need be."""
     from beltgrade_trainer.labels import uploads
 
     with open_store(data) as store:
-        count = uploads.upload_folder(
+        plan = uploads.upload_folder(
             store, recipe, folder, actor=shell_user(), labelled=not unlabelled
         )
-    print(f"{count} images")
+    print(f"Read {folder} as {plan.layout}.", *plan.notes, sep="\n", file=sys.stderr)
+    print(f"{len(plan.pictures)} images")
 
 
 @app.command()

@@ -1,6 +1,6 @@
 """Starting a recipe from what there is already: a model file, or folders of images."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -8,26 +8,34 @@ from typing import Any, NamedTuple
 from sqlalchemy import Connection, select
 
 from beltgrade.arrays import Pixels
-from beltgrade.images import decode_image, encode_png, read_image
-from beltgrade.io.dataset import read_dataset
-from beltgrade.io.image_files import find_images, printable
+from beltgrade.errors import BeltgradeError
+from beltgrade.images import decode_image, encode_png, of_one_depth, read_image
+from beltgrade.io.dataset import Dataset, dataset_of, read_layout
+from beltgrade.io.image_files import find_images
+from beltgrade.io.layouts import Layout, good_class
 from beltgrade.model.geometry import Geometry
+from beltgrade.model.verdict import Box
 from beltgrade.progress import track
 from beltgrade_protocol.wire import sentence, sha256
 from beltgrade_trainer.fleet import catalogue
-from beltgrade_trainer.fleet.names import clean_name
+from beltgrade_trainer.fleet.names import clean_name, match_class
 from beltgrade_trainer.fleet.recipes import (
+    DEFAULT_PRESET,
     add_classes,
     adopt_settings,
+    change_recipe,
     check_classes,
     ensure_recipe,
     get_recipe,
 )
 from beltgrade_trainer.labels import labelling
+from beltgrade_trainer.labels.objects import label_boxes
 from beltgrade_trainer.labels.upload_log import note_upload
+from beltgrade_trainer.labels.upload_plan import DrawnBox, Picture, Plan, Split, Target, plan_upload
 from beltgrade_trainer.store import audit
 from beltgrade_trainer.store.database import Store
-from beltgrade_trainer.store.schema import frames
+from beltgrade_trainer.store.lookup import find
+from beltgrade_trainer.store.schema import frames, recipes
 
 # A commit costs a disk flush, but ingest waits for as long as a transaction lasts.
 BATCH_IMAGES, BATCH_BYTES = 200, 8_000_000
@@ -36,7 +44,7 @@ BATCH_IMAGES, BATCH_BYTES = 200, 8_000_000
 class _Upload(NamedTuple):
     png: bytes
     digest: str  # of the pixels
-    label: str | None
+    picture: Picture
     columns: dict[str, Any]
 
 
@@ -70,6 +78,8 @@ def upload_image(
     actor: str,
     label: str | None = None,
     lot: str = "",
+    split: Split = "",
+    geometry: Geometry | None = None,
     upload_id: str | None = None,
 ) -> int:
     """Keep an image, and return its frame's id. The same pixels again give the same id.
@@ -77,7 +87,11 @@ def upload_image(
     Images that are given one `upload_id` can be taken out again together.
     """
     lot = clean_name(lot, "lot") if lot.strip() else ""
-    upload = _prepare(decode_image(data, name), name, label, lot, Geometry())
+    picture, geometry = (
+        Picture(name=name, label=label, lot=lot, split=split),
+        geometry or Geometry(),
+    )
+    upload = _prepare(decode_image(data, name, geometry.bits), picture, geometry)
     with store.write() as db:
         get_recipe(db, recipe)
         if label is not None:
@@ -90,47 +104,93 @@ def upload_image(
         return frame_id
 
 
+def upload_boxes(
+    db: Connection, frame_id: int, boxes: Sequence[DrawnBox], *, actor: str, upload_id: str | None
+) -> None:
+    """Label objects of a stored picture."""
+    frame = find(db, frames, frame_id)
+    add_classes(db, frame.recipe, sorted({box.label for box in boxes}), actor=actor)
+    height, width = frame.details["geometry"]["tile_size_px"]
+
+    def in_pixels(box: DrawnBox) -> Box:
+        left, top = (
+            min(round(box.left * width), width - 1),
+            min(round(box.top * height), height - 1),
+        )
+        right, bottom = round(box.right * width), round(box.bottom * height)
+        return Box(left, top, max(right, left + 1), max(bottom, top + 1))
+
+    batch = note_upload(db, frame.recipe, upload_id, actor=actor)
+    label_boxes(db, frame_id, [(in_pixels(b), b.label) for b in boxes], actor=actor, batch=batch)
+
+
 def upload_folder(
     store: Store, recipe: str, folder: Path, *, actor: str, labelled: bool = True
-) -> int:
-    """Keep a folder that holds one folder per class, or else one of unlabelled images."""
-    entries: list[tuple[Path, str | None, str]]
+) -> Plan:
+    """Keep a data set in any layout that `train` reads, or else a folder of unlabelled images."""
+    geometry, recipe = Geometry.of_folder(folder), clean_name(recipe, "recipe")
+    target = None
     if labelled:
-        dataset = read_dataset(folder)
-        entries = [
-            (path, label, "" if group == printable(path.relative_to(folder).as_posix()) else group)
-            for path, label, group in zip(
-                dataset.paths, dataset.labels, dataset.groups, strict=True
-            )
-        ]
+        layout = read_layout(folder)
+        dataset = dataset_of(folder, layout, good_alone=True)
+        target = _target(store, recipe, layout, dataset)
+        plan, paths = plan_upload(layout, target), dataset.paths
     else:
-        entries = [(path, None, "") for path in find_images([folder])]
-    geometry = Geometry.of_folder(folder) if folder.is_dir() else Geometry()
+        paths = find_images([folder])
+        pictures = [Picture(name=sentence(path.name)) for path in paths]
+        plan = Plan(layout="unlabelled images", pictures=pictures, new_classes=[], notes=[])
+    photos = of_one_depth(paths, geometry.bits)
     # Check them all first, so that one damaged file does not leave half an upload.
-    for path, _, _ in track(entries, "Checking", len(entries)):
+    for path in track(photos, "Checking", len(paths)):
         read_image(path)
     with store.write() as db:
-        recipe = ensure_recipe(db, recipe, actor=actor).name
-        add_classes(db, recipe, sorted({label for _, label, _ in entries if label}), actor=actor)
-        detail = f"{len(entries)} images from {sentence(folder)}"
+        row = ensure_recipe(db, recipe, actor=actor)
+        if target and not row.classes:
+            change_recipe(db, recipe, actor=actor, **target._asdict())
+        add_classes(db, recipe, plan.new_classes, actor=actor)
+        detail = f"{len(paths)} images from {sentence(folder)}"
         audit.record(db, actor, "upload", detail, recipe=recipe)
         upload_id = note_upload(db, recipe, None, actor=actor)
     prepared = (
-        _prepare(read_image(path), path.name, label, lot, geometry)
-        for path, label, lot in track(entries, "Storing", len(entries))
+        _prepare(read_image(path), picture, geometry)
+        for path, picture in zip(track(photos, "Storing", len(paths)), plan.pictures, strict=True)
     )
     for batch in _batches(prepared):
         with store.write() as db:
             _add(db, recipe, batch, actor, upload_id)
-    return len(entries)
+    return plan
 
 
-def _prepare(pixels: Pixels, name: str, label: str | None, lot: str, geometry: Geometry) -> _Upload:
+def _target(store: Store, recipe: str, layout: Layout, dataset: Dataset) -> Target:
+    """A recipe that has no classes yet takes the settings that `train` would use."""
+    with store.read() as db:
+        row = db.execute(recipes.select().where(recipes.c.name == recipe)).first()
+    known, [first, *others] = row.classes if row else [], dataset.classes
+    has_boxes = any(entry.boxes for entry in layout.entries)
+    is_class = others or has_boxes or good_class([first]) or match_class(first, known)
+    if not (layout.labelled and is_class):
+        raise BeltgradeError(
+            f"{dataset.folder} needs a folder of images for each class, such as good and reject; "
+            "if it has no classes, add --unlabelled"
+        )
+    if row and known:
+        return Target(known, row.reject_classes, row.preset)
+    preset = row.preset if row else DEFAULT_PRESET
+    if has_boxes:
+        from beltgrade.boxes import for_preset  # most commands do without numba
+
+        dataset, preset = for_preset(dataset, row.preset if row else None)
+    return Target([clean_name(c, "class") for c in dataset.classes], dataset.rejects or (), preset)
+
+
+def _prepare(pixels: Pixels, picture: Picture, geometry: Geometry) -> _Upload:
     view = geometry.model_dump(include={"mm_per_px", "correction"})
     view |= {"tile_size_px": pixels.shape[:2], "colour": pixels.ndim == 3}
     digest = sha256(str(pixels.shape).encode() + pixels.tobytes())
-    columns = {"name": sentence(name), "lot": sentence(lot), "details": {"geometry": view}}
-    return _Upload(encode_png(pixels), digest, label, columns)
+    details = {"geometry": view} | ({"split": picture.split} if picture.split else {})
+    name = sentence(picture.name.rpartition("/")[2])
+    columns = {"name": name, "lot": picture.lot, "details": details}
+    return _Upload(encode_png(pixels), digest, picture, columns)
 
 
 def _batches(uploads: Iterable[_Upload]) -> Iterator[list[_Upload]]:
@@ -164,8 +224,11 @@ def _add(
                 upload=upload_id,
                 **columns,
             )
-    for label, alike in groupby(uploads, key=lambda upload: upload.label):
+    for label, alike in groupby(uploads, key=lambda upload: upload.picture.label):
         if label is not None:
             frame_ids = [ids[upload.digest] for upload in alike]
             labelling.write_uploaded_labels(db, frame_ids, label, actor=actor, batch=upload_id)
+    for upload in uploads:
+        if boxes := upload.picture.boxes:
+            upload_boxes(db, ids[upload.digest], boxes, actor=actor, upload_id=upload_id)
     return [ids[upload.digest] for upload in uploads]

@@ -17,6 +17,7 @@ from beltgrade_trainer.store.database import Store
 from beltgrade_trainer.store.lookup import Row, find
 from beltgrade_trainer.store.schema import models, recipes
 from beltgrade_trainer.training import training_set
+from beltgrade_trainer.training.copies import with_copies_grouped
 from beltgrade_trainer.training.holdout import Example, Holdout, kind_of, unseen_holdout
 from beltgrade_trainer.training.quantities import compare_quantity
 
@@ -87,6 +88,7 @@ def compare_file(store: Store, model_id: int) -> None:
         suited, _ = training_set.alike(training_set.labelled_frames(db, row.recipe))
         candidate = catalogue.load_renamed(db, row)
         examples = training_set.examples_in(db, row.recipe, suited)
+    examples = with_copies_grouped(store, examples, suited)
     holdout = unseen_holdout(examples, seen, FILE_SCORED_ON, min(len(candidate.classes), 2))
     if comparison := compare(store, row.recipe, candidate, live, holdout):
         comparison["note"] += " That holds only if the file was not trained on these frames."

@@ -5,6 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
+from beltgrade.io.listing import TEST, VALID
 from beltgrade.model.verdict import Box
 from beltgrade_trainer.store.lookup import Row
 
@@ -21,6 +22,12 @@ class Example(NamedTuple):
     bag: str | None = None
     blind: bool = True  # false if a model had it sent for being uncertain or odd
     box: Box | None = None  # of an object that has a label of its own
+    split: str = ""  # that of the data set that it was uploaded with
+    original: int | None = None  # one frame that stands for all copies of this picture
+
+    @property
+    def picture(self) -> int:
+        return self.original or self.frame_id
 
     @property
     def has_lot(self) -> bool:
@@ -36,7 +43,8 @@ def example_of(frame: Row) -> Example:
     group = f"bag {frame.bag}" if frame.bag else f"frame {frame.id}"
     if frame.lot:
         group = f"lot {frame.lot.casefold()}"
-    return Example(frame.id, frame.label, group, frame.bag, frame.reason not in PICKED_BY_MODEL)
+    blind, split = frame.reason not in PICKED_BY_MODEL, frame.details.get("split", "")
+    return Example(frame.id, frame.label, group, frame.bag, blind, split=split)
 
 
 def kind_of(examples: Sequence[Example]) -> str:
@@ -48,8 +56,9 @@ def unseen_holdout(
 ) -> Holdout:
     """For two finished models: the newest frames of unseen lots, or failing that, unseen frames."""
     seen_groups = {one.group for one in examples if one.frame_id in seen}
+    seen_pictures = {one.picture for one in examples if one.frame_id in seen}
     for by_lot in (True, False):
-        unseen = (one for one in examples if one.frame_id not in seen)
+        unseen = (one for one in examples if one.picture not in seen_pictures)
         held = [
             one for one in unseen if not by_lot or (one.has_lot and one.group not in seen_groups)
         ]
@@ -63,6 +72,27 @@ def unseen_holdout(
 
 
 def choose_holdout(examples: Sequence[Example], seen_by_live: Collection[int]) -> Holdout:
+    """What uploaded data sets keep from training, and a share of the labels that have no split."""
+    if not (stated := _stated_holdout(examples, seen_by_live)):
+        return _own_holdout(examples, seen_by_live)
+    split_groups = {one.group for one in examples if one.split}
+    taken = {*seen_by_live, *(one.frame_id for one in examples if one.group in split_groups)}
+    own = _own_holdout([one for one in examples if not one.split], taken)
+    by_lot = all(one.has_lot for one in stated) and (own.by_lot or not own.examples)
+    return Holdout(stated + own.examples, by_lot)
+
+
+def _stated_holdout(examples: Sequence[Example], seen_by_live: Collection[int]) -> list[Example]:
+    """The valid and test splits, but for copies and lot-mates of what is trained on."""
+    learned = (e for e in examples if e.split not in (VALID, TEST) or e.frame_id in seen_by_live)
+    trained = {one.group for one in learned}
+    held = [one for one in examples if one.group not in trained]
+    totals, counts = Counter(one.label for one in examples), Counter(one.label for one in held)
+    is_spare = all(totals[label] - counts[label] >= FEWEST_TO_TRAIN for label in counts)
+    return held if is_spare and len(counts) >= min(len(totals), 2) else []
+
+
+def _own_holdout(examples: Sequence[Example], seen_by_live: Collection[int]) -> Holdout:
     """Set aside whole lots that the live model has never seen, if the candidate can spare them.
 
     Failing that, as when everything comes from one lot, set aside unseen bags and frames.
@@ -72,7 +102,7 @@ def choose_holdout(examples: Sequence[Example], seen_by_live: Collection[int]) -
         examples, {*seen_by_live, *(e.frame_id for e in examples if not e.has_lot)}
     )
     if not (by_lot := bool(held)):
-        singly = [one._replace(group=one.bag or str(one.frame_id)) for one in examples]
+        singly = [one._replace(group=one.bag or str(one.picture)) for one in examples]
         held = _spare_groups(singly, seen_by_live)
     return Holdout([one for one in examples if one.frame_id in held], by_lot)
 

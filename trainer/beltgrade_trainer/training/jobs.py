@@ -37,6 +37,7 @@ from beltgrade_trainer.store.lookup import Row
 from beltgrade_trainer.store.schema import frames, trainings
 from beltgrade_trainer.training import features, ranking, training_set
 from beltgrade_trainer.training.comparison import compare, compare_file
+from beltgrade_trainer.training.copies import with_copies_grouped
 from beltgrade_trainer.training.holdout import Example, Holdout, choose_holdout, example_of, kind_of
 from beltgrade_trainer.training.quantities import learn_quantity, settle_quantity
 from beltgrade_trainer.training.queue import (
@@ -115,6 +116,7 @@ class Jobs:
             live = catalogue.current_model(db, recipe) if recipe.live_model_id else None
             lab = learnable_quantity(db, recipe.name)
             spec = spec.with_backbone(next_backbone(db, recipe, current))
+        given = with_copies_grouped(self._store, given, suited)
         spec = for_quantity(spec) if lab else spec
         if given and features.needs_finder(spec, current, given, geometry):
             spec = features.with_finder(self._store, spec, given)

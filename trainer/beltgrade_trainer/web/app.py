@@ -36,9 +36,23 @@ from beltgrade_trainer.web.routes import (
     rejects,
     reports,
     session,
+    uploads,
 )
 
-TOPICS = (belts, control, alarms, recipes, labels, rejects, lab, models, reports, people, session)
+TOPICS = (
+    belts,
+    control,
+    alarms,
+    recipes,
+    labels,
+    uploads,
+    rejects,
+    lab,
+    models,
+    reports,
+    people,
+    session,
+)
 STATIC = Path(__file__).parent / "static"
 MAX_JSON_BYTES = 64_000
 WARM_UP_S = 1.0

@@ -1,13 +1,12 @@
-"""Frames and their objects, the queues of those worth labelling, uploads, and label history."""
+"""Frames and their objects, the queues of those worth labelling, and label history."""
 
 from functools import partial
 from typing import Annotated
 
-from fastapi import APIRouter, HTTPException, Query, Response
+from fastapi import APIRouter, Query, Response
 from pydantic import Field
 
-from beltgrade_trainer.api_types import Created, Id, Line, Name, RequestBody
-from beltgrade_trainer.fleet.recipes import get_recipe
+from beltgrade_trainer.api_types import Id, Line, Name, RequestBody
 from beltgrade_trainer.labels.batches import Labelled, Seen, label_seen, undo_label
 from beltgrade_trainer.labels.history import LabelChange, recipe_history
 from beltgrade_trainer.labels.labelling import (
@@ -18,24 +17,16 @@ from beltgrade_trainer.labels.labelling import (
     set_label,
 )
 from beltgrade_trainer.labels.objects import StoredObject, object_png, object_queue
-from beltgrade_trainer.labels.upload_log import StoredUpload, Undone, recent_uploads, undo_upload
-from beltgrade_trainer.labels.uploads import upload_image
-from beltgrade_trainer.rollout.warnings import misfit, read_cameras
-from beltgrade_trainer.store.lookup import find
-from beltgrade_trainer.store.schema import frames, uploads
 from beltgrade_trainer.web.access import (
     Operator,
     Reading,
     State,
-    Upload,
     Viewer,
-    file_body,
     png_response,
 )
 
 router = APIRouter(tags=["Labelling"])
 
-MAX_IMAGE_BYTES = 25_000_000
 MOST_AT_ONCE = 500
 
 Count = Annotated[int, Query(ge=1, le=MOST_AT_ONCE)]
@@ -55,10 +46,6 @@ class Turn(RequestBody):
     count: int = Field(20, ge=1, le=MOST_AT_ONCE)
     showing: list[Id] = Field([], max_length=MOST_AT_ONCE, description="Keep these from others.")
     without: list[Id] = Field([], max_length=2000, description="Such as those that were skipped.")
-
-
-class Uploaded(Created):
-    warning: str | None = Field(description="Why the recipe's belts could not use its model.")
 
 
 @router.get("/queue")
@@ -114,51 +101,6 @@ def label_many(recipe: Name, body: NewLabels, state: State, caller: Operator) ->
     """Label frames and objects, but not those that somebody has labelled since they were seen."""
     with state.store.write() as db:
         return label_seen(db, recipe, body.seen, body.label, actor=caller.name, batch=body.batch)
-
-
-@router.post("/frames", status_code=201, **file_body(MAX_IMAGE_BYTES))
-def upload_picture(
-    recipe: Name,
-    state: State,
-    caller: Operator,
-    data: Upload,
-    name: Line = "the picture",
-    label: Name | None = None,
-    lot: Line = "",
-    upload: Name | None = None,
-) -> Uploaded:
-    """Add a picture to a recipe. The same picture twice is one frame.
-
-    Pictures that are sent with one new `upload` id can be taken out again together.
-    """
-    with state.store.read() as db:
-        classes = get_recipe(db, recipe).classes
-    # An upload can make a new class, and classes are an admin's to change.
-    if label not in (None, *classes) and not caller.may("admin"):
-        raise HTTPException(403, f"{label!r} is not a class of {recipe}; only an admin can add one")
-    frame_id = upload_image(
-        state.store, recipe, name, data, actor=caller.name, label=label, lot=lot, upload_id=upload
-    )
-    with state.store.read() as db:
-        size_px = find(db, frames, frame_id).details["geometry"]["tile_size_px"]
-        has_parts = get_recipe(db, recipe).preset == "parts"  # those are cut out of any size
-        how = None if has_parts else misfit(read_cameras(db, recipe), size_px)
-    return Uploaded(id=frame_id, warning=how and f"{name} is {how}")
-
-
-@router.get("/uploads")
-def list_uploads(recipe: Name, _: Viewer, db: Reading) -> list[StoredUpload]:
-    """The latest three."""
-    return recent_uploads(db, recipe)
-
-
-@router.delete("/uploads/{upload}")
-def take_upload_out(upload: Name, state: State, caller: Operator) -> Undone:
-    """Remove the pictures that it added, and take back the labels that it gave."""
-    with state.store.write() as db:
-        if find(db, uploads, upload).actor != caller.name and not caller.may("admin"):
-            raise HTTPException(403, "only an admin can undo somebody else's upload")
-        return undo_upload(db, upload, actor=caller.name)
 
 
 @router.post("/labels/undo")

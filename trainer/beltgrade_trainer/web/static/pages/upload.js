@@ -5,36 +5,78 @@ import { h, hooks } from "../dom.js";
 import { count, moment, number, sentence } from "../format.js";
 import { ask, button, card, field, fileButton, meter, notice, toast } from "../ui.js";
 
-const PICTURE = /^[^.].*\.(png|jpe?g|bmp|tiff?|webp|p[gp]m)$/i;
+const USUAL_PICTURE = /\.(png|jpe?g)$/i;
+const LABELS = /\.([ct]sv|xlsx|txt|(nd)?jsonl?|xml|ya?ml|names|labels)$/i;
+const HEAD_BYTES = 32; // by these, the service knows a picture whatever it is called
 const AT_ONCE = 3; // one is decoded while another is stored
+const BOXES_AT_ONCE = 200;
 const FAILURES_SHOWN = 20;
 
-/** The nearest folder that is named like a class gives a picture its label. */
-function classOf(file, classes) {
-  const plain = (name) => name.normalize().trim().toLowerCase();
-  return file.webkitRelativePath.split("/").slice(0, -1).reverse()
-    .map((folder) => classes.find((name) => plain(name) === plain(folder))).find(Boolean);
+/** As much of a file as tells the service how the folder is laid out, in Base64. */
+function excerpt(file) {
+  if (USUAL_PICTURE.test(file.name) || !file.size) return "";
+  return new Promise((resolve, reject) => {
+    const reader = new FileReader();
+    reader.onload = () => resolve(reader.result.split(",").pop());
+    reader.onerror = () => reject(new Error(`${file.name} cannot be read. Close any program that has it open.`));
+    reader.readAsDataURL(LABELS.test(file.name) ? file : file.slice(0, HEAD_BYTES));
+  });
+}
+
+/** Each picture's label, lot, split and boxes, and the one depth of them all. */
+async function planOf(byPath, title, recipe) {
+  const files = [];
+  for (const [name, file] of byPath) files.push([name, await excerpt(file)]);
+  const listing = new Blob([JSON.stringify({ title, files: Object.fromEntries(files) })]);
+  const plan = await persist(() => post("uploads/plan", listing, { recipe }));
+  for (const folder of plan.depth_sample) {
+    for (const name of folder.filter((one) => !/\.jpe?g$/i.test(one))) {
+      // A damaged picture is reported when its own turn comes.
+      const bits = await persist(() => post("uploads/depth", byPath.get(name))).catch(({ status }) => {
+        if (!status) throw new Error("The service does not answer. Check the network.");
+      });
+      if (bits === null) break;
+      if (bits > plan.geometry.bits) plan.geometry.bits = bits;
+    }
+  }
+  return plan;
 }
 
 // Not a page's own, since an upload goes on while other pages are looked at.
 let progress = null;
 let lot = "";
 
-async function upload(files, { name: recipe, classes }) {
-  const pictures = files.filter((file) => PICTURE.test(file.name));
-  if (!pictures.length) throw new Error("There are no pictures among those files.");
+async function upload(files, { name: recipe }) {
+  const byPath = new Map(files.map((file) => [file.webkitRelativePath.replace(/^.*?\//, "") || file.name, file]));
+  progress = { recipe, done: 0, total: files.length };
+  hooks.redraw();
+  try {
+    await send(await planOf(byPath, files[0].webkitRelativePath.split("/")[0], recipe), byPath, recipe);
+  } finally {
+    progress = null;
+    hooks.redraw();
+  }
+  await hooks.reload();
+}
+
+async function send({ pictures, layout, notes, geometry: { bits, mm_per_px, correction } }, byPath, recipe) {
   const [waiting, failures, warnings] = [pictures.values(), [], []];
-  const common = { recipe, lot, upload: newIntent().key };
+  const common = { recipe, bits, mm_per_px, correction, upload: newIntent().key };
   let [stored, labelled, cutOff] = [0, 0, false];
   const work = async () => {
-    for (const file of waiting) {
+    for (const { boxes, ...picture } of waiting) {
       if (cutOff) return;
-      const label = classOf(file, classes);
+      const file = byPath.get(picture.name);
       try {
-        const { warning } = await persist(() => post("frames", file, { ...common, name: file.name, label }));
+        const values = { ...common, ...picture, name: file.name, lot: picture.lot || lot };
+        const { id, warning } = await persist(() => post("frames", file, values));
+        for (let first = 0; first < boxes.length; first += BOXES_AT_ONCE) {
+          const some = { boxes: boxes.slice(first, first + BOXES_AT_ONCE), upload: common.upload };
+          await persist(() => post(path`frames/${id}/boxes`, some));
+        }
         if (warning) warnings.push(warning);
         stored += 1;
-        labelled += Boolean(label);
+        labelled += Boolean(picture.label || boxes.length);
       } catch ({ message, status }) {
         failures.push(message.includes(file.name) ? message : `${file.name}: ${message}`);
         cutOff ||= status === 0 || status === 401;
@@ -43,22 +85,21 @@ async function upload(files, { name: recipe, classes }) {
       hooks.redraw();
     }
   };
-  progress = { recipe, done: 0, total: pictures.length };
+  progress.total = pictures.length;
   await Promise.all(Array.from({ length: AT_ONCE }, work));
-  progress = null;
-  if (stored) toast(`Uploaded ${count(stored, "picture")}, ${labelled ? number(labelled) : "none"} with a label`);
-  if (failures.length || warnings.length) {
+  if (stored) toast(`Uploaded ${count(stored, "picture")}, ${labelled ? number(labelled) : "none"} with a label. Read as ${layout}.`);
+  if (failures.length || warnings.length || notes.length) {
+    const title = warnings.length ? "These do not fit the belts" : `Read as ${layout}`;
     ask({
-      title: failures.length ? `${count(pictures.length - stored, "picture")} not uploaded` : "These do not fit the belts",
+      title: failures.length ? `${count(pictures.length - stored, "picture")} not uploaded` : title,
       text: failures.length > 0 && "Choosing the same files again is safe: no picture is added twice.",
       body: [
-        h("ul.plain", failures.slice(0, FAILURES_SHOWN).map((line) => h("li", line))),
+        h("ul.plain", [...notes, ...failures].slice(0, FAILURES_SHOWN).map((line) => h("li", line))),
         warnings.length > 0 && notice("warn", `${count(warnings.length, "picture")} of another size than the belts' own: ${warnings[0]}. ` +
           "A model that is trained on them will not suit those belts. You can undo the upload under Add pictures."),
       ],
     });
   }
-  await hooks.reload();
 }
 
 function undoUpload({ id, pictures }, undone) {
@@ -81,13 +122,13 @@ export function uploadCard(recipe, uploads, undone) {
     h("small.muted", `${sentence(count(one.pictures, "new picture"))} from ${one.actor}, ${moment(one.started_s)}`),
     (may("admin") || one.actor === session.user.name) && button("Undo upload", () => undoUpload(one, undone), { kind: "small" }));
   return card("Add pictures", null,
-    h("small.muted", "Use the belt's camera, light and tile size. Pictures in a folder that is named like a class get that label."),
+    h("small.muted", "Use the belt's camera, light and tile size. Pictures in a folder that is named like a class get that label. A folder may also hold an index.csv, or be a YOLO, COCO or Label Studio export."),
     progress
       ? [meter(progress.done / progress.total, "info", "Uploaded"), `${number(progress.done)} of ${number(progress.total)}, to ${progress.recipe}`]
       : [
         field("Lot of these pictures", "lot", { value: lot, maxlength: 100, placeholder: "Optional, for honest scores", oninput: ({ target }) => (lot = target.value) }),
         h(".actions",
-          fileButton("Pictures", (files) => upload(files, recipe), { multiple: true, accept: "image/*" }),
+          fileButton("Pictures", (files) => upload(files, recipe), { multiple: true, accept: "image/*,.heic,.heif,.csv,.xlsx" }),
           fileButton("Folder", (files) => upload(files, recipe), { webkitdirectory: true })),
         uploads.map(past),
       ]);
