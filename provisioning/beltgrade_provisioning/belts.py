@@ -1,6 +1,7 @@
 """A belt as the engineer describes it: one row of a spreadsheet."""
 
 import re
+import unicodedata
 from collections.abc import Mapping, Sequence
 from difflib import get_close_matches
 from ipaddress import IPv4Address, IPv4Interface
@@ -15,13 +16,14 @@ from pydantic import (
     PositiveInt,
     SecretStr,
     ValidationError,
+    ValidationInfo,
     field_validator,
     model_validator,
 )
 
 from beltgrade.errors import BeltgradeError, first_problem
 from beltgrade.io.config_files import ConfigPath, Section
-from beltgrade.io.tables import read_table
+from beltgrade.io.tables import Row, is_total, read_table
 from beltgrade_edge.config.schema import Pin
 from beltgrade_provisioning.names import BROKER, DASHBOARD, TRAINER, VIEWER, board_name
 from beltgrade_trainer.fleet.names import clean_name
@@ -37,15 +39,18 @@ ALIASES = {
     "wifi_country": ("country",),
     "nozzle_pins": ("nozzle pin", "pin", "pins"),
 }
+_UNITS = {"speed_mm_s": "mm/s", "mm_per_px": "mm/px", "fps": "fps", "distance_mm": "mm"}
 
 
 RowsByBelt: TypeAlias = Mapping[str, Mapping[str, Any]]
 _NO_ROWS: RowsByBelt = MappingProxyType({})
 
 
-def _number(cell: str | float) -> str | float:
+def _number(cell: str | float, info: ValidationInfo) -> str | float:
     if not isinstance(cell, str):  # from a stored row
         return cell
+    cell = unicodedata.normalize("NFKC", cell).removesuffix(_UNITS.get(info.field_name or "", ""))
+    cell = re.sub(r"(?<=\d)[ '](?=\d{3}\b)", "", cell.strip())  # as in 1 200
     if not re.fullmatch(r"[0-9]*[.,]?[0-9]+([eE][+-]?[0-9]+)?", cell):
         raise ValueError(f"{cell!r} is no plain number; write it like 1200 or 0.25")
     if re.fullmatch(r"[1-9]\d{0,2}[.,]\d{3}", cell):
@@ -168,8 +173,9 @@ def read_belts(
 ) -> tuple[dict[str, BeltRow], tuple[str, ...]]:
     """The belts by the row that each came from, and the headings that were not used."""
     table = read_table(path.read_bytes(), path.name, COLUMNS[:1], COLUMNS[1:], ALIASES)
-    if not 0 < len(table.rows) <= MAX_BELTS:
-        raise BeltgradeError(f"{path.name} has {len(table.rows)} belts; give 1 to {MAX_BELTS}")
+    rows = list(filter(_is_belt, table.rows))
+    if not 0 < len(rows) <= MAX_BELTS:
+        raise BeltgradeError(f"{path.name} has {len(rows)} belts; give 1 to {MAX_BELTS}")
     # A misspelt heading would quietly leave a board without its address or its nozzles.
     absent = [column for column in COLUMNS if column not in table.columns]
     for heading in table.ignored:
@@ -177,10 +183,18 @@ def read_belts(
             raise BeltgradeError(f"{path.name}: rename the column {heading!r} to {near[0]}")
     belts = {
         row.where: parse_belt({c: row[c] for c in table.columns}, row.where, path.parent, stored)
-        for row in table.rows
+        for row in rows
     }
     _refuse_clashes(belts)
     return belts, table.ignored
+
+
+def _is_belt(row: Row) -> bool:
+    """Or else it is a row of sums, or of the columns' own units. Any other unit is refused."""
+    if is_total(row["belt"]) and not (row["recipe"] or row["address"]):
+        return False
+    units = {column: cell.strip("()[]") for column, cell in row.cells.items()}
+    return any(unit not in ("", "-", _UNITS.get(column)) for column, unit in units.items())
 
 
 def _refuse_clashes(belts: Mapping[str, BeltRow]) -> None:

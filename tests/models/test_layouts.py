@@ -214,6 +214,7 @@ def test_an_export_brings_its_split_and_its_augmented_copies():
     ("others", "message"),
     [
         ({"labels/a.txt": "\n5 .5 .5 .1 .1", "classes.txt": "x"}, "line 2 .*class 5 has no name"),
+        ({"index.csv": "file,label\na.jpg,"}, "a label column but no labels"),
         ({"labels/a.txt": "0 50 50 10 10"}, "shares of the image"),
         ({"c.json": json.dumps(coco("a.jpg"))[:-9]}, "c.json cannot be read as an export"),
         ({"c.json": coco("b.jpg")}, "COCO labels but not their images, such as 'b.jpg'"),
@@ -283,6 +284,7 @@ def task_sheet(field, *answers):
     ("pictures", "others", "expected"),
     [
         ("1.jpg 2.jpg", {"_classes.csv": "filename,label\n1.jpg,a\n2.jpg,b"}, "a b"),
+        ("1.jpg 2.jpg", {"x.csv": "file,label\n1.jpg,a.\n2.jpg,\uff21\nTotal,2"}, "a a"),
         ("1.jpg 2.jpg", {"train.csv": "id,label\n1,a\n2,b"}, "a b"),
         ("1.jpg 2.jpg", {"x.csv": "image_id,label,image_path\n7,a,1.jpg\n8,b,2.jpg"}, "a b"),
         ("1.jpg 2.jpg", {"index.txt": "file\tlabel\n1.jpg\ta\n2.jpg\tb", "README.txt": '"'}, "a b"),

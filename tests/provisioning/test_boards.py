@@ -16,9 +16,11 @@ Línea 1,basmati,10.0.0.21/24,1200,0.125,17 27
 SAVED = """\ufeffBelts at the mill;;;;;\r
 ;;;;;\r
 Name;Product;IP Address;Speed (mm/s);MM per px;Nozzle pins\r
-LINEA 1 ; basmati;10.0.0.21;1200,0;0,125;GPIO17, GPIO 27\r
+;;;mm/s;-;\r
+LINEA 1 ; basmati;10.0.0.21;1\xa0200,0;0,125;GPIO17, GPIO 27\r
 ;;;;;\r
-2;jasmine;DHCP;800;0,2;17.0\r
+2;jasmine;DHCP;800 mm/s;\uff10,2;17.0\r
+Total;;;2000;;\r
 """
 
 
@@ -124,8 +126,9 @@ def test_a_card_has_no_key_but_its_own(site):
     [
         ("", "GOOD", "row 3: good is in belts.csv, row 2 too"),
         ("", "Trainer", "uses the name 'trainer'"),
-        ("", "Total:", "row of sums"),
-        ("speed_mm_s", ",mm/s", "row 3: the belt has no name"),
+        ("recipe", "Total:,rice", "row of sums"),
+        ("speed_mm_s", ",m/s", "row 3: the belt has no name"),
+        ("speed_mm_s", "b,2 m/s", "no plain number"),
         ("", "Линия 1", "letters a-z"),
         ("recipe", "b,rice\nc,Rice", "row 4: 'Rice' is 'rice' above"),
         ("address", "b,10.0.0.2", "the site's server"),

@@ -63,7 +63,7 @@ def unplayable(scenario: Scenario) -> str | None:
             return "The rig does not set a real board's clock."
     if any(alarm.code == "encoder" for alarm in scenario.expect.alarms):
         return "A bench paces its frames by the encoder, so a dead one would lose their place."
-    if scenario.seconds * scenario.board_table["camera"]["fps"] > MOST_FRAMES:
+    if scenario.seconds * float(scenario.board_table["camera"]["fps"]) > MOST_FRAMES:
         return f"A bench replays at most {MOST_FRAMES} frames."
     return None
 

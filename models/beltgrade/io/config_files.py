@@ -91,6 +91,7 @@ def parse_json(
         raise
     except (ValueError, RecursionError) as error:
         cause = first_problem(error) if isinstance(error, ValidationError) else "not JSON"
+        cause += f" at line {error.lineno}" if isinstance(error, json.JSONDecodeError) else ""
         raise Damaged(f"{path} is {problem} ({cause}); {cure}") from error
 
 

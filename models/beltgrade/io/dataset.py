@@ -219,7 +219,7 @@ def find_pool(unlabelled: Path | None, dataset: Dataset) -> list[Path]:
 
 
 def _number(cell: Cell | None, marks: set[str], is_percentage: bool) -> float:
-    if cell is None or is_blank(cell.text):
+    if cell is None or is_blank(cell.text) or cell.text.casefold() == "nan":
         return math.nan
     try:
         return read_number(cell.text, marks, is_percentage).value

@@ -1,6 +1,7 @@
 """The sheets that come with a data set: each image's group, label, split and other columns."""
 
 import posixpath
+import unicodedata
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -14,6 +15,7 @@ from beltgrade.io.tables import (
     Block,
     Row,
     heading_key,
+    is_total,
     known_headings,
     place_columns,
     read_blocks,
@@ -53,7 +55,7 @@ class Index:
 
 def read_index(files: Listing, for_labels: bool) -> Index:
     """Read index.csv. With `for_labels`, also the labels of any sheet that has them."""
-    index, spellings = Index(), dict[tuple[str, str], str]()
+    index, spellings, labelling = Index(), dict[tuple[str, str], str](), list[str]()
 
     def assign(column: str, known: dict[str, str], image: str, row: Row) -> None:
         # "Lot 7" and "lot 7" as two groups would let near relatives fall on both sides of a split.
@@ -72,8 +74,10 @@ def read_index(files: Listing, for_labels: bool) -> Index:
             found = dict.fromkeys(_HEADINGS, "") | {c: cells[at] for c, at in places.items()}
             if _is_one_hot(sheet) and "label" not in places:
                 found["label"] = _ticked(block, cells, places["file"])
+            found["label"] = unicodedata.normalize("NFKC", found["label"]).rstrip(".")
             row = Row(block.name, number, found)
-            if not any(found.values()):
+            is_sum = any(map(is_total, cells)) and not files.matches(row["file"], sheet)
+            if is_sum or not any(found.values()):
                 continue
             image = _image_of(files, sheet, row)
             assign("group", index.groups, image, row)
@@ -89,6 +93,11 @@ def read_index(files: Listing, for_labels: bool) -> Index:
                 column = index.columns.setdefault(heading, {})
                 if text:
                     column[image] = Cell(text, row.where)
+        labelling += [block.name] * (for_labels and "label" in places)
+    if labelling and not (index.labels or index.boxes):
+        raise BeltgradeError(
+            f"{labelling[0]} has a label column but no labels; fill it in or delete it"
+        )
     return index
 
 

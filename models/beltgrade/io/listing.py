@@ -125,4 +125,4 @@ def _nearest(found: list[str], beside: str) -> list[str]:
 
 
 def _key(name: str) -> str:
-    return printable(name).casefold()
+    return printable(name).casefold().replace("\N{NO-BREAK SPACE}", " ")

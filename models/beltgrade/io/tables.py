@@ -112,8 +112,14 @@ def read_table(
     return Table(rows, tuple(c for c in wanted if c in used), tuple(dict.fromkeys(ignored)))
 
 
-def read_blocks(data: bytes, name: str, count_known: Callable[[list[str]], int]) -> list[Block]:
-    """`count_known` gives how many of a row's cells are wanted headings, or 0 if they won't do."""
+def read_blocks(
+    data: bytes, name: str, count_known: Callable[[list[str]], int], each_sheet: bool = False
+) -> list[Block]:
+    """`count_known` gives how many of a row's cells are wanted headings, or 0 if they won't do.
+
+    One known heading may be a word in a title, so it will do only if no row has two: in the whole
+    file, or with `each_sheet`, on its own sheet.
+    """
     if len(data) > MAX_TABLE_BYTES:
         raise BeltgradeError(f"{name} is over {MAX_TABLE_BYTES // 10**6} MB; split it up")
     if data.startswith(_OLD_OFFICE) or b"opendocument.spreadsheet" in data[:100]:
@@ -129,10 +135,9 @@ def read_blocks(data: bytes, name: str, count_known: Callable[[list[str]], int])
         counts.append([0 if _is_title(row) else count_known(row) for row in top])
         if any(counts[-1]) and not is_workbook:
             break
-    # One known heading may be a word in a title, so it will do only if no row has two.
-    least = 2 if max(chain([0], *counts)) > 1 else 1
     blocks: list[Block] = []
     for sheet, top, own in zip(sheets, tops, counts, strict=False):
+        least = 2 if max(chain([0], *([own] if each_sheet else counts))) > 1 else 1
         start = next((at for at, count in enumerate(own) if count >= least), None)
         if start is None:
             continue
@@ -197,6 +202,11 @@ def spreadsheet_safe(text: str) -> str:
 
 def heading_key(heading: str) -> str:
     return "".join(filter(str.isalnum, unicodedata.normalize("NFKC", heading).casefold()))
+
+
+def is_total(cell: str) -> bool:
+    """Whether this is the first cell of a row that sums up those above it."""
+    return heading_key(cell) in ("total", "totals", "grandtotal", "sum", "average", "mean")
 
 
 def _is_title(cells: list[str]) -> bool:

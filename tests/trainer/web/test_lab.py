@@ -57,13 +57,15 @@ def workbook(bags):
     return file.getvalue()
 
 
-def two_sheets(bags):
+def two_sheets(bags, heading="Result"):
     book, file = openpyxl.Workbook(), io.BytesIO()
     for row in (["Bag", "% broken"], [bags["a"], 5]):
         book.active.append(row)
-    sheet = book.create_sheet("Tuesday")
-    for row in (["Result", "Sample"], [12.5, bags["b"]]):
+    sheet, cover = book.create_sheet("Tuesday"), book.create_sheet("Cover")
+    for row in ([heading, "Sample"], [12.5, bags["b"]]):
         sheet.append(row)
+    for row in (["Sample", "White rice"], ["Tested by", "QA"]):
+        cover.append(row)
     book.save(file)
     return file.getvalue()
 
@@ -83,6 +85,8 @@ def test_a_number_is_used_only_when_it_is_that_measurement(plan):
     assert plan("Bag,Broken,Broken %\n{a},25,5")[0].column == "Broken %"
     assert "could both be meant" in plan("Bag,Broken,Broken\n{a},25,5")[0].note
     assert [(r.sheet, r.row) for r in plan(two_sheets)] == [("Sheet", 2), ("Tuesday", 2)]
+    _, misheaded = plan(lambda bags: two_sheets(bags, "Brokens"))
+    assert misheaded.status == "no result" and "no column of this sheet" in misheaded.note
 
 
 def test_files_as_spreadsheets_save_them_give_the_clean_result(plan):

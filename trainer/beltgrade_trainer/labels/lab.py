@@ -105,8 +105,10 @@ def plan_import(db: Connection, data: bytes, name: str) -> list[LabResult]:
     for row in rows:
         typed = next(iter(row.bag_ids), "")
         result = LabResult(sheet=row.sheet or None, row=row.number, bag=typed, status="unmatched")
-        results.append(result)
-        if not (bag := next(filter(None, map(known.get, map(_bag_id, row.bag_ids))), None)):
+        bag = next(filter(None, map(known.get, map(_bag_id, row.bag_ids))), None)
+        if bag or row.has_results:  # or else it is a line of a cover sheet
+            results.append(result)
+        if not bag:
             result.note = "no bag has this id" if typed else "this row has no bag id"
             continue
         result.bag, result.status, result.board, result.frames = (

@@ -23,16 +23,8 @@ HEADINGS = {
     # Of a sheet with one row for each test of a sample.
     "test": [
         *("test name", "analyte", "analysis", "parameter", "determination", "determinand"),
-        *(
-            "property",
-            "characteristic",
-            "measure",
-            "component",
-            "attribute",
-            "assay",
-            "test type",
-            "test item",
-        ),
+        *("property", "characteristic", "measure", "component", "attribute", "assay"),
+        *("test type", "test item"),
     ],
     "unit": ["units", "uom", "unit of measure"],
 }
@@ -68,6 +60,7 @@ class LabRow(NamedTuple):
     headings: Sequence[str]
     cells: Sequence[str]
     marks: set[str]  # that its table uses before decimals
+    has_results: bool = True  # false if no heading of its table is that of a result
 
     @property
     def grade(self) -> str:
@@ -80,6 +73,8 @@ class LabRow(NamedTuple):
 
     def measured(self, measurement: str) -> Found:
         """Raises BeltgradeError if several columns could be meant. With "", any plain result."""
+        if not self.has_results:
+            return Found(why_not="no column of this sheet is headed like the lab limit, or 'grade'")
         wanted = measure_of(measurement)
         stated = next((measure_of(cell) for cell in self._under("unit") if cell), Measure("", ""))
         own, general = list[Found](), list[Found]()
@@ -126,7 +121,7 @@ def read_rows(data: bytes, name: str, measurements: Collection[str]) -> list[Lab
         has_bags = any(_column_of(heading) in ("bag", "sample") for heading in headings)
         return has_bags * (1 + any(map(has_results, headings)))
 
-    if not (blocks := read_blocks(data, name, count_known)):
+    if not (blocks := read_blocks(data, name, count_known, each_sheet=True)):
         raise BeltgradeError(f"{name} has no 'bag' column; give it a heading row with: bag")
     if not any(count_known(block.headings) > 1 for block in blocks):
         others = [h for h in blocks[0].headings if h and _column_of(h) not in ("bag", "sample")]
@@ -143,10 +138,10 @@ def read_rows(data: bytes, name: str, measurements: Collection[str]) -> list[Lab
         places = [at for at, heading in enumerate(block.headings) if has_results(heading)]
         marks = decimal_marks(cells[at] for _, cells in block.rows for at in places)
         for number, cells in block.rows:
-            row = LabRow(block.sheet, number, block.headings, cells, marks)
+            row = LabRow(block.sheet, number, block.headings, cells, marks, bool(places))
             if row.bag_ids or any(cells[at] for at in places):
                 rows.append(row)
-    if not rows:
+    if not any(row.has_results for row in rows):
         raise BeltgradeError(f"{name} has headings but no results beneath them")
     if len(rows) > MAX_RESULTS:
         raise BeltgradeError(f"{name} has over {MAX_RESULTS:,} results; split it up")
