@@ -11,7 +11,7 @@ demo: install
 install: $(VENV)/.installed
 
 # Two workers with spinning BLAS threads would slow each other many times over.
-test: $(VENV)/.installed-dev
+test: $(VENV)/.installed-dev $(VENV)/pi/.installed
 	OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist loadfile $(ARGS)
 
 # The browser journeys on what a real plant has. `make test` runs them on SQLite, without MQTT's TLS.
@@ -37,3 +37,8 @@ $(VENV)/.installed: pyproject.toml constraints.txt | $(BIN)/python
 $(VENV)/.installed-dev: pyproject.toml constraints.txt | $(BIN)/python
 	$(INSTALL) '.[dev]'
 	@touch $@ $(VENV)/.installed
+
+$(VENV)/pi/.installed: tests/drivers/requirements.txt | $(BIN)/python
+	rm -rf $(@D)
+	$(BIN)/python -m pip install --quiet --no-deps --target $(@D) --requirement $<
+	@touch $@

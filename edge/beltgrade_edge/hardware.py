@@ -9,6 +9,7 @@ from beltgrade.errors import BeltgradeError
 
 if TYPE_CHECKING:
     from beltgrade.arrays import Pixels
+    from beltgrade_edge.config.schema import CameraConfig
 
 Clock = Callable[[], int]  # monotonic nanoseconds
 MS = 1_000_000
@@ -55,10 +56,9 @@ class Encoder(Protocol):
 
 
 class Simulator(Protocol):
-    """A module that puts stand-ins for the hardware libraries under the real drivers."""
+    """A module with a camera, and with stand-ins to put under the real pin drivers."""
 
-    def install_camera(self, options: Mapping[str, Any]) -> None:
-        """Provide `picamera2` and `libcamera` in this process."""
+    def camera(self, config: CameraConfig, options: Mapping[str, Any]) -> Camera: ...
 
     def install_pins(self, options: Mapping[str, Any]) -> None:
         """Provide `RPi.GPIO` and `gpiod` in this process."""

@@ -1,6 +1,5 @@
-"""The camera drivers: picamera2 on its fake, the others on real files."""
+"""The feed, the simulated camera and recordings. tests/drivers has the real cameras' drivers."""
 
-import struct
 import threading
 import time
 from contextlib import closing
@@ -14,13 +13,11 @@ from PIL import Image
 
 from beltgrade.errors import BeltgradeError
 from beltgrade_edge.cameras import feed as feed_module
-from beltgrade_edge.cameras import ffmpeg, v4l2_controls
 from beltgrade_edge.cameras.correction import Correction
 from beltgrade_edge.cameras.feed import CameraStuck, Feed, cut_out, open_feed, packed
 from beltgrade_edge.config.calibration import Calibration, pack_image
 from beltgrade_edge.config.schema import CameraConfig
 from beltgrade_edge.hardware import MS
-from beltgrade_hil.fakes import picamera2
 from beltgrade_hil.simulator.belt import Belt, BeltSpec
 from tests.edge.helpers import make_config, wait_for, world_of
 
@@ -56,11 +53,10 @@ def play(path, **options):
     return frames, [round((f.exposed_ns - frames[0].exposed_ns) / MS, 1) for f in frames]
 
 
-@pytest.mark.parametrize(("pi", "colour"), [(4, False), (5, False), (5, True)])
-def test_picamera2_gives_the_belt_untouched_and_stamped_mid_exposure(tmp_path, pi, colour):
-    sensor = "imx296" if not colour else "imx219"
+@pytest.mark.parametrize(("sensor", "colour"), [("imx296", False), ("imx219", True)])
+def test_the_simulated_camera_gives_the_belt_stamped_mid_exposure(tmp_path, sensor, colour):
     camera = {"size_px": [201, 128], "colour": colour, "fps": 20, "exposure_us": 2000}
-    simulator = {"pi": pi, "sensor": sensor, "brightness": 0.1}
+    simulator = {"sensor": sensor, "brightness": 0.1}
     config = make_config(tmp_path, camera=camera, simulator=simulator)
     with open_feed(config) as feed:
         frames = take(feed, 3)
@@ -69,7 +65,7 @@ def test_picamera2_gives_the_belt_untouched_and_stamped_mid_exposure(tmp_path, p
     for frame in frames:
         middle_mm = world_of(config).timeline.position_mm(frame.exposed_ns)
         truth = belt.frame(middle_mm - belt.spec.frame_mm / 2)
-        # Half the exposure is five rows, and any processing would be more than sensor noise.
+        # Half the exposure is five rows, which would show far above sensor noise.
         assert np.abs(frame.pixels.astype(int) - truth).mean() < 4
 
 
@@ -87,21 +83,6 @@ def test_what_a_camera_cannot_do_is_refused(tmp_path, camera, sensor, message):
     config = make_config(tmp_path, camera=camera, simulator={"sensor": sensor})
     with pytest.raises(BeltgradeError, match=message), open_feed(config) as feed:
         take(feed, 1)
-
-
-def test_a_sensor_whose_least_gain_is_just_over_one_takes_the_default(tmp_path, monkeypatch):
-    monkeypatch.setitem(picamera2.CONTROLS, "AnalogueGain", (1.1228, 16.0, None))
-    with open_feed(make_config(tmp_path)) as feed:
-        assert take(feed, 1)[0].pixels.shape == (128, 256)
-
-
-def test_a_camera_that_does_not_start_gets_one_line(tmp_path, monkeypatch):
-    def refuse(_):
-        raise RuntimeError("Failed to start camera: Remote I/O error")
-
-    monkeypatch.setattr(picamera2.Picamera2, "start", refuse)
-    with pytest.raises(BeltgradeError, match="check its cable"):
-        all_frames(make_config(tmp_path))
 
 
 def test_a_hung_camera_is_reopened_and_its_lost_frames_counted(tmp_path):
@@ -234,39 +215,6 @@ def test_a_bad_path_gets_one_line(tmp_path, source, path, message):
     (tmp_path / "empty").mkdir()
     with pytest.raises(BeltgradeError, match=message):
         all_frames(make_config(tmp_path, camera={"source": source, "path": path}))
-
-
-def test_v4l2_fixes_the_exposure_and_keeps_the_kernels_stamps(tmp_path, monkeypatch):
-    device, controls, opened = tmp_path / "video0", {}, {}
-    device.touch()
-    stamp_us = time.monotonic_ns() // 1000
-
-    def decode(stream):
-        for index in range(10**6):
-            frame = av.VideoFrame.from_ndarray(np.zeros((128, 256), np.uint8), "gray")
-            frame.pts, frame.time_base = stamp_us + 25_000 * index, Fraction(1, 10**6)
-            yield frame
-            time.sleep(0.025)
-
-    def open_device(path, **arguments):
-        opened.update(arguments)
-        stream = SimpleNamespace(width=256, height=128, average_rate=40)
-        streams = SimpleNamespace(video=[stream])
-        return SimpleNamespace(streams=streams, decode=decode, close=lambda: None)
-
-    def ioctl(descriptor, request, data):
-        controls.update([struct.unpack("Ii", data)])
-
-    monkeypatch.setattr(ffmpeg.av, "open", open_device)
-    monkeypatch.setattr(v4l2_controls, "fcntl", SimpleNamespace(ioctl=ioctl))
-    camera = {"source": "v4l2", "path": "video0", "exposure_us": 600}
-    with open_feed(make_config(tmp_path, camera=camera)) as feed:
-        [frame] = take(feed, 1)
-    assert frame.exposed_ns == 1000 * (stamp_us + 25_000 * frame.index - 300)
-    assert controls[v4l2_controls.EXPOSURE_ABSOLUTE] == 6
-    assert opened["format"] == "v4l2" and "video4linux2,v4l2" in av.formats_available
-    with pytest.raises(BeltgradeError, match="gives 256x128 at 40 frames/s, not 256x128 at 60"):
-        all_frames(make_config(tmp_path, camera=camera | {"fps": 60}))
 
 
 @pytest.mark.parametrize("shape", [(40, 90), (40, 90, 3)])

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 
 class Source(NamedTuple):
-    driver: str  # "module:Class" in this package. It is imported only when a config names it.
+    driver: str | None  # "module:Class" in this package, imported only when a config names it
     live: bool = True  # it looks at the belt, rather than playing a recording
     example_path: str | None = None  # if it needs `camera.path`
 
@@ -12,8 +12,8 @@ class Source(NamedTuple):
 # What `camera.source` may be.
 SOURCES = {
     "picamera2": Source("picamera:PiCamera"),
-    "v4l2": Source("ffmpeg:V4l2Camera", example_path="/dev/video0"),
+    "v4l2": Source("v4l2:V4l2Camera", example_path="/dev/video0"),
     "folder": Source("folder:FolderCamera", live=False, example_path="photos"),
     "video": Source("video:VideoCamera", live=False, example_path="belt.mp4"),
-    "simulated": Source("picamera:PiCamera"),  # the real driver, on the simulator's picamera2
+    "simulated": Source(None),  # the simulator brings its own
 }

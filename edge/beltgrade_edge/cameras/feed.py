@@ -80,10 +80,9 @@ def packed(view: Pixels) -> Pixels:
 
 
 def camera_for(config: Config) -> Camera:
-    if config.camera.source == "simulated":
-        simulator().install_camera(simulator_options(config))
-    driver = resolve_name(f"{__package__}.{SOURCES[config.camera.source].driver}")
-    return cast(Camera, driver(config.camera))
+    if (driver := SOURCES[config.camera.source].driver) is None:
+        return simulator().camera(config.camera, simulator_options(config))
+    return cast(Camera, resolve_name(f"{__package__}.{driver}")(config.camera))
 
 
 class Feed:

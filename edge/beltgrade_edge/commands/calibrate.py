@@ -6,7 +6,7 @@ import time
 from contextlib import closing, suppress
 from itertools import islice
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from typer import Argument, Option, Typer
 
@@ -51,6 +51,26 @@ def focus(
             if seconds is not None and elapsed_s >= seconds:
                 break
     print(f"\nThe best sharpness was {best:.1f}. Lock the lens there.")
+
+
+@calibrate.command()
+def tone(path: ConfigFile, curve: Annotated[Literal["linear", "stock"], Argument()]) -> None:
+    """Switch a Pi camera between linear levels and the stock curve that release 0.2.0 left on."""
+    from beltgrade_edge.commissioning.camera import idle_board
+
+    with idle_board(path) as (config, _):
+        if not config.camera.has_tone:
+            raise BeltgradeError(
+                f"this needs a Pi camera, and camera.source is {config.camera.source!r}"
+            )
+        if curve == config.camera.tone:
+            print(f"The tone curve is {curve} already.")
+            return
+        _keep(config, tone=curve, dark_png=None, flat_png=None, empty_belt=None)
+        print(
+            f"The tone curve is now {curve}. Run `calibrate exposure`, `flat` and `empty` again. "
+            "Only photos and models made with this curve suit the board."
+        )
 
 
 @calibrate.command()
@@ -204,7 +224,7 @@ def show(path: ConfigFile) -> None:
 
     config, calibration = read_config(path)
     measured = calibration.model_dump(exclude_defaults=True, exclude={"dark_png", "flat_png"})
-    for name, value in (measured | {"correction": calibration.correction}).items():
+    for name, value in (measured | {"correction": config.camera.correction(calibration)}).items():
         print(f"{name}: {value}")
     print(f"Delete {config.state_dir / CALIBRATION_FILE} to go back to the config's values.")
 
@@ -231,6 +251,8 @@ def _keep(config: "Config", **measured: Any) -> None:
     )
 
     before = read_calibration(config.state_dir)
+    if config.camera.has_tone:
+        measured.setdefault("tone", config.camera.tone)
     write_calibration(config.state_dir, after := Calibration(**dict(before) | measured))
     print(f"Saved in {config.state_dir / CALIBRATION_FILE}.")
     if before.empty_belt and not after.empty_belt:

@@ -30,7 +30,7 @@ def capture(
             Geometry(
                 tile_size_px=(feed.shape[0], feed.shape[1] // config.belt.lanes),
                 mm_per_px=config.camera.mm_per_px,
-                correction=calibration.correction,
+                correction=config.camera.correction(calibration),
             )
         )
         for tiles in new_views(feed, calibration, config.belt.lanes, moving, wait_s):

@@ -60,6 +60,8 @@ def run(
         log.propagate = False
         if values := overruled(read_uncalibrated(config), settings):
             log.info("as measured by `beltgrade calibrate`: %s", ", ".join(values))
+        if settings.camera.has_tone and not settings.camera.linear:
+            log.warning("the camera's stock tone curve is on; see `beltgrade doctor`")
         board = Board(settings, calibration)
         observers: list[Observer] = [EventLog()]
         if as_json:

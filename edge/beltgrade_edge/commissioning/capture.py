@@ -101,7 +101,8 @@ class Collection:
         known = Geometry.of_folder(self._root)
         if known not in (Geometry(), geometry):
             raise BeltgradeError(
-                f"{self._root} holds images of another size, scale or correction; use a new folder"
+                f"{self._root} holds images of another size, scale, tone or correction; "
+                "use a new folder"
             )
         self._root.mkdir(parents=True, exist_ok=True)
         write_atomically(self._root / GEOMETRY_FILE, geometry.model_dump_json(indent=2).encode())

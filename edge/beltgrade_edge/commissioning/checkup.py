@@ -41,7 +41,11 @@ def examine(path: Path) -> Iterator[Diagnosis]:
     except BeltgradeError as error:
         yield _failure("config", error)
         return
-    yield Diagnosis("config", "ok", f"image correction: {calibration.correction}")
+    yield Diagnosis("config", "ok", f"image correction: {config.camera.correction(calibration)}")
+    if config.camera.has_tone and not config.camera.linear:
+        found = "the camera's stock curve is on, so alarms for the light come late"
+        cure = "run `beltgrade calibrate tone CONFIG linear`, then calibrate, capture and train"
+        yield Diagnosis("tone", "warning", found, cure)
     try:
         health = ask(config.state_dir, "status")
     except BeltgradeError:
@@ -232,7 +236,7 @@ def _time_recipe(name: str, view: View, calibration: Calibration, frames: list[F
     model = load_recipe(name, config.all_recipes[name], config.threads).model
     if model is None:
         return Diagnosis("frame time", "skipped", f"{name}: the config gives it no model")
-    view.check_model(model, calibration.correction)
+    view.check_model(model, calibration)
     correct = Correction(calibration if config.camera.live else Calibration(), view.shape)
     pictures = PictureGrader(view)
     times_ms: list[float] = []

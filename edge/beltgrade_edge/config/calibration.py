@@ -3,6 +3,7 @@
 import base64
 import hashlib
 from pathlib import Path
+from typing import Literal
 
 from pydantic import Field
 
@@ -13,6 +14,9 @@ from beltgrade.io.files import write_atomically
 
 CALIBRATION_FILE = "calibration.json"
 CURE = "delete it and calibrate again"
+
+# Of a Pi camera: levels in proportion to the light, or bent by the curve that its maker chose.
+Tone = Literal["linear", "stock"]
 
 
 class ImageStats(Section):
@@ -28,6 +32,7 @@ class Calibration(Section):
     """A measured value takes the place of the config's value of the same name."""
 
     version: int = 1
+    tone: Tone | None = None  # what a Pi camera was measured with; release 0.2.0 does not say
     exposure_us: Whole | None = None
     gain: Positive | None = None
     mm_per_px: Positive | None = None
@@ -39,12 +44,12 @@ class Calibration(Section):
 
     @property
     def correction(self) -> str:
-        """The name of the image correction, as a model's geometry records it."""
         return "flat-field" if self.flat_png else "dark" if self.dark_png else "none"
 
     @property
     def fingerprint(self) -> str:
-        return hashlib.sha256(self.model_dump_json().encode()).hexdigest()[:16]
+        # Without the tone, so that it is what 0.2.0 gave and an upgrade keeps the baselines.
+        return hashlib.sha256(self.model_dump_json(exclude={"tone"}).encode()).hexdigest()[:16]
 
 
 def pack_image(pixels: Pixels) -> str:

@@ -84,6 +84,7 @@ class Controls:
         self._recall()
         camera = config.camera
         optics = f"{calibration.fingerprint} {camera.exposure_us} {camera.gain} {view.tile_size_px}"
+        optics += " linear" * camera.linear
         if self._remembered.optics != optics or not camera.live:
             self._remember(optics=optics, baselines={}, bare_belts=())
         self._configured = {
@@ -220,7 +221,7 @@ class Controls:
     def _checked(self, recipe: Recipe) -> Recipe:
         """Refuse a model that does not fit this board, and warm up the kernels that it needs."""
         if model := recipe.model:
-            self.view.check_model(model, self.calibration.correction)
+            self.view.check_model(model, self.calibration)
             shape = (*self.view.tile_size_px, *self.view.shape[2:])
             tile = np.random.default_rng(0).integers(20, 30, shape, np.uint8)
             # A blob in the middle, so that a model for parts runs all the way too.

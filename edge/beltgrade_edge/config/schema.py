@@ -23,7 +23,7 @@ from beltgrade.io.config_files import (
     validated,
 )
 from beltgrade_edge.cameras import SOURCES
-from beltgrade_edge.config.calibration import Calibration, read_calibration
+from beltgrade_edge.config.calibration import Calibration, Tone, read_calibration
 from beltgrade_edge.config.fleet import FleetConfig
 from beltgrade_protocol import wire
 
@@ -65,6 +65,7 @@ class CameraConfig(Section):
     exposure_us: Whole = 200
     gain: float = Field(default=1, ge=1)
     colour_gains: tuple[Positive, Positive] = (1.5, 1.5)  # red, blue
+    tone: Annotated[Tone, _any_case] = "linear"
     roi_px: tuple[NonNegativeInt, NonNegativeInt, Whole, Whole] | None = None
     strip_px: Whole | None = None
     travel: Annotated[Literal["down", "up", "left", "right"], _any_case] = "down"
@@ -75,6 +76,21 @@ class CameraConfig(Section):
     @property
     def live(self) -> bool:
         return SOURCES[self.source].live
+
+    @property
+    def has_tone(self) -> bool:
+        """Whether `tone` applies. Other cameras' levels are taken as they come."""
+        return self.source == "picamera2"
+
+    @property
+    def linear(self) -> bool:
+        """Whether the camera's own tone curve is switched off."""
+        return self.has_tone and self.tone == "linear"
+
+    def correction(self, calibration: Calibration) -> str:
+        """What is done to this camera's pictures, as frames and models record it."""
+        name = calibration.correction
+        return f"linear {name}".removesuffix(" none") if self.linear else name
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -253,7 +269,10 @@ def calibrated(config: Config, calibration: Calibration) -> Config:
         else nozzle
         for nozzle in config.nozzles
     )
-    camera = config.camera.model_copy(update=measured("exposure_us", "gain", "mm_per_px"))
+    # What release 0.2.0 measured, and the models beside it, hold only with the stock curve.
+    tone = {"tone": "stock"} if config.camera.has_tone and calibration != Calibration() else {}
+    picture = tone | measured("tone", "exposure_us", "gain", "mm_per_px")
+    camera = config.camera.model_copy(update=picture)
     belt = config.belt.model_copy(update=measured("speed_mm_s"))
     return config.model_copy(update={"camera": camera, "belt": belt, "nozzles": nozzles})
 
@@ -266,8 +285,12 @@ def overruled(stated: Config, in_force: Config) -> list[str]:
         *((f"nozzles.{i}", nozzle, in_force.nozzles[i]) for i, nozzle in enumerate(stated.nozzles)),
     ]
     return [
-        f"{name}.{key} = {getattr(measured, key):g} (not {value:g})"
+        f"{name}.{key} = {_shown(getattr(measured, key))} (not {_shown(value)})"
         for name, typed, measured in tables
         for key, value in typed
         if key in typed.model_fields_set and value != getattr(measured, key)
     ]
+
+
+def _shown(value: float | str) -> str:
+    return value if isinstance(value, str) else f"{value:g}"

@@ -12,6 +12,7 @@ import numpy as np
 from beltgrade.arrays import Pixels
 from beltgrade.errors import BeltgradeError
 from beltgrade.model.geometry import SCALE_TOLERANCE
+from beltgrade_edge.config.calibration import Calibration
 from beltgrade_edge.config.schema import Config
 
 if TYPE_CHECKING:
@@ -97,7 +98,7 @@ class View:
         """Each in one block, as every kernel that reads it needs it."""
         return [np.ascontiguousarray(tile) for tile in split_lanes(pixels, self.lanes)]
 
-    def check_model(self, model: Model, correction: str) -> None:
+    def check_model(self, model: Model, calibration: Calibration) -> None:
         """Refuse a model that was trained on other pictures than this board takes."""
         trained, camera = model.geometry, self.config.camera
         cure = "train it on frames from `beltgrade capture`"
@@ -118,6 +119,16 @@ class View:
                 f"the model was trained at {trained.mm_per_px:g} mm per pixel, and this camera "
                 f"gives {scale:g}; {cure}"
             )
+        # A model that does not say is let through, unless it is from before any Pi was linear.
+        stated = trained.correction is not None or model.header.origin_format == 1
+        if camera.has_tone and stated and trained.linear != camera.linear:
+            tone = "linear" if trained.linear else "stock"
+            raise BeltgradeError(
+                f"the model was trained on pictures with the {tone} tone curve, and this camera "
+                f"has the {camera.tone} one; run `beltgrade calibrate tone CONFIG {tone}`, "
+                f"or {cure}"
+            )
+        correction = camera.correction(calibration)
         if camera.live and trained.correction not in (None, correction):
             raise BeltgradeError(
                 f"the model was trained with image correction {trained.correction!r}, and this "

@@ -74,7 +74,7 @@ class Link(Observer):
             colour=len(view.shape) == 3,
             lanes=view.lanes,
             mm_per_px=config.camera.mm_per_px,
-            correction=controls.calibration.correction,
+            correction=config.camera.correction(controls.calibration),
         )
         self._journal = Journal(folder / "journal", self._clock)
         self._begun = False

@@ -109,7 +109,7 @@ class Supervisor:
         model = self._store.load(Deployed(model=file))
         assert model is not None
         view = self._controls.view
-        view.check_model(model, self._controls.calibration.correction)
+        view.check_model(model, self._controls.calibration)
         comparison = ModelComparison(
             self._with_configured_rejects(model, deployment.recipe),
             deployment.guard,

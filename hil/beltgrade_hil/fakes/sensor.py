@@ -1,18 +1,22 @@
-"""Simulated image sensors, and what the Pi's image pipeline does to their pictures."""
+"""Simulated image sensors: their modes, when their frames come, and what those show."""
 
 import math
+import threading
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
-from PIL import Image, ImageFilter
 from pydantic import ValidationError
 
-from beltgrade.arrays import Floats, Pixels
+from beltgrade.arrays import Pixels
 from beltgrade.errors import BeltgradeError, first_problem
+from beltgrade_edge.hardware import SECOND
 from beltgrade_hil.fakes.timeline import Timeline
+from beltgrade_hil.fakes.world import World
 from beltgrade_hil.simulator.belt import Belt, BeltSpec, Lighting
 
 NOMINAL_EXPOSURE_US = 200  # at a gain of 1, this shows the belt as `Belt.frame` draws it
+HIGHEST_GAIN = 16.0
 
 
 class Mode(NamedTuple):
@@ -38,10 +42,8 @@ SENSORS = {
 }
 
 
-def fastest_fps(sensor: Sensor, asked: dict[str, Any]) -> float:
-    """The top frame rate of the mode that a configuration's `sensor` entry selects."""
-    wanted = tuple(asked.get("output_size", ())), asked.get("bit_depth")
-    modes = [mode for mode in sensor.modes if mode[:2] == wanted] or sensor.modes
+def fastest_fps(sensor: Sensor, size: tuple[int, int], bit_depth: int) -> float:
+    modes = [mode for mode in sensor.modes if mode[:2] == (size, bit_depth)] or sensor.modes
     return modes[0].fps if modes else math.inf
 
 
@@ -70,30 +72,40 @@ def photograph(belt: Belt, timeline: Timeline, time_ns: int, exposure: float = 1
     return belt.frame(start_mm, lighting, shot=time_ns)
 
 
-class Pipeline(NamedTuple):
-    """Processing that is on by default, and that makes one product look like another."""
+class Exposer:
+    """Takes a sensor's pictures of the world's belt."""
 
-    denoise: bool  # across frames, on a Pi 5
-    sharpen: bool
-    adapt_contrast: bool
-    adapt_shading: bool
-    limited_range: bool
+    def __init__(self, world: World, size: tuple[int, int], colour: bool) -> None:
+        self._world, self._belt = world, belt_in_view(world.options, size, colour)
+        self._belt.frame(0)  # loads the kernels, so that the first frame is not late
+        self.shape: tuple[int, ...] = (size[1], size[0], 3) if colour else (size[1], size[0])
+        self._picture: Pixels | None = None
 
-    def apply(self, picture: Pixels, previous: Pixels | None) -> Pixels:
-        if not any(self):
-            return picture
-        if self.sharpen:
-            picture = np.asarray(Image.fromarray(picture).filter(ImageFilter.SHARPEN))
-        levels: Floats = picture.astype(np.float32)
-        if self.denoise and previous is not None:
-            levels = 0.7 * levels + 0.3 * previous
-        if self.adapt_shading:
-            levels *= np.sqrt((levels.mean() + 1) / (levels.mean(axis=0) + 1))
-        if self.adapt_contrast:
-            levels = (levels - levels.min()) * 255 / max(float(np.ptp(levels)), 1)
-        if self.limited_range:
-            levels = 16 + np.clip(levels, 0, 255) * 219 / 255
-        return np.asarray(np.clip(levels, 0, 255), np.uint8)
+    def expose(self, readout_ns: int, exposure_us: int, gain: float) -> Pixels:
+        timeline = self._world.timeline
+        if self._picture is None or timeline.value("camera", readout_ns) != "frozen":
+            share = exposure_us * gain / NOMINAL_EXPOSURE_US
+            lit = photograph(self._belt, timeline, readout_ns - 500 * exposure_us, share)
+            # A belt with fewer rows than the sensor lies across its middle, as under a line light.
+            top = (self.shape[0] - len(lit)) // 2
+            self._picture = np.zeros(self.shape, np.uint8)
+            self._picture[top : top + len(lit)] = lit
+        return self._picture
+
+
+def readouts(world: World, period_ns: int, buffers: int, stop: threading.Event) -> Iterator[int]:
+    """The time of each frame that arrives, as it does. A silent second ends them, as on a Pi."""
+    readout_ns = last_ns = world.clock()
+    while not stop.wait(max(0, (readout_ns := readout_ns + period_ns) - world.clock()) / SECOND):
+        timeline = world.timeline
+        state = timeline.value("camera", readout_ns)
+        if state == "hung" or readout_ns - last_ns > SECOND + period_ns:
+            return
+        if state != "silent":
+            last_ns = readout_ns
+            overrun = world.clock() - readout_ns > buffers * period_ns
+            if not (overrun or drops(timeline, readout_ns, period_ns)):
+                yield readout_ns
 
 
 def drops(timeline: Timeline, time_ns: int, period_ns: int) -> bool:

@@ -1,16 +1,19 @@
-"""The `simulated` plug-in: it puts the fakes where the board's real drivers import from."""
+"""The `simulated` plug-in: a camera, and fakes where the real pin drivers import from."""
 
 import sys
 import time
 from collections.abc import Mapping
 from types import SimpleNamespace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from beltgrade.errors import BeltgradeError, first_problem
-from beltgrade_edge.hardware import SECOND
+from beltgrade_edge.hardware import SECOND, Camera
 from beltgrade_hil.fakes.gpiod import Gpiod
 from beltgrade_hil.fakes.rpi_gpio import Gpio
 from beltgrade_hil.fakes.world import World
+
+if TYPE_CHECKING:
+    from beltgrade_edge.config.schema import CameraConfig
 
 _true_time_ns = time.time_ns
 
@@ -25,12 +28,12 @@ def install_pins(options: Mapping[str, Any]) -> None:
         _bend_wall_clock(world)
 
 
-def install_camera(options: Mapping[str, Any]) -> None:
+def camera(config: "CameraConfig", options: Mapping[str, Any]) -> Camera:
     # Imports wait until here, since the nozzle process must start without NumPy and pydantic.
-    from beltgrade_hil.fakes import picamera2
+    from beltgrade_hil.fakes.camera import SimulatedCamera
 
     check_options(options)
-    sys.modules.update(picamera2.modules(World(options)))
+    return SimulatedCamera(config, World(options))
 
 
 def check_options(options: Mapping[str, Any]) -> None:

@@ -144,6 +144,7 @@ def _parse_header(text: str | bytes, network: bytes) -> Header:
     if (version := fields.pop("format")) > FORMAT_VERSION:
         raise _NewerFormatError(version)
     fingerprint = fields.pop("fingerprint")
+    fields.setdefault("origin_format", version)
     header = Header.model_validate(fields, context={"network": network})
     if header.spec.fingerprint != fingerprint:
         raise ValueError("its feature spec does not match its fingerprint")

@@ -19,9 +19,15 @@ class Geometry(BaseModel):
     version: Literal[1] = 1
     tile_size_px: tuple[PositiveInt, PositiveInt] | None = None  # (height, width)
     mm_per_px: PositiveFloat | None = None
-    correction: str | None = None  # "none", "dark" or "flat-field"
+    # "none", "dark" or "flat-field"; from a Pi camera without its tone curve, "linear",
+    # "linear dark" or "linear flat-field".
+    correction: str | None = None
     # How many bits the camera uses, if its files have 16 and do not say.
     bits: Annotated[int, Field(ge=9, le=16)] | None = None
+
+    @property
+    def linear(self) -> bool:
+        return (self.correction or "").startswith("linear")
 
     @classmethod
     def of_folder(cls, folder: Path) -> Self:

@@ -53,6 +53,7 @@ class Header(BaseModel):
     scores: Scores
     familiarity: Familiarity
     # Format 1 has none of these.
+    origin_format: int = 2  # that of the file in which it was first saved
     lighting: Lighting | None = None
     bare_belt: BareBelt | None = None  # for parts
     spots: SpotSearch | None = None

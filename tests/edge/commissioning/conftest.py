@@ -6,7 +6,7 @@ from beltgrade_edge.config.calibration import read_calibration
 from beltgrade_hil.rig.board import CONFIG_FILE, world_of, write_config
 from beltgrade_hil.rig.scenario import merged
 
-FAKES = ("picamera2", "libcamera", "RPi", "RPi.GPIO", "gpiod", "gpiod.line")
+FAKES = ("RPi", "RPi.GPIO", "gpiod", "gpiod.line")
 BOARD = {
     "camera": {"source": "simulated", "size_px": [384, 96], "fps": 50, "mm_per_px": 0.2},
     "belt": {"speed_mm_s": 500},

@@ -1,5 +1,4 @@
 import errno
-import inspect
 import signal
 import subprocess
 import sys
@@ -10,7 +9,6 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from beltgrade_hil.fakes import gpiod as fake_gpiod
 from beltgrade_hil.fakes.gpiod import Edge, Gpiod, LineSettings
 from beltgrade_hil.fakes.rpi_gpio import Gpio, LgpioError
 from beltgrade_hil.fakes.timeline import Timeline
@@ -134,23 +132,6 @@ def test_a_second_pi_shares_the_wires_but_not_the_lines(world):
         gpio.output(17, level)
     events = [(e.event_type.name, e.timestamp_ns % SECOND) for e in request.read_edge_events()]
     assert events == [("RISING_EDGE", 5), ("FALLING_EDGE", 15)]
-
-
-def test_the_fake_uses_only_names_that_the_real_gpiod_has(monkeypatch):
-    for name in [name for name in sys.modules if name.partition(".")[0] == "gpiod"]:
-        monkeypatch.delitem(sys.modules, name)  # another test may have installed the fake
-    real = pytest.importorskip("gpiod")
-    for fake, true in [
-        (Edge, real.line.Edge),
-        (fake_gpiod.Bias, real.line.Bias),
-        (fake_gpiod.Direction, real.line.Direction),
-        (fake_gpiod.EventType, real.EdgeEvent.Type),
-    ]:
-        assert fake.__members__.keys() == true.__members__.keys()
-    assert [*fake_gpiod.EdgeEvent._fields] == [*real.EdgeEvent.__dataclass_fields__]
-    for name in ("wait_edge_events", "read_edge_events", "release"):
-        fake, true = (getattr(library.LineRequest, name) for library in (fake_gpiod, real))
-        assert [*inspect.signature(fake).parameters] == [*inspect.signature(true).parameters]
 
 
 speeds = st.just(0) | st.floats(10, 3000)
