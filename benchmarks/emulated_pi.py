@@ -1,37 +1,41 @@
-"""Run a bundle's code on an emulated Pi 4, and compare its answers with this machine's.
+"""Run a bundle's code on an emulated Pi 4, and compare its verdicts with this machine's.
 
 beltgrade provision bundle BUNDLE --os bookworm
-python -m benchmarks.emulated_pi BUNDLE WORK_FOLDER
+python -m benchmarks.emulated_pi BUNDLE WORK_FOLDER [KIND...]
 
-The system is unpacked from the bundle alone. Emulation says nothing about speed.
+The system is unpacked from the bundle alone. Emulation says nothing about speed. Compiling takes
+most of the time, so the work folder keeps the kernels, and the models too.
 """
 
+import hashlib
 import json
 import shlex
 import shutil
 import subprocess
 import sys
 from collections import Counter
+from collections.abc import Iterable, Iterator
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 import beltgrade
 from beltgrade.commands.export import export
 from beltgrade.images import encode_png
-from beltgrade.model.file import write_model
-from beltgrade.training import train_frames
-from beltgrade_hil.simulator.belt import Belt, BeltSpec
+from beltgrade_hil.simulator.belt import Belt
 from beltgrade_provisioning import bundle, debian
 from beltgrade_provisioning.programs import run
-from tests.models.descriptors.helpers import BAR, BOLT, NUT, WASHER, photograph, silhouette
+from benchmarks.board_models import BELTS, model_file
+from benchmarks.emulated_probe import verdicts_of
 
+KINDS = ("spots", "objects", "quantity")
 FRAMES = 40
-TOLERANCE = 0.01  # of a probability: the two processors add in different orders
+TOLERANCE = 0.01  # of a number, or of 1 if it is less: the two processors add in different orders
 # A crawling belt, so that no verdict is late even at a twentieth of the speed, though
 # not so slow that a run of rejects outlasts the longest pulse.
 BOARD = """
-model = "bulk.model"
+model = "spots.model"
 camera = { source = "folder", path = "photos", mm_per_px = 0.2 }
 belt = { speed_mm_s = 40 }
 nozzles = [{ pin = 17, distance_mm = 200 }]
@@ -43,24 +47,28 @@ pins = { driver = "simulated" }
 def unpack(source: Path, work: Path) -> Path:
     """Returns a script that stands for the board's Python, in its child processes too."""
     system = bundle.SYSTEMS[bundle.suite_of(source)]
-    root, site, qemu = work / "root", work / "site", work / "qemu"
-    if not qemu.exists():
+    root = work / f"root-{digest([source / 'debs/Packages'])}"
+    site, qemu = work / "site", work / "qemu"
+    if not (qemu / "usr").exists():
         # Bookworm's own qemu crashes in onnxruntime.
+        shutil.rmtree(qemu, ignore_errors=True)
         trixie = debian.source_line(debian.own_mirror(), "trixie")
         debian.download(["qemu-user"], [trixie], "amd64", qemu)
-    run("dpkg-deb", "--extract", next(qemu.glob("qemu-user_*.deb")), qemu)
-    for folder in (root, site):
-        shutil.rmtree(folder, ignore_errors=True)
-    for package in (source / "debs").glob("*.deb"):
-        run("dpkg-deb", "--extract", package, root)
-    if not (root / "lib").exists():
-        (root / "lib").symlink_to("usr/lib")
+        run("dpkg-deb", "--extract", next(qemu.glob("qemu-user_*.deb")), qemu)
+    python = root / "usr/bin/emulated-python"
+    if not python.exists():
+        for package in (source / "debs").glob("*.deb"):
+            run("dpkg-deb", "--extract", package, root)
+        if not (root / "lib").exists():
+            (root / "lib").symlink_to("usr/lib")
+    shutil.rmtree(site, ignore_errors=True)
     pip = (sys.executable, "-m", "pip", "install", "--no-index", "--no-deps", "--target", site)
     run(*pip, *bundle.platform_options(system), *(source / "wheels").glob("*.whl"))
-    python = root / "usr/bin/emulated-python"
+    # numba notices a change in a kernel's own file, but not in these.
+    shared = [site / "beltgrade/compiled.py", *sorted(site.glob("beltgrade/simd*.py"))]
     settings = {
         "PYTHONPATH": site,
-        "NUMBA_CACHE_DIR": site / "kernels",
+        "NUMBA_CACHE_DIR": work / f"kernels-{digest(shared)}",
         "OPENBLAS_NUM_THREADS": 1,
         # On a real system, update-alternatives links this in.
         "LD_LIBRARY_PATH": root / "usr/lib/aarch64-linux-gnu/openblas-pthread",
@@ -73,58 +81,69 @@ def unpack(source: Path, work: Path) -> Path:
     return python
 
 
-def parts(count: int, seed: int) -> tuple[list[np.ndarray], list[str]]:
-    shapes = {"nut": NUT, "washer": WASHER, "bar": BAR, "bolt": BOLT}
-    rng = np.random.default_rng(seed)
-    labels = [list(shapes)[index % len(shapes)] for index in range(count)]
-    frames = [
-        photograph(silhouette(shapes[label], turn_deg=rng.uniform(0, 360)), seed=seed + index)
-        for index, label in enumerate(labels)
-    ]
-    return frames, labels
+def digest(files: Iterable[Path]) -> str:
+    return hashlib.sha256(b"".join(path.read_bytes() for path in files)).hexdigest()[:8]
 
 
-def train(work: Path) -> None:
-    """Write each model in both forms, with frames that it has not seen."""
-    belt = Belt(BeltSpec(width_px=512, height_px=128))
-    unseen = list(Belt(BeltSpec(seed=1, width_px=512, height_px=128)).samples(None, FRAMES))
-    models = {
-        "bulk": (train_frames(*belt.labelled(12)), unseen),
-        "parts": (
-            train_frames(*parts(32, 0), preset="parts", reject_classes=["bar"]),
-            parts(FRAMES, 100)[0],
-        ),
-    }
-    for name, (model, frames) in models.items():
-        write_model(model, work / f"{name}.model")
-        export(work / f"{name}.model")
-        np.save(work / f"{name}.npy", frames)
-    (work / "photos").mkdir(exist_ok=True)
-    for index, frame in enumerate(unseen):
-        (work / "photos" / f"{index:02}.png").write_bytes(encode_png(frame))
-    (work / "board.toml").write_text(BOARD)
+def prepare(kind: str, work: Path) -> None:
+    """Write the model in both forms, and frames that it has not seen."""
+    export(model_file(kind, work))
+    belt = Belt(BELTS[kind].model_copy(update={"seed": 1, "lot_frames": 2}))
+    frames = [belt.frame(index * belt.spec.frame_mm) for index in range(FRAMES)]
+    np.save(work / f"{kind}.npy", frames)
+    if kind == "spots":
+        (work / "photos").mkdir(exist_ok=True)
+        for index, frame in enumerate(frames):
+            (work / "photos" / f"{index:02}.png").write_bytes(encode_png(frame))
+        (work / "board.toml").write_text(BOARD)
+
+
+def gaps(ours: Any, theirs: Any, name: str = "") -> Iterator[tuple[str, float]]:
+    """By field. Anything but a float must be equal: labels, reasons, boxes, how many regions."""
+    if isinstance(ours, dict) and isinstance(theirs, dict) and ours.keys() == theirs.keys():
+        for key in ours:
+            yield from gaps(ours[key], theirs[key], key)
+    elif isinstance(ours, list) and isinstance(theirs, list) and len(ours) == len(theirs):
+        for pair in zip(ours, theirs, strict=True):
+            yield from gaps(*pair, name)
+    elif isinstance(ours, float) and isinstance(theirs, float):
+        yield name, np.nan_to_num(abs(ours - theirs) / max(abs(ours), 1), nan=np.inf)
+    else:
+        yield name, 0 if ours == theirs else np.inf
 
 
 def judge(work: Path, found: dict) -> bool:
     """Print one of the probe's findings, and say whether it is as it should be."""
-    if "system" in found:
-        print(found["system"])
+    if "note" in found:
+        print(found["note"], flush=True)
         return True
     if "kernel" in found:
         counts = found["neon"]
         print(f"{found['kernel']}: {sum(counts.values())} NEON instructions in loops, {counts}")
         return bool(counts)
     path = work / found["model"]
-    model = beltgrade.load(path)
-    ours = [model.grade(frame) for frame in np.load(path.with_suffix(".npy"))]
-    labels = [verdict.label for verdict in ours]
-    agreed = sum(a == b for a, b in zip(labels, found["labels"], strict=True))
-    gap = np.abs(np.array([v.probabilities for v in ours]) - found["probabilities"]).max()
+    ours = verdicts_of(beltgrade.load(path), np.load(path.with_suffix(".npy")))
+    worst = [
+        max(gaps(*pair), key=lambda gap: gap[1])
+        for pair in zip(ours, found["verdicts"], strict=True)
+    ]
+    agreed = sum(gap < TOLERANCE for _, gap in worst)
+    field, gap = max(worst, key=lambda gap: gap[1])
+    reasons = Counter(verdict["reason"] or "passed" for verdict in ours)
     print(
-        f"{path.name}: {agreed} of {len(ours)} labels agree ({len(set(labels))} classes met); "
-        f"probabilities differ by at most {gap:.1e}"
+        f"{path.name}: {agreed} of {len(ours)} verdicts agree, with "
+        f"{sum(len(verdict['regions']) for verdict in ours)} regions, {dict(reasons)}; "
+        f"the largest difference is {gap:.1e}, in {field}",
+        flush=True,
     )
-    return agreed == len(ours) and gap < TOLERANCE
+    return agreed == len(ours) and len(reasons) > 1
+
+
+def compare(python: Path | str, work: Path, kinds: Iterable[str]) -> bool:
+    command = [python, "-P", Path(__file__).with_name("emulated_probe.py"), work, *kinds]
+    with subprocess.Popen(command, stdout=subprocess.PIPE) as probe:
+        results = [judge(work, json.loads(line)) for line in probe.stdout]
+    return all(results) and probe.returncode == 0
 
 
 def sort_belt(python: Path | str, work: Path) -> Counter[str]:
@@ -133,20 +152,20 @@ def sort_belt(python: Path | str, work: Path) -> Counter[str]:
     return Counter(summary["labels"] | {"fired": summary["fired"]})
 
 
-def main(source: Path, work: Path) -> None:
+def main(source: Path, work: Path, kinds: Iterable[str]) -> None:
     work.mkdir(parents=True, exist_ok=True)
     python = unpack(source, work)
-    train(work)
-    command = [python, "-P", Path(__file__).with_name("emulated_probe.py"), work]
-    with subprocess.Popen(command, stdout=subprocess.PIPE) as probe:
-        results = [judge(work, json.loads(line)) for line in probe.stdout]
-    passed = all(results) and probe.returncode == 0
-    there, here = sort_belt(python, work), sort_belt(sys.executable, work)
-    print(f"`beltgrade run`: {dict(there)} emulated, {dict(here)} here")
-    sys.exit(0 if passed and there == here else "FAILED")
+    for kind in kinds:
+        prepare(kind, work)
+    passed = compare(python, work, kinds)
+    if "spots" in kinds:
+        there, here = sort_belt(python, work), sort_belt(sys.executable, work)
+        print(f"`beltgrade run`: {dict(there)} emulated, {dict(here)} here")
+        passed &= there == here
+    sys.exit(0 if passed else "FAILED")
 
 
 if __name__ == "__main__":
-    if len(sys.argv) != 3:
+    if len(sys.argv) < 3 or set(sys.argv[3:]) - set(KINDS):
         sys.exit(__doc__)
-    main(*(Path(argument).resolve() for argument in sys.argv[1:]))
+    main(Path(sys.argv[1]).resolve(), Path(sys.argv[2]).resolve(), sys.argv[3:] or KINDS)
