@@ -68,7 +68,7 @@ def measure(folder: Path, width: int, height: int, lanes: int, colour: bool, tra
         "model": "belt.model",
         "camera": camera,
         "belt": {"speed_mm_s": 1000, "lanes": lanes},
-        "nozzles": [{"pin": 15 + lane, "lane": lane} for lane in range(lanes)],
+        "nozzles": [{"pin": 16 + lane, "lane": lane} for lane in range(lanes)],
         "pins": {"driver": "simulated"},
     }
     shape = cut_out(raw[0], write_config(folder, table).camera).shape

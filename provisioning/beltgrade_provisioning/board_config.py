@@ -42,7 +42,10 @@ def board_config(belt: BeltRow, site: SiteConfig, common: Path | None) -> BoardC
         path = Path(scratch) / CONFIG_FILE
         path.write_bytes(files[CONFIG_FILE])
         try:
-            return BoardConfig(read_uncalibrated(path), files)
+            config = read_uncalibrated(path)
+            if problem := config.unsafe_wiring:
+                raise BeltgradeError(f"{path}: {problem}")
+            return BoardConfig(config, files)
         except BeltgradeError as error:
             named = f"with {start.name}: " if start else ""
             raise BeltgradeError(str(error).replace(f"{path}: ", named)) from None

@@ -143,6 +143,8 @@ def push(
     chosen = chosen or [board for board in opened.boards() if not board.revoked]
     if not chosen:
         raise BeltgradeError("this site has no boards yet; see `provision boards`")
+    for board in chosen if bundle else ():
+        delivery.refuse_unsafe_wiring(board)
     failed = []
     for board in chosen:
         print(f"{board.name} ({board.address}):", flush=True)

@@ -70,6 +70,14 @@ def write_card(board: BoardFolder, boot: Path, bundle: Path) -> str:
     return taken
 
 
+def refuse_unsafe_wiring(board: BoardFolder) -> None:
+    """New software would stay disarmed, which is better found before a belt is stopped for it."""
+    from beltgrade_edge.config.schema import read_uncalibrated
+
+    if problem := read_uncalibrated(board.config).unsafe_wiring:
+        raise BeltgradeError(f"{board.name}: {problem}, and run `provision boards` again")
+
+
 def push(board: BoardFolder, bundle: Path | None, overwrite: bool = False) -> bool:
     """Run the installer on a board. It speaks for itself, on this terminal."""
     files = _files(board.setup, Path())

@@ -9,7 +9,7 @@ from beltgrade_edge.tracking.objects import Place, Sighting, TrackedObject, Trac
 from tests.edge.helpers import parts_board
 from tests.edge.test_coverage import GOOD
 
-PINS = [*range(9, 14), *range(15, 26)]
+PINS = [*range(9, 14), *range(16, 27)]
 
 
 def bank(folder, parts, lanes=2, lane_px=128, fps=40, **tables):

@@ -35,6 +35,16 @@ def test_settings_survive_a_restart_until_the_config_overrules_them(tmp_path):
     assert start(tmp_path, recipes=edited).settings.sensitivity == 0.9
 
 
+@pytest.mark.parametrize("wiring", [{"nozzles": [{"pin": 15}]}, {"pins": {"ready": 15}}])
+def test_a_board_that_was_armed_with_gpio_15_starts_disarmed_and_stays_so(tmp_path, wiring):
+    start(tmp_path).arm(True)
+    controls = start(tmp_path, **wiring)
+    with pytest.raises(BeltgradeError, match="pin 15 is high while a Pi boots; wire it"):
+        controls.arm(True)
+    assert not controls.settings.armed
+    assert not start(tmp_path).settings.armed  # nor does it fire as soon as it is rewired
+
+
 def test_a_full_disk_cannot_keep_a_board_armed(tmp_path, monkeypatch):
     def full(*_):
         raise OSError(errno.ENOSPC, "No space left on device")

@@ -12,7 +12,7 @@ from beltgrade_provisioning.delivery import write_card
 STAND_INS = """apt-get chown dpkg groupadd hostname id journalctl nmcli python3 raspi-config runuser
 sleep ssh sudo sync systemctl systemd-run useradd"""
 HARMLESS = """cat chmod cmp cp cut diff dirname env flock grep install ln mkdir mktemp mv nice
-readlink rm sed sh sha256sum shred tar touch"""
+paste readlink rm sed sh sha256sum shred tar touch"""
 CMDLINE = "console=tty1 root=PARTUUID=0a1b2c3d-02 rootwait\n"
 
 

@@ -106,7 +106,14 @@ def test_an_unmeasured_belt_gets_no_invented_numbers(site, provision):
     config = read_uncalibrated(board.config)
     assert "speed_mm_s" not in config.belt.model_fields_set
     assert "distance_mm" not in config.nozzles[0].model_fields_set
-    assert "dtoverlay=ov9281" in (board.setup / "system/beltgrade-pins.txt").read_text()
+
+
+def test_a_named_camera_takes_the_place_of_the_detected_one(site):
+    def lines(board):
+        return set((board.setup / "system/beltgrade-pins.txt").read_text().splitlines())
+
+    named = lines(add_belt(site, "a", camera="OV9281"))
+    assert named - lines(add_belt(site, "b")) == {"camera_auto_detect=0", "dtoverlay=ov9281"}
 
 
 @pytest.mark.parametrize("cell", ["speed=3", "recipe", "belt=b"])
@@ -138,6 +145,7 @@ def test_a_card_has_no_key_but_its_own(site):
         ("address,gateway", "b,10.0.0.5,10.0.1.1", "outside 10.0.0.0/24"),
         ("speed_mm_s", "b,1.200", "two ways; write 1200 or 1.2000"),
         ("speed_mm_s", "b,inf", "row 3: speed_mm_s"),
+        ("nozzle_pins", "b,15", "row 3: nozzles.0: pin 15 is high while a Pi boots"),
         ("nozzle_pins", "b,4", "row 3: nozzles.0: pin 4 is high while a Pi boots"),
         ("nozzle_pins,lanes", "b,17,2", "each of the 2 lanes"),
         ("camera", 'b,"ov9281\ngpio=17=op,dh"', "no camera overlay"),

@@ -1,14 +1,17 @@
 """The real scripts, on a temporary root with stand-in system commands."""
 
 import os
+import re
 import shutil
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
+import yaml
 
 from beltgrade.errors import BeltgradeError
+from beltgrade_edge.commissioning.host import boot_settings
 from beltgrade_edge.config.schema import read_uncalibrated
 from beltgrade_protocol.records import CalibrationRecord
 from beltgrade_provisioning import maintenance
@@ -58,6 +61,7 @@ def test_first_boot_takes_the_keys_off_the_card_and_starts_sorting(site, tmp_pat
     assert config.fleet.key_file.stat().st_mode & 0o777 == 0o640
     config.fleet.tls_context()
     assert (pi.boot / "config.txt").read_text().endswith("1\n[all]\ninclude beltgrade-pins.txt\n")
+    assert boot_settings(pi.boot / "config.txt").level == "ok"
     hosts = (pi.root / "etc/hosts").read_text().splitlines()
     assert hosts[1:] == ["127.0.1.1 a", "10.0.0.2 trainer.plant # beltgrade"]
     calls = "\n".join(pi.calls())
@@ -65,6 +69,39 @@ def test_first_boot_takes_the_keys_off_the_card_and_starts_sorting(site, tmp_pat
         assert expected in calls
     with pytest.raises(BeltgradeError, match="booted already"):
         write_card(board, pi.boot, bundle)
+
+
+def test_the_first_user_wizard_is_stopped_before_cloud_init_waits_for_it(site, tmp_path):
+    """Of cloud-init's commands, only bootcmd runs before multi-user.target is reached."""
+    pi = Pi(tmp_path / "pi", "trixie")
+    write_card(add_belt(site, "a"), pi.boot, small_bundle(tmp_path / "bundle", suite="trixie"))
+    for line in yaml.safe_load((pi.boot / "user-data").read_text())["bootcmd"]:
+        pi.run("-c", line)
+    assert pi.calls() == ["systemctl disable --now --no-block userconfig.service"]
+
+
+@pytest.mark.skipif(os.getuid() != 0, reason="only root can change user")
+def test_the_boards_command_keeps_its_limits_as_it_changes_user(site):
+    """With the real tools, for a user that exists and a limit that needs no privilege to set."""
+    script = (add_belt(site, "a").setup / "system/beltgrade.sh").read_text()
+    for pattern, replacement in {
+        r"prlimit( --\S+)+": "prlimit --msgqueue=4321:",
+        "/opt/beltgrade/current/bin/beltgrade": "sh",
+        "/var/lib/beltgrade": "/",
+        r"(?<=[ =])beltgrade(?= )": "daemon",
+    }.items():
+        script = re.sub(pattern, replacement, script)
+    asked = "id -un; prlimit --msgqueue --noheadings --output=SOFT"
+    said = subprocess.check_output(["sh", "-c", script, "beltgrade", "-c", asked], text=True)
+    assert said.split() == ["daemon", "4321"]
+
+
+def test_new_software_is_not_sent_to_a_board_that_it_would_not_arm(site, pi, push):
+    config = site.board("a").config
+    config.write_text(config.read_text().replace("pin = 17", "pin = 15"))  # as 0.2.0 allowed
+    with pytest.raises(BeltgradeError, match=r"a: nozzles\.0: pin 15 is high"):
+        push("second")
+    assert not [call for call in pi.calls() if call.startswith("ssh")]
 
 
 def test_installing_again_changes_nothing_and_does_not_stop_the_belt(pi):

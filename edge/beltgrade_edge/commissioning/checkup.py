@@ -46,6 +46,8 @@ def examine(path: Path) -> Iterator[Diagnosis]:
         found = "the camera's stock curve is on, so alarms for the light come late"
         cure = "run `beltgrade calibrate tone CONFIG linear`, then calibrate, capture and train"
         yield Diagnosis("tone", "warning", found, cure)
+    if problem := config.unsafe_wiring:
+        yield _failure("wiring", BeltgradeError(problem))
     try:
         health = ask(config.state_dir, "status")
     except BeltgradeError:

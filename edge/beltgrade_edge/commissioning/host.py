@@ -68,11 +68,24 @@ def disk(state_dir: Path) -> Diagnosis:
 def boot_settings(path: Path = BOOT_CONFIG) -> Diagnosis:
     if not path.is_file():
         return Diagnosis("boot settings", "skipped", f"there is no {path}")
-    strict = r"^\s*dtparam=(.*,)?strict_gpiod(=(on|true|yes|1))?\s*(,|#|$)"
-    if re.search(strict, path.read_text(errors="replace"), re.MULTILINE):
+    strict = r"(?m)^\s*dtparam=(?:[^#\n]*,)?strict_gpiod\b=?(\w*)"
+    values = re.findall(strict, _with_includes(path))
+    if values and values[-1] in ("", "on", "true", "yes", "1"):
         return Diagnosis("boot settings", "ok", "a pin is let go when its owner dies")
     cure = f"add dtparam=strict_gpiod to {path} and reboot"
     return Diagnosis("boot settings", "warning", "a pin stays driven when its owner dies", cure)
+
+
+def _with_includes(path: Path, outer: tuple[Path, ...] = ()) -> str:
+    """A boot config as the firmware reads it. Included names start at the boot partition."""
+    if path in outer or not path.is_file():
+        return ""
+    chain = (*outer, path)
+    return re.sub(
+        r"(?m)^\s*include[ \t]+(\S+)",
+        lambda found: _with_includes(chain[0].parent / found[1], chain),
+        path.read_text(errors="replace"),
+    )
 
 
 def _ask(*command: str) -> str | None:

@@ -99,6 +99,9 @@ class Controls:
         deployed = self._remembered.deployed if config.fleet else ()
         self._recipes = self._configured | {n: Recipe(n, None, None, True) for n in deployed}
         self._publish()
+        if problem := config.unsafe_wiring:
+            log.error("this board stays disarmed: %s", problem)
+            self.arm(False)
         if config.fleet is None:
             self.check_recipe()
 
@@ -124,6 +127,8 @@ class Controls:
         return self._configured[recipe].model if recipe in self._configured else None
 
     def arm(self, armed: bool) -> None:
+        if armed and (problem := self._config.unsafe_wiring):
+            raise BeltgradeError(problem)
         with self._lock:
             self._armed = armed
             self._publish()

@@ -30,7 +30,9 @@ from beltgrade_protocol import wire
 DEFAULT_RECIPE = "default"
 INPUTS = ("enable", "air_ok", "bin_full", "belt_running")
 OUTPUTS = ("ready", "fault", "heartbeat")
-HIGH_AT_BOOT = frozenset({*range(9), 14})
+HIGH_AT_BOOT = frozenset({*range(9), 14, 15})
+# Release 0.2.0 allowed this one. Such a config still opens, so that the pin can be driven low.
+_ONCE_ALLOWED = 15
 
 
 def _gpio_number(pin: object) -> int:
@@ -38,6 +40,10 @@ def _gpio_number(pin: object) -> int:
     if not number.strip().isdecimal() or len(number) > 9 or int(number) > 27:
         raise ValueError(f"{pin!r} is not a GPIO number; use 0-27 (BCM), not the header position")
     return int(number)
+
+
+def _high_at_boot(user: str, pin: int) -> str:
+    return f"{user}: pin {pin} is high while a Pi boots; wire it to one of 9-13 or 16-27"
 
 
 def _known_source(name: str) -> str:
@@ -186,6 +192,16 @@ class Config(RecipeConfig):
         own = RecipeConfig(model=self.model, reject=self.reject, sensitivity=self.sensitivity)
         return self.recipes or {self.first_recipe: own}
 
+    @property
+    def unsafe_wiring(self) -> str | None:
+        """Why this board may not be armed, if a valve or "ready" would be on while it boots."""
+        return next((_high_at_boot(user, pin) for user, pin in self._unsafe_pins()), None)
+
+    def _unsafe_pins(self) -> list[tuple[str, int]]:
+        users = [(f"nozzles.{index}", nozzle.pin) for index, nozzle in enumerate(self.nozzles)]
+        users += [(f"pins.{name}", pin) for name, pin in self.pins.wired("ready").items()]
+        return [(user, pin) for user, pin in users if pin in HIGH_AT_BOOT]
+
     @model_validator(mode="after")
     def _check_recipes(self) -> Self:
         if self.recipes and (stray := self.model_fields_set & set(RecipeConfig.model_fields)):
@@ -202,8 +218,9 @@ class Config(RecipeConfig):
         for user, pin in (valves | {f"pins.{name}": pin for name, pin in wired.items()}).items():
             if users.setdefault(pin, user) != user:
                 raise ValueError(f"pin {pin} is both {users[pin]} and {user}; give each its own")
-            if pin in HIGH_AT_BOOT and (user in valves or user == "pins.ready"):
-                raise ValueError(f"{user}: pin {pin} is high while a Pi boots; use 9-13 or 15-27")
+        for user, pin in self._unsafe_pins():
+            if pin != _ONCE_ALLOWED:
+                raise ValueError(_high_at_boot(user, pin))
         if (self.pins.encoder is None) != (self.belt.encoder_mm_per_pulse is None):
             raise ValueError("an encoder needs both pins.encoder and belt.encoder_mm_per_pulse")
         return self

@@ -162,9 +162,14 @@ def test_what_the_pi_says_of_itself(tmp_path, monkeypatch, program, says, check,
         ("dtparam=audio=on,strict_gpiod=on", "ok"),
         ("#dtparam=strict_gpiod", "warning"),
         ("dtparam=strict_gpiod=off", "warning"),
+        ("include pins.txt", "ok"),
+        ("#include pins.txt", "warning"),
+        ("include pins.txt\ndtparam=strict_gpiod=off", "warning"),
+        ("include absent.txt\ninclude config.txt", "warning"),
     ],
 )
 def test_boot_settings(tmp_path, line, level):
+    (tmp_path / "pins.txt").write_text("dtparam=strict_gpiod")
     (tmp_path / "config.txt").write_text(f"[all]\n{line}\narm_boost=1\n")
     assert host.boot_settings(tmp_path / "config.txt").level == level
 

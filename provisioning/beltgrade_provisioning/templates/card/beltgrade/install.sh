@@ -77,6 +77,7 @@ set_up_users() {
     chown -R "$login": "$(dirname "$keys")"
     # The image would wait at the console for someone to type a user's name.
     systemctl disable --now userconfig.service 2>/dev/null || true
+    rm -f "$root/etc/ssh/sshd_config.d/rename_user.conf" # a banner that says no user is set up
     systemctl enable --now ssh.service
 }
 
@@ -111,19 +112,37 @@ check_bundle() {
         fail "the bundle is for $suite, and this system is not; make another with --os"
 }
 
+bundle_apt() {
+    apt-get -o Dir::Etc::sourcelist="$apt/bundle.list" -o Dir::Etc::sourceparts="$apt/sources" \
+        -o Dir::Etc::preferences="$apt/preferences" -o Dir::State::lists="$apt/lists" \
+        -o APT::Sandbox::User=root -o DPkg::Lock::Timeout=300 -qq "$@"
+}
+
+# It may remove the image's libcamera and the tools built on that, but nothing else.
+apt_install() {
+    set -- install --no-install-recommends --no-upgrade --allow-downgrades "$@"
+    plan=$(bundle_apt --simulate "$@") ||
+        fail "the bundle's packages do not fit this image; make a new bundle, and flash a new image"
+    lost=$(echo "$plan" | sed -En '/^Remv (libcamera|libpisp|(lib)?rpicam-app)/d; s/^Remv (\S+).*/\1/p')
+    [ -z "$lost" ] ||
+        fail "the bundle would remove $(echo "$lost" | paste -sd ' '); flash a current Lite image"
+    bundle_apt "$@"
+}
+
 # apt sees the bundle as its only archive, and leaves alone what is installed, numpy above all.
 install_packages() {
     apt=$(mktemp -d)
     mkdir -p "$apt/lists/partial" "$apt/sources"
     ln -s "$bundle/debs" "$apt/debs"
     echo "deb [trusted=yes] file:$apt/debs ./" >"$apt/bundle.list"
-    set -- -o Dir::Etc::sourcelist="$apt/bundle.list" -o Dir::Etc::sourceparts="$apt/sources" \
-        -o Dir::State::lists="$apt/lists" -o APT::Sandbox::User=root -o DPkg::Lock::Timeout=300 -qq
+    # Each libcamera needs its own libcamera-ipa, and a system has only one. So where picamera2 is
+    # lacking, the bundle's libcamera takes the place of the image's, be that older or newer.
+    printf 'Package: libcamera* libpisp*\nPin: origin ""\nPin-Priority: 1001\n' >"$apt/preferences"
     export DEBIAN_FRONTEND=noninteractive
-    dpkg --configure --pending # after a power cut
-    apt-get "$@" update
+    bundle_apt update
+    dpkg --configure --pending || apt_install --fix-broken # after a power cut
     # shellcheck disable=SC2086
-    apt-get "$@" install --no-install-recommends --no-upgrade --no-remove ${packages:?}
+    apt_install ${packages:?}
     rm -rf "$apt"
 }
 

@@ -3,6 +3,8 @@
 set -eu
 [ "$(id -u)" -eq 0 ] || exec sudo "$0" "$@"
 cd /var/lib/beltgrade
-exec prlimit --rtprio=50 runuser -u beltgrade -- \
-    env NUMBA_CACHE_DIR=/opt/beltgrade/current/kernels OPENBLAS_NUM_THREADS=1 \
+# Not runuser, whose PAM session would put the limits back.
+exec prlimit --rtprio=50 --memlock=unlimited \
+    setpriv --reuid=beltgrade --regid=beltgrade --init-groups env HOME=/var/lib/beltgrade \
+    NUMBA_CACHE_DIR=/opt/beltgrade/current/kernels OPENBLAS_NUM_THREADS=1 \
     /opt/beltgrade/current/bin/beltgrade "$@"
