@@ -6,12 +6,14 @@ The cache only notices edits to a kernel's own file, so keep its `inline` helper
 import pickle
 import zlib
 from collections.abc import Callable
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any, Generic, ParamSpec, TypeVar, cast
 
 import numba
-from numba.core.caching import IndexDataCacheFile
+from llvmlite import binding
+from numba.core.caching import FunctionCache, IndexDataCacheFile
+from numba.core.runtime import nrt
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -44,6 +46,28 @@ class _CheckedCacheFile(IndexDataCacheFile):  # type: ignore[misc]
         return pickle.loads(data)
 
 
+class _LeanCache(FunctionCache):  # type: ignore[misc]
+    """Loads machine code without starting the compiler, which saves a board 40 MB.
+
+    numba starts it by itself as soon as something has to be compiled.
+    """
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        _name_runtime_functions()
+        loaded = self._load_overload(signature, context)
+        if loaded:
+            # Its intermediate code, for linking into another kernel. None calls one.
+            loaded.library._shared_module = None
+        return loaded
+
+
+@cache
+def _name_runtime_functions() -> None:
+    """Machine code finds numba's allocator by these names."""
+    for name, address in nrt._nrt.c_helpers.items():
+        binding.add_symbol(name if name.startswith("_") else f"NRT_{name}", address)
+
+
 class Kernel(Generic[P, R]):
     def __init__(
         self, function: Callable[P, R], types: tuple[Any, ...], options: dict[str, Any]
@@ -56,6 +80,7 @@ class Kernel(Generic[P, R]):
     def _compiled(self) -> Callable[P, R]:
         try:
             dispatcher = numba.njit(cache=True, **self.options)(self.function)
+            dispatcher._cache.__class__ = _LeanCache
             dispatcher._cache._cache_file.__class__ = _CheckedCacheFile
             try:
                 dispatcher.compile(self.types)

@@ -41,6 +41,22 @@ def test_a_block_of_zeros_in_the_cache_means_one_recompile(tmp_path, pattern):
     assert [run(), run()] == [True, False]
 
 
+def test_a_cached_kernel_runs_without_the_compiler_which_can_still_start_later(tmp_path):
+    (tmp_path / "script.py").write_text("""
+import sys
+import numba, numpy as np
+from beltgrade.compiled import kernel
+
+@kernel("int64")
+def squares(count):
+    return np.arange(count) ** 2
+
+print(squares(4).tolist(), "numba.np.arraymath" in sys.modules, numba.njit(lambda x: x + 1)(1))
+""")
+    said = [subprocess.check_output([sys.executable, tmp_path / "script.py"]) for _ in range(2)]
+    assert said == [b"[0, 1, 4, 9] True 2\n", b"[0, 1, 4, 9] False 2\n"]
+
+
 def test_compiling_ahead_fills_the_cache(tmp_path):
     script = "from beltgrade.features.pyramid import _luma; _luma.compile()"
     env = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path)}
