@@ -1,11 +1,14 @@
+import os
 import sys
+from functools import partial
 from importlib.metadata import packages_distributions
+from types import SimpleNamespace
 
 import grimp
 import pytest
 
 from beltgrade.errors import BeltgradeError
-from beltgrade_provisioning import bundle, debian
+from beltgrade_provisioning import bundle, debian, kernels
 from beltgrade_provisioning.programs import run
 from tests.provisioning.helpers import small_bundle
 
@@ -80,6 +83,25 @@ for name in sys.argv[1:]:
 print(*set(board_kernels()) - found, end="")
 """
     assert run(sys.executable, "-c", script, *(m for m in reached if m.startswith(OURS))) == ""
+
+
+def test_compiling_carries_on_in_a_fresh_process_when_it_has_grown(monkeypatch):
+    compiled, restarts = [], []
+    all_kernels = {n: SimpleNamespace(compile=partial(compiled.append, n)) for n in "abc"}
+
+    def restart(_, words):
+        restarts.append(words[1:])
+        raise SystemExit
+
+    monkeypatch.setattr(kernels, "board_kernels", lambda: all_kernels)
+    monkeypatch.setattr(kernels, "RESTART_ABOVE_MB", 1)
+    monkeypatch.setattr(os, "execv", restart)
+    for first in range(3):
+        with pytest.raises(SystemExit):
+            kernels.compile_from(first)
+    kernels.compile_from(3)
+    assert compiled == ["a", "b", "c"]
+    assert restarts == [["-m", "beltgrade_provisioning.kernels", done] for done in "123"]
 
 
 def test_the_bundle_has_every_library_that_the_board_imports(reached):
