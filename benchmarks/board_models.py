@@ -6,6 +6,9 @@ from beltgrade.model.file import write_model
 from beltgrade.model.grading import Model
 from beltgrade.quantity.training import train_quantity
 from beltgrade.training import train_frames
+from beltgrade_hil.fleet.belts import RELAXED_LIMITS, FleetBelt, board_table
+from beltgrade_hil.fleet.load_generator import LINE_SCAN
+from beltgrade_hil.fleet.site import LocalSite
 from beltgrade_hil.rig.preparation import object_model
 from beltgrade_hil.simulator.belt import OBVIOUS, SINGLE_GRAINS, Belt, BeltSpec, Product
 from beltgrade_hil.simulator.foreign_bodies import ForeignBodies
@@ -29,6 +32,21 @@ def model_file(kind: str, folder: Path, backbone: Path | None = None) -> Path:
         folder.mkdir(parents=True, exist_ok=True)
         write_model(_train(kind, backbone), path)
     return path
+
+
+def add_board(site: LocalSite, kind: str, model: Path, fleet: dict[str, float]) -> FleetBelt:
+    """A line-scan board with four lanes of nozzles for objects, and otherwise one."""
+    spec = BELTS[kind]
+    lanes = 4 if spec.scattered else 1
+    own = {
+        "camera": {"colour": spec.colour},
+        "belt": {"lanes": lanes},
+        "nozzles": [{"pin": 9 + lane, "lane": lane, "distance_mm": 1200} for lane in range(lanes)],
+        "fleet": fleet,
+    }
+    belt = spec.model_dump(mode="json", exclude_defaults=True, exclude={"colour"})
+    table = board_table(RELAXED_LIMITS, LINE_SCAN, own) | {"simulator": {"belt": belt}}
+    return FleetBelt(site.folder / kind, table, model.read_bytes(), site.broker.url, site.key_file)
 
 
 def _train(kind: str, backbone: Path | None) -> Model:

@@ -13,6 +13,7 @@ from beltgrade_hil.fleet.belts import RELAXED_LIMITS, FleetBelt, running
 from beltgrade_hil.fleet.load_generator import LINE_SCAN
 from beltgrade_hil.fleet.lost_records import records_lost
 from beltgrade_hil.fleet.site import open_site
+from beltgrade_hil.fleet.usage import BOARD_MEMORY_MB, board_memory
 from beltgrade_hil.rig.recording import Recording
 from beltgrade_hil.rig.results import CaseResult, Check, at_least, at_most
 from beltgrade_hil.rig.scenario import Scenario
@@ -20,7 +21,7 @@ from beltgrade_hil.rig.scoring import p99
 
 FRAMING_BYTES = 12  # MQTT's header, packet id and PUBACK
 IMAGES = ("frames", "rejects", "preview")
-MEMORY_MB, MEMORY_SLACK_MB = 250.0, 3.0
+MEMORY_SLACK_MB = 3.0
 EDGE_ERROR_MS = 1.0
 
 
@@ -97,22 +98,16 @@ def outage(folder: Path, seconds: float) -> CaseResult:
         return CaseResult(checks, log=site.log)
 
 
+def _total_memory(belt: FleetBelt) -> Check:
+    memory = board_memory(belt.process_ids())
+    each = ", ".join(f"{role} {size_mb:.0f} MB" for role, size_mb in memory.resident_mb.items())
+    name = f"memory with each library counted once (resident: {each})"
+    return at_most(name, memory.total_mb, BOARD_MEMORY_MB, "MB")
+
+
 def _memory_mb(belt: FleetBelt) -> float:
     """Resident, over all of the board's processes."""
     return sum(psutil.Process(pid).memory_info().rss for pid in belt.process_ids().values()) / 1e6
-
-
-def _total_memory(belt: FleetBelt) -> Check:
-    """The resident sizes count a library once for each process that has it loaded."""
-    sizes_mb, file_bytes, own_mb = {}, Counter[str](), 0.0
-    for role, pid in belt.process_ids().items():
-        maps = psutil.Process(pid).memory_maps()
-        sizes_mb[role] = sum(one.rss for one in maps) / 1e6
-        own_mb += sum(one.anonymous for one in maps) / 1e6
-        file_bytes |= Counter({one.path: one.rss - one.anonymous for one in maps})
-    each = ", ".join(f"{role} {size_mb:.0f} MB" for role, size_mb in sizes_mb.items())
-    name = f"memory with each library counted once (resident: {each})"
-    return at_most(name, own_mb + file_bytes.total() / 1e6, MEMORY_MB, "MB")
 
 
 def _edge_error_ms(belt: FleetBelt, start_ns: int, end_ns: int) -> float:

@@ -1,7 +1,7 @@
 """What a plant's processes and folders use over time, and whether that has a bound."""
 
 import time
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -13,6 +13,7 @@ import psutil
 from beltgrade_hil.rig.results import Check
 
 MB = 1e6
+BOARD_MEMORY_MB = 250.0  # a quarter of the smallest Pi 4
 
 
 class Usage(NamedTuple):
@@ -90,6 +91,22 @@ class UsageMeter:
         return Check(
             f"{name}, least in each quarter", measured, "the last at most 15% above the rest", level
         )
+
+
+class BoardMemory(NamedTuple):
+    total_mb: float  # with each library counted once
+    own_mb: float  # the part that no file backs, and that the system therefore cannot reclaim
+    resident_mb: dict[str, float]  # by process; each of these counts the libraries that it shares
+
+
+def board_memory(process_ids: Mapping[str, int]) -> BoardMemory:
+    resident_mb, file_bytes, own_mb = {}, Counter[str](), 0.0
+    for role, pid in process_ids.items():
+        maps = psutil.Process(pid).memory_maps()
+        resident_mb[role] = sum(one.rss for one in maps) / MB
+        own_mb += sum(one.anonymous for one in maps) / MB
+        file_bytes |= Counter({one.path: one.rss - one.anonymous for one in maps})
+    return BoardMemory(own_mb + file_bytes.total() / MB, own_mb, resident_mb)
 
 
 def size_of(folder: Path, pattern: str = "**/*") -> int:
