@@ -44,6 +44,7 @@ BOARD_LIBRARIES = (
     "pillow-heif",
     "protobuf",
     "pydantic",
+    "pydantic-core",
     "pymodbus",
     "rich",
     "typer",
