@@ -3,6 +3,7 @@
 A misshapen, undersized or discoloured part has no one strange place, so spots alone would pass it.
 """
 
+import math
 from functools import cached_property
 from typing import Self
 
@@ -10,6 +11,7 @@ import numpy as np
 from pydantic import model_validator
 
 from beltgrade.arrays import Floats, Integers, Pixels
+from beltgrade.compiled import VECTOR_SUMS, kernel, reads
 from beltgrade.spots.stored import Stored, Weights
 from beltgrade.spots.threshold import Threshold
 
@@ -44,13 +46,25 @@ class PartScorer(Stored):
 
     def score(self, features: Floats) -> Floats:
         """For each row. Higher is stranger."""
-        scaled, examples = standardise(features, self.scaling), self.examples
+        scaled = np.ascontiguousarray(standardise(features, self.scaling), np.float32)
         # The square is multiplied out, so that a frame's objects cost one product of matrices.
-        squares = self._squares - 2 * scaled @ examples.T
-        count = min(_NEIGHBOURS, len(examples))
-        nearest = np.partition(squares, count - 1)[:, :count].sum(axis=1) / count
-        nearest += np.einsum("ij,ij->i", scaled, scaled)
-        return np.asarray(np.log(np.maximum(nearest, 1)) + scaled @ self.damage, float)
+        return _scores(scaled, scaled @ self.examples.T, self._squares, self.damage)
+
+
+@kernel(*[reads("float32", 2)] * 2, *[reads("float32", 1)] * 2, fastmath=VECTOR_SUMS)
+def _scores(scaled: Floats, products: Floats, squares: Floats, damage: Floats) -> Floats:
+    scores, nearest = np.empty(len(scaled)), np.empty(min(_NEIGHBOURS, len(squares)))
+    for k in range(len(scaled)):
+        nearest[:] = 1e30
+        for example in range(len(squares)):
+            distance = float(squares[example] - 2 * products[k, example])
+            for rank in range(len(nearest) if distance < nearest[-1] else 0):
+                nearest[rank], distance = min(nearest[rank], distance), max(nearest[rank], distance)
+        own = damaged = 0.0
+        for i in range(len(damage)):
+            own, damaged = own + scaled[k, i] ** 2, damaged + scaled[k, i] * damage[i]
+        scores[k] = math.log(max(nearest.mean() + own, 1.0)) + damaged
+    return scores
 
 
 class GoodParts(Stored):

@@ -66,7 +66,7 @@ class Objects:
     @cached_property
     def views(self) -> Views:
         """Each object with its long axis level and its heavier end to the left."""
-        return render(self, np.arange(len(self)))
+        return render(self, slice(None))
 
     def other_views(self, index: int) -> Views:
         """One object as it might also have looked. The same object always gets the same ones."""
@@ -161,18 +161,18 @@ class ObjectFinder(BaseModel):
         prominence = np.empty(len(table))
         _place(table, belt.cells, belt.cell_side, step, *belt.inner, belts, boxes_px, prominence)
         order = (-prominence).argsort(kind="stable")
-        table = table[order]
+        table = table.take(order, axis=0)  # quicker than an index
         return Objects(
             blobs.planes,
             belt.differences,
             labels,
             order + 1,
             table,
-            belts[order],
+            belts.take(order, axis=0),
             belt.inner,
             prominence[order] < table[:, AREA],
             table[:, AREA] > _CLUMP * limits[-1],
-            boxes_px[order],
+            boxes_px.take(order, axis=0),
             step,
             blobs.shape,
         )

@@ -86,10 +86,17 @@ class Views:
     @property
     def sizes_px(self) -> Floats:
         """(n, 3): the longest and the narrowest width between calipers, and the area less holes."""
-        sizes: Floats = np.exp(self.outlines[0][:, :3] * (1, 1, 2))
-        sizes[:, :2] = np.maximum(sizes[:, :2] - self.blurs[:, :1], 0.5)
-        sizes[:, 2] *= 1 - self.blurs[:, 1]
-        return sizes
+        return _sizes(self.outlines[0], self.blurs)
+
+
+@kernel(reads("float64", 2), reads("float64", 2))
+def _sizes(outlines: Floats, blurs: Floats) -> Floats:
+    sizes = np.empty((len(outlines), 3))
+    for k in range(len(sizes)):
+        for side in range(2):
+            sizes[k, side] = max(math.exp(outlines[k, side]) - blurs[k, 0], 0.5)
+        sizes[k, 2] = math.exp(2 * outlines[k, 2]) * (1 - blurs[k, 1])
+    return sizes
 
 
 def random_changes(seed: int) -> Floats:
@@ -108,11 +115,11 @@ def random_changes(seed: int) -> Floats:
     return changes
 
 
-def render(objects: "Objects", indices: Integers, changes: Floats | None = None) -> Views:
+def render(objects: "Objects", indices: Integers | slice, changes: Floats | None = None) -> Views:
     """A view of each of these objects, with a row of `changes` for each."""
-    count, channels = len(indices), len(objects.planes)
+    table, numbers = objects.table[indices], objects.numbers[indices]
+    count, channels, belts = len(table), len(objects.planes), objects.belts[indices].copy()
     changes = np.zeros((count, _GAINS + 3)) if changes is None else changes
-    table, numbers, belts = objects.table[indices], objects.numbers[indices], objects.belts[indices]
     layout, maps = np.empty((count, 3), np.int64), np.empty((count, 9))
     scales_px = np.empty(count)
     total = _frame_views(objects.labels, numbers, table, changes, layout, maps, scales_px)
@@ -122,7 +129,7 @@ def render(objects: "Objects", indices: Integers, changes: Floats | None = None)
         layout,
         belts,
         scales_px * objects.step,
-        table[:, INSET : BLUR_SHARE + 1] * (2 * objects.step, 1),
+        table[:, INSET : BLUR_SHARE + 1] * np.array((2.0 * objects.step, 1.0)),
     )
     images = objects.planes, objects.differences, objects.labels, np.array(objects.inner)
     _sample(*images, numbers, table, changes, layout, maps, views.pixels, views.covers, belts)
