@@ -135,7 +135,7 @@ class ObjectFinder(BaseModel):
 
     def find(self, frame: Pixels) -> Objects:
         """Raises CrowdedError, and early, for too many objects or a belt that cannot be seen."""
-        return self.separate(self.outline(frame))
+        return self._separate(self.outline(frame))
 
     def outline(self, frame: Pixels) -> Blobs:
         step = min(self.step, min(frame.shape[:2]) // SMALLEST_SIDE)
@@ -150,11 +150,13 @@ class ObjectFinder(BaseModel):
         return Blobs(planes, belt, labels, table, step, frame.shape)
 
     def separate(self, blobs: Blobs) -> Objects:
+        return self._separate(blobs._replace(labels=blobs.labels.copy()))
+
+    def _separate(self, blobs: Blobs) -> Objects:
+        """This uses up the blobs' labels."""
         belt, step = blobs.background, blobs.step
         limits = self.neck, self.seams, self.min_area_px / step**2, self.max_area_px / step**2
-        labels, table = separate(
-            belt.differences, blobs.labels, blobs.table, limits, MAX_OBJECTS + 1
-        )
+        table = separate(belt.differences, blobs.labels, blobs.table, limits, MAX_OBJECTS + 1)
         if len(table) > MAX_OBJECTS:
             raise CrowdedError(_TOO_MANY)
         belts, boxes_px = np.empty((len(table), len(belt.cells))), np.empty((len(table), 4), int)
@@ -165,7 +167,7 @@ class ObjectFinder(BaseModel):
         return Objects(
             blobs.planes,
             belt.differences,
-            labels,
+            blobs.labels,
             order + 1,
             table,
             belts.take(order, axis=0),

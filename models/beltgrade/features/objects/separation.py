@@ -42,8 +42,9 @@ def separate(
     blobs: Floats,
     limits: tuple[float, bool, float, float],
     most: int,
-) -> tuple[Integers, Floats]:
-    """An image in which object k is k + 1, and their table. The work stops after `most`.
+) -> Floats:
+    """The objects' table. `labels` is rewritten, so that object k is k + 1: in a large frame, new
+    images would cost more than the cutting. The work stops after `most`.
 
     `limits` are the widest neck that is cut, whether seams count, and the least and the largest
     area of one object.
@@ -51,14 +52,20 @@ def separate(
     neck, seams, least, largest = limits
     # Necks come first. A creased bean is then convex, and so is not cut along its crease.
     for by_seams in (False, True)[: 1 + seams]:
-        objects, table = np.zeros_like(labels), np.empty((most, COLUMNS))
-        count = _separate(
-            differences, labels, blobs, neck, by_seams, least, largest, objects, table
-        )
-        labels, blobs = objects, table[:count]
+        table = np.empty((most, COLUMNS))
+        count = _separate(differences, labels, blobs, neck, by_seams, least, largest, table)
+        _keep_objects(labels.reshape(-1))
+        blobs = table[:count]
         if count == most:
             break
-    return labels, blobs
+    return blobs
+
+
+@kernel(writes("int16", 1))
+def _keep_objects(labels: Integers) -> None:
+    """While blobs are being cut, objects have negative labels."""
+    for at in range(len(labels)):
+        labels[at] = np.int16(-min(labels[at], np.int16(0)))
 
 
 @inline
@@ -277,13 +284,11 @@ def _rejoin(
 
 
 @inline
-def _read_row(
-    labels: Integers, taken: Integers, number: int, y: int, kinds: Pixels, moments: Floats
-) -> None:
-    """Mark one row of a blob's box. One that lay in a filled hole is taken by its owner."""
+def _read_row(labels: Integers, number: int, y: int, kinds: Pixels, moments: Floats) -> None:
+    """Mark one row of a blob's box. One that lay in a filled hole has lost its label."""
     count = xs = squares = np.int64(0)
     for x in range(len(kinds)):
-        inside = np.int64((labels[x] == number) & (taken[x] == 0))
+        inside = np.int64(labels[x] == number)
         kinds[x] = _BODY if inside else _UNSEEN
         count, xs, squares = count + inside, xs + inside * x, squares + inside * x * x
     for k, total in enumerate((count, count * y, xs, count * y * y, squares, xs * y)):
@@ -292,13 +297,12 @@ def _read_row(
 
 @kernel(
     reads("uint16", 2),
-    reads("int16", 2),
+    writes("int16", 2),
     reads("float64", 2),
     "float64",
     "boolean",
     "float64",
     "float64",
-    writes("int16", 2),
     writes("float64", 2),
 )
 def _separate(
@@ -309,7 +313,6 @@ def _separate(
     seams: bool,
     least_area: float,
     largest_area: float,
-    objects: Integers,
     table: Floats,
 ) -> int:
     count, moments = 0, np.empty(6)
@@ -321,8 +324,8 @@ def _separate(
         queue, basins = np.empty(size, np.int32), np.empty(size, np.int32)
         moments[:] = 0
         for y in range(height):
-            own, taken = labels[top + y, left:], objects[top + y, left:]
-            _read_row(own, taken, number + 1, y, kinds[y * width : (y + 1) * width], moments)
+            own = labels[top + y, left:]
+            _read_row(own, number + 1, y, kinds[y * width : (y + 1) * width], moments)
             values, out = differences[top + y, left:], image[y * width :]
             for x in range(width):
                 out[x] = values[x]
@@ -347,10 +350,10 @@ def _separate(
 
         numbers = np.zeros(len(parents), np.int64)
         for y in range(2, height - 2):
-            owners, line = objects[top + y, left:], basins[y * width : (y + 1) * width]
+            owners, line = labels[top + y, left:], basins[y * width : (y + 1) * width]
             body = kinds[y * width :]
             for x in range(width):
-                line[x] = line[x] if (body[x] == _BODY) & (owners[x] == 0) else 0
+                line[x] = line[x] if (body[x] == _BODY) & (owners[x] >= 0) else 0
             end = 0
             while end < width:  # a run of one basin at a time
                 start, basin = end, line[np.uint64(end)]
@@ -369,7 +372,7 @@ def _separate(
                     numbers[root] = count = count + 1
                 k = numbers[root] - 1
                 for x in range(start, end):
-                    owners[np.uint64(x)] = k + 1
+                    owners[np.uint64(x)] = -1 - k
                 table[k, BOTTOM], table[k, AREA] = top + y + 1, table[k, AREA] + end - start
                 table[k, LEFT] = min(table[k, LEFT], left + start)
                 table[k, RIGHT] = max(table[k, RIGHT], left + end)
