@@ -133,6 +133,22 @@ def test_a_faint_object_is_found_beside_a_bold_one():
     np.testing.assert_allclose(middles(found), [(56.5, 60.5), (103.5, 60.5)], atol=3)
 
 
+def test_faint_objects_that_touch_are_not_taken_for_the_belts_texture():
+    y, x = np.indices((120, 320))
+    places = [(40 + 27 * k, 50 + 20 * (k % 2)) for k in range(9)]
+    cover = np.maximum.reduce([np.hypot(x - px, y - py) < 17 for px, py in places])
+    found = find(photograph(cover.astype(float), part=21, belt=32, noise=1))
+    np.testing.assert_allclose(middles(found), places, atol=3)
+
+
+def test_a_shadow_that_crosses_the_whole_belt_is_belt():
+    y, x = np.indices((240, 320))
+    cover = np.maximum(*(np.hypot(x - px, y - 120) < 20 for px in (60, 250)))
+    light = 0.775 + 0.225 * np.tanh((x - 160 + (y - 120) / 3) / 15)
+    found = find(photograph(cover.astype(float), part=30 * light, belt=200 * light))
+    np.testing.assert_allclose(middles(found), [(60, 120), (250, 120)], atol=2)
+
+
 def test_a_soft_shadow_is_left_out_and_a_pale_half_is_kept():
     cover = silhouette(BAR)
     shadow = ndimage.gaussian_filter(np.roll(cover, 7, axis=0), 5)

@@ -1,7 +1,7 @@
 """The bare belt behind many objects, and how much each pixel differs from it.
 
 The belt is the largest smooth area of the frame. Smoothness is judged by curvature, so gradients,
-vignetting and pools of light belong to it, and anything behind a sharp edge does not.
+vignetting, pools of light and soft shadows belong to it, and anything behind a sharp edge does not.
 """
 
 from typing import NamedTuple
@@ -20,6 +20,9 @@ _SMALL_IMAGE = 40_000  # pixels; it gets cells of 4 a side, and a larger one cel
 _RIM_WEIGHT = 20  # an object may fill the middle of a frame, but seldom its rim
 _HUE_WEIGHT = 4.0  # a shadow changes brightness but not hue, so hue counts for more
 _NOISE_MULTIPLE = 3.5  # of bare belt's median difference
+# At a shadow's soft edge, the step from cell to cell changes by under this share of two steps. At
+# an object's edge it changes by nearly all of them.
+_SOFT_BEND = 0.6
 _RAIL_SHARE = 0.9  # an edge row or column so full is a rail or a dead line, not an object
 _WIDEST_RAIL = 0.1  # of the frame
 
@@ -122,29 +125,47 @@ def _least_contrast(level: float) -> float:
 
 
 @inline
+def _note_bends(a: Floats, b: Floats, c: Floats, bends: Floats, sharp: Floats) -> None:
+    """Keep the largest curvature over three cells, and the largest that is not a soft edge's."""
+    for x in range(len(bends)):
+        bend = abs(a[x] + c[x] - b[x] - b[x])
+        is_soft = bend <= np.float32(_SOFT_BEND) * abs(a[x] - c[x])
+        bends[x], sharp[x] = max(bends[x], bend), max(sharp[x], np.float32(0) if is_soft else bend)
+
+
+@inline
 def _smooth_cells(cells: Floats) -> Flags:
     """Flat, with a border of one cell that is not smooth."""
     channels, rows, columns = cells.shape
-    bends, counts = np.zeros((rows, columns), np.float32), np.zeros(64, np.int64)
+    bends, sharp = np.zeros((rows, columns), np.float32), np.zeros((rows, columns), np.float32)
+    counts, stride = np.zeros(64, np.int64), columns + 2
     for channel in range(channels):
         for y in range(rows):
             middle = min(max(y, 1), rows - 2)
-            row, out = cells[channel, y], bends[y]
+            row = cells[channel, y]
             a, b, c = cells[channel, middle - 1], cells[channel, middle], cells[channel, middle + 1]
-            for x in range(columns):
-                out[x] = max(out[x], abs(a[x] + c[x] - b[x] - b[x]))
-            for x in range(columns - 2):
-                out[x + 1] = max(out[x + 1], abs(row[x] + row[x + 2] - row[x + 1] - row[x + 1]))
+            _note_bends(a, b, c, bends[y], sharp[y])
+            _note_bends(row, row[1:], row[2:], bends[y, 1:-1], sharp[y, 1:-1])
     for y in range(rows):
-        bends[y, 0], bends[y, -1] = max(bends[y, 0], bends[y, 1]), max(bends[y, -1], bends[y, -2])
+        for row in (bends[y], sharp[y]):
+            row[0], row[-1] = max(row[0], row[1]), max(row[-1], row[-2])
         for x in range(columns):
             counts[min(int(4 * bends[y, x]), 63)] += 1
     usual = (_rank(counts, 0.15) + 0.5) / 4
-    smooth = np.zeros((rows + 2) * (columns + 2), np.bool_)
+    smooth, soft = np.zeros((rows + 2) * stride, np.bool_), np.ones((rows + 2) * stride, np.bool_)
     for y in range(rows):
         for x in range(columns):
             limit = max(min(3.5 * usual, 12.0), 0.3 * _least_contrast(cells[0, y, x]))
-            smooth[(y + 1) * (columns + 2) + x + 1] = bends[y, x] <= limit
+            cell = np.uint64((y + 1) * stride + x + 1)
+            smooth[cell], soft[cell] = bends[y, x] <= limit, sharp[y, x] <= limit
+    # Only a wide band counts, since an object's outline may be soft in one place.
+    for y in range(rows):
+        for at in range((y + 1) * stride + 1, (y + 2) * stride - 1):
+            if not smooth[np.uint64(at)]:
+                wide = True
+                for near in (at - stride, at, at + stride):
+                    wide &= soft[near - 1] & soft[near] & soft[near + 1]
+                smooth[at] = wide
     return smooth
 
 
@@ -201,7 +222,7 @@ def _fit_belt(cells: Floats, bare: Flags) -> float:
     guess, head = np.empty(channels, np.float32), 0
     while head < end:
         at, head = queue[head], head + 1
-        around = (at - 1, at + 1, at - stride, at + stride)
+        around, on_rim = (at - 1, at + 1, at - stride, at + stride), False
         if not known[at]:
             misfit = 0.0
             for channel in range(channels):
@@ -212,13 +233,17 @@ def _fit_belt(cells: Floats, bare: Flags) -> float:
                 misfit = max(misfit, abs(guess[channel] - values[channel, at]))
             # A corner that an object cuts off is reached from afar, by which the light has changed.
             y, x = at // stride, at % stride
-            slack = 1.5 if y in (1, rows) or x in (1, columns) else 0.7
+            on_rim = y in (1, rows) or x in (1, columns)
+            slack = 1.5 if on_rim else 0.7
             known[at], seen[at] = 1, smooth[at] and misfit < slack * least
             for channel in range(0 if seen[at] else channels):
                 values[channel, at] = guess[channel]
         for near in around:
             if not queued[near]:
                 queue[end], queued[near], end = near, True, end + 1
+                # Bare belt along the rim is followed first, so that it outruns the guesses.
+                if on_rim and seen[at] and smooth[near]:
+                    queue[head], queue[end - 1] = near, queue[head]
     for channel in range(channels):
         plane = values[channel]
         for _ in range(3):

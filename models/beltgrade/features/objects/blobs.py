@@ -21,6 +21,8 @@ _EDGE_OF_FLOOR, _EDGE_OF_LEVEL = 0.5, 0.2
 # A faint blob is the belt's own texture if it is ragged, and its shading if it lies along the edge.
 _FAINT = 2.2  # contrast, in floors
 _RAGGED = 40  # outline squared, over area; a disc has 10, and a washer about 30
+_THICK = 3.5  # area over outline, in pixels; a strip has half of its width
+_BARE = 0.55  # of the outline's level
 _MOST_CONTACT = 0.3  # a faint area that hugs an object for more of its outline is that one's shadow
 _PEAK = 1.5
 _FRESH, _LEFT_OVER, _QUEUED, _DONE = range(4)
@@ -33,6 +35,29 @@ def find_blobs(
     labels, table = np.zeros(differences.shape, np.int16), np.empty((most, COLUMNS))
     flat, stride = differences.reshape(-1), differences.shape[1]
     return labels, table[: _find(flat, stride, floor, least_area, labels.reshape(-1), table)]
+
+
+@inline
+def _contrast(areas: Floats, floor: int, lowest: int) -> float:
+    """The difference that three in ten exceed, of the pixels above the level numbered `lowest`."""
+    above, level = areas[lowest + 1 :].sum(), floor * _LEVEL_RATIO**lowest
+    wanted = 0.3 * above
+    for k in range(lowest + 1, _LEVELS):
+        above, level = above - areas[k], level * _LEVEL_RATIO
+        if above <= wanted:
+            return float(level / _LEVEL_RATIO ** ((wanted - above) / areas[k]))
+    return 0.0
+
+
+@inline
+def _is_set_off(image: Integers, stride: int, pixels: Integers, level: float) -> bool:
+    """Whether bare belt lies just outside the outline. Noise makes that of shading sharp too."""
+    probes = bare = 0
+    for at in pixels:
+        for out in (1, -1, stride, -stride):
+            if image[at + out] <= level < image[at]:
+                probes, bare = probes + 1, bare + (image[at + BORDER * out] < _BARE * level)
+    return 3 * bare > probes
 
 
 @inline
@@ -60,28 +85,33 @@ def _choose_level(
                 continue
             crossings[lowest], crossings[own] = crossings[lowest] + 1, crossings[own] - 1
             slopes[lowest], slopes[own] = slopes[lowest] + slope, slopes[own] - slope
-    above, contrast, level = float(len(pixels)), 0.0, float(floor)
+    above, contrast, level = float(len(pixels)), _contrast(areas, floor, 0), float(floor)
     crossed = slope = 0.0
     for k in range(_LEVELS):
         above, crossed, slope = above - areas[k], crossed + crossings[k], slope + slopes[k]
-        if not contrast and above <= 0.3 * len(pixels):
-            contrast = level / _LEVEL_RATIO ** ((0.3 * len(pixels) - above) / areas[k])
         mean = slope / max(crossed, 1.0)
         if mean >= max(_EDGE_OF_FLOOR * floor, _EDGE_OF_LEVEL * level):
             merits[k] = mean * above
         level *= _LEVEL_RATIO
     best, level = -1, float(floor)
     for k in range(_LEVELS - 1):
-        # A small object in a wide shadow has its only sharp outline above the usual range.
+        # In a wide shadow the first sharp outline is above the usual range, so the contrast was
+        # the shadow's.
+        if best < 0 and merits[k] and level > _HIGHEST * contrast:
+            contrast = _contrast(areas, floor, k)
         allowed = level >= _LOWEST * contrast and (best < 0 or level <= _HIGHEST * contrast)
         if allowed and merits[k] > (0 if best < 0 else merits[best]):
             best = k
         level *= _LEVEL_RATIO
     if best < 0:
         return 0.0, 0.0
-    ragged = crossings[: best + 1].sum() ** 2 > _RAGGED * areas[best + 1 :].sum()
+    outline, area = crossings[: best + 1].sum(), areas[best + 1 :].sum()
+    ragged, level = outline**2 > _RAGGED * area, floor * _LEVEL_RATIO**best
     if contrast < _FAINT * floor and (ragged or at_edge):
-        return 0.0, 0.0
+        # Faint objects that touch are ragged too, but they are thicker than texture.
+        thick = ragged and area >= _THICK * outline
+        if not (thick and _is_set_off(image, stride, pixels, level)):
+            return 0.0, 0.0
     shift = 0.0  # to the top of a parabola, so that sizes do not move in steps
     if best and merits[best] > max(merits[best - 1], merits[best + 1]):
         before, after = merits[best - 1], merits[best + 1]
@@ -187,7 +217,7 @@ def _is_beside(labels: Integers, stride: int, at: int) -> bool:
     """Whether a pixel lies in the blurred edge of a blob."""
     for reach in range(1, BORDER + 1):
         for step in (1, stride, stride - 1, stride + 1):
-            if labels[at - reach * step] or labels[at + reach * step]:
+            if labels[np.uint64(at - reach * step)] | labels[np.uint64(at + reach * step)]:
                 return True
     return False
 
@@ -243,6 +273,6 @@ def _find(
                     again = end - outlined >= least_area + 1.5 * free
                 for at in pixels:
                     marks[np.uint64(at)] = _DONE
-                    if again and not labels[at] and not _is_beside(labels, stride, at):
+                    if again and not labels[np.uint64(at)] and not _is_beside(labels, stride, at):
                         marks[at], left_over = _LEFT_OVER, left_over + 1
     return count

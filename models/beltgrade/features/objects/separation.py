@@ -295,6 +295,16 @@ def _read_row(labels: Integers, number: int, y: int, kinds: Pixels, moments: Flo
         moments[k] += total
 
 
+@inline
+def _keep_whole(labels: Integers, blob: Floats, number: int, row: Floats, index: int) -> None:
+    for column in range(len(blob)):
+        row[column] = blob[column]
+    for y in range(int(blob[TOP]), int(blob[BOTTOM])):
+        line = labels[y, int(blob[LEFT]) : int(blob[RIGHT])]
+        for x in range(len(line)):
+            line[x] = np.int16(-1 - index) if line[x] == number else line[x]
+
+
 @kernel(
     reads("uint16", 2),
     writes("int16", 2),
@@ -320,18 +330,25 @@ def _separate(
         top, left = int(blob[TOP]) - 2, int(blob[LEFT]) - 2
         height, width = int(blob[BOTTOM]) + 2 - top, int(blob[RIGHT]) + 2 - left
         size = height * width
-        kinds, image = np.empty(size, np.uint8), np.empty(size, np.uint16)
-        queue, basins = np.empty(size, np.int32), np.empty(size, np.int32)
-        moments[:] = 0
+        kinds, moments[:] = np.empty(size, np.uint8), 0
         for y in range(height):
             own = labels[top + y, left:]
             _read_row(own, number + 1, y, kinds[y * width : (y + 1) * width], moments)
-            values, out = differences[top + y, left:], image[y * width :]
-            for x in range(width):
-                out[x] = values[x]
         area = moments[0]
         if area < least_area:
             continue
+        convex = _CONVEX if area <= largest_area else _ELLIPTIC
+        is_suspect = neck and area >= 2 * least_area and _convexity(moments) < convex
+        if seams and not is_suspect and count < len(table):  # the turn for necks has finished it
+            _keep_whole(labels, blob, number + 1, table[count], count)
+            count += 1
+            continue
+        image, queue = np.empty(size, np.uint16), np.empty(size, np.int32)
+        basins = np.empty(size, np.int32)
+        for y in range(height):
+            values, out = differences[top + y, left:], image[y * width :]
+            for x in range(width):
+                out[x] = values[x]
         holes, single = 0, min(area, largest_area)
         if _pieces_less_holes(kinds, width) < 1:
             holes = _sort_holes(kinds, image, width, blob[LEVEL], _SMALLEST_HOLE * single, queue)
@@ -341,8 +358,7 @@ def _separate(
             kinds[at] = _BELT if kinds[at] == _UNSEEN else kinds[at]
             basins[at] = kinds[at] != _BELT
         parents: Integers = np.arange(2)
-        convex = _CONVEX if area <= largest_area else _ELLIPTIC
-        if neck and area >= 2 * least_area and _convexity(moments) < convex:
+        if is_suspect:
             depths, seam = np.empty(size, np.int32), seams * _SEAM_DEPTH * blob[CONTRAST]
             _measure_depths(kinds, image, width, seam, area, depths)
             parents = _flood(depths, width, neck, queue, basins)
