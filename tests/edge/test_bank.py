@@ -53,6 +53,7 @@ def test_parts_on_any_border_are_graded_whole_and_counted_once(tmp_path, fps):
         under = [mm for k, mm, x in parts if k == "reject" and abs(x - 64 - 128 * lane) < 86]
         assert air_mm(b, lane) == [over(mm) for mm in under]
     assert b.inspector.monitor.labels["good"] == b.inspector.monitor.labels["reject"] == 12
+    assert sum(v.action == "fired" for v in b.verdicts) > b.inspector.monitor.counters.fired == 12
 
 
 def test_a_bank_of_sixteen_fires_only_the_nozzles_under_a_reject(tmp_path):

@@ -89,27 +89,29 @@ class Monitor:
 
     def settled(self, verdict: BeltVerdict, now_ns: int) -> None:
         counters, length_mm = self.counters, verdict.length_mm
-        setattr(counters, verdict.action, getattr(counters, verdict.action) + 1)
+        if verdict.reason != REMAINDER:
+            self._count(verdict)
         if verdict.judgement == "uninspected" and (reason := verdict.reason):
             counters.uninspected_mm += length_mm
             self.uninspected_mm[reason] = self.uninspected_mm.get(reason, 0) + length_mm
         else:
             counters.inspected_mm += length_mm
             counters.unfamiliar_mm += length_mm * verdict.unfamiliar
-            if verdict.reason != REMAINDER:
-                self._count(verdict)
         if verdict.measurements:
             self._measurements.add(verdict, now_ns)
             if is_object(verdict):
                 counters.objects += 1
                 counters.objects_lost += verdict.action == "fired" and not verdict.reject
-        if reason := verdict.suppressed_by:
-            self.suppressed_reasons[reason] += 1
-            if code := SUPPRESSION_ALARMS.get(reason):
-                self._until_ns[code] = now_ns + HOLD_NS
+        if code := SUPPRESSION_ALARMS.get(verdict.suppressed_by or ""):
+            self._until_ns[code] = now_ns + HOLD_NS
 
     def _count(self, verdict: BeltVerdict) -> None:
         counters = self.counters
+        setattr(counters, verdict.action, getattr(counters, verdict.action) + 1)
+        if verdict.suppressed_by:
+            self.suppressed_reasons[verdict.suppressed_by] += 1
+        if verdict.judgement == "uninspected" and verdict.reason:
+            return
         if verdict.unfamiliar:  # its label is only a guess
             counters.unfamiliar += 1
         elif verdict.reason == "anomaly":

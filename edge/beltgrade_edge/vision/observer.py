@@ -50,7 +50,7 @@ class Counters:
     skipped: int = 0  # the loop was too far behind to look at them
     dropped: int = 0  # never delivered, going by the gaps between timestamps
     late: int = 0  # graded after some of their belt had reached the nozzle
-    passed: int = 0  # these three count verdicts
+    passed: int = 0  # these three count verdicts, but not remainders
     fired: int = 0
     suppressed: int = 0
     pulses: int = 0

@@ -17,6 +17,7 @@ from beltgrade_hil.fleet.belts import FleetBelt
 from beltgrade_hil.fleet.lost_records import records_missing, verdicts_counted
 from beltgrade_hil.rig.results import Check, at_least, at_most, equal
 from beltgrade_hil.rig.scoring import Span, length, overlap, union
+from beltgrade_protocol.verdict import REMAINDER
 from beltgrade_trainer.store.database import Store
 from beltgrade_trainer.store.schema import HOUR_S, runs, stretches, tallies
 from beltgrade_trainer.store.totals import OUTCOMES, added
@@ -33,6 +34,7 @@ class PrintedVerdict(NamedTuple):
     from_mm: float
     to_mm: float
     time_s: float  # of its middle
+    counts: bool  # a remainder adds only to the lengths
 
 
 class StoredRun(NamedTuple):
@@ -58,7 +60,8 @@ class StoreCheck:
             for _, start, line in belt.take_lines():
                 at_s = line.get("time_ns", 0) / SECOND
                 if line["type"] == "verdict":
-                    verdict = PrintedVerdict(start, line["start_mm"], line["end_mm"], at_s)
+                    counts = line["reason"] != REMAINDER
+                    verdict = PrintedVerdict(start, line["start_mm"], line["end_mm"], at_s, counts)
                     self.printed[belt.name].append(verdict)
                 elif line["type"] == "health" and line["ready"]:
                     first_s, _ = self._ready_s.get(belt.name, (at_s, at_s))
@@ -195,7 +198,7 @@ def _compare_run(
 ) -> int:
     """Returns how many verdicts the run lacks. Places are stored to the nearest mm."""
     has_unprinted = unprinted_mm > 1
-    extra = run.verdicts - len(printed)
+    extra = run.verdicts - sum(one.counts for one in printed)
     # A change of action may cut a frame's verdict in two. The length and places are exact anyway.
     most = 2 * math.ceil(unprinted_mm / frame_mm) * has_unprinted
     faults["twice"] += max(0, extra - most)

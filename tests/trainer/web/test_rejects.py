@@ -16,6 +16,7 @@ def test_a_lots_report_counts_foreign_bodies_and_leads_to_their_pictures(either_
         report["foreign_bodies"] == 3
         and "3 suspected foreign bodies were found." in report["findings"]
     )
+    assert (report["totals"]["ejected"], report["totals"]["suppressed"]) == (3 + 4, 0)
     assert report["gallery"] == "/#/rejects?lot=A%26B+1"
     table = csv_rows(web.admin.get("reports/lot.csv", params={"lot": "A&B 1"}).content)
     assert (table[0]["foreign_bodies"], table[0]["gallery"]) == ("3", report["gallery"])
@@ -34,3 +35,20 @@ def test_a_lots_report_counts_foreign_bodies_and_leads_to_their_pictures(either_
     assert answer(operator.delete(f"{route}/good"))["good_by"] is None
     assert web.get("recipes")[0]["labelled"]["good"] == 0
     assert refusal(web.admin.get("rejects/99/crop.png"), 404) == "there is no reject 99"
+
+
+def test_a_lot_is_not_clear_if_the_air_missed_the_remainder_of_a_reject(web):
+    web.recipe()
+    belt = web.bench.join(Belt())
+    belt.change(lot="A")
+    batch = belt.rejected(anomaly=1, remainder=1)
+    own, rest = batch.outcomes
+    missed = rest.model_copy(update={"action": "suppressed", "suppressed_by": "late"})
+    web.bench.hear(batch.model_copy(update={"outcomes": [own, missed]}))
+
+    report = web.get("reports/lot", lot="A")
+    assert [report["totals"][n] for n in ("ejected", "suppressed", "suppressed_mm")] == [1, 0, 10]
+    assert not report["all_clear"]
+    assert report["findings"][0] == (
+        "Part of a reject was found but not ejected on belt-1: valve opened too late."
+    )

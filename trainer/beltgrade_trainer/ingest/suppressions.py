@@ -7,7 +7,7 @@ from sqlalchemy import Connection, bindparam
 from beltgrade_protocol.records import VerdictRecord
 from beltgrade_trainer.store.database import larger, smaller
 from beltgrade_trainer.store.schema import suppressions
-from beltgrade_trainer.store.totals import REJECTS
+from beltgrade_trainer.store.totals import REJECTS, counted
 
 TOGETHER_S = 60.0  # rejects this close together make one line of a report
 
@@ -44,7 +44,7 @@ def add(db: Connection, batches: Sequence[VerdictRecord], run_id: int, epoch_s: 
             reason = outcome.suppressed_by or "unknown"
             start_s, end_s = epoch_s + batch.start_s, epoch_s + batch.at_s
             where = {"run": run_id, "why": reason, "from_s": start_s, "to_s": end_s}
-            more = {"more": outcome.count, "more_mm": outcome.length_mm}
+            more = {"more": counted(outcome), "more_mm": outcome.length_mm}
             if not db.execute(_EXTEND, where | more).rowcount:
                 db.execute(
                     suppressions.insert().values(
@@ -54,7 +54,7 @@ def add(db: Connection, batches: Sequence[VerdictRecord], run_id: int, epoch_s: 
                         reason=reason,
                         start_s=start_s,
                         end_s=end_s,
-                        rejects=outcome.count,
+                        rejects=counted(outcome),
                         length_mm=outcome.length_mm,
                     )
                 )

@@ -26,7 +26,7 @@ from beltgrade_trainer.store.schema import (
     stretches,
     tallies,
 )
-from beltgrade_trainer.store.totals import REJECTS, TOTALS, USUAL_REJECT_REASON, totals_of
+from beltgrade_trainer.store.totals import REJECTS, TOTALS, USUAL_REJECT_REASON, counted, totals_of
 
 TOUCHING_MM = 0.5
 TOUCHING_S = 2.0  # generous, as an epoch may be corrected between two batches
@@ -117,7 +117,7 @@ class Rollup:
     ) -> None:
         middle_s = epoch_s + (batch.start_s + batch.at_s) / 2
         unusual = [
-            {"reason": outcome.reason, "rejects": outcome.count, "length_mm": outcome.length_mm}
+            {"reason": outcome.reason, "rejects": counted(outcome), "length_mm": outcome.length_mm}
             for outcome in batch.outcomes
             if outcome.reason not in (None, USUAL_REJECT_REASON)
             and any(total.includes(outcome) for total in REJECTS.values())

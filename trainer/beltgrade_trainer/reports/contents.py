@@ -149,6 +149,7 @@ class LotSummary(Answer):
     passed: int = 0
     ejected: int = 0
     suppressed: int = 0
+    suppressed_mm: float = 0
     stray_air: int = 0
     unfamiliar: int = 0
     unfamiliar_passed: int = 0

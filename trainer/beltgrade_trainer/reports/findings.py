@@ -36,7 +36,9 @@ def concerns(
         _no_verdicts(
             gaps, [SHARED_NAME], "the totals add up two belts, and may hide a gap in either"
         ),
-        _suppressed([belt for belt in belts if belt.suppressed], suppressed_by),
+        _suppressed(
+            [belt for belt in belts if belt.suppressed or belt.suppressed_mm], suppressed_by
+        ),
         _unfamiliar([belt for belt in belts if belt.unfamiliar_passed_mm]),
         _for(
             unfamiliar_s,
@@ -90,14 +92,17 @@ def _unfamiliar(belts: Sequence[BeltSummary]) -> str | None:
 
 
 def _suppressed(belts: Sequence[BeltSummary], by_reason: Mapping[str, int]) -> str | None:
-    rejects = sum(belt.suppressed for belt in belts)
-    if not rejects:
+    if not belts:
         return None
+    rejects = sum(belt.suppressed for belt in belts)
     causes = [(describe(code, WHY_SUPPRESSED), f"{count:,}") for code, count in by_reason.items()]
     # A suppression may reach beyond the edge of a window.
-    is_exact = sum(by_reason.values()) == rejects
+    is_exact = sum(by_reason.values()) == rejects and all(by_reason.values())
     why = listed(causes) if is_exact else ", ".join(cause.lower() for cause, _ in causes)
-    subject = "1 reject was" if rejects == 1 else f"{rejects:,} rejects were"
+    # With none, the air missed only the remainder of one.
+    subject = {0: "Part of a reject was", 1: "1 reject was"}.get(
+        rejects, f"{rejects:,} rejects were"
+    )
     where = _on([belt.board for belt in belts])
     return f"{subject} found but not ejected {where}: {why}."
 

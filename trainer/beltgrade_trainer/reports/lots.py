@@ -72,13 +72,8 @@ def list_lots(db: Connection, search: str = "", limit: int = 50) -> list[LotSumm
         return {r.lot: r._asdict() for r in db.execute(query.where(lot.in_(latest)).group_by(lot))}
 
     times = func.min(runs.c.start_s).label("start_s"), func.max(runs.c.end_s).label("end_s")
-    totals = by_lot(
-        select(
-            runs.c.lot,
-            *times,
-            *(func.sum(runs.c[n]).label(n) for n in (*GRADED, "unfamiliar", "unfamiliar_passed")),
-        )
-    )
+    names = (*GRADED, "suppressed_mm", "unfamiliar", "unfamiliar_passed")
+    totals = by_lot(select(runs.c.lot, *times, *(func.sum(runs.c[n]).label(n) for n in names)))
     sums = func.sum(PIECES).label("count"), func.sum(stretches.c.passed_mm).label("mm")
     uninspected = by_lot(select(stretches.c.lot, *sums).where(IS_MEASURED))
     spans = lot_spans(db, latest)

@@ -6,7 +6,7 @@ To add one, list it here and add its two columns to `runs` and `tallies` in a mi
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
-from beltgrade_protocol.verdict import Outcome
+from beltgrade_protocol.verdict import REMAINDER, Outcome
 
 
 class Total(NamedTuple):
@@ -50,12 +50,17 @@ TOTALS = (*COUNTS, *(f"{name}_mm" for name in COUNTS))
 USUAL_REJECT_REASON = "class"
 
 
+def counted(outcome: Outcome) -> int:
+    """A spot or an object counts once, though all of its belt adds to the lengths."""
+    return 0 if outcome.reason == REMAINDER else outcome.count
+
+
 def totals_of(outcomes: Iterable[Outcome]) -> dict[str, float]:
     totals: dict[str, float] = dict.fromkeys(TOTALS, 0)
     for outcome in outcomes:
         for name, total in COUNTS.items():
             if total.includes(outcome):
-                totals[name] += outcome.count
+                totals[name] += counted(outcome)
                 totals[f"{name}_mm"] += outcome.length_mm
     return totals
 

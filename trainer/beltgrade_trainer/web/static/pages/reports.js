@@ -29,11 +29,11 @@ export function reportsHeading(current) {
 export const searchBox = (label, search) =>
   h("input.search", { type: "search", placeholder: label, "aria-label": label, oninput: (event) => search(event.target.value.trim()) });
 
-function gotThrough({ uninspected_passed_mm, no_verdicts_s, suppressed, unfamiliar_passed }) {
+function gotThrough({ uninspected_passed_mm, no_verdicts_s, suppressed, suppressed_mm, unfamiliar_passed }) {
   const problems = [
     uninspected_passed_mm > 0 && `${length(uninspected_passed_mm)} uninspected`,
     no_verdicts_s > 0 && `${duration(no_verdicts_s)} without verdicts`,
-    suppressed > 0 && count(suppressed, "reject"),
+    suppressed > 0 ? count(suppressed, "reject") : suppressed_mm > 0 && "part of a reject",
     unfamiliar_passed > 0 && `${number(unfamiliar_passed)} unfamiliar`,
   ].filter(Boolean);
   return problems.length ? h("span.warn", problems.join(" · ")) : h("span.muted", "Nothing");
