@@ -74,9 +74,7 @@ class ModelComparison:
             return
         if self._other.sensitivity != running.sensitivity:
             self._other = self._other.with_settings(sensitivity=running.sensitivity)
-        # A tile's vector shows neither its spots nor more than one of its objects.
-        needs_pixels = self._other.spots or any(own.per_object for _, own in graded)
-        if self._other.spec == running.spec and not needs_pixels:
+        if self._other.needs_only_vectors_of(running):
             verdicts = self._other.grade_vectors(np.stack([own.vector for _, own in graded]))
         else:
             verdicts = []

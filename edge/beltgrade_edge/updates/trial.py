@@ -19,7 +19,6 @@ import numpy as np
 
 from beltgrade.arrays import Pixels
 from beltgrade.errors import BeltgradeError
-from beltgrade.learners.splines import Splines
 from beltgrade.model.file import parse_model
 from beltgrade.model.grading import Model
 
@@ -31,15 +30,9 @@ def trial_run(
     model_file: Path, tiles: Pixels, threads: int, wait: Callable[[], None], running: Model | None
 ) -> float:
     """Return the ms that one frame's tiles take. `wait` pauses, or raises to give up."""
-    if running and isinstance(running.classifier, Splines) and threads == 1:
+    if running and threads == 1:
         model = _load(model_file, threads)
-        # The search for spots has kernels of its own, which may have to be compiled.
-        has_new_spots = model.spots and not running.spots
-        if (
-            model.spec == running.spec
-            and isinstance(model.classifier, Splines)
-            and not has_new_spots
-        ):
+        if model.runs_only_code_of(running):
             return frame_ms(model, tiles)
     return _in_child(model_file, tiles, threads, wait)
 

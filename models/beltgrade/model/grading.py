@@ -12,6 +12,7 @@ from beltgrade.arrays import Flags, Floats, Pixels
 from beltgrade.errors import BeltgradeError, CrowdedError
 from beltgrade.features.extractor import Extractor
 from beltgrade.features.parts.bare_belt import survey
+from beltgrade.learners.splines import Splines
 from beltgrade.model.decision import EjectionRules, decide
 from beltgrade.model.header import Header
 from beltgrade.model.limits import Limit, match_limits
@@ -136,6 +137,16 @@ class Model:
                 f"{self.spec.fingerprint}), not an array shaped {vectors.shape}"
             )
         return [decide(seen, self.rules) for seen in self._classify(vectors)[0]]
+
+    def needs_only_vectors_of(self, other: "Model") -> bool:
+        """Whether `grade_vectors`, on the other's vector of a tile, gives this model's verdict."""
+        # A tile's vector shows neither its spots nor more than one of its objects.
+        return self.spec == other.spec and not (self.spots or self.spec.part)
+
+    def runs_only_code_of(self, other: "Model") -> bool:
+        """Whether it has no kernel to compile, and no graph to crash on, once the other has run."""
+        are_splines = all(isinstance(one.classifier, Splines) for one in (self, other))
+        return are_splines and self.spec == other.spec and bool(other.spots or not self.spots)
 
     def trade_off(self, sensitivity: float) -> tuple[float, float]:
         """(Share of good frames ejected, share of bad frames passed), from held-out frames.
