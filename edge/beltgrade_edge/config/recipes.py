@@ -1,4 +1,4 @@
-"""A recipe: the model, sensitivity and reject classes for one product."""
+"""A recipe: the model, sensitivity, reject classes and limits for one product."""
 
 import hashlib
 from dataclasses import dataclass
@@ -26,10 +26,8 @@ def load_recipe(name: str, config: RecipeConfig, threads: int = 1) -> Recipe:
 
 
 def configured(model: Model, config: RecipeConfig, threads: int) -> Model:
-    model = model.with_settings(
-        reject_classes=config.reject, sensitivity=config.sensitivity, threads=threads
-    )
-    if len(model.classes) > 1 and not model.reject_classes:
+    model = model.with_settings(config.reject, config.sensitivity, threads, config.eject_if)
+    if len(model.classes) > 1 and not (model.reject_classes or model.rules.limits):
         raise BeltgradeError(
             f"which of {', '.join(model.classes)} should be ejected? Pass --reject CLASS, or put "
             f'reject = ["{model.classes[-1]}"] beside the model in the config'

@@ -158,6 +158,7 @@ class PinsConfig(Section):
 class RecipeConfig(Section):
     model: ConfigPath | None = None  # none: the trainer sends it
     reject: Names | None = None
+    eject_if: Names | None = None  # limits, such as "length_mm<4.5"
     sensitivity: Sensitivity | None = None
 
 
@@ -189,7 +190,7 @@ class Config(RecipeConfig):
 
     @property
     def all_recipes(self) -> dict[str, RecipeConfig]:
-        own = RecipeConfig(model=self.model, reject=self.reject, sensitivity=self.sensitivity)
+        own = RecipeConfig(**{key: getattr(self, key) for key in RecipeConfig.model_fields})
         return self.recipes or {self.first_recipe: own}
 
     @property
