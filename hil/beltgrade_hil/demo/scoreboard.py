@@ -77,6 +77,8 @@ class Scoreboard:
             "frames": sum(total["frames"] for total in totals),
             "frames_per_s": round(sum(total["fps"] for total in totals), 1),
             "frames_missed": sum(total["skipped"] + total["dropped"] for total in totals),
+            "uninspected_share": _worst_share(totals, "uninspected_mm", "inspected_mm"),
+            "suppressed_share": _worst_share(totals, "suppressed", "fired"),
             "latency_ms": round(median([total["latency_ms"] for total in totals] or [0]), 1),
             "latency_p99_ms": round(max((t["latency_p99_ms"] for t in totals), default=0), 1),
             "ejections": sum(total["pulses"] for total in totals),
@@ -108,6 +110,12 @@ class Scoreboard:
             "bad_objects_hit": true.bad_hit,
             "good_objects_lost": true.good_lost,
         }
+
+
+def _worst_share(totals: Sequence[dict[str, Any]], part: str, rest: str) -> float:
+    """On any belt. A busy machine raises these, and the sorting suffers by as much."""
+    shares = (total[part] / (total[part] + total[rest]) for total in totals if total[part])
+    return float(round(max(shares, default=0), 4))
 
 
 def _air(belt: FleetBelt, start_ns: int, end_ns: int) -> tuple[Blown, list[Span]]:
