@@ -1,4 +1,7 @@
-"""Finding, measuring and grading many objects: speed against two peers, and accuracy of length."""
+"""Finding, measuring and grading objects: speed against two peers, and accuracy of length.
+
+With `grains` or `part` as the argument, only the frames of many grains, or those of one part.
+"""
 
 import logging
 import runpy
@@ -11,11 +14,20 @@ from scipy.spatial.distance import pdist
 from skimage.measure import find_contours
 from threadpoolctl import threadpool_limits
 
+from beltgrade.images import read_image
 from beltgrade.training import train_frames
+from benchmarks.data import labelled_set
 from benchmarks.peer import peer_input, peer_session
 from benchmarks.timing import SHARED, race
 
 CROP_PX = 64  # the peer's crops are as small as the network can usefully take
+PARTS = {
+    "grey fastener": ("fasteners", None),
+    "colour fastener": ("fasteners", (1, 0.9, 0.7)),
+    "colour coffee bean": ("coffee", None),
+}
+PART_SIZES_PX = ((320, 240), (640, 480), (1280, 960))
+PART_PHOTOS = 12  # of each class, for training; as many others are timed
 
 
 def opencv_and_network(session, frame):
@@ -43,9 +55,49 @@ def length_errors(model, scenes, sprites, rng):
     return np.abs(errors)
 
 
-def main():
-    logging.disable(logging.WARNING)
-    cv2.setNumThreads(1)
+def part_photos(name, size_px, tint):
+    """Photos for training, their labels, and others to time. The part grows with the frame."""
+    data, rng = labelled_set(name), np.random.default_rng(0)
+    labels = np.array(data.labels)
+    each = [rng.permutation(np.flatnonzero(labels == label)) for label in sorted(set(labels))]
+    taught = np.concatenate([rows[:PART_PHOTOS] for rows in each])
+    timed = np.concatenate([rows[-PART_PHOTOS // len(each) :] for rows in each])
+
+    def photo(row):
+        pixels = read_image(data.paths[row])
+        down, across = (240 - pixels.shape[0]) // 2, (320 - pixels.shape[1]) // 2
+        pixels = cv2.copyMakeBorder(pixels, down, down, across, across, cv2.BORDER_REPLICATE)
+        if tint:
+            pixels = (pixels[..., None] * np.array(tint)).astype(np.uint8)
+        return cv2.resize(pixels, size_px, interpolation=cv2.INTER_CUBIC)
+
+    return [*map(photo, taught)], labels[taught].tolist(), [*map(photo, timed)]
+
+
+def part_times_ms(model, frames):
+    """The mean over the frames, and the network's time for one of them."""
+    session, tensor = peer_session(), peer_input(frames[0])
+    contenders = {
+        "ours": lambda: [model.grade(frame) for frame in frames],
+        "network": lambda: [session.run(None, {"image": tensor}) for _ in range(4)],
+    }
+    with threadpool_limits(1):
+        ms = race(contenders, rounds=9, clock=thread_time)
+    return ms["ours"] / len(frames), ms["network"] / 4
+
+
+def one_part():
+    for title, (name, tint) in PARTS.items():
+        for size_px in PART_SIZES_PX:
+            photos, labels, frames = part_photos(name, size_px, tint)
+            own_ms, peer_ms = part_times_ms(train_frames(photos, labels, preset="parts"), frames)
+            print(
+                f"One {title} in {size_px[0]}x{size_px[1]}: {own_ms:.2f} ms, "
+                f"{peer_ms / own_ms:.1f}x as fast as the network"
+            )
+
+
+def grains():
     sys.path.append(str(SHARED / "tools"))
     scenes = runpy.run_path(str(SHARED / "tools" / "compose_scenes.py"))
     rng, session = np.random.default_rng(0), peer_session()
@@ -59,6 +111,8 @@ def main():
     # A frame that has room for 500 grains, with 50 and with 500.
     for each in (5, 50):
         frames[10 * each, "tall"] = np.vstack([belt(["whole"] * each) for _ in range(10)])
+    frames["crowded"] = np.vstack([frames[150]] * 10)
+    assert model.grade(frames["crowded"]).reason == "crowded"
     tensor = peer_input(frames[50])
     contenders = {n: lambda frame=frame: model.grade(frame) for n, frame in frames.items()}
     contenders["network"] = lambda: session.run(None, {"image": tensor})
@@ -73,6 +127,8 @@ def main():
             f"{len(model.grade(frames[n]).regions)} in {len(frames[n])} rows" for n in (many, few)
         ]
         print(f"{found[0]} take {ms[many] / ms[few]:.1f}x the time of {found[1]}")
+    share = ms["crowded"] / ms[500, "tall"]
+    print(f"1,500 in 1280 rows are refused as crowded in {share:.1f}x the time of grading 500")
     errors = length_errors(model, scenes, kinds["whole"][::40] + kinds["broken"][::40], rng)
     print(
         f"Length: {np.median(errors):.1%} off at the median, {np.quantile(errors, 0.95):.1%} at 95%"
@@ -80,4 +136,9 @@ def main():
 
 
 if __name__ == "__main__":
-    main()
+    logging.disable(logging.WARNING)
+    cv2.setNumThreads(1)
+    if sys.argv[1:] != ["part"]:
+        grains()
+    if sys.argv[1:] != ["grains"]:
+        one_part()
