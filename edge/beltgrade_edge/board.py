@@ -79,7 +79,7 @@ class Board:
                 controls = Controls(config, view, self._calibration, guard.test_pulse)
                 listeners = [*observers, *self._services(controls, stack)]
                 if systemd:
-                    notifier = Notifier(systemd, config.camera.live)
+                    notifier = Notifier(systemd, config.camera)
                     listeners.append(stack.enter_context(closing(notifier)))
                 if recipe is not None:
                     controls.select_recipe(recipe)
@@ -92,7 +92,7 @@ class Board:
                     feed.camera.follow(guard.track, view.length_mm)
                 _return_free_memory()
                 gc.freeze()  # or a full collection would walk everything that numba has imported
-                feed.start()
+                feed.start(guard.track)
                 busy_s = self._turn(feed, inspector, seconds, frames)
             while guard.outcomes:
                 inspector.hear(guard.outcomes.popleft())
@@ -132,6 +132,8 @@ class Board:
                     break  # a standing belt will never bring the rest to the nozzles
             elif frame := feed.read(TICK_S):
                 inspector.see(frame, backlog=feed.waiting > 0)
+            if end_s is None and feed.latest_pause:
+                inspector.wait(feed.latest_pause)
             if end_s is None and (
                 feed.ended
                 or counters.frames >= (frames or math.inf)

@@ -10,6 +10,7 @@ from beltgrade.errors import BeltgradeError
 if TYPE_CHECKING:
     from beltgrade.arrays import Pixels
     from beltgrade_edge.config.schema import CameraConfig
+    from beltgrade_edge.nozzle.odometer import Track
 
 Clock = Callable[[], int]  # monotonic nanoseconds
 MS = 1_000_000
@@ -19,8 +20,23 @@ SECOND = 1_000_000_000
 class Sink(Protocol):
     """Where a camera puts its pictures, from its own thread."""
 
-    def deliver(self, pixels: Pixels, exposed_ns: int, source: str | None = None) -> None:
-        """Copy a picture, stamped with the middle of its exposure."""
+    track: Track | None  # the odometer, for a camera that follows the belt
+
+    def deliver(
+        self,
+        pixels: Pixels,
+        exposed_ns: int,
+        source: str | None = None,
+        position_mm: float | None = None,
+    ) -> None:
+        """Copy a picture, stamped with the middle of its exposure. One that was scanned has the
+        time of its last line, and says where its middle is on the odometer."""
+
+    def lose(self, frames: int) -> None:
+        """For a camera that follows the belt, whose timestamps do not show what is missing."""
+
+    def pause(self, time_ns: int, line: Pixels | None) -> None:
+        """The camera works, but the belt has not yet moved far enough for its next picture."""
 
     def finish(self, error: Exception | None = None) -> None:
         """No more pictures will come from this start."""

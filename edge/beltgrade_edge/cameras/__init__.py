@@ -13,6 +13,7 @@ class Source(NamedTuple):
 SOURCES = {
     "picamera2": Source("picamera:PiCamera"),
     "v4l2": Source("v4l2:V4l2Camera", example_path="/dev/video0"),
+    "gige": Source("gige.camera:GigeCamera"),
     "folder": Source("folder:FolderCamera", live=False, example_path="photos"),
     "video": Source("video:VideoCamera", live=False, example_path="belt.mp4"),
     "simulated": Source(None),  # the simulator brings its own

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from pkgutil import resolve_name
-from typing import cast
+from typing import NamedTuple, cast
 
 import numpy as np
 
@@ -17,6 +17,7 @@ from beltgrade.errors import BeltgradeError
 from beltgrade_edge.cameras import SOURCES
 from beltgrade_edge.config.schema import CameraConfig, Config
 from beltgrade_edge.hardware import MS, SECOND, Camera, simulator
+from beltgrade_edge.nozzle.odometer import Track
 from beltgrade_edge.nozzle.wiring import simulator_options
 
 log = logging.getLogger(__name__)
@@ -26,6 +27,7 @@ MAX_WAITING_BYTES = 32 << 20
 FIRST_FRAME_NS = 2 * SECOND
 STALL_NS = 15 * SECOND  # for a restart, after which only a new process can help
 RETRY_S = 0.5
+CLOSE_S = 5  # a restart may just have begun to wait for a camera that does not answer
 QUARTER_TURNS = {"down": 0, "left": 1, "up": 2, "right": 3}  # anticlockwise
 
 
@@ -35,6 +37,19 @@ class Frame:
     exposed_ns: int
     pixels: Pixels
     source: str | None = None
+    position_mm: float | None = None  # only if it was scanned
+    lost: int = 0  # frames so far, of a camera that follows the belt
+
+    def middle_mm(self, track: Track) -> float:
+        """The odometer when the middle of the picture was under the camera."""
+        return track.position_mm(self.exposed_ns) if self.position_mm is None else self.position_mm
+
+
+class Pause(NamedTuple):
+    """A sign of life from a camera that is waiting for the belt."""
+
+    time_ns: int
+    line: Pixels | None  # what a line-scan camera sees now
 
 
 class CameraStuck(BeltgradeError):
@@ -104,6 +119,9 @@ class Feed:
         self._changed = threading.Condition()
         self._closing = threading.Event()
         self._thread = threading.Thread(target=self._watch, name="camera watch", daemon=True)
+        self.track: Track | None = None
+        self.latest_pause: Pause | None = None
+        self._lost = 0
         self._exposed_ns: int | None = None
         self._due_ns = self._started_ns = 0
         self._restarting_ns: int | None = None
@@ -119,7 +137,8 @@ class Feed:
         """Whether a folder or video has been read to its end."""
         return self._finished and not self._frames
 
-    def start(self) -> None:
+    def start(self, track: Track | None = None) -> None:
+        self.track = track
         self._start()
         self._thread.start()
 
@@ -144,23 +163,40 @@ class Feed:
         if self._thread.ident is None:
             self.camera.close()
             return
-        self._thread.join(3)
+        self._thread.join(CLOSE_S)
         if self._thread.is_alive():
             raise CameraStuck
 
-    def deliver(self, pixels: Pixels, exposed_ns: int, source: str | None = None) -> None:
+    def deliver(
+        self,
+        pixels: Pixels,
+        exposed_ns: int,
+        source: str | None = None,
+        position_mm: float | None = None,
+    ) -> None:
         pixels = packed(cut_out(pixels, self._config))
-        if self._config.live and self._exposed_ns is not None:
+        if self._config.live and not self._config.follows_belt and self._exposed_ns is not None:
             self.dropped += frames_between(self._exposed_ns, exposed_ns, self.fps)
         self._exposed_ns = exposed_ns
         self._due_ns = time.monotonic_ns() + patience_ns(self.fps)
+        frame = Frame(self.delivered, exposed_ns, pixels, source, position_mm, self._lost)
         with self._changed:
-            self._frames.append(Frame(self.delivered, exposed_ns, pixels, source))
+            self._frames.append(frame)
             self.delivered += 1
             self._changed.notify()
 
+    def lose(self, frames: int) -> None:
+        self._lost += frames
+        self.dropped += frames
+
+    def pause(self, time_ns: int, line: Pixels | None) -> None:
+        self._due_ns = time.monotonic_ns() + patience_ns(self.fps)
+        self.latest_pause = Pause(time_ns, None if line is None else line.copy())
+
     def finish(self, error: Exception | None = None) -> None:
-        if self._config.live and (self.delivered or self.restarts or error is None):
+        if self._config.live and (
+            self.delivered or self.latest_pause or self.restarts or not error
+        ):
             if error and not self._restart_wanted:
                 log.error("camera: %s", error)
             self._restart_wanted = True
@@ -207,7 +243,7 @@ class Feed:
 
 
 @contextmanager
-def open_feed(config: Config) -> Iterator[Feed]:
+def open_feed(config: Config, track: Track | None = None) -> Iterator[Feed]:
     with closing(Feed(camera_for(config), config.camera)) as feed:
-        feed.start()
+        feed.start(track)
         yield feed

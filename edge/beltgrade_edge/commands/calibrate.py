@@ -140,7 +140,7 @@ def speed(
         encoded, mm_per_px = config.pins.encoder is not None, config.camera.mm_per_px
         if not (known_mm_s or encoded or mm_per_px):
             raise BeltgradeError("set camera.mm_per_px, or give the belt's speed with --known-mm-s")
-        px_s, encoder_mm_s = motion.measure_travel(config)
+        px_s, encoder_mm_s = motion.measure_travel(config, known_mm_s)
         speed_mm_s = known_mm_s or encoder_mm_s or px_s * (mm_per_px or 0)
         found = {"mm_per_px": round(speed_mm_s / px_s, 6)}
         print(f"{px_s:.0f} px/s at {found['mm_per_px']:.4f} mm per pixel is {speed_mm_s:.1f} mm/s.")
@@ -153,7 +153,10 @@ def speed(
             print(
                 f"The encoder read {encoder_mm_s:.1f}: set encoder_mm_per_pulse = {pitch_mm:.4f}."
             )
-        _keep(config, **found)
+        if config.camera.line_scan:
+            found.pop("mm_per_px", None)  # it is the config's own, and must stay open to change
+        if found:
+            _keep(config, **found)
 
 
 @calibrate.command()

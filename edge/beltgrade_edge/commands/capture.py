@@ -21,11 +21,12 @@ def capture(
 ) -> None:
     """Save corrected images of a tray of one class. Stir it and take your hand away for each."""
     from beltgrade.model.geometry import Geometry
-    from beltgrade_edge.commissioning.camera import idle_board, live_feed
+    from beltgrade_edge.commissioning.camera import belt_feed, idle_board
     from beltgrade_edge.commissioning.capture import Collection, new_views
 
     collection = Collection(folder, label, lot)
-    with idle_board(path) as (config, calibration), live_feed(config) as feed:
+    with idle_board(path) as (config, calibration), belt_feed(config) as feed:
+        moving |= config.camera.line_scan  # it sees nothing of a tray that stands
         collection.adopt(
             Geometry(
                 tile_size_px=(feed.shape[0], feed.shape[1] // config.belt.lanes),

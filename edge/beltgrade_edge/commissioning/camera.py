@@ -1,7 +1,7 @@
 """Taking a few frames from the board's camera, and simple figures about them."""
 
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -13,6 +13,9 @@ from beltgrade_edge.cameras.feed import Feed, Frame, open_feed
 from beltgrade_edge.config.calibration import Calibration
 from beltgrade_edge.config.locking import sole_use
 from beltgrade_edge.config.schema import Config, read_config
+from beltgrade_edge.nozzle.guard import NozzleGuard
+from beltgrade_edge.nozzle.odometer import Track
+from beltgrade_edge.nozzle.wiring import plan_for
 
 SILENCE_S = 5
 WHITE = 250  # at this level and above, a pixel is clipped
@@ -26,11 +29,28 @@ def idle_board(path: Path) -> Iterator[tuple[Config, Calibration]]:
         yield config, calibration
 
 
-def live_feed(config: Config, **camera_changes: Any) -> AbstractContextManager[Feed]:
+def live_feed(
+    config: Config, track: Track | None = None, **camera_changes: Any
+) -> AbstractContextManager[Feed]:
+    """Without the odometer, a camera that follows the belt runs freely, as if at top speed."""
     if not config.camera.live:
         raise BeltgradeError(f"this needs a camera, and camera.source is {config.camera.source!r}")
-    camera = config.camera.model_copy(update=camera_changes)
-    return open_feed(config.model_copy(update={"camera": camera}))
+    return open_feed(freed(config, **camera_changes) if track is None else config, track)
+
+
+def freed(config: Config, **camera_changes: Any) -> Config:
+    """With a camera that needs no moving belt."""
+    camera = config.camera.model_copy(update=camera_changes | {"trigger": None})
+    return config.model_copy(update={"camera": camera})
+
+
+@contextmanager
+def belt_feed(config: Config) -> Iterator[Feed]:
+    """Pictures just as `run` would get them. A scanned one takes its shape from the odometer."""
+    with ExitStack() as stack:
+        scanned = config.camera.line_scan
+        track = stack.enter_context(NozzleGuard(plan_for(config))).track if scanned else None
+        yield stack.enter_context(live_feed(config, track))
 
 
 def frames_of(feed: Feed) -> Iterator[Frame]:
@@ -39,11 +59,13 @@ def frames_of(feed: Feed) -> Iterator[Frame]:
         if feed.ended:
             return
     if not (feed.ended and feed.delivered):
+        if feed.track and not feed.track.speed_mm_s and feed.latest_pause:
+            raise BeltgradeError("this camera gives no frames while the belt stands; start it")
         raise BeltgradeError("the camera sends no frames; check its cable and power")
 
 
 def take(config: Config, count: int, **camera_changes: Any) -> list[Frame]:
-    with live_feed(config, **camera_changes) as feed:
+    with live_feed(config, None, **camera_changes) as feed:
         return list(islice(frames_of(feed), count))
 
 

@@ -10,8 +10,8 @@ from typing import Any
 from beltgrade.errors import BeltgradeError
 from beltgrade_edge.cameras.correction import Correction
 from beltgrade_edge.cameras.feed import Frame, open_feed
-from beltgrade_edge.commissioning import host
-from beltgrade_edge.commissioning.camera import WHITE, blur_px, frames_of, highlights
+from beltgrade_edge.commissioning import gige, host
+from beltgrade_edge.commissioning.camera import WHITE, blur_px, frames_of, freed, highlights
 from beltgrade_edge.commissioning.host import Diagnosis
 from beltgrade_edge.config.calibration import Calibration
 from beltgrade_edge.config.locking import sole_use
@@ -100,7 +100,11 @@ def _idle_board(config: Config, calibration: Calibration) -> Iterator[Diagnosis]
         yield Diagnosis("broker", "skipped", "the link is down while the board is stopped", cure)
     yield from _pins(config)
     try:
-        frames, fps, ages_ms, dropped = _watch_camera(config)
+        if config.camera.source == "gige":
+            yield gige.receive_buffer()
+        frames, fps, ages_ms, dropped = _watch_camera(freed(config))
+        if config.camera.trigger:
+            yield gige.trigger(config)
     except BeltgradeError as error:
         yield _failure("camera", error)
         return
@@ -203,6 +207,8 @@ def _watch_camera(config: Config) -> tuple[list[Frame], float, list[float], floa
         periods = frame.index + feed.dropped
         # Frames that come at half the rate look like every second one dropped.
         fps = periods / span_s if config.camera.live and span_s > 0 else feed.fps
+        if config.camera.line_scan:  # what it loses is no whole number of frames
+            fps = feed.fps
         return kept, fps, ages_ms, feed.dropped / max(periods, 1)
 
 
@@ -211,6 +217,8 @@ def _camera_rate(config: Config, what: str, fps: float, dropped: float) -> Diagn
     if dropped <= 0.001:
         return Diagnosis("camera", "ok", found)
     cure = "check the cable, stop other programs, or lower camera.fps"
+    if config.camera.source == "gige":
+        cure = "give it a gigabit port of its own, check the cable, or raise its GevSCPD feature"
     return Diagnosis("camera", "warning" if dropped <= 0.05 else "failed", found, cure)
 
 

@@ -21,6 +21,7 @@ from beltgrade_edge.nozzle.wiring import plan_for
 from beltgrade_edge.vision.image_health import BARE_CONTRAST, grey_of, image_stats
 
 SPEED_FRAMES = 24
+SETTLING_S, ENCODER_S = 0.3, 1.0
 MATCHED_COLUMNS = 400
 LEAST_OVERLAP_PX = 12
 LEAST_MATCH = 0.6  # correlation
@@ -64,7 +65,9 @@ def _texture(pixels: Pixels) -> Floats:
     return levels
 
 
-def measure_travel(config: Config) -> Travel:
+def measure_travel(config: Config, known_mm_s: float | None = None) -> Travel:
+    if config.camera.line_scan:
+        return _scanned_travel(config, known_mm_s)
     with ExitStack() as stack:
         encoded = config.pins.encoder is not None
         guard = stack.enter_context(NozzleGuard(plan_for(config))) if encoded else None
@@ -84,6 +87,28 @@ def measure_travel(config: Config) -> Travel:
     if encoder_mm_s == 0:
         raise BeltgradeError("the belt moves but the encoder is silent; check its wheel and cable")
     return Travel(px_s, encoder_mm_s)
+
+
+def _scanned_travel(config: Config, known_mm_s: float | None) -> Travel:
+    """A line-scan camera sees each place once, so its pictures show no speed."""
+    encoder_mm_s = None if config.pins.encoder is None else _encoder_mm_s(config)
+    if not (speed_mm_s := known_mm_s or encoder_mm_s):
+        raise BeltgradeError(
+            "a line-scan camera cannot measure the belt's speed; give it with --known-mm-s"
+        )
+    assert config.camera.mm_per_px
+    return Travel(speed_mm_s / config.camera.mm_per_px, encoder_mm_s)
+
+
+def _encoder_mm_s(config: Config) -> float:
+    with NozzleGuard(plan_for(config)) as guard:
+        time.sleep(SETTLING_S)
+        first = guard.status
+        time.sleep(ENCODER_S)
+        last = guard.status
+    if not (first.speed_mm_s and last.speed_mm_s):
+        raise BeltgradeError("the encoder is silent; start the belt, or check its wheel and cable")
+    return (last.position_mm - first.position_mm) * SECOND / (last.time_ns - first.time_ns)
 
 
 def _agreed_px_s(frames: list[Frame]) -> float:
@@ -137,7 +162,7 @@ def card_distances_mm(config: Config, patience_s: float) -> Generator[float, Non
     with (
         NozzleGuard(plan_for(config)) as guard,
         closing(GpiodEdges(pin)) as sensor,
-        live_feed(config) as feed,
+        live_feed(config, guard.track) as feed,
     ):
         frames = frames_of(feed)
         first = [frame.pixels for frame in islice(frames, BELT_FRAMES)]
@@ -152,7 +177,7 @@ def card_distances_mm(config: Config, patience_s: float) -> Generator[float, Non
         seen_mm: list[float] = []
         deadline_s = time.monotonic() + patience_s
         for frame in frames:
-            seen_mm += watch.edges_mm(frame.pixels, guard.track.position_mm(frame.exposed_ns))
+            seen_mm += watch.edges_mm(frame.pixels, frame.middle_mm(guard.track))
             if len(seen_mm) > 1:
                 raise BeltgradeError(
                     "the camera saw two things before the sensor saw one; run the belt empty with "

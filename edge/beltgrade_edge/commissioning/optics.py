@@ -68,7 +68,7 @@ def watch_focus(config: Config) -> Iterator[Focus]:
 
 def find_exposure(config: Config) -> Exposure:
     """The longest exposure that neither blurs nor clips, with gain to make up the rest."""
-    longest_us = 0.9e6 / config.camera.fps
+    longest_us = 0.9e6 / config.camera.exposures_per_s
     if blur_each_us := blur_px(config, 1):
         longest_us = max(SHORTEST_US, min(longest_us, MOST_BLUR_PX / blur_each_us))
     light = config.camera.exposure_us * config.camera.gain
@@ -142,4 +142,7 @@ def empty_belt_look(config: Config, calibration: Calibration, seconds: float) ->
 def _averaged(config: Config, exposure_us: int) -> Pixels:
     frames = take(config, AVERAGED_FRAMES, exposure_us=exposure_us)
     total = sum(frame.pixels.astype(np.uint32) for frame in frames)
-    return np.asarray((total + len(frames) // 2) // len(frames), np.uint8)
+    mean = np.asarray(total) / len(frames)
+    if config.camera.line_scan:
+        mean[:] = mean.mean(axis=0)  # every row comes from the same pixels
+    return np.asarray(mean + 0.5, np.uint8)

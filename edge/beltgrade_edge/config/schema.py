@@ -1,5 +1,7 @@
 """The board's one TOML config."""
 
+import re
+from ipaddress import IPv4Address
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -33,6 +35,9 @@ OUTPUTS = ("ready", "fault", "heartbeat")
 HIGH_AT_BOOT = frozenset({*range(9), 14, 15})
 # Release 0.2.0 allowed this one. Such a config still opens, so that the pin can be driven low.
 _ONCE_ALLOWED = 15
+MOST_SCANNED_PX = 1 << 25
+MOST_ROWS_PER_LINE = 1.5  # beyond this, too much belt lies between the lines to call it seen
+GIGE_KEYS = ("address", "line_scan", "trigger", "trigger_mm", "features")
 
 
 def _gpio_number(pin: object) -> int:
@@ -52,10 +57,27 @@ def _known_source(name: str) -> str:
     return name
 
 
+def _one_host(text: object) -> IPv4Address:
+    try:
+        address = IPv4Address(str(text).strip())
+    except ValueError:
+        raise ValueError(f'{text!r} is no IPv4 address; write it like "192.168.10.2"') from None
+    if address.is_multicast or address.is_unspecified or address.is_reserved:
+        raise ValueError(f"{address} is not the address of one device; give the camera's own")
+    return address
+
+
+def _feature(entry: str) -> str:
+    if not re.fullmatch(r" *\w+ *(= *[!-~][ -~]*)?", entry, re.ASCII):
+        raise ValueError(f'{entry!r} is no feature; write it like "ReverseX=true"')
+    return entry
+
+
 _any_case = BeforeValidator(lambda word: word.strip().lower() if isinstance(word, str) else word)
 _one_or_many = BeforeValidator(lambda names: [names] if isinstance(names, str) else names)
 Pin = Annotated[int, BeforeValidator(_gpio_number)]
 Names = Annotated[tuple[str, ...], _one_or_many]
+CameraAddress = Annotated[IPv4Address, BeforeValidator(_one_host)]
 Sensitivity = Annotated[float, Field(ge=0, le=1)]
 
 RecipeName = Annotated[str, AfterValidator(wire.name)]  # cut to what a message may hold
@@ -78,6 +100,11 @@ class CameraConfig(Section):
     mm_per_px: Positive | None = None
     repeat: bool = False
     shuffle: bool = False
+    address: CameraAddress | None = None
+    line_scan: bool = False
+    trigger: Annotated[str, Field(pattern=r"^\w+$")] | None = None  # the encoder's input
+    trigger_mm: Positive | None = None  # of belt, from one trigger to the next
+    features: Annotated[tuple[Annotated[str, AfterValidator(_feature)], ...], _one_or_many] = ()
 
     @property
     def live(self) -> bool:
@@ -98,11 +125,73 @@ class CameraConfig(Section):
         name = calibration.correction
         return f"linear {name}".removesuffix(" none") if self.linear else name
 
+    @property
+    def follows_belt(self) -> bool:
+        """Whether frames come by the belt's travel, so that a standing belt gives none."""
+        return self.line_scan or self.trigger is not None
+
+    @property
+    def pitch_mm(self) -> float:
+        """For such a camera, the belt between two lines or two frames, at top speed."""
+        pitch_mm = self.trigger_mm or self.mm_per_px
+        assert pitch_mm, "`_check_gige` asks for it"
+        return pitch_mm
+
+    @property
+    def frame_mm(self) -> float:
+        """For such a camera, the belt between two frames."""
+        return (
+            self.size_px[1] * self.mm_per_px if self.line_scan and self.mm_per_px else self.pitch_mm
+        )
+
+    @property
+    def exposures_per_s(self) -> float:
+        return self.fps * self.frame_mm / self.pitch_mm if self.line_scan else self.fps
+
     @model_validator(mode="after")
     def _check(self) -> Self:
         if self.path is None and (example := SOURCES[self.source].example_path):
             raise ValueError(f'a {self.source} source needs a path, such as path = "{example}"')
         return self
+
+    @model_validator(mode="after")
+    def _check_gige(self) -> Self:
+        stated = self.model_fields_set
+        if self.source != "gige":
+            if stray := stated.intersection(GIGE_KEYS):
+                raise ValueError(f'{min(stray)} is only for source = "gige"; remove it')
+            return self
+        if self.address is None:
+            raise ValueError('a gige source needs an address, such as address = "192.168.10.2"')
+        if "colour_gains" in stated or self.bit_depth != 8:
+            raise ValueError("a gige source takes no colour_gains or bit_depth; use features")
+        if self.follows_belt and "fps" in stated:
+            raise ValueError("this camera's rate follows belt.speed_mm_s; remove fps")
+        if self.trigger_mm and not self.trigger:
+            raise ValueError('trigger_mm needs the encoder\'s input, such as trigger = "Line1"')
+        if self.trigger and not (self.line_scan or self.trigger_mm):
+            raise ValueError("give the belt's travel from one trigger to the next as trigger_mm")
+        if self.line_scan:
+            self._check_line_scan()
+        return self
+
+    def _check_line_scan(self) -> None:
+        if not self.mm_per_px or "size_px" not in self.model_fields_set:
+            raise ValueError(
+                "a line-scan camera needs mm_per_px, and size_px as [pixels, lines of a frame]"
+            )
+        if self.size_px[0] * self.size_px[1] > MOST_SCANNED_PX:
+            raise ValueError(f"size_px is over {MOST_SCANNED_PX:,} pixels; use fewer lines")
+        whole_length = not self.roi_px or self.roi_px[1::2] == (0, self.size_px[1])
+        if self.travel != "down" or self.strip_px or not whole_length:
+            raise ValueError(
+                "a line-scan camera takes no travel or strip_px, and its roi_px must keep every row"
+            )
+        if not 1 / 16 <= self.pitch_mm / self.mm_per_px <= MOST_ROWS_PER_LINE:
+            raise ValueError(
+                f"trigger_mm must be from 1/16 to {MOST_ROWS_PER_LINE:g} times mm_per_px; change "
+                "the encoder or the camera's divider"
+            )
 
 
 class BeltConfig(Section):
@@ -227,6 +316,17 @@ class Config(RecipeConfig):
         return self
 
     @model_validator(mode="after")
+    def _check_belt_sensors(self) -> Self:
+        if self.camera.trigger and self.pins.encoder is None:
+            raise ValueError("camera.trigger needs the encoder on the board too; set pins.encoder")
+        if self.camera.line_scan and not self.pins.wired("encoder", "belt_running"):
+            raise ValueError(
+                "a line-scan camera cannot see that the belt stands; wire pins.encoder, or "
+                "pins.belt_running if the belt has one speed"
+            )
+        return self
+
+    @model_validator(mode="after")
     def _check_lanes(self) -> Self:
         lanes, served = self.belt.lanes, {nozzle.lane for nozzle in self.nozzles}
         if max(served, default=0) >= lanes:
@@ -292,6 +392,8 @@ def calibrated(config: Config, calibration: Calibration) -> Config:
     picture = tone | measured("tone", "exposure_us", "gain", "mm_per_px")
     camera = config.camera.model_copy(update=picture)
     belt = config.belt.model_copy(update=measured("speed_mm_s"))
+    if camera.follows_belt:
+        camera = camera.model_copy(update={"fps": belt.speed_mm_s / camera.frame_mm})
     return config.model_copy(update={"camera": camera, "belt": belt, "nozzles": nozzles})
 
 

@@ -143,6 +143,11 @@ class View:
                 + f", under {MIN_TILE_PX} a side; use fewer belt.lanes or a larger picture"
             )
         if self.step_mm > self.length_mm * (1 + GAP_SHARE / 2):
+            if config.camera.trigger:
+                raise BeltgradeError(
+                    f"the belt moves {self.step_mm:.1f} mm between triggers but a frame shows only "
+                    f"{self.length_mm:.1f} mm; trigger more often, and lower camera.trigger_mm"
+                )
             needed_fps = math.ceil(speed_mm_s / self.length_mm)
             raise BeltgradeError(
                 f"the belt moves {self.step_mm:.1f} mm between frames but each shows only "
@@ -156,8 +161,12 @@ class View:
                 f"{needed_ms:.0f} ms; move the nearest nozzle {math.ceil(more_mm)} mm further from "
                 "the camera (distance_mm), or slow the belt"
             )
-        if config.camera.live and config.camera.exposure_us > 1000 * self.budget_ms:
-            raise BeltgradeError("camera.exposure_us is longer than a frame; shorten it")
+        camera = config.camera
+        if camera.live and camera.exposure_us > 1e6 / camera.exposures_per_s:
+            raise BeltgradeError(
+                f"camera.exposure_us is longer than a {'line' if camera.line_scan else 'frame'}; "
+                f"shorten it to under {1e6 / camera.exposures_per_s:.0f}"
+            )
 
 
 def _refuse_guesses(config: Config) -> None:

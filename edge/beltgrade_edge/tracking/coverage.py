@@ -84,7 +84,7 @@ class Coverage:
         step_mm, shown_mm = view.step_mm, ledger.claimed_mm
         if self._position_mm is not None:
             shown_mm = max(shown_mm, self._position_mm + view.length_mm / 2)
-            if view.config.camera.source != "folder":
+            if view.config.camera.source != "folder" and not view.config.camera.follows_belt:
                 step_mm = max(0, position_mm - self._position_mm) / periods
         if start_mm > shown_mm + jitter_mm:
             self.flush()

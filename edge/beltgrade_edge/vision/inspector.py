@@ -10,7 +10,7 @@ import numpy as np
 from beltgrade.arrays import Pixels
 from beltgrade.errors import BeltgradeError
 from beltgrade_edge.cameras.correction import Correction
-from beltgrade_edge.cameras.feed import FIRST_FRAME_NS, Frame, frames_between, patience_ns
+from beltgrade_edge.cameras.feed import FIRST_FRAME_NS, Frame, Pause, frames_between, patience_ns
 from beltgrade_edge.config.calibration import Calibration
 from beltgrade_edge.config.controls import Controls, LaneStats, Setup
 from beltgrade_edge.hardware import MS, SECOND, Clock
@@ -27,7 +27,7 @@ from beltgrade_edge.tracking.slippage import Slippage
 from beltgrade_edge.vision.bare_belt import BareBelt
 from beltgrade_edge.vision.grader import LaneGrader, LaneResult
 from beltgrade_edge.vision.image_health import LaneWatch, image_stats
-from beltgrade_edge.vision.motion import has_moved
+from beltgrade_edge.vision.motion import has_moved, line_has_moved
 from beltgrade_edge.vision.observer import GradedFrame, GradedTile, Health, Observer, State
 from beltgrade_edge.vision.picture import PictureGrader
 from beltgrade_protocol.verdict import BeltVerdict, Settings
@@ -78,6 +78,7 @@ class Inspector:
         self._slippage = Slippage(view.config)
         self._settled: list[BeltVerdict] = []
         self._previous: Frame | None = None
+        self._pause: Pause | None = None
         self._frame_due_ns = clock() + FIRST_FRAME_NS
         self._grade_ns = 0
         self._standing = False  # going by the pictures
@@ -102,14 +103,18 @@ class Inspector:
     def see(self, frame: Frame, backlog: bool = False) -> None:
         """`backlog` says that newer frames are waiting."""
         began_ns, counters = self._clock(), self.monitor.counters
-        position_mm = self._track.position_mm(frame.exposed_ns)
+        position_mm = frame.middle_mm(self._track)
         self._begin(position_mm - self._view.length_mm / 2)
         self._adopt(self._controls.setup)
         previous, self._previous = self._previous, frame
         self._frame_due_ns = began_ns + patience_ns(self._view.fps)
 
         overflowed, counters.frames = frame.index - counters.frames, frame.index + 1
-        if self._live and previous:
+        if self._view.config.camera.follows_belt:
+            if lost := frame.lost - (previous.lost if previous else 0):
+                counters.dropped += lost
+                self._lose("no_frame", began_ns)
+        elif self._live and previous:
             between = frames_between(previous.exposed_ns, frame.exposed_ns, self._view.fps)
             if between > overflowed:
                 counters.dropped += between - overflowed
@@ -130,7 +135,7 @@ class Inspector:
             tiles = self._view.tiles(pixels)
             graded = [GradedTile(lane, tile, None, "frozen") for lane, tile in enumerate(tiles)]
         else:
-            travel_mm = position_mm - self._track.position_mm((previous or frame).exposed_ns)
+            travel_mm = position_mm - (previous or frame).middle_mm(self._track)
             graded = self._grade(frame, pixels, position_mm, travel_mm)
         if self._live and previous:
             self._check_motion(frame, previous, graded)
@@ -151,6 +156,31 @@ class Inspector:
         )
         for observer in self._observers:
             observer.graded(record)
+
+    def wait(self, pause: Pause) -> None:
+        """The camera works, and is waiting for the belt. The same pause may be given again."""
+        if pause is self._pause:
+            return
+        previous, self._pause, now_ns = self._pause, pause, self._clock()
+        self._frame_due_ns = now_ns + patience_ns(self._view.fps)
+        self._begin_unseen(self._track.position_mm(pause.time_ns))
+        if self._track.speed_mm_s:
+            return
+        moved = None
+        if previous and previous.line is not None and pause.line is not None:
+            moved = line_has_moved(previous.line, pause.line)
+        self._follow_motion(moved, (previous or pause).time_ns, pause.time_ns, bare=False)
+        # A fault may be what stopped the belt, and then no frame will come to end it.
+        settings, self._repeating = self._controls.setup.settings, False
+        for lane, (ledger, run) in enumerate(zip(self._ledgers, self._runs, strict=True)):
+            nothing = BeltVerdict.ungraded("empty", lane=lane, settings=settings)
+            ledger.claim(ledger.claimed_mm, nothing)
+            run.see(None, 0, pause.time_ns)
+        self.monitor.condition("unfamiliar_run", any(run.too_long for run in self._runs), now_ns)
+        if not settings.armed:
+            self.monitor.condition("no_light", False, now_ns)
+            self.monitor.condition("camera_frozen", False, now_ns)
+        self.monitor.condition("empty_belt", False, now_ns)
 
     def hear(self, outcome: ValveReport | AirPulse, backlog: bool = False) -> None:
         if not self._ledgers:
@@ -174,10 +204,8 @@ class Inspector:
         now_ns, monitor, setup = self._clock(), self.monitor, self._controls.setup
         self._log_changes()
         hung = self._live and not self._finished and now_ns > self._frame_due_ns
-        if hung and not self._ledgers:
-            self._begin(status.position_mm)
-            for ledger in self._ledgers:
-                ledger.claim(ledger.claimed_mm, ledger.unseen("no_frame"))
+        if hung:
+            self._begin_unseen(status.position_mm)
         for coverage in self._coverage:
             if coverage.overdue(now_ns):  # belt that is nearly at the nozzles cannot wait for it
                 coverage.flush(self._due_mm(now_ns) + status.speed_mm_s * AHEAD_NS / SECOND)
@@ -205,7 +233,7 @@ class Inspector:
         self.camera_frozen = self._repeating and any(alarm.code == "camera_frozen" for alarm in own)
         self.intent = Intent(
             armed=setup.settings.armed,
-            started=self._previous is not None,
+            started=self._previous is not None or self._pause is not None,
             collecting=collecting,
             finished=self._finished,
             fault=own[0].code if own and own[0].severity == "fault" else None,
@@ -309,7 +337,10 @@ class Inspector:
         product = any(tile.problem in (None, "cut_off") for tile in tiles)
         self._standing = moved is False and (product or self._standing)
         bare = all(tile.problem == "empty" for tile in tiles)
-        self._slippage.see(moved, previous.exposed_ns, frame.exposed_ns, bare)
+        self._follow_motion(moved, previous.exposed_ns, frame.exposed_ns, bare)
+
+    def _follow_motion(self, moved: bool | None, from_ns: int, to_ns: int, bare: bool) -> None:
+        self._slippage.see(moved, from_ns, to_ns, bare)
         held = self.intent.fault == "encoder" and self.intent.armed and not self._track.speed_mm_s
         self.monitor.condition("encoder", held or self._slippage.sensor_dead, self._clock())
 
@@ -360,6 +391,13 @@ class Inspector:
             )
             self._ledgers.append(ledger)
             self._coverage.append(Coverage(self._view, lane, ledger))
+
+    def _begin_unseen(self, start_mm: float) -> None:
+        """Account for the belt from here on, if no frame has come to begin that."""
+        if not self._ledgers:
+            self._begin(start_mm)
+            for ledger in self._ledgers:
+                ledger.claim(ledger.claimed_mm, ledger.unseen("no_frame"))
 
     def _unseen(self, lane: int, reason: str) -> BeltVerdict:
         return self._graders[lane].unseen(reason, self._setup.settings)

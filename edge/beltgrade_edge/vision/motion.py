@@ -31,6 +31,18 @@ def has_moved(before: Pixels, after: Pixels) -> bool | None:
     return False if change < STILL**2 * texture else None
 
 
+def line_has_moved(before: Pixels, after: Pixels) -> bool | None:
+    """The same for two lines of a line-scan camera, whose texture lies across the belt."""
+    levels = after.astype(np.float32)
+    texture = float(np.mean((levels[SHIFT_PX:] - levels[:-SHIFT_PX]) ** 2))
+    change = float(np.mean((levels - before) ** 2))
+    if max(texture, change) < LEAST_TEXTURE**2:
+        return None
+    if change > MOVED**2 * texture:
+        return True
+    return False if change < STILL**2 * texture else None
+
+
 def is_plain(pixels: Pixels) -> bool:
     """Whether it has no texture along the belt. Fog leaves only uneven light and soft patches."""
     rows = np.ascontiguousarray(pixels).reshape(len(pixels), -1)

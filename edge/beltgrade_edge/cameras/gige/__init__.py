@@ -1,0 +1,1 @@
+"""GigE Vision cameras, area and line-scan, through the Aravis library."""
