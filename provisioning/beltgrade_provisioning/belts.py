@@ -24,7 +24,7 @@ from pydantic import (
 from beltgrade.errors import BeltgradeError, first_problem
 from beltgrade.io.config_files import ConfigPath, Section
 from beltgrade.io.tables import Row, is_total, read_table
-from beltgrade_edge.config.schema import Pin
+from beltgrade_edge.config.schema import CameraAddress, Pin
 from beltgrade_provisioning.names import BROKER, DASHBOARD, TRAINER, VIEWER, board_name
 from beltgrade_trainer.fleet.names import clean_name
 
@@ -37,6 +37,7 @@ ALIASES = {
     "wifi_name": ("ssid", "wifi", "wifi ssid"),
     "wifi_password": ("password", "psk"),
     "wifi_country": ("country",),
+    "camera_address": ("camera ip", "camera ip address"),
     "nozzle_pins": ("nozzle pin", "pin", "pins"),
 }
 _UNITS = {"speed_mm_s": "mm/s", "mm_per_px": "mm/px", "fps": "fps", "distance_mm": "mm"}
@@ -79,6 +80,8 @@ class BeltRow(Section):
     wifi_password: SecretStr | None = None
     wifi_country: str | None = None
     camera: str | None = None  # the overlay of a sensor that a Pi does not find by itself
+    camera_address: CameraAddress | None = None  # of a GigE Vision camera
+    camera_port: str | None = None  # the board's network port, if that camera has one to itself
     speed_mm_s: Measure | None = None
     mm_per_px: Measure | None = None
     fps: Measure | None = None
@@ -126,6 +129,39 @@ class BeltRow(Section):
         if not re.fullmatch(r"[a-z][a-z0-9_-]*(,[a-z0-9_=-]+)*", cell.lower()):
             raise ValueError(f"{cell!r} is no camera overlay; write it like ov9281 or imx296,cam0")
         return cell.lower()
+
+    @field_validator("camera_port")
+    @classmethod
+    def _port(cls, cell: str) -> str:
+        if not re.fullmatch(r"e[a-z0-9]{1,14}", cell.lower()):
+            raise ValueError(f"{cell!r} is no Ethernet port; write it like eth0 or eth1")
+        return cell.lower()
+
+    @property
+    def camera_side(self) -> IPv4Interface:
+        """The board's address on `camera_port`: the first that is free in the camera's /24."""
+        network = IPv4Interface(f"{self.camera_address}/24").network
+        return IPv4Interface((next(a for a in network.hosts() if a != self.camera_address), 24))
+
+    @model_validator(mode="after")
+    def _check_camera(self) -> Self:
+        camera, port, own = self.camera_address, self.camera_port, self.address
+        if camera is None:
+            if port:
+                raise ValueError("camera_port needs the camera's address in camera_address")
+        elif self.camera:
+            raise ValueError("a belt has one camera; clear camera or camera_address")
+        elif port:
+            network = self.camera_side.network
+            if camera in (network.network_address, network.broadcast_address):
+                raise ValueError(f"{camera} is an end of {network}; give the camera one inside")
+            if port == "eth0" and not self.wifi_name:
+                raise ValueError("eth0 carries the plant's network; use eth1, or set up Wi-Fi")
+            if own and own.network.overlaps(network):
+                raise ValueError(f"{camera} is in the plant's network; clear camera_port")
+        elif self.wifi_name or (own and camera not in own.network):
+            raise ValueError(f"no cable of the board leads to {camera}; name one in camera_port")
+        return self
 
     @model_validator(mode="after")
     def _check_network(self) -> Self:
@@ -201,7 +237,10 @@ def _refuse_clashes(belts: Mapping[str, BeltRow]) -> None:
     taken: dict[object, str] = {}
     spellings: dict[str, str] = {}
     for where, belt in belts.items():
-        for mark in [belt.belt, *([belt.address.ip] if belt.address else [])]:
+        shared_camera = None if belt.camera_port else belt.camera_address
+        if belt.address and shared_camera == belt.address.ip:
+            raise BeltgradeError(f"{where}: the board and its camera each need their own address")
+        for mark in filter(None, [belt.belt, belt.address and belt.address.ip, shared_camera]):
             if taken.setdefault(mark, where) != where:
                 raise BeltgradeError(f"{where}: {mark} is in {taken[mark]} too; each needs its own")
         # Spreadsheets capitalise as one types, and two recipes would share no labels or models.

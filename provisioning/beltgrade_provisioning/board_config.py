@@ -60,6 +60,8 @@ def _apply_row(table: dict[str, Any], belt: BeltRow) -> None:
     if belt.recipe and "recipes" in table:
         table["recipes"].setdefault(belt.recipe, {})
     table["camera"] = {"source": "picamera2"} | table.get("camera", {}) | stated("mm_per_px", "fps")
+    if belt.camera_address:
+        table["camera"] |= {"source": "gige", "address": str(belt.camera_address)}
     table["belt"] = table.get("belt", {}) | stated("speed_mm_s", "lanes")
     nozzles = table.get("nozzles", [{"pin": Config.model_fields["nozzles"].default[0].pin}])
     nozzles = [nozzles] if isinstance(nozzles, dict) else nozzles

@@ -50,7 +50,13 @@ BOARD_LIBRARIES = (
     "typer",
 )
 # Without OpenBLAS, Debian's numpy multiplies matrices with the slow reference code.
-DEBIAN_PACKAGES = ("python3-venv", "python3-numpy", "libopenblas0-pthread", "libstdc++6")
+DEBIAN_PACKAGES = (
+    "python3-venv",
+    "python3-numpy",
+    "libopenblas0-pthread",
+    "libstdc++6",
+    "libaravis-0.8-0",  # only a board with a GigE Vision camera loads it
+)
 PI_PACKAGES = ("python3-picamera2", "python3-rpi-lgpio")
 
 

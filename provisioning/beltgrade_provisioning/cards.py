@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from beltgrade.errors import BeltgradeError
+from beltgrade_edge.cameras.gige.aravis import SOCKET_BUFFER_BYTES
 from beltgrade_edge.nozzle.wiring import plan_for
 from beltgrade_provisioning.belts import BeltRow
 from beltgrade_provisioning.board_config import BoardConfig, board_config
@@ -51,6 +52,7 @@ def _write(site: Site, belt: BeltRow, config: BoardConfig, trust: dict[str, byte
         "ssh_key": site.ssh_public_key.decode(),
         "outputs": sorted(plan_for(config.checked.model_copy(update={"pins": pins})).output_pins),
         "wifi": _wifi(belt),
+        "packet_buffer_bytes": SOCKET_BUFFER_BYTES * (config.checked.camera.source == "gige"),
     }
     changes = [site.authority.ensure(board.certificate, board.name)]
     changes.append(put_templates("card", board.card, SECRET, values))

@@ -27,7 +27,7 @@ def site(tmp_path_factory):
     site = set_up_site(folder, host="trainer.plant", address="10.0.0.2")[0]
     fixed = {"gateway": "10.0.0.1", "dns": "10.0.0.3"}
     wifi = {"wifi_name": SSID, "wifi_password": "a'b\"c $(d)\n#", "wifi_country": "no"}
-    add_belt(site, "no")
+    add_belt(site, "no", camera_address="192.168.10.1", camera_port="eth1")
     add_belt(site, "fixed", address="10.0.0.21/16", **fixed)
     add_belt(site, "wifi", address="10.0.0.22", **fixed, **wifi)
     return site
@@ -57,7 +57,7 @@ def test_the_boards_units_pass_systemd_analyze_and_are_hardened(site, program, t
     units.mkdir(parents=True)
     for unit in (site.cards / "no").rglob("*.service"):
         shutil.copy(unit, units)
-    for name in ("opt/beltgrade/current/bin/beltgrade", "bin/sh", "bin/rm"):
+    for name in ("opt/beltgrade/current/bin/beltgrade", "bin/sh", "bin/rm", "usr/sbin/sysctl"):
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).touch(0o755)
     analyze = (program("systemd-analyze"), f"--root={tmp_path}")
@@ -89,6 +89,13 @@ def test_network_manager_reads_the_connection(site, program, name, lines):
     profile = (site.cards / name / "beltgrade/system/beltgrade.nmconnection").read_text()
     nmcli = (program("unpacked-nmcli", FOLDER), "--offline", "connection", "modify")
     assert set(lines) <= set(check(*nmcli, "connection.id", "x", input=profile).splitlines())
+
+
+def test_network_manager_reads_the_cameras_connection(site, program):
+    profile = (site.cards / "no/beltgrade/system/beltgrade-camera.nmconnection").read_text()
+    nmcli = (program("unpacked-nmcli", FOLDER), "--offline", "connection", "modify")
+    lines = check(*nmcli, "connection.id", "x", input=profile).splitlines()
+    assert {"interface-name=eth1", "address1=192.168.10.2/24", "never-default=true"} <= set(lines)
 
 
 def test_chrony_reads_its_config(site, program):

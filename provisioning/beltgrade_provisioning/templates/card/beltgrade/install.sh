@@ -59,6 +59,13 @@ set_up_network() {
         # Over SSH, a new address now would cut this installation short.
         [ -L "$opt/current" ] || nmcli --wait 0 connection up beltgrade || true
     fi
+    camera_link=beltgrade-camera.nmconnection # empty unless a camera has a port to itself
+    if [ ! -s "$src/system/$camera_link" ]; then
+        rm -f "${network%/*}/$camera_link"
+    elif place 600 "${network%/*}/$camera_link" <"$src/system/$camera_link"; then
+        nmcli connection reload || true
+        nmcli --wait 0 connection up beltgrade-camera || true
+    fi
     if place 644 "$root/etc/systemd/timesyncd.conf.d/beltgrade.conf" \
         <"$src/system/timesyncd.conf"; then
         systemctl try-restart systemd-timesyncd.service
