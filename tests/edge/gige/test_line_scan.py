@@ -12,6 +12,7 @@ from beltgrade_edge.cameras.feed import Frame, Pause
 from beltgrade_edge.cameras.gige.lines import Rows
 from beltgrade_edge.cameras.gige.receiver import Receiver
 from beltgrade_edge.cameras.gige.settings import Mode
+from beltgrade_edge.commissioning.motion import CardWatch
 from beltgrade_edge.hardware import MS
 from tests.edge.helpers import (
     START_NS,
@@ -68,11 +69,11 @@ class ScanBench(BoardBench):
         self.scene, self.scans, self.lost, self.lost_blocks = scene, [], 0, set()
         self.grading = scene is not ruler
         rate_hz = self.config.camera.exposures_per_s
-        self._lines_ms = np.arange(50, 7900, 1000 / rate_hz)
+        self.lines_ms = np.arange(50, 7900, 1000 / rate_hz)
         if trigger_mm:
             ms = np.arange(0, 8000, 0.1)
             marks_mm = np.arange(25, self.travel_mm(7900), true_trigger_mm or trigger_mm)
-            self._lines_ms = np.interp(marks_mm, self.travel_mm(ms), ms)
+            self.lines_ms = np.interp(marks_mm, self.travel_mm(ms), ms)
         self._block = 0
         self.receiver = Receiver(self.config.camera, Mode("gray", BLOCK, 0, rate_hz), self, deque())
 
@@ -91,7 +92,7 @@ class ScanBench(BoardBench):
     def play_to(self, ms):
         """A block comes as soon as its last line is taken. The loop turns at least every 20 ms."""
         while self.ms < ms:
-            lines_ms = self._lines_ms[self._block * BLOCK :][:BLOCK]
+            lines_ms = self.lines_ms[self._block * BLOCK :][:BLOCK]
             self.run_to(min(lines_ms[-1] + 0.2, self.ms + 20))
             if self.ms < lines_ms[-1]:
                 if self._block:  # the lines begin 25 mm along the belt
@@ -139,7 +140,7 @@ def test_every_row_is_placed_on_the_belt_through_ramps_and_a_stop(tmp_path, trig
         assert np.ptp(errors, axis=1).max() <= trigger_mm + 0.002  # and no picture is stretched
     steps_mm = np.diff([frame.position_mm for frame in bench.scans])
     assert steps_mm == pytest.approx(25.6, rel=0.011) and not bench.lost
-    assert len(bench.scans) == int((bench.travel_mm(4000) - 25) / 25.6)
+    assert len(bench.scans) >= int((bench.travel_mm(4000) - 25 - 6.4) / 25.6)
     assert all(START_NS < a.exposed_ns < b.exposed_ns for a, b in pairwise(bench.scans))
 
 
@@ -179,6 +180,28 @@ def test_triggers_further_apart_than_configured_leave_uninspected_belt(tmp_path)
     bench.play_to(2000)
     assert np.abs(errors_mm(bench.scans)).max() < 2.5
     assert np.diff([frame.position_mm for frame in bench.scans]).max() > 25.6 + 2
+
+
+@pytest.mark.parametrize("first_missed", [330, 370, 400, 440])
+def test_belt_that_gave_no_triggers_is_in_no_frame(tmp_path, first_missed):
+    bench = ScanBench(tmp_path, [(0, 500)], ruler, trigger_mm=0.2)
+    bench.lines_ms = np.delete(bench.lines_ms, range(first_missed, first_missed + 50))
+    bench.play_to(500)
+    assert np.abs(errors_mm(bench.scans)).max() < 0.3
+    missed_mm = 25 + (first_missed + 25) * MM_PER_PX
+    assert min(abs(frame.position_mm - missed_mm) for frame in bench.scans) > 12.8 + 4.5
+    assert bench.scans[-1].position_mm > missed_mm
+
+
+def test_calibrate_finds_a_card_where_it_crossed_the_line(tmp_path):
+    def scene(at_mm):
+        return np.where((at_mm > 230) & (at_mm < 260), 200, 40).astype(np.uint8)[:, None]
+
+    bench = ScanBench(tmp_path, STOP_AND_GO, lambda at_mm: np.tile(scene(at_mm), 256))
+    bench.grading, watch = False, CardWatch(40, MM_PER_PX, leading=True)
+    bench.play_to(1000)
+    found_mm = [mm for f in bench.scans for mm in watch.edges_mm(f.pixels, f.middle_mm(None))]
+    assert found_mm == pytest.approx([230], abs=0.5)
 
 
 def test_lines_that_change_give_away_a_dead_encoder(tmp_path):

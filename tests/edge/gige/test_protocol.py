@@ -21,7 +21,8 @@ from beltgrade.model.file import model_bytes
 from beltgrade.training import train_frames
 from beltgrade_edge.cameras.feed import open_feed
 from beltgrade_edge.cameras.gige import aravis
-from beltgrade_edge.commissioning import gige, optics
+from beltgrade_edge.commissioning import gige, motion, optics
+from beltgrade_edge.commissioning.camera import belt_feed
 from beltgrade_edge.commissioning.checkup import examine
 from beltgrade_edge.config.schema import read_config
 from beltgrade_edge.hardware import MS
@@ -250,6 +251,10 @@ def test_doctor_and_calibrate_work_on_a_triggered_line_scan_camera(fake, config,
     assert float(found["trigger"].cure.split()[3].rstrip(",")) > 0.3
     assert gige.trigger_pitch([0.19, 0.21], settings).level == "ok"
     assert "wired to the camera's Line1" in gige.trigger_pitch([], settings).cure
+
+    assert motion.measure_travel(settings).encoder_mm_s == pytest.approx(128, rel=0.2)
+    with belt_feed(config(LINE_SCAN)) as feed:  # as `capture` gets them
+        assert feed.track and next(frames(feed)).pixels.shape == (128, 256)
 
     quick = config(TRIGGERED.replace("[256, 128]", "[256, 32]").replace("= 128", "= 64"))
     exposure_us, gain, level = optics.find_exposure(quick)

@@ -90,30 +90,44 @@ class TimedLines:
 
 class CountedLines:
     """Triggered lines are a fixed length apart, so counting places them better than the odometer
-    could. The odometer only says where the count began, and keeps it from wandering."""
+    could. The odometer only says where the count began, and keeps it from wandering.
+
+    A block is held until the next one's time has shown that no trigger was missed in it.
+    """
 
     def __init__(self, rows: Rows, track: Track | None, line_mm: float) -> None:
         self._rows, self._track, self._line_mm = rows, track, line_mm
-        self._count = 0
+        self._held: Pixels | None = None
+        self._count = 0  # lines before those held
         self._start_mm = 0.0
 
     def add(self, lines: Pixels, first_ns: int) -> Iterator[Strip]:
-        if self._track:
-            first_mm = self._track.position_mm(first_ns)
-            if self._count and first_mm - self._start_mm - self._count * self._line_mm > SLACK_MM:
-                yield from self.cut()  # triggers were missed, so belt is missing here
-            error_mm = first_mm - self._start_mm - self._count * self._line_mm
-            # So gently that frames still meet.
-            most_mm = GAP_SHARE / 2 * len(lines) * self._line_mm
-            gentle = self._count and abs(error_mm) <= SLACK_MM
-            self._start_mm += min(max(error_mm, -most_mm), most_mm) if gentle else error_mm
-        lines_mm = (self._count + np.arange(len(lines), dtype=np.float64)) * self._line_mm
-        self._count += len(lines)
-        yield from self._placed(self._rows.add(lines, lines_mm))
+        counted_mm = (self._count + len(lines)) * self._line_mm
+        first_mm = self._track.position_mm(first_ns) if self._track else counted_mm
+        error_mm = first_mm - self._start_mm - counted_mm if self._track else 0
+        if error_mm > SLACK_MM:
+            self._held = None  # belt is missing somewhere among its lines
+            yield from self.cut()
+        if self._held is None:
+            self._start_mm = first_mm
+        else:
+            yield from self._release()
+            most_mm = GAP_SHARE / 2 * len(lines) * self._line_mm  # so that frames still meet
+            gentle_mm = min(max(error_mm, -most_mm), most_mm)
+            self._start_mm += gentle_mm if error_mm >= -SLACK_MM else error_mm
+        self._held = lines.copy()
 
     def cut(self) -> Iterator[Strip]:
+        yield from self._release()
         self._count = 0
-        return self._placed(self._rows.cut())
+        yield from self._placed(self._rows.cut())
+
+    def _release(self) -> Iterator[Strip]:
+        lines, self._held = self._held, None
+        if lines is not None:
+            lines_mm = (self._count + np.arange(len(lines), dtype=np.float64)) * self._line_mm
+            self._count += len(lines)
+            yield from self._placed(self._rows.add(lines, lines_mm))
 
     def _placed(self, strips: Iterator[Strip]) -> Iterator[Strip]:
         return (Strip(pixels, self._start_mm + middle_mm) for pixels, middle_mm in strips)
