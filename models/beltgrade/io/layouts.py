@@ -60,7 +60,7 @@ def find_layout(files: Listing, keep_strays: bool = False) -> Layout:
         boxes = marked.boxes if any(marked.boxes.values()) else {}
         splits = marked.splits | splits
     elif index.labels and not by_folder:
-        description, labels = f"labels in {' and '.join(index.sheets[:3])}", index.labels
+        description, labels = f"labels in {', '.join(index.sheets[:3])}", index.labels
     elif in_folders:
         description, labels = CLASS_FOLDERS, folders
         _check_distinct(files, in_folders)
