@@ -65,7 +65,8 @@ def decide(inspection: Inspection, rules: EjectionRules) -> Verdict:
             reason = "class"
         elif anomaly is not None and anomaly > 1:
             reason = "anomaly"
-    if inspection.unfamiliar:  # its class is only a guess, so no sensitivity lets it pass
+    # Its class is only a guess, so no sensitivity lets it pass.
+    if inspection.unfamiliar or (inspection.spots_unfamiliar and reason is None):
         reason = "unfamiliar"
     gain = 0 if anomaly is None else rules.anomaly_gain
     regions = tuple(

@@ -18,6 +18,7 @@ from beltgrade.model.header import Header
 from beltgrade.model.limits import Limit, match_limits
 from beltgrade.model.objects import NO_BELT, NO_OBJECTS, inspect_objects, object_measurements
 from beltgrade.model.verdict import Inspection, Verdict
+from beltgrade.spots.covering import cover_spots
 from beltgrade.spots.detector import Findings
 
 _GRADED = Inspection()
@@ -115,6 +116,8 @@ class Model:
             # Before the classifier: a pass over the pixels pushes NumPy's code out of the cache.
             findings = spots.detector.find(view) if spots else None
             [seen], _ = self._classify(vector[None])
+            if findings and seen.unfamiliar:
+                seen = self._beside_spots(tile, findings, seen)
             return _with_spots(seen, findings) if findings else seen
         try:
             found = self.extractor.measure_objects(tile)
@@ -178,6 +181,14 @@ class Model:
         restored, familiar = self.header.familiarity.knows.restore(restored)
         return restored, familiar & lit_well
 
+    def _beside_spots(self, tile: Pixels, findings: Findings, seen: Inspection) -> Inspection:
+        """If only its spots make a tile unfamiliar, grade the rest, so that it may stay."""
+        covered = cover_spots(tile, findings)
+        if covered is None or not (view := self.extractor.view(covered)):
+            return seen
+        [rest], _ = self._classify(self.extractor.vector_of(view)[None])
+        return seen if rest.unfamiliar else rest.changed(vector=seen.vector, spots_unfamiliar=True)
+
     def _classify(self, vectors: Floats) -> tuple[list[Inspection], Floats]:
         """Also returns the restored vectors."""
         restored, familiar = self.restore(vectors)
@@ -192,12 +203,12 @@ class Model:
 def _with_spots(seen: Inspection, found: Findings) -> Inspection:
     """A spot lies in its tile's product, and so shares its class."""
     regions = tuple(
-        Inspection(
+        _GRADED.changed(
             probabilities=seen.probabilities, unfamiliar=seen.unfamiliar, box=box, anomaly=anomaly
         )
         for box, anomaly in found.spots
     )
-    return replace(seen, anomaly=found.anomaly, regions=regions)
+    return seen.changed(anomaly=found.anomaly, regions=regions)
 
 
 def match_classes(names: Iterable[str], classes: Sequence[str]) -> tuple[str, ...]:

@@ -13,7 +13,7 @@ from pydantic import Field
 Judgement: TypeAlias = Literal["graded", "empty", "uninspected"]
 
 # For the code that has the model at hand. These are neither printed nor sent.
-_LOCAL_FIELDS = ("probabilities", "vector", "per_object", "crowded")
+_LOCAL_FIELDS = ("probabilities", "vector", "per_object", "crowded", "spots_unfamiliar")
 
 
 @dataclass(frozen=True)
@@ -32,6 +32,8 @@ class Inspection:
 
     judgement: Judgement = "graded"
     unfamiliar: bool = False  # unlike any training frame, so its class is only a guess
+    # It would be unfamiliar but for its spots, so if they are let pass, it is unfamiliar after all.
+    spots_unfamiliar: Annotated[bool, Field(exclude=True)] = False
     cut_off: bool = False  # an object that runs over the edge of the tile
     # How unlike good product the strangest place is; None if spots were not looked for. A verdict
     # has it scaled by the sensitivity, and above 1 it is a reject.

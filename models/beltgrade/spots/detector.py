@@ -21,7 +21,7 @@ SCREEN_UNITS = (12,)
 JUDGE_UNITS = (32, 16)  # for each fold of training
 
 _SUSPECTS = 64
-_REACH_CELLS = 6
+_REACH_CELLS = 9
 _MOST_SUSPECTS = 256  # bounds the time that a frame full of flaws can take
 _OUTLINE_DROP = 4.0  # a spot ends where the screen's log odds are this far below its peak
 

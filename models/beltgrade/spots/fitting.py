@@ -1,7 +1,8 @@
 """Fitting a network to good cells, and to bags of cells of which at least one shows a flaw.
 
 Only a bag's best cell has to score high (multiple-instance learning). So a painted flaw need not
-be visible all over, and a labelled reject needs no box.
+be visible all over, and a labelled reject needs no box. Most cells are soon learnt, so those
+that are still wrong are drawn more often, and weighted less to make up for it.
 """
 
 from collections.abc import Sequence
@@ -10,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy.linalg import block_diag
-from scipy.special import expit
+from scipy.special import expit, softmax
 
 from beltgrade.arrays import Floats, Integers
 from beltgrade.compiled import kernel, reads, writes
@@ -19,10 +20,12 @@ from beltgrade.spots.network import Network
 _LEARNING_RATE, _AT_STEPS = 0.006, 2000  # a shorter fit takes larger steps
 _DECAY = 0.1
 _NOISE = 0.15  # on the standardised inputs, so that a few dozen frames are not learnt by heart
+_ROUNDS = 10  # before each, every cell is scored to decide how often it is drawn
+_CELLS_AT_ONCE = 256  # as floats, they stay in the cache
 
 
 class Bags(NamedTuple):
-    cells: Floats  # (bags, cells in each, inputs)
+    cells: Integers  # (bags, cells in each, inputs)
     folds: Integers  # of each bag
     flawed: bool
     per_step: int
@@ -34,15 +37,14 @@ class Scaling(NamedTuple):
     deviation: Floats
 
     @classmethod
-    def standardise(cls, *sets: Floats) -> "Scaling":
-        """Scale arrays (..., inputs) alike, in place, to a mean of 0 and a deviation of 1."""
-        rows = [cells.reshape(-1, cells.shape[-1]) for cells in sets]
-        sample = np.concatenate([r[:: 1 + len(r) // 4000] for r in rows])
-        scaling = cls(sample.mean(axis=0), sample.std(axis=0) + np.float32(0.5))
-        for cells in sets:
-            cells -= scaling.mean
-            cells /= scaling.deviation
-        return scaling
+    def of(cls, sets: Sequence[Bags]) -> "Scaling":
+        rows = [bags.cells.reshape(-1, bags.cells.shape[-1]) for bags in sets]
+        sample = np.concatenate([r[:: 1 + len(r) // 4000] for r in rows], dtype=np.float32)
+        return cls(sample.mean(axis=0), sample.std(axis=0) + np.float32(0.5))
+
+    def standardise(self, cells: Integers, rows: Integers, noise: Floats, out: Floats) -> None:
+        """Fill `out` with these rows, at a mean of 0 and a deviation of 1, plus the noise."""
+        _standardise(cells, rows, self.mean, self.deviation, noise, out)
 
     def absorb(self, network: Network) -> Network:
         """The same network, for inputs that have not been scaled."""
@@ -62,14 +64,14 @@ class _Stack:
         ]
         self.biases = [np.zeros((count, len(layer[0]), 1), np.float32) for layer in self.weights]
 
-    def run(self, batch: Floats, which: slice = slice(None)) -> list[Floats]:
+    def run(self, batch: Floats) -> list[Floats]:
         """Each layer's result, as (networks, units, cells). The last is the log odds."""
-        first = self.weights[0][which]
+        first = self.weights[0]
         sums = (first.reshape(-1, batch.shape[1]) @ batch.T).reshape(len(first), -1, len(batch))
-        results = [sums + self.biases[0][which]]
+        results = [sums + self.biases[0]]
         for weights, biases in zip(self.weights[1:], self.biases[1:], strict=True):
             active = np.maximum(results[-1], 0, out=results[-1])
-            results.append(weights[which] @ active + biases[which])
+            results.append(weights @ active + biases)
         return results
 
     def gradients(self, batch: Floats, results: Sequence[Floats], errors: Floats) -> list[Floats]:
@@ -94,39 +96,81 @@ def fit_networks(
 ) -> list[Network]:
     """AdamW on the logistic loss. Network n does not learn from the bags of fold n."""
     sets = [bags for bags in sets if len(bags.cells)]
-    scaling, inputs = Scaling.standardise(*(bags.cells for bags in sets)), sets[0].cells.shape[2]
+    scaling, inputs = Scaling.of(sets), sets[0].cells.shape[2]
     stack = _Stack(count, [inputs, *units], rng)
     optimiser = _AdamW(stack.weights + stack.biases)
     sizes = [bags.per_step for bags in sets]
     truth = np.repeat([bags.flawed for bags in sets], sizes)
-    shares = np.repeat([bags.weight / bags.per_step for bags in sets], sizes)
-    noise = _NOISE * rng.standard_normal((2 * len(truth), inputs), np.float32)
+    batch = np.empty((len(truth), inputs), np.float32)
+    parts, cells = (
+        np.split(batch, np.cumsum(sizes)[:-1]),
+        [b.cells.reshape(-1, inputs) for b in sets],
+    )
+    noise = _NOISE * rng.standard_normal((4 * len(truth), inputs), np.float32)
     rate = _LEARNING_RATE * min(_AT_STEPS / steps, 4) ** 0.5
-    for step in range(steps):
-        parts, folds = [], []
-        for bags in sets:
-            drawn = rng.integers(len(bags.cells), size=bags.per_step)
-            parts.append(_best_cells(bags.cells[drawn], stack, step % count, rng))
-            folds.append(bags.folds[drawn])
-        batch = np.concatenate(parts)
-        batch += noise[(at := rng.integers(len(batch))) : at + len(batch)]
-        results = stack.run(batch)
-        errors = shares * (expit(results[-1]) - truth)
-        errors *= np.concatenate(folds) != np.arange(count)[:, None, None]
-        errors = np.where(np.abs(errors) > 1e-12, errors, 0).astype(np.float32)  # no denormals
-        share = min((step + 1) / min(30, steps / 8), 1 - step / steps)
-        optimiser.step(stack.gradients(batch, results, errors), rate * share)
+    # Early rounds are short, since the networks change most then.
+    ends = np.unique((steps * np.linspace(0, 1, _ROUNDS + 1) ** 1.5).astype(int)).tolist()
+    for number, (start, end) in enumerate(pairwise(ends)):
+        latest = scaling.absorb(stack.network(number % count)) if start else None
+        rows, shares = zip(
+            *(_draw(bags, latest, end - start, count, rng) for bags in sets), strict=True
+        )
+        for step, share in enumerate(np.concatenate(shares, axis=-1), start):
+            for own, drawn, part in zip(cells, rows, parts, strict=True):
+                scaling.standardise(
+                    own, drawn[step - start], noise[rng.integers(3 * len(batch)) :], part
+                )
+            results = stack.run(batch)
+            errors = share * (expit(results[-1]) - truth)
+            errors[np.abs(errors) < 1e-12] = 0  # no denormals
+            pace = min((step + 1) / min(30, steps / 8), 1 - step / steps)
+            optimiser.step(stack.gradients(batch, results, errors), rate * pace)
     return [scaling.absorb(stack.network(number)) for number in range(count)]
 
 
-def _best_cells(bags: Floats, stack: _Stack, number: int, rng: np.random.Generator) -> Floats:
-    if bags.shape[1] == 1:
-        return bags[:, 0]
-    scores = stack.run(bags.reshape(-1, bags.shape[2]), slice(number, number + 1))[-1]
-    # Gumbel noise picks cells by their softmax, so an early wrong guess does not stick.
-    scores = scores.reshape(bags.shape[:2]) + rng.gumbel(size=bags.shape[:2])
-    best: Floats = bags[np.arange(len(bags)), scores.argmax(axis=1)]
-    return best
+def _draw(
+    bags: Bags, latest: Network | None, steps: int, networks: int, rng: np.random.Generator
+) -> tuple[Integers, Floats]:
+    """Cells (steps, per_step) by flat index, and their weights (steps, networks, 1, per_step)."""
+    scores = np.zeros(bags.cells.shape[:2])
+    if latest:
+        scores.flat[:] = _score_rows(latest, bags.cells.reshape(scores.size, -1))
+    # A bag's weight is shared by the softmax, so an early wrong guess of its best does not stick.
+    due = softmax(scores, axis=1).reshape(-1) / len(scores)
+    # Softened, and with a floor, since the other networks and later steps err elsewhere.
+    wrong = expit(scores.reshape(-1) / (-1.5 if bags.flawed else 1.5))
+    boost = 0.3 + 0.7 * wrong / (wrong @ due + 1e-30)
+    rows = rng.choice(len(due), (steps, bags.per_step), p=due * boost / (due @ boost))
+    unseen = bags.folds[rows // len(scores[0])][:, None] != np.arange(networks)[:, None]
+    weights = unseen * (bags.weight / bags.per_step / boost[rows])[:, None]
+    return rows, weights[:, :, None].astype(np.float32)
+
+
+def _score_rows(network: Network, cells: Integers) -> Floats:
+    """As `Network.score`, for cells that lie one to a row."""
+    first, *later = network.layers
+    weights, starts = first[:, :-1].T.copy(), range(0, len(cells), _CELLS_AT_ONCE)
+    sums = [cells[at : at + _CELLS_AT_ONCE].astype(np.float32) @ weights for at in starts]
+    values = np.concatenate(sums) + first[:, -1]
+    for layer in (*later, network.output[None]):
+        values = np.maximum(values, 0, out=values) @ layer[:, :-1].T + layer[:, -1]
+    return np.asarray(values[:, 0])
+
+
+@kernel(
+    reads("int16", 2),
+    reads("int64", 1),
+    *[reads("float32", 1)] * 2,
+    reads("float32", 2),
+    writes("float32", 2),
+)
+def _standardise(
+    cells: Integers, rows: Integers, mean: Floats, deviation: Floats, noise: Floats, out: Floats
+) -> None:
+    for n in range(len(rows)):
+        cell, added, row = cells[rows[n]], noise[n], out[n]
+        for i in range(len(row)):
+            row[i] = (np.float32(cell[i]) - mean[i]) / deviation[i] + added[i]
 
 
 def average(networks: Sequence[Network]) -> Network:

@@ -179,5 +179,9 @@ def _mark(owners: Integers, rows: Integers, columns: Integers, number: int) -> N
     window = owners[top : rows.max() + 2, left : columns.max() + 2]
     places = (rows - top) * window.shape[1] + columns - left
     counts = np.bincount(places, minlength=window.size).reshape(window.shape)
-    window[ndimage.maximum_filter(counts > 0, 3) & (window == 0)] = -1
+    near = counts > 0
+    for flags in (near, near.T):  # SciPy's dilation takes longer to start than this to finish
+        flags[1:] |= flags[:-1]
+        flags[:-1] |= flags[1:]
+    window[near & (window == 0)] = -1
     window[counts >= 0.4 * counts.max()] = number

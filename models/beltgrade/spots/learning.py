@@ -1,7 +1,10 @@
 """Giving a trained model its search for spots, from the labelled pictures."""
 
+import logging
 from collections.abc import Sequence
 from functools import partial
+from itertools import compress
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -15,18 +18,21 @@ from beltgrade.handfuls import Taught, taught_objects
 from beltgrade.learners.validation import deal_folds, sample_classes
 from beltgrade.model.grading import Model
 from beltgrade.spots.cells import choose_level
+from beltgrade.spots.detector import SpotDetector
 from beltgrade.spots.examples import Example, reduce_frame
 from beltgrade.spots.part_training import SPOTS_SHARE, train_good_parts
 from beltgrade.spots.parts import LEAST_SEARCHED_PX, crop_part
 from beltgrade.spots.search import FEWEST_GOOD, SpotSearch
-from beltgrade.spots.threshold import DEPENDABLE_COUNT, USUAL_LOSS
-from beltgrade.spots.training import train_spots
+from beltgrade.spots.threshold import DEPENDABLE_COUNT, USUAL_LOSS, find_outliers
+from beltgrade.spots.training import LEAST_THRESHOLD, train_spots
 
 MOST_GOOD, MOST_REJECTS = 200, 100  # about; no more pictures, or objects, than these are read
 
 # The class grader's misranking of a reject class against good product; guessing gives 0.5.
-_TOLD_WELL = 0.01  # below it, the class differs all over, and has nothing to teach about spots
-_TOLD_POORLY = 0.15
+# Below this, the class differs all over, and would only teach the spots to eject good product.
+_TOLD_POORLY = 0.07
+
+_log = logging.getLogger(__name__)
 
 
 class _Picture(NamedTuple):
@@ -68,18 +74,31 @@ def learn_spots(
         )
 
     lots = [str(row) for row in range(len(frames))] if groups is None else groups
-    folds = _deal([truth[p.row] for p in good], [lots[p.row] for p in good + rejects])
-    examples = [Example(p.pixels, fold) for p, fold in zip(good + rejects, folds, strict=True)]
     names = np.array([labels[picture.row] for picture in rejects], object)
     by_class = {name: _class_misranking(model, name) for name in dict.fromkeys(names)}
-    bad = examples[len(good) :]
-    taught = [one for one, name in zip(bad, names, strict=True) if by_class[name] > _TOLD_WELL]
+    teaching = [by_class[name] > _TOLD_POORLY for name in names]
     loss = USUAL_LOSS * (SPOTS_SHARE if model.spec.part else 1)
+
+    def fit(good: list[_Picture]) -> tuple[SpotDetector, list[int], Floats]:
+        """Also returns each picture's fold and held-out score."""
+        folds = _deal([truth[p.row] for p in good], [lots[p.row] for p in good + rejects])
+        examples = [Example(p.pixels, fold) for p, fold in zip(good + rejects, folds, strict=True)]
+        taught = list(compress(examples[len(good) :], teaching))
+        good_lots = len({lots[p.row] for p in good})
+        detector, held_out = train_spots(
+            examples[: len(good)], taught, level, loss, good_lots, seed
+        )
+        return detector, folds, held_out(examples)
+
     # The matrices are small, so more threads would only spin, and change the last digits.
     with threadpool_limits(1):
-        detector, held_out = train_spots(examples[: len(good)], taught, level, loss, seed)
+        detector, folds, scores = fit(good)
+        if flawed := find_outliers(scores[: len(good)], LEAST_THRESHOLD).tolist():
+            _name_flawed([frames[good[number].row] for number in flawed])
+            good = [picture for number, picture in enumerate(good) if number not in flawed]
+            detector, folds, scores = fit(good)
         search = SpotSearch(detector=detector, good_images=len(good))
-        anomalies = detector.threshold.anomaly(held_out(examples))
+        anomalies = detector.threshold.anomaly(scores)
         if model.spec.part:
             search, anomalies = _with_parts(search, model, good, rejects, folds, anomalies, seed)
 
@@ -94,6 +113,12 @@ def learn_spots(
     }
     header = model.header.model_copy(update={"spots": search.model_copy(update=found)})
     return Model(header, model.classifier, model.threads)
+
+
+def _name_flawed(frames: Sequence[Image]) -> None:
+    message = "%d of the good images show a plain flaw, so the spots did not learn from them.%s"
+    names = "".join(f"\n  {frame}" for frame in frames if isinstance(frame, Path))
+    _log.warning(message, len(frames), names)
 
 
 def _read(

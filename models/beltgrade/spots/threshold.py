@@ -7,7 +7,7 @@ from typing import Annotated, Self
 import numpy as np
 from pydantic import Field
 
-from beltgrade.arrays import Floats
+from beltgrade.arrays import Floats, Integers
 from beltgrade.spots.stored import Stored
 
 USUAL_LOSS = 0.04  # the share of good frames that the default sensitivity may eject
@@ -15,7 +15,10 @@ DEPENDABLE_COUNT = 30  # of good frames
 
 _LEAST_SPREAD = 0.1
 _MOST_MEDIANS = 3  # an excess is capped at this many of the median excess
+_OUTLIER_ANOMALY = 3
+_MOST_OUTLIERS = 0.1  # more than this share of the frames are part of the product
 _NORMAL = NormalDist()
+_USUAL_SPREADS = -_NORMAL.inv_cdf(USUAL_LOSS)
 
 
 class Threshold(Stored):
@@ -41,6 +44,11 @@ class Threshold(Stored):
         usual = max(median - spread * _NORMAL.inv_cdf(loss), least)
         return cls(median=median, spread=spread, usual=usual)
 
+    def raised(self, lots: int, most: float) -> Self:
+        """By its standard error, but not past `most`. Lots count, as their frames are alike."""
+        cautious = min(self.median + self.spread * (_USUAL_SPREADS + lots**-0.5), most)
+        return self.model_copy(update={"usual": max(self.usual, cautious)})
+
     def loss(self, spreads_lowered: float = 0) -> float:
         """The share of good frames that would be ejected."""
         return _NORMAL.cdf((self.median - self.usual) / self.spread + spreads_lowered)
@@ -49,3 +57,16 @@ class Threshold(Stored):
         """The evidence for a flaw, as a multiple of what it takes to reject."""
         anomaly: Floats = np.exp(np.minimum(scores.astype(np.float64) - self.usual, 20))
         return anomaly
+
+
+def find_outliers(held_out: Floats, least: float) -> Integers:
+    """Which good frames are far above the threshold that the others would set.
+
+    The most that may be outliers are tried first, since several would hide each other.
+    """
+    order = np.argsort(held_out)
+    for kept in range(len(order) - int(_MOST_OUTLIERS * len(order)), len(order)):
+        threshold = Threshold.fit(held_out[order[:kept]], least=least)
+        if threshold.anomaly(held_out[order[kept]]) > _OUTLIER_ANOMALY:
+            return order[kept:]
+    return order[:0]

@@ -26,7 +26,8 @@ from beltgrade.spots.threshold import Threshold
 _FULL_EFFORT_CELLS = 100_000
 _PAINTED_CELLS = 2_400_000  # at full effort
 _FEWEST_VIEWS, _MOST_VIEWS = 30, 2000
-_FEWEST_STEPS, _MOST_STEPS = 40, 4000
+_FEWEST_STEPS, _MOST_STEPS = 40, 2400
+_STEPS_PER_EFFORT = 4000
 _SCREEN_SHARE = 0.6  # of the views, which are kept in memory until the screen is fitted
 _GOOD_WEIGHT = 3.0  # a frame has thousands of good cells, and one mistake ejects it
 _CELLS_PER_FLAW = 4
@@ -34,21 +35,30 @@ _SPOILT_SUSPECTS = 400
 _REJECT_VIEWS = 300
 _REJECT_CELLS = 32
 _REJECT_WEIGHT = 0.8
-_LEAST_THRESHOLD = 1.55  # less evidence than this is less than a faint painted flaw gives
+LEAST_THRESHOLD = 1.55  # less evidence than this is less than a faint painted flaw gives
+_PLAIN_FLAW = 2.8  # most flaws give more, so caution up to here costs few of them
 
 _Rows = list[tuple[int, Integers]]  # folds, each with inputs (bags, cells in each, inputs)
 
 
 def train_spots(
-    good: Sequence[Example], rejects: Sequence[Example], level: int, loss: float, seed: int = 0
+    good: Sequence[Example],
+    rejects: Sequence[Example],
+    level: int,
+    loss: float,
+    lots: int,
+    seed: int = 0,
 ) -> tuple[SpotDetector, Callable[[Sequence[Example]], Floats]]:
-    """The detector, and a function that scores examples by judges that did not see their folds."""
+    """The detector, and a function that scores examples by judges that did not see their folds.
+
+    `lots` counts the groups that the good examples come from.
+    """
     rng, spec = np.random.default_rng(seed), choose_cells(good)
     cells = sum(one.pixels.shape[0] * one.pixels.shape[1] for one in good) / CELL_PX**2
     effort = min(cells / _FULL_EFFORT_CELLS, 1) ** 1.5
     wanted = effort * _PAINTED_CELLS * len(good) / cells
     count = int(np.clip(wanted, _FEWEST_VIEWS, _MOST_VIEWS))
-    steps = max(round(effort * _MOST_STEPS), _FEWEST_STEPS)
+    steps = int(np.clip(effort * _STEPS_PER_EFFORT, _FEWEST_STEPS, _MOST_STEPS))
     order = np.resize(rng.permutation(len(rejects)), min(count, _REJECT_VIEWS) * bool(rejects))
     copies, vary = (rejects[number] for number in order.tolist()), Variety.of(good).vary
     flawed = [(fold, spec.measure(Pyramid(vary(pixels, rng)))) for pixels, fold in copies]
@@ -72,15 +82,16 @@ def train_spots(
         cells=spec.model_copy(update={"level": level}),
         screen=screen,
         judge=average(judges),
-        threshold=Threshold.fit(held_out(good), loss, _LEAST_THRESHOLD),
+        threshold=Threshold.fit(held_out(good), loss, LEAST_THRESHOLD).raised(lots, _PLAIN_FLAW),
     )
     return detector, held_out
 
 
 def _bags(rows: _Rows, flawed: bool, per_step: int, weight: float) -> Bags:
-    cells = np.concatenate([inputs for _, inputs in rows], dtype=np.float32)
     folds = np.repeat([fold for fold, _ in rows], [len(inputs) for _, inputs in rows])
-    return Bags(np.ascontiguousarray(cells), folds, flawed, per_step, weight)
+    cells = np.empty((len(folds), *rows[0][1].shape[1:]), np.int16)
+    np.concatenate([inputs for _, inputs in rows], out=cells)
+    return Bags(cells, folds, flawed, per_step, weight)
 
 
 def _flaw_cells(owners: Integers, merits: Floats, count: int) -> Integers:
@@ -119,7 +130,7 @@ def _fit_screen(
             good += [(-1, spoilt[clear[view.owners[clear] == 0], None]), (-1, clean[places, None])]
             pairs = _flaw_cells(view.owners, rng.random(size), 4).reshape(-1, 2)
             painted.append((-1, spoilt[pairs]))
-        sets = [_bags(good, False, 256, _GOOD_WEIGHT), _bags(painted, True, 128, 1)]
+        sets = [_bags(good, False, 160, _GOOD_WEIGHT), _bags(painted, True, 96, 1)]
         if first and rejects:
             rows = [(-1, suspects_of(cells, first)) for _, cells in rejects]
             sets.append(_bags(rows, True, 14, _REJECT_WEIGHT / 2))
@@ -158,7 +169,7 @@ def _judge_sets(
         inputs, least = suspects_of(view.clean)
         good.append((view.fold, inputs[:, None]))
         painted.append((view.fold, flaws_of(view, least)))
-    sets = [_bags(good, False, 256, _GOOD_WEIGHT), _bags(painted, True, 72, 1)]
+    sets = [_bags(good, False, 128, _GOOD_WEIGHT), _bags(painted, True, 64, 1)]
     if rejects:
         tops = np.arange(_REJECT_CELLS)[None]
         rows = [(fold, suspects_of(cells)[0].take(tops, 0, mode="wrap")) for fold, cells in rejects]

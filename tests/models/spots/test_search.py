@@ -64,6 +64,28 @@ def test_a_stone_is_found_wherever_it_lies(model, top, left):
     assert top - 24 <= spot.box.top <= top + 8 <= spot.box.bottom <= top + 40
 
 
+def test_a_body_that_makes_the_frame_unfamiliar_is_ejected_as_a_spot_unless_all_is_strange(model):
+    frame = product(99)
+    frame[20:70, 300:380] = 0, 0, 255
+    assert model.grade_vectors(model.extractor.describe(frame)[:1])[0].unfamiliar
+    verdict = model.grade(frame)
+    assert (verdict.reason, verdict.regions[0].reason) == ("anomaly", "anomaly")
+    assert model.with_settings(sensitivity=0).grade(frame).reason == "unfamiliar"
+    strange = product(99, grain_px=8)
+    strange[20:70, 300:380] = 0, 0, 255
+    assert model.grade(strange).reason == "unfamiliar"
+
+
+def test_stones_in_a_few_good_images_do_not_blunt_the_model(model, caplog):
+    frames = [product(seed) for seed in range(24)]
+    for frame in frames[:2]:
+        frame[30:54, 200:224] = 40
+    trained = train_frames(frames, ["good"] * 24)
+    assert (trained.spots.good_images, model.spots.good_images) == (22, 24)
+    assert "2 of the good images show a plain flaw" in caplog.text
+    assert all(trained.grade(frame).reject for frame in (*frames[:2], with_stone(product(99))))
+
+
 def test_a_stain_that_differs_only_in_hue_is_found(model):
     frame = product(99)
     frame[40:60, 100:120] = frame[40:60, 100:120] * (0.7, 1.02, 0.87)
