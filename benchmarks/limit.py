@@ -1,7 +1,8 @@
-"""The least time in which this processor could do the Weibull kernel's arithmetic.
+"""The least time in which this processor could do the arithmetic of the grade and the spots.
 
 It counts whole-register instructions for the pixels that are measured, leaving out loads, stores,
-margins, the pyramid, the fit and the classifier, and divides by rates measured in registers alone.
+margins, the pyramid, colour, the fit and the classifier, and of the spots all but the cells' sums,
+their pooling and the two networks. It divides by rates measured in registers alone.
 """
 
 from typing import NamedTuple
@@ -12,10 +13,14 @@ import numpy as np
 from beltgrade.compiled import kernel, writes
 from beltgrade.features.weibull import bank
 from beltgrade.simd import SIMD_WIDTH, helper, load, root, store
+from beltgrade.simd_shorts import SHORTS
+from beltgrade.spots.detector import SpotDetector, rank_suspects
 
 _TURNS = 100_000
 # Size and floor (2), logarithm (2), square (1), root (1) and seven sums; two more to count signs.
 _FOR_EACH_RESPONSE, _TO_COUNT_SIGNS = 13, 2
+# For a register of pixels in `_sum_shapes`, and of four rows in `_sum_tones`.
+_FOR_SHAPES, _FOR_TONES = 37, 137
 
 
 class Work(NamedTuple):
@@ -75,6 +80,20 @@ def work_of(job) -> Work:
         registers = np.sum((boxes[:, 1] - boxes[:, 0]) * (boxes[:, 3] - boxes[:, 2])) // SIMD_WIDTH
         instructions, roots = instructions + registers * each, roots + registers * len(steering)
     return Work(instructions, roots)
+
+
+def spot_work(detector: SpotDetector, shape: tuple[int, ...]) -> Work:
+    """For a frame of good product. The judge's second layer counts as the dense one it is."""
+    pixels = shape[0] * shape[1] >> 2 * detector.cells.level
+    cells = pixels // 64
+    shorts = _FOR_SHAPES * (pixels + pixels // 4 + pixels // 16 + cells) + _FOR_TONES * pixels // 16
+    shorts += 8 * cells * detector.screen.inputs // 3  # two sums of nine take eight additions
+    suspects = len(rank_suspects(np.zeros((cells, 1), np.float32)))
+    floats = sum(
+        count * sum(layer.size for layer in (*network.layers, network.output))
+        for count, network in ((cells, detector.screen), (suspects, detector.judge))
+    )
+    return Work(shorts // SHORTS + floats // SIMD_WIDTH, 0)
 
 
 def peak_contenders() -> dict:

@@ -19,7 +19,7 @@ from beltgrade.images import read_image
 from beltgrade.model.file import model_bytes
 from beltgrade.training import train_frames
 from benchmarks.data import labelled_set
-from benchmarks.limit import limit_ms, peak_contenders, work_of
+from benchmarks.limit import limit_ms, peak_contenders, spot_work, work_of
 from benchmarks.patchcore import patchcore
 from benchmarks.peer import peer_input, peer_session
 from benchmarks.timing import race
@@ -67,10 +67,15 @@ def spots():
     )
     stony = frame.copy()
     stony[40:80, 1000:1040] = 110
+    tinted = [
+        (one[..., None] * np.float32([1, 0.9, 0.7])).astype(np.uint8) for one in (frame, *good[:6])
+    ]
+    in_colour = train_frames(tinted[1:], ["good"] * 6)
     session, tensor = peer_session(), peer_input(frame)
     ours = {
         "grade and spots": lambda: model.grade(frame),
         "grade and spots, a stone": lambda: model.grade(stony),
+        "grade and spots, in colour": lambda: in_colour.grade(tinted[0]),
     }
     peers = {"MobileNetV3-small": lambda: session.run(None, {"image": tensor})}
     with threadpool_limits(1):
@@ -78,6 +83,13 @@ def spots():
             race(peers | ours, 50, 10, time.thread_time),
             race({"PatchCore, ResNet-18": patchcore(tensor)} | ours, 10, 10, time.thread_time),
         )
+        peak_ms = race(peak_contenders(), 100, clock=time.thread_time)
+    works = work_of(ours["grade and spots"]), spot_work(model.spots.detector, frame.shape)
+    grade_ms, spots_ms = (limit_ms(work, peak_ms) for work in works)
+    distance = runs[0]["grade and spots"] / (grade_ms + spots_ms)
+    print(
+        f"Arithmetic alone: grade {grade_ms:.2f} ms, spots {spots_ms:.2f} ms; {distance:.1f}x that"
+    )
     for ms in runs:
         peer, peer_ms = next(iter(ms.items()))
         for name in ours:

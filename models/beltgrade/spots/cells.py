@@ -225,8 +225,10 @@ def _measure_hues(rgb_rows: Pixels, side: int, gain: float, out: Pixels) -> None
     """The mean, greatest and least of red-green and yellow-blue over a cell's four quarters."""
     _, rows, columns = out.shape
     height, length = rgb_rows.shape
-    line, hues = np.empty(6 * side * columns, np.int32), np.empty((2, 4, columns), np.float32)
-    dim = np.float32(48 * side**2 / gain)  # the hue of a dark place is mostly noise
+    width, single = 2 * columns * side, np.float32
+    line, planes = np.empty(3 * width, np.uint16), np.empty(3 * width, np.int32)
+    spare, hues = np.empty(3 * width, np.int32), np.empty((2, 2, 2 * columns), single)
+    dim = single(48 * side**2 / gain)  # the hue of a dark place is mostly noise
     for cell_row in range(rows):
         for half in range(2):
             line[:] = 0
@@ -236,23 +238,36 @@ def _measure_hues(rgb_rows: Pixels, side: int, gain: float, out: Pixels) -> None
                     line[i] += row[i]
             for i in range(length, len(line)):
                 line[i] = line[i - 3]
+            _split_channels(line, planes[:width], planes[width:], planes[2 * width :])
+            sums = _fold(planes, spare, side, False)
+            reds, greens, blues = sums, sums[2 * columns :], sums[4 * columns :]
+            red_green, yellow_blue = hues[0, half], hues[1, half]
             for x in range(2 * columns):
-                red = green = blue = 0
-                for pixel in range(x * side, (x + 1) * side):
-                    at = np.uint32(3 * pixel)  # unsigned, so numba checks no sign
-                    red, green, blue = red + line[at], green + line[at + 1], blue + line[at + 2]
-                scale = np.float32(384) / (np.float32(red + green + blue) + dim)
-                hues[0, 2 * half + x % 2, x // 2] = scale * (red - green)
-                hues[1, 2 * half + x % 2, x // 2] = scale * ((red + green) // 2 - blue)
+                red, green, blue = single(reds[x]), single(greens[x]), single(blues[x])
+                scale = single(384) / (red + green + blue + dim)
+                red_green[x] = scale * (red - green)
+                yellow_blue[x] = scale * (single(np.int32(reds[x] + greens[x]) >> 1) - blue)
         for k in range(2):
+            upper, lower = hues[k, 0], hues[k, 1]
+            mean, most, least = (
+                out[3 * k, cell_row],
+                out[3 * k + 1, cell_row],
+                out[3 * k + 2, cell_row],
+            )
             for x in range(columns):
-                a, b, c, d = hues[k, 0, x], hues[k, 1, x], hues[k, 2, x], hues[k, 3, x]
-                out[3 * k, cell_row, x] = _hue_byte((a + b + c + d) * np.float32(0.25))
-                out[3 * k + 1, cell_row, x] = _hue_byte(max(max(a, b), max(c, d)))
-                out[3 * k + 2, cell_row, x] = _hue_byte(min(min(a, b), min(c, d)))
+                a, b, c, d = upper[2 * x], upper[2 * x + 1], lower[2 * x], lower[2 * x + 1]
+                mean[x] = _hue_byte((a + b + c + d) * single(0.25))
+                most[x] = _hue_byte(max(max(a, b), max(c, d)))
+                least[x] = _hue_byte(min(min(a, b), min(c, d)))
+
+
+@helper
+def _split_channels(rgb: Integers, reds: Integers, greens: Integers, blues: Integers) -> None:
+    for x in range(len(reds)):
+        reds[x], greens[x], blues[x] = rgb[3 * x], rgb[3 * x + 1], rgb[3 * x + 2]
 
 
 @inline
 def _hue_byte(hue: float) -> int:
     """Finest near grey, and never clipped, however strong the product's own colour."""
-    return int(np.float32(128) + np.float32(127) * hue / (np.float32(96) + abs(hue)))
+    return int(np.int32(np.float32(128) + np.float32(127) * hue / (np.float32(96) + abs(hue))))

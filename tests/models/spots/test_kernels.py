@@ -84,3 +84,17 @@ def test_the_suspects_are_the_highest_of_each_four_cells(shape):
     peaks = even.reshape(len(even) // 2, 2, -1, 2).max(axis=(1, 3))
     expected = np.sort(peaks, axis=None)[::-1][:64]
     assert np.array_equal(screened.ravel()[rank_suspects(screened)], expected)
+
+
+@pytest.mark.parametrize(("shape", "level"), [((5, 3), 0), ((21, 150), 0), ((40, 75), 1)])
+def test_the_hues_follow_their_formula(shape, level):
+    rgb = np.random.default_rng(0).integers(256, size=(*shape, 3), dtype=np.uint8)
+    cells, side = measure_cells(Pyramid(rgb), level, 128, colour=True).values, 4 << level
+    padded = np.pad(rgb, [(0, -length % (2 * side)) for length in shape] + [(0, 0)], mode="edge")
+    quarters = padded.reshape(cells.shape[1], 2, side, -1, 2, side, 3).mean(axis=(2, 5))
+    red, green, blue = np.moveaxis(384 * quarters / (quarters.sum(-1, keepdims=True) + 48), -1, 0)
+    opposed = red - green, (red + green) / 2 - blue
+    hues = np.array(
+        [over(hue, axis=(1, 3)) for hue in opposed for over in (np.mean, np.max, np.min)]
+    )
+    assert cells[-6:] == pytest.approx(128 + 127 * hues / (96 + abs(hues)), abs=1.2)
