@@ -185,10 +185,12 @@ def opened_or_none():
         return aravis.Device(IPv4Address(ADDRESS))
 
 
-def test_a_triggered_camera_may_be_silent_only_while_the_belt_stands(fake, config):
-    fake.plug_in(line_scan_description(encoder_wired=False))
+@pytest.mark.parametrize("line_scan", [True, False])
+def test_a_triggered_camera_may_be_silent_only_while_the_belt_stands(fake, config, line_scan):
+    fake.plug_in(line_scan_description(encoder_wired=False) if line_scan else None)
+    area = TRIGGERED.partition("line_scan")[0] + 'trigger = "Line0"\ntrigger_mm = 5'
     track = steady_track(0)
-    with open_feed(config(TRIGGERED), track) as feed:
+    with open_feed(config(TRIGGERED if line_scan else area), track) as feed:
         first = wait_for(lambda: feed.latest_pause)
         wait_for(lambda: feed.latest_pause.time_ns > first.time_ns + 10**9)
         restarts = feed.restarts
