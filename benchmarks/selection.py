@@ -15,7 +15,7 @@ from beltgrade.evaluation.baselines import ridge
 from beltgrade.evaluation.splits import class_numbers, draw_split
 from beltgrade.features.extractor import describe_files, map_images
 from beltgrade.images import read_image
-from beltgrade.learners.space import Samples
+from beltgrade.learners.bases import Samples
 from beltgrade.learners.validation import splits
 from beltgrade.selection.candidates import candidates
 from beltgrade.selection.scorers import macro_f1

@@ -21,12 +21,12 @@ from beltgrade.handfuls import check_parts_found, describe_pool, examples_of, fi
 from beltgrade.images import bits_read, has_colour
 from beltgrade.io.listing import REJECT_NAMES
 from beltgrade.io.networks import BackboneSource, read_backbone
+from beltgrade.learners.bases import Samples
 from beltgrade.learners.calibration import fit_calibration
 from beltgrade.learners.cosc import MAX_POOL, CoscFit, CoscSettings, PoolUse, fit_cosc
 from beltgrade.learners.familiarity import Familiarity
 from beltgrade.learners.lighting import Lighting
 from beltgrade.learners.recognition import Shifts, fit_recognition
-from beltgrade.learners.space import Samples
 from beltgrade.learners.splines import Splines
 from beltgrade.learners.validation import balanced_error, sample_classes
 from beltgrade.model.geometry import Geometry
@@ -193,7 +193,7 @@ def fit_model(
     if not all(np.isfinite(rows).all() for rows in descriptions):
         raise BeltgradeError("a labelled vector holds a value that is not a number")
     truth = np.array([classes.index(label) for label in labels])
-    labelled = Samples.of(descriptions, spec.core)
+    labelled = Samples.of(descriptions, spec)
     usable = [rows for rows in pool if np.isfinite(rows).all()]
     if len(classes) > 1:
         fit = fit_cosc(labelled, truth, Samples.of(usable), groups, CoscSettings(seed=seed))

@@ -8,8 +8,8 @@ from beltgrade.evaluation.baselines import SEMI_SUPERVISED, SUPERVISED
 from beltgrade.evaluation.extraction import Features
 from beltgrade.evaluation.protocol import COSC, LABELS_ONLY, PRINTED, Trial
 from beltgrade.evaluation.splits import Split
+from beltgrade.learners.bases import Samples
 from beltgrade.learners.cosc import CoscSettings, fit_cosc
-from beltgrade.learners.space import Samples
 
 _BASELINES = SEMI_SUPERVISED | SUPERVISED
 LEARNERS = (COSC, LABELS_ONLY, PRINTED, *_BASELINES)
@@ -29,9 +29,8 @@ def predict(
         baseline = _BASELINES[trial.learner]
         return baseline(scaler.fit_transform(seen), known, scaler.transform(test), seed)
     settings = CoscSettings(pool_size=trial.pool_size, seed=seed)
-    core = features.spec.core if features.spec else 0
     fit = fit_cosc(
-        Samples.of(features.descriptions(split.labelled), core=core),
+        Samples.of(features.descriptions(split.labelled), features.spec),
         classes,
         Samples.of(features.descriptions(pool)) if len(pool) else None,
         list(map(str, groups)),

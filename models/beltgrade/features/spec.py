@@ -10,8 +10,10 @@ import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from beltgrade.arrays import Integers
-from beltgrade.features.descriptors import DescriptorBlock
+from beltgrade.features.descriptors import ColourStatistics, DescriptorBlock
 from beltgrade.features.descriptors.backbone import Backbone
+from beltgrade.features.descriptors.histograms import Descriptor
+from beltgrade.features.descriptors.part_block import PartBlock
 from beltgrade.features.objects import ObjectFinder
 from beltgrade.features.parts import PartFinder
 from beltgrade.features.weibull import DirectionalWeibull, Weibull
@@ -89,6 +91,22 @@ class FeatureSpec(BaseModel):
     def core(self) -> int:
         """How many leading values to trust when labels are few: for parts, the first block's."""
         return self.blocks[0].length if self.part else 0
+
+    @property
+    def families(self) -> list[list[int]]:
+        """The numbers of the blocks that a learner weighs as one. The first block's come first.
+
+        One descriptor on all its levels is a family. Colour joins the first block's.
+        """
+        families: dict[str, list[int]] = {}
+        for number, block in enumerate(self.blocks):
+            name = block.family if isinstance(block, Descriptor) else block.kind
+            if isinstance(block, PartBlock):
+                name = "part"
+            elif isinstance(block, ColourStatistics):
+                name = next(iter(families), name)
+            families.setdefault(name, []).append(number)
+        return list(families.values())
 
     def keep(self, indices: Sequence[int]) -> tuple["FeatureSpec", Integers]:
         """The spec of just these blocks, and the columns of our vectors that make its vectors."""

@@ -11,11 +11,12 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from beltgrade.arrays import Floats, Integers
+from beltgrade.learners.bases import Samples
 from beltgrade.learners.ensemble import Ensemble, fit_ensemble
 from beltgrade.learners.familiarity import Familiarity
 from beltgrade.learners.printed_rule import training_error_drops
 from beltgrade.learners.projection import balanced_weights, softmax
-from beltgrade.learners.space import Samples, Space, fit_space
+from beltgrade.learners.space import Space, fit_space
 from beltgrade.learners.splines import Splines
 from beltgrade.learners.validation import balanced_error, splits, standard_errors_worse
 from beltgrade.progress import track
@@ -26,7 +27,10 @@ _SETTLING_ROUNDS = 3  # rounds after the last draw, in which pseudo-labels are o
 _CONFIDENT = 0.9
 _MIX_STEPS = 15
 _DRIFTED = 1.5  # standard errors
+_STEERING_ROUNDS = 5
+_LIGHT_TRUST = 0.02  # of a pseudo-label, against a true one
 _MOST_UNDECIDED = 0.25  # with more of the pool than this on the border, it has no gap to find
+_MOST_MISTAKEN = 0.18  # with more of the true labels on its wrong side, the gap is not the classes'
 
 
 class CoscSettings(NamedTuple):
@@ -160,6 +164,8 @@ def _grow(learner: _Learner, settings: CoscSettings) -> tuple[Ensemble, Integers
     Left to themselves, pseudo-labels can drift to whatever varies most, such as the lighting. So
     the true labels anchor the growing rounds, and must still agree with the result at the end.
     """
+    if learner.space.is_curved:
+        return _steer(learner)
     total = len(learner.pool)
     step = settings.pool_size or math.ceil(total / settings.rounds)
     labels = np.full(total, -1)
@@ -168,9 +174,31 @@ def _grow(learner: _Learner, settings: CoscSettings) -> tuple[Ensemble, Integers
         drawn = min(round_number, settings.rounds) * step  # the pool is already in random order
         labels[:drawn] = _judge(learner, ensemble, labels[:drawn])
         ensemble = learner.fit(labels, anchored=round_number < settings.rounds)
-    drifted = standard_errors_worse(learner.mistakes(ensemble), learner.mistakes(start)) > _DRIFTED
-    if drifted or np.mean(labels[:drawn] < 0) > _MOST_UNDECIDED:
+    mistakes = learner.mistakes(ensemble)
+    drifted = standard_errors_worse(mistakes, learner.mistakes(start)) > _DRIFTED
+    undecided = np.mean(labels[:drawn] < 0)
+    if drifted or undecided > _MOST_UNDECIDED or mistakes.mean() > _MOST_MISTAKEN:
         return start, np.full(total, -1)
+    return ensemble, labels
+
+
+def _steer(learner: _Learner) -> tuple[Ensemble, Integers]:
+    """Let lightly trusted pseudo-labels turn the discriminant, and true ones place the border.
+
+    Bumps can carve a gap anywhere, so confident pseudo-labels would only confirm themselves.
+    """
+    known = len(learner.classes)
+    ensemble = learner.fit(np.full(len(learner.pool), -1))
+    contrasts = learner.pool @ ensemble.discriminant
+    points = np.concatenate([learner.points, learner.pool])
+    trust = np.append(np.ones(known), np.full(len(learner.pool), _LIGHT_TRUST))
+    for _ in range(_STEERING_ROUNDS):
+        splines = ensemble.splines
+        inside = contrasts.clip(splines.low, splines.high)
+        labels = (splines.tps.predict(inside) + splines.mars.predict(inside)).argmax(axis=1)
+        classes = np.append(learner.classes, labels)
+        ensemble = fit_ensemble(learner.space, points, classes, trust, known)
+        contrasts = ensemble.contrasts[known:]
     return ensemble, labels
 
 

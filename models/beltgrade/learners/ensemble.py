@@ -6,9 +6,9 @@ import numpy as np
 
 from beltgrade.arrays import Floats, Integers
 from beltgrade.learners.mars_fit import fit_mars
-from beltgrade.learners.projection import balanced_weights, class_means, discriminant
+from beltgrade.learners.projection import balanced_weights, class_means
 from beltgrade.learners.space import Space
-from beltgrade.learners.splines import Radial, Splines
+from beltgrade.learners.splines import Splines
 from beltgrade.learners.tps import fit_tps
 
 _LEAST_GAP = 0.2  # between classes, as a share of the gap between the rows fitted
@@ -22,33 +22,33 @@ class Ensemble(NamedTuple):
     discriminant: Floats  # from points in the space to contrasts, which are what the splines read
     # Leave-one-out values for the training rows.
     contrasts: Floats  # (n, classes - 1)
-    tps_scores: Floats  # (n, classes)
+    tps_scores: Floats  # (rows that had a say in the splines, classes)
     mars_scores: Floats
 
 
 def fit_ensemble(
-    space: Space, points: Floats, classes: Integers, trust: Floats | None = None
+    space: Space,
+    points: Floats,
+    classes: Integers,
+    trust: Floats | None = None,
+    border_rows: int | None = None,
 ) -> Ensemble:
     """Fit to `points`, which are ``space(vectors)``. Every class counts equally.
 
-    `trust` is each row's say in the direction of the discriminant.
+    `trust` is each row's say in the direction of the discriminant. With `border_rows`, only so
+    many leading rows have a say in the splines, and so in where the classes meet.
     """
-    matrix, contrasts = discriminant(points, classes, space.ridge(points, classes), trust)
+    matrix, contrasts = space.discriminant(points, classes, trust)
     contrasts = _right_way_round(contrasts, points @ matrix, classes)
-    rows, row_classes, weights = _filled_in(contrasts, classes)
+    given = slice(border_rows or len(points))
+    rows, row_classes, weights = _filled_in(contrasts[given], classes[given])
     targets = np.eye(classes.max() + 1)[row_classes]
     tps, tps_scores = fit_tps(rows, targets, weights)
     mars, mars_scores = fit_mars(rows, targets, weights)
 
-    mean, projection = space.projection
-    radial = None
-    if space.radial is None:
-        projection = projection @ matrix
-    else:
-        radial = Radial(space.radial.centres, space.radial.weights @ matrix)
+    projection, radials = space.then(matrix)
     low, high = rows.min(axis=0), rows.max(axis=0)
-    splines = Splines(mean, projection.astype(np.float32), low, high, tps, mars, radial)
-    given = slice(len(points))
+    splines = Splines(space.mean, projection, low, high, tps, mars, radials)
     return Ensemble(splines, matrix, contrasts, tps_scores[given], mars_scores[given])
 
 

@@ -15,8 +15,9 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import assert_all_finite, check_is_fitted, validate_data
 
 from beltgrade.arrays import Flags, Floats, Integers
+from beltgrade.learners.bases import Samples
 from beltgrade.learners.ensemble import fit_ensemble
-from beltgrade.learners.space import Samples, fit_space
+from beltgrade.learners.space import fit_space
 
 
 def shows_part(vectors: Floats) -> Flags:

@@ -113,27 +113,45 @@ def class_means(rows: Floats, classes: Integers) -> Floats:
     return np.array([rows[classes == k].mean(axis=0) for k in range(classes.max() + 1)])
 
 
+def class_contrasts(classes: Integers) -> Floats:
+    """For each row, its class's corner of a regular simplex around zero: (n, classes - 1)."""
+    count = classes.max() + 1
+    corners: Floats = np.linalg.svd(np.eye(count) - 1 / count)[0][:, :-1]
+    return corners[classes]
+
+
 def discriminant(
-    points: Floats, classes: Integers, ridge: float, weights: Floats | None = None
+    points: Floats,
+    classes: Integers,
+    ridge: float,
+    weights: Floats | None = None,
+    units: Integers | None = None,
 ) -> tuple[Floats, Floats]:
     """Ridge regression onto class contrasts: the matrix (d, classes - 1), and each row's image.
 
     A row's own image is drawn towards its class. These are leave-one-out images, which are not,
-    and so show where a new frame like it would land.
+    and so show where a new frame like it would land. Rows that share a number in `units` are
+    left out together.
     """
     weights = np.ones(len(points)) if weights is None else weights
     shares = weights / weights.sum()
-    corners = np.linalg.svd(np.eye(classes.max() + 1) - 1 / (classes.max() + 1))[0][:, :-1]
-    targets = corners[classes] - shares @ corners[classes]
+    targets = class_contrasts(classes)
+    targets -= shares @ targets
     mean = shares @ points
     centred = points - mean
     weighted = centred * weights[:, None]
     pulls = weighted @ np.linalg.inv(weighted.T @ centred + ridge * np.eye(points.shape[1]))
     matrix = pulls.T @ targets
     leverages = shares + (pulls * centred).sum(axis=1)
-    misses = (targets - centred @ matrix) / np.maximum(1 - leverages, 1e-9)[:, None]
+    residuals = targets - centred @ matrix
+    misses = residuals / np.maximum(1 - leverages, 1e-9)[:, None]
     # Leaving a row out also tips the intercept away from its class, which a new frame does not.
     tipped = targets * (shares / (1 - shares))[:, None]
+    for unit in () if units is None else np.flatnonzero(np.bincount(units) > 1):
+        rows = np.flatnonzero(units == unit)
+        own = shares[rows] + centred[rows] @ pulls[rows].T
+        misses[rows] = np.linalg.solve((1 + 1e-9) * np.eye(len(rows)) - own, residuals[rows])
+        tipped[rows] = shares[rows] @ targets[rows] / (1 - shares[rows].sum())
     return matrix, targets - misses + tipped + mean @ matrix
 
 

@@ -9,12 +9,13 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from beltgrade.arrays import Floats
+from beltgrade.arrays import Floats, Integers
 from beltgrade.learners.mars import Mars, Shape
 from beltgrade.learners.tps import ThinPlateSpline
 
 _FLOATS = (np.float16, np.float32, np.float64)
 _LARGEST = 1e30  # products of a few such numbers still fit a float64
+UNBOUNDED = _LARGEST / 10
 
 # Each stored array with its axes. Axes of one name must agree in length.
 _AXES = {
@@ -31,34 +32,44 @@ _AXES = {
     "mars.knots": ("terms", "factors"),
     "mars.coefficients": ("terms", "outputs"),
 }
-# With a radial stage, the projection leads to its centres and its weights lead to the splines.
-_RADIAL_AXES = _AXES | {
-    "projection": ("features", "components"),
-    "radial.centres": ("bumps", "components"),
-    "radial.weights": ("bumps", "dimensions"),
+_RADIAL_AXES = {
+    "columns": ("columns",),
+    "bounds": ("sides", "columns"),
+    "projection": ("columns", "components"),
+    "centres": ("bumps", "components"),
+    "weights": ("bumps", "dimensions"),
+    "power": ("one",),
 }
+_FIXED_LENGTHS = {"sides": 2, "one": 1}
 
 
 @dataclass(frozen=True, eq=False)
 class Radial:
-    """Weighted sums of Gaussian bumps, for classes that no plane separates."""
+    """Weighted sums of bumps around training rows, for classes that no plane separates."""
 
+    columns: Integers  # the features that it reads
+    bounds: Floats  # (2, columns): they are clipped to these
+    projection: Floats  # (columns, components)
     centres: Floats  # (m, components)
     weights: Floats  # (m, k)
+    power: int  # of the distance: 2 gives Gaussian bumps, and 1 pointed ones
 
     @cached_property
-    def _exact(self) -> tuple[Floats, Floats]:
+    def _exact(self) -> tuple[Floats, Floats, Floats]:
         centres = self.centres.astype(np.float64)
-        return 2 * centres.T, np.square(centres).sum(axis=1)
+        return 2 * centres.T, np.square(centres).sum(axis=1), self.projection.astype(np.float64)
 
     def bumps(self, points: Floats) -> Floats:
-        """exp(-|point - centre|^2) for every point and centre."""
-        doubled, squares = self._exact
-        heights: Floats = np.exp(points @ doubled - squares - np.square(points).sum(1)[:, None])
+        """exp(-|point - centre|^power) for every point and centre."""
+        doubled, squares, _ = self._exact
+        falls = squares + np.square(points).sum(axis=1)[:, None] - points @ doubled
+        heights: Floats = np.exp(-(falls if self.power == 2 else np.sqrt(np.abs(falls))))
         return heights
 
-    def __call__(self, points: Floats) -> Floats:
-        return self.bumps(points) @ self.weights
+    def __call__(self, offsets: Floats) -> Floats:
+        """Map vectors (n, d), less their mean, to (n, k)."""
+        inside = np.minimum(np.maximum(offsets[:, self.columns], self.bounds[0]), self.bounds[1])
+        return self.bumps(inside @ self._exact[2]) @ self.weights
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,7 +81,7 @@ class Splines:
     high: Floats
     tps: ThinPlateSpline
     mars: Mars
-    radial: Radial | None = None  # comes between the projection and the range
+    radials: tuple[Radial, ...] = ()  # each adds to the projection
 
     @property
     def inputs(self) -> int:
@@ -82,9 +93,10 @@ class Splines:
 
     def project(self, vectors: Floats) -> Floats:
         """Map feature vectors (n, d) to the points (n, k) that both splines read."""
-        points: Floats = (np.asarray(vectors, np.float64) - self.mean) @ self.projection
-        if self.radial is not None:
-            points = self.radial(points)
+        offsets = np.asarray(vectors, np.float64) - self.mean
+        points: Floats = offsets @ self.projection
+        for radial in self.radials:
+            points += radial(offsets)
         return np.minimum(np.maximum(points, self.low), self.high)
 
     def decide(self, vectors: Floats) -> Floats:
@@ -93,8 +105,11 @@ class Splines:
         return (self.tps.predict(points) + self.mars.predict(points)) / 2
 
     def to_arrays(self) -> dict[str, NDArray[Any]]:
-        names = _AXES if self.radial is None else _RADIAL_AXES
-        return {name: attrgetter(name)(self) for name in names}
+        return {name: attrgetter(name)(self) for name in _AXES} | {
+            f"radial.{number}.{name}": np.atleast_1d(getattr(radial, name))
+            for number, radial in enumerate(self.radials)
+            for name in _RADIAL_AXES
+        }
 
     @classmethod
     def constant(cls, inputs: int) -> Self:
@@ -111,30 +126,66 @@ class Splines:
     @classmethod
     def from_arrays(cls, arrays: Mapping[str, NDArray[Any]]) -> Self:
         """The inverse of `to_arrays`; other keys are ignored. Raises ValueError for damage."""
+        if "radial.centres" in arrays:
+            arrays = _from_format_1(arrays)
         lengths: dict[str, int] = {}
-        layout = _RADIAL_AXES if "radial.centres" in arrays else _AXES
-        for name, axes in layout.items():
-            if name not in arrays:
-                raise ValueError(f"the array {name} is missing")
-            array = arrays[name]
-            if array.ndim != len(axes) or not all(
-                0 < length == lengths.setdefault(axis, length)
-                for axis, length in zip(axes, array.shape, strict=True)
-            ):
-                raise ValueError(f"the array {name} has the wrong shape")
-            limits = {"mars.variables": lengths.get("dimensions", 0), "mars.shapes": len(Shape)}
-            if name in limits:
-                if array.dtype.kind != "i" or array.min() < 0 or array.max() >= limits[name]:
-                    raise ValueError(f"the array {name} holds an index out of range")
-            elif array.dtype not in _FLOATS or not float(np.abs(array).max()) < _LARGEST:
-                raise ValueError(f"the array {name} does not hold finite numbers")
-        if (arrays["low"] > arrays["high"]).any():
+        own = _checked(arrays, "", _AXES, lengths)
+        if (own["low"] > own["high"]).any():
             raise ValueError("the array low exceeds the array high")
+        radials: list[Radial] = []
+        for number in range(sum(n.startswith("radial.") and n.endswith("centres") for n in arrays)):
+            shared = {axis: lengths[axis] for axis in ("features", "dimensions")}
+            read = _checked(arrays, f"radial.{number}.", _RADIAL_AXES, shared | _FIXED_LENGTHS)
+            power = int(read.pop("power")[0])
+            radials.append(Radial(**read, power=power))
 
         def fields(prefix: str) -> dict[str, NDArray[Any]]:
-            return {n.removeprefix(prefix): arrays[n] for n in layout if n.startswith(prefix)}
+            return {n.removeprefix(prefix): own[n] for n in own if n.startswith(prefix)}
 
         tps, mars = ThinPlateSpline(**fields("tps.")), Mars(**fields("mars."))
-        radial = Radial(**fields("radial.")) if layout is _RADIAL_AXES else None
-        mean, projection, low, high = (arrays[n] for n in ("mean", "projection", "low", "high"))
-        return cls(mean, projection, low, high, tps, mars, radial)
+        mean, projection, low, high = (own[n] for n in ("mean", "projection", "low", "high"))
+        return cls(mean, projection, low, high, tps, mars, tuple(radials))
+
+
+def _checked(
+    arrays: Mapping[str, NDArray[Any]],
+    prefix: str,
+    layout: Mapping[str, tuple[str, ...]],
+    lengths: dict[str, int],
+) -> dict[str, NDArray[Any]]:
+    """The arrays of this layout. `lengths` holds the axes known so far, and gains the rest."""
+    for name, axes in layout.items():
+        if (array := arrays.get(prefix + name)) is None:
+            raise ValueError(f"the array {prefix}{name} is missing")
+        if array.ndim != len(axes) or not all(
+            0 < length == lengths.setdefault(axis, length)
+            for axis, length in zip(axes, array.shape, strict=True)
+        ):
+            raise ValueError(f"the array {prefix}{name} has the wrong shape")
+        allowed = {
+            "mars.variables": range(lengths.get("dimensions", 0)),
+            "mars.shapes": range(len(Shape)),
+            "columns": range(lengths["features"]),
+            "power": range(1, 3),
+        }.get(name)
+        if allowed is not None:
+            if array.dtype.kind != "i" or not (
+                allowed.start <= array.min() and array.max() < allowed.stop
+            ):
+                raise ValueError(f"the array {prefix}{name} holds an index out of range")
+        elif array.dtype not in _FLOATS or not float(np.abs(array).max()) < _LARGEST:
+            raise ValueError(f"the array {prefix}{name} does not hold finite numbers")
+    return {name: arrays[prefix + name] for name in layout}
+
+
+def _from_format_1(arrays: Mapping[str, NDArray[Any]]) -> dict[str, NDArray[Any]]:
+    """There, the projection led to one set of Gaussian bumps, and they alone to the splines."""
+    renamed = {name.replace("radial.", "radial.0."): array for name, array in arrays.items()}
+    features, dimensions = (np.size(arrays.get(name, ())) for name in ("mean", "low"))
+    return renamed | {
+        "projection": np.zeros((features, dimensions), np.float32),
+        "radial.0.columns": np.arange(features),
+        "radial.0.bounds": np.outer([-UNBOUNDED, UNBOUNDED], np.ones(features)),
+        "radial.0.projection": arrays.get("projection", np.zeros(0)),
+        "radial.0.power": np.array([2]),
+    }

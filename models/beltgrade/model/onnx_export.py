@@ -54,9 +54,10 @@ class _Graph:
 
 def splines_graph(splines: Splines) -> bytes:
     graph = _Graph()
-    points = graph.add("MatMul", graph.add("Sub", INPUT, splines.mean), splines.projection)
-    if splines.radial is not None:
-        points = _radial(graph, points, splines.radial)
+    offsets = graph.add("Sub", INPUT, splines.mean)
+    points = graph.add("MatMul", offsets, splines.projection)
+    for radial in splines.radials:
+        points = graph.add("Add", points, _radial(graph, offsets, radial))
     points = graph.add("Min", graph.add("Max", points, splines.low), splines.high)
     both = _tps(graph, points, splines.tps), _mars(graph, points, splines.mars)
     return graph.finish(graph.add("Mean", *both), splines.inputs, splines.outputs)
@@ -95,9 +96,14 @@ def _squared_distances(graph: _Graph, points: str, centres: Floats) -> str:
     return graph.add("ReduceSumSquare", offsets, axes=[2], keepdims=0)
 
 
-def _radial(graph: _Graph, points: str, radial: Radial) -> str:
-    squares = _squared_distances(graph, points, radial.centres)
-    return graph.add("MatMul", graph.add("Exp", graph.add("Neg", squares)), radial.weights)
+def _radial(graph: _Graph, offsets: str, radial: Radial) -> str:
+    read = graph.add("Gather", offsets, radial.columns, axis=1)
+    inside = graph.add("Min", graph.add("Max", read, radial.bounds[0]), radial.bounds[1])
+    points = graph.add("MatMul", inside, radial.projection)
+    falls = _squared_distances(graph, points, radial.centres)
+    if radial.power == 1:
+        falls = graph.add("Sqrt", falls)
+    return graph.add("MatMul", graph.add("Exp", graph.add("Neg", falls)), radial.weights)
 
 
 def _tps(graph: _Graph, points: str, tps: ThinPlateSpline) -> str:

@@ -8,8 +8,8 @@ import numpy as np
 from beltgrade.arrays import Floats, Integers, Pixels
 from beltgrade.features.extractor import Extractor, Image, map_images
 from beltgrade.features.spec import FeatureSpec
+from beltgrade.learners.bases import Samples
 from beltgrade.learners.projection import whitening
-from beltgrade.learners.space import Samples
 from beltgrade.learners.validation import deal_folds, units
 from beltgrade.selection.scorers import best_of, paper_held_out, ridge
 from beltgrade.selection.search import (

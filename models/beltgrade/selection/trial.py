@@ -7,11 +7,12 @@ import numpy as np
 
 from beltgrade.arrays import Floats, Integers
 from beltgrade.features.spec import FeatureSpec
+from beltgrade.learners.bases import Samples
 from beltgrade.learners.calibration import fit_calibration
 from beltgrade.learners.classifiers import class_scores, paper_classifier
 from beltgrade.learners.ensemble import fit_ensemble
 from beltgrade.learners.projection import balanced_weights
-from beltgrade.learners.space import Samples, fit_space
+from beltgrade.learners.space import fit_space
 from beltgrade.learners.validation import standard_errors_worse, units
 from beltgrade.progress import track
 from beltgrade.selection.scorers import macro_f1
@@ -36,7 +37,7 @@ class Described(NamedTuple):
     def test(self, recipe: Recipe, seen: Integers, unseen: Integers) -> Floats:
         """Class scores for the rows `unseen`, by the recipe's own classifier fitted to `seen`."""
         spec, columns = self.keep(recipe)
-        samples = Samples.of([self.descriptions[row][:, columns] for row in seen], spec.core)
+        samples = Samples.of([self.descriptions[row][:, columns] for row in seen], spec)
         truth = self.truth[seen]
         vectors = np.array([self.descriptions[row][0, columns] for row in unseen])
         if recipe.classifier != SPLINES:

@@ -2,9 +2,10 @@ import numpy as np
 import pytest
 from sklearn.utils.estimator_checks import check_estimator
 
+from beltgrade.learners.bases import Samples
 from beltgrade.learners.cosc import MAX_POOL, CoscSettings, PoolUse, fit_cosc
 from beltgrade.learners.cosc_estimator import COSCBoosting
-from beltgrade.learners.space import Samples, fit_space
+from beltgrade.learners.space import fit_space
 from beltgrade.learners.validation import balanced_error
 from tests.models.helpers import Belt
 
@@ -115,7 +116,11 @@ def test_thousands_of_labels_still_find_a_curved_border_round_a_rare_class():
     angles = rng.uniform(0, 2 * np.pi, len(classes))
     ring = np.column_stack([np.cos(angles), np.sin(angles)]) * (1 - classes[:, None])
     lots = [f"lot {row // 500}" for row in range(len(classes))]
-    assert fit_space(Samples(ring + rng.normal(0, 0.05, ring.shape)), classes, lots).radial
+    assert (
+        fit_space(Samples(ring + rng.normal(0, 0.05, ring.shape)), classes, lots)
+        .bases[0]
+        .points.centres.size
+    )
 
 
 def test_product_far_worse_than_any_reject_is_still_a_reject():

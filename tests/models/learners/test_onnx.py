@@ -37,7 +37,7 @@ def test_both_forms_give_the_same_labels(splines, graph, vectors):
 def test_a_curved_model_gives_the_same_labels_too():
     points, truth = make_circles(1000, noise=0.08, factor=0.6, random_state=0)
     splines = SplineEnsemble().fit(points[:200], truth[:200]).splines_
-    assert splines.radial is not None
+    assert splines.radials
     ours, theirs = splines.decide(points), OnnxClassifier(splines_graph(splines)).decide(points)
     np.testing.assert_allclose(theirs, ours, atol=1e-3)
     np.testing.assert_array_equal(theirs.argmax(axis=1), ours.argmax(axis=1))

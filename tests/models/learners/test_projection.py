@@ -4,9 +4,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.linear_model import Ridge
 
+from beltgrade.learners.bases import Samples
 from beltgrade.learners.calibration import fit_calibration
 from beltgrade.learners.projection import discriminant, whitening
-from beltgrade.learners.space import Samples
 from beltgrade.learners.validation import deal_folds
 from tests.models.helpers import Belt
 

@@ -1,0 +1,162 @@
+"""Bases: the sets of coordinates, each from one family of features, in which classes may part.
+
+No basis suits every product. Bulk grain differs in faint directions that only whitening shows,
+while the flaws of a bean are many and large, and are best judged by its nearest neighbours.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from beltgrade.arrays import Floats, Integers
+from beltgrade.features.spec import FeatureSpec
+from beltgrade.learners.projection import (
+    class_contrasts,
+    components,
+    discriminant,
+    likely_ridge,
+    spreads,
+    whitening,
+)
+from beltgrade.learners.splines import UNBOUNDED, Radial
+
+_MAX_CENTRES = 512
+# By the power of the distance. The sharpness is in units of the training rows' spread.
+_SHARPNESS = {1: 0.5, 2: 0.4**0.5}
+_RIDGES = {1: 0.02, 2: 0.05}
+_REACH = 2.0  # spreads; a feature counts no further from its mean, so that no odd one decides
+
+
+class Layout(NamedTuple):
+    """What a learner is told of a vector's columns. By default they are all one block."""
+
+    families: Sequence[Sequence[slice]] = ()  # the spans of each one's blocks; the preset's first
+    core: int = 0  # leading features that are tried alone first, such as a part's geometry
+    network: int | None = None  # the family that is a backbone, whose noise is not measured
+
+    @classmethod
+    def of(cls, spec: FeatureSpec) -> "Layout":
+        spans, families = spec.spans, spec.families
+        network = len(families) - 1 if spec.backbone else None
+        return cls([[spans[i] for i in family] for family in families], spec.core, network)
+
+
+class Samples(NamedTuple):
+    vectors: Floats  # (n, d)
+    sub_images: Sequence[Floats] = ()  # for each vector (k, d), where k may be 0; or nothing at all
+    layout: Layout = Layout()
+
+    @classmethod
+    def of(cls, descriptions: Sequence[Floats], spec: FeatureSpec | None = None) -> "Samples":
+        """Split what Extractor.describe returns."""
+        vectors = np.array([rows[0] for rows in descriptions])
+        layout = Layout.of(spec) if spec else Layout()
+        return cls(vectors, [rows[1:] for rows in descriptions], layout)
+
+    def take(self, indices: Integers) -> "Samples":
+        sub_images = [self.sub_images[i] for i in indices] if len(self.sub_images) else ()
+        return Samples(self.vectors[indices], sub_images, self.layout)
+
+    def join(self, other: "Samples") -> "Samples":
+        vectors = np.concatenate([self.vectors, other.vectors])
+        sub_images = [*self._rows(), *other._rows()]
+        return Samples(vectors, sub_images, self.layout)
+
+    def _rows(self) -> Sequence[Floats]:
+        return self.sub_images if len(self.sub_images) else list(self.vectors[:, None][:, :0])
+
+
+class Flat(NamedTuple):
+    """Some features with their noise whitened."""
+
+    columns: Integers
+    weights: Floats  # (columns, k)
+
+    def __call__(self, offsets: Floats) -> Floats:
+        return offsets[:, self.columns] @ self.weights
+
+
+class Basis(NamedTuple):
+    family: int
+    points: Flat | Radial  # maps vectors, less their mean, to the coordinates
+    prior: float  # its weight, against the others', until the labels say otherwise
+
+    def discriminant(
+        self,
+        points: Floats,
+        classes: Integers,
+        trust: Floats | None = None,
+        units: Integers | None = None,
+    ) -> tuple[Floats, Floats]:
+        """As `projection.discriminant`, less the ridge's shrinkage, so that bases can be summed."""
+        own = self.points
+        ridge = likely_ridge(points, classes) if isinstance(own, Flat) else _RIDGES[own.power]
+        matrix, images = discriminant(points, classes, ridge, trust, units)
+        targets = class_contrasts(classes)
+        targets -= np.average(targets, axis=0, weights=trust)
+        weighted = targets if trust is None else targets * trust[:, None]
+        gain = max(float(np.sum(weighted * (points @ matrix)) / np.sum(weighted * targets)), 1e-9)
+        return matrix / gain, images / gain
+
+
+def candidate_bases(samples: Samples, labelled: int, mean: Floats) -> list[Basis]:
+    """The first is the simplest. The first `labelled` samples are the ones with labels.
+
+    Until the labels say otherwise, bulk product is judged by its flat basis and parts by their
+    robust one, and a backbone has as much say again.
+    """
+    offsets = samples.vectors - mean
+    families = samples.layout.families or [[slice(0, len(mean))]]
+    core = np.arange(samples.layout.core)
+    bases = [Basis(0, _smooth(samples, offsets, core, labelled), 0)] if len(core) else []
+    for number, spans in enumerate(families):
+        columns = np.concatenate([np.arange(span.start, span.stop) for span in spans])
+        sub_images = [rows[:, columns] for rows in samples.sub_images]
+        is_network = number == samples.layout.network
+        if not is_network:
+            flat = Flat(columns, whitening(samples.vectors[:, columns], sub_images).matrix)
+            bases.append(Basis(number, flat, float(not bases)))
+        if is_network or number == 0:
+            sizes = np.concatenate([[s.stop - s.start] * (s.stop - s.start) for s in spans])
+            priors = (0.5, 0.5) if is_network else (0, float(len(core) > 0))
+            bases.append(Basis(number, _smooth(samples, offsets, columns, labelled), priors[0]))
+            bases.append(Basis(number, _robust(offsets, columns, sizes, labelled), priors[1]))
+    return bases
+
+
+def _smooth(samples: Samples, offsets: Floats, columns: Integers, labelled: int) -> Radial:
+    """Gaussian bumps, with each feature in units of its noise."""
+    pairs = list(zip(samples.vectors, samples.sub_images, strict=False))[: _MAX_CENTRES // 2]
+    noise = np.concatenate([offsets[:0], *(rows - vector for vector, rows in pairs)])[:, columns]
+    bounds = np.outer([-UNBOUNDED, UNBOUNDED], np.ones(len(columns)))
+    return _bumps(offsets, columns, bounds, spreads(noise) if noise.any() else None, 2, labelled)
+
+
+def _robust(offsets: Floats, columns: Integers, sizes: Integers, labelled: int) -> Radial:
+    """Pointed bumps on clipped features. Every block has the same say, whatever its size."""
+    known = offsets[:labelled, columns]
+    spread = spreads(known - known.mean(axis=0))
+    bounds = known.mean(axis=0) + np.outer([-_REACH, _REACH], spread)
+    return _bumps(offsets, columns, bounds, spread * np.sqrt(sizes), 1, labelled)
+
+
+def _bumps(
+    offsets: Floats,
+    columns: Integers,
+    bounds: Floats,
+    scale: Floats | None,
+    power: int,
+    labelled: int,
+) -> Radial:
+    """Coordinates in which ridge regression is kernel ridge regression (Nystrom's method)."""
+    inside = offsets[:, columns].clip(*bounds)
+    projection = (components(inside, scale).matrix * _SHARPNESS[power]).astype(np.float32)
+    order = np.random.default_rng(0).permutation(len(offsets))
+    some = order[np.argsort(order >= labelled, kind="stable")][:_MAX_CENTRES]
+    centres = (inside[some] @ projection).astype(np.float16)  # halves the model file
+    radial = Radial(columns, bounds, projection, centres, np.eye(len(some)), power)
+    strengths, axes = np.linalg.eigh(radial.bumps(centres.astype(np.float64)))
+    kept = strengths > 1e-3 * _RIDGES[power]
+    return replace(radial, weights=axes[:, kept] / np.sqrt(strengths[kept]))
