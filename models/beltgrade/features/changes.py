@@ -1,5 +1,6 @@
 """Copies of training pictures as they would look if taken differently, and what those show."""
 
+import io
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
@@ -7,7 +8,7 @@ from typing import TypeVar
 
 import numpy as np
 from PIL import Image as Pillow
-from PIL import ImageFilter
+from PIL import ImageFilter, features
 
 from beltgrade.arrays import Floats, Pixels
 from beltgrade.errors import CrowdedError
@@ -21,6 +22,7 @@ T = TypeVar("T")
 MOST_FRAMES = 48  # no more than these are read
 _CHANGED_FRAMES = 12
 _CHANGED_OBJECTS = 12  # of each frame
+_MOST_COMPRESSED_SIDE_PX = 16_383  # WebP's limit
 _MOST_BULK_PX = 2**18  # a piece of a larger frame moves as the whole does
 
 
@@ -54,6 +56,13 @@ def recoloured(frame: Pixels, channels: tuple[int, int, int]) -> Pixels:
     return frame if frame.ndim == 2 else np.ascontiguousarray(frame[..., channels])
 
 
+def compressed(frame: Pixels, codec: str, quality: int) -> Pixels:
+    frame = frame[:_MOST_COMPRESSED_SIDE_PX, :_MOST_COMPRESSED_SIDE_PX]
+    packed, image = io.BytesIO(), Pillow.fromarray(frame)
+    image.save(packed, codec, quality=quality, method=0)
+    return np.asarray(Pillow.open(packed).convert(image.mode))
+
+
 Change = Callable[[Pixels], Pixels]
 
 DIMMER, BRIGHTER = partial(lit, gain=0.8), partial(lit, gain=1.2)
@@ -67,6 +76,12 @@ HARMLESS: list[Change] = [
 ]
 # White balance differs from one day to the next, and must not be read as swapped channels.
 TINTED: Change = partial(lit, gain=np.array([1.08, 1, 0.92], np.float32))
+# WebP codes a picture much as a video's key frame is coded. Pillow can be built without it.
+COMPRESSED: list[list[Change]] = [
+    [partial(compressed, codec=codec, quality=quality) for quality in qualities]
+    for codec, qualities in (("JPEG", (90, 75)), ("WEBP", (95, 85, 70, 50)))
+    if codec == "JPEG" or features.check("webp")
+]
 HARMFUL: list[Change] = [
     partial(blurred, sigma_px=1.2),
     *(partial(rescaled, factor=factor) for factor in (0.5, 0.7, 1.4, 2.0)),
@@ -80,12 +95,14 @@ HARMFUL: list[Change] = [
 
 def measure_shifts(
     extractor: Extractor, frames: Sequence[Image]
-) -> tuple[Floats, Floats, Floats, Floats, list[Floats]]:
-    """How DIMMER, BRIGHTER, all of HARMLESS, TINTED and each of HARMFUL move some vectors.
+) -> tuple[Floats, Floats, Floats, Floats, list[Floats], list[Floats]]:
+    """How DIMMER, BRIGHTER, HARMLESS, TINTED, each codec and each of HARMFUL move some vectors.
 
     Each array has a row for a changed frame or object. One that the change hides gives none.
     """
     changes = HARMLESS + HARMFUL + [TINTED] * extractor.spec.needs_colour
+    if not extractor.spec.part:  # a flawed object could be taken for a compressed one
+        changes += [change for codec in COMPRESSED for change in codec]
 
     def measured(frame: Pixels) -> tuple[Floats, Floats]:
         """Vectors, and the boxes that they describe as shares of the frame."""
@@ -115,7 +132,9 @@ def measure_shifts(
         return np.array([row for change in some for found in each for row in found.get(change, ())])
 
     harmful = [rows for rows in map(gather, HARMFUL) if len(rows)]
-    return gather(DIMMER), gather(BRIGHTER), gather(*HARMLESS), gather(TINTED), harmful
+    light = gather(DIMMER), gather(BRIGHTER), gather(*HARMLESS)
+    codecs = [rows for codec in COMPRESSED if len(rows := gather(*codec))]
+    return *light, gather(TINTED), codecs, harmful
 
 
 def learn_bare_belt(spec: FeatureSpec, frames: Sequence[Image]) -> BareBelt | None:

@@ -40,6 +40,27 @@ class SlightBlur(BaseModel):
     least: NonNegativeFloat  # a smaller share may be the product's own variation
 
 
+class Compression(BaseModel):
+    """JPEG and video wipe out the sensor's noise, which can move a vector further than a class.
+
+    Where a meter shows that, `readers @ vector[columns] - origins` says how much of each of
+    `shifts` to take away. Other frames are left as they are, and so lose no accuracy.
+    """
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    meters: list[ChangeCheck]  # one for each codec
+    shifts: list[list[float]]  # of the whole vector
+    readers: list[list[float]]
+    origins: list[float]
+
+    @model_validator(mode="after")
+    def _check_counts(self) -> Self:
+        if not 0 < len(self.shifts) == len(self.readers) == len(self.origins):
+            raise ValueError("the compression's rows differ in number")
+        return self
+
+
 class Familiarity(BaseModel):
     """A familiar frame is near a class, and shows none of the changes in `checks`.
 
@@ -54,11 +75,14 @@ class Familiarity(BaseModel):
     limit: PositiveFloat
     checks: list[ChangeCheck] = []
     blur: SlightBlur | None = None
+    compression: Compression | None = None
     usual: PositiveFloat = 1.0  # the median distance of the training frames
 
     @model_validator(mode="after")
     def _check_shapes(self) -> Self:
         rows = [row for check in self.checks for row in (check.shift, check.meter)]
+        if undone := self.compression:
+            rows += [*undone.readers, *(check.meter for check in undone.meters)]
         lengths = {len(self.spreads), *map(len, self.centres + rows)}
         if not self.columns or not self.centres or lengths != {len(self.columns)}:
             raise ValueError("columns, centres, spreads and checks differ in length")
@@ -90,19 +114,28 @@ class _Judge:
         self._columns = np.array(known.columns)
         self._scale = 1 / (np.array(known.spreads) * known.limit * np.sqrt(len(known.columns)))
         self._centres = np.array(known.centres) * self._scale
-        shape = len(known.checks), len(known.columns)
-        self._meters = (np.reshape([c.meter for c in known.checks], shape) / self._scale).T
-        self._shifts = np.reshape([c.shift for c in known.checks], shape) * self._scale
-        self._limits = np.array([check.limit for check in known.checks])
+        undone = known.compression
+        codecs = undone.meters if undone else []
+        checks = known.checks + codecs  # read together, since every step counts at grading
+        shape = len(checks), len(known.columns)
+        self._meters = (np.reshape([c.meter for c in checks], shape) / self._scale).T
+        self._harms = count = len(known.checks)
+        self._shifts = np.reshape([c.shift for c in known.checks], (count, shape[1])) * self._scale
+        self._limits = np.array([check.limit for check in known.checks] + [np.inf] * len(codecs))
         self._usual = known.usual / known.limit
         self._blur = np.array(known.blur.shift if known.blur else ())
-        self._least_blur = known.blur.least if known.blur else np.inf
+        # Beyond these shares, a change is undone.
+        self._least = np.array([np.inf] * count + [check.limit for check in codecs])
+        if known.blur:
+            self._least[0] = known.blur.least
+        parts = (undone.readers, undone.origins, undone.shifts) if undone else ((), (), ())
+        self._readers, self._origins, self._codec_shifts = map(np.array, parts)
 
     def __call__(self, vectors: Floats) -> Flags:
         return self.restore(vectors)[1]
 
     def restore(self, vectors: Floats) -> tuple[Floats, Flags]:
-        """The vectors with any slight blur undone, and which of them are familiar."""
+        """The vectors with slight blur and compression undone, and which are familiar."""
         offsets = (vectors[:, self._columns] * self._scale)[:, None] - self._centres
         squares = np.square(offsets).sum(axis=2)
         nearest = np.arange(len(vectors)), squares.argmin(axis=1)
@@ -111,14 +144,22 @@ class _Judge:
         if (shares > self._limits).any():
             # An odd frame strays in every direction, so the limit grows with the part of its
             # offset that the change does not explain.
-            rest = offsets[nearest][:, None] - shares[..., None] * self._shifts
+            harms, limits = shares[:, : self._harms], self._limits[: self._harms]
+            rest = offsets[nearest][:, None] - harms[..., None] * self._shifts
             oddness = np.maximum(np.linalg.norm(rest, axis=2) / self._usual, 1)
-            known &= (shares <= self._limits * np.sqrt(oddness)).all(axis=1)
-        if (blurred := shares[:, :1] > self._least_blur).any():
-            # What is unfamiliar keeps its vector, since the meter was not made for it.
-            undone = shares[:, :1] * (blurred & known[:, None]) * self._blur
-            vectors = vectors - undone.astype(vectors.dtype)
+            known &= (harms <= limits * np.sqrt(oddness)).all(axis=1)
+        if (shown := shares > self._least).any():
+            # What is unfamiliar keeps its vector, since the meters were not made for it.
+            vectors = self._undo(vectors, shares, shown & known[:, None])
         return vectors, known
+
+    def _undo(self, vectors: Floats, shares: Floats, shown: Flags) -> Floats:
+        if len(self._blur):
+            vectors = vectors - (shares[:, :1] * shown[:, :1] * self._blur).astype(vectors.dtype)
+        if (compressed := shown[:, self._harms :].any(axis=1, keepdims=True)).any():
+            amounts = (vectors[:, self._columns] @ self._readers.T - self._origins) * compressed
+            vectors = vectors - (amounts @ self._codec_shifts).astype(vectors.dtype)
+        return vectors
 
 
 def sample_columns(length: int) -> Integers:

@@ -12,6 +12,7 @@ import numpy as np
 from beltgrade.arrays import Floats, Integers
 from beltgrade.learners.familiarity import (
     ChangeCheck,
+    Compression,
     Familiarity,
     SlightBlur,
     class_offsets,
@@ -36,6 +37,12 @@ _TRUSTED_STEPS = 1.1  # of 20% more or less light
 _CHECK_LIMIT = 4.0
 _LIGHT_RANGE = 2.5  # light within it is left as it is
 _LIGHT_DOUBT = 2.5  # added to the trusted steps
+_CODEC_LIMIT = 4.0
+
+# Compression is undone generously, since a video's codec moves vectors as no copy quite did.
+_CODEC_WAYS, _CODEC_WIDTH, _CODEC_RIDGE = 24, 3, 0.0003
+_OTHER_CODECS = 0.3  # of each feature's shift, by which it may differ
+_MOST_UNDONE = 5000  # values; a longer vector's shifts would fill the model
 
 
 class Shifts(NamedTuple):
@@ -45,6 +52,7 @@ class Shifts(NamedTuple):
     brighter: Floats
     harmless: Floats  # by any light between those
     tinted: Floats  # by another white balance, which no meter should read
+    compressed: Sequence[Floats]  # by each codec, which must not be taken for blur
     harmful: Sequence[Floats]  # the first is blur
 
 
@@ -93,7 +101,7 @@ def fit_recognition(
         harms = [harm[:, columns] for harm in whole]
         means = np.array([harm.mean(axis=0) for harm in harms])
         uneven = [_SHIFT_NOISE * (harm - mean) for harm, mean in zip(harms, means, strict=True)]
-        uneven += [shifts.tinted[:, columns]] if len(shifts.tinted) else []
+        uneven += [rows[:, columns] for rows in (shifts.tinted, *shifts.compressed) if len(rows)]
         meters, deviations = _fit_meters(frames, means, uneven)
         limits = np.maximum(_CHECK_LIMIT * deviations, _LEAST_SHARE)
         checks = [
@@ -109,8 +117,49 @@ def fit_recognition(
         limit=distance_limit(strayed, (len(values) - len(centres)) // 2),
         checks=checks,
         blur=blur,
+        compression=_fit_compression(frames, values, shifts, columns),
         usual=float(np.median(strayed)) or 1.0,
     )
+
+
+def _fit_compression(
+    frames: _Frames, values: Floats, shifts: Shifts, columns: Integers
+) -> Compression | None:
+    """None if no codec moves a vector clearly further than ordinary frames stray."""
+    if not shifts.compressed or shifts.harmless.shape[1] > _MOST_UNDONE:
+        return None
+    means = np.array([codec[:, columns].mean(axis=0) for codec in shifts.compressed])
+    others = [rows for rows in (shifts.harmless, shifts.tinted) if len(rows)]
+    others += [_LEAST_SHARE * blur for blur in shifts.harmful[:1]]
+    meters, deviations = _fit_meters(frames, means, [rows[:, columns] for rows in others])
+    checks = [
+        ChangeCheck(shift=_short(mean), meter=_short(meter), limit=limit)
+        for mean, meter, limit in zip(means, meters, _CODEC_LIMIT * deviations, strict=True)
+        if 0 < limit < 1
+    ]
+    if not checks:
+        return None
+    # Regression gives the likeliest shift. `moved` is how shifts covary with those of `columns`.
+    mean, scatter = values.mean(axis=0), np.concatenate(frames.scatter)
+    scale, packed = _spread(values - mean, scatter), np.concatenate(shifts.compressed)
+    moved = _CODEC_WIDTH**2 * _covariance(packed, packed[:, columns])
+    moved[columns, np.arange(len(columns))] *= 1 + _OTHER_CODECS**2
+    moved += sum(_CODEC_WIDTH * _covariance(rows, rows[:, columns]) for rows in others)
+    usual = _covariance(values - mean, values - mean) + _covariance(scatter, scatter)
+    whiten = np.linalg.inv(np.linalg.cholesky(usual + _CODEC_RIDGE * np.diag(scale**2)))
+    strengths, axes = np.linalg.eigh(whiten @ moved[columns] @ whiten.T)
+    readers = np.array(list(map(_short, axes[:, -_CODEC_WAYS:].T @ whiten)))
+    ways = readers @ moved.T / (1 + strengths[-_CODEC_WAYS:, None])
+    return Compression(
+        meters=checks,
+        shifts=list(map(_short, ways)),
+        readers=readers.tolist(),
+        origins=(readers @ mean).tolist(),
+    )
+
+
+def _covariance(rows: Floats, others: Floats) -> Floats:
+    return rows.T.astype(np.float64) @ others / max(len(rows), 1)
 
 
 def _fit_lighting(frames: _Frames, shifts: Shifts, columns: Integers) -> Lighting | None:

@@ -72,6 +72,10 @@ class Header(BaseModel):
             or max(scores.truth, default=count) >= count
             or max(self.familiarity.columns) >= self.spec.length
             or ((blur := self.familiarity.blur) and len(blur.shift) != self.spec.length)
+            or (
+                (undone := self.familiarity.compression)
+                and set(map(len, undone.shifts)) != {self.spec.length}
+            )
             or (self.lighting and len(self.lighting.meter) != self.spec.length)
             or (self.quantity and len(self.quantity.weights) != self.spec.length)
         ):
