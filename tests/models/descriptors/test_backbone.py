@@ -53,6 +53,17 @@ def test_it_gives_the_networks_values_for_imagenets_normalisation(colour):
     assert spec.backbone.size_px is None
 
 
+def test_the_maps_that_a_strided_filter_reads_are_described_too():
+    deeper = [make_node("Conv", ["maps", "second"], ["out"], strides=[2, 2])]
+    frame = np.random.default_rng(0).integers(0, 256, (224, 256), np.uint8)
+    block = backbone(deeper, second=(5, 8, 2, 2))
+    maps = expected(small_network(), frame)
+    last = expected(small_network(deeper, second=(5, 8, 2, 2)), frame)
+    wanted = [last.mean(axis=(1, 2)), maps.mean(axis=(1, 2)), maps.std(axis=(1, 2))]
+    assert (block.values, block.inner) == (21, 16)
+    np.testing.assert_allclose(block.describe(Pyramid(frame)), np.concatenate(wanted), atol=1e-4)
+
+
 def test_a_long_frame_is_cut_up_for_a_network_of_one_size_and_a_softmax_is_dropped():
     softmax = [*POOL, make_node("MatMul", ["pooled", "head"], ["logits"])]
     softmax.append(make_node("Softmax", ["logits"], ["out"], axis=1))

@@ -31,15 +31,16 @@ class Backbone(Block):
     kind: Literal["backbone"] = "backbone"
     network: Network
     values: Annotated[int, Field(ge=1, le=MAX_VALUES)]
+    inner: Annotated[int, Field(ge=0, lt=MAX_VALUES)] = 0  # the last so many are from inner stages
     size_px: tuple[Side, Side] | None  # (height, width), for a network that takes only one size
     colour: bool = False
 
     @classmethod
-    def of(cls, graph: bytes) -> Self:
+    def of(cls, graph: bytes, inner: int = 0) -> Self:
         """Raises BeltgradeError unless the graph describes images, within the limits."""
         network = Network.of(graph)
         size_px, values = network.try_out(_MOST_SIDE_PX)
-        return cls(network=network, values=values, size_px=size_px)
+        return cls(network=network, values=values, inner=inner, size_px=size_px)
 
     def try_out(self) -> None:
         """Run it once, so that a model that cannot is refused before it meets a frame."""
