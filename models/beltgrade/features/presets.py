@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 
 from beltgrade.errors import BeltgradeError
-from beltgrade.features.descriptors import ColourStatistics, parts_blocks
+from beltgrade.features.descriptors import ColourStatistics, Pattern, parts_blocks
+from beltgrade.features.descriptors.patterns import PatternName
 from beltgrade.features.objects import ObjectFinder
 from beltgrade.features.spec import AnyBlock, FeatureSpec
 from beltgrade.features.weibull import TEMPLATES, DirectionalWeibull, Template, Weibull
@@ -18,6 +19,13 @@ _BULK_LEVELS: tuple[tuple[Template, ...], ...] = (
     ("T1", "T5", "T6"),
     ("T1", "T3", "T6"),
     ("T1", "T4"),
+)
+_PATTERNS: tuple[PatternName, ...] = ("lbp", "ltp", "wld")
+# What `bulk` may be widened by. They share one pass over each level, so they cost little.
+LOCAL_PATTERNS = tuple(
+    Pattern(pattern=pattern, level=level, merged=True)
+    for level in (0, 1, 2)
+    for pattern in _PATTERNS
 )
 
 

@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from beltgrade.arrays import Floats, Integers
+from beltgrade.features.descriptors import Pattern
 from beltgrade.features.spec import FeatureSpec
 from beltgrade.learners.projection import (
     class_contrasts,
@@ -35,12 +36,20 @@ class Layout(NamedTuple):
     families: Sequence[Sequence[slice]] = ()  # the spans of each one's blocks; the preset's first
     core: int = 0  # leading features that are tried alone first, such as a part's geometry
     network: int | None = None  # the family that is a backbone, whose noise is not measured
+    patterns: Sequence[int] = ()  # the families of local patterns, which suit most textures
 
     @classmethod
     def of(cls, spec: FeatureSpec) -> "Layout":
-        spans, families = spec.spans, spec.families
-        network = len(families) - 1 if spec.backbone else None
-        return cls([[spans[i] for i in family] for family in families], spec.core, network)
+        spans, numbers = spec.spans, spec.families
+        families = [[spans[i] for i in family] for family in numbers]
+        firsts = [spec.blocks[family[0]] for family in numbers]
+        network = firsts.index(spec.backbone) if spec.backbone in firsts else None
+        if spec.backbone and spec.backbone.inner and network is not None:
+            whole = families[network][0]
+            border = whole.stop - spec.backbone.inner
+            families[network] = [slice(whole.start, border), slice(border, whole.stop)]
+        patterns = [k for k, first in enumerate(firsts) if k and isinstance(first, Pattern)]
+        return cls(families, spec.core, network, () if spec.part else patterns)
 
 
 class Samples(NamedTuple):
@@ -57,12 +66,12 @@ class Samples(NamedTuple):
 
     def take(self, indices: Integers) -> "Samples":
         sub_images = [self.sub_images[i] for i in indices] if len(self.sub_images) else ()
-        return Samples(self.vectors[indices], sub_images, self.layout)
+        return self._replace(vectors=self.vectors[indices], sub_images=sub_images)
 
     def join(self, other: "Samples") -> "Samples":
         vectors = np.concatenate([self.vectors, other.vectors])
         sub_images = [*self._rows(), *other._rows()]
-        return Samples(vectors, sub_images, self.layout)
+        return self._replace(vectors=vectors, sub_images=sub_images)
 
     def _rows(self) -> Sequence[Floats]:
         return self.sub_images if len(self.sub_images) else list(self.vectors[:, None][:, :0])
@@ -105,25 +114,33 @@ def candidate_bases(samples: Samples, labelled: int, mean: Floats) -> list[Basis
     """The first is the simplest. The first `labelled` samples are the ones with labels.
 
     Until the labels say otherwise, bulk product is judged by its flat basis and parts by their
-    robust one, and a backbone has as much say again.
+    robust one. A backbone has as much say again, and so have all the local patterns together.
     """
     offsets = samples.vectors - mean
     families = samples.layout.families or [[slice(0, len(mean))]]
     core = np.arange(samples.layout.core)
     bases = [Basis(0, _smooth(samples, offsets, core, labelled), 0)] if len(core) else []
     for number, spans in enumerate(families):
-        columns = np.concatenate([np.arange(span.start, span.stop) for span in spans])
+        columns = _columns(spans)
+        sizes = np.concatenate([[s.stop - s.start] * (s.stop - s.start) for s in spans])
+        if number == samples.layout.network:
+            share = 1 / (len(spans) + 1)
+            for own in (_columns([span]) for span in spans):
+                bases.append(Basis(number, _smooth(samples, offsets, own, labelled), share))
+            bases.append(Basis(number, _robust(offsets, columns, sizes, labelled), share))
+            continue
         sub_images = [rows[:, columns] for rows in samples.sub_images]
-        is_network = number == samples.layout.network
-        if not is_network:
-            flat = Flat(columns, whitening(samples.vectors[:, columns], sub_images).matrix)
-            bases.append(Basis(number, flat, float(not bases)))
-        if is_network or number == 0:
-            sizes = np.concatenate([[s.stop - s.start] * (s.stop - s.start) for s in spans])
-            priors = (0.5, 0.5) if is_network else (0, float(len(core) > 0))
-            bases.append(Basis(number, _smooth(samples, offsets, columns, labelled), priors[0]))
-            bases.append(Basis(number, _robust(offsets, columns, sizes, labelled), priors[1]))
+        flat = Flat(columns, whitening(samples.vectors[:, columns], sub_images).matrix)
+        patterns = samples.layout.patterns
+        bases.append(Basis(number, flat, 1 / len(patterns) if number in patterns else not bases))
+        if number == 0:
+            bases.append(Basis(0, _smooth(samples, offsets, columns, labelled), 0))
+            bases.append(Basis(0, _robust(offsets, columns, sizes, labelled), len(core) > 0))
     return bases
+
+
+def _columns(spans: Sequence[slice]) -> Integers:
+    return np.concatenate([np.arange(span.start, span.stop) for span in spans])
 
 
 def _smooth(samples: Samples, offsets: Floats, columns: Integers, labelled: int) -> Radial:

@@ -58,6 +58,12 @@ class CoscFit(NamedTuple):
         return int(np.count_nonzero(self.pool_labels >= 0))
 
 
+class _Fit(NamedTuple):
+    splines: Splines
+    pool_labels: Integers
+    steered: bool = False
+
+
 def fit_cosc(
     labelled: Samples,
     classes: Integers,
@@ -73,31 +79,33 @@ def fit_cosc(
     usable = pool.take(known)
     grow = _grow_as_printed if settings.rule == "printed" else _grow
 
-    def fit(rows: Integers) -> dict[PoolUse, tuple[Splines, Integers]]:
+    def fit(rows: Integers) -> dict[PoolUse, _Fit]:
         seen, truth, none = labelled.take(rows), classes[rows], np.full(len(known), -1)
         lots = None if groups is None else [groups[row] for row in rows]
         space = fit_space(seen, truth, lots)
-        fits = {PoolUse.NONE: (fit_ensemble(space, space(seen.vectors), truth).splines, none)}
+        fits = {PoolUse.NONE: _Fit(fit_ensemble(space, space(seen.vectors), truth).splines, none)}
         if len(known) and settings.rule == "loo" and any(len(r) > 1 for r in usable.sub_images):
             space = fit_space(seen, truth, lots, usable)
-            fits[PoolUse.NOISE] = fit_ensemble(space, space(seen.vectors), truth).splines, none
+            fits[PoolUse.NOISE] = _Fit(
+                fit_ensemble(space, space(seen.vectors), truth).splines, none
+            )
         if len(known):
             learner = _Learner(space, space(seen.vectors), truth, space(usable.vectors))
             ensemble, labels = grow(learner, settings)
             if (labels >= 0).any():
-                fits[PoolUse.PSEUDO_LABELS] = ensemble.splines, labels
+                fits[PoolUse.PSEUDO_LABELS] = _Fit(ensemble.splines, labels, space.is_curved)
         return fits
 
     fits = fit(np.arange(len(classes)))
     held_out = _cross_validate(fit, list(fits), labelled.vectors, classes, groups)
-    use = list(fits)[-1] if settings.rule == "printed" else _choose(held_out, classes)
+    use = list(fits)[-1] if settings.rule == "printed" else _choose(fits, held_out, classes)
     pool_labels = np.full(len(pool.vectors), -1)
-    pool_labels[known] = fits[use][1]
-    return CoscFit(fits[use][0], use, pool_labels, len(drawn) - len(known), held_out)
+    pool_labels[known] = fits[use].pool_labels
+    return CoscFit(fits[use].splines, use, pool_labels, len(drawn) - len(known), held_out)
 
 
 def _cross_validate(
-    fit: Callable[[Integers], dict[PoolUse, tuple[Splines, Integers]]],
+    fit: Callable[[Integers], dict[PoolUse, _Fit]],
     uses: list[PoolUse],
     vectors: Floats,
     classes: Integers,
@@ -109,15 +117,18 @@ def _cross_validate(
     for rest, held in track(folds, "Cross-validating", len(folds)):
         fits = fit(rest)
         for use, scores in held_out.items():
-            splines, _ = fits.get(use, list(fits.values())[-1])
+            splines = fits.get(use, list(fits.values())[-1]).splines
             scores[held] = splines.decide(vectors[held])
     return held_out
 
 
-def _choose(held_out: dict[PoolUse, Floats], classes: Integers) -> PoolUse:
+def _choose(
+    fits: dict[PoolUse, _Fit], held_out: dict[PoolUse, Floats], classes: Integers
+) -> PoolUse:
     """The fullest use of the pool that does no harm on the held-out labels.
 
     Harm is a clearly larger squared error, or any larger one that comes with more mistakes.
+    Steering risks little, so a few labels' chance mistakes do not count against it.
     """
     targets, weights = np.eye(classes.max() + 1)[classes], balanced_weights(classes)
     losses = {
@@ -128,7 +139,7 @@ def _choose(held_out: dict[PoolUse, Floats], classes: Integers) -> PoolUse:
     chosen = PoolUse.NONE
     for use in list(losses)[1:]:
         worse = standard_errors_worse(losses[use], losses[chosen])
-        if worse <= (0 if errors[use] > errors[chosen] else 2):
+        if worse <= (0 if errors[use] > errors[chosen] and not fits[use].steered else 2):
             chosen = use
     return chosen
 
@@ -189,7 +200,7 @@ def _steer(learner: _Learner) -> tuple[Ensemble, Integers]:
     """
     known = len(learner.classes)
     ensemble = learner.fit(np.full(len(learner.pool), -1))
-    contrasts = learner.pool @ ensemble.discriminant
+    contrasts: Floats = learner.pool @ ensemble.discriminant
     points = np.concatenate([learner.points, learner.pool])
     trust = np.append(np.ones(known), np.full(len(learner.pool), _LIGHT_TRUST))
     for _ in range(_STEERING_ROUNDS):

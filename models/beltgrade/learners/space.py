@@ -64,7 +64,7 @@ class Offer(NamedTuple):
 
     @property
     def priors(self) -> Floats:
-        return np.array([basis.prior for basis in self.bases])
+        return np.array([basis.prior for basis in self.bases], np.float64)
 
     @property
     def families(self) -> Integers:

@@ -31,7 +31,7 @@ class Stack:
         first, own = np.arange(len(priors)) == 0, families == families[0]
         usable = np.ones(len(priors), bool)
         if self.losses(self._solve(first * 1.0, first, 0)).mean() < _WELL_PARTED:
-            alone, together = self._mistakes(first * 1.0), self._mistakes(self.fit(priors, own))
+            alone, together = self.mistakes(first * 1.0), self.mistakes(self.fit(priors, own))
             if standard_errors_worse(alone, together) <= _CLEARLY:
                 usable, priors = first | ~own, np.where(own, first, priors)
         return self.fit(priors, usable)
@@ -41,7 +41,8 @@ class Stack:
 
         They are drawn towards the priors, the more so the fewer and the noisier the labels.
         """
-        noise = np.average(self.losses(self._solve(priors, usable, 0, rows)), 0, self._say(rows))
+        losses = self.losses(self._solve(priors, usable, 0, rows))
+        noise = float(np.mean(losses * rows) / np.mean(rows))
         priors = priors * usable / (priors[usable].sum() or 1)
         return self._solve(priors, usable, _PRIOR_LABELS * noise, rows)
 
@@ -49,9 +50,6 @@ class Stack:
         """Each row's squared miss. Classes count equally, and guessing gives a mean of one."""
         misses = np.tensordot(weights, self._contrasts, axes=1) - self._targets
         return np.asarray(self._weights * np.square(misses).sum(axis=1))
-
-    def _say(self, rows: Floats | float) -> Floats:
-        return np.broadcast_to(rows, len(self._classes))
 
     def _solve(
         self, priors: Floats, usable: Flags, pull: float, rows: Floats | float = 1.0
@@ -72,7 +70,7 @@ class Stack:
         weights[kept] = np.maximum(solved, 1e-3)
         return weights
 
-    def _mistakes(self, weights: Floats) -> Floats:
+    def mistakes(self, weights: Floats) -> Floats:
         """Each row's weight if it lands nearest to the wrong class; otherwise zero."""
         points = np.tensordot(weights, self._contrasts, axes=1)
         gaps = np.square(points[:, None] - class_means(points, self._classes)).sum(axis=2)

@@ -10,7 +10,7 @@ from matplotlib.ticker import FormatStrFormatter, LogLocator, NullFormatter
 
 from beltgrade.model.summary import print_table
 from beltgrade.selection.search import Level
-from beltgrade.selection.selector import PRESET, SELECTED, SearchSettings
+from beltgrade.selection.selector import PRESET, SearchSettings
 from beltgrade.selection.training import Selection
 
 _LEVELS_ACROSS = 8
@@ -77,7 +77,7 @@ def conclusion(selection: Selection) -> str:
     if selection.winner == PRESET:
         reason = f"Kept {preset}: nothing was clearly better."
     else:
-        chosen = "the selected blocks" if selection.winner == SELECTED else "the combined blocks"
+        chosen = f"the {selection.winner} blocks"
         reason = (
             f"Chose {chosen}, with macro F1 {winner.f1:.3f} against {baseline.f1:.3f} for {preset}."
         )
@@ -124,7 +124,7 @@ def cost_figure(selection: Selection) -> Figure:
     axes.scatter(costs_ms, scores, 12, "0.7", label="subsets tried, by the search's own score")
     best = np.maximum.accumulate(scores)
     axes.step(costs_ms, best, where="post", color="0.4", label="best of them within each time")
-    for (name, (recipe, result)), marker in zip(selection.contenders.items(), "so^", strict=True):
+    for (name, (recipe, result)), marker in zip(selection.contenders.items(), "so^D", strict=False):
         label = f"{name}, on unseen images{' (chosen)' * (name == selection.winner)}"
         axes.plot(budget.cost_ms(recipe.subset), result.f1, marker, markersize=9, label=label)
     if budget.limit_ms < math.inf:

@@ -22,8 +22,9 @@ from beltgrade.selection.search import (
 )
 
 SPLINES = "splines"
-# The contenders: the preset's blocks, the search's, and both. Each is cut down to the budget.
-PRESET, SELECTED, COMBINED = "preset", "selected", "combined"
+# The contenders: the preset's blocks, the search's, both, and the preset's with the local patterns,
+# which the learner weighs. Each is cut down to the budget.
+PRESET, SELECTED, COMBINED, WIDENED = "preset", "selected", "combined", "widened"
 MAX_SEARCHED = 600  # images; scoring one subset costs the cube of this
 
 _NEED_NO_REFIT = {SPLINES, "knn"}
@@ -50,7 +51,7 @@ class Recipe(NamedTuple):
 
 class Choice(NamedTuple):
     search: Search
-    recipes: dict[str, Recipe]  # PRESET, SELECTED and COMBINED
+    recipes: dict[str, Recipe]  # by contender
 
 
 def sample_rows(truth: Integers, groups: Sequence[str]) -> Integers:
@@ -98,6 +99,7 @@ def choose(
     preset: Subset,
     budget: Budget,
     settings: SearchSettings,
+    patterns: Subset | None = None,
 ) -> Choice:
     """Search these rows. The splines are scored by the ridge discriminant that they stand on."""
     folds = units(truth, groups) if settings.leaves_one_out else deal_folds(truth, groups)
@@ -120,4 +122,6 @@ def choose(
         SELECTED: Recipe(search.subset, classifier),
         COMBINED: Recipe(trim(by_splines, preset | search.subset, budget)),
     }
+    if patterns:
+        recipes[WIDENED] = Recipe(trim(by_splines, preset | patterns, budget))
     return Choice(search, recipes)

@@ -13,6 +13,7 @@ from beltgrade.arrays import Integers, Pixels
 from beltgrade.errors import BeltgradeError
 from beltgrade.features.descriptors.backbone import Backbone
 from beltgrade.features.extractor import Image, check_frame, describe_files, map_labelled
+from beltgrade.features.presets import LOCAL_PATTERNS
 from beltgrade.features.spec import FeatureSpec
 from beltgrade.handfuls import examples_of, finder_for
 from beltgrade.images import read_image
@@ -202,6 +203,10 @@ def _select(task: _Task, verdict_ms: float, limit_ms: float, settings: SearchSet
         cache(lambda subset: costs.features_ms([names[i] for i in subset]) + verdict_ms), limit_ms
     )
     spec = spec_for(offered.spec, frames)
+    patterns = frozenset(
+        number for number, block in enumerate(spec.blocks) if block in LOCAL_PATTERNS
+    )
+    patterns = frozenset() if spec.part else patterns
     sample = sample_rows(truth, groups)
     blocks = describe_blocks(spec, [frames[row] for row in sample])
 
@@ -209,7 +214,8 @@ def _select(task: _Task, verdict_ms: float, limit_ms: float, settings: SearchSet
         places = np.flatnonzero(np.isin(sample, rows))
         seen = [block.take(places) for block in blocks]
         seen_groups = [groups[row] for row in sample[places]]
-        return choose(seen, truth[sample[places]], seen_groups, offered.preset, budget, settings)
+        classes = truth[sample[places]]
+        return choose(seen, classes, seen_groups, offered.preset, budget, settings, patterns)
 
     folds = splits(truth, groups)
     trainings = [*(rest for rest, _ in folds), sample]

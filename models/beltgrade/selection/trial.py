@@ -14,9 +14,10 @@ from beltgrade.learners.ensemble import fit_ensemble
 from beltgrade.learners.projection import balanced_weights
 from beltgrade.learners.space import fit_space
 from beltgrade.learners.validation import standard_errors_worse, units
+from beltgrade.learners.widening import LEAST_ERROR
 from beltgrade.progress import track
 from beltgrade.selection.scorers import macro_f1
-from beltgrade.selection.selector import PRESET, SPLINES, Choice, Recipe
+from beltgrade.selection.selector import PRESET, SPLINES, WIDENED, Choice, Recipe
 
 # The best of many subsets often beats a good preset by luck, so the evidence must be this clear.
 CLEARLY = 2.0  # standard errors
@@ -73,6 +74,9 @@ def run_trial(
 
 def winner_of(results: dict[str, Result]) -> str:
     better = [name for name, result in results.items() if result.clearly_beats(results[PRESET])]
+    # No search chose these blocks, so there is no luck to allow for.
+    if (wider := results.get(WIDENED)) and wider.lead > 0 and results[PRESET].f1 < 1 - LEAST_ERROR:
+        better += [WIDENED] * (wider.f1 >= results[PRESET].f1)
     return max(better, key=lambda name: results[name].f1, default=PRESET)
 
 
