@@ -1,15 +1,71 @@
-"""Testing a model on the images that a data set's own split keeps from training."""
+"""Testing a model on labelled images: a folder, or those that a split keeps from training."""
 
-from collections import Counter
+import logging
+from collections import Counter, defaultdict
+from contextlib import suppress
+from typing import Any, NamedTuple
 
 from beltgrade.errors import BeltgradeError
 from beltgrade.features.extractor import try_images
 from beltgrade.handfuls import boxed_rows
 from beltgrade.io.dataset import Dataset
 from beltgrade.io.listing import TEST, VALID
-from beltgrade.model.grading import Model
-from beltgrade.model.summary import print_table
+from beltgrade.model.grading import Model, match_classes
+from beltgrade.model.guessing import is_guessing
+from beltgrade.model.sensitivity import likely_range
+from beltgrade.model.summary import print_table, with_range
 from beltgrade.model.verdict import Verdict
+
+_log = logging.getLogger(__name__)
+
+
+class Tested(NamedTuple):
+    """What a model made of labelled frames, or of their objects. The keys are the true classes."""
+
+    classes: tuple[str, ...]  # the model's
+    graded: dict[str, Counter[str]]
+    ejected: Counter[str]
+    left_out: int  # images that could not be graded
+
+    @property
+    def known(self) -> list[str]:
+        """The true classes that the model could have named."""
+        return [name for name in self.classes if name in self.graded]
+
+    @property
+    def balanced_error(self) -> tuple[float, tuple[float, float]] | None:
+        """With its 95% range. None unless the model and the images share two classes."""
+        if len(known := self.known) < 2:
+            return None
+        counts = [self.graded[name].total() for name in known]
+        right = sum(self.graded[name][name] / n for name, n in zip(known, counts, strict=True))
+        error = 1 - right / len(known)
+        # A rare class weighs as much as any, so it limits what the mean is worth.
+        return error, likely_range(error, len(known) ** 2 / sum(1 / n for n in counts))
+
+    @property
+    def is_guessing(self) -> bool:
+        rows = (self.graded.get(name, Counter()) for name in self.classes)
+        return is_guessing([[row[name] for name in self.classes] for row in rows])
+
+    def as_json(self) -> dict[str, Any]:
+        error, error_range = self.balanced_error or (None, None)
+        classes = {
+            name: {
+                "count": (count := graded.total()),
+                "graded": dict(graded),
+                "ejected": self.ejected[name],
+                "ejected_range": likely_range(self.ejected[name] / count, count),
+            }
+            for name, graded in sorted(self.graded.items())
+        }
+        return {
+            "classes": classes,
+            "balanced_error": error,
+            "balanced_error_range": error_range,
+            "guessing": self.is_guessing,
+            "left_out": self.left_out,
+        }
 
 
 def print_held_out(model: Model, dataset: Dataset) -> None:
@@ -21,34 +77,41 @@ def print_held_out(model: Model, dataset: Dataset) -> None:
         print(f"\nOn the {len(set(own.paths)):,} held-out images of the {split} split:")
         if leaked := len(listed - set(own.paths)):
             print(f"{leaked:,} more are left out, as copies or lot-mates of training images.")
-        _print_results(model, own)
+        print_tested(grade_labelled(model, own))
 
 
-def _print_results(model: Model, dataset: Dataset) -> None:
-    totals, named, ejected = Counter[str](), Counter[str](), Counter[str]()
+def grade_labelled(model: Model, dataset: Dataset) -> Tested:
+    names = {label: label for label in dataset.classes}
+    for label in names:
+        with suppress(BeltgradeError):  # a class that the model never saw can still be ejected
+            [names[label]] = match_classes([label], model.classes)
+    graded: dict[str, Counter[str]] = defaultdict(Counter)
+    ejected, left_out = Counter[str](), 0
     results = try_images(lambda f: (model.grade(f), f.shape), dataset.paths, "Testing")
     for path, label, result in zip(dataset.paths, dataset.labels, results, strict=True):
         if isinstance(result, BeltgradeError):
-            print(f"Left out: {result}")
+            _log.warning("Left out: %s", result)
+            left_out += 1
             continue
         for verdict in _meant(path, *result):
-            totals[label] += 1
-            named[label] += verdict.label == label
-            ejected[label] += verdict.reject
-    if not totals:
-        return
-    print_table(
-        ["truth", "count", "graded as such", "ejected"],
-        [
-            [
-                name,
-                f"{count:,}",
-                f"{named[name] / count:.1%}" if name in model.classes else "-",
-                f"{ejected[name] / count:.1%}",
-            ]
-            for name, count in sorted(totals.items())
-        ],
-    )
+            graded[names[label]][verdict.label] += 1
+            ejected[names[label]] += verdict.reject
+    return Tested(model.classes, dict(graded), ejected, left_out)
+
+
+def print_tested(tested: Tested) -> None:
+    rows = []
+    for name, graded in sorted(tested.graded.items()):
+        count = graded.total()
+        named = f"{graded[name] / count:.1%}" if name in tested.classes else "-"
+        share = tested.ejected[name] / count
+        rows.append([name, f"{count:,}", named, with_range(share, likely_range(share, count))])
+    if rows:
+        print_table(["truth", "count", "graded as such", "ejected (95% range)"], rows)
+    if error := tested.balanced_error:
+        print(f"Balanced error on these: {with_range(*error)}")
+    if tested.is_guessing:
+        print("On these images it is no better than guessing, as far as they can show.")
 
 
 def _meant(photo: object, verdict: Verdict, shape: tuple[int, ...]) -> list[Verdict]:

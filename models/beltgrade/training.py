@@ -1,6 +1,7 @@
 """From images or their descriptions to a Model."""
 
 import logging
+import math
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
@@ -12,7 +13,14 @@ from beltgrade.arrays import Floats, Integers, Pixels
 from beltgrade.errors import BeltgradeError
 from beltgrade.features.block import Block
 from beltgrade.features.changes import learn_bare_belt, measure_shifts
-from beltgrade.features.extractor import Extractor, Image, map_labelled, map_usable, try_images
+from beltgrade.features.extractor import (
+    Extractor,
+    Image,
+    describe_files,
+    map_labelled,
+    map_usable,
+    try_images,
+)
 from beltgrade.features.objects import ObjectFinder, Objects
 from beltgrade.features.parts.bare_belt import BareBelt
 from beltgrade.features.presets import preset as named_preset
@@ -29,8 +37,10 @@ from beltgrade.learners.lighting import Lighting
 from beltgrade.learners.recognition import Shifts, fit_recognition
 from beltgrade.learners.splines import Splines
 from beltgrade.learners.validation import balanced_error, sample_classes
+from beltgrade.learners.widening import MOST_WIDENED_PX, widen
 from beltgrade.model.geometry import Geometry
 from beltgrade.model.grading import Classifier, Model, match_classes
+from beltgrade.model.guessing import is_guessing
 from beltgrade.model.header import Header, Scores
 from beltgrade.progress import track
 
@@ -58,6 +68,7 @@ def train_frames(
     """Train on frames or image files. With a parts spec, each of their objects is an example.
 
     Without `spots`, the model only grades classes. A `backbone` adds its features to the preset.
+    `bulk`, given by name, may be widened by more descriptors; a spec is used as it is.
     """
     rejects = choose_rejects(reject_classes, class_names(labels, least_images(preset)))
     block = read_backbone(backbone) if backbone else None
@@ -76,12 +87,20 @@ def train_frames(
     kept = [i for i, rows in enumerate(described) if rows is not None]
     check_parts_found(labels, Counter(names[i] for i in kept))
     geometry = geometry.model_copy(update={"bits": geometry.bits or bits_read(frames[0])})
-    sizes = set(shapes)
+    sizes, descriptions = set(shapes), [rows for rows in described if rows is not None]
+    if preset == "bulk" and max(map(math.prod, sizes)) <= MOST_WIDENED_PX:
+        spec, descriptions = widen(
+            spec,
+            descriptions,
+            names,
+            lots,
+            lambda wider: list(map(np.asarray, describe_files(wider, images))),
+        )
     if len(sizes) == 1 and geometry.tile_size_px is None:
         geometry = geometry.model_copy(update={"tile_size_px": sizes.pop()})
     model = fit_model(
         spec,
-        [rows for rows in described if rows is not None],
+        descriptions,
         [names[i] for i in kept],
         groups=None if lots is None else [lots[i] for i in kept],
         frames=frames,
@@ -100,6 +119,8 @@ def train_frames(
 
 def _name_mistakes(model: Model, frames: Sequence[Image], labels: Sequence[str]) -> None:
     """A photo in the wrong folder shows as a confident mistake under cross-validation."""
+    if is_guessing(model.scores.confusion):  # then its mistakes say nothing of the labels
+        return
     rows = sample_classes(np.array([model.classes.index(label) for label in labels]), _MAX_SCORED)
     guesses = np.argmax(model.scores.probabilities, axis=1)
     wrong = [

@@ -229,7 +229,8 @@ def test_boxes_label_objects_and_the_split_is_kept(tmp_path, capsys, boxed):
     model, said = load(tmp_path / "m.model"), " ".join(capsys.readouterr().out.split())
     assert (model.scores.confusion, model.reject_classes) == ([[12, 0], [0, 18]], ("bad",))
     assert "as a YOLO export, whose boxes label objects" in said and "(3 train, 1 test)" in said
-    assert "bad 4 100.0% 100.0% good 6 100.0%" in said.partition("of the test split")[2]
+    tested = said.partition("of the test split")[2]
+    assert "bad 4 100.0% 100.0% (51.0 to 100.0%) good 6 100.0%" in tested
 
     trial, dataset = Trial("parts", "ridge", 0.7), for_preset(read_dataset(tmp_path), None)[0]
     [variety] = run_protocol([dataset], Protocol((trial,), 2)).varieties

@@ -7,9 +7,11 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+from beltgrade.errors import BeltgradeError
 from beltgrade.io.files import write_atomically
 
 _REPEATS = 5
+_REPORT = Path("evaluation.html")
 _FEATURES = (
     "bulk (the default), parts, paper; T1 to T6, alone or as T1+T5; "
     "glcm, glrm, wavelet, gabor, alone or as glcm+glrm."
@@ -23,11 +25,13 @@ _LEARNERS = (
 def evaluate(
     folders: Annotated[
         list[Path],
-        Argument(metavar="DIR", help="One for each variety, holding a folder for each class."),
+        Argument(
+            metavar="[MODEL] DIR", help="One DIR for each variety, holding a folder for each class."
+        ),
     ],
     report: Annotated[
         Path, Option("--output", "-o", metavar="FILE", help="The HTML report.")
-    ] = Path("evaluation.html"),
+    ] = _REPORT,
     features: Annotated[str, Option("--features", "--preset", metavar="LIST", help=_FEATURES)] = "",
     learners: Annotated[str, Option(metavar="LIST", help=_LEARNERS)] = "",
     label_rates: Annotated[
@@ -54,7 +58,17 @@ def evaluate(
     """Measure the error over repeated random splits, and write a report.
 
     A LIST is separated by commas, and every combination of the lists is measured.
+    Given a MODEL first, it trains nothing, and scores that model on DIR.
     """
+    lists = features, learners, label_rates, pool_sizes
+    if len(folders) > 1 and folders[0].is_file():
+        from beltgrade.evaluation.saved_model import score_model
+
+        if len(folders) > 2 or any((*lists, repeats, paper, seed, jobs, report != _REPORT)):
+            raise BeltgradeError("a saved model is scored on one DIR, and takes only --json")
+        score_model(folders[0], folders[1], as_json)
+        return
+
     from joblib import parallel_config
 
     from beltgrade.boxes import for_features
@@ -69,7 +83,7 @@ def evaluate(
     check_destination(report, (".html", ".htm"))
     datasets, features = for_features(list(map(read_dataset, folders)), features, paper)
     datasets = [dataset.for_comparing() for dataset in datasets]
-    lists = features, learners, label_rates, pool_sizes
+    lists = features, *lists[1:]
     trials = PAPER_TRIALS if paper and not any(lists) else parse_trials(*lists)
     protocol = Protocol(trials, repeats or (PAPER_REPEATS if paper else _REPEATS), paper, seed)
     with parallel_config(n_jobs=jobs or -1):

@@ -9,6 +9,7 @@ from beltgrade.commands.options import AsJson, ModelFile
 def inspect(model_file: ModelFile, as_json: AsJson = False) -> None:
     """Show a model's features, training geometry, classes and scores."""
     from beltgrade.model.file import read_model
+    from beltgrade.model.guessing import is_guessing
     from beltgrade.model.onnx_classifier import OnnxClassifier
     from beltgrade.model.summary import print_scores
 
@@ -23,6 +24,7 @@ def inspect(model_file: ModelFile, as_json: AsJson = False) -> None:
         if model.spots:
             fields["spots"]["expected_loss"] = model.spots.expected_loss(model.sensitivity)
         fields["scores"]["balanced_error"] = model.scores.balanced_error
+        fields["scores"]["guessing"] = is_guessing(model.scores.confusion)
         print(json.dumps({"form": form, "fingerprint": spec.fingerprint} | fields))
         return
     size = geometry.tile_size_px

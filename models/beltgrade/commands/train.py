@@ -63,7 +63,7 @@ def train(
     whole, preset = for_preset(read_dataset(folder, unlabelled, good_alone=True), preset)
     if measure is not None:
         # Imported here, because it needs SciPy.
-        from beltgrade.quantity.folders import folders_as_bags, tested
+        from beltgrade.quantity.folders import folders_as_bags, score_bags
         from beltgrade.quantity.training import train_quantity
 
         whole = whole if reject else folders_as_bags(whole, measure)
@@ -112,4 +112,4 @@ def train(
     print_scores(model)
     print_held_out(model, whole)
     if measure is not None and whole.splits and (rows := whole.test_rows()):
-        print(tested(model, whole.take(rows), measure))
+        print(score_bags(model, whole.take(rows), measure))

@@ -24,6 +24,7 @@ class EjectionRules:
     reject_classes: tuple[str, ...]
     sensitivity: float
     limits: tuple[Limit, ...] = ()
+    odds_powers: tuple[float, float] = (1.0, 1.0)  # as `sensitivity.odds_powers` gives them
     # These are as in `SpotSearch`.
     anomaly_spread: float = 1.0
     anomalous_classes: tuple[str, ...] = ()
@@ -42,9 +43,10 @@ class EjectionRules:
 
     @cached_property
     def _weights(self) -> list[float]:
-        """At a sensitivity of 0.9, a reject wins with a ninth of the best pass's probability."""
+        """With a power of 1, at 0.9 a reject wins with a ninth of the best pass's probability."""
+        power = self.odds_powers[1 if self.sensitivity > 0.5 else 0]
         # Never quite zero, so that the order within rejects, or within passes, still counts.
-        reject, other = self.sensitivity + 1e-200, 1 - self.sensitivity + 1e-200
+        reject, other = (s**power + 1e-200 for s in (self.sensitivity, 1 - self.sensitivity))
         return [reject if name in self.reject_classes else other for name in self.classes]
 
     def choose(self, probabilities: Sequence[float]) -> int:

@@ -17,6 +17,7 @@ from beltgrade.model.decision import EjectionRules, decide
 from beltgrade.model.header import Header
 from beltgrade.model.limits import Limit, match_limits
 from beltgrade.model.objects import NO_BELT, NO_OBJECTS, inspect_objects, object_measurements
+from beltgrade.model.sensitivity import likely_range, odds_powers
 from beltgrade.model.verdict import Inspection, Verdict
 from beltgrade.spots.covering import cover_spots
 from beltgrade.spots.detector import Findings
@@ -48,6 +49,9 @@ class Model:
         self.rules = EjectionRules(
             self.classes, self.reject_classes, self.sensitivity, header.limits
         )
+        if header.origin_format > 1:  # older models keep the threshold that their users chose
+            is_reject = [name in self.reject_classes for name in self.classes]
+            self.rules = replace(self.rules, odds_powers=odds_powers(self.scores, is_reject))
         if self.spots:
             self.rules = replace(
                 self.rules,
@@ -168,6 +172,14 @@ class Model:
                 by_spots = self.spots.missed(name, rules.anomaly_gain)
                 missed[truth == number] = min(_mean(passed[truth == number]), by_spots)
         return lost, _mean(missed[bad])
+
+    def likely_ranges(self, lost: float, missed: float) -> list[tuple[float, float]]:
+        """The 95% range of each share that `trade_off` gave, from how many labels it rests on."""
+        counts = np.bincount(self.scores.truth, minlength=len(self.classes)).tolist()
+        bad = sum(counts[self.classes.index(name)] for name in self.reject_classes)
+        good = sum(counts) - bad
+        good = min(good, self.spots.good_images) if self.spots else good
+        return [likely_range(lost, good), likely_range(missed, bad)]
 
     def shows_belt(self, tile: Pixels, objects: Iterable[Sequence[int]] = ()) -> bool:
         """Outside these boxes. Fog hides objects too, so finding none is not enough."""

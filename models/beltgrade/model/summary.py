@@ -7,6 +7,7 @@ from rich.table import Table
 from rich.text import Text
 
 from beltgrade.model.grading import Model
+from beltgrade.model.guessing import is_guessing
 from beltgrade.quantity.wording import describe_quantity
 from beltgrade.spots.search import FEWEST_GOOD
 from beltgrade.spots.threshold import DEPENDABLE_COUNT
@@ -22,16 +23,7 @@ def print_scores(model: Model) -> None:
     saw_both = 0 < len(model.reject_classes) < len(model.classes)
     if saw_both or model.spots:
         print()
-        print_table(
-            ["sensitivity", "good lost", "bad missed"][: 2 + saw_both],
-            [
-                [
-                    f"{'> ' * (s == model.sensitivity)}{s:g}",
-                    *map("{:.1%}".format, model.trade_off(s)[: 1 + saw_both]),
-                ]
-                for s in sorted({*_SENSITIVITIES, model.sensitivity})
-            ],
-        )
+        _print_costs(model, 1 + saw_both)
     print(f"\n{_about_spots(model)}")
     if model.quantity:
         print(describe_quantity(model.quantity, "object" if model.spec.part else "frame"))
@@ -57,6 +49,28 @@ def print_scores(model: Model) -> None:
         )
     if not model.reject_classes:
         print("No class will be ejected. Name one with --reject CLASS, or in the board's config.")
+    if is_guessing(scores.confusion):
+        print(
+            f"\nAt telling classes apart, this model is no better than guessing, as far as "
+            f"{scores.labelled:,} labels can show: it errs on {scores.balanced_error:.0%}, and "
+            f"guessing on {1 - 1 / len(model.classes):.0%}. Do not sort by its classes. Make sure "
+            "that the difference shows in the pictures, then add labels, or try the other "
+            "--preset or a --backbone."
+        )
+
+
+def _print_costs(model: Model, columns: int) -> None:
+    rows = []
+    for sensitivity in sorted({*_SENSITIVITIES, model.sensitivity}):
+        shares = model.trade_off(sensitivity)
+        costs = map(with_range, shares[:columns], model.likely_ranges(*shares))
+        rows.append([f"{'> ' * (sensitivity == model.sensitivity)}{sensitivity:g}", *costs])
+    headings = ["good lost (95% range)", "bad missed (95% range)"]
+    print_table(["sensitivity", *headings[:columns]], rows)
+
+
+def with_range(share: float, ends: tuple[float, float]) -> str:
+    return f"{share:.1%} ({100 * ends[0]:.1f} to {ends[1]:.1%})"
 
 
 def _about_spots(model: Model) -> str:

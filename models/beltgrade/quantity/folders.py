@@ -4,6 +4,7 @@ import logging
 import math
 from collections import defaultdict
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -33,8 +34,24 @@ def folders_as_bags(dataset: Dataset, column: str) -> Dataset:
     return replace(dataset, labels=["good"] * len(groups), groups=groups, rejects=None)
 
 
-def tested(model: Model, dataset: Dataset, column: str) -> str:
-    """How the model's quantity does on these images' bags."""
+class BagScore(NamedTuple):
+    """How a model's quantity did on bags that it had not seen."""
+
+    name: str
+    bags: int
+    error: float | None  # the mean miss of a bag's estimate
+    within: int  # bags whose result lay in their interval
+
+    def __str__(self) -> str:
+        if self.error is None:
+            return f"None of the test images has both an estimate and a result of {self.name}."
+        return (
+            f"On the {self.bags:,} bags of the test images, {self.name} missed by "
+            f"{self.error:.3g} on average, and {self.within:,} were within their interval."
+        )
+
+
+def score_bags(model: Model, dataset: Dataset, column: str) -> BagScore:
     assert model.quantity
     name, precision = model.quantity.name, model.quantity.precision
     verdicts = try_images(model.grade, dataset.paths, "Testing")
@@ -47,13 +64,10 @@ def tested(model: Model, dataset: Dataset, column: str) -> str:
         and name in verdict.measurements
     ]
     if not rows:
-        return f"None of the test images has both an estimate and a result of {name}."
+        return BagScore(name, 0, None, 0)
     estimates, values, groups = zip(*rows, strict=True)
     bags = Bags.of(values, groups)
     means = bags.means(np.array(estimates))
     misses = np.abs(means - bags.values)
     within = sum(misses <= list(map(precision.margin, means, np.bincount(bags.of_frame))))
-    return (
-        f"On the {len(misses):,} bags of the test split, {name} missed by {misses.mean():.3g} on "
-        f"average, and {within:,} were within their interval."
-    )
+    return BagScore(name, len(misses), float(misses.mean()), int(within))

@@ -7,6 +7,7 @@ import pytest
 from PIL import Image, ImageDraw
 
 import beltgrade
+from beltgrade.commands.evaluate import evaluate
 from beltgrade.commands.export import export
 from beltgrade.commands.grade import _text_line
 from beltgrade.commands.inspect import inspect
@@ -40,6 +41,14 @@ def trained(tmp_path_factory, cli):
     (root / "bags" / "index.csv").write_text("\n".join(lines))
     options = "--measure", "grain px", "--eject-if", "grain_px>2.5"
     return root, cli("train", root / "bags", "-o", root / "m", *options).stdout
+
+
+def test_evaluate_scores_its_quantity(trained, capsys):
+    root, _ = trained
+    evaluate([root / "m", root / "bags"], as_json=True)
+    result = json.loads(capsys.readouterr().out)["quantity"]
+    assert (result["name"], result["bags"]) == ("grain_px", len(SIZES))
+    assert 0 < result["error"] < 0.08
 
 
 def test_it_estimates_unseen_bags_and_ejects_by_a_limit_that_can_change(trained):

@@ -160,7 +160,7 @@ def test_careless_labels_get_a_warning(fleet, tmp_path):
     fleet("upload", "rice", tmp_path / "set")
     fleet("train", "rice")
     fleet("approve", "rice")
-    assert "does little but guess" in fleet.said
+    assert "is no better than guessing" in fleet.said
 
 
 def test_a_recipe_may_be_named_with_digits(fleet, sqlite_store, tmp_path):

@@ -5,6 +5,7 @@ from beltgrade.model.file import model_bytes
 from beltgrade.model.grading import Model
 from beltgrade.model.onnx_classifier import OnnxClassifier
 from beltgrade.model.onnx_export import splines_graph
+from beltgrade.model.sensitivity import likely_range
 from beltgrade.training import train_frames
 from beltgrade_hil.simulator.belt import OBVIOUS, BeltSpec
 from beltgrade_hil.simulator.belt import Belt as SimulatedBelt
@@ -148,6 +149,7 @@ def test_good_product_is_learned_and_then_a_reject_that_was_good(sqlite_store):
         assert trade_off(db, "belt-1").settings[50].model_dump(exclude_none=True) == {
             "sensitivity": 0.5,
             "good_lost": done.good_lost,
+            "good_lost_range": likely_range(done.good_lost, model.spots.good_images),
         }
 
     for number in range(1, 7):

@@ -87,6 +87,8 @@ def test_a_model_comes_back_whole_and_its_trade_off_is_weighed(either_web):
         lost, missed = parse_model(data).trade_off(setting["sensitivity"])
         assert setting["good_lost_kg_h"] == pytest.approx((1000 - bad_kg_h) * lost)
         assert setting["bad_missed_kg_h"] == pytest.approx(bad_kg_h * missed)
+        for share, name in ((lost, "good_lost_range"), (missed, "bad_missed_range")):
+            assert setting[name][0] <= share <= setting[name][1] > setting[name][0] + 0.1
 
 
 def test_the_polar_plot_turns_with_the_texture(web):

@@ -19,6 +19,8 @@ class SensitivityCost(Answer):
     bad_missed: float | None = Field(
         description="The share of bad product that passes. Null for a model of one class."
     )
+    good_lost_range: tuple[float, float] = Field(description="95%, from the number of labels.")
+    bad_missed_range: tuple[float, float] | None
     good_lost_kg_h: float | None = None
     bad_missed_kg_h: float | None = None
 
@@ -57,10 +59,13 @@ def trade_off(db: Connection, name: str) -> TradeOff:
     settings, knows_bad = [], len(model.classes) > 1
     for step in range(101):
         good_lost, bad_missed = model.trade_off(step / 100)
+        lost_range, missed_range = model.likely_ranges(good_lost, bad_missed)
         setting = SensitivityCost(
             sensitivity=step / 100,
             good_lost=good_lost,
             bad_missed=bad_missed if knows_bad else None,
+            good_lost_range=lost_range,
+            bad_missed_range=missed_range if knows_bad else None,
         )
         if kg_per_h and feed_bad is not None:
             setting.good_lost_kg_h = kg_per_h * (1 - feed_bad) * good_lost

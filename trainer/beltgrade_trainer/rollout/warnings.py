@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence, Sized
 from sqlalchemy import Connection, select
 
 from beltgrade.model.geometry import SCALE_TOLERANCE
+from beltgrade.model.guessing import is_guessing
 from beltgrade_protocol.records import TileGeometry
 from beltgrade_trainer.store.lookup import Row
 from beltgrade_trainer.store.schema import boards
@@ -85,6 +86,11 @@ def _about_scores(model: Row) -> Iterator[str]:
         return
     # A handful of held-out labels can flatter a model that is nearer to guessing than to right.
     error, guessing = summary["balanced_error"] or 0, guessing_error(summary["classes"])
-    if error > POOR * guessing:
-        how = "does little but guess" if error > NEAR_GUESSING * guessing else "is often wrong"
-        yield f"with a cross-validated error of {error:.0%}, it {how}. {advice}"
+    if is_guessing(summary.get("confusion") or ()):
+        yield (
+            "it is no better than guessing, as far as its labels can show: its cross-validated "
+            f"error is {error:.0%}, and guessing has {guessing:.0%}. Make sure that the difference "
+            "shows in the pictures, then add labels."
+        )
+    elif error > POOR * guessing:
+        yield f"with a cross-validated error of {error:.0%}, it is often wrong. {advice}"

@@ -163,8 +163,8 @@ export function sensitivityCard(belt, tradeOff, state) {
       h("input", { type: "range", min: 0, max: 100, value: chosen, "aria-label": "Sensitivity", "aria-valuetext": setting(chosen), oninput }),
       h(".spread.muted", h("small", "Ejects less"), h("small", "Ejects more"))),
     tradeOff?.settings && h("small.muted", tradeOff.labelled < ENOUGH_LABELS
-      ? `A rough guide: it rests on only ${count(tradeOff.labelled, "labelled frame")}.`
-      : `Estimated from ${count(tradeOff.labelled, "labelled frame")}.`),
+      ? `A rough guide: it rests on only ${count(tradeOff.labelled, "labelled frame")}. Dashes show the 95% range.`
+      : `Estimated from ${count(tradeOff.labelled, "labelled frame")}. Dashes show the 95% range.`),
     chosen !== inForce && h(".actions.end",
       button("Reset", () => (state.sensitivity = null)),
       may("operator") && button("Apply", apply, { kind: "primary", disabled: unheard(belt.state) })));
@@ -176,9 +176,13 @@ function costs({ settings }, chosen, inForce) {
     const kg = settings[step][`${cost}_kg_h`];
     return kg == null ? percent(settings[step][cost]) : withUnit(kg, "kg/h", kg < 100 ? 1 : 0);
   };
-  const costStat = (label, cost, product) => stat(label, amount(chosen, cost), chosen === inForce
-    ? (settings[0].good_lost_kg_h == null ? "" : `${percent(settings[chosen][cost])} `) + `of ${product} product`
-    : `now ${amount(inForce, cost)}`);
+  const range = (cost) => settings[chosen][`${cost}_range`].map((share) => percent(share)).join(" to ");
+  const costStat = (label, cost, product) => stat(label, amount(chosen, cost),
+    `${range(cost)} of ${product} product` + (chosen === inForce ? "" : `; now ${amount(inForce, cost)}`));
+  const curves = (name, tone, cost) => [
+    { name, tone, values: settings.map((one) => one[cost]) },
+    ...[0, 1].map((end) => ({ tone, style: "dashed", values: settings.map((one) => one[`${cost}_range`][end]) })),
+  ];
   return [
     h(".pair", costStat("Good lost", "good_lost", "good"),
       knowsBad ? costStat("Bad missed", "bad_missed", "bad") : stat("Bad missed", NONE, "none is labelled")),
@@ -187,10 +191,7 @@ function costs({ settings }, chosen, inForce) {
       cursor: chosen,
       xLabel: (step) => number(step / 100, 2),
       yLabel: (share, exact) => percent(share, exact ? 1 : 0),
-      series: [
-        { name: "Good lost", tone: "info", values: settings.map((one) => one.good_lost) },
-        knowsBad && { name: "Bad missed", tone: "warn", values: settings.map((one) => one.bad_missed) },
-      ].filter(Boolean),
+      series: [...curves("Good lost", "info", "good_lost"), ...(knowsBad ? curves("Bad missed", "warn", "bad_missed") : [])],
     })),
   ];
 }
