@@ -16,6 +16,7 @@ from beltgrade.io.dataset import Dataset
 from beltgrade.io.layouts import good_class
 from beltgrade.io.listing import GOOD
 from beltgrade.io.photos import Photo
+from beltgrade.preset_choice import PresetChoice, choose_preset
 
 _TRIED_PHOTOS = 16
 _OUTLINED = 0.5  # of the boxes; if fewer lie on objects, they mark flaws in a surface
@@ -24,36 +25,40 @@ _UNBOXED = 0.25  # of the objects; if more have no box, it was the good ones tha
 _log = logging.getLogger(__name__)
 
 
-def for_preset(dataset: Dataset, preset: str | None) -> tuple[Dataset, str]:
+def for_preset(dataset: Dataset, preset: str | None) -> tuple[Dataset, PresetChoice]:
     """The data set as this preset learns from it. With no preset, the one that suits it.
 
     For objects, a photo is listed once for each class in it. For whole frames it keeps one label.
     """
     photos = [path for path in dataset.paths if has_boxes(path)]
     if not photos:
-        return dataset, preset or "bulk"
+        if preset:
+            return dataset, PresetChoice(preset)
+        return dataset, choose_preset(dataset.paths, dataset.labels)
     boxed = {box.label for photo in photos for box in photo.boxes or ()}
     flaws = None if good_class(boxed) else tuple(sorted(boxed))
+    choice = PresetChoice(preset or "bulk", "" if preset else "the boxes do not outline objects")
     if preset is None or named_preset(preset).part:
         outlined, unboxed = _try_finder([photo for photo in photos if photo.boxes])
-        preset = preset or ("parts" if outlined >= _OUTLINED else "bulk")
-        if named_preset(preset).part:
+        if preset is None and outlined >= _OUTLINED:
+            choice = PresetChoice("parts", "the boxes outline objects")
+        if named_preset(choice.name).part:
             if outlined < 0.8:
                 _log.warning("Only about %.0f%% of the boxes lie on an object.", 100 * outlined)
-            return _by_object(dataset, photos, flaws if unboxed >= _UNBOXED else None), preset
+            return _by_object(dataset, photos, flaws if unboxed >= _UNBOXED else None), choice
     layout = f"{dataset.layout}, whose boxes label whole photos"
     rejects = tuple(name for name in flaws or () if name in dataset.classes)
     marks_flaws = bool(rejects) and GOOD in dataset.classes
-    return replace(dataset, layout=layout, rejects=rejects if marks_flaws else None), preset
+    return replace(dataset, layout=layout, rejects=rejects if marks_flaws else None), choice
 
 
 def for_features(
     datasets: Sequence[Dataset], features: str, paper: bool
 ) -> tuple[Sequence[Dataset], str]:
     """As `for_preset`, for the list of features that an evaluation was given."""
-    if not any(has_boxes(dataset.paths[0]) for dataset in datasets):
-        return datasets, features
     names = set(features.lower().replace(",", " ").split())
+    if (names or paper) and not any(has_boxes(dataset.paths[0]) for dataset in datasets):
+        return datasets, features
     if "parts" in names and len(names) > 1:
         raise BeltgradeError(
             "boxes label objects for parts and whole photos for other features, so their errors "
@@ -62,7 +67,7 @@ def for_features(
     preset = "parts" if "parts" in names else "bulk" if names or paper else None
     fitted = []
     for dataset in datasets:
-        own, preset = for_preset(dataset, preset)
+        own, (preset, _) = for_preset(dataset, preset)
         fitted.append(own)
     return fitted, "parts" if preset == "parts" else features
 

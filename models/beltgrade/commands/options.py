@@ -16,7 +16,7 @@ AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
 Preset = Annotated[str, Option(metavar="NAME", help="bulk, parts or paper.")]
 TrainedPreset = Annotated[
     str | None,
-    Option(metavar="NAME", help="bulk, parts or paper. Default: bulk, or parts for boxed objects."),
+    Option(metavar="NAME", help="bulk, parts or paper. Default: chosen from the photos."),
 ]
 Grid = Annotated[int, Option(metavar="N", help="Descriptors on an N x N grid: 1, 4 or 8.")]
 Unlabelled = Annotated[

@@ -74,7 +74,7 @@ def select(
     names = classifiers.lower().replace(",", " ").split() or [SPLINES]
     chosen = (SPLINES, *CLASSIFIERS) if "all" in names else tuple(names)
     settings = SearchSettings(chosen, backward, leave_one_out, grid, keep_selected)
-    whole, preset = for_preset(read_dataset(folder, unlabelled), preset)
+    whole, choice = for_preset(read_dataset(folder, unlabelled), preset)
     whole = whole.for_comparing()
     dataset = whole.training()
     model, selection = select_model(
@@ -82,7 +82,7 @@ def select(
         dataset.labels,
         groups=dataset.groups,
         pool=find_pool(unlabelled, whole),
-        preset=preset,
+        preset=choice.name,
         reject_classes=reject or dataset.rejects,
         geometry=Geometry.of_folder(folder),
         budget_ms=budget_ms,
@@ -94,7 +94,7 @@ def select(
     if output:
         write_model(model, output)
     write_picture(report.cost_figure(selection), plot)
-    print(whole.summary(), file=sys.stderr)
+    print(whole.summary() + choice.explain(), file=sys.stderr)
     if as_json:
         print(json.dumps(report.as_json(selection)))
     else:

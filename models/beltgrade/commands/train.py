@@ -1,5 +1,6 @@
 """`beltgrade train`."""
 
+import shlex
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -60,7 +61,9 @@ def train(
     if output.suffix.lower() == ".onnx":
         raise BeltgradeError(f"{output} would not be ONNX; train to a .model, then `export` that")
     check_destination(output)
-    whole, preset = for_preset(read_dataset(folder, unlabelled, good_alone=True), preset)
+    # A lab's number belongs to a bag, and not to each object in it.
+    preset = preset or ("bulk" if measure is not None else None)
+    whole, choice = for_preset(read_dataset(folder, unlabelled, good_alone=True), preset)
     if measure is not None:
         # Imported here, because it needs SciPy.
         from beltgrade.quantity.folders import folders_as_bags, score_bags
@@ -71,12 +74,12 @@ def train(
     options: dict[str, Any] = {
         "groups": dataset.groups,
         "pool": find_pool(unlabelled, whole),
-        "preset": preset,
+        "preset": choice.name,
         "backbone": backbone,
         "reject_classes": reject or dataset.rejects,
         "geometry": Geometry.of_folder(folder),
     }
-    spec = named_preset(preset)
+    spec = named_preset(choice.name)
     learned = () if measure is None else interval_names(quantity_name(measure))
     measured = (*object_measurements(spec, options["geometry"]), *learned)
     limits = match_limits(eject_if or (), measured)
@@ -99,7 +102,7 @@ def train(
         print(conclusion(selection))
     model = model.with_settings(sensitivity=sensitivity, limits=limits)
     write_model(model, output)
-    print(whole.summary())
+    print(whole.summary() + choice.explain())
     print(f"Wrote {output} ({output.stat().st_size / 1000:.0f} kB).")
     if spec.part:
         counts = zip(model.classes, map(sum, model.scores.confusion), strict=True)
@@ -113,3 +116,14 @@ def train(
     print_held_out(model, whole)
     if measure is not None and whole.splits and (rows := whole.test_rows()):
         print(score_bags(model, whole.take(rows), measure))
+    print(_next_steps(output))
+
+
+def _next_steps(model_file: Path) -> str:
+    path = shlex.quote(str(model_file))
+    return (
+        "\nNext, try it on photos that it has not seen, and look at what it marks:\n"
+        f"  beltgrade grade {path} PHOTOS --overlay marked\n"
+        "To sort with it, name it as `model` in a board's config, or give it to the fleet:\n"
+        f"  beltgrade fleet add-model RECIPE {path}"
+    )
