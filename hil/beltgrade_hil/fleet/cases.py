@@ -41,6 +41,12 @@ CASES = [
         belts=3,
     ),
     _case("load-long", "200 belts for a minute", "scale:load", True, belts=200, seconds=60),
-    _case("soak", "Three belts for an hour of random faults", "soak:soak", True, seconds=3600),
+    _case(
+        "soak",
+        "Six belts of three kinds for an hour of random faults",
+        "soak:soak",
+        True,
+        seconds=3600,
+    ),
     _case("soak-short", "The same for ten minutes", "soak:soak", True, seconds=600),
 ]

@@ -58,10 +58,12 @@ def model_file(seed: int = 0, size_px: tuple[int, int] = SIZE_PX, inverted: bool
     return model_bytes(train_frames(frames, labels, spots=False))
 
 
-def upload_frames(store: Store, frames: list[Pixels], labels: list[str], actor: str) -> None:
+def upload_frames(
+    store: Store, frames: list[Pixels], labels: list[str], actor: str, recipe: str = RECIPE
+) -> None:
     for number, (frame, label) in enumerate(zip(frames, labels, strict=True), 1):
         name, png = f"labelled-{number}.png", encode_png(frame)
-        uploads.upload_image(store, RECIPE, name, png, actor=actor, label=label)
+        uploads.upload_image(store, recipe, name, png, actor=actor, label=label)
 
 
 def train(store: Store, actor: str, pause: Callable[[], None] = lambda: None) -> int:
@@ -111,29 +113,35 @@ class LocalSite:
         self.store = stack.enter_context(closing(Store(self.trainer.settings.database_url)))
         stack.enter_context(self.trainer)
 
-    def add_belt(self, name: str, *changes: Mapping[str, Any], cabled: bool = False) -> FleetBelt:
+    def add_belt(
+        self,
+        name: str,
+        *changes: Mapping[str, Any],
+        cabled: bool = False,
+        model: bytes | None = None,
+    ) -> FleetBelt:
         url = self.broker.url
         if cabled:
             self.cables[name] = self._stack.enter_context(closing(Cable(self.broker.port)))
             url = self.cables[name].url
         table = board_table(*changes)
         # Training here fills the kernel cache, so no board's memory includes the compiler's.
-        model = model_file(size_px=tuple(table["camera"]["size_px"]))
+        model = model or model_file(size_px=tuple(table["camera"]["size_px"]))
         belt = FleetBelt(self.folder / name, table, model, url, self.key_file)
         self.belts.append(belt)
         return belt
 
-    def upload_model(self, model: bytes) -> int:
-        return uploads.add_model(self.store, RECIPE, model, actor=ACTOR)
+    def upload_model(self, model: bytes, recipe: str = RECIPE) -> int:
+        return uploads.add_model(self.store, recipe, model, actor=ACTOR)
 
     def approve(self, model_id: int) -> None:
         with self.store.write() as db:
             decisions.approve(db, model_id, actor=ACTOR)
 
-    def make_live(self, model: bytes, **recipe: Any) -> None:
-        model_id = self.upload_model(model)
+    def make_live(self, model: bytes, recipe: str = RECIPE, **settings: Any) -> None:
+        model_id = self.upload_model(model, recipe)
         with self.store.write() as db:
-            recipes.change_recipe(db, RECIPE, actor=ACTOR, **recipe)
+            recipes.change_recipe(db, recipe, actor=ACTOR, **settings)
         self.approve(model_id)
         self.trainer.wait_connected()
         self.wait_rolled_out()

@@ -17,21 +17,26 @@ from beltgrade_hil.fleet.belts import RELAXED_LIMITS, camera, running
 from beltgrade_hil.fleet.faults import Faults
 from beltgrade_hil.fleet.lost_records import records_given_up
 from beltgrade_hil.fleet.quality_lead import QualityLead
-from beltgrade_hil.fleet.site import LocalSite, model_file, open_site
+from beltgrade_hil.fleet.site import ACTOR, LocalSite, open_site, upload_frames
+from beltgrade_hil.fleet.soak_recipes import RECIPES, SIZE_PX
 from beltgrade_hil.fleet.store_check import StoreCheck
 from beltgrade_hil.fleet.usage import Usage, UsageMeter, size_of
 from beltgrade_hil.fleet.waiting import repeating, wait_for
 from beltgrade_hil.rig.results import CaseResult, Check, at_least, at_most, none_of
 from beltgrade_trainer.store import schema
 
-SIZE_PX = (256, 96)
 BOARD = camera(SIZE_PX, fps=6) | {
     "nozzles": [{"pin": 17, "distance_mm": 200, "lead_ms": 8}],
-    "fleet": {"spool_hours": 0.02, "vectors_per_minute": 60, "frames_per_hour": 3600},
+    "fleet": {
+        "spool_hours": 0.02,
+        "vectors_per_minute": 60,
+        "frames_per_hour": 1800,
+        "rejects_per_hour": 1800,
+    },
 }
 TRAINER = {
     "training": {"quiet_s": 2, "pool_size": 100},
-    "retention": {"unlabelled_frames": 150, "vectors": 300},
+    "retention": {"unlabelled_frames": 100, "reject_pictures": 20, "vectors": 300},
 }
 CEILINGS = {
     "run": Usage(memory_mb=300, files=40, threads=25, children=3),
@@ -51,7 +56,7 @@ DISK_CEILINGS_MB = {
     "logs": 10,
 }
 PLATEAUS = ("database in use, less labels and models", "unlabelled pictures")
-# So that a leak has time to show, these spare the first board, and the trainer late in the run.
+# So that a leak has time to show, these spare the first half of the boards, and the trainer late in the run.
 FATAL_TO_BOARD = (
     *("kill board", "kill run", "stop board"),
     *("kill network process", "freeze network process", "kill nozzle", "freeze nozzle"),
@@ -66,16 +71,21 @@ _BYTES_IN_USE = text(
 )
 
 
-def soak(folder: Path, seconds: float, belts: int = 3, seed: int = 0) -> CaseResult:
+def soak(folder: Path, seconds: float, belts: int = 6, seed: int = 0) -> CaseResult:
     with open_site(folder, TRAINER) as site:
-        for number in range(1, belts + 1):
-            own = {"simulator": {"belt": {"seed": number}}}
-            site.add_belt(f"belt-{number}", RELAXED_LIMITS, BOARD, own, cabled=True)
-        site.make_live(model_file(size_px=SIZE_PX), trial_frames=30)
-        site.upload_labels(SIZE_PX, 8)
+        for first, recipe in enumerate(RECIPES[:belts], 1):
+            model = recipe.first_model()
+            for number in range(first, belts + 1, len(RECIPES)):
+                own = {"recipe": recipe.name, "simulator": {"belt": recipe.belt_options(number)}}
+                site.add_belt(
+                    f"belt-{number}", RELAXED_LIMITS, BOARD, own, cabled=True, model=model
+                )
+            site.make_live(model, recipe.name, trial_frames=30)
+            upload_frames(site.store, *recipe.photos(1, recipe.photos_each), ACTOR, recipe.name)
+        site.belts.sort(key=lambda belt: belt.belt.spec.seed)
         faults, meter = Faults(site, random.Random(seed)), UsageMeter()
         store_check = StoreCheck(site.store, site.belts)
-        lead = QualityLead(site, random.Random(seed), retrain_s=min(seconds / 8, 120))
+        lead = QualityLead(site, random.Random(seed), retrain_s=min(seconds / 4, 300))
         with (
             running(site.belts),
             repeating(5, store_check.update),
@@ -112,7 +122,7 @@ def _inject_faults(site: LocalSite, faults: Faults, chance: random.Random, secon
         if kind in FATAL_TO_TRAINER and age > TRAINER_KILLS_UNTIL:
             continue
         time.sleep(chance.uniform(0, longest_s))
-        belts = site.belts[1:] if kind in FATAL_TO_BOARD else site.belts
+        belts = site.belts[len(site.belts) // 2 :] if kind in FATAL_TO_BOARD else site.belts
         faults.inject(kind, chance.uniform(0, longest_s), belts)
 
 
@@ -175,11 +185,13 @@ def _work_done(site: LocalSite, faults: Faults, lead: QualityLead, long: bool) -
 
     done = {
         "frames labelled": count("labels", source="person"),
-        "trainings": count("trainings", state="done"),
-        "rollouts finished": count("rollouts", stage="done") - 1,  # the first came before
         "rollbacks": count("audit", action="roll back"),
         "commands carried out": count("commands", state="done"),
     }
+    for name in lead.recipes:
+        done[f"{name}: trainings"] = count("trainings", recipe=name, state="done")
+        # The first came before the faults.
+        done[f"{name}: rollouts finished"] = count("rollouts", recipe=name, stage="done") - 1
     yield at_least("faults", faults.done.total(), len(faults.kinds) if long else 1, "faults")
     yield at_least("pulses", sum(belt.valve.count // 2 for belt in site.belts), 1, "pulses")
     answers = ", ".join(
