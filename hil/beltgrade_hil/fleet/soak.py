@@ -56,7 +56,7 @@ DISK_CEILINGS_MB = {
     "logs": 10,
 }
 PLATEAUS = ("database in use, less labels and models", "unlabelled pictures")
-# So that a leak has time to show, these spare the first half of the boards, and the trainer late in the run.
+# So that a leak has time to show, these spare half of the boards, and the trainer late in the run.
 FATAL_TO_BOARD = (
     *("kill board", "kill run", "stop board"),
     *("kill network process", "freeze network process", "kill nozzle", "freeze nozzle"),
@@ -81,6 +81,7 @@ def soak(folder: Path, seconds: float, belts: int = 6, seed: int = 0) -> CaseRes
                     f"belt-{number}", RELAXED_LIMITS, BOARD, own, cabled=True, model=model
                 )
             site.make_live(model, recipe.name, trial_frames=30)
+        for recipe in RECIPES[:belts]:
             upload_frames(site.store, *recipe.photos(1, recipe.photos_each), ACTOR, recipe.name)
         site.belts.sort(key=lambda belt: belt.belt.spec.seed)
         faults, meter = Faults(site, random.Random(seed)), UsageMeter()

@@ -88,7 +88,9 @@ class StoreCheck:
             faults["stops"] += max(0, len(stops) - unclean_stops.get(belt.name, 0))
             if own and self.printed[belt.name]:
                 lost = self._compare_runs(belt, own, stops, faults)
-                losses_s += [count / belt.config.camera.fps for count in lost]
+                losses_s += [
+                    count / self._each_frame(belt) / belt.config.camera.fps for count in lost
+                ]
                 self._compare_lengths(belt, faults)
                 ready = self._ready_s[belt.name]
                 idle_s = max(idle_s, own[0].start_s - ready.start, ready.end - own[-1].end_s)
@@ -108,6 +110,13 @@ class StoreCheck:
         ):
             yield at_most(name, faults[key], 0, unit)
 
+    def _each_frame(self, belt: FleetBelt) -> float:
+        """Verdicts for a frame's length of belt. Single objects make many."""
+        if not belt.belt.spec.scattered:
+            return 1
+        printed = self.printed[belt.name]
+        return len(printed) * belt.belt.spec.frame_mm / sum(v.to_mm - v.from_mm for v in printed)
+
     def _compare_runs(
         self, belt: FleetBelt, own: list[StoredRun], stops: list[Span], faults: Counter[str]
     ) -> list[int]:
@@ -116,7 +125,7 @@ class StoreCheck:
         for verdict in self.printed[belt.name]:
             by_start[verdict.start].append(verdict)
         lost = {start: set(verdicts) for start, verdicts in by_start.items()}
-        missing = []
+        missing, usual_mm = [], belt.belt.spec.frame_mm / self._each_frame(belt)
         for run in own:
             # Each start of a board has its own odometer.
             start = min(by_start, key=lambda start: _apart_s(by_start[start], run))
@@ -134,9 +143,7 @@ class StoreCheck:
                 stop.start <= run.end_s + IDLE_S and stop.end >= run.end_s for stop in stops
             )
             unprinted_mm = max(0, run.last_mm - printed_to_mm) * was_killed
-            missing.append(
-                _compare_run(run, printed, unprinted_mm, belt.belt.spec.frame_mm, faults)
-            )
+            missing.append(_compare_run(run, printed, unprinted_mm, usual_mm, faults))
         for verdicts in lost.values():
             faults["unexplained"] += sum(
                 not any(a <= one.time_s <= b for a, b in stops) for one in verdicts
@@ -193,14 +200,14 @@ def _compare_run(
     run: StoredRun,
     printed: list[PrintedVerdict],
     unprinted_mm: float,
-    frame_mm: float,
+    usual_mm: float,
     faults: Counter[str],
 ) -> int:
     """Returns how many verdicts the run lacks. Places are stored to the nearest mm."""
     has_unprinted = unprinted_mm > 1
     extra = run.verdicts - sum(one.counts for one in printed)
     # A change of action may cut a frame's verdict in two. The length and places are exact anyway.
-    most = 2 * math.ceil(unprinted_mm / frame_mm) * has_unprinted
+    most = 2 * math.ceil(unprinted_mm / usual_mm) * has_unprinted
     faults["twice"] += max(0, extra - most)
     faults["unexplained"] += max(0, -extra)
     printed_mm = sum(one.to_mm - one.from_mm for one in printed) + unprinted_mm * has_unprinted

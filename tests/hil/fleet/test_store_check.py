@@ -42,7 +42,9 @@ def test_a_short_repeat_cannot_hide_behind_a_loss(dropped, tmp_path):
         batches.append(batch.model_copy(update={"start_s": at_s, "verdicts": each}))
         time_s = board.epoch_s + at_s + 0.05 - time.time() + time.monotonic()
         printed.append(PrintedVerdict(0, from_mm, from_mm + 10, time_s))
-    belt = SimpleNamespace(name="belt", belt=SimpleNamespace(spec=SimpleNamespace(frame_mm=10)))
+    belt = SimpleNamespace(
+        name="belt", belt=SimpleNamespace(spec=SimpleNamespace(frame_mm=10, scattered=None))
+    )
     kill = [Span(printed[-1].time_s - 0.3, printed[-1].time_s + 5)]
 
     def faults(name, sent):
