@@ -15,6 +15,7 @@ import tempfile
 import time
 from pathlib import Path
 
+from beltgrade_trainer.fleet.control import SILENCE_S
 from tests.trainer.web.plant import Person, chromium, running_plant
 
 ROUNDS = 5
@@ -26,7 +27,7 @@ def main() -> None:
     with (
         tempfile.TemporaryDirectory() as folder,
         chromium(path) as browser,
-        running_plant(Path(folder)) as plant,
+        running_plant(Path(folder), silence_s=SILENCE_S) as plant,
     ):
         board, page = plant.board("belt-1"), Person(browser, plant.url).page
         page.goto(plant.link)

@@ -19,6 +19,7 @@ from beltgrade_hil.simulator.belt import OBVIOUS, Belt, BeltSpec
 from tests.trainer.test_service import self_signed
 
 PATIENCE_MS = 90_000
+TRAINING_MS = 600_000  # it runs at low priority, so a busy machine slows it most
 PHONE = {"viewport": {"width": 390, "height": 844}, "has_touch": True}
 BELT = "fleet/belt?name=belt-1"
 WIDTH_PX, HEIGHT_PX, FPS = 384, 96, 10
@@ -39,6 +40,14 @@ KEEP_TOASTS = """addEventListener("DOMContentLoaded", () => {
     document.body.append(kept);
 })"""
 IS_DRAWN = '() => document.querySelector("main")?.dataset.shows === location.hash'
+# A busy machine can stall a board or the service for seconds, which must not seem a dead belt.
+PATIENT_SILENCE_S = 15.0
+SERVE = """
+import runpy
+from beltgrade_trainer.fleet import control
+control.SILENCE_S = {}
+runpy.run_module("beltgrade", run_name="__main__")
+"""
 TLS = "cafile {0}\ncertfile {0}\nkeyfile {1}\nrequire_certificate true"
 
 
@@ -83,7 +92,7 @@ def board_table(name, mqtt, key_file):
 class Plant:
     """With the URL of a PostgreSQL `database`, the broker has TLS too, as in a real plant."""
 
-    def __init__(self, folder, stack, database):
+    def __init__(self, folder, stack, database, silence_s):
         self.folder, self._stack = folder, stack
         certificate, key = map(str, self_signed(folder))
         files = {"cert_file": certificate, "key_file": key}
@@ -97,7 +106,7 @@ class Plant:
             "training": {"new_labels": 1000},  # only when somebody asks
         }
         (folder / "trainer.toml").write_text(tomlkit.dumps(settings))
-        command = [sys.executable, "-m", "beltgrade", "serve", folder, "--port", "0"]
+        command = [sys.executable, "-c", SERVE.format(silence_s), "serve", folder, "--port", "0"]
         service = stack.enter_context(subprocess.Popen(command, stdout=subprocess.PIPE, text=True))
         stack.callback(service.terminate)
         printed = ""
@@ -106,7 +115,8 @@ class Plant:
             assert line, "the service stopped"
         assert "/welcome/" not in printed  # its output is no terminal, so may well be a log
         self.url = re.search(r"Dashboard: +(\S+)", printed)[1]
-        command = [*command[:3], "users", "link", "admin", "--data", folder, "--url", self.url]
+        link = ["users", "link", "admin", "--data", folder, "--url", self.url]
+        command = [sys.executable, "-m", "beltgrade", *link]
         self.link = subprocess.check_output(command, text=True).strip()
 
     def _mqtt(self, port):
@@ -125,9 +135,9 @@ class Plant:
 
 
 @contextmanager
-def running_plant(folder, database=None):
+def running_plant(folder, database=None, silence_s=PATIENT_SILENCE_S):
     with ExitStack() as stack:
-        yield Plant(folder, stack, database)
+        yield Plant(folder, stack, database, silence_s)
 
 
 @contextmanager
@@ -216,6 +226,14 @@ class Person:
             arg=title,
         )
         assert not dialog.count(), dialog.inner_text()
+
+    def candidate(self):
+        """Its card, once training has ended. A failure is reported at once, with its reason."""
+        card = self.card("Candidate: model")
+        failure = self.page.get_by_text(re.compile("last training failed|was not learned"))
+        expect(card.or_(failure).first).to_be_visible(timeout=TRAINING_MS)
+        assert card.count(), failure.all_inner_texts()
+        return card
 
     def frame_on_show(self):
         return self.page.get_by_alt_text("The frame to label").get_attribute("src")

@@ -20,7 +20,7 @@ def test_good_product_is_learned_and_a_foreign_body_is_caught_and_shown(
         expect(qa.page.get_by_alt_text("The latest frame")).to_be_visible()
         qa.press("Learn good product")
         qa.confirm("Learn it", recipe="lentils", frames=30, seconds=5, sure=True)
-        expect(qa.card("Candidate: model 1")).to_contain_text("Good product lost")
+        expect(qa.candidate()).to_contain_text("Good product lost")
         qa.press("Approve")
         qa.confirm("Approve")
         expect(qa.card("Live: model 1")).to_be_visible()

@@ -62,7 +62,7 @@ def new_recipe(qa, name):
 
 def approve_candidate(qa, plant, **answers):
     """Returns the model's number and file, once the board itself says that it sorts with it."""
-    candidate = qa.card("Candidate: model")
+    candidate = qa.candidate()
     number = re.search(r"\d+", candidate.get_attribute("aria-label"))[0]
     with qa.page.expect_download() as download:
         candidate.get_by_role("link", name="Download").click()
@@ -126,7 +126,7 @@ def test_label_retrain_approve_and_roll_back(qa, plant):
 
     qa.go("Models")
     qa.press("Train now")
-    candidate = qa.card("Candidate: model")
+    candidate = qa.candidate()
     expect(candidate.get_by_role("table")).to_contain_text(["Candidate", f"Live {first}"])
     expect(candidate).to_contain_text("95% interval")
     expect(candidate).to_contain_text("What the unlabelled data added")
@@ -169,10 +169,10 @@ def test_what_passed_while_the_encoder_was_dead_and_the_product_changed(qa, plan
     plant.belt.world.change(encoder="silent")
     try:
         expect(qa.card("Alarms")).to_contain_text("encoder")
-        wait_for(lambda: verdicts(plant, lot="before", reason="encoder"), "estimated belt")
+        wait_for(lambda: verdicts(plant, lot="before", uninspected_reason="encoder"), "blind belt")
         qa.press("Change recipe")
         qa.confirm("Change recipe", recipe="unset", lot="after")
-        wait_for(lambda: verdicts(plant, lot="after", reason="encoder"), "more of it")
+        wait_for(lambda: verdicts(plant, lot="after", uninspected_reason="encoder"), "more of it")
     finally:
         plant.belt.world.change(encoder="ok")
     assert verdicts(plant, lot="after", recipe="unset")

@@ -10,14 +10,14 @@ import { PRODUCTS, recipeAddress } from "./recipes.js";
 
 /** Either may be given already: the belt's name, or a recipe of one class. */
 async function learnGoodProduct({ board, recipe }) {
-  const names = (await get("belts")).filter((belt) => !unheard(belt.state)).map((belt) => belt.name);
+  const names = board ? [board] : (await get("belts")).filter((belt) => !unheard(belt.state)).map((belt) => belt.name);
   if (!names.length) throw new Error("No belt is online.");
   ask({
     title: "Learn good product",
     text: "The belt changes to this recipe and sends frames. A model is trained on them, which rejects whatever " +
       "looks different. With a new recipe, the belt ejects nothing until you approve that model.",
     body: [
-      select("Belt", "board", names, { value: board ?? recipe?.belts.find((name) => names.includes(name)) ?? names[0] }),
+      select("Belt", "board", names, { value: recipe?.belts.find((name) => names.includes(name)) ?? names[0] }),
       !recipe && [field("Name of the new recipe", "recipe", { required: true, maxlength: 100 }), select("Product", "preset", PRODUCTS)],
       h(".pair",
         field("Frames", "frames", { type: "number", min: 20, max: 100, value: 100, required: true }),
