@@ -279,9 +279,11 @@ def test_lot_report(qa, plant):
     expect(qa.page.get_by_role("link", name="the next lot")).to_be_visible()
     qa.follow(FORMULA)
 
+    graded = {"lot": FORMULA, "judgement": "class"}
     expected = {
-        "passed": len(verdicts(plant, lot=FORMULA, judgement="class", action="passed")),
-        "ejected": len(verdicts(plant, lot=FORMULA, judgement="class", action="fired")),
+        "passed": len(verdicts(plant, **graded, action="passed")),
+        # On a busy machine a valve closes late, and good product that it hits is counted apart.
+        "ejected": len(verdicts(plant, **graded, action="fired", reject=True)),
         "uninspected": len(verdicts(plant, lot=FORMULA, judgement="uninspected")),
     }
     shown = qa.card("Totals").locator(".stat", has_text=re.compile("^(Passed|Ejected|Uninsp)"))
