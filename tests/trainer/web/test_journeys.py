@@ -17,7 +17,7 @@ from beltgrade_hil.fleet.waiting import wait_for
 from beltgrade_protocol.wire import sha256
 from tests.trainer.helpers import texture
 from tests.trainer.web.helpers import FORMULA, MARKUP, PASSWORD, csv_rows
-from tests.trainer.web.plant import BELT, PHONE, Person, eye, running_plant
+from tests.trainer.web.plant import BELT, HEIGHT_PX, PHONE, WIDTH_PX, Person, eye, running_plant
 from tests.trainer.web.test_reports import window
 
 SHORTEN_TRIALS = """async recipe =>
@@ -375,7 +375,8 @@ def test_markup_in_names_stays_text_and_every_page_fits_a_phone(qa, browser):
     person.go("Label")
     person.page.get_by_role("combobox", name="Recipe").select_option(MARKUP)
     expect(person.card("Labelled so far")).to_contain_text(MARKUP)
-    picture = {"name": "<b>.png", "mimeType": "", "buffer": encode_png(texture("good", 0))}
+    png = encode_png(texture("good", 0, (HEIGHT_PX, WIDTH_PX)))
+    picture = {"name": "<b>.png", "mimeType": "", "buffer": png}
     person.page.get_by_label("Pictures", exact=True).set_input_files(picture)
     expect(person.toasts).to_contain_text("Uploaded 1 picture")
     person.page.get_by_role("button", name=f"good {MARKUP}").click()
