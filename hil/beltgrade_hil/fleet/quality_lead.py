@@ -11,7 +11,7 @@ from itertools import cycle, islice
 from typing import Any
 
 from beltgrade.images import encode_png
-from beltgrade_hil.fleet.belts import FleetBelt
+from beltgrade_hil.fleet.belts import RECIPE, FleetBelt
 from beltgrade_hil.fleet.site import ACTOR, LocalSite
 from beltgrade_hil.fleet.soak_recipes import RECIPES, SoakRecipe
 from beltgrade_trainer.accounts.users import Accounts
@@ -49,7 +49,7 @@ class QualityLead:
         self._token = accounts.create_token(user_id, "soak", "admin", actor=ACTOR)
         self._belts: dict[str, list[FleetBelt]] = {}
         for belt in site.belts:
-            self._belts.setdefault(belt.config.recipe, []).append(belt)
+            self._belts.setdefault(belt.config.recipe or RECIPE, []).append(belt)
         self.recipes = {name: _Progress() for name in self._belts}
         self._turns = cycle(recipe for recipe in RECIPES if recipe.name in self.recipes)
 
