@@ -1,5 +1,6 @@
 import json
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -53,8 +54,12 @@ def test_a_better_model_reaches_the_belts_and_ctrl_c_leaves_nothing(tmp_path):
     results = json.loads(output.splitlines()[-1])
     assert "live on every belt" in "".join(progress), progress
     first, second = results["models"]
-    assert second["balanced_error"] < first["balanced_error"]
-    assert second["balanced_error"] < results["balanced_error"] < first["balanced_error"]
+    # Both graded the same known frames. On the belts each met other lots, and only a few dozen.
+    [(new, old)] = re.findall(r"errs on (\S+)%, against (\S+)%. Approving", "".join(progress))
+    assert float(new) < float(old) or not float(new)
+    errors = first["balanced_error"], second["balanced_error"]
+    assert errors[1] < errors[0] + 0.04
+    assert min(errors) - 0.005 < results["balanced_error"] < max(errors) + 0.005
     assert (results["model_updates"], results["records_lost"]) == (2, 0)
     assert results["frames"] > 500 and results["ejections"] > 10
     # The first model sorts for longer on a busy machine, which also leaves belt ungraded and
