@@ -58,6 +58,8 @@ DEBIAN_PACKAGES = (
     "libaravis-0.8-0",  # only a board with a GigE Vision camera loads it
 )
 PI_PACKAGES = ("python3-picamera2", "python3-rpi-lgpio")
+# Not asked for on a board, but there for apt to take if the image's no longer fit its libcamera.
+PI_TOOLS = ("rpicam-apps-lite",)
 
 
 class PiArchive(NamedTuple):
@@ -87,7 +89,8 @@ def build_bundle(
     with tempfile.TemporaryDirectory(dir=folder.parent, prefix=".bundle-") as scratch:
         partial = Path(scratch) / "bundle"
         print("Downloading Debian packages...")
-        debian.download(packages, sources, "arm64", partial / "debs")
+        tools = PI_TOOLS if pi_archive else ()
+        debian.download(packages + tools, sources, "arm64", partial / "debs")
         debian.write_index(partial / "debs")
         print("Downloading wheels...")
         _gather_wheels(SYSTEMS[suite], source, partial / "wheels")

@@ -23,13 +23,15 @@ def libcamera(abi):
 
 
 def lite_image(abi):
-    return libcamera(abi) | {f"rpicam-apps-lite_{abi}": f"libcamera{abi}", "python3-numpy_1": ""}
+    tools = {f"{name}_{abi}": f"libcamera{abi}" for name in ("rpicam-apps-lite", "libcamera-tools")}
+    return libcamera(abi) | tools | {"python3-numpy_1": ""}
 
 
 ARCHIVE = libcamera("0.5") | {
     "python3-libcamera_0.5": "libcamera0.5",
     "python3-picamera2_1": "python3-libcamera, python3-numpy",
     "python3-numpy_2": "",
+    "rpicam-apps-lite_0.5": "libcamera0.5",
 }
 
 
@@ -116,8 +118,9 @@ def test_the_camera_installs_whatever_libcamera_the_image_has(tmp_path, first_bo
     assert (done.returncode, pi.sorting) == (0, True), done.stderr
     packages = pi.packages
     assert packages.keys() >= BINDINGS
-    assert (packages["libcamera-ipa"], packages["python3-numpy"]) == ("0.5", "1")
-    assert ("rpicam-apps-lite" in packages) == (abi == "0.5")
+    assert packages["libcamera-ipa"] == packages["rpicam-apps-lite"] == "0.5"
+    assert packages["python3-numpy"] == "1"
+    assert ("libcamera-tools" in packages) == (abi == "0.5")
 
 
 def test_an_image_with_its_own_picamera2_is_left_as_it_is(tmp_path, first_boot):

@@ -144,7 +144,8 @@ install_packages() {
     echo "deb [trusted=yes] file:$apt/debs ./" >"$apt/bundle.list"
     # Each libcamera needs its own libcamera-ipa, and a system has only one. So where picamera2 is
     # lacking, the bundle's libcamera takes the place of the image's, be that older or newer.
-    printf 'Package: libcamera* libpisp*\nPin: origin ""\nPin-Priority: 1001\n' >"$apt/preferences"
+    printf '%s\n' 'Package: libcamera* libpisp* *rpicam-app*' 'Pin: origin ""' 'Pin-Priority: 1001' \
+        >"$apt/preferences"
     export DEBIAN_FRONTEND=noninteractive
     bundle_apt update
     dpkg --configure --pending || apt_install --fix-broken # after a power cut
