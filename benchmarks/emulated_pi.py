@@ -4,11 +4,13 @@ beltgrade provision bundle BUNDLE --os bookworm
 python -m benchmarks.emulated_pi BUNDLE WORK_FOLDER [KIND...]
 
 The system is unpacked from the bundle alone. Emulation says nothing about speed. Compiling takes
-most of the time, so the work folder keeps the kernels, and the models too.
+most of the time, so the work folder keeps the kernels, and the models too. Reading their machine
+code needs Debian's binutils-aarch64-linux-gnu.
 """
 
 import hashlib
 import json
+import re
 import shlex
 import shutil
 import subprocess
@@ -29,7 +31,22 @@ from beltgrade_provisioning.programs import run
 from benchmarks.board_models import BELTS, model_file
 from benchmarks.emulated_probe import verdicts_of
 
-KINDS = ("spots", "objects", "quantity")
+# By kind of model, the kernels whose loops run over whole rows of pixels.
+HOT_KERNELS = {
+    "spots": (
+        "kernels.sum_responses",
+        "pyramid._halve",
+        "cells._measure_shapes",
+        "lines._measure",
+        "network._score",
+    ),
+    "quantity": ("pyramid._luma", "cells._measure_hues"),
+    "objects": ("background._differ",),
+}
+KINDS = tuple(HOT_KERNELS)
+# Arithmetic on a whole vector register, such as `fmla v0.4s, v1.4s, v2.4s`.
+VECTOR = re.compile(r"(?!mov|dup|ins|ld|st)(\w+)\s+v\d+\.(?:16b|8b|8h|4h|4s|2d)\b")
+BRANCH = re.compile(r"(?:b\.\w+|b|[ct]bn?z)\s.*?\b([0-9a-f]+) <")
 FRAMES = 40
 TOLERANCE = 0.01  # of a number, or of 1 if it is less: the two processors add in different orders
 # A crawling belt, so that no verdict is late even at a twentieth of the speed, though
@@ -117,10 +134,6 @@ def judge(work: Path, found: dict) -> bool:
     if "note" in found:
         print(found["note"], flush=True)
         return True
-    if "kernel" in found:
-        counts = found["neon"]
-        print(f"{found['kernel']}: {sum(counts.values())} NEON instructions in loops, {counts}")
-        return bool(counts)
     path = work / found["model"]
     ours = verdicts_of(beltgrade.load(path), np.load(path.with_suffix(".npy")))
     worst = [
@@ -137,6 +150,31 @@ def judge(work: Path, found: dict) -> bool:
         flush=True,
     )
     return agreed == len(ours) and len(reasons) > 1
+
+
+def neon_in_loops(listing: str) -> dict[str, int]:
+    """Count in innermost loops: from a branch back to its target, with no such branch between."""
+    counts: Counter[str] = Counter()
+    since_branch: dict[str, str] = {}
+    for address, instruction in re.findall(r"(?m)^ *([0-9a-f]+):\t(.*)", listing):
+        since_branch[address] = instruction
+        if (branch := BRANCH.match(instruction)) and int(branch[1], 16) <= int(address, 16):
+            if branch[1] in since_branch:
+                body = list(since_branch.values())[list(since_branch).index(branch[1]) :]
+                counts.update(found[1] for line in body if (found := VECTOR.match(line)))
+            since_branch = {}
+    return dict(counts.most_common())
+
+
+def uses_neon(kernel: str, work: Path) -> bool:
+    """Reads the very code that graded, which numba's cache holds as an object file."""
+    cached = max(work.glob(f"kernels-*/*/{kernel}-*.nbc"), key=lambda path: path.stat().st_mtime)
+    data = cached.read_bytes()
+    (code := work / "kernel.o").write_bytes(data[data.index(b"\x7fELF") :])
+    listing = run("aarch64-linux-gnu-objdump", "--disassemble", "--no-show-raw-insn", code)
+    counts = neon_in_loops(listing)
+    print(f"{kernel}: {sum(counts.values())} NEON instructions in loops, {counts}")
+    return bool(counts)
 
 
 def compare(python: Path | str, work: Path, kinds: Iterable[str]) -> bool:
@@ -158,6 +196,8 @@ def main(source: Path, work: Path, kinds: Iterable[str]) -> None:
     for kind in kinds:
         prepare(kind, work)
     passed = compare(python, work, kinds)
+    for name in (name for kind in kinds for name in HOT_KERNELS[kind]):
+        passed &= uses_neon(name, work)
     if "spots" in kinds:
         there, here = sort_belt(python, work), sort_belt(sys.executable, work)
         print(f"`beltgrade run`: {dict(there)} emulated, {dict(here)} here")
