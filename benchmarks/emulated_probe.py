@@ -32,8 +32,11 @@ def main(work: Path, kinds: list[str]) -> None:
         for name in (f"{kind}.model", f"{kind}.onnx"):
             frames = np.load(work / f"{kind}.npy")
             tell(model=name, verdicts=verdicts_of(beltgrade.load(work / name), frames))
+    for name, kernel in kernels.items():
+        if name.startswith("beltgrade_edge"):
+            kernel.compile()  # or `run` would stop to compile them while it sorts
     ran = sum("_compiled" in vars(kernel) for kernel in kernels.values())
-    tell(note=f"{ran} of the board's {len(kernels)} kernels ran")
+    tell(note=f"{ran} of the board's {len(kernels)} kernels were loaded")
 
 
 if __name__ == "__main__":

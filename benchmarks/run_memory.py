@@ -11,11 +11,10 @@ import tempfile
 import time
 from pathlib import Path
 
-import beltgrade
 from beltgrade_hil.fleet.belts import FleetBelt, running
 from beltgrade_hil.fleet.site import open_site
 from beltgrade_hil.fleet.usage import BOARD_MEMORY_MB, BoardMemory, board_memory
-from beltgrade_hil.simulator.belt import Belt
+from beltgrade_provisioning.kernels import board_kernels
 from benchmarks.board_models import BELTS, add_board, model_file
 
 SAMPLE_S = 2
@@ -44,10 +43,11 @@ def main() -> None:
     print("Model      Most MB  Unreclaimable  Second half  Resident MB")
     with tempfile.TemporaryDirectory() as scratch, open_site(Path(scratch)) as site:
         site.trainer.wait_connected()
+        # As the installer does, so that the board's memory holds no compiler's work.
+        for kernel in board_kernels().values():
+            kernel.compile()
         for kind in options.kinds or possible:
             model = model_file(kind, options.models or Path(scratch), options.backbone)
-            # As the installer does, so that the board's memory holds no compiler's work.
-            beltgrade.load(model).grade(Belt(BELTS[kind]).frame(0))
             with running([board := add_board(site, kind, model, fleet={})]):
                 samples = watch(board, options.frames)
             most = max(samples, key=lambda sample: sample.total_mb)
