@@ -47,7 +47,7 @@ def test_a_better_model_reaches_the_belts_and_ctrl_c_leaves_nothing(tmp_path):
         progress = []
         while not progress or "error by model" not in progress[-1]:
             progress.append(process.stderr.readline())
-            assert progress[-1], progress
+            assert progress[-1], "".join(progress)
         os.killpg(process.pid, signal.SIGINT)
         output, rest = process.communicate()
     assert process.returncode == 0 and "Traceback" not in "".join(progress) + rest
