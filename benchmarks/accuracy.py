@@ -75,7 +75,7 @@ def answers(name, release):
     def train(own, seen, unseen, may_widen):
         names, lots = ([each[row] for row in seen] for each in (labels, groups))
         rows = rows_of(own, seen)
-        if may_widen and not own.part and max(areas_px[row] for row in seen) <= MOST_WIDENED_PX:
+        if may_widen and not own.part and np.median(np.take(areas_px, seen)) <= MOST_WIDENED_PX:
             own, rows = widen(own, rows, names, lots, lambda wider: rows_of(wider, seen))
         model = fit_model(own, rows, names, groups=lots)
         vectors = np.array([rows[0] for rows in rows_of(own, unseen)])

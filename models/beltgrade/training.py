@@ -88,7 +88,7 @@ def train_frames(
     check_parts_found(labels, Counter(names[i] for i in kept))
     geometry = geometry.model_copy(update={"bits": geometry.bits or bits_read(frames[0])})
     sizes, descriptions = set(shapes), [rows for rows in described if rows is not None]
-    if preset == "bulk" and max(map(math.prod, sizes)) <= MOST_WIDENED_PX:
+    if preset == "bulk" and np.median(list(map(math.prod, shapes))) <= MOST_WIDENED_PX:
         spec, descriptions = widen(
             spec,
             descriptions,

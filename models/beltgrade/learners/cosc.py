@@ -28,7 +28,7 @@ _CONFIDENT = 0.9
 _MIX_STEPS = 15
 _DRIFTED = 1.5  # standard errors
 _STEERING_ROUNDS = 5
-_LIGHT_TRUST = 0.02  # of a pseudo-label, against a true one
+_LIGHT_TRUST = 0.2  # of a pseudo-label, against a true one
 _MOST_UNDECIDED = 0.25  # with more of the pool than this on the border, it has no gap to find
 _MOST_MISTAKEN = 0.18  # with more of the true labels on its wrong side, the gap is not the classes'
 
@@ -194,7 +194,7 @@ def _grow(learner: _Learner, settings: CoscSettings) -> tuple[Ensemble, Integers
 
 
 def _steer(learner: _Learner) -> tuple[Ensemble, Integers]:
-    """Let lightly trusted pseudo-labels turn the discriminant, and true ones place the border.
+    """Let less trusted pseudo-labels turn the discriminant, and true ones place the border.
 
     Bumps can carve a gap anywhere, so confident pseudo-labels would only confirm themselves.
     """

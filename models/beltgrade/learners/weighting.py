@@ -9,6 +9,7 @@ from beltgrade.learners.validation import standard_errors_worse
 _PRIOR_LABELS = 30  # how many labels it takes to have as much say as the prior weights
 _LEAST_SHARE = 0.07  # of the sum; anything smaller is not worth its time at grading
 _WELL_PARTED = 0.25  # an unexplained share that normal classes reach at an error of 4%
+_CLEANLY_PARTED = 0.07  # and at 0.01%
 _CLEARLY = 1.5  # standard errors
 
 
@@ -25,15 +26,24 @@ class Stack:
     def weigh(self, priors: Floats, families: Integers) -> Floats:
         """A weight for each discriminant, which is zero for most.
 
-        The first, being the simplest, stands for its whole family if it parts the classes well
-        and the family together makes no clearly fewer mistakes.
+        The first, being the simplest, stands for its whole family if it parts the classes well,
+        and for all if it parts them cleanly, unless those make clearly fewer mistakes. A few labels
+        from a few lots flatter a network, which would then spoil what needed no help.
         """
         first, own = np.arange(len(priors)) == 0, families == families[0]
         usable = np.ones(len(priors), bool)
-        if self.losses(self._solve(first * 1.0, first, 0)).mean() < _WELL_PARTED:
-            alone, together = self.mistakes(first * 1.0), self.mistakes(self.fit(priors, own))
-            if standard_errors_worse(alone, together) <= _CLEARLY:
-                usable, priors = first | ~own, np.where(own, first, priors)
+        loss, alone = (
+            self.losses(self._solve(first * 1.0, first, 0)).mean(),
+            self.mistakes(first * 1.0),
+        )
+
+        def suffices(rivals: Flags) -> bool:
+            return standard_errors_worse(alone, self.mistakes(self.fit(priors, rivals))) <= _CLEARLY
+
+        if loss < _CLEANLY_PARTED and suffices(usable):
+            usable, priors = first, first * 1.0
+        elif loss < _WELL_PARTED and suffices(own):
+            usable, priors = first | ~own, np.where(own, first, priors)
         return self.fit(priors, usable)
 
     def fit(self, priors: Floats, usable: Flags, rows: Floats | float = 1.0) -> Floats:
