@@ -76,9 +76,8 @@ def _oppose(rgb: Pixels, red_green: Pixels, yellow_blue: Pixels) -> None:
     """Each difference is halved and centred on 128, to fit a byte."""
     for i in range(len(red_green)):
         red, green, blue = rgb[3 * i], rgb[3 * i + 1], rgb[3 * i + 2]
-        # Narrowed, or numba's 64-bit sums would fill the registers with few pixels.
-        red_green[i] = np.uint16(256 + red - green) >> 1
-        yellow_blue[i] = np.uint16(512 + red + green - 2 * blue) >> 2
+        red_green[i] = (256 + red - green) >> 1
+        yellow_blue[i] = (512 + red + green - 2 * blue) >> 2
 
 
 @kernel(reads("int64", 2), reads("float64", 1), writes("float32", 2))
