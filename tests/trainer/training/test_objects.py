@@ -17,6 +17,7 @@ from beltgrade_trainer.labels.objects import label_boxes, object_png, object_que
 from beltgrade_trainer.labels.uploads import add_model
 from beltgrade_trainer.rollout.decisions import approve, make_live
 from beltgrade_trainer.store import schema
+from beltgrade_trainer.training.comparison import compare_file
 from beltgrade_trainer.training.queue import request_training
 from beltgrade_trainer.training.ranking import rank
 from tests.models.test_handfuls import CELL, grain, handful, in_reading_order, lay
@@ -110,6 +111,15 @@ def test_objects_are_labelled_singly_learned_held_out_by_lot_and_the_rest_are_th
     assert row.comparison["candidate"]["confusion"] == [[3 * held, 0], [0, 4 * held]]
     assert [one.label for one in in_reading_order(model.grade(handful(MIX, 99)))] == MIX
     assert model.spots.good_images == 4 * len(row.trained_on)  # no bad or unlabelled neighbour
+
+    # A limit that ejects every object must not make the same model look worse while it is live.
+    limited = model_bytes(model.with_settings(limits=["area_px>1"]))
+    live_id = add_model(store, "lentils", limited, actor="qa")
+    with store.write() as db:
+        make_live(db, "lentils", live_id)
+    compare_file(store, add_model(store, "lentils", model_bytes(model), actor="qa"))
+    again = rows(store, schema.models)[-1].comparison
+    assert again["live"] == again["candidate"] and again["live"]["balanced_error"] == 0
 
 
 def test_an_uploaded_box_overrules_its_frames_label_and_a_person_overrules_the_box(sqlite_store):

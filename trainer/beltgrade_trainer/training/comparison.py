@@ -53,6 +53,8 @@ def compare(
         note += " Some were picked for being hard, so errors on the belt should be fewer."
     frame_ids = list(dict.fromkeys(one.frame_id for one in held))
     sides = {"candidate": candidate} | ({"live": live_model} if live_model else {})
+    # A limit is a setting, which a candidate gets only later. It is no error of either model.
+    sides = {side: model.with_settings(limits=()) for side, model in sides.items()}
     verdicts = {side: _verdicts(store, model, frame_ids) for side, model in sides.items()}
     scores = {
         side: score(classes, truth, _answers(verdicts[side], model, held, rejects), groups)
@@ -134,7 +136,7 @@ def _verdicts(store: Store, model: Model, frame_ids: list[int]) -> dict[int, Ver
     """Of those frames that the model can read."""
     if not (described := training_set.describe(store, model.spec, frame_ids)):
         return {}
-    if model.spots or model.spec.part:  # a vector shows no spots, and only one object
+    if not model.needs_only_vectors_of(model):
         return {one: model.grade(*training_set.pictures(store, [one])) for one in described}
     vectors = np.array([one.rows[0] for [one] in described.values()])
     return dict(zip(described, model.grade_vectors(vectors), strict=True))
