@@ -21,7 +21,7 @@ from beltgrade_trainer.training.comparison import compare_file
 from beltgrade_trainer.training.queue import request_training
 from beltgrade_trainer.training.ranking import rank
 from tests.models.test_handfuls import CELL, grain, handful, in_reading_order, lay
-from tests.trainer.helpers import Belt, Bench, rows
+from tests.trainer.helpers import Belt, Bench, count, rows
 from tests.trainer.training.test_learning import train
 
 
@@ -51,6 +51,22 @@ def test_every_object_is_learned_and_limits_are_kept_or_their_loss_is_told(sqlit
         make_live(db, "lentils", model_id)
     assert list(map(str, trained(5, None).rules.limits)) == ["area_px>900"]
     assert "cannot measure length_mm<3" in rows(sqlite_store, schema.trainings)[-1].message
+
+
+def test_a_new_tone_curve_gets_a_new_finder_and_unused_descriptions_go(store):
+    bench, labels = lentils(store, []), ["bad", "good"] * 2
+    belt, fingerprints = bench.belts["belt-1"], []
+    for correction, gain in (("none", 1), ("linear", 0.8), ("linear dark", 0.6)):
+        first_id = count(store, schema.frames) + 1
+        for number, name in enumerate(labels):
+            photo = (handful([name] * 10, number) * gain).astype(np.uint8)
+            bench.hear(belt.frame(photo, correction=correction))
+            bench.do(set_label, [first_id + number], name)
+        bench.do(request_training, "lentils")
+        fingerprints.append(train(bench)[1].spec.fingerprint)
+    assert len(set(fingerprints)) == 3
+    # The second model was still the candidate when the third was begun.
+    assert {one.fingerprint for one in rows(store, schema.descriptions)} == set(fingerprints[1:])
 
 
 MIX = ["good", "bad", "good", "good", "bad"] * 2

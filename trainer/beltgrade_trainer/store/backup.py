@@ -154,8 +154,7 @@ def _copy_tables(source: Path, target: Connection) -> None:
 
 def _copy_rows(source: Connection, target: Connection) -> None:
     for table in schema.metadata.sorted_tables:
-        is_heavy = table in (schema.images, schema.model_files, schema.calibrations)
-        options = {"yield_per": IMAGES_AT_ONCE if is_heavy else ROWS_AT_ONCE}
+        options = {"yield_per": IMAGES_AT_ONCE if table in schema.HEAVY else ROWS_AT_ONCE}
         for rows in source.execute(table.select(), execution_options=options).partitions():
             target.execute(table.insert(), [row._asdict() for row in rows])
         counter = table.autoincrement_column

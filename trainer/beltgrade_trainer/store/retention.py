@@ -37,7 +37,7 @@ def prune(store: Store, retention: Retention, now_s: float) -> Iterator[int]:
         recipes = db.scalars(select(frames.c.recipe).distinct()).all()
         boards = db.scalars(select(schema.boards.c.name)).all()
     for table, condition in expired:
-        while deleted := _delete_some(store, table, condition):
+        while deleted := delete_some(store, table, condition):
             yield deleted
     for board in boards:
         yield from _merge_stretches(store, board, retention.stretches)
@@ -137,10 +137,10 @@ def _as_one(group: Sequence[Row]) -> dict[str, Any]:
     }
 
 
-def _delete_some(store: Store, table: Table, condition: ColumnElement[bool]) -> int:
+def delete_some(store: Store, table: Table, condition: ColumnElement[bool]) -> int:
     # The search happens outside the write lock. What has expired cannot become wanted again.
     with store.read() as db:
-        most = FRAMES_AT_ONCE if table is reject_pictures else ROWS_AT_ONCE
+        most = FRAMES_AT_ONCE if table in schema.HEAVY else ROWS_AT_ONCE
         some = db.execute(select(*table.primary_key).where(condition).limit(most))
         keys = [row._asdict() for row in some]
     if keys:

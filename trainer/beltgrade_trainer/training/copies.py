@@ -12,9 +12,7 @@ from beltgrade_trainer.store.database import Store, upsert
 from beltgrade_trainer.store.lookup import Row
 from beltgrade_trainer.store.schema import descriptions
 from beltgrade_trainer.training.holdout import Example
-from beltgrade_trainer.training.training_set import pictures, view_of
-
-_FINGERPRINT = f"thumbnail of {SIDE}"  # it is kept as one more description of the frame
+from beltgrade_trainer.training.training_set import THUMBNAIL, pictures, view_of
 
 
 def with_copies_grouped(
@@ -41,7 +39,7 @@ def _thumbnails(store: Store, frame_ids: Sequence[int]) -> Integers:
     for first in range(0, len(frame_ids), FRAMES_AT_ONCE):
         some = frame_ids[first : first + FRAMES_AT_ONCE]
         known = select(*descriptions.c["frame_id", "data"]).where(
-            descriptions.c.fingerprint == _FINGERPRINT, descriptions.c.frame_id.in_(some)
+            descriptions.c.fingerprint == THUMBNAIL, descriptions.c.frame_id.in_(some)
         )
         with store.read() as db:
             stored |= {row.frame_id: row.data for row in db.execute(known)}
@@ -53,7 +51,7 @@ def _thumbnails(store: Store, frame_ids: Sequence[int]) -> Integers:
         }
         if rows := [{"frame_id": one, "data": data} for one, data in fresh.items()]:
             with store.write() as db:
-                adding = upsert(db, descriptions).values(fingerprint=_FINGERPRINT)
+                adding = upsert(db, descriptions).values(fingerprint=THUMBNAIL)
                 db.execute(adding.on_conflict_do_nothing(), rows)
         stored |= fresh
     cells = np.frombuffer(b"".join(stored[one] for one in frame_ids), "<u2")

@@ -38,19 +38,35 @@ def spec_and_model(
     return preset(recipe.preset, colour), model
 
 
-def needs_finder(
+def settle_spec(
+    store: Store,
+    recipe: str,
+    spec: FeatureSpec,
+    current: Model | None,
+    examples: Sequence[Example],
+    geometry: Geometry,
+) -> FeatureSpec:
+    """The spec to train with. What was described for specs that are out of use is deleted."""
+    if examples and _needs_finder(spec, current, examples, geometry):
+        spec = _with_finder(store, spec, examples)
+    training_set.forget_other_descriptions(store, recipe, spec)
+    return spec
+
+
+def _needs_finder(
     spec: FeatureSpec, current: Model | None, examples: Sequence[Example], geometry: Geometry
 ) -> bool:
-    """A new finder makes the boards' vectors useless, so it waits for a new class or scale."""
+    """A new finder makes the boards' vectors useless, so it waits for a new class or optics."""
     return isinstance(spec.part, ObjectFinder) and not (
         current
         and current.spec == spec
         and {one.label for one in examples} <= set(current.classes)
         and current.geometry.mm_per_px == geometry.mm_per_px
+        and current.geometry.correction == geometry.correction
     )
 
 
-def with_finder(store: Store, spec: FeatureSpec, examples: Sequence[Example]) -> FeatureSpec:
+def _with_finder(store: Store, spec: FeatureSpec, examples: Sequence[Example]) -> FeatureSpec:
     """The spec with a finder learned from these examples' frames."""
     some = of_every_class(examples, LEARNING_PHOTOS)
     labels = {one.frame_id: "" if one.box else one.label for one in some}  # "" is a mix

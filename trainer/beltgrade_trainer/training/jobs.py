@@ -118,8 +118,7 @@ class Jobs:
             spec = spec.with_backbone(next_backbone(db, recipe, current))
         given = with_copies_grouped(self._store, given, suited)
         spec = for_quantity(spec) if lab else spec
-        if given and features.needs_finder(spec, current, given, geometry):
-            spec = features.with_finder(self._store, spec, given)
+        spec = features.settle_spec(self._store, recipe.name, spec, current, given, geometry)
         described = training_set.describe(self._store, spec, [frame.id for frame in suited])
         rows_of = training_set.rows_taught(given, described)
         with self._store.read() as db:
@@ -186,8 +185,7 @@ class Jobs:
             spec, current = features.spec_and_model(db, recipe, suited)
         name = next((one for one in recipe.classes if one not in recipe.reject_classes), GOOD)
         given = [example_of(frame)._replace(label=name) for frame in suited]
-        if given and features.needs_finder(spec, current, given, geometry):
-            spec = features.with_finder(self._store, spec, given)
+        spec = features.settle_spec(self._store, recipe.name, spec, current, given, geometry)
         ids = [one.frame_id for one in given]
         rows_of = training_set.rows_taught(given, training_set.describe(self._store, spec, ids))
         taught = evenly([(one, rows) for one in rows_of for rows in rows_of[one]], SIZED_OBJECTS)

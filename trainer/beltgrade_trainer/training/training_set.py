@@ -21,6 +21,7 @@ from beltgrade.features.objects import ObjectFinder
 from beltgrade.features.spec import FeatureSpec
 from beltgrade.handfuls import teachable
 from beltgrade.images import decode_image
+from beltgrade.io.copies import SIDE
 from beltgrade.io.photos import LabelledBox, Photo
 from beltgrade.model.geometry import SCALE_TOLERANCE, Geometry
 from beltgrade.model.verdict import Box
@@ -34,7 +35,8 @@ from beltgrade_trainer.labels.labelling import (
 from beltgrade_trainer.labels.objects import box_of, labelled_objects, match_boxes
 from beltgrade_trainer.store.database import Store, upsert
 from beltgrade_trainer.store.lookup import Row
-from beltgrade_trainer.store.schema import descriptions, frames, images, vectors
+from beltgrade_trainer.store.retention import delete_some
+from beltgrade_trainer.store.schema import descriptions, frames, images, models, vectors
 from beltgrade_trainer.training.holdout import Example, example_of
 
 FRAMES_AT_ONCE = 32
@@ -43,6 +45,7 @@ MOST_CRUMBS = 50  # of one frame; its label is not meant for them, but each may 
 RECENT_FRAMES = 20  # these say how the recipe's cameras are set up now
 # The pool is drawn from this many times its size of the newest vectors, to follow drift.
 POOL_REACH = 5
+THUMBNAIL = f"thumbnail of {SIDE}"  # in place of a fingerprint, for one more description
 
 
 class Described(NamedTuple):
@@ -173,6 +176,18 @@ def describe_lazily(
         for frame_id in some:
             if frame_id in packed and packed[frame_id]["data"] is not None:
                 yield frame_id, _unpacked(packed[frame_id])
+
+
+def forget_other_descriptions(store: Store, recipe: str, spec: FeatureSpec) -> None:
+    """Each new finder or backbone describes every frame anew, at up to 1.5 MB a frame."""
+    in_use = select(models.c.summary["fingerprint"].as_string()).where(
+        models.c.recipe == recipe, models.c.state.in_(("candidate", "rolling out", "live"))
+    )
+    with store.read() as db:
+        wanted = [spec.fingerprint, THUMBNAIL, *db.scalars(in_use)]
+    own = descriptions.c.frame_id.in_(select(frames.c.id).where(frames.c.recipe == recipe))
+    while delete_some(store, descriptions, own & descriptions.c.fingerprint.not_in(wanted)):
+        pass
 
 
 def pictures(store: Store, frame_ids: Sequence[int]) -> list[Pixels]:

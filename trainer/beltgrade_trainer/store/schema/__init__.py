@@ -55,6 +55,7 @@ from beltgrade_trainer.store.schema.products import (
 
 __all__ = [
     "DAY_S",
+    "HEAVY",
     "HOUR_S",
     "MINUTE_S",
     "RECENT_S",
@@ -102,3 +103,6 @@ __all__ = [
     "vectors",
     "webhooks",
 ]
+
+# A row of these may hold a megabyte or more, so only a few are copied or deleted at a time.
+HEAVY = (images, descriptions, reject_pictures, model_files, calibrations, refused_records)
