@@ -8,8 +8,10 @@ import pytest
 from PIL import Image
 
 from beltgrade.errors import BeltgradeError
+from beltgrade.model.file import model_bytes
+from beltgrade_trainer.fleet.recipes import list_recipes
 from beltgrade_trainer.labels.upload_plan import Target, plan_browser_upload
-from beltgrade_trainer.labels.uploads import upload_folder
+from beltgrade_trainer.labels.uploads import add_model, upload_folder
 from beltgrade_trainer.store import schema
 from beltgrade_trainer.training.copies import with_copies_grouped
 from beltgrade_trainer.training.holdout import Example, choose_holdout, example_of, unseen_holdout
@@ -18,7 +20,7 @@ from tests.models.test_handfuls import yolo_export
 from tests.trainer.helpers import Bench, rows, texture
 from tests.trainer.training.test_learning import train
 
-RICE = Target(["ok", "broken"], ["broken"], "bulk")
+RICE = Target(["ok", "broken"], ["broken"], finds_objects=False)
 
 
 def save(folder, pictures):
@@ -51,6 +53,15 @@ def test_an_export_starts_a_recipe_whose_model_is_scored_on_its_test_split(sqlit
     assert set(row.trained_on) == set(range(1, 8)) - {tested}
     assert model.scores.confusion == [[24, 0], [0, 36]]
     assert row.comparison["candidate"]["confusion"] == [[4, 0], [0, 1]]
+
+    # A recipe that was begun with this model finds objects too, though it has the usual preset.
+    add_model(sqlite_store, "begun", model_bytes(model), actor="qa")
+    assert all(
+        one.boxes for one in upload_folder(sqlite_store, "begun", folder, actor="qa").pictures
+    )
+    with sqlite_store.read() as db:
+        [begun] = list_recipes(db, "begun")
+    assert (begun.preset, begun.finds_objects, begun.labelled["bad"]) == ("bulk", True, 16)
 
 
 def test_copies_stay_on_one_side_across_uploads(sqlite_store, tmp_path):

@@ -179,6 +179,13 @@ def test_pictures_of_another_size_than_the_belts_are_warned_of_before_approval(w
     assert "64x48 pixels, and a lane of belt-1 is 384x96" in newest(web)["warnings"][0]
 
 
+def test_a_model_of_another_tone_curve_is_warned_of_before_approval(web):
+    web.recipe()
+    label_lots(web.bench, belt := web.bench.join(Belt()), "A")
+    web.bench.hear(belt.status(geometry=TileGeometry(tile_size_px=(48, 64), correction="linear")))
+    assert "correction 'none', and those of belt-1 have 'linear'" in train(web)["warnings"][0]
+
+
 def test_frames_with_no_lot_are_not_said_to_be_of_unseen_lots(web):
     web.recipe()
     label_lots(web.bench, web.bench.join(Belt()), [None], each=8)

@@ -21,6 +21,8 @@ from beltgrade_trainer.store.schema import deployments, model_files, models, rec
 if TYPE_CHECKING:
     from beltgrade.model.grading import Model
 
+OBJECTS_PRESET = "parts"
+
 
 def get_model(db: Connection, model_id: int) -> Row:
     return find(db, models, model_id)
@@ -73,6 +75,17 @@ def pending_model(db: Connection, recipe: Row) -> Row | None:
     return newest(db, models, models.c.recipe == recipe.name, is_pending)
 
 
+def finds_objects(db: Connection, recipe: Row, preset: str | None = None) -> bool:
+    """Whether the recipe's next model judges single objects. `preset` is one that it is to get.
+
+    Training keeps to the current model's features, and an uploaded one's may be of any preset.
+    """
+    preset, model = preset or recipe.preset, current_model(db, recipe)
+    if model and model.summary["preset"] == preset and "finds_objects" in model.summary:
+        return bool(model.summary["finds_objects"])
+    return preset == OBJECTS_PRESET
+
+
 def model_numbers(db: Connection) -> dict[tuple[str, str], int]:
     """By recipe and hash, which is how boards name a model."""
     known = db.execute(select(*models.c["recipe", "sha256", "id"]).order_by(models.c.id))
@@ -121,9 +134,11 @@ def add_candidate(
         "reject_classes": list(model.reject_classes),
         "limits": [str(limit) for limit in model.rules.limits],
         "measurements": list(model.measurements),
+        "finds_objects": "count" in model.measurements,
         "limits_alone": learned_no_labels(model),
         "tile_size_px": model.required_size_px,
         "mm_per_px": model.geometry.mm_per_px,
+        "correction": model.geometry.correction,
         "fingerprint": model.spec.fingerprint,
         "preset": preset or recipe.preset,
         "confusion": [[float(count) for count in row] for row in scores.confusion],

@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from beltgrade.model.grading import Model
 
 MAX_LIMITS = 16
+_OF_OBJECTS = [*SIZES_MM, *SIZES_PX, "count"]
 
 
 class Difference(Answer):
@@ -35,7 +36,7 @@ def measurable(db: Connection, recipe: Row, preset: str | None = None) -> list[s
     """The names that a limit may use: what its model measures, or its next one will."""
     preset = preset or recipe.preset
     model = catalogue.pending_model(db, recipe) or catalogue.current_model(db, recipe)
-    names = [*SIZES_MM, *SIZES_PX, "count"] if preset == "parts" else []
+    names = _OF_OBJECTS if catalogue.finds_objects(db, recipe, preset) else []
     if model and model.summary["preset"] == preset:
         names = model.summary.get("measurements", names)
     lab = db.scalars(select(lab_limits.c.measurement).where(lab_limits.c.recipe == recipe.name))
@@ -79,7 +80,7 @@ def differences(summary: Mapping[str, Any], recipe: Row) -> list[Difference]:
     )
     wanted, limits = _wanted_rejects(classes, ejected, recipe), summary.get("limits", [])
     lacking = [text for text in recipe.limits if text not in limits]
-    measured = summary.get("measurements", [*SIZES_PX, *SIZES_MM, "count"])
+    measured = summary.get("measurements", _OF_OBJECTS)
     unmeasured = [text for text in lacking if Limit.parse(text).measurement not in measured]
     by_settings = {
         "passes {}, which the recipe ejects": _without(wanted, ejected)

@@ -37,6 +37,7 @@ class LabLimit(RequestBody):
 class RecipeSummary(Answer):
     name: str
     preset: str
+    finds_objects: bool = Field(description="Its models judge single objects, not whole frames.")
     classes: list[str]
     reject_classes: list[str] = Field(description="As asked. `models` says what belts eject.")
     limits: list[str] = Field(description='As asked, such as "length_mm<4.5".')
@@ -67,6 +68,7 @@ def list_recipes(db: Connection, only: str | None = None) -> list[RecipeSummary]
     return [
         RecipeSummary.of(
             row,
+            finds_objects=catalogue.finds_objects(db, row),
             backbone=backbone_name(db, row),
             has_candidate=row.name in waiting,
             belts=sorted(belts[row.name]),
@@ -98,7 +100,7 @@ def label_counts(db: Connection, only: str | None = None) -> dict[str, Counter[s
 
 def learns_limits_alone(db: Connection, recipe: Row, counts: Mapping[str | None, int]) -> bool:
     """Sizes need no labels. But such a model must not replace one that has learned from some."""
-    if not (recipe.limits and recipe.preset == "parts" and counts.get(None)):
+    if not (recipe.limits and counts.get(None) and catalogue.finds_objects(db, recipe)):
         return False
     current = catalogue.current_model(db, recipe)
     return current is None or bool(current.summary.get("limits_alone"))

@@ -2,9 +2,10 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from typing import Annotated, Literal, NamedTuple, TypeAlias, cast
+from typing import Annotated, Literal, NamedTuple, Self, TypeAlias, cast
 
 from pydantic import Base64Bytes, Field, ValidationError
+from sqlalchemy import Connection
 
 from beltgrade.errors import BeltgradeError, first_problem
 from beltgrade.images import depth_sample
@@ -14,7 +15,9 @@ from beltgrade.io.photos import LabelledBox
 from beltgrade.model.geometry import GEOMETRY_FILE, Geometry
 from beltgrade_protocol.wire import sentence
 from beltgrade_trainer.api_types import Answer, Name, RequestBody
+from beltgrade_trainer.fleet.catalogue import finds_objects
 from beltgrade_trainer.fleet.names import MAX_NAME_LENGTH, clean_name, match_class
+from beltgrade_trainer.store.lookup import Row
 
 MAX_FILES = 200_000
 
@@ -28,7 +31,11 @@ class Target(NamedTuple):
 
     classes: Sequence[str]
     reject_classes: Sequence[str]
-    preset: str
+    finds_objects: bool
+
+    @classmethod
+    def of(cls, db: Connection, recipe: Row) -> Self:
+        return cls(recipe.classes, recipe.reject_classes, finds_objects(db, recipe))
 
 
 class DrawnBox(RequestBody):
@@ -105,7 +112,7 @@ def plan_upload(layout: Layout, recipe: Target) -> Plan:
     pictures = []
     for entry in layout.entries:
         label, boxes = entry.label and spelled(entry.label), []
-        if boxed and label and recipe.preset == "parts":
+        if boxed and label and recipe.finds_objects:
             # If good objects were boxed too, one with no box was overlooked.
             label = good if good and good not in boxed else ""
             boxes = [_within(box, spelled(box.label)) for box in entry.boxes or ()]

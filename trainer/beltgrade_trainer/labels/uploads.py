@@ -129,11 +129,11 @@ def upload_folder(
 ) -> Plan:
     """Keep a data set in any layout that `train` reads, or else a folder of unlabelled images."""
     geometry, recipe = Geometry.of_folder(folder), clean_name(recipe, "recipe")
-    target = None
+    target = preset = None
     if labelled:
         layout = read_layout(folder)
         dataset = dataset_of(folder, layout, good_alone=True)
-        target = _target(store, recipe, layout, dataset)
+        target, preset = _target(store, recipe, layout, dataset)
         plan, paths = plan_upload(layout, target), dataset.paths
     else:
         paths = find_images([folder])
@@ -146,7 +146,14 @@ def upload_folder(
     with store.write() as db:
         row = ensure_recipe(db, recipe, actor=actor)
         if target and not row.classes:
-            change_recipe(db, recipe, actor=actor, **target._asdict())
+            change_recipe(
+                db,
+                recipe,
+                actor=actor,
+                classes=target.classes,
+                reject_classes=target.reject_classes,
+                preset=preset,
+            )
         add_classes(db, recipe, plan.new_classes, actor=actor)
         detail = f"{len(paths)} images from {sentence(folder)}"
         audit.record(db, actor, "upload", detail, recipe=recipe)
@@ -161,10 +168,11 @@ def upload_folder(
     return plan
 
 
-def _target(store: Store, recipe: str, layout: Layout, dataset: Dataset) -> Target:
-    """A recipe that has no classes yet takes the settings that `train` would use."""
+def _target(store: Store, recipe: str, layout: Layout, dataset: Dataset) -> tuple[Target, str]:
+    """With its preset. A recipe that has no classes yet takes the settings that `train` would."""
     with store.read() as db:
         row = db.execute(recipes.select().where(recipes.c.name == recipe)).first()
+        as_it_is = row and Target.of(db, row)
     known, [first, *others] = row.classes if row else [], dataset.classes
     has_boxes = any(entry.boxes for entry in layout.entries)
     is_class = others or has_boxes or good_class([first]) or match_class(first, known)
@@ -173,14 +181,15 @@ def _target(store: Store, recipe: str, layout: Layout, dataset: Dataset) -> Targ
             f"{dataset.folder} needs a folder of images for each class, such as good and reject; "
             "if it has no classes, add --unlabelled"
         )
-    if row and known:
-        return Target(known, row.reject_classes, row.preset)
     preset = row.preset if row else DEFAULT_PRESET
+    if as_it_is and known:
+        return as_it_is, preset
     if has_boxes:
         from beltgrade.boxes import for_preset  # most commands do without numba
 
         dataset, preset = for_preset(dataset, row.preset if row else None)
-    return Target([clean_name(c, "class") for c in dataset.classes], dataset.rejects or (), preset)
+    classes = [clean_name(name, "class") for name in dataset.classes]
+    return Target(classes, dataset.rejects or (), preset == catalogue.OBJECTS_PRESET), preset
 
 
 def _prepare(pixels: Pixels, picture: Picture, geometry: Geometry) -> _Upload:

@@ -29,9 +29,12 @@ def read_cameras(db: Connection, recipe: str) -> Cameras:
 
 
 def misfit(
-    cameras: Cameras, size_px: Sequence[int] | None, mm_per_px: float | None = None
+    cameras: Cameras,
+    size_px: Sequence[int] | None,
+    mm_per_px: float | None = None,
+    correction: str | None = None,
 ) -> str | None:
-    """How pictures of this height, width and scale differ from some belts'. None is not checked."""
+    """How such pictures differ from some belts'. None is not checked."""
     for camera, names in cameras.items():
         belts = ", ".join(names[:NAMED_BELTS]) + " and others" * (len(names) > NAMED_BELTS)
         if size_px and tuple(size_px) != camera.tile_size_px:
@@ -40,13 +43,15 @@ def misfit(
         scale = camera.mm_per_px
         if mm_per_px and scale and abs(scale / mm_per_px - 1) > SCALE_TOLERANCE:
             return f"{mm_per_px:g} mm a pixel, and those of {belts} have {scale:g}"
+        if correction and camera.correction not in (None, correction):
+            return f"correction {correction!r}, and those of {belts} have {camera.correction!r}"
     return None
 
 
 def warnings(model: Row, recipe: Row, cameras: Cameras) -> list[str]:
     """Sentences without their capital. `fleet.ejection.differences` has those about ejection."""
     summary, found = model.summary, []
-    if how := misfit(cameras, summary.get("tile_size_px"), summary.get("mm_per_px")):
+    if how := misfit(cameras, *map(summary.get, ("tile_size_px", "mm_per_px", "correction"))):
         found.append(f"it was trained on pictures of {how}, so a live camera there cannot use it.")
     classes = [summary.get("renamed", {}).get(name, name) for name in summary["classes"]]
     if foreign := [name for name in classes if name not in recipe.classes]:

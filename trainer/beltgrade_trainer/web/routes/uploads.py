@@ -10,6 +10,7 @@ from beltgrade.images import bits_used
 from beltgrade.model.geometry import Geometry
 from beltgrade_trainer.accounts.users import Caller
 from beltgrade_trainer.api_types import Created, Line, Name, RequestBody
+from beltgrade_trainer.fleet.catalogue import finds_objects
 from beltgrade_trainer.fleet.recipes import get_recipe
 from beltgrade_trainer.labels.upload_log import StoredUpload, Undone, recent_uploads, undo_upload
 from beltgrade_trainer.labels.upload_plan import DrawnBox, Plan, Split, Target, plan_browser_upload
@@ -52,7 +53,8 @@ def plan_an_upload(recipe: Name, state: State, caller: Operator, data: Upload) -
     """
     with state.store.read() as db:
         row = get_recipe(db, recipe)
-    plan = plan_browser_upload(data, Target(row.classes, row.reject_classes, row.preset))
+        target = Target.of(db, row)
+    plan = plan_browser_upload(data, target)
     _check_classes(row, plan.new_classes, caller)
     return plan
 
@@ -98,8 +100,8 @@ def upload_picture(
     )
     with state.store.read() as db:
         size_px = find(db, frames, frame_id).details["geometry"]["tile_size_px"]
-        has_parts = get_recipe(db, recipe).preset == "parts"  # those are cut out of any size
-        how = None if has_parts else misfit(read_cameras(db, recipe), size_px)
+        takes_any_size = finds_objects(db, get_recipe(db, recipe))
+        how = None if takes_any_size else misfit(read_cameras(db, recipe), size_px)
     return Uploaded(id=frame_id, warning=how and f"{name} is {how}")
 
 

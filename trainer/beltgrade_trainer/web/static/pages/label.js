@@ -49,7 +49,7 @@ export function labelPage(parameters) {
     return h("section.card", { "aria-label": "Frame" },
       h("header", badge(tone, reason), h(".aside", origin.filter(Boolean).join(" · "))),
       viewer(frame),
-      queue.recipe.preset === "parts" && h("small.muted", "Every object in it gets the label. If they differ, skip it and use Objects."),
+      queue.recipe.finds_objects && h("small.muted", "Every object in it gets the label. If they differ, skip it and use Objects."),
       queue.classButtons(label),
       h(".spread",
         h(".coming", coming.slice(0, 6).map(({ id }) => h("img", { key: id, src: pictureOf(id), alt: "" }))),

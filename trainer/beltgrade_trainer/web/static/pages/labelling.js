@@ -16,7 +16,7 @@ export const keyHint = (text) => h("kbd", { "aria-hidden": true }, text);
 
 export function labelHeading(page, data) {
   if (!data.recipe) return [heading("Label"), noRecipes()];
-  const sections = { label: "Frames", ...(data.recipe.preset === "parts" && { "label/objects": "Objects" }), "label/history": "History" };
+  const sections = { label: "Frames", ...(data.recipe.finds_objects && { "label/objects": "Objects" }), "label/history": "History" };
   return [
     heading("Label", null, recipePicker(page, data)),
     tabs(Object.entries(sections).map(([target, text]) => [text, recipeAddress(target, data.recipe.name)]), sections[page]),

@@ -77,7 +77,7 @@ function firstSteps(recipe, busy, train) {
     });
   };
   const labelled = Object.values(recipe.labelled).reduce((a, b) => a + b, 0);
-  const hasParts = recipe.preset === "parts";
+  const hasParts = recipe.finds_objects;
   const steps = [
     [recipe.belts.length + recipe.unlabelled + labelled > 0, "Collect frames",
       "Run the product on a belt with this recipe, or upload pictures of it.",

@@ -97,7 +97,7 @@ export function objectsPage(parameters) {
   }
 
   const nothing = () => h("section.card", empty("check", "No objects to label",
-    queue.recipe.preset === "parts"
+    queue.recipe.finds_objects
       ? "Objects are looked for in the frames that have no label, within a minute of their arrival."
       : "This recipe grades whole frames.",
     queue.skippedButton(), may("operator") && button("Undo", undo, { icon: "undo" })));
