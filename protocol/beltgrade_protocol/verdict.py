@@ -26,6 +26,7 @@ class Settings(Payload):
     collecting: bool = Field(default_factory=lambda fields: fields.get("model") is None)
     sensitivity: Share = 0.5
     reject_classes: tuple[Name, ...] = ()
+    limits: tuple[Name, ...] | None = None  # None if the model measures nothing
     lot: Name | None = None
     armed: bool = False
 

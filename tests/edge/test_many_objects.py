@@ -38,6 +38,7 @@ def test_a_recipe_ejects_by_size_with_no_reject_class(tmp_path, limit, reason):
     b.play_to(500)
     assert [v.reason for v in b.verdicts if v.box] == [reason] * len(ROW)
     assert bool(b.pulses()) == bool(reason)
+    assert b.controls.settings.limits == (limit,)
 
 
 def test_a_crowded_tile_is_uninspected_for_that_reason(tmp_path):

@@ -259,6 +259,7 @@ class Controls:
             model=recipe.model_id,
             collecting=model is None and not recipe.missing,
             reject_classes=tuple(map(wire.name, model.reject_classes if model else ())),
+            limits=tuple(map(str, model.rules.limits)) if model and model.measurements else None,
             sensitivity=model.sensitivity if model else 0.5 if sensitivity is None else sensitivity,
             lot=wire.name(remembered.lot) if remembered.lot else None,
             armed=self._armed,

@@ -78,7 +78,8 @@ def headline(health: Health) -> str:
         return "stopped, valves shut"
     line = f"{health.state.replace('_', ' ')}: recipe {settings.recipe}"
     if settings.model:
-        line += f", rejecting {', '.join(settings.reject_classes) or 'all but good product'}"
+        rejected = (*settings.reject_classes, *(settings.limits or ()))
+        line += f", rejecting {', '.join(rejected) or 'all but good product'}"
         line += f" at sensitivity {settings.sensitivity:g}"
     if settings.lot:
         line += f", lot {settings.lot}"

@@ -100,6 +100,16 @@ def test_what_belts_eject_is_told_apart_from_what_the_recipe_asks(either_web):
     assert texts(newest(web)) == texts(group)
 
 
+def test_limits_in_force_are_those_that_each_board_reports(web):
+    _, strict = running(web, "a", "b")
+    strict.change(limits=("length_mm<4",))
+    web.bench.hear(strict.status())
+    assert [(g["belts"], g["limits"], texts(g)) for g in web.get("models", **RICE)["in_force"]] == [
+        (["a"], [], []),
+        (["b"], ["length_mm<4"], ["ejects length_mm<4, which the recipe passes"]),
+    ]
+
+
 def test_one_rollback_in_two_tabs_withdraws_one_model_and_an_offline_belt_is_named(web):
     belts = running(web, "a", "b")
     for seed in (1, 2):

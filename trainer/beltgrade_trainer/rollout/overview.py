@@ -107,14 +107,19 @@ def recipe_overview(db: Connection, name: str, limit: int | None = RECENT_MODELS
 
 
 def in_force(db: Connection, recipe: Row) -> list[InForce]:
-    reported = boards.c.status["settings", "reject_classes"].label("rejects")
+    reported = boards.c.status["settings"].label("settings")
     own = select(*boards.c["name", "online", "armed", "model"], reported).where(
         boards.c.recipe == recipe.name, ~boards.c.retired
     )
-    groups: dict[tuple[str | None, ...], InForce] = {}
+    groups: dict[tuple[str | None, str], InForce] = {}
     for board in db.execute(own.order_by(boards.c.name)).all():
-        if (key := (board.model, *(board.rejects or ()))) not in groups:
-            groups[key] = _ejected_with(db, recipe, board.model, board.rejects or [])
+        # A board's own config may replace either of its model's.
+        settings = board.settings or {}
+        ejects = {"reject_classes": settings.get("reject_classes", [])}
+        if settings.get("limits") is not None:
+            ejects["limits"] = settings["limits"]
+        if (key := (board.model, str(ejects))) not in groups:
+            groups[key] = _ejected_with(db, recipe, board.model, ejects)
         groups[key].belts.append(board.name)
         if not board.armed:
             groups[key].disarmed.append(board.name)
@@ -123,15 +128,17 @@ def in_force(db: Connection, recipe: Row) -> list[InForce]:
     return list(groups.values())
 
 
-def _ejected_with(db: Connection, recipe: Row, digest: str | None, rejects: list[str]) -> InForce:
+def _ejected_with(
+    db: Connection, recipe: Row, digest: str | None, ejects: dict[str, Any]
+) -> InForce:
     model = newest(db, models, models.c.recipe == recipe.name, models.c.sha256 == digest)
-    summary = model.summary if model else {"classes": recipe.classes}
+    summary = (model.summary if model else {"classes": recipe.classes}) | ejects
     return InForce(
         model_id=model.id if model else None,
         has_model=digest is not None,
-        reject_classes=rejects,
+        reject_classes=summary["reject_classes"],
         limits=summary.get("limits", []),
-        differences=differences(summary | {"reject_classes": rejects}, recipe) if digest else [],
+        differences=differences(summary, recipe) if digest else [],
         belts=[],
         disarmed=[],
         offline=[],
