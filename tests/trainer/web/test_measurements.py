@@ -9,10 +9,13 @@ import pytest
 
 from beltgrade.model.verdict import Verdict
 from beltgrade_protocol.verdict import REMAINDER
+from beltgrade_protocol.wire import sha256
 from beltgrade_trainer.commands.report_view import print_report
 from beltgrade_trainer.fleet import control
 from beltgrade_trainer.fleet.recipes import LabLimit
 from beltgrade_trainer.labels import lab
+from beltgrade_trainer.labels.renaming import rename_recipe
+from beltgrade_trainer.labels.uploads import add_model
 from beltgrade_trainer.reports.compiling import lot_report
 from beltgrade_trainer.reports.lab_alarm import update_lab_alarms
 from beltgrade_trainer.runtime.metrics import Metrics
@@ -20,7 +23,16 @@ from beltgrade_trainer.settings import Retention
 from beltgrade_trainer.store import schema
 from beltgrade_trainer.store.retention import prune
 from beltgrade_trainer.store.schema import DAY_S, HOUR_S
-from tests.trainer.helpers import Belt, count, estimated, grain, open_alarms, rows, texture
+from tests.trainer.helpers import (
+    Belt,
+    count,
+    estimated,
+    grain,
+    model_file,
+    open_alarms,
+    rows,
+    texture,
+)
 from tests.trainer.web.helpers import FORMULA, csv_rows
 from tests.trainer.web.test_reports import window
 
@@ -188,6 +200,23 @@ def test_a_lots_figure_owns_up_to_the_models_error_and_to_unmeasured_belt(either
     sheet = {row["record"]: row for row in sheet}
     assert float(sheet["quantity"]["high"]) == unseen["high"]
     assert (sheet["quantity"]["partial"], sheet["bag"]["agrees"]) == ("yes", "yes")
+
+
+def test_a_lot_keeps_its_lab_results_when_its_recipe_is_renamed(web):
+    belt = measuring_belt(web)
+    add_model(web.store, "rice", model_file(), actor="qa")
+    belt.change(model=sha256(model_file()))
+    web.bench.hear(belt.measured(belt.now_s - 20, estimated(3)))
+    sample(web, belt, on_belt=3, in_lab=9)
+    [before] = web.get("reports/lot", lot="A")["products"][0]["quantities"]
+    belt.change(recipe="lentils")
+    web.bench.hear(*belt.hello())
+    web.bench.do(rename_recipe, "rice", "basmati")
+    web.recipe()  # another product takes the name
+    [product] = web.get("reports/lot", lot="A")["products"]
+    [after] = product["quantities"]
+    assert (product["recipe"], after["limit"], after["contradicted"]) == ("basmati", 5, True)
+    assert after["findings"] == before["findings"]
 
 
 def test_a_time_without_verdicts_makes_a_figure_partial(web):

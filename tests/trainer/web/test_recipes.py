@@ -12,6 +12,7 @@ from beltgrade_protocol.records import TileGeometry
 from beltgrade_protocol.wire import sha256
 from beltgrade_trainer.fleet.catalogue import model_numbers
 from beltgrade_trainer.fleet.recipes import change_recipe, create_recipe
+from beltgrade_trainer.labels.batches import undo_label
 from beltgrade_trainer.settings import Training
 from beltgrade_trainer.store import schema
 from beltgrade_trainer.training import jobs
@@ -230,6 +231,8 @@ def test_a_class_and_a_recipe_are_renamed_with_their_labels_and_models(either_we
     assert len(web.get("labels", recipe="basmati")) == 27
     with web.store.read() as db:  # the reports of its old lots still name the model
         assert model_numbers(db)["rice", sha256(model_file())] == 1
+    web.recipe()  # another product takes the name, and has no label to undo
+    assert web.bench.do(undo_label, "rice") is None and web.bench.do(undo_label, "basmati")
 
 
 @pytest.mark.parametrize(

@@ -5,6 +5,7 @@ from __future__ import annotations
 import time
 from collections.abc import Sequence
 from functools import lru_cache
+from itertools import chain
 from typing import TYPE_CHECKING, Any
 
 from sqlalchemy import Connection, or_, select
@@ -95,6 +96,15 @@ def model_numbers(db: Connection) -> dict[tuple[str, str], int]:
         for recipe, digest, number in known
         for name in (recipe, *former.get(recipe, ()))
     }
+
+
+def present_recipe(db: Connection, name: str, digest: str | None) -> str:
+    """What the recipe is called now, which a board ran under this name and with this model."""
+    known = db.execute(select(*recipes.c["name", "former_names"]).order_by(recipes.c.name)).all()
+    names = [one.name for one in known if one.name == name]
+    names += [one.name for one in known if name in one.former_names]
+    owners = set(db.scalars(select(models.c.recipe).where(models.c.sha256 == digest)))
+    return str(next(chain((one for one in names if one in owners), names), name))
 
 
 @lru_cache(maxsize=6)  # with a backbone, each may be 60 MB

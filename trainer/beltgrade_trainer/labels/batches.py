@@ -7,7 +7,7 @@ from sqlalchemy import ColumnElement, Connection, Table, exists
 
 from beltgrade_trainer.api_types import Answer, Id, Name, RequestBody
 from beltgrade_trainer.errors import Outdated
-from beltgrade_trainer.labels.history import CHANGES
+from beltgrade_trainer.labels.history import CHANGES, of_recipe
 from beltgrade_trainer.labels.labelling import known_class, noun, set_label, write_labels
 from beltgrade_trainer.store import audit
 from beltgrade_trainer.store.lookup import Row, newest
@@ -59,7 +59,7 @@ def label_seen(
 
 def undo_label(db: Connection, recipe: str, *, actor: str, batch: str | None = None) -> int | None:
     """Take back this person's batch, or else their latest that stands. Returns a frame's id."""
-    own = (labels.c.recipe == recipe) & (labels.c.actor == actor) & (labels.c.source == "person")
+    own = of_recipe(db, recipe) & (labels.c.actor == actor) & (labels.c.source == "person")
     which = labels.c.batch == batch
     if batch is None:
         latest = CHANGES.where(own, _NOT_UNDONE, _STANDS).order_by(labels.c.id.desc()).limit(1)

@@ -1,7 +1,7 @@
 """Who gave which label to which frame or object, and when."""
 
 from pydantic import Field
-from sqlalchemy import Connection, case, or_, select
+from sqlalchemy import ColumnElement, Connection, case, or_, select
 
 from beltgrade_trainer.api_types import Answer, page
 from beltgrade_trainer.store.lookup import find
@@ -31,12 +31,17 @@ class LabelChange(Answer):
     current: str | None = Field(description="The frame's or the object's label now.")
 
 
+def of_recipe(db: Connection, recipe: str) -> ColumnElement[bool]:
+    """A condition on `CHANGES`. A label keeps the name that its recipe had at the time."""
+    former = db.scalar(select(recipes.c.former_names).where(recipes.c.name == recipe)) or []
+    return labels.c.recipe.in_([recipe, *former]) & (frames.c.recipe == recipe)
+
+
 def recipe_history(
     db: Connection, recipe: str, corrections: bool, before: int | None, limit: int, search: str = ""
 ) -> list[LabelChange]:
     """Newest first. With `corrections`, only changes to what had a label."""
-    former = db.scalar(select(recipes.c.former_names).where(recipes.c.name == recipe)) or []
-    query = CHANGES.where(labels.c.recipe.in_([recipe, *former]), frames.c.recipe == recipe)
+    query = CHANGES.where(of_recipe(db, recipe))
     for word in search.split():
         texts = (*frames.c["name", "board", "lot"], labels.c.actor, _current)
         query = query.where(or_(*(has_text(text, word) for text in texts)))

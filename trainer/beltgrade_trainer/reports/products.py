@@ -3,6 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
+from functools import cache, partial
 from statistics import fmean
 
 from pydantic import Field
@@ -10,6 +11,7 @@ from sqlalchemy import Connection, func, select
 
 from beltgrade.quantity.names import quantities_in
 from beltgrade_trainer.api_types import Answer
+from beltgrade_trainer.fleet.catalogue import present_recipe
 from beltgrade_trainer.reports.estimates import (
     BagCheck,
     Estimate,
@@ -62,16 +64,17 @@ def measured_products(
     by_run = {run_id: merged(entries) for run_id, entries in by_run.items()}
     each_run = _runs(db, scope, boards)
     by_recipe: dict[str, list[Row]] = defaultdict(list)
+    recipe_of = cache(partial(present_recipe, db))  # its lab limit and bags follow a new name
     for run in each_run:
-        if run.id in by_run:
-            by_recipe[run.recipe].append(run)
+        by_recipe[recipe_of(run.recipe, run.model)].append(run)
     estimator, limits = Estimator(db), {(name, one.recipe): one for name, one in lab_quantities(db)}
     checks = estimator.bag_checks(*scope.covers(bags.c))
     products = []
-    for recipe, own in sorted(by_recipe.items()):
+    for recipe, its_runs in sorted(by_recipe.items()):
+        own = [run for run in its_runs if run.id in by_run]
         entries = merged(entry for run in own for entry in by_run[run.id])
         # A lot's figure answers for the whole lot. In a shift, other recipes are other products.
-        whole = [run for run in each_run if scope.lot is not None or run.recipe == recipe]
+        whole = each_run if scope.lot is not None else its_runs
         all_mm = sum(run.graded_mm + run.uninspected_mm for run in whole)
         on_belts = boards if scope.lot is not None else {run.board for run in whole}
         no_verdicts_s = sum(gap_s.get(board, 0) for board in on_belts)
