@@ -79,6 +79,21 @@ def test_copies_stay_on_one_side_across_uploads(sqlite_store, tmp_path):
     assert not unseen_holdout(examples, range(1, 25), 100).examples
 
 
+def test_a_folder_that_comes_again_brings_its_scale_and_lots(sqlite_store, tmp_path):
+    folder = save(
+        tmp_path / "set",
+        {f"{c}/{n}.png": texture(c, n) for c in ("broken", "good") for n in range(2)},
+    )
+    upload_folder(sqlite_store, "rice", folder, actor="qa")
+    (folder / "geometry.json").write_text('{"mm_per_px": 0.25}')
+    lines = (f"{c}/{n}.png,L{n}" for c in ("broken", "good") for n in range(2))
+    (folder / "index.csv").write_text("\n".join(["file,group", *lines]))
+    upload_folder(sqlite_store, "rice", folder, actor="qa")
+    frames = rows(sqlite_store, schema.frames)
+    assert [frame.lot for frame in frames] == ["L0", "L1"] * 2
+    assert {frame.details["geometry"]["mm_per_px"] for frame in frames} == {0.25}
+
+
 def test_a_split_is_held_out_beside_a_share_of_later_lots():
     splits = ["train"] * 8 + ["valid"] * 2 + ["test"] * 2
     examples = [Example(n, "gb"[n % 2], f"frame {n}", split=s) for n, s in enumerate(splits)]

@@ -34,7 +34,7 @@ from beltgrade_trainer.labels.upload_log import note_upload
 from beltgrade_trainer.labels.upload_plan import DrawnBox, Picture, Plan, Split, Target, plan_upload
 from beltgrade_trainer.store import audit
 from beltgrade_trainer.store.database import Store
-from beltgrade_trainer.store.lookup import find
+from beltgrade_trainer.store.lookup import Row, find
 from beltgrade_trainer.store.schema import frames, recipes
 
 # A commit costs a disk flush, but ingest waits for as long as a transaction lasts.
@@ -217,12 +217,15 @@ def _batches(uploads: Iterable[_Upload]) -> Iterator[list[_Upload]]:
 def _add(
     db: Connection, recipe: str, uploads: list[_Upload], actor: str, upload_id: str
 ) -> list[int]:
-    same = select(frames.c.sha256, frames.c.id).where(
+    same = select(*frames.c["sha256", "id", "lot", "details"]).where(
         frames.c.recipe == recipe, frames.c.sha256.in_([upload.digest for upload in uploads])
     )
-    ids = {row.sha256: row.id for row in db.execute(same)}
+    stored = {row.sha256: row for row in db.execute(same)}
+    ids = {digest: row.id for digest, row in stored.items()}
     for png, digest, _, columns in uploads:
-        if digest not in ids:
+        if digest in stored:
+            _restate(db, stored[digest], columns)
+        elif digest not in ids:
             ids[digest] = labelling.add_frame(
                 db,
                 png,
@@ -241,3 +244,11 @@ def _add(
         if boxes := upload.picture.boxes:
             upload_boxes(db, ids[upload.digest], boxes, actor=actor, upload_id=upload_id)
     return [ids[upload.digest] for upload in uploads]
+
+
+def _restate(db: Connection, frame: Row, columns: dict[str, Any]) -> None:
+    """A picture that comes again may bring its scale, or a lot where it had none."""
+    view = {key: value for key, value in columns["details"]["geometry"].items() if value}
+    details = frame.details | {"geometry": frame.details["geometry"] | view}
+    lot = frame.lot or columns["lot"]
+    db.execute(frames.update().where(frames.c.id == frame.id).values(details=details, lot=lot))
