@@ -8,6 +8,7 @@ from PIL import Image
 from beltgrade.handfuls import finder_for
 from beltgrade.model.file import model_bytes
 from beltgrade.model.verdict import Box
+from beltgrade_trainer.commands.model_view import show_model
 from beltgrade_trainer.fleet import catalogue
 from beltgrade_trainer.fleet.recipes import change_recipe, create_recipe, list_recipes
 from beltgrade_trainer.labels.batches import Seen, label_seen, undo_label
@@ -151,7 +152,7 @@ def test_an_uploaded_box_overrules_its_frames_label_and_a_person_overrules_the_b
     assert [one.label for one in rows(sqlite_store, schema.objects)] == ["good", "bad", "bad"]
 
 
-def test_limits_need_no_labels_and_a_change_of_them_needs_no_training(sqlite_store):
+def test_limits_need_no_labels_and_a_change_of_them_needs_no_training(sqlite_store, capsys):
     lengths_px = np.random.default_rng(0).uniform(20, 44, (4, 10))
     bench = lentils(sqlite_store, [lay(map(grain, row), n) for n, row in enumerate(lengths_px)])
     bench.do(change_recipe, "lentils", limits=["length_mm < 5.5"])
@@ -164,6 +165,8 @@ def test_limits_need_no_labels_and_a_change_of_them_needs_no_training(sqlite_sto
 
     assert reasons(model) == ["limit", "limit", None, None, None]
     with sqlite_store.write() as db:
+        show_model(db, row, as_json=False)
+        assert "no class, length_mm<5.5\nIt only finds and measures" in capsys.readouterr().out
         make_live(db, "lentils", row.id)
         change_recipe(db, "lentils", actor="qa", limits=["length_mm>6.5"])
         offered = catalogue.named_model(db, "lentils")

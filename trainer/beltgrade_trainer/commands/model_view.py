@@ -40,11 +40,14 @@ def show_model(db: Connection, model: Row, as_json: bool) -> None:
         return
     summary, comparison = model.summary, model.comparison
     print(plain(f"Model {model.id} of {model.recipe}: {model.state}"))
-    is_good_alone = len(summary["classes"]) == 1
+    is_good_alone = len(summary["classes"]) == 1 and not summary.get("limits_alone")
     no_class = "whatever is unlike good product" if is_good_alone else "no class"
     ejected = [*(summary["reject_classes"] or [no_class]), *summary.get("limits", ())]
     print(plain(f"Ejects: {', '.join(ejected)}"))
-    print(plain(f"Trained on {summary['labelled']} labels. {summary['note']}"))
+    if summary.get("limits_alone"):
+        print("It only finds and measures objects.")
+    else:
+        print(plain(f"Trained on {summary['labelled']} labels. {summary['note']}"))
     if "good_lost" in summary and not summary.get("limits_alone"):
         print(f"It expects to lose {summary['good_lost']:.1%} of good product.")
     if summary.get("backbone"):

@@ -111,12 +111,8 @@ def plan_import(db: Connection, data: bytes, name: str) -> list[LabResult]:
         if not bag:
             result.note = "no bag has this id" if typed else "this row has no bag id"
             continue
-        result.bag, result.status, result.board, result.frames = (
-            bag.id,
-            "new",
-            bag.board,
-            bag.frames,
-        )
+        result.bag, result.board, result.frames = bag.id, bag.board, bag.frames
+        result.status = "new"
         limit = limits.get(bag.recipe)
         try:
             found = row.measured(limit.measurement if limit else "")

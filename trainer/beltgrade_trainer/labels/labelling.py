@@ -145,13 +145,8 @@ def write_labels(
         kept = {"kept": True} | ({"queue_rank": None} if of is objects else {})
         touched = [{"row": frame_id} | kept for frame_id in {one.frame_id for one in changed}]
         db.execute(frames.update().where(frames.c.id == bindparam("row")), touched)
-        common: dict[str, Any] = {
-            "source": source,
-            "undoes": undoes,
-            "actor": actor,
-            "batch": batch,
-        }
-        common |= {"at_s": trainer_time_s(db)}
+        common: dict[str, Any] = {"source": source, "undoes": undoes, "batch": batch}
+        common |= {"actor": actor, "at_s": trainer_time_s(db)}
         history = [
             common
             | {"frame_id": one.frame_id, "object_id": one.id if of is objects else None}

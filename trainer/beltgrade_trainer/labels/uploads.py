@@ -87,10 +87,8 @@ def upload_image(
     Images that are given one `upload_id` can be taken out again together.
     """
     lot = clean_name(lot, "lot") if lot.strip() else ""
-    picture, geometry = (
-        Picture(name=name, label=label, lot=lot, split=split),
-        geometry or Geometry(),
-    )
+    picture = Picture(name=name, label=label, lot=lot, split=split)
+    geometry = geometry or Geometry()
     upload = _prepare(decode_image(data, name, geometry.bits), picture, geometry)
     with store.write() as db:
         get_recipe(db, recipe)
@@ -113,10 +111,8 @@ def upload_boxes(
     height, width = frame.details["geometry"]["tile_size_px"]
 
     def in_pixels(box: DrawnBox) -> Box:
-        left, top = (
-            min(round(box.left * width), width - 1),
-            min(round(box.top * height), height - 1),
-        )
+        left = min(round(box.left * width), width - 1)
+        top = min(round(box.top * height), height - 1)
         right, bottom = round(box.right * width), round(box.bottom * height)
         return Box(left, top, max(right, left + 1), max(bottom, top + 1))
 

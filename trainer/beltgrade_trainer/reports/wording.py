@@ -31,7 +31,7 @@ WHY_UNINSPECTED = _EITHER | {
 WHY_REJECTED = {
     "class": "Graded as a reject class",
     "anomaly": "Foreign body or flaw",
-    "limit": "Outside a limit on size",
+    "limit": "Outside a limit",
     REMAINDER: "More belt of a foreign body or object that is counted already",
     "unfamiliar": "Unlike the training images",
 }

@@ -34,9 +34,7 @@ class Worker(Generic[Request, Response]):
         self._child: tuple[BaseProcess, Connection[Any, Any]] | None = None
         self._lock = threading.Lock()
         self._closed = False
-        self._scratch: str | None = (
-            None  # for the child's temporary files, which a kill would leave
-        )
+        self._scratch: str | None = None  # the child's temporary files, which a kill would leave
         # At exit, multiprocessing would send the child SIGTERM and wait for it for ever.
         atexit.register(self.close)
 

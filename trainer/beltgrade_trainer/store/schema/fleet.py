@@ -125,7 +125,7 @@ commands = numbered(
     required("action", Text),
     required("actor", Text),
     required("created_s", Double),
-    required("state", Text, "waiting"),  # then "done", "refused" or "expired"
+    required("state", Text, "waiting"),  # then "done", "refused", "expired" or "cancelled"
     required("reason", Text, ""),
     required("token", Text),  # the id that the board sees
     required("message", Json),
