@@ -183,7 +183,7 @@ def _target(store: Store, recipe: str, layout: Layout, dataset: Dataset) -> tupl
     if has_boxes:
         from beltgrade.boxes import for_preset  # most commands do without numba
 
-        dataset, preset = for_preset(dataset, row.preset if row else None)
+        dataset, (preset, _) = for_preset(dataset, row.preset if row else None)
     classes = [clean_name(name, "class") for name in dataset.classes]
     return Target(classes, dataset.rejects or (), preset == catalogue.OBJECTS_PRESET), preset
 
