@@ -118,7 +118,7 @@ def health_json(health: Health) -> dict[str, Any]:
 
 
 def settings_json(settings: Settings) -> dict[str, Any]:
-    shown = vars(settings) | {"lot": settings.lot or ""}
+    shown = vars(settings) | {"lot": settings.lot or "", "limits": settings.limits or ()}
     shown["model_id"] = shown.pop("model")
     return shown
 

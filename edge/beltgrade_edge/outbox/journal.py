@@ -62,7 +62,7 @@ class Journal:
                 self._file = self._folder / f"v{VERSION}-{self._clock}-{numbered.first:016d}"
                 self._folder.mkdir(parents=True, exist_ok=True)
                 _delete(self._files()[: 1 - MAX_FILES])
-            text = numbered.model_dump_json(include=_WRITTEN).encode()
+            text = numbered.model_dump_json(include=_WRITTEN, exclude_none=True).encode()
             with self._file.open("ab") as file:
                 # The newline comes first, to end a line that a full disk cut short.
                 file.write(b"\n%s %s" % (_checksum(text), text))
