@@ -49,12 +49,13 @@ VECTOR = re.compile(r"(?!mov|dup|ins|ld|st)(\w+)\s+v\d+\.(?:16b|8b|8h|4h|4s|2d)\
 BRANCH = re.compile(r"(?:b\.\w+|b|[ct]bn?z)\s.*?\b([0-9a-f]+) <")
 FRAMES = 40
 TOLERANCE = 0.01  # of a number, or of 1 if it is less: the two processors add in different orders
-# A crawling belt, so that no verdict is late even at a twentieth of the speed, though
-# not so slow that a run of rejects outlasts the longest pulse.
+PHOTOS = 16
+# A crawling belt, since an emulated frame takes over half a second. A run of rejects then outlasts
+# the longest pulse, so rejects are counted whether or not they were fired on.
 BOARD = """
 model = "spots.model"
 camera = { source = "folder", path = "photos", mm_per_px = 0.2 }
-belt = { speed_mm_s = 40 }
+belt = { speed_mm_s = 10 }
 nozzles = [{ pin = 17, distance_mm = 200 }]
 ejection = { watchdog_ms = 5000, max_pulse_ms = 5000, max_duty = 1 }
 pins = { driver = "simulated" }
@@ -109,8 +110,9 @@ def prepare(kind: str, work: Path) -> None:
     frames = [belt.frame(index * belt.spec.frame_mm) for index in range(FRAMES)]
     np.save(work / f"{kind}.npy", frames)
     if kind == "spots":
-        (work / "photos").mkdir(exist_ok=True)
-        for index, frame in enumerate(frames):
+        shutil.rmtree(work / "photos", ignore_errors=True)
+        (work / "photos").mkdir()
+        for index, frame in enumerate(frames[:PHOTOS]):
             (work / "photos" / f"{index:02}.png").write_bytes(encode_png(frame))
         (work / "board.toml").write_text(BOARD)
 
@@ -187,7 +189,8 @@ def compare(python: Path | str, work: Path, kinds: Iterable[str]) -> bool:
 def sort_belt(python: Path | str, work: Path) -> Counter[str]:
     command = [python, "-m", "beltgrade", "run", work / "board.toml", "--arm", "--json"]
     summary = json.loads(run(*command).splitlines()[-1])
-    return Counter(summary["labels"] | {"fired": summary["fired"]})
+    rejects = summary["fired"] + summary["suppressed"]
+    return Counter(summary["labels"] | {"spots": summary["spots"], "rejects": rejects})
 
 
 def main(source: Path, work: Path, kinds: Iterable[str]) -> None:
