@@ -12,6 +12,7 @@ from beltgrade.errors import BeltgradeError
 from beltgrade_hil.fleet.mosquitto import free_port
 from beltgrade_protocol import signing
 from beltgrade_trainer.fleet.recipes import create_recipe
+from beltgrade_trainer.ingest.presence import RELAPSE_S
 from beltgrade_trainer.labels import labelling, uploads
 from beltgrade_trainer.settings import Retention, TrainerSettings
 from beltgrade_trainer.store import audit, backup, schema
@@ -127,12 +128,13 @@ def test_old_stretches_are_merged_and_their_totals_stay(store, monkeypatch):
     assert count(store, schema.stretches) == len(stretches) + 1
 
 
-def test_a_flapping_alarm_does_not_fill_the_disk(store, monkeypatch):
+def test_a_flapping_alarm_does_not_fill_the_disk(store, monkeypatch, clock):
     monkeypatch.setattr(retention_module, "ALARMS_KEPT", 3)
     bench = Bench(store)
     belt = bench.join(Belt())
     for alarms in [["focus"], ["focus", "air"]] * 10:
         bench.hear(belt.status(alarms=alarms))
+        clock(RELAPSE_S + 1)  # or it would be one alarm all along
     list(prune(store, Retention(), time.time()))
     assert [alarm.kind for alarm in rows(store, schema.alarms)] == ["focus", "air", "air", "air"]
 
