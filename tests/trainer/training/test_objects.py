@@ -146,7 +146,10 @@ def test_an_uploaded_box_overrules_its_frames_label_and_a_person_overrules_the_b
     for frame_id in (1, 2, 3):
         bench.do(label_boxes, frame_id, first_cell)
     bench.do(request_training, "lentils")
-    assert train(bench)[1].scores.confusion == [[3, 0], [0, 27]]
+    _, model = train(bench)
+    # With two bad labels in a fold, cross-validation may miss. The whole model must not.
+    assert list(map(sum, model.scores.confusion)) == [3, 27]
+    assert [one.label for one in in_reading_order(model.grade(handful(MIX, 50)))] == MIX
     bench.do(set_label, [1], "good", of=schema.objects)
     bench.do(label_boxes, 1, first_cell)
     assert [one.label for one in rows(sqlite_store, schema.objects)] == ["good", "bad", "bad"]
