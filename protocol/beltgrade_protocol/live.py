@@ -44,7 +44,7 @@ class Health(Message):
     latency_p50_ms: float | None = None
     latency_p99_ms: float | None = None
     budget_ms: float | None = None
-    # Image health, temperature and the like; docs/mqtt.md lists the names.
+    # Image health, temperature and the like; docs/reference/mqtt.md lists the names.
     gauges: Annotated[dict[Name, float], Field(max_length=64)] = Field(default_factory=dict)
     # The mean of each over the last minute.
     measurements: Annotated[dict[Name, float], Field(max_length=MAX_MEASUREMENTS)] | None = None

@@ -96,7 +96,7 @@ def test_tables_are_read_whole(page, tmp_path_factory):
 def trained(tmp_path_factory):
     """The folder of a reader who has typed the training page's first commands."""
     folder = tmp_path_factory.mktemp("reader")
-    script = blocks(ROOT / "docs/training.md", "sh")[0]
+    script = blocks(ROOT / "docs/guides/training.md", "sh")[0]
     subprocess.run(["bash", "-euc", script], cwd=folder, env=ENVIRONMENT, check=True)
     return folder
 

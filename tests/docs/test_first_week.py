@@ -15,7 +15,7 @@ import pytest
 from beltgrade_hil.fleet.mosquitto import free_port
 from tests.docs.pages import ENVIRONMENT, ROOT, blocks
 
-STEPS = blocks(ROOT / "docs/first-week.md", "sh")
+STEPS = blocks(ROOT / "docs/guides/first-week.md", "sh")
 TIMEOUT_S = 600
 
 pytestmark = pytest.mark.timeout(TIMEOUT_S + 60)

@@ -124,7 +124,7 @@ def test_an_unsafe_fleet_section_is_refused(fields, reason):
 
 
 def test_the_manual_lists_every_topic_and_its_example_is_a_real_message():
-    page = (Path(__file__).parents[2] / "docs/mqtt.md").read_text()
+    page = (Path(__file__).parents[2] / "docs/reference/mqtt.md").read_text()
     assert set(re.findall(r"(?m)^\| `up/(\w+)`", page)) == set(FROM_BOARDS)
     [example] = re.findall(r'(?s)```json\n(\{"v": .*?)```', page)
     assert decode("beltgrade/v1/belt-1/up/verdicts", example.encode()).outcomes[1].reason == "late"

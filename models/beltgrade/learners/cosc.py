@@ -1,6 +1,6 @@
 """COSC-Boosting: TPS and MARS label unlabelled vectors for each other.
 
-docs/learning.md says where the default rule departs from the printed one, and why.
+docs/internals/learning.md says where the default rule departs from the printed one, and why.
 """
 
 import math

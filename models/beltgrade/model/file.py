@@ -1,4 +1,4 @@
-"""Models as data, in two forms: a zip of JSON and arrays, or ONNX. docs/model-file.md has both."""
+"""Models as data: a zip of JSON and arrays, or ONNX. docs/reference/model-file.md has both."""
 
 import io
 import json

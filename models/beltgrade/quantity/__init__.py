@@ -1,1 +1,1 @@
-"""Learning a number that a lab reports, such as percent broken. docs/quantities.md describes it."""
+"""Learning a number that a lab reports, such as percent broken. See docs/guides/quantities.md."""

@@ -1,7 +1,7 @@
 """Descriptors of the 3x3 neighbourhood: LBP, LTP, MTS, STU+, STUx, BGC1-3 and WLD.
 
 The centre is c and its neighbours n0..n7 are E, NE, N, NW, W, SW, S, SE, without interpolation.
-docs/descriptors.md gives each formula and tie rule. The one-pixel border is not coded.
+docs/internals/features.md gives each tie rule. The one-pixel border is not coded.
 """
 
 from collections.abc import Sequence
