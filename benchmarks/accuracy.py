@@ -8,9 +8,9 @@ of objects has seen some test images. Differences come with the standard error o
 """
 
 import argparse
+import csv
 import json
 import os
-import runpy
 import subprocess
 import sys
 from pathlib import Path
@@ -26,8 +26,8 @@ from beltgrade.images import read_image
 from beltgrade.io.networks import read_backbone
 from beltgrade.learners.widening import MOST_WIDENED_PX, widen, with_patterns
 from beltgrade.training import fit_model, spec_for
+from benchmarks.data import locate
 from benchmarks.peer import NETWORK, peer_embedding, peer_session
-from benchmarks.timing import SHARED
 
 # Each set's preset and number of labels. All of the tiles' flaws are one class.
 SETS = {
@@ -39,23 +39,36 @@ SETS = {
 }
 SPLITS = 10
 MOST_OF_A_CLASS = 200
-ACCEPTANCE = runpy.run_path(str(SHARED / "tools" / "acceptance.py"))
+TRAINING_GROUPS = 0.7
+
+
+def split_rows(labels, groups, count, rng):
+    """Rows to train on, `count` in all and even over the classes, and the rows of other groups."""
+    classes, seen, unseen = np.unique(labels), [], []
+    for label in classes:
+        rows = np.flatnonzero(labels == label)
+        own = rng.permutation(np.unique(groups[rows]))
+        may_train = np.isin(groups[rows], own[: round(TRAINING_GROUPS * len(own))])
+        seen += rng.permutation(rows[may_train])[: count // len(classes)].tolist()
+        unseen += rows[~may_train].tolist()
+    return [seen, unseen]
 
 
 def draw(name):
     """The set's images, and for each split the rows to train on and the rows to test."""
-    samples = ACCEPTANCE["read_index"](ACCEPTANCE["locate"](name))
-    if name == "tiles":
-        samples = [s if s.label == "good" else s._replace(label="flawed") for s in samples]
-    samples = [samples[row] for row in np.random.default_rng(0).permutation(len(samples))]
-    classes = sorted({s.label for s in samples})
-    samples = [s for c in classes for s in [s for s in samples if s.label == c][:MOST_OF_A_CLASS]]
-    numbered = [s._replace(path=row) for row, s in enumerate(samples)]
-    case, splits = ACCEPTANCE["Case"]((name,), SPLITS, SETS[name][1], 0), []
-    for number in range(SPLITS):
-        seen, _, unseen = ACCEPTANCE["split"](numbered, case, np.random.default_rng([7, number]))
-        splits.append([[s.path for s in side] for side in (seen, unseen)])
+    folder = locate(name)
+    index = list(csv.DictReader((folder / "index.csv").read_text("utf-8").splitlines()))
+    by_class = {}
+    for number in np.random.default_rng(0).permutation(len(index)):
+        row = index[number]
+        label = "flawed" if name == "tiles" and row["label"] != "good" else row["label"]
+        by_class.setdefault(label, []).append((folder / row["file"], label, row["group"]))
+    samples = [one for label in sorted(by_class) for one in by_class[label][:MOST_OF_A_CLASS]]
     paths, labels, groups = map(list, zip(*samples, strict=True))
+    splits = [
+        split_rows(np.array(labels), np.array(groups), SETS[name][1], rng)
+        for rng in (np.random.default_rng([7, number]) for number in range(SPLITS))
+    ]
     return paths, labels, groups, splits
 
 
