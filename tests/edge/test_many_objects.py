@@ -31,7 +31,10 @@ def test_a_bad_part_beside_good_ones_is_ejected_and_each_is_counted_once(tmp_pat
     assert b.pulses() == [pytest.approx((105 + 295.6, 105 + 304.4), abs=1)]
 
 
-@pytest.mark.parametrize(("limit", "reason"), [("length_px<50", "limit"), ("length_px<40", None)])
+@pytest.mark.parametrize(
+    ("limit", "reason"),
+    [("length_px<50", "limit"), ("length_px<40", None), ("count>0", "limit"), ("count>9", None)],
+)
 def test_a_recipe_ejects_by_size_with_no_reject_class(tmp_path, limit, reason):
     b, picture = parts_board(tmp_path, reject=[], eject_if=limit)
     b.picture = lambda mm: row_of_parts(picture, mm - 100)

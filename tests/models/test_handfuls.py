@@ -267,3 +267,8 @@ def test_a_model_from_0_2_0_grades_every_object():
 def measure_length(frame):
     mask = frame > filters.threshold_otsu(frame)
     return measure.regionprops((mask != mask[0, 0]).astype(int))[0].feret_diameter_max
+
+
+@pytest.mark.parametrize("text", ["a>0.00001", "a<-0.000000025", "a>120000000000", "a<4.5", "a>0"])
+def test_a_limit_is_written_as_it_is_read(text):
+    assert str(Limit.parse(text)) == text

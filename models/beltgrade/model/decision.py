@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from operator import mul
 
-from beltgrade.model.limits import Limit
+from beltgrade.model.limits import COUNT, Limit
 from beltgrade.model.verdict import Inspection, Verdict
 
 SUSPECT_ANOMALY = 0.5  # a verdict lists the places above it, so near misses show too
@@ -79,6 +79,12 @@ def decide(inspection: Inspection, rules: EjectionRules) -> Verdict:
         or region.anomaly * gain > SUSPECT_ANOMALY
     )
     if inspection.per_object and regions:
+        # A board ejects objects and not frames, so a wrong count has to condemn each of them.
+        on_count = (limit for limit in rules.limits if limit.measurement == COUNT)
+        if any(limit.ejects(inspection.measurements, inspection.cut_off) for limit in on_count):
+            regions = tuple(
+                one if one.reject else one.changed(reject=True, reason="limit") for one in regions
+            )
         anomaly = max((r.anomaly for r in regions if r.anomaly is not None), default=None)
         # One bad object condemns the tile. One that is only partly seen does not name it.
         worst = min(regions, key=lambda region: (not region.reject, region.cut_off))

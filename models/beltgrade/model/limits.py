@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
+from decimal import Decimal
 from typing import Annotated, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field
@@ -10,6 +11,7 @@ from beltgrade.errors import BeltgradeError
 
 SIZES_PX = ("length_px", "width_px", "area_px")
 SIZES_MM = ("length_mm", "width_mm", "area_mm2")
+COUNT = "count"  # of a frame's objects
 _WRITTEN = re.compile(r"\s*(\w{1,64})\s*([<>])\s*(-?(?:\d{1,12}\.?\d*|\.\d+))\s*")
 
 
@@ -30,7 +32,8 @@ class Limit(BaseModel):
         return cls.model_validate({"measurement": name, "side": side, "value": value})
 
     def __str__(self) -> str:
-        return f"{self.measurement}{self.side}{self.value:.12g}"
+        plain = Decimal(f"{self.value:.12g}")  # `parse` reads no exponent
+        return f"{self.measurement}{self.side}{plain:f}"
 
     def ejects(self, measurements: Mapping[str, float], cut_off: bool) -> bool:
         """What is seen of an object that is cut off can prove it too large, but not too small."""
