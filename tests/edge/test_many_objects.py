@@ -5,6 +5,8 @@ from types import SimpleNamespace
 
 import pytest
 
+from beltgrade.model.geometry import Geometry
+from beltgrade.model.grading import Model
 from beltgrade_edge.hardware import MS
 from beltgrade_edge.tracking.objects import Place, Sighting
 from beltgrade_edge.updates.model_comparison import ModelComparison
@@ -42,6 +44,16 @@ def test_a_recipe_ejects_by_size_with_no_reject_class(tmp_path, limit, reason):
     assert [v.reason for v in b.verdicts if v.box] == [reason] * len(ROW)
     assert bool(b.pulses()) == bool(reason)
     assert b.controls.settings.limits == (limit,)
+
+
+def test_sizes_in_mm_go_by_the_boards_own_scale(tmp_path):
+    b, picture = parts_board(tmp_path)
+    model = b.controls.model
+    header = model.header.model_copy(update={"geometry": Geometry(mm_per_px=0.185)})
+    b.controls.install("default", Model(header, model.classifier), "a" * 64)
+    [region] = b.controls.model.grade(picture(("good", 64))).regions
+    sizes = region.measurements
+    assert sizes["length_mm"] == pytest.approx(0.2 * sizes["length_px"], abs=0.01)
 
 
 def test_a_crowded_tile_is_uninspected_for_that_reason(tmp_path):

@@ -8,7 +8,7 @@ import logging
 import threading
 from collections import deque
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from pydantic import Field
@@ -227,6 +227,8 @@ class Controls:
         """Refuse a model that does not fit this board, and warm up the kernels that it needs."""
         if model := recipe.model:
             self.view.check_model(model, self.calibration)
+            model = model.at_scale(self._config.camera.mm_per_px)
+            recipe = replace(recipe, model=model)
             shape = (*self.view.tile_size_px, *self.view.shape[2:])
             tile = np.random.default_rng(0).integers(20, 30, shape, np.uint8)
             # A blob in the middle, so that a model for parts runs all the way too.

@@ -199,6 +199,7 @@ class Supervisor:
         self._probation = ModelComparison(other, probation.guard, self._controls.view.budget_ms)
 
     def _with_configured_rejects(self, model: Model, recipe: str) -> Model:
-        """The board's config may name other reject classes and limits than the model does."""
-        table = self._controls.view.config.all_recipes.get(recipe)
+        """The board's config may have other reject classes, limits and scale than the model."""
+        config = self._controls.view.config
+        model, table = model.at_scale(config.camera.mm_per_px), config.all_recipes.get(recipe)
         return model.with_settings(table.reject, limits=table.eject_if) if table else model

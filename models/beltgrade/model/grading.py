@@ -107,6 +107,14 @@ class Model:
         header = self.header.model_copy(update=changes)
         return Model(header, self.classifier, threads or self.threads)
 
+    def at_scale(self, mm_per_px: float | None) -> "Model":
+        """A copy that gives sizes in mm by this camera's scale, if it gives them at all."""
+        if not (mm_per_px and self.geometry.mm_per_px):
+            return self
+        geometry = self.geometry.model_copy(update={"mm_per_px": mm_per_px})
+        header = self.header.model_copy(update={"geometry": geometry})
+        return Model(header, self.classifier, self.threads)
+
     def inspect(self, tile: Pixels) -> Inspection:
         """Look at a uint8 tile: (height, width) grey or (height, width, 3) RGB.
 
