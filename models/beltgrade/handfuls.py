@@ -66,7 +66,7 @@ def examples_of(
     spec: FeatureSpec, images: Sequence[Image], labels: Sequence[str], groups: Sequence[str] | None
 ) -> Examples:
     """Each object of each photo, if the spec finds objects; otherwise the images as they are."""
-    if not isinstance(spec.part, ObjectFinder):
+    if not spec.learns_finder:
         return Examples(images, labels, groups)
     extractor = Extractor(spec)
 
@@ -183,7 +183,7 @@ def describe_objects(
 
     Of more than `most`, those taken are of all sizes, or with `rng` are drawn at random.
     """
-    if not isinstance(extractor.spec.part, ObjectFinder):
+    if not extractor.spec.learns_finder:
         return [] if (rows := extractor.describe(frame)) is None else [rows]
     try:
         found = extractor.objects(frame)

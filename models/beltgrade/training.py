@@ -21,7 +21,7 @@ from beltgrade.features.extractor import (
     map_usable,
     try_images,
 )
-from beltgrade.features.objects import ObjectFinder, Objects
+from beltgrade.features.objects import Objects
 from beltgrade.features.parts.bare_belt import BareBelt
 from beltgrade.features.presets import preset as named_preset
 from beltgrade.features.spec import FeatureSpec
@@ -140,7 +140,7 @@ def _is_named(image: Image) -> bool:
 def _describe_pool(spec: FeatureSpec, pool: Sequence[Image]) -> list[Floats]:
     # The learner would sample a larger pool anyway, so the rest is not even read.
     most = min(MAX_POOL, _MAX_POOL_VALUES // spec.length)
-    if isinstance(spec.part, ObjectFinder):
+    if spec.learns_finder:
         return describe_pool(spec, pool, most)
     drawn = [pool[i] for i in np.sort(np.random.default_rng(0).permutation(len(pool))[:most])]
     if len(drawn) < len(pool):

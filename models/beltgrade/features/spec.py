@@ -88,6 +88,16 @@ class FeatureSpec(BaseModel):
         return any(block.needs_colour for block in self.blocks)
 
     @property
+    def learns_finder(self) -> bool:
+        """Whether training learns how to find objects. Release 0.2.0's finder is fixed."""
+        return isinstance(self.part, ObjectFinder)
+
+    @property
+    def example_noun(self) -> str:
+        """What one vector describes, for messages."""
+        return "object" if self.part else "frame"
+
+    @property
     def core(self) -> int:
         """How many leading values to trust when labels are few: for parts, the first block's."""
         return self.blocks[0].length if self.part else 0

@@ -81,6 +81,20 @@ class Model:
         learned = self.quantity.names if self.quantity else ()
         return (*object_measurements(self.spec, self.geometry), *learned)
 
+    @property
+    def finds_objects(self) -> bool:
+        """Whether it judges each object by itself, and not the frame as a whole."""
+        return self.spec.part is not None
+
+    @property
+    def finds_spots(self) -> bool:
+        return self.spots is not None
+
+    @property
+    def only_measures(self) -> bool:
+        """It has learned no class and no spots, so its scores say nothing."""
+        return len(self.classes) == 1 and not self.finds_spots
+
     @cached_property
     def extractor(self) -> Extractor:
         return Extractor(self.spec, self.threads)

@@ -26,7 +26,7 @@ def print_scores(model: Model) -> None:
         _print_costs(model, 1 + saw_both)
     print(f"\n{_about_spots(model)}")
     if model.quantity:
-        print(describe_quantity(model.quantity, "object" if model.spec.part else "frame"))
+        print(describe_quantity(model.quantity, model.spec.example_noun))
     if model.rules.limits:
         by = "a limit" if model.quantity else "size"
         print(f"Will be ejected by {by}: {', '.join(map(str, model.rules.limits))}")

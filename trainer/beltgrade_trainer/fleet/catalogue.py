@@ -117,11 +117,6 @@ def parse(data: bytes) -> Model:
     return parse_model(data)
 
 
-def learned_no_labels(model: Model) -> bool:
-    """It only finds and measures objects, so its scores say nothing."""
-    return len(model.classes) == 1 and model.spots is None
-
-
 def add_candidate(
     db: Connection,
     recipe: Row,
@@ -144,8 +139,8 @@ def add_candidate(
         "reject_classes": list(model.reject_classes),
         "limits": [str(limit) for limit in model.rules.limits],
         "measurements": list(model.measurements),
-        "finds_objects": "count" in model.measurements,
-        "limits_alone": learned_no_labels(model),
+        "finds_objects": model.finds_objects,
+        "limits_alone": model.only_measures,
         "tile_size_px": model.required_size_px,
         "mm_per_px": model.geometry.mm_per_px,
         "correction": model.geometry.correction,

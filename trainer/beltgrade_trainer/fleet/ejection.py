@@ -13,7 +13,7 @@ from pydantic import Field
 from sqlalchemy import Connection, select
 
 from beltgrade.errors import BeltgradeError
-from beltgrade.model.limits import SIZES_MM, SIZES_PX, Limit, match_limits
+from beltgrade.model.limits import COUNT, SIZES_MM, SIZES_PX, Limit, match_limits
 from beltgrade.quantity.names import quantity_name
 from beltgrade_trainer.api_types import Answer
 from beltgrade_trainer.fleet import catalogue
@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from beltgrade.model.grading import Model
 
 MAX_LIMITS = 16
-_OF_OBJECTS = [*SIZES_MM, *SIZES_PX, "count"]
+_OF_OBJECTS = [*SIZES_MM, *SIZES_PX, COUNT]
 
 
 class Difference(Answer):

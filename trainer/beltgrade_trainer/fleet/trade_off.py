@@ -5,7 +5,7 @@ from sqlalchemy import Connection, select
 
 from beltgrade.errors import BeltgradeError
 from beltgrade_trainer.api_types import Answer
-from beltgrade_trainer.fleet.catalogue import learned_no_labels, load_model
+from beltgrade_trainer.fleet.catalogue import load_model
 from beltgrade_trainer.store.lookup import find
 from beltgrade_trainer.store.schema import boards, runs, throughputs
 
@@ -36,7 +36,7 @@ def trade_off(db: Connection, name: str) -> TradeOff:
     if board.model is None:
         raise BeltgradeError(f"{name} has no model yet")
     model = load_model(db, board.model)
-    if learned_no_labels(model):
+    if model.only_measures:
         raise BeltgradeError("its model ejects by limits, which no sensitivity moves")
     in_force = ((board.status or {}).get("settings") or {}).get("reject_classes")
     if in_force:

@@ -57,7 +57,7 @@ def _needs_finder(
     spec: FeatureSpec, current: Model | None, examples: Sequence[Example], geometry: Geometry
 ) -> bool:
     """A new finder makes the boards' vectors useless, so it waits for a new class or optics."""
-    return isinstance(spec.part, ObjectFinder) and not (
+    return spec.learns_finder and not (
         current
         and current.spec == spec
         and {one.label for one in examples} <= set(current.classes)

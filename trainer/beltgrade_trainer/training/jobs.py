@@ -170,7 +170,7 @@ class Jobs:
             message += f" The recipe named no reject classes, so going by the names: {guessed}."
         if len(taught) > len(trained_on):
             message += f" The labelled frames showed {len(taught)} objects."
-        if model.spots is None:
+        if not model.finds_spots:
             message += " It has too few good frames to look for foreign bodies."
         if lab:
             message += settle_quantity(self._store, recipe, lab, model)

@@ -65,7 +65,7 @@ def settle_quantity(store: Store, recipe: Row, lab: LabQuantity, model: Model) -
                 "import more results"
             )
         return f" It has not learned {lab.name}, as too few bags can be used."
-    said = f" {describe_quantity(model.quantity, 'object' if model.spec.part else 'frame')}"
+    said = f" {describe_quantity(model.quantity, model.spec.example_noun)}"
     if not lacks_class:
         return said
     if not model.quantity.is_informative:

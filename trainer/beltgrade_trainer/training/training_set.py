@@ -17,7 +17,6 @@ from beltgrade.arrays import Floats, Pixels
 from beltgrade.errors import BeltgradeError
 from beltgrade.features.changes import evenly
 from beltgrade.features.extractor import Extractor
-from beltgrade.features.objects import ObjectFinder
 from beltgrade.features.spec import FeatureSpec
 from beltgrade.handfuls import teachable
 from beltgrade.images import decode_image
@@ -277,7 +276,7 @@ def _describe_one(extractor: Extractor, png: bytes) -> dict[str, Any]:
     each, objects = [], None
     with suppress(BeltgradeError):  # such as a grey frame, for a spec that reads colour
         frame = decode_image(png, "a stored frame")
-        if isinstance(extractor.spec.part, ObjectFinder):
+        if extractor.spec.learns_finder:
             found = extractor.objects(frame)
             taught = teachable(found).tolist()
             crumbs = set(np.flatnonzero(~(found.cut_off | found.clumps)).tolist()) - set(taught)
