@@ -46,7 +46,8 @@ def draw_overlay(model: Model, frame: Pixels, verdict: Verdict) -> Image.Image:
         pen.rectangle((box.left, box.top, box.right - 1, box.bottom - 1), None, colour, line_px)
         if region.anomaly is not None:
             _write(pen, picture.size, f"{region.anomaly:.1f}", box.left, box.top, colour, line_px)
-    if verdict.reject and verdict.reason != "anomaly":
+    by_object = verdict.per_object and any(region.reject for region in verdict.regions)
+    if verdict.reject and verdict.reason != "anomaly" and not by_object:
         pen.rectangle((0, 0, picture.width - 1, picture.height - 1), None, _RED, 2 * line_px)
         _write(pen, picture.size, f"ejected: {verdict.reason}", 0, 0, _RED, line_px)
     return picture
