@@ -45,12 +45,12 @@ def photos(tmp_path_factory, cli):
     return root, result.stdout
 
 
-def test_train_ends_with_its_scores_and_what_it_ejects(photos):
+def test_train_gives_its_scores_and_what_it_ejects(photos):
     root, output = photos
     lines = [line.split() for line in output.splitlines()]
     assert ["BAD", "6", "0"] in lines
     assert ["[b]süß", "0", "6"] in lines
-    assert output.endswith("Balanced error: 0.0%\nWill be ejected: BAD\n")
+    assert "Balanced error: 0.0%\nWill be ejected: BAD\n\nNext, try it" in output
     assert "The 30 unlabelled frames" in output
     assert beltgrade.load(root / "m").geometry.mm_per_px == 0.2
 

@@ -75,8 +75,8 @@ def learn_spots(
 
     lots = [str(row) for row in range(len(frames))] if groups is None else groups
     names = np.array([labels[picture.row] for picture in rejects], object)
-    by_class = {name: _class_misranking(model, name) for name in dict.fromkeys(names)}
-    teaching = [by_class[name] > _TOLD_POORLY for name in names]
+    by_class = {name: _class_leads(model, name) for name in dict.fromkeys(names)}
+    teaching = [_misranking(*by_class[name]) > _TOLD_POORLY for name in names]
     loss = USUAL_LOSS * (SPOTS_SHARE if model.spec.part else 1)
 
     def fit(good: list[_Picture]) -> tuple[SpotDetector, list[int], Floats]:
@@ -107,8 +107,8 @@ def learn_spots(
         "reject_anomalies": {name: strange[names == name].round(4).tolist() for name in by_class},
         "left_to_spots": tuple(
             name
-            for name, misranked in by_class.items()
-            if misranked > max(_TOLD_POORLY, _misranking(usual, strange[names == name]))
+            for name, leads in by_class.items()
+            if spots_do_better(leads, (usual - 1, strange[names == name] - 1))
         ),
     }
     header = model.header.model_copy(update={"spots": search.model_copy(update=found)})
@@ -185,12 +185,22 @@ def _with_parts(
     return search, np.array([search.part_anomaly(s, w, p.cut_off) for s, w, p in each])
 
 
-def _class_misranking(model: Model, name: str) -> float:
-    """How poorly the class grader, under cross-validation, tells this class from good product."""
+def _class_leads(model: Model, name: str) -> tuple[Floats, Floats]:
+    """For held-out good images, and those of this class: above 0, the class grader ejects it."""
     truth, probabilities = np.array(model.scores.truth), np.array(model.scores.probabilities)
     passes = np.array([other not in model.reject_classes for other in model.classes])
     lead = probabilities[:, ~passes].max(axis=1) - probabilities[:, passes].max(axis=1)
-    return _misranking(lead[passes[truth]], lead[truth == model.classes.index(name)])
+    return lead[passes[truth]], lead[truth == model.classes.index(name)]
+
+
+def spots_do_better(by_class: tuple[Floats, Floats], by_spots: tuple[Floats, Floats]) -> bool:
+    """Each pair scores good and bad images, with the threshold at 0.
+
+    Ranking well is not enough: spots that all stay under their threshold would eject nothing.
+    """
+    errors = [np.mean(good > 0) + np.mean(bad <= 0) for good, bad in (by_spots, by_class)]
+    ranks_better = _misranking(*by_class) > max(_TOLD_POORLY, _misranking(*by_spots))
+    return bool(ranks_better and errors[0] <= errors[1])
 
 
 def _misranking(good: Floats, bad: Floats) -> float:

@@ -15,6 +15,7 @@ from beltgrade.model.header import Header
 from beltgrade.model.onnx_classifier import OnnxClassifier
 from beltgrade.model.onnx_export import splines_graph
 from beltgrade.model.overlay import draw_overlay
+from beltgrade.spots.learning import spots_do_better
 from beltgrade.training import train_frames
 
 HUE = (1, 0.9, 0.7)
@@ -165,6 +166,13 @@ def test_rejects_that_the_class_grader_cannot_tell_are_left_to_spots():
     assert model.grade(frames[30]).reason == "anomaly"
 
 
+def test_a_class_is_not_left_to_spots_that_rank_it_well_but_would_eject_none():
+    by_class = np.array([-3, -2, -1, 1.5]), np.array([-1.5, 1, 2, 3])
+    good, bad = np.array([-0.9, -0.8, -0.7]), np.array([-0.5, -0.4, -0.3])
+    assert not spots_do_better(by_class, (good, bad))
+    assert spots_do_better(by_class, (good, bad + 1))
+
+
 def test_a_bitten_part_is_ejected_by_a_model_of_good_parts():
     model = train_frames([tablet(seed) for seed in range(30)], ["good"] * 30, preset="parts")
     assert sum(model.grade(tablet(seed)).reject for seed in range(50, 80)) <= 3
@@ -227,6 +235,13 @@ def test_overlays_mark_the_stone_and_overwrite_nothing(cli, model, tmp_path):
     )
     refused = cli("grade", "m", "a", "--overlay", "a", cwd=tmp_path, check=False)
     assert refused.returncode and "a folder of its own" in refused.stderr
+
+
+def test_a_rejected_part_is_marked_alone_and_not_its_frame():
+    model = train_frames([tablet(s) for s in range(4)], ["good"] * 4, preset="parts", spots=False)
+    model, frame = model.with_settings(limits=["length_px>1"]), tablet(99)
+    red = (np.asarray(draw_overlay(model, frame, model.grade(frame))) == (255, 40, 40)).all(axis=2)
+    assert red.any() and not red[-1].any()
 
 
 def test_a_part_is_outlined_even_by_a_model_without_spots():
