@@ -5,6 +5,7 @@ import pytest
 
 from beltgrade.errors import BeltgradeError
 from beltgrade.images import decode_image
+from beltgrade.model.verdict import Box
 from beltgrade_trainer.fleet.recipes import create_recipe
 from beltgrade_trainer.labels.gallery import crop_png, mark_good, unmark_good
 from beltgrade_trainer.labels.labelling import frame_png, labelling_queue
@@ -12,14 +13,20 @@ from beltgrade_trainer.reports.pictures import gallery
 from beltgrade_trainer.settings import Retention
 from beltgrade_trainer.store import schema
 from beltgrade_trainer.store.retention import prune
+from beltgrade_trainer.training.training_set import (
+    Described,
+    examples_in,
+    labelled_frames,
+    rows_taught,
+)
 from tests.trainer.helpers import BROKEN, Belt, Bench, count, open_alarms, rows, spot, texture
 
 TILE = texture("good", 0, (128, 512))
 
 
-def start(store, classes=("good", "broken")):
+def start(store, classes=("good", "broken"), preset="bulk"):
     bench = Bench(store)
-    bench.do(create_recipe, "rice", classes=classes, reject_classes=["broken"])
+    bench.do(create_recipe, "rice", classes=classes, reject_classes=["broken"], preset=preset)
     return bench, bench.join(Belt())
 
 
@@ -96,6 +103,26 @@ def test_the_class_is_never_guessed_among_several_that_pass(sqlite_store):
         with pytest.raises(BeltgradeError, match=r"classes that pass in 'rice' \(good, chalky\)"):
             bench.do(mark_good, 1, label)
     assert bench.do(mark_good, 1, "CHALKY").learned_as == "chalky"
+
+
+def test_an_object_that_was_good_teaches_only_itself(store):
+    bench, belt = start(store, ("good", "chalky", "broken"), preset="parts")
+    boxes = [Box(10, 10, 50, 50), Box(14, 14, 54, 54), Box(200, 10, 240, 50)]  # the last passed
+    bench.hear(belt.rejects(TILE, *(BROKEN.changed(box=box) for box in boxes[:2])))
+
+    def taught():
+        with store.read() as db:
+            examples = examples_in(db, "rice", labelled_frames(db, "rice"))
+        seen = {1: [Described(number, box) for number, box in enumerate(boxes)]}
+        return {one.label: own for one, own in rows_taught(examples, seen).items()}
+
+    assert bench.do(mark_good, 2, "chalky").learned_as == "chalky"
+    assert [one.learned_as for one in look(store).rejects] == ["chalky", None]
+    assert taught() == {"chalky": [1]}
+    bench.do(mark_good, 1, "good")
+    assert taught() == {"good": [0], "chalky": [1]}
+    assert bench.do(unmark_good, 2).learned_as is None
+    assert taught() == {"good": [0]}
 
 
 def test_retention_keeps_the_newest_of_each_reason_and_whatever_is_learned(store):

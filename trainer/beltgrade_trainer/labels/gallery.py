@@ -5,7 +5,7 @@ from typing import Any
 
 from PIL import Image
 from pydantic import Field
-from sqlalchemy import Column, Connection, ScalarSelect, Select, select
+from sqlalchemy import Column, Connection, ScalarSelect, Select, func, select
 
 from beltgrade.errors import BeltgradeError
 from beltgrade.model.limits import Limit
@@ -14,11 +14,19 @@ from beltgrade_protocol.records import RejectRecord
 from beltgrade_protocol.verdict import Action
 from beltgrade_protocol.wire import sha256
 from beltgrade_trainer.api_types import Answer
+from beltgrade_trainer.fleet import catalogue
 from beltgrade_trainer.labels import labelling
-from beltgrade_trainer.labels.objects import span
+from beltgrade_trainer.labels.objects import objects_at, span
 from beltgrade_trainer.store import audit
 from beltgrade_trainer.store.lookup import Row, find
-from beltgrade_trainer.store.schema import frames, models, recipes, reject_pictures, rejects
+from beltgrade_trainer.store.schema import (
+    frames,
+    models,
+    objects,
+    recipes,
+    reject_pictures,
+    rejects,
+)
 from beltgrade_trainer.store.totals import USUAL_REJECT_REASON
 
 CROP_SHAPE = 4 / 3
@@ -39,12 +47,13 @@ REJECTS: Select[*tuple[Any, ...]] = (
     select(
         rejects,
         *_pictures["recipe", "board", "lot", "taken_s", "details"],
-        frames.c.label.label("learned_as"),
+        func.coalesce(objects.c.label, frames.c.label).label("learned_as"),
         _of_its_model(models.c.id).label("model_id"),
         _of_its_model(models.c.summary).label("model_summary"),
     )
     .join_from(rejects, reject_pictures, _pictures.id == rejects.c.picture_id)
     .outerjoin(frames, frames.c.id == _pictures.frame_id)
+    .outerjoin(objects, objects.c.id == rejects.c.object_id)
 )
 
 
@@ -64,9 +73,11 @@ class StoredReject(Answer):
     suppressed_by: str | None
     size_px: tuple[int, int] = Field(description="The tile's height and width.")
     crop: Box = Field(description="The part of the tile that its crop shows.")
+    object_id: int | None = Field(description="Set if it is labelled apart from its tile.")
     good_by: str | None = Field(description="Who said that it was good.")
     learned_as: str | None = Field(
-        description="The tile's label, which it gets once every reject in it is said to be good."
+        description="An object's own label, or else the tile's, which it gets once every reject in "
+        "it is said to be good."
     )
 
 
@@ -143,16 +154,43 @@ def _set_good(db: Connection, reject: StoredReject, label: str | None, actor: st
     db.execute(this.values(good_as=label, good_by=label and actor))
     detail = f"reject {reject.id}: {f'it was {label}' if label else 'not good after all'}"
     audit.record(db, actor, "label" if label else "undo label", detail, recipe=reject.recipe)
-    # A tile that also holds a stone must not teach the model that stones are good.
-    said = set(
-        db.scalars(select(rejects.c.good_as).where(rejects.c.picture_id == reject.picture_id))
-    )
-    agreed = said.pop() if len(said) == 1 else None
     picture = find(db, reject_pictures, reject.picture_id)
+    if picture.frame_id is None and reject.grade.box and _learns_by_box(db, reject.recipe):
+        _store_objects(db, picture)
+    if (object_id := find(db, rejects, reject.id).object_id) is not None:
+        labelling.write_labels(db, [object_id], label, actor=actor, source="gallery", of=objects)
+    else:
+        _label_tile(db, find(db, reject_pictures, picture.id), actor)
+    return get_reject(db, reject.id)
+
+
+def _learns_by_box(db: Connection, name: str) -> bool:
+    """A finder of release 0.2.0 learns from the labels of whole frames only."""
+    recipe = find(db, recipes, name)
+    if not catalogue.finds_objects(db, recipe):
+        return False
+    current = catalogue.current_model(db, recipe)
+    if current is None or current.summary["preset"] != recipe.preset:
+        return True
+    return catalogue.load_model(db, current.sha256).spec.learns_finder
+
+
+def _store_objects(db: Connection, picture: Row) -> None:
+    """All of its rejects at once, so that two whose boxes overlap remain two objects."""
+    own = db.execute(rejects.select().where(rejects.c.picture_id == picture.id))
+    boxes = {one.id: Box(**one.grade["box"]) for one in own if one.grade.get("box")}
+    ids = objects_at(db, _copy_to_frames(db, picture), list(boxes.values()))
+    for reject_id, object_id in zip(boxes, ids, strict=True):
+        db.execute(rejects.update().where(rejects.c.id == reject_id).values(object_id=object_id))
+
+
+def _label_tile(db: Connection, picture: Row, actor: str) -> None:
+    """A tile that also holds a stone must not teach the model that stones are good."""
+    said = set(db.scalars(select(rejects.c.good_as).where(rejects.c.picture_id == picture.id)))
+    agreed = said.pop() if len(said) == 1 else None
     if agreed or picture.frame_id is not None:
         frame_id = picture.frame_id or _copy_to_frames(db, picture)
         labelling.write_labels(db, [frame_id], agreed, actor=actor, source="gallery")
-    return get_reject(db, reject.id)
 
 
 def _copy_to_frames(db: Connection, picture: Row) -> int:

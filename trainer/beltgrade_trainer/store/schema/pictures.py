@@ -122,6 +122,7 @@ rejects = numbered(
     Column("suppressed_by", Text),
     Column("good_as", Text),  # the class that it has, by the word of `good_by`
     Column("good_by", Text),
+    Column("object_id", BigInteger),  # in the picture's copy; none if the tile takes the label
     Index("rejects_by_picture", "picture_id"),
 )
 

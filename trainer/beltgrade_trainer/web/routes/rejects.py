@@ -62,7 +62,7 @@ def get_tile(reject_id: int, _: Viewer, db: Reading) -> Response:
 def mark_good(
     reject_id: int, body: GoodClass, state: State, caller: Operator
 ) -> gallery.StoredReject:
-    """Once every reject in its tile is marked, the next model learns from the tile."""
+    """The next model learns an object by itself, and a tile once all its rejects are marked."""
     with state.store.write() as db:
         return gallery.mark_good(db, reject_id, body.label, actor=caller.name)
 

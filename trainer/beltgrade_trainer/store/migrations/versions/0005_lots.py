@@ -95,6 +95,7 @@ def _add_rejects_and_learnings() -> None:
         "rejects",
         *_required(picture_id=sa.BigInteger, reason=sa.Text, grade=sa.JSON),
         *(sa.Column(name, sa.Text) for name in ("action", "suppressed_by", "good_as", "good_by")),
+        sa.Column("object_id", sa.BigInteger),
     )
     op.create_index("rejects_by_picture", "rejects", ["picture_id"])
     _create_numbered(

@@ -31,7 +31,7 @@ export function rejectsPage(parameters) {
 
   function show(changed) {
     for (const one of rejects) {
-      if (one.picture_id === changed.picture_id) one.learned_as = changed.learned_as;
+      if (changed.object_id == null ? one.picture_id === changed.picture_id : one.id === changed.id) one.learned_as = changed.learned_as;
       if (one.id === changed.id) one.good_by = changed.good_by;
     }
   }
