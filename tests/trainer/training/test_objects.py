@@ -46,8 +46,19 @@ def test_every_object_is_learned_and_limits_are_kept_or_their_loss_is_told(sqlit
     assert model.scores.confusion == [[20, 0], [0, 20]]
 
     limited = model.with_settings(limits=["length_mm<3", "area_px>900"])
-    model_id = add_model(sqlite_store, "lentils", model_bytes(limited), actor="tester")
-    bench.do(approve, model_id)
+    add_model(sqlite_store, "lentils", model_bytes(limited), actor="tester")
+
+    def offered():
+        return rows(sqlite_store, schema.models)[-1]
+
+    bench.do(change_recipe, "lentils", limits=[])
+    assert offered().summary["limits"] == []
+    add_model(sqlite_store, "lentils", model_bytes(limited), actor="tester")
+    for rejects in ([], ["bad"]):  # other edits leave a waiting upload its limits
+        bench.do(change_recipe, "lentils", reject_classes=rejects)
+        assert offered().summary["reject_classes"] == rejects
+        assert offered().summary["limits"] == ["length_mm<3", "area_px>900"]
+    bench.do(approve, model_id := offered().id)
     with sqlite_store.write() as db:
         make_live(db, "lentils", model_id)
     assert list(map(str, trained(5, None).rules.limits)) == ["area_px>900"]

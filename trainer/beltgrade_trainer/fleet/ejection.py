@@ -101,8 +101,12 @@ def differences(summary: Mapping[str, Any], recipe: Row) -> list[Difference]:
     ]
 
 
-def offer_conformed(db: Connection, recipe: Row, *, actor: str) -> None:
-    """Offer the newest model again as the recipe now wants it, unless it is that way already."""
+def offer_conformed(db: Connection, recipe: Row, *, actor: str, sets_limits: bool = False) -> None:
+    """Offer the newest model again as the recipe now wants it, unless it is that way already.
+
+    The recipe has not yet taken on the limits of an upload that waits for approval. So those stay,
+    unless the edit `sets_limits`.
+    """
     from beltgrade.model.file import model_bytes
 
     base = catalogue.pending_model(db, recipe) or catalogue.current_model(db, recipe)
@@ -112,7 +116,10 @@ def offer_conformed(db: Connection, recipe: Row, *, actor: str) -> None:
     def unchanged(row: Row | None) -> bool:
         return bool(row and model_bytes(catalogue.load_model(db, row.sha256)) == data)
 
-    data = model_bytes(conformed(catalogue.load_renamed(db, base), recipe))
+    model = catalogue.load_renamed(db, base)
+    keeps_limits = (base.origin, base.state) == ("file", "candidate") and not sets_limits
+    own = model.rules.limits if keeps_limits else None
+    data = model_bytes(conformed(model, recipe).with_settings(limits=own))
     if unchanged(base):
         return
     approved = (models.c.recipe == recipe.name) & models.c.state.in_(("rolling out", "live"))

@@ -213,7 +213,8 @@ def change_recipe(
         limits=None if limits is None else ejection.clean_limits(db, recipe, limits, preset),
     )
     if is_asked:
-        ejection.offer_conformed(db, get_recipe(db, name), actor=actor)
+        sets_limits = limits is not None
+        ejection.offer_conformed(db, get_recipe(db, name), actor=actor, sets_limits=sets_limits)
 
 
 def add_classes(db: Connection, name: str, classes: Iterable[str], *, actor: str) -> None:

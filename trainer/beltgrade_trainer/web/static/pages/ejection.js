@@ -18,7 +18,7 @@ export const differenceNotices = (subject, differences) => differences.map(({ te
 
 /** Offers the newest model again with the recipe's settings, if that would mend a difference. */
 export function conformButton(text, { differences }, { name, reject_classes, limits }) {
-  const offer = () => change(put("recipes", { reject_classes, was: { reject_classes, limits } }, { recipe: name }));
+  const offer = () => change(put("recipes", { reject_classes, limits, was: { reject_classes, limits } }, { recipe: name }));
   return may("admin") && differences.some((one) => !one.needs_training) && h(".actions", button(text, offer));
 }
 
