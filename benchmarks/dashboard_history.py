@@ -182,4 +182,4 @@ def write_measurements(db: Connection) -> None:
         db.execute(text(rows), own)
     limit = {"measurement": "% broken", "limit": 5, "at_or_below": "good", "above": "reject"}
     db.execute(upsert(db, lab_limits).values(recipe=RECIPE, **limit).on_conflict_do_nothing())
-    db.execute(text("INSERT OR IGNORE INTO lab_measurements SELECT id, 4.2 FROM bags"))
+    db.execute(text("INSERT OR IGNORE INTO lab_measurements SELECT id, 4.2, '' FROM bags"))

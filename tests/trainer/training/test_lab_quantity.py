@@ -7,9 +7,11 @@ from beltgrade.io.networks import parse_backbone
 from beltgrade_trainer.fleet import catalogue
 from beltgrade_trainer.fleet.backbones import set_backbone
 from beltgrade_trainer.fleet.control import take_sample
+from beltgrade_trainer.fleet.lab_results import measured_frames
 from beltgrade_trainer.fleet.recipes import LabLimit, create_recipe, get_recipe, list_recipes
 from beltgrade_trainer.labels import lab
 from beltgrade_trainer.labels.labelling import set_label
+from beltgrade_trainer.reports.estimates import Estimate, Estimator, contradict
 from beltgrade_trainer.rollout.decisions import make_live
 from beltgrade_trainer.rollout.warnings import about_quantity
 from beltgrade_trainer.settings import Training
@@ -126,6 +128,31 @@ def test_results_of_another_measurement_are_kept_but_not_learned(store):
         bench.do(queue.request_training, "rice")
     set_limit(bench, 26, "Broken (%)")
     assert results() == set(range(0, 24, 4))
+
+
+def test_a_bound_gives_a_class_where_it_can_and_is_never_taken_for_the_number(store, monkeypatch):
+    bench, _ = mill(store, 5, [3, 8, 20])
+    low, _, high = (one.bag for one in rows(store, schema.frames)[::4])
+    file = f"bag,% broken\n{low},<3\n{high},>20".encode()
+    for status in ("changed", "unchanged"):
+        assert {one.status for one in lab.import_results(store, file, "x", actor="qa")} == {status}
+    set_limit(bench, 14, "% moisture")
+    set_limit(bench, 5)
+    for limit, classes in [
+        (2, [None, "broken", "broken"]),
+        (25, ["good", "good", None]),
+        (20, ["good", "good", "broken"]),
+    ]:
+        set_limit(bench, limit)
+        assert [one.label for one in rows(store, schema.frames)[::4]] == classes
+    with store.read() as db:
+        assert set(measured_frames(db, "rice").values()) == {8}
+        for percent, agrees in [(1, [True, False]), (10, [False, False]), (40, [False, True])]:
+            belt = Estimate(estimate=percent, low=percent - 1, high=percent + 1)
+            monkeypatch.setattr(Estimator, "estimate", lambda *_, belt=belt: belt)
+            checks = [one for one in Estimator(db).bag_checks() if one.bound]
+            assert [one.agrees for one in checks] == agrees
+            assert [not contradict([one]) for one in checks] == agrees
 
 
 def test_a_backbone_goes_into_the_next_model_and_the_pool_refills(sqlite_store):

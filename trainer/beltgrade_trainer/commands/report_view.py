@@ -70,8 +70,9 @@ def _print_product(product: Product) -> None:
         lines = [["BAG", "BOARD", "LAB", "BELT", "LOW", "HIGH", "AGREES"]]
         for bag in one.bags:
             if bag.belt:
-                figures = (figure(v, one.name) for v in (bag.lab, *vars(bag.belt).values()))
-                lines.append([bag.id, bag.board, *figures, "yes" if bag.agrees else "no"])
+                lab, *belt = (figure(v, one.name) for v in (bag.lab, *vars(bag.belt).values()))
+                agrees = "yes" if bag.agrees else "no"
+                lines.append([bag.id, bag.board, bag.bound + lab, *belt, agrees])
         if lines[1:]:
             print_columns(lines)
     if objects := product.objects:

@@ -17,6 +17,16 @@ class LabQuantity(NamedTuple):
     above: str
 
 
+def is_over(value: float, bound: str, limit: float) -> bool | None:
+    """None if it could be on either side: "<0.1" is a result when the limit is 5, but not "<10"."""
+    is_above = value >= limit if bound == ">" else value > limit
+    return None if bound and is_above != is_lower_bound(bound) else is_above
+
+
+def is_lower_bound(bound: str) -> bool:
+    return bound.startswith((">", "≥"))
+
+
 def lab_quantity(db: Connection, recipe: str) -> LabQuantity | None:
     if (rule := db.execute(lab_limits.select().filter_by(recipe=recipe)).first()) is None:
         return None
@@ -41,10 +51,13 @@ def measured_frames(db: Connection, recipe: str) -> dict[int, float]:
 
 
 def _measured(recipe: str) -> Select[Row]:
-    """A frame that someone gave another label than its bag's is not typical of the bag."""
+    """A frame that someone gave another label than its bag's is not typical of the bag.
+
+    A bound such as ">20" gives a bag its class, but is no number to learn.
+    """
     return (
         select(frames.c.id, frames.c.bag, lab_measurements.c.value)
         .join(bags, (bags.c.id == frames.c.bag) & (bags.c.label == frames.c.label))
         .join(lab_measurements, lab_measurements.c.bag == bags.c.id)
-        .where(bags.c.recipe == recipe, frames.c.recipe == recipe)
+        .where(bags.c.recipe == recipe, frames.c.recipe == recipe, lab_measurements.c.bound == "")
     )

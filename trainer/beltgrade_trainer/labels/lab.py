@@ -10,11 +10,11 @@ from pydantic import Field
 from sqlalchemy import Connection, func, select
 
 from beltgrade.errors import BeltgradeError
-from beltgrade.io.numbers import is_blank, is_number, read_number
+from beltgrade.io.numbers import Number, is_blank, is_number, read_number
 from beltgrade.io.tables import heading_key
 from beltgrade_trainer.api_types import Answer
 from beltgrade_trainer.fleet.failed_bags import HAS_FAILED
-from beltgrade_trainer.fleet.lab_results import lab_quantity
+from beltgrade_trainer.fleet.lab_results import is_over, lab_quantity
 from beltgrade_trainer.fleet.names import match_class
 from beltgrade_trainer.fleet.recipes import LabLimit, get_recipe
 from beltgrade_trainer.labels.lab_sheet import MAX_RESULTS, Found, LabRow, measure_of, read_rows
@@ -30,6 +30,7 @@ BAGS_AT_ONCE, PAUSE_S = 50, 0.02  # so that a long import lets ingest write in b
 BAGS = select(
     bags,
     lab_measurements.c.value.label("measurement"),
+    func.coalesce(lab_measurements.c.bound, "").label("bound"),
     select(func.count()).where(frames.c.bag == bags.c.id).scalar_subquery().label("frames"),
     HAS_FAILED.label("failed"),
 ).outerjoin_from(bags, lab_measurements, lab_measurements.c.bag == bags.c.id)
@@ -47,6 +48,7 @@ class Bag(Answer):
     frames: int
     failed: bool = Field(description="It has no frames, and will get none.")
     measurement: float | None
+    bound: str = Field(description='Such as "<", if the lab gave no exact measurement.')
     label: str | None
 
 
@@ -57,6 +59,7 @@ class LabResult(Answer):
     note: str = ""
     board: str | None = None
     frames: int | None = None
+    bound: str = ""
     measurement: float | None = None
     label: str | None = None
     sheet: str | None = Field(default=None, description="If the workbook has several.")
@@ -116,14 +119,14 @@ def plan_import(db: Connection, data: bytes, name: str) -> list[LabResult]:
         limit = limits.get(bag.recipe)
         try:
             found = row.measured(limit.measurement if limit else "")
-            result.label, result.measurement = _judge(
-                row, found, classes.get(bag.recipe, []), limit
-            )
+            result.label, number = _judge(row, found, classes.get(bag.recipe, []), limit)
         except BeltgradeError as error:
             result.status, result.note = "problem", str(error)
         else:
             result.note = found.why_not if result.label is None else ""
-            result.column = None if result.measurement is None else found.column
+            if number is not None:
+                result.measurement, result.bound = number.value, number.bound
+                result.column = found.column
             _compare(result, bag)
     _settle_repeats(results)
     return results
@@ -153,7 +156,7 @@ def _apply(db: Connection, changes: Sequence[LabResult], actor: str) -> None:
     theirs = lab_measurements.c.bag.in_([result.bag for result in changes])
     db.execute(lab_measurements.delete().where(theirs))
     measured = (result for result in changes if result.measurement is not None)
-    if rows := [{"bag": result.bag, "value": result.measurement} for result in measured]:
+    if rows := [{"bag": one.bag, "value": one.measurement, "bound": one.bound} for one in measured]:
         db.execute(lab_measurements.insert(), rows)
 
 
@@ -168,7 +171,7 @@ def _bag_id(typed: str) -> str:
 
 def _judge(
     row: LabRow, found: Found, classes: Sequence[str], limit: Row | None
-) -> tuple[str | None, float | None]:
+) -> tuple[str | None, Number | None]:
     """A row's class and its measurement. Either cell may be blank; if not, they must agree."""
     grade, measured = "" if found.other_test else row.grade, found.text
     # A column headed "result" may hold grades.
@@ -181,39 +184,41 @@ def _judge(
         return label, None
     if limit is None:
         raise BeltgradeError("this bag's recipe has no lab limit; set one on the Lab page")
-    value, is_above = _against_limit(found, limit, row.marks)
+    number, is_above = _against_limit(found, limit, row.marks)
     by_limit = limit.above if is_above else limit.at_or_below
     if by_limit not in classes:
         raise BeltgradeError(f"the lab limit names {by_limit!r}, which is no longer a class")
     if label not in (None, by_limit):
         raise BeltgradeError(f"the grade is {label}, but {measured} means {by_limit}; correct one")
-    return by_limit, value
+    return by_limit, number
 
 
 def _class(cell: str, classes: Sequence[str]) -> str | None:
     return (match_class(cell, classes) or match_class(_plain(cell), classes)) if cell else None
 
 
-def _against_limit(found: Found, limit: Row, marks: set[str]) -> tuple[float, bool]:
+def _against_limit(found: Found, limit: Row, marks: set[str]) -> tuple[Number, bool]:
     text = found.text
     is_percentage = "%" in (found.unit, measure_of(limit.measurement).unit)
-    value, bound, is_percentage = read_number(text, marks, is_percentage)
-    if is_percentage and not 0 <= value <= 100:
+    number = read_number(text, marks, is_percentage)
+    if number.is_percentage and not 0 <= number.value <= 100:
         raise BeltgradeError(f"{text!r} is not a percentage from 0 to 100")
-    is_above = value >= limit.limit if bound == ">" else value > limit.limit
-    # "<0.1" is a result when the limit is 5, but "<10" is not.
-    if bound and is_above != (bound[0] in ">≥"):
+    if (is_above := is_over(number.value, number.bound, limit.limit)) is None:
         raise BeltgradeError(f"{text!r} could be on either side of the limit, {limit.limit:g}")
-    return value, is_above
+    return number, is_above
+
+
+def _said(one: LabResult | Row) -> tuple[str | None, str, float | None]:
+    return one.label, one.bound, one.measurement
 
 
 def _compare(result: LabResult, bag: Row) -> None:
     if result.label is None:
         result.status = "no result"
-    elif (result.label, result.measurement) == (bag.label, bag.measurement):
+    elif _said(result) == _said(bag):
         result.status = "unchanged"
     elif bag.label is not None:
-        measured = "" if bag.measurement is None else f" ({bag.measurement:g})"
+        measured = "" if bag.measurement is None else f" ({bag.bound}{bag.measurement:g})"
         result.status, result.note = "changed", f"was {bag.label}{measured}"
     elif bag.failed:
         result.note = "this bag got no frames, so its result is kept but labels nothing"
@@ -231,8 +236,7 @@ def _settle_repeats(results: Sequence[LabResult]) -> None:
         if result.label is not None:
             by_bag[result.bag].append(result)
     for first, *repeats in by_bag.values():
-        said = (first.label, first.measurement)
-        other = next((r for r in repeats if (r.label, r.measurement) != said), None)
+        other = next((r for r in repeats if _said(r) != _said(first)), None)
         if other is None:
             for repeat in repeats:
                 repeat.status, repeat.note = "unchanged", f"repeats row {_place(first)}"

@@ -11,6 +11,7 @@ from sqlalchemy import ColumnElement, Connection, select
 from beltgrade.quantity.names import interval_names, quantity_name
 from beltgrade.quantity.precision import Precision
 from beltgrade_trainer.api_types import Answer
+from beltgrade_trainer.fleet.lab_results import is_lower_bound
 from beltgrade_trainer.store.lookup import Row
 from beltgrade_trainer.store.measurements import Entry
 from beltgrade_trainer.store.schema import bags, frames, lab_limits, lab_measurements, models
@@ -28,6 +29,7 @@ class BagCheck(Answer):
     recipe: str
     start_s: float
     lab: float = Field(description="The lab's result.")
+    bound: str = Field(description='Such as "<", if that is no exact number.')
     belt: Estimate | None = Field(description="Of the bag's own frames, as they were graded then.")
     agrees: bool | None = Field(description="Whether the lab's result is within that interval.")
 
@@ -77,7 +79,9 @@ class Estimator:
     def bag_checks(self, *where: ColumnElement[bool]) -> list[BagCheck]:
         """The bags that have a measurement from the lab, oldest first."""
         measured = bags.join(lab_measurements, lab_measurements.c.bag == bags.c.id)
-        query = select(*bags.c["id", "board", "recipe", "start_s"], lab_measurements.c.value)
+        query = select(
+            *bags.c["id", "board", "recipe", "start_s"], *lab_measurements.c["value", "bound"]
+        )
         found = self._db.execute(query.select_from(measured).where(*where)).all()
         if not found:
             return []
@@ -98,9 +102,17 @@ class Estimator:
         checks = []
         for bag in sorted(found, key=lambda bag: bag.start_s):
             belt = self.estimate(names.get(bag.recipe, ""), seen[bag.id])
-            agrees = belt and belt.low <= bag.value <= belt.high
+            agrees = belt and not _miss(belt, bag.value, bag.bound)
             checks.append(BagCheck.of(bag, lab=bag.value, belt=belt, agrees=agrees))
         return checks
+
+
+def _miss(belt: Estimate, lab: float, bound: str) -> float:
+    """How far the lab's result is outside the interval, at the least."""
+    under, over = max(belt.low - lab, 0), max(lab - belt.high, 0)
+    if not bound:
+        return max(under, over)
+    return over if is_lower_bound(bound) else under
 
 
 def _read_precision(db: Connection, model: str | None) -> Precision | None:
@@ -121,8 +133,7 @@ def contradict(checks: Iterable[BagCheck]) -> bool:
     several, or one that is over twice as far from the estimate as the interval's end.
     """
     misses = [
-        max(one.belt.low - one.lab, one.lab - one.belt.high, 0)
-        / max(one.belt.high - one.belt.estimate, 1e-9)
+        _miss(one.belt, one.lab, one.bound) / max(one.belt.high - one.belt.estimate, 1e-9)
         for one in checks
         if one.belt
     ]

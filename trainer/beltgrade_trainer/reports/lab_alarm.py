@@ -47,8 +47,8 @@ def _messages(db: Connection) -> dict[str, str]:
                 figure(value, name) for value in (latest.lab, *vars(latest.belt).values())
             )
             messages[board] = (
-                f"The belt and the lab disagree on {heading}: bag {latest.id} has {lab}, where "
-                f"the belt estimated {estimate} ({low} to {high})."
+                f"The belt and the lab disagree on {heading}: bag {latest.id} has "
+                f"{latest.bound}{lab}, where the belt estimated {estimate} ({low} to {high})."
             )
     return messages
 

@@ -149,12 +149,13 @@ def _coverage(share: float, no_verdicts_s: float) -> Iterable[str]:
 
 
 def _agreement(name: str, checks: Sequence[BagCheck]) -> str:
-    pairs = [(one.lab, one.belt.estimate) for one in checks if one.belt]
-    if not pairs:
+    if not (compared := sum(one.belt is not None for one in checks)):
         return "No lab result has been compared with it."
-    lab, belt = (figure(fmean(values), name) for values in zip(*pairs, strict=True))
-    where = "In one bag" if len(pairs) == 1 else f"In the mean of {len(pairs)} bags"
-    found = f"{where} the lab found {lab}, and the belt estimated {belt}."
+    found = "The lab gave only bounds, and no exact result."
+    if pairs := [(one.lab, one.belt.estimate) for one in checks if one.belt and not one.bound]:
+        lab, belt = (figure(fmean(values), name) for values in zip(*pairs, strict=True))
+        where = "In one bag" if len(pairs) == 1 else f"In the mean of {len(pairs)} bags"
+        found = f"{where} the lab found {lab}, and the belt estimated {belt}."
     outside = sum(one.agrees is False for one in checks)
-    warning = f" With {outside} of {len(pairs)} outside the interval, do not rely on the figure."
+    warning = f" With {outside} of {compared} outside the interval, do not rely on the figure."
     return found + warning * contradict(checks)

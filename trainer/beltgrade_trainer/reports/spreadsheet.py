@@ -29,6 +29,7 @@ _MEASURED_COLUMNS = (
     *("objects", "objects_ejected", "objects_suppressed", "objects_lost", "lost_share", "per_min"),
     *("by_count", "by_area", "name", "mean", "p5", "median", "p95", "size_from", "size_to"),
     *("estimate", "low", "high", "limit", "measured_share", "partial", "contradicted", "agrees"),
+    "bound",
 )
 _LATER_COLUMNS = ("dry_run", "foreign_bodies", "pictures", "gallery", *_MEASURED_COLUMNS)
 _REPORT_COLUMNS = tuple(dict.fromkeys((*_FIXED_COLUMNS, *TOTALS, *_LATER_COLUMNS)))

@@ -146,6 +146,7 @@ lab_measurements = Table(
     metadata,
     Column("bag", Text, primary_key=True),
     required("value", Double),
+    required("bound", Text, ""),  # such as "<", if the lab gave no exact number
 )
 
 # Results of a measurement that their recipe's lab limit no longer names.
@@ -155,4 +156,5 @@ former_lab_measurements = Table(
     Column("bag", Text, primary_key=True),
     Column("name", Text, primary_key=True),
     required("value", Double),
+    required("bound", Text, ""),
 )

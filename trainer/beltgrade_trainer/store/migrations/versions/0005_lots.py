@@ -60,9 +60,12 @@ def _add_run_details() -> None:
 
 def _add_quantities() -> None:
     op.add_column("recipes", sa.Column("backbone", sa.JSON))
+    op.add_column(
+        "lab_measurements", sa.Column("bound", sa.Text, nullable=False, server_default="")
+    )
     op.create_table(
         "former_lab_measurements",
-        *_required(bag=sa.Text, name=sa.Text, value=sa.Double),
+        *_required(bag=sa.Text, name=sa.Text, value=sa.Double, bound=sa.Text),
         sa.PrimaryKeyConstraint("bag", "name"),
     )
 

@@ -62,7 +62,7 @@ export function labPage() {
         ["Bag", (row) => h("span.mono", row.bag)],
         ["Status", (row) => badge(STATUSES[row.status], sentence(row.status))],
         ["Belt", (row) => row.board, "name"],
-        ["Measured", (row) => row.measurement, "number"],
+        ["Measured", (row) => (row.bound ? row.bound + row.measurement : row.measurement), "number"],
         ["From column", (row) => row.column],
         ["Label", (row) => row.label],
         ["Frames", (row) => row.frames, "number"],
@@ -106,7 +106,7 @@ const failure = ({ id }) => h(".actions", badge("bad", "Failed"), may("operator"
 export function bagTable(bags, whenEmpty) {
   return table([
     ["Bag", (bag) => h("strong.mono", bag.id)],
-    ["Result", (bag) => (bag.label ? [bag.label, bag.measurement != null && h("span.muted", ` · ${bag.measurement}`)] : badge("quiet", "Waiting"))],
+    ["Result", (bag) => (bag.label ? [bag.label, bag.measurement != null && h("span.muted", ` · ${bag.bound}${bag.measurement}`)] : badge("quiet", "Waiting"))],
     ["Belt", (bag) => bag.board, "name"],
     ["Recipe", (bag) => bag.recipe],
     ["Lot", (bag) => bag.lot || NONE, "name"],

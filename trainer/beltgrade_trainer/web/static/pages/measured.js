@@ -73,7 +73,7 @@ function quantityChart({ name, heading, limit, bags }, points, step_s, xLabel) {
   const values = (field) => points.map((point) => point.estimates[name]?.[field] ?? null);
   // A series has one value a step, so bags that share a step go into further series.
   const dots = (legend, tone, chosen) => {
-    const byStep = points.map(({ start_s }) => chosen.filter((bag) => bag.start_s >= start_s && bag.start_s < start_s + step_s));
+    const byStep = points.map(({ start_s }) => chosen.filter((bag) => !bag.bound && bag.start_s >= start_s && bag.start_s < start_s + step_s));
     return Array.from({ length: Math.max(...byStep.map((own) => own.length)) }, (_, layer) =>
       ({ name: layer ? null : legend, tone, style: "dots", values: byStep.map((own) => own[layer]?.lab ?? null) }));
   };
@@ -100,7 +100,7 @@ function bagChecks(bags, name, withBelt) {
     ["Bag", (bag) => h("strong.mono", bag.id)],
     withBelt && ["Belt", (bag) => bag.board, "name"],
     ["Taken", (bag) => moment(bag.start_s), "when"],
-    ["Lab", (bag) => figure(bag.lab, name), "number"],
+    ["Lab", (bag) => bag.bound + figure(bag.lab, name), "number"],
     ["Estimate", ({ belt }) => (belt ? [figure(belt.estimate, name), h("span.muted", ` (${interval(belt, name)})`)] : NONE), "number"],
     ["Interval", agreement],
   ], bags);
