@@ -9,11 +9,12 @@ from sqlalchemy import select, text
 from sqlalchemy.exc import DBAPIError
 
 from beltgrade.errors import BeltgradeError
+from beltgrade.images import encode_png
 from beltgrade_hil.fleet.mosquitto import free_port
 from beltgrade_protocol import signing
 from beltgrade_trainer.fleet.recipes import create_recipe
 from beltgrade_trainer.ingest.presence import RELAPSE_S
-from beltgrade_trainer.labels import labelling, uploads
+from beltgrade_trainer.labels import labelling, upload_log, uploads
 from beltgrade_trainer.settings import Retention, TrainerSettings
 from beltgrade_trainer.store import audit, backup, schema
 from beltgrade_trainer.store import retention as retention_module
@@ -141,7 +142,16 @@ def test_a_flapping_alarm_does_not_fill_the_disk(store, monkeypatch, clock):
 
 @pytest.mark.parametrize("into", ["sqlite", "postgresql"])
 def test_a_backup_restores_into_either_database(store, into, tmp_path, request):
-    fill(store)
+    bench, _ = fill(store)
+
+    def upload(to):
+        png = encode_png(texture("broken", 0))
+        return uploads.upload_image(
+            to, "rice", "a.png", png, actor="qa", label="broken", upload_id="u"
+        )
+
+    undone = upload(store)
+    assert bench.do(upload_log.undo_upload, "u").removed == 1
     old, file = TrainerSettings(folder=tmp_path), tmp_path / "fleet.backup"
     signing.ensure_private_key(old.private_key_file)
     lasting = [table for table in schema.metadata.sorted_tables if table is not schema.boards]
@@ -158,6 +168,7 @@ def test_a_backup_restores_into_either_database(store, into, tmp_path, request):
         assert after == before
         assert not rows(restored, schema.boards)[0].online
         Bench(restored).do(labelling.set_label, [3], "broken")  # ids carry on from the old ones
+        assert upload(restored) > undone  # or it would inherit that frame's label history
     with pytest.raises(BeltgradeError, match="in use already"):
         backup.restore(file, new, actor="tester")
     with pytest.raises(BeltgradeError, match="exists already"):

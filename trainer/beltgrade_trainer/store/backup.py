@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
-from sqlalchemy import URL, Column, Connection, LargeBinary, MetaData, Table, func, select
+from sqlalchemy import URL, Column, Connection, LargeBinary, MetaData, Table, func, select, text
 from sqlalchemy.exc import DBAPIError, SQLAlchemyError
 
 from beltgrade.errors import BeltgradeError
@@ -26,6 +26,7 @@ CHECKSUM_MARK, DIGEST_BYTES = b"beltgrade backup", 32
 
 # Boards take models from the holder of this key alone, so a store is of little use without it.
 _key = Table("backup_signing_key", MetaData(), Column("pem", LargeBinary))
+_counters = Table("sqlite_sequence", MetaData(), Column("name"), Column("seq"))
 
 
 def back_up(store: Store, settings: TrainerSettings, path: Path, *, actor: str) -> None:
@@ -41,6 +42,7 @@ def back_up(store: Store, settings: TrainerSettings, path: Path, *, actor: str) 
             if not store.is_sqlite:
                 with store.snapshot() as source:
                     _copy_rows(source, target)
+                    _copy_counters(source, target)
             _key.create(target)
             if settings.private_key_file.exists():
                 target.execute(_key.insert().values(pem=settings.private_key_file.read_bytes()))
@@ -90,6 +92,7 @@ def _restore_from(working: Path, path: Path, settings: TrainerSettings, actor: s
                 _copy_tables(working, target)
             else:
                 _copy_rows(source, target)
+            _copy_counters(source, target)
             target.execute(schema.boards.update().values(online=False))
             audit.record(target, actor, "restore", path.name)
             if pem and not key_file.exists():
@@ -157,8 +160,24 @@ def _copy_rows(source: Connection, target: Connection) -> None:
         options = {"yield_per": IMAGES_AT_ONCE if table in schema.HEAVY else ROWS_AT_ONCE}
         for rows in source.execute(table.select(), execution_options=options).partitions():
             target.execute(table.insert(), [row._asdict() for row in rows])
-        counter = table.autoincrement_column
-        if counter is not None and target.dialect.name == "postgresql":
-            # Unlike SQLite, it does not move its counter past ids that were given.
-            sequence = func.pg_get_serial_sequence(table.name, counter.name)
-            target.execute(select(func.setval(sequence, func.max(counter))))
+
+
+def _copy_counters(source: Connection, target: Connection) -> None:
+    """The ids of deleted rows must stay used, since label history still names them."""
+    for table in schema.metadata.sorted_tables:
+        if (key := table.autoincrement_column) is None:
+            continue
+        sequence = func.pg_get_serial_sequence(table.name, key.name)
+        own = _counters.c.name == table.name
+        if source.dialect.name == "sqlite":
+            given = source.scalar(select(_counters.c.seq).where(own))
+        else:
+            name = source.scalar(select(sequence))
+            given = source.scalar(text(f"SELECT last_value FROM {name} WHERE is_called"))
+        if not (last := max(given or 0, target.scalar(select(func.max(key))) or 0)):
+            continue
+        if target.dialect.name == "sqlite":
+            target.execute(_counters.delete().where(own))
+            target.execute(_counters.insert().values(name=table.name, seq=last))
+        else:
+            target.execute(select(func.setval(sequence, last)))
