@@ -12,6 +12,8 @@ from beltgrade_trainer.labels.labelling import (
     labelling_queue,
     set_label,
 )
+from beltgrade_trainer.labels.renaming import rename_class
+from beltgrade_trainer.labels.upload_log import undo_upload
 from beltgrade_trainer.store import schema
 from tests.trainer.helpers import Belt, Bench, count, model_file, rows, texture
 
@@ -42,6 +44,23 @@ def test_every_change_is_kept_and_each_person_undoes_their_own(store):
     assert bench.do(undo_label, "rice", actor="day") is None
     history = rows(store, schema.labels, schema.labels.c.frame_id == 1)
     assert [change.label for change in history] == ["good", "broken", "good", None]
+
+
+def test_labels_and_uploads_are_undone_after_their_classes_were_renamed(store):
+    bench, _ = with_frames(store, ["random"])
+    png = encode_png(texture("good", 9))
+    for upload, label in (("first", "good"), ("second", "broken")):
+        uploads.upload_image(store, "rice", "a.png", png, actor="qa", label=label, upload_id=upload)
+    for label in ("broken", "good"):
+        bench.do(set_label, [1], label)
+    for old, new in (("good", "spare"), ("broken", "good"), ("spare", "broken")):  # a swap
+        bench.do(rename_class, "rice", old, new)
+    assert labels(store) == ["broken", "good"]
+    bench.do(undo_upload, "second")
+    bench.do(set_label, [1], None)
+    for label in ("broken", "good", None):
+        assert bench.do(undo_label, "rice") == 1
+        assert labels(store) == [label, "broken"]
 
 
 @pytest.mark.parametrize("name", ["a\u200cb", "x'; DROP TABLE recipes; --", "%s/+#"])

@@ -1,13 +1,14 @@
 """Labels that one person gives at once: checked against what they saw, and undone together."""
 
 from collections.abc import Sequence
+from typing import Any
 
 from pydantic import Field
-from sqlalchemy import ColumnElement, Connection, Table, exists
+from sqlalchemy import ColumnElement, Connection, Select, Table, exists
 
 from beltgrade_trainer.api_types import Answer, Id, Name, RequestBody
 from beltgrade_trainer.errors import Outdated
-from beltgrade_trainer.labels.history import CHANGES, of_recipe
+from beltgrade_trainer.labels.history import CHANGES, as_named_now, of_recipe
 from beltgrade_trainer.labels.labelling import known_class, noun, set_label, write_labels
 from beltgrade_trainer.store import audit
 from beltgrade_trainer.store.lookup import Row, newest
@@ -17,7 +18,6 @@ _undoing = labels.alias()
 _NOT_UNDONE = ~exists().where(
     _undoing.c.frame_id == labels.c.frame_id, _undoing.c.undoes == labels.c.id
 )
-_STANDS = CHANGES.selected_columns.current.is_not_distinct_from(labels.c.label)
 
 
 class Seen(RequestBody):
@@ -62,30 +62,39 @@ def undo_label(db: Connection, recipe: str, *, actor: str, batch: str | None = N
     own = of_recipe(db, recipe) & (labels.c.actor == actor) & (labels.c.source == "person")
     which = labels.c.batch == batch
     if batch is None:
-        latest = CHANGES.where(own, _NOT_UNDONE, _STANDS).order_by(labels.c.id.desc()).limit(1)
+        latest = _standing(db, recipe).where(own).order_by(labels.c.id.desc()).limit(1)
         if (change := db.execute(latest).first()) is None:
             return None
         which = labels.c.batch == change.batch if change.batch else labels.c.id == change.id
-    if not (undone := undo_labels(db, own & which, actor=actor)):
+    if not (undone := undo_labels(db, recipe, own & which, actor=actor)):
         if replaced := db.execute(CHANGES.where(own, which, _NOT_UNDONE)).first():
             raise Outdated(f"{_changed_meanwhile(db, replaced)}, so nothing was undone")
         return None
     for change in undone:
         table, key = _target(change)
-        detail = f"{noun(table)} {key}: back to {change.previous or 'no label'}"
+        detail = f"{noun(table)} {key}: back to {change.back_to or 'no label'}"
         audit.record(db, actor, "undo label", detail, recipe=recipe)
     return int(undone[0].frame_id)
 
 
-def undo_labels(db: Connection, which: ColumnElement[bool], *, actor: str) -> Sequence[Row]:
+def undo_labels(
+    db: Connection, recipe: str, which: ColumnElement[bool], *, actor: str
+) -> Sequence[Row]:
     """Take back those of these changes that still stand, and return them."""
-    changes = db.execute(CHANGES.where(which, _NOT_UNDONE, _STANDS).order_by(labels.c.id)).all()
+    changes = db.execute(_standing(db, recipe).where(which).order_by(labels.c.id)).all()
     for change in changes:
         table, key = _target(change)
         write_labels(
-            db, [key], change.previous, actor=actor, source="undo", of=table, undoes=change.id
+            db, [key], change.back_to, actor=actor, source="undo", of=table, undoes=change.id
         )
     return changes
+
+
+def _standing(db: Connection, recipe: str) -> Select[*tuple[Any, ...]]:
+    """Changes that nothing has replaced, each with the label that undoing it goes `back_to`."""
+    given, previous = (as_named_now(db, recipe, one) for one in labels.c["label", "previous"])
+    stands = CHANGES.selected_columns.current.is_not_distinct_from(given)
+    return CHANGES.add_columns(previous.label("back_to")).where(_NOT_UNDONE, stands)
 
 
 def _target(one: Seen | Row) -> tuple[Table, int]:

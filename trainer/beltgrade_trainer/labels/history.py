@@ -37,6 +37,13 @@ def of_recipe(db: Connection, recipe: str) -> ColumnElement[bool]:
     return labels.c.recipe.in_([recipe, *former]) & (frames.c.recipe == recipe)
 
 
+def as_named_now(db: Connection, recipe: str, column: ColumnElement[str]) -> ColumnElement[str]:
+    """A column of `labels`, which keeps the name that a class had at the time."""
+    former = db.scalar(select(recipes.c.former_classes).where(recipes.c.name == recipe)) or []
+    renamed = [((labels.c.id <= last_id) & (column == then), now) for last_id, then, now in former]
+    return case(*renamed, else_=column) if renamed else column
+
+
 def recipe_history(
     db: Connection, recipe: str, corrections: bool, before: int | None, limit: int, search: str = ""
 ) -> list[LabelChange]:

@@ -1,6 +1,6 @@
 """Giving a recipe, or one of its classes, another name."""
 
-from sqlalchemy import Connection, select
+from sqlalchemy import Connection, func, select
 
 from beltgrade.errors import BeltgradeError
 from beltgrade_trainer.fleet import ejection
@@ -53,6 +53,11 @@ def rename_class(db: Connection, name: str, old: str, new: str, *, actor: str) -
         key: [new if one == old else one for one in getattr(recipe, key)]
         for key in ("classes", "reject_classes")
     }
+    last_label_id = db.scalar(select(func.max(schema.labels.c.id))) or 0
+    lists["former_classes"] = [
+        [last_id, then, new if now == old else now]
+        for last_id, then, now in [*recipe.former_classes, [last_label_id, old, old]]
+    ]
     db.execute(recipes.update().where(recipes.c.name == name).values(lists))
     for table in (schema.frames, schema.objects):
         ids = db.scalars(select(table.c.id).where(table.c.recipe == name, table.c.label == old))

@@ -60,7 +60,7 @@ def undo_upload(db: Connection, upload: str, *, actor: str) -> Undone:
     ids = db.scalars(select(frames.c.id).where(added, ~worked_on)).all()
     for first in range(0, len(ids), FRAMES_AT_ONCE):
         delete_frames(db, ids[first : first + FRAMES_AT_ONCE])
-    undo_labels(db, (labels.c.batch == upload) & own, actor=actor)
+    undo_labels(db, recipe, (labels.c.batch == upload) & own, actor=actor)
     kept = db.execute(frames.update().where(added).values(upload=None)).rowcount
     db.execute(uploads.delete().where(uploads.c.id == upload))
     audit.record(db, actor, "undo upload", f"{len(ids)} images removed", recipe=recipe)

@@ -17,6 +17,8 @@ recipes = Table(
     required("limits", Json, []),  # such as "length_mm<4.5"
     Column("backbone", Json),  # its file's name and its block, or {} for none, or null if never set
     required("former_names", Json, []),  # runs, labels and the audit log keep the name of their day
+    # For each renaming of a class: the last label id before it, the old name, and the present one.
+    required("former_classes", Json, []),
     required("created_s", Double),
 )
 

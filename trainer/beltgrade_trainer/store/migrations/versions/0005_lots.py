@@ -131,7 +131,7 @@ def _add_objects_and_limits() -> None:
     op.add_column("labels", sa.Column("object_id", sa.BigInteger))
     op.add_column("labels", sa.Column("batch", sa.Text))
     op.create_index("labels_by_batch", "labels", ["batch"])
-    for name in ("limits", "former_names"):
+    for name in ("limits", "former_names", "former_classes"):
         op.add_column("recipes", sa.Column(name, sa.JSON, nullable=False, server_default="[]"))
 
 
