@@ -259,7 +259,9 @@ def test_folders_deeper_than_pythons_stack(tmp_path):
 
 def test_a_column_of_numbers_in_a_flat_folder(tmp_path):
     touch(tmp_path, "1.png 2.png 3.png 4.png")
-    (tmp_path / "index.csv").write_text("file;% Broken;note\n1.png;4,5;x\n2.png;7 %\n3.png;n/a\n")
+    (tmp_path / "index.csv").write_text(
+        "file;% Broken;note\n1.png;4,5;x\n2.png;7 %\n3.png;n/a\n4.png;>20\n"
+    )
     dataset = read_dataset(tmp_path, good_alone=True)
     assert dataset.numbers("broken") == pytest.approx([4.5, 7, math.nan, math.nan], nan_ok=True)
     assert dataset.take([1]).numbers("% broken") == [7]

@@ -222,9 +222,10 @@ def _number(cell: Cell | None, marks: set[str], is_percentage: bool) -> float:
     if cell is None or is_blank(cell.text) or cell.text.casefold() == "nan":
         return math.nan
     try:
-        return read_number(cell.text, marks, is_percentage).value
+        number = read_number(cell.text, marks, is_percentage)
     except BeltgradeError as error:
         raise BeltgradeError(f"{cell.where}: {error}") from error
+    return math.nan if number.bound else number.value  # ">20" may be 21 or 60
 
 
 def _join_groups(entries: Sequence[Entry], copies: Sequence[tuple[int, int]]) -> list[str]:
