@@ -26,6 +26,7 @@ class Tested(NamedTuple):
     graded: dict[str, Counter[str]]
     ejected: Counter[str]
     left_out: int  # images that could not be graded
+    by_limit: int = 0  # of the ejected
 
     @property
     def known(self) -> list[str]:
@@ -86,7 +87,7 @@ def grade_labelled(model: Model, dataset: Dataset) -> Tested:
         with suppress(BeltgradeError):  # a class that the model never saw can still be ejected
             [names[label]] = match_classes([label], model.classes)
     graded: dict[str, Counter[str]] = defaultdict(Counter)
-    ejected, left_out = Counter[str](), 0
+    ejected, left_out, by_limit = Counter[str](), 0, 0
     results = try_images(lambda f: (model.grade(f), f.shape), dataset.paths, "Testing")
     for path, label, result in zip(dataset.paths, dataset.labels, results, strict=True):
         if isinstance(result, BeltgradeError):
@@ -96,7 +97,8 @@ def grade_labelled(model: Model, dataset: Dataset) -> Tested:
         for verdict in _meant(path, *result):
             graded[names[label]][verdict.label] += 1
             ejected[names[label]] += verdict.reject
-    return Tested(model.classes, dict(graded), ejected, left_out)
+            by_limit += verdict.reason == "limit"
+    return Tested(model.classes, dict(graded), ejected, left_out, by_limit)
 
 
 def print_tested(tested: Tested) -> None:
@@ -108,6 +110,8 @@ def print_tested(tested: Tested) -> None:
         rows.append([name, f"{count:,}", named, with_range(share, likely_range(share, count))])
     if rows:
         print_table(["truth", "count", "graded as such", "ejected (95% range)"], rows)
+    if tested.by_limit:
+        print(f"A limit ejected {tested.by_limit:,} of them, whatever their class.")
     if error := tested.balanced_error:
         print(f"Balanced error on these: {with_range(*error)}")
     if tested.is_guessing:

@@ -66,7 +66,10 @@ def grade(
             failed = True
             continue
         verdict, png = result
-        print(_json_line(file, verdict, model.classes) if as_json else _text_line(file, verdict))
+        if as_json:
+            print(_json_line(file, verdict, model.classes))
+        else:
+            print(_text_line(file, verdict, model.rules.left_to_spots))
         if overlay:
             write_atomically(targets[file], png)
     raise Exit(int(failed))
@@ -97,7 +100,7 @@ def _json_line(file: Path, verdict: "Verdict", classes: Sequence[str]) -> str:
     return json.dumps({"file": str(file)} | shown(verdict) | {"score": round(verdict.score, 4)})
 
 
-def _text_line(file: Path, verdict: "Verdict") -> str:
+def _text_line(file: Path, verdict: "Verdict", left_to_spots: Sequence[str]) -> str:
     notes = ["EJECT"] * verdict.reject + ["unfamiliar"] * verdict.unfamiliar
     notes += ["cut off"] * verdict.cut_off
     if verdict.anomaly is not None and verdict.anomaly > 1:
@@ -105,6 +108,10 @@ def _text_line(file: Path, verdict: "Verdict") -> str:
     if verdict.per_object and len(verdict.regions) > 1:
         rejects = sum(region.reject for region in verdict.regions)
         notes.append(f"{len(verdict.regions)} objects, {rejects} to eject")
+    if verdict.reason == "limit":
+        notes.append("outside a limit")
+    elif verdict.label in left_to_spots and not verdict.reject:
+        notes.append("passes: no spot found")
     for name in quantities_in(verdict.measurements):
         estimate, low, high = (verdict.measurements[key] for key in interval_names(name))
         notes.append(f"{name} {estimate:g} ({low:g} to {high:g})")

@@ -44,8 +44,8 @@ def print_scores(model: Model) -> None:
         print(f"Will be ejected: {', '.join(ejected)}")
     if model.rules.left_to_spots:
         print(
-            f"The class grader tells {', '.join(model.rules.left_to_spots)} from good product "
-            "too poorly to eject by itself. Spots do better, so they decide."
+            f"That table tells {', '.join(model.rules.left_to_spots)} from good product too "
+            "poorly to eject by, so such product is ejected only where a spot is found."
         )
     if not model.reject_classes:
         print("No class will be ejected. Name one with --reject CLASS, or in the board's config.")

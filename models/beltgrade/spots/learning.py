@@ -31,6 +31,7 @@ MOST_GOOD, MOST_REJECTS = 200, 100  # about; no more pictures, or objects, than 
 # The class grader's misranking of a reject class against good product; guessing gives 0.5.
 # Below this, the class differs all over, and would only teach the spots to eject good product.
 _TOLD_POORLY = 0.07
+_TOLD_TOO_POORLY = 0.15  # to eject by; product that is graded as a reject then passes
 
 _log = logging.getLogger(__name__)
 
@@ -116,7 +117,7 @@ def learn_spots(
 
 
 def _name_flawed(frames: Sequence[Image]) -> None:
-    message = "%d of the good images show a plain flaw, so the spots did not learn from them.%s"
+    message = "Good images with a plain flaw, left out of the search for spots: %d%s"
     names = "".join(f"\n  {frame}" for frame in frames if isinstance(frame, Path))
     _log.warning(message, len(frames), names)
 
@@ -199,7 +200,7 @@ def spots_do_better(by_class: tuple[Floats, Floats], by_spots: tuple[Floats, Flo
     Ranking well is not enough: spots that all stay under their threshold would eject nothing.
     """
     errors = [np.mean(good > 0) + np.mean(bad <= 0) for good, bad in (by_spots, by_class)]
-    ranks_better = _misranking(*by_class) > max(_TOLD_POORLY, _misranking(*by_spots))
+    ranks_better = _misranking(*by_class) > max(_TOLD_TOO_POORLY, _misranking(*by_spots))
     return bool(ranks_better and errors[0] <= errors[1])
 
 

@@ -87,7 +87,8 @@ def test_both_forms_and_every_command_hold_it(trained, capsys):
     assert expected["grain_px_low"] < expected["grain_px"] < expected["grain_px_high"]
     verdict = beltgrade.load(root / "m.onnx").grade(grain(3.0, 0))
     assert (verdict.as_json()["measurements"], verdict.reason) == (expected, "limit")
-    assert f"EJECT\tgrain_px {expected['grain_px']:g} (" in _text_line(root, verdict)
+    said = f"EJECT\toutside a limit\tgrain_px {expected['grain_px']:g} ("
+    assert said in _text_line(root, verdict, ())
     inspect(root / "m.onnx")
     assert printed.splitlines()[-2:] == capsys.readouterr().out.splitlines()[-2:]
     inspect(root / "m", as_json=True)

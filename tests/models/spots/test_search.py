@@ -83,7 +83,7 @@ def test_stones_in_a_few_good_images_do_not_blunt_the_model(model, caplog):
         frame[30:54, 200:224] = 40
     trained = train_frames(frames, ["good"] * 24)
     assert (trained.spots.good_images, model.spots.good_images) == (22, 24)
-    assert "2 of the good images show a plain flaw" in caplog.text
+    assert "plain flaw, left out of the search for spots: 2" in caplog.text
     assert all(trained.grade(frame).reject for frame in (*frames[:2], with_stone(product(99))))
 
 
@@ -167,7 +167,7 @@ def test_rejects_that_the_class_grader_cannot_tell_are_left_to_spots():
 
 
 def test_a_class_is_not_left_to_spots_that_rank_it_well_but_would_eject_none():
-    by_class = np.array([-3, -2, -1, 1.5]), np.array([-1.5, 1, 2, 3])
+    by_class = np.array([-3, -2, -1, 2.5]), np.array([-1.5, 1, 2, 3])
     good, bad = np.array([-0.9, -0.8, -0.7]), np.array([-0.5, -0.4, -0.3])
     assert not spots_do_better(by_class, (good, bad))
     assert spots_do_better(by_class, (good, bad + 1))
