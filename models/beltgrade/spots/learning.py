@@ -31,7 +31,8 @@ MOST_GOOD, MOST_REJECTS = 200, 100  # about; no more pictures, or objects, than 
 # The class grader's misranking of a reject class against good product; guessing gives 0.5.
 # Below this, the class differs all over, and would only teach the spots to eject good product.
 _TOLD_POORLY = 0.07
-_TOLD_TOO_POORLY = 0.15  # to eject by; product that is graded as a reject then passes
+# Below this, spots must err less by a margin to replace it. With few labels a small lead is chance.
+_TOLD_VERY_POORLY, _CLEAR_LEAD = 0.15, 0.15
 
 _log = logging.getLogger(__name__)
 
@@ -200,8 +201,10 @@ def spots_do_better(by_class: tuple[Floats, Floats], by_spots: tuple[Floats, Flo
     Ranking well is not enough: spots that all stay under their threshold would eject nothing.
     """
     errors = [np.mean(good > 0) + np.mean(bad <= 0) for good, bad in (by_spots, by_class)]
-    ranks_better = _misranking(*by_class) > max(_TOLD_TOO_POORLY, _misranking(*by_spots))
-    return bool(ranks_better and errors[0] <= errors[1])
+    misranked = _misranking(*by_class)
+    margin = 0 if misranked > _TOLD_VERY_POORLY else _CLEAR_LEAD
+    ranks_better = misranked > max(_TOLD_POORLY, _misranking(*by_spots))
+    return bool(ranks_better and errors[0] + margin <= errors[1])
 
 
 def _misranking(good: Floats, bad: Floats) -> float:

@@ -9,6 +9,7 @@ from PIL import Image
 from scipy import ndimage
 
 from beltgrade.errors import BeltgradeError
+from beltgrade.features.presets import preset
 from beltgrade.model.file import model_bytes, parse_model
 from beltgrade.model.grading import Model
 from beltgrade.model.header import Header
@@ -156,7 +157,8 @@ def test_a_model_of_classes_ejects_a_stone_too_and_a_class_that_is_let_pass_pass
 
 def test_rejects_that_the_class_grader_cannot_tell_are_left_to_spots():
     frames = [product(seed) for seed in range(24)] + [with_stone(product(s)) for s in range(24, 36)]
-    model = train_frames(frames, ["good"] * 24 + ["reject"] * 12)
+    # A fixed spec, since training would add local patterns, which see these stones.
+    model = train_frames(frames, ["good"] * 24 + ["reject"] * 12, preset=preset("bulk", True))
     assert model.rules.left_to_spots == ("reject",)
     assert model.trade_off(0.5)[0] < 0.05
     alone = replace(model.rules, left_to_spots=())
