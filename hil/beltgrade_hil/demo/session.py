@@ -42,7 +42,7 @@ from beltgrade_trainer.store.schema import rollouts, vectors
 
 ACTOR = "demo"
 # So few rejects that nearly any draw leaves room to improve. Spots are learned from the good.
-GOOD_LABELS, REJECT_LABELS, LABELS_SEED = 15, 5, 0
+GOOD_LABELS, REJECT_LABELS, LABELS_SEED = 25, 4, 0
 LABELS = GOOD_LABELS + REJECT_LABELS
 CHECK_EACH, CHECK_SEED = 60, 99
 WIDTH_PX, HEIGHT_PX = 1024, 128
@@ -52,7 +52,7 @@ PRODUCT = {
     "lot_frames": 12,
     "products": {
         "good": {"weight": 2},
-        "reject": {"weight": 1, "broken": 0.13, "discoloured": 0.015},
+        "reject": {"weight": 1, "broken": 0.11, "discoloured": 0.015},
     },
 }
 FOREIGN_BODIES = {"per_m": 0.3, "size": [0.015, 0.03]}  # one in about four seconds on each belt
