@@ -48,7 +48,8 @@ def test_a_port_that_is_taken_is_had_once_it_is_free(monkeypatch, caplog):
 
 def unit_capabilities():
     """setpriv's options for what systemd leaves the board's service."""
-    unit = writing._templates.get_template("card/beltgrade/system/beltgrade.service").render()
+    template = writing._templates.get_template("card/beltgrade/system/beltgrade.service")
+    unit = template.render(packet_buffer_bytes=0)
 
     def listed(key):
         names = []

@@ -72,6 +72,11 @@ def test_every_listing_and_report_says_what_it_said(source, data, tmp_path, answ
                     for one in old[0]["changes"]
                     if not (bag := re.match(r"bag (\w+)", one["detail"])) or bag[1] in own
                 ]
+            if words[0] == "boards":
+                # With no trainer listening, silence says nothing of a board that was not yet lost.
+                for before, now in zip(old, new, strict=True):
+                    if (before["state"], now["state"]) == ("offline", "unknown"):
+                        before["state"] = "unknown"
             assert_kept(old, new, " ".join(words))
     assert beltgrade("users", "list", "--data", data) == answers["users"]
 

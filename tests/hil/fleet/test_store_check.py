@@ -41,7 +41,7 @@ def test_a_short_repeat_cannot_hide_behind_a_loss(dropped, tmp_path):
         each = batch.verdicts.model_copy(update={"origin_mm": from_mm, "length_mm": [10]})
         batches.append(batch.model_copy(update={"start_s": at_s, "verdicts": each}))
         time_s = board.epoch_s + at_s + 0.05 - time.time() + time.monotonic()
-        printed.append(PrintedVerdict(0, from_mm, from_mm + 10, time_s))
+        printed.append(PrintedVerdict(0, from_mm, from_mm + 10, time_s, counts=True))
     belt = SimpleNamespace(
         name="belt", belt=SimpleNamespace(spec=SimpleNamespace(frame_mm=10, scattered=None))
     )

@@ -90,11 +90,14 @@ def test_both_forms_and_every_command_hold_it(trained, capsys):
     said = f"EJECT\toutside a limit\tgrain_px {expected['grain_px']:g} ("
     assert said in _text_line(root, verdict, ())
     inspect(root / "m.onnx")
-    assert printed.splitlines()[-2:] == capsys.readouterr().out.splitlines()[-2:]
+    assert (
+        printed.partition("\nNext,")[0].splitlines()[-2:]
+        == capsys.readouterr().out.splitlines()[-2:]
+    )
     inspect(root / "m", as_json=True)
     assert json.loads(capsys.readouterr().out)["quantity"]["bags"] == 6
     bags = folders_as_bags(read_dataset(root / "bags"), "grain px")
-    assert "6 were within their interval" in folders.tested(model, bags, "grain px")
+    assert "6 were within their interval" in folders.score_bags(model, bags, "grain px")
 
 
 def test_it_works_beside_classes_and_within_a_budget():
