@@ -66,7 +66,8 @@ def train_spots(
     first = list(islice(views, max(round(_SCREEN_SHARE * count), _FEWEST_VIEWS)))
     screen = _fit_screen(first, flawed, steps, rng)
     folds = 1 + max(example.fold for example in good)
-    sets = _judge_sets(chain(first, views), flawed, screen)
+    used_up = (first.pop(0) for _ in range(len(first)))  # so that the judges' rows take their room
+    sets = _judge_sets(chain(used_up, views), flawed, screen)
     judges = fit_networks(sets, folds, JUDGE_UNITS, steps, rng)
 
     def held_out(examples: Sequence[Example]) -> Floats:
