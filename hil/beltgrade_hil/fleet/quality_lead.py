@@ -33,6 +33,7 @@ class _NoAnswer(Exception):
 class _Progress:
     due_s: float = 0.0
     rounds: int = 0
+    approvals: int = 0
     may_roll_back: bool = False
 
 
@@ -74,7 +75,8 @@ class QualityLead:
             return
         if candidates := [m["id"] for m in catalogue["models"] if m["state"] == "candidate"]:
             self._call("POST", f"models/{candidates[0]}/approve", {"accept_rate_change": True})
-            progress.may_roll_back = progress.rounds % 2 == 1
+            progress.approvals += 1
+            progress.may_roll_back = progress.approvals % 2 == 1
         elif progress.may_roll_back:
             progress.may_roll_back = False
             self._call("POST", f"roll-back?recipe={recipe.name}")

@@ -11,7 +11,7 @@ from sqlalchemy import func, select
 
 from beltgrade_hil.fleet.belts import RELAXED_LIMITS, running
 from beltgrade_hil.fleet.site import open_site
-from beltgrade_hil.fleet.store_check import PrintedVerdict, StoreCheck
+from beltgrade_hil.fleet.store_check import PrintedVerdict, StoreCheck, StoredRun
 from beltgrade_hil.rig.scoring import Span
 from beltgrade_trainer.store.database import Store
 from beltgrade_trainer.store.schema import received, runs
@@ -59,6 +59,18 @@ def test_a_short_repeat_cannot_hide_behind_a_loss(dropped, tmp_path):
     repeat = batches[5].model_copy(update={"seq": batches[dropped].seq})
     expected = {"places"} if dropped == 20 else {"twice", "totals_mm"}
     assert faults("damaged", [*batches[:dropped], repeat, *batches[dropped + 1 :]]) == expected
+
+
+@pytest.mark.parametrize(("stored", "expected"), [(2, set()), (1, {"unexplained"})])
+def test_a_sliver_between_two_runs_belongs_to_the_one_that_counted_it(stored, expected):
+    ends = [(0, 10), (10, 10.3), (10.3, 20)]
+    check, found = StoreCheck(None, []), Counter()
+    check.printed["belt"] = [PrintedVerdict(0, a, b, a, counts=True) for a, b in ends]
+    spec = SimpleNamespace(frame_mm=10, scattered=None)
+    belt = SimpleNamespace(name="belt", belt=SimpleNamespace(spec=spec))
+    own = [StoredRun(0, 5, 1, 10, 0, 10, 0), StoredRun(10, 15, stored, 10, 10, 20, 20)]
+    check._compare_runs(belt, own, [], found)
+    assert set(+found) == expected
 
 
 def test_a_damaged_history_is_seen(site):
