@@ -97,7 +97,7 @@ def test_both_forms_and_every_command_hold_it(trained, capsys):
     inspect(root / "m", as_json=True)
     assert json.loads(capsys.readouterr().out)["quantity"]["bags"] == 6
     bags = folders_as_bags(read_dataset(root / "bags"), "grain px")
-    assert "6 were within their interval" in folders.score_bags(model, bags, "grain px")
+    assert "6 were within their interval" in str(folders.score_bags(model, bags, "grain px"))
 
 
 def test_it_works_beside_classes_and_within_a_budget():
