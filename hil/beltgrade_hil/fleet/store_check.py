@@ -138,9 +138,9 @@ class StoreCheck:
             ]
             # A sliver within the rounding of the run's end may be the next run's, which must then
             # count it.
-            extra = sum(one.counts for one in printed) - run.verdicts
-            while extra > 0 and printed[-1].from_mm >= run.last_mm - ROUNDING_MM:
-                extra -= printed.pop().counts
+            excess_mm = sum(round(one.from_mm) for one in printed) - run.starts_sum_mm
+            while excess_mm > 0 and printed and printed[-1].from_mm >= run.last_mm - ROUNDING_MM:
+                excess_mm -= round(printed.pop().from_mm)
             lost[start].difference_update(printed)
             # A killed board may have handed on its last verdicts without having printed them.
             printed_to_mm = max(run.first_mm, by_start[start][-1].to_mm)
