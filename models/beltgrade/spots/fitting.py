@@ -149,9 +149,10 @@ def _draw(
 def _score_rows(network: Network, cells: Integers) -> Floats:
     """As `Network.score`, for cells that lie one to a row."""
     first, *later = network.layers
-    weights, starts = first[:, :-1].T.copy(), range(0, len(cells), _CELLS_AT_ONCE)
-    sums = [cells[at : at + _CELLS_AT_ONCE].astype(np.float32) @ weights for at in starts]
-    values = np.concatenate(sums) + first[:, -1]
+    weights, values = first[:, :-1].T.copy(), np.empty((len(cells), len(first)), np.float32)
+    for at in range(0, len(cells), _CELLS_AT_ONCE):
+        rows = slice(at, at + _CELLS_AT_ONCE)
+        values[rows] = cells[rows].astype(np.float32) @ weights + first[:, -1]
     for layer in (*later, network.output[None]):
         values = np.maximum(values, 0, out=values) @ layer[:, :-1].T + layer[:, -1]
     return np.asarray(values[:, 0])

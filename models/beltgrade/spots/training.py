@@ -1,7 +1,10 @@
 """Training a spot detector from good frames, and from any rejects, which need no boxes."""
 
-from collections.abc import Callable, Iterable, Sequence
+import pickle
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import chain, islice
+from tempfile import TemporaryFile
+from typing import IO
 
 import numpy as np
 
@@ -28,7 +31,7 @@ _PAINTED_CELLS = 2_400_000  # at full effort
 _FEWEST_VIEWS, _MOST_VIEWS = 30, 2000
 _FEWEST_STEPS, _MOST_STEPS = 40, 2400
 _STEPS_PER_EFFORT = 4000
-_SCREEN_SHARE = 0.6  # of the views, which are kept in memory until the screen is fitted
+_SCREEN_SHARE = 0.6  # of the views
 _GOOD_WEIGHT = 3.0  # a frame has thousands of good cells, and one mistake ejects it
 _CELLS_PER_FLAW = 4
 _SPOILT_SUSPECTS = 400
@@ -37,8 +40,6 @@ _REJECT_CELLS = 32
 _REJECT_WEIGHT = 0.8
 LEAST_THRESHOLD = 1.55  # less evidence than this is less than a faint painted flaw gives
 _PLAIN_FLAW = 2.8  # most flaws give more, so caution up to here costs few of them
-
-_Rows = list[tuple[int, Integers]]  # folds, each with inputs (bags, cells in each, inputs)
 
 
 def train_spots(
@@ -63,11 +64,11 @@ def train_spots(
     copies, vary = (rejects[number] for number in order.tolist()), Variety.of(good).vary
     flawed = [(fold, spec.measure(Pyramid(vary(pixels, rng)))) for pixels, fold in copies]
     views = make_views(good, count, spec, rng)
-    first = list(islice(views, max(round(_SCREEN_SHARE * count), _FEWEST_VIEWS)))
-    screen = _fit_screen(first, flawed, steps, rng)
+    with TemporaryFile() as file:
+        first = _ViewsOnDisk(islice(views, max(round(_SCREEN_SHARE * count), _FEWEST_VIEWS)), file)
+        screen = _fit_screen(first, flawed, steps, rng)
+        sets = _judge_sets(chain(first.read(), views), flawed, screen)
     folds = 1 + max(example.fold for example in good)
-    used_up = (first.pop(0) for _ in range(len(first)))  # so that the judges' rows take their room
-    sets = _judge_sets(chain(used_up, views), flawed, screen)
     judges = fit_networks(sets, folds, JUDGE_UNITS, steps, rng)
 
     def held_out(examples: Sequence[Example]) -> Floats:
@@ -88,11 +89,37 @@ def train_spots(
     return detector, held_out
 
 
-def _bags(rows: _Rows, flawed: bool, per_step: int, weight: float) -> Bags:
-    folds = np.repeat([fold for fold, _ in rows], [len(inputs) for _, inputs in rows])
-    cells = np.empty((len(folds), *rows[0][1].shape[1:]), np.int16)
-    np.concatenate([inputs for _, inputs in rows], out=cells)
-    return Bags(cells, folds, flawed, per_step, weight)
+class _ViewsOnDisk:
+    """The screen and the judges both learn from these, and they take some hundreds of MB."""
+
+    def __init__(self, views: Iterable[View], file: IO[bytes]) -> None:
+        self._file, self._starts = file, []
+        for view in views:
+            self._starts.append(file.tell())
+            pickle.dump(view, file, pickle.HIGHEST_PROTOCOL)
+
+    def read(self, step: int = 1) -> Iterator[View]:
+        for start in self._starts[::step]:
+            self._file.seek(start)
+            yield pickle.load(self._file)
+
+
+class _Rows:
+    """Bags of cells in one buffer that grows. Joining a list of arrays would hold them twice."""
+
+    def __init__(self) -> None:
+        self._data = bytearray()
+        self._folds: list[int] = []
+
+    def add(self, inputs: Integers, fold: int = -1) -> None:
+        """`inputs` is (bags, cells in each, inputs)."""
+        self._data += inputs.astype(np.int16, copy=False).tobytes()
+        self._folds += [fold] * len(inputs)
+        self._shape = len(self._folds), *inputs.shape[1:]
+
+    def bags(self, flawed: bool, per_step: int, weight: float) -> Bags:
+        cells = np.frombuffer(self._data, np.int16).reshape(self._shape)
+        return Bags(cells, np.array(self._folds, int), flawed, per_step, weight)
 
 
 def _flaw_cells(owners: Integers, merits: Floats, count: int) -> Integers:
@@ -105,7 +132,7 @@ def _flaw_cells(owners: Integers, merits: Floats, count: int) -> Integers:
 
 
 def _fit_screen(
-    views: Sequence[View],
+    views: _ViewsOnDisk,
     rejects: Sequence[tuple[int, Cells]],
     steps: int,
     rng: np.random.Generator,
@@ -117,9 +144,8 @@ def _fit_screen(
         places = np.resize(rank_suspects(screen_cells(first, pooled)), (1, 2 * _REJECT_CELLS))
         return pooled.reshape(len(pooled), -1).T[places]
 
-    def fit(chosen: Sequence[View], steps: int, first: Network | None) -> Network:
-        good: _Rows = []
-        painted: _Rows = []
+    def fit(chosen: Iterable[View], steps: int, first: Network | None) -> Network:
+        good, painted, taught = _Rows(), _Rows(), _Rows()
         for view in chosen:
             size = len(view.owners)
             pooled = pool(view.clean.values)
@@ -128,16 +154,18 @@ def _fit_screen(
             places: Integers = clear[:4]
             if first:
                 places = rank_suspects(screen_cells(first, pooled), size // 60 + 1)
-            good += [(-1, spoilt[clear[view.owners[clear] == 0], None]), (-1, clean[places, None])]
+            good.add(spoilt[clear[view.owners[clear] == 0], None])
+            good.add(clean[places, None])
             pairs = _flaw_cells(view.owners, rng.random(size), 4).reshape(-1, 2)
-            painted.append((-1, spoilt[pairs]))
-        sets = [_bags(good, False, 160, _GOOD_WEIGHT), _bags(painted, True, 96, 1)]
+            painted.add(spoilt[pairs])
+        sets = [good.bags(False, 160, _GOOD_WEIGHT), painted.bags(True, 96, 1)]
         if first and rejects:
-            rows = [(-1, suspects_of(cells, first)) for _, cells in rejects]
-            sets.append(_bags(rows, True, 14, _REJECT_WEIGHT / 2))
+            for _, cells in rejects:
+                taught.add(suspects_of(cells, first))
+            sets.append(taught.bags(True, 14, _REJECT_WEIGHT / 2))
         return fit_networks(sets, 1, SCREEN_UNITS, steps, rng)[0]
 
-    return fit(views, steps, fit(views[::4], steps // 3, None))
+    return fit(views.read(), steps, fit(views.read(step=4), steps // 3, None))
 
 
 def _judge_sets(
@@ -164,15 +192,15 @@ def _judge_sets(
         inputs = judge_inputs(view.spoilt, pooled, places.reshape(-1))
         return inputs.T.reshape(*places.shape, len(inputs))
 
-    good: _Rows = []
-    painted: _Rows = []
+    good, painted, taught = _Rows(), _Rows(), _Rows()
     for view in views:
         inputs, least = suspects_of(view.clean)
-        good.append((view.fold, inputs[:, None]))
-        painted.append((view.fold, flaws_of(view, least)))
-    sets = [_bags(good, False, 128, _GOOD_WEIGHT), _bags(painted, True, 64, 1)]
+        good.add(inputs[:, None], view.fold)
+        painted.add(flaws_of(view, least), view.fold)
+    sets = [good.bags(False, 128, _GOOD_WEIGHT), painted.bags(True, 64, 1)]
     if rejects:
         tops = np.arange(_REJECT_CELLS)[None]
-        rows = [(fold, suspects_of(cells)[0].take(tops, 0, mode="wrap")) for fold, cells in rejects]
-        sets.append(_bags(rows, True, 14, _REJECT_WEIGHT))
+        for fold, cells in rejects:
+            taught.add(suspects_of(cells)[0].take(tops, 0, mode="wrap"), fold)
+        sets.append(taught.bags(True, 14, _REJECT_WEIGHT))
     return sets
