@@ -87,10 +87,8 @@ class StoreCheck:
             own, stops = self._runs(belt.name), self._gaps(belt.name, "unclean_stop")
             faults["stops"] += max(0, len(stops) - unclean_stops.get(belt.name, 0))
             if own and self.printed[belt.name]:
-                lost = self._compare_runs(belt, own, stops, faults)
-                losses_s += [
-                    count / self._each_frame(belt) / belt.config.camera.fps for count in lost
-                ]
+                per_s = self._each_frame(belt) * belt.config.camera.fps
+                losses_s += [lost / per_s for lost in self._compare_runs(belt, own, stops, faults)]
                 self._compare_lengths(belt, faults)
                 ready = self._ready_s[belt.name]
                 idle_s = max(idle_s, own[0].start_s - ready.start, ready.end - own[-1].end_s)
