@@ -22,6 +22,7 @@ log = logging.getLogger(__name__)
 
 SPARE_MODELS = 3  # kept beyond those in use, so that a rollback has nothing to fetch
 REPLACED_MODELS = 16
+PARSED_MODELS = 2  # the one in force, and its shadow or the one that it replaced
 
 
 class Deployed(Payload):
@@ -65,6 +66,7 @@ class ModelStore:
     def __init__(self, folder: Path) -> None:
         self._models = folder / "models"
         self._index_file = folder / "deployed.json"
+        self._parsed: dict[str, Model] = {}  # by hash, the latest used last
         self.index_lost = False
         try:
             self.index = read_stored(self._index_file, Index, "the trainer will send it again")
@@ -100,7 +102,10 @@ class ModelStore:
             return None
         if (data := self.read(deployed.model)) is None:
             raise BeltgradeError(f"{self.path(deployed.model)} is missing or damaged")
-        return parse_model(data, "the model")
+        digest = deployed.model.sha256
+        model = self._parsed.pop(digest, None) or parse_model(data, "the model")
+        self._parsed = dict([*self._parsed.items(), (digest, model)][-PARSED_MODELS:])
+        return model
 
     def add(self, file: ModelFile, data: bytes) -> None:
         self._models.mkdir(parents=True, exist_ok=True)

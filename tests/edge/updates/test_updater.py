@@ -448,3 +448,20 @@ def test_the_trial_child_times_an_onnx_model_and_its_crash_is_survived(tmp_path)
 
     with pytest.raises(BeltgradeError, match="crashed: Illegal instruction"):
         trial.trial_run(path, given, 1, crash_it, model)
+
+
+def test_a_model_is_parsed_once_on_its_way_from_shadow_to_a_rollback(board, monkeypatch):
+    board.deploy(model_file(1), probation=False)
+    parsed = []
+
+    def parse(data, name):
+        parsed.append(data)
+        return parse_model(data, name)
+
+    monkeypatch.setattr(model_store, "parse_model", parse)
+    board.deploy(model_file(1), shadow=model_file(2))
+    board.deploy(model_file(2))
+    assert board.runs(model_file(2))
+    board.deploy(model_file(1), probation=False)
+    assert board.runs(model_file(1))
+    assert parsed == [model_file(2)]
