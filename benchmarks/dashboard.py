@@ -131,8 +131,8 @@ def pages(frame: int) -> dict[str, list[Request]]:
 def downloads() -> dict[str, list[Request]]:
     """Also what a page adds once it is on show."""
     return {
-        "measurements of a shift": [f"reports/shift?limit=1&{window(8 * HOUR_S)}"],
-        "measurements of 30 days": [f"reports/shift?limit=1&{window(DAYS * DAY_S)}"],
+        "measurements of a shift": [f"reports/shift/products?{window(8 * HOUR_S)}"],
+        "measurements of 30 days": [f"reports/shift/products?{window(DAYS * DAY_S)}"],
         "CSV of a lot": ["reports/lot.csv?lot=P0-90"],
         "CSV of a shift": [f"reports/shift.csv?{window(8 * HOUR_S)}"],
         "CSV of 30 days": [f"reports/shift.csv?{window(DAYS * DAY_S)}"],

@@ -92,6 +92,7 @@ CALLS = {
     "GET reports/lot": ("", {"lot": "A", "board": "belt-1", "limit": 5}),
     "GET reports/lot.csv": ("", {"lot": "A", "zone": "Asia/Kolkata"}),
     "GET reports/shift": ("", {"limit": 5, **WINDOW}),
+    "GET reports/shift/products": ("", {"board": "belt-1", **WINDOW}),
     "GET reports/shift.csv": ("", {"board": "belt-1", **WINDOW}),
     "GET audit": ("", {"search": "lot A", **PAGE}),
     "GET audit.csv": ("", {"search": "lot", "zone": "UTC"}),

@@ -239,6 +239,7 @@ def test_a_shift_adds_up_any_number_of_belts_and_each_recipe_answers_for_its_own
     assert (quantity["estimate"], quantity["measured_share"]) == pytest.approx((3.5, 1))
     assert not quantity["partial"]
     assert web.get("reports/shift", **shift, products=False)["products"] is None
+    assert web.get("reports/shift/products", **shift) == [product]
 
 
 def test_the_alarm_stands_while_the_lab_contradicts_the_belt(either_web):

@@ -25,3 +25,4 @@ def test_search_ignores_case_and_separators_and_takes_everything_else_literally(
     with web.store.write() as db:
         audit.record(db, "müller", "arm", board="line-2")
     assert [one["actor"] for one in web.get("audit", search="MÜLLER Line 2")] == ["müller"]
+    assert not web.get("audit", search="müllerarm")  # a word lies in one column

@@ -1,6 +1,6 @@
 """Reading the audit log."""
 
-from sqlalchemy import Connection, or_
+from sqlalchemy import Connection, func
 
 from beltgrade_trainer.api_types import Answer, page
 from beltgrade_trainer.store.schema import audit
@@ -21,7 +21,8 @@ def list_changes(
     db: Connection, search: str = "", before: int | None = None, limit: int | None = None
 ) -> list[Change]:
     """Newest first. Each word of `search` must be in one of the columns."""
-    query, columns = audit.select(), audit.c["actor", "action", "board", "recipe", "detail"]
-    for word in search.split():
-        query = query.where(or_(*(has_text(column, word) for column in columns)))
+    first, *others = audit.c["actor", "action", "board", "recipe", "detail"]
+    # One match for a row, since in SQLite each is a call into Python.
+    whole = sum(("\n" + func.coalesce(column, "") for column in others), first)
+    query = audit.select().where(*(has_text(whole, word) for word in search.split()))
     return [Change.of(row) for row in page(db, query, before, limit)]

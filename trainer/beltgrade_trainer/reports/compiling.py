@@ -2,14 +2,13 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from itertools import chain
 from typing import Any
 
 from sqlalchemy import ColumnElement, Connection, Select, and_, exists, func, or_, select
 
 from beltgrade.errors import BeltgradeError
-from beltgrade_protocol.intervals import merge
 from beltgrade_trainer.errors import NotFound
 from beltgrade_trainer.fleet.audit_log import Change
 from beltgrade_trainer.fleet.catalogue import model_numbers
@@ -17,13 +16,13 @@ from beltgrade_trainer.fleet.control import RECIPE_LIFE_S
 from beltgrade_trainer.labels.lab import BAGS, Bag
 from beltgrade_trainer.reports.contents import (
     BeltSummary,
-    BeltTotals,
     Report,
     Run,
     Suppression,
     Totals,
     UninspectedBelt,
 )
+from beltgrade_trainer.reports.cut_runs import cut_runs, summed_totals
 from beltgrade_trainer.reports.findings import (
     concerns,
     foreign_bodies_found,
@@ -32,14 +31,14 @@ from beltgrade_trainer.reports.findings import (
 )
 from beltgrade_trainer.reports.lots import lot_spans
 from beltgrade_trainer.reports.pictures import by_reason
-from beltgrade_trainer.reports.products import measured_products
+from beltgrade_trainer.reports.products import Product, measured_products
 from beltgrade_trainer.reports.scope import Scope
 from beltgrade_trainer.reports.uninspected import each_stretch, sum_stretches
 from beltgrade_trainer.reports.unsorted import unarmed_time_s, unfamiliar_time_s
 from beltgrade_trainer.reports.verdict_gaps import Spans, VerdictGaps, time_by_board
 from beltgrade_trainer.store.clock import trainer_time_s
 from beltgrade_trainer.store.database import larger, smaller
-from beltgrade_trainer.store.lookup import find
+from beltgrade_trainer.store.lookup import Row, find
 from beltgrade_trainer.store.schema import (
     DAY_S,
     HOUR_S,
@@ -79,7 +78,7 @@ def lot_report(
     if start_s is None:  # it was started, but has no verdicts
         start_s = min(own[0][0] for own in spans.values())
         end_s = max(own[-1][1] for own in spans.values())
-    return _report(db, Scope(lot, board, start_s, end_s), spans, {}, limit, products=True)
+    return _report(db, Scope(lot, board, start_s, end_s), spans, limit, products=True)
 
 
 def shift_report(
@@ -91,35 +90,26 @@ def shift_report(
     *,
     products: bool = True,
 ) -> Report:
+    return _report(db, *_shift(db, start_s, end_s, board), limit, products=products)
+
+
+def shift_products(
+    db: Connection, start_s: float, end_s: float, board: str | None = None
+) -> list[Product]:
+    """The `products` of that report alone."""
+    scope, spans = _shift(db, start_s, end_s, board)
+    gap_s = time_by_board(VerdictGaps(db, [spans]).within(spans))
+    return measured_products(db, scope, list(spans), gap_s)
+
+
+def _shift(db: Connection, start_s: float, end_s: float, board: str | None) -> tuple[Scope, Spans]:
     """The window is widened to whole minutes, or to hours once its minutes have been pruned."""
     if not 0 < end_s - start_s <= MAX_SHIFT_S:
         raise BeltgradeError("the end must come after the start, and within 31 days of it")
     everyone = db.scalars(select(boards.c.name)).all()
     names = everyone if board is None else [find(db, boards, board).name]
     start_s, end_s = _whole(db, names, start_s, math.floor), _whole(db, names, end_s, math.ceil)
-    scope = Scope(None, board, start_s, end_s)
-    spans = {name: [(start_s, end_s)] for name in names}
-    return _report(db, scope, spans, _cut_runs(db, scope), limit, products=products)
-
-
-def _cut_runs(db: Connection, scope: Scope) -> dict[int, list[BeltTotals]]:
-    """For each run across an edge of the window, what lies inside, summed from its tallies."""
-    cut = select(*runs.c["id", "board", "start_s", "end_s"])
-    found = db.execute(cut.where(*scope.covers(runs.c), ~scope.holds(runs.c))).all()
-    parts: dict[int, list[BeltTotals]] = {run.id: [] for run in found}
-    # Most runs are short, so the tallies between the two edges need not be read.
-    for from_s, to_s, near in merge(found, lambda run: (run.start_s, run.end_s), HOUR_S):
-        first_s, last_s = (from_s // HOUR_S) * HOUR_S, (to_s // HOUR_S + 1) * HOUR_S
-        part = Scope(None, None, max(first_s, scope.start_s), min(last_s, scope.end_s))
-        query = (
-            select(tallies.c.run_id, tallies.c.board, *_sums(tallies.c))
-            .where(*part.tallied(tallies.c, list({run.board for run in near})))
-            .where(tallies.c.run_id.in_([run.id for run in near]))
-            .group_by(tallies.c.board, tallies.c.run_id)
-        )
-        for row in db.execute(query):
-            parts[row.run_id].append(BeltTotals.of(row))
-    return parts
+    return Scope(None, board, start_s, end_s), {name: [(start_s, end_s)] for name in names}
 
 
 def _whole(
@@ -138,22 +128,14 @@ def _whole(
 
 
 def _report(
-    db: Connection,
-    scope: Scope,
-    spans: Spans,
-    parts: Mapping[int, list[BeltTotals]],
-    limit: int | None,
-    *,
-    products: bool,
+    db: Connection, scope: Scope, spans: Spans, limit: int | None, *, products: bool
 ) -> Report:
-    """`parts` has, for each run across an edge, what lies inside."""
-    whole_runs = select(runs.c.board, *_sums(runs.c)).where(
+    parts = cut_runs(db, scope)
+    whole_runs = select(runs.c.board, *summed_totals(runs.c)).where(
         *scope.covers(runs.c), scope.holds(runs.c)
     )
-    by_belt: dict[str, list[BeltTotals]] = defaultdict(list)
-    for part in chain(
-        map(BeltTotals.of, db.execute(whole_runs.group_by(runs.c.board))), *parts.values()
-    ):
+    by_belt: dict[str, list[Row]] = defaultdict(list)
+    for part in chain(db.execute(whole_runs.group_by(runs.c.board)), *parts.values()):
         by_belt[part.board].append(part)
     gaps = VerdictGaps(db, [spans]).within(spans, scope.lot)
     reasons, passed_mm = sum_stretches(db, scope, spans.keys(), gaps)
@@ -297,9 +279,5 @@ def _changes(scope: Scope) -> Select[*tuple[Any, ...]]:
     )
 
 
-def _add(parts: Sequence[Totals]) -> dict[str, Any]:
+def _add(parts: Sequence[Totals | Row]) -> dict[str, Any]:
     return {name: sum(getattr(part, name) for part in parts) for name in TOTALS}
-
-
-def _sums(columns: Any) -> list[ColumnElement[Any]]:
-    return [func.sum(columns[name]).label(name) for name in TOTALS]

@@ -13,7 +13,7 @@ from beltgrade_trainer.store.measurements import Entry, added
 from beltgrade_trainer.store.totals import REJECTS
 
 MAX_BARS = 40
-_AREAS = (IN_MM.area, IN_PX.area)
+AREAS = (IN_MM.area, IN_PX.area)
 
 
 class ObjectCounts(Answer):
@@ -49,7 +49,7 @@ class Objects(ObjectCounts):
 
 def count_objects(entries: Sequence[Entry], outcome: str | None = None) -> int:
     """Each object has one area, in mm or else in pixels."""
-    areas = (one for one in entries if one.name in _AREAS and outcome in (None, one.outcome))
+    areas = (one for one in entries if one.name in AREAS and outcome in (None, one.outcome))
     return round(sum(one.weight for one in areas))
 
 

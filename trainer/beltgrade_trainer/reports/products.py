@@ -4,14 +4,17 @@ import math
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cache, partial
+from itertools import chain
 from statistics import fmean
+from typing import NamedTuple
 
 from pydantic import Field
-from sqlalchemy import Connection, func, select
+from sqlalchemy import Connection, select
 
 from beltgrade.quantity.names import quantities_in
 from beltgrade_trainer.api_types import Answer
 from beltgrade_trainer.fleet.catalogue import present_recipe
+from beltgrade_trainer.reports.cut_runs import cut_runs
 from beltgrade_trainer.reports.estimates import (
     BagCheck,
     Estimate,
@@ -19,13 +22,13 @@ from beltgrade_trainer.reports.estimates import (
     contradict,
     lab_quantities,
 )
-from beltgrade_trainer.reports.objects import Objects, count_objects, describe_objects
+from beltgrade_trainer.reports.objects import AREAS, Objects, describe_objects
 from beltgrade_trainer.reports.scope import Scope
 from beltgrade_trainer.reports.wording import duration, figure
 from beltgrade_trainer.store.lookup import Row
-from beltgrade_trainer.store.measurements import Entry, merged, unpack
-from beltgrade_trainer.store.schema import DAY_S, bags, measurements, runs, tallies
-from beltgrade_trainer.store.totals import GRADED, added
+from beltgrade_trainer.store.measurements import Sum, merged, unpack
+from beltgrade_trainer.store.schema import DAY_S, bags, measurements, recipes, runs
+from beltgrade_trainer.store.totals import GRADED
 
 NEARLY_ALL = 0.99  # a belt drops a frame now and then, and a warning on every lot would be ignored
 
@@ -55,65 +58,74 @@ def measured_products(
     db: Connection, scope: Scope, boards: Sequence[str], gap_s: Mapping[str, float]
 ) -> list[Product]:
     """Nothing for a recipe whose models measure nothing. `gap_s` is the time without verdicts."""
-    by_run: dict[int, list[Entry]] = defaultdict(list)
-    rows = select(*measurements.c["run_id", "data"])
-    for run_id, data in db.execute(rows.where(*scope.tallied(measurements.c, boards, DAY_S))):
-        by_run[run_id] += unpack(data)
-    if not by_run:
-        return []
-    by_run = {run_id: merged(entries) for run_id, entries in by_run.items()}
-    each_run = _runs(db, scope, boards)
-    by_recipe: dict[str, list[Row]] = defaultdict(list)
     recipe_of = cache(partial(present_recipe, db))  # its lab limit and bags follow a new name
-    for run in each_run:
-        by_recipe[recipe_of(run.recipe, run.model)].append(run)
+    found: dict[str, dict[str | None, Sum]] = defaultdict(lambda: defaultdict(Sum))
+    measured_in: dict[str, set[int]] = defaultdict(set)  # the runs, by the measurement's name
+    rows = select(*runs.c["id", "recipe", "model"], measurements.c.data).join_from(
+        measurements, runs, runs.c.id == measurements.c.run_id
+    )
+    for run in db.execute(rows.where(*scope.tallied(measurements.c, boards, DAY_S))):
+        entries = unpack(run.data)
+        found[recipe_of(run.recipe, run.model)][run.model].add(entries)
+        for name in {entry.name for entry in entries}:
+            measured_in[name].add(run.id)
+    if not found:
+        return []
+    each_run = _runs(db, scope, list(found))
     estimator, limits = Estimator(db), {(name, one.recipe): one for name, one in lab_quantities(db)}
-    checks = estimator.bag_checks(*scope.covers(bags.c))
+    checks = estimator.bag_checks(*scope.covers(bags.c), bags.c.recipe.in_(list(found)))
+    with_objects = set().union(*(measured_in[name] for name in AREAS))
     products = []
-    for recipe, its_runs in sorted(by_recipe.items()):
-        own = [run for run in its_runs if run.id in by_run]
-        entries = merged(entry for run in own for entry in by_run[run.id])
+    for recipe, sums in sorted(found.items()):
+        its_runs = [run for run in each_run if recipe_of(run.recipe, run.model) == recipe]
+        by_model = {model: own.entries for model, own in sums.items()}
+        entries = merged(chain.from_iterable(by_model.values()))
         # A lot's figure answers for the whole lot. In a shift, other recipes are other products.
         whole = each_run if scope.lot is not None else its_runs
-        all_mm = sum(run.graded_mm + run.uninspected_mm for run in whole)
+        all_mm = sum(run.product_mm for run in whole)
         on_belts = boards if scope.lot is not None else {run.board for run in whole}
         no_verdicts_s = sum(gap_s.get(board, 0) for board in on_belts)
         quantities = []
         for name in sorted(quantities_in({entry.name: 0 for entry in entries})):
-            measuring = [run for run in own if any(one.name == name for one in by_run[run.id])]
-            by_model: dict[str | None, list[Entry]] = defaultdict(list)
-            for run in measuring:
-                by_model[run.model] += by_run[run.id]
             if estimate := estimator.estimate(name, by_model):
                 limit = limits.get((name, recipe))
                 its_bags = [check for check in checks if limit and check.recipe == recipe]
-                measured_mm = sum(run.graded_mm - run.unfamiliar_mm for run in measuring)
+                measured_mm = sum(run.known_mm for run in its_runs if run.id in measured_in[name])
                 share = min(max(measured_mm / (all_mm or 1), 0), 1)
                 quantities.append(_quantity(name, estimate, limit, its_bags, share, no_verdicts_s))
-        running_s = sum(run.running_s for run in own if count_objects(by_run[run.id]))
+        running_s = sum(run.running_s for run in its_runs if run.id in with_objects)
         if (objects := describe_objects(entries, running_s)) or quantities:
             products.append(Product(recipe=recipe, objects=objects, quantities=quantities))
     return products
 
 
-def _runs(db: Connection, scope: Scope, boards: Sequence[str]) -> Sequence[Row]:
-    """With the time and the belt that each has in the scope."""
-    own = tallies.c
-    belt = (
-        select(
-            own.run_id, func.sum(added(own, (f"{name}_mm" for name in GRADED))).label("graded_mm")
-        )
-        .add_columns(
-            *(func.sum(mm).label(mm.name) for mm in own["uninspected_mm", "unfamiliar_mm"])
-        )
-        .where(*scope.tallied(own, boards))
-        .group_by(own.run_id)
-        .subquery()
-    )
+class _Run(NamedTuple):
+    """What lies in the scope."""
+
+    id: int
+    board: str
+    recipe: str
+    model: str | None
+    running_s: float
+    product_mm: float  # graded or uninspected
+    known_mm: float  # graded, and like the training images
+
+
+def _runs(db: Connection, scope: Scope, present_names: Sequence[str]) -> list[_Run]:
+    """All of a lot's, but of a shift's only those that may be of these recipes."""
     start_s, end_s = scope.clipped(runs.c)
-    running_s = (end_s - start_s).label("running_s")
-    query = select(*runs.c["id", "board", "recipe", "model"], running_s, belt)
-    return db.execute(query.join_from(belt, runs, runs.c.id == belt.c.run_id)).all()
+    lengths = [f"{name}_mm" for name in (*GRADED, "uninspected", "unfamiliar")]
+    query = select(*runs.c["id", "board", "recipe", "model"], end_s - start_s)
+    query = query.add_columns(*(runs.c[name] for name in lengths)).where(*scope.covers(runs.c))
+    if scope.lot is None:
+        former = select(recipes.c.former_names).where(recipes.c.name.in_(present_names))
+        query = query.where(runs.c.recipe.in_([*present_names, *chain(*db.scalars(former))]))
+    cut, found = cut_runs(db, scope), []
+    for run in db.execute(query):
+        inside = cut.get(run.id, [run])
+        *graded, uninspected, unfamiliar = (sum(getattr(p, n) for p in inside) for n in lengths)
+        found.append(_Run._make((*run[:5], sum(graded) + uninspected, sum(graded) - unfamiliar)))
+    return found
 
 
 def _quantity(

@@ -4,13 +4,14 @@ A row's `data` is a zlib-compressed JSON list: the format's version, and then ea
 """
 
 import json
-import operator
 import zlib
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cache
+from itertools import zip_longest
 from typing import NamedTuple
 
+from pydantic_core import from_json
 from sqlalchemy import Connection, Executable, bindparam, select
 
 from beltgrade_protocol.verdict import Outcome
@@ -81,11 +82,32 @@ def added(entries: Sequence[Entry]) -> Entry:
     binned = [entry for entry in entries if entry.bins]
     first = min((entry.first_bin for entry in binned), default=0)
     bins = [0] * (max((entry.first_bin + len(entry.bins) for entry in binned), default=0) - first)
+    alike: dict[int, list[Sequence[int]]] = defaultdict(list)
     for entry in binned:
-        own = slice(entry.first_bin - first, entry.first_bin - first + len(entry.bins))
-        bins[own] = map(operator.add, bins[own], entry.bins)
+        alike[entry.first_bin - first].append(entry.bins)
+    for start, rows in alike.items():
+        for place, count in enumerate(map(sum, zip_longest(*rows, fillvalue=0)), start):
+            bins[place] += count
     verdicts, weight, total = map(sum, zip(*(entry[3:6] for entry in entries), strict=True))
     return Entry(*entries[0][:3], verdicts, weight, total, first, bins)
+
+
+class Sum:
+    """Of any number of rows. It merges as they come, so that a month of them is never held."""
+
+    def __init__(self) -> None:
+        self._entries: list[Entry] = []
+        self._room = MAX_ENTRIES
+
+    def add(self, entries: Iterable[Entry]) -> None:
+        self._entries += entries
+        if len(self._entries) > self._room:
+            self._entries = self.entries
+            self._room = MAX_ENTRIES + 2 * len(self._entries)
+
+    @property
+    def entries(self) -> list[Entry]:
+        return merged(self._entries)
 
 
 def pack(entries: Sequence[Entry]) -> bytes:
@@ -94,7 +116,7 @@ def pack(entries: Sequence[Entry]) -> bytes:
 
 
 def unpack(data: bytes) -> list[Entry]:
-    return list(map(Entry._make, json.loads(zlib.decompress(data))[1:]))
+    return list(map(Entry._make, from_json(zlib.decompress(data))[1:]))
 
 
 def add_entries(db: Connection, new: Mapping[Period, list[Entry]]) -> None:

@@ -10,8 +10,9 @@ from beltgrade.errors import BeltgradeError
 from beltgrade_trainer.api_types import Id, Line
 from beltgrade_trainer.fleet.audit_log import Change, list_changes
 from beltgrade_trainer.reports import lots
-from beltgrade_trainer.reports.compiling import lot_report, shift_report
+from beltgrade_trainer.reports.compiling import lot_report, shift_products, shift_report
 from beltgrade_trainer.reports.contents import LotSummary, Report
+from beltgrade_trainer.reports.products import Product
 from beltgrade_trainer.reports.scope import unix_s
 from beltgrade_trainer.reports.spreadsheet import audit_csv, report_csv
 from beltgrade_trainer.web.access import VIEWERS, Reading, State, download
@@ -70,6 +71,14 @@ def get_shift_report(
 ) -> Report:
     """Any window of up to 31 days. The answer has its edges as they were used."""
     return shift_report(db, unix_s(start, zone), unix_s(end, zone), board, limit, products=products)
+
+
+@router.get("/reports/shift/products")
+def get_shift_products(
+    start: When, end: When, db: Reading, board: Board, zone: Zone
+) -> list[Product]:
+    """What a shift report with `products=false` leaves out."""
+    return shift_products(db, unix_s(start, zone), unix_s(end, zone), board)
 
 
 @router.get("/reports/shift.csv", response_class=Response)

@@ -75,8 +75,8 @@ function reportPage(kind, title, scope, top) {
     const later = kind === "shift" && limit && !scope.board;
     const [report, belts] = await Promise.all([get(`reports/${kind}`, { ...scope, limit, products: later ? false : null }, LONG_REPORT_MS), get("belts")]);
     if (later) {
-      get("reports/shift", { ...scope, limit: 1 }, LONG_REPORT_MS)
-        .then(({ products }) => (report.products = products), (problem) => (report.problem = problem)).then(hooks.redraw);
+      get("reports/shift/products", scope, LONG_REPORT_MS)
+        .then((products) => (report.products = products), (problem) => (report.problem = problem)).then(hooks.redraw);
     }
     return { report, belts };
   };
