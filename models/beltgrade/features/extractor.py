@@ -141,22 +141,22 @@ class Extractor:
     def describe_object(self, found: Objects, index: int) -> Floats:
         """One object's vector, then those of its other views."""
         one = found.only(index) if len(found) > 1 else found
-        own = self.object_rows(one.views)
-        return np.concatenate([own, self.object_rows(one.other_views(0), like=own[0])])
+        both = one.views, one.other_views(0)
+        rows = np.concatenate([self.object_rows(views, skip=(Backbone,)) for views in both])
+        if backbone := self.spec.backbone:
+            # It is too slow for all of those views, so they take turns to show its own two.
+            [span], each = self._passes[Backbone][1], backbone.describe_each(one.views.view(0))
+            rows[0, span] = each.mean(axis=0)
+            rows[1:, span] = each[np.arange(len(rows) - 1) % len(each)]
+        return rows
 
-    def object_rows(self, views: Views, like: Floats | None = None) -> Floats:
-        """The preset's blocks measure all the views at once, and any other each in turn.
-
-        A backbone is slow, so for other views of one object its values are copied from `like`.
-        """
+    def object_rows(self, views: Views, skip: Sequence[type[Block]] = ()) -> Floats:
+        """The preset's blocks measure all the views at once, and any other each in turn."""
         blocks = self._object_blocks
         if len(blocks) == len(self.spec.blocks):
             return np.concatenate(ObjectBlock.measure(blocks, views), axis=1, dtype=np.float32)
-        skip = (ObjectBlock,) if like is None else (ObjectBlock, Backbone)
+        skip = (ObjectBlock, *skip)
         rows = np.concatenate([self._rows(views.view(i), WHOLE, skip) for i in range(len(views))])
-        if like is not None and Backbone in self._passes:
-            [span] = self._passes[Backbone][1]
-            rows[:, span] = like[span]
         for block, values in zip(blocks, ObjectBlock.measure(blocks, views), strict=True):
             rows[:, self.spec.spans[self.spec.blocks.index(block)]] = values
         return rows

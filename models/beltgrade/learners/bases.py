@@ -14,10 +14,12 @@ from beltgrade.arrays import Floats, Integers
 from beltgrade.features.descriptors import Pattern
 from beltgrade.features.spec import FeatureSpec
 from beltgrade.learners.projection import (
+    MAX_DIMENSIONS,
     class_contrasts,
     components,
     discriminant,
     likely_ridge,
+    principal_axes,
     spreads,
     whitening,
 )
@@ -26,6 +28,8 @@ from beltgrade.learners.splines import UNBOUNDED, Radial
 _MAX_CENTRES = 512
 # By the power of the distance. The sharpness is in units of the training rows' spread.
 _SHARPNESS = {1: 0.5, 2: 0.4**0.5}
+_JOINT_SHARPNESS = 0.2**0.5
+_PRESET_SHARE = 0.2  # of the squared distance, beside a backbone
 _RIDGES = {1: 0.02, 2: 0.05}
 _REACH = 2.0  # spreads; a feature counts no further from its mean, so that no odd one decides
 
@@ -35,7 +39,7 @@ class Layout(NamedTuple):
 
     families: Sequence[Sequence[slice]] = ()  # the spans of each one's blocks; the preset's first
     core: int = 0  # leading features that are tried alone first, such as a part's geometry
-    network: int | None = None  # the family that is a backbone, whose noise is not measured
+    network: int | None = None  # the family that is a backbone; only objects show its noise
     patterns: Sequence[int] = ()  # the families of local patterns, which suit most textures
 
     @classmethod
@@ -124,6 +128,10 @@ def candidate_bases(samples: Samples, labelled: int, mean: Floats) -> list[Basis
         columns = _columns(spans)
         sizes = np.concatenate([[s.stop - s.start] * (s.stop - s.start) for s in spans])
         if number == samples.layout.network:
+            if _noise(samples, columns, _MAX_CENTRES, rows_each=1).any():
+                both = _joint(samples, offsets, columns, _columns(families[0]), labelled)
+                bases.append(Basis(number, both, 1))
+                continue
             share = 1 / (len(spans) + 1)
             for own in (_columns([span]) for span in spans):
                 bases.append(Basis(number, _smooth(samples, offsets, own, labelled), share))
@@ -143,12 +151,44 @@ def _columns(spans: Sequence[slice]) -> Integers:
     return np.concatenate([np.arange(span.start, span.stop) for span in spans])
 
 
+def _noise(samples: Samples, columns: Integers, most: int, rows_each: int | None = None) -> Floats:
+    """How far the sub-images of the first few samples lie from their vectors."""
+    pairs = list(zip(samples.vectors, samples.sub_images, strict=False))[:most]
+    offsets = (rows[:rows_each] - vector for vector, rows in pairs)
+    return np.concatenate([samples.vectors[:0], *offsets], dtype=np.float64)[:, columns]
+
+
 def _smooth(samples: Samples, offsets: Floats, columns: Integers, labelled: int) -> Radial:
     """Gaussian bumps, with each feature in units of its noise."""
-    pairs = list(zip(samples.vectors, samples.sub_images, strict=False))[: _MAX_CENTRES // 2]
-    noise = np.concatenate([offsets[:0], *(rows - vector for vector, rows in pairs)])[:, columns]
-    bounds = np.outer([-UNBOUNDED, UNBOUNDED], np.ones(len(columns)))
-    return _bumps(offsets, columns, bounds, spreads(noise) if noise.any() else None, 2, labelled)
+    noise = _noise(samples, columns, _MAX_CENTRES // 2)
+    axes = components(offsets[:, columns], spreads(noise) if noise.any() else None).matrix
+    return _bumps(offsets, columns, axes * _SHARPNESS[2], 2, labelled)
+
+
+def _joint(
+    samples: Samples, offsets: Floats, network: Integers, preset: Integers, labelled: int
+) -> Radial:
+    """Gaussian bumps on a backbone's features and the preset's: a neighbour is near in both."""
+    # An object's other rows all show one difference, between the network's two views of it.
+    of_network = _whitened(offsets[:, network], _noise(samples, network, _MAX_CENTRES, rows_each=1))
+    of_preset = _whitened(offsets[:, preset], _noise(samples, preset, _MAX_CENTRES // 2))
+    axes = np.zeros(np.add(of_network.shape, of_preset.shape))
+    axes[: len(network), : of_network.shape[1]] = of_network * (1 - _PRESET_SHARE) ** 0.5
+    axes[len(network) :, of_network.shape[1] :] = of_preset * _PRESET_SHARE**0.5
+    return _bumps(offsets, np.append(network, preset), axes * _JOINT_SHARPNESS, 2, labelled)
+
+
+def _whitened(offsets: Floats, noise: Floats) -> Floats:
+    """Principal axes, after shrinking the directions in which one object's views differ."""
+    scale = spreads(noise)
+    strengths, ways = principal_axes(noise / scale)
+    gains = 1 / np.sqrt(1 + strengths / len(noise)) - 1
+
+    def shrink(rows: Floats) -> Floats:
+        return np.asarray(rows + (rows @ ways * gains) @ ways.T)
+
+    axes = components(shrink(offsets / scale), np.ones(len(scale)), MAX_DIMENSIONS).matrix
+    return np.asarray((shrink(axes.T) / scale).T)
 
 
 def _robust(offsets: Floats, columns: Integers, sizes: Integers, labelled: int) -> Radial:
@@ -156,20 +196,22 @@ def _robust(offsets: Floats, columns: Integers, sizes: Integers, labelled: int) 
     known = offsets[:labelled, columns]
     spread = spreads(known - known.mean(axis=0))
     bounds = known.mean(axis=0) + np.outer([-_REACH, _REACH], spread)
-    return _bumps(offsets, columns, bounds, spread * np.sqrt(sizes), 1, labelled)
+    axes = components(offsets[:, columns].clip(*bounds), spread * np.sqrt(sizes)).matrix
+    return _bumps(offsets, columns, axes * _SHARPNESS[1], 1, labelled, bounds)
 
 
 def _bumps(
     offsets: Floats,
     columns: Integers,
-    bounds: Floats,
-    scale: Floats | None,
+    axes: Floats,
     power: int,
     labelled: int,
+    bounds: Floats | None = None,
 ) -> Radial:
     """Coordinates in which ridge regression is kernel ridge regression (Nystrom's method)."""
-    inside = offsets[:, columns].clip(*bounds)
-    projection = (components(inside, scale).matrix * _SHARPNESS[power]).astype(np.float32)
+    if bounds is None:
+        bounds = np.outer([-UNBOUNDED, UNBOUNDED], np.ones(len(columns)))
+    inside, projection = offsets[:, columns].clip(*bounds), axes.astype(np.float32)
     order = np.random.default_rng(0).permutation(len(offsets))
     some = order[np.argsort(order >= labelled, kind="stable")][:_MAX_CENTRES]
     centres = (inside[some] @ projection).astype(np.float16)  # halves the model file

@@ -187,10 +187,12 @@ def softmax(logits: Floats) -> Floats:
     return shares
 
 
-def components(vectors: Floats, scale: Floats | None = None) -> Projection:
+def components(
+    vectors: Floats, scale: Floats | None = None, most: int = _MAX_COMPONENTS
+) -> Projection:
     """Leading principal components, of total variance one, of features divided by their `scale`."""
     mean = vectors.mean(axis=0, dtype=np.float64)
     scale = spreads(vectors - mean) if scale is None else scale
     strengths, axes = principal_axes((vectors - mean) / scale)
-    size = np.sqrt(strengths[:_MAX_COMPONENTS].sum() / len(vectors)) or 1.0
-    return Projection(mean, axes[:, :_MAX_COMPONENTS] / scale[:, None] / size)
+    size = np.sqrt(strengths[:most].sum() / len(vectors)) or 1.0
+    return Projection(mean, axes[:, :most] / scale[:, None] / size)

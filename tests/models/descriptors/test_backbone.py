@@ -18,6 +18,9 @@ from beltgrade.features.extractor import Extractor
 from beltgrade.features.presets import preset
 from beltgrade.features.pyramid import Pyramid
 from beltgrade.io.networks import parse_backbone, read_backbone
+from beltgrade.learners.bases import Layout, Samples
+from beltgrade.learners.ensemble import fit_ensemble
+from beltgrade.learners.space import fit_space
 from beltgrade.model.file import model_bytes, parse_model
 from beltgrade.model.grading import Model
 from beltgrade.model.onnx_classifier import OnnxClassifier
@@ -143,9 +146,28 @@ def test_an_objects_values_do_not_depend_on_its_neighbours():
     spec = spec_for("parts", [frame]).with_backbone(backbone())
     extractor, span = Extractor(spec), spec.spans[-1]
     alone = extractor.describe(frame)[:, span]
-    assert (alone == alone[0]).all()
+    assert (alone[0] == extractor.vector(frame)[span]).all()
+    assert (alone[1] != alone[2]).any()  # the network's two views
+    np.testing.assert_allclose(alone[1:3].mean(axis=0), alone[0], atol=1e-6)
     both = extractor.measure_objects(np.hstack([frame, frame])).vectors[:, span]
-    np.testing.assert_allclose(both, alone[:2], atol=0.02 * np.abs(alone).max())
+    np.testing.assert_allclose(both, alone[[0, 0]], atol=0.02 * np.abs(alone).max())
+
+
+def test_what_differs_between_an_objects_two_views_is_discounted():
+    """The class lies along a faint direction, under strong ones that change with the pose."""
+    rng, classes = np.random.default_rng(0), np.arange(460) % 2
+    poses = 6 * rng.normal(size=(460, 2, 4)) @ rng.normal(size=(4, 600))
+    views = poses + rng.normal(size=poses.shape) + classes[:, None, None] * rng.normal(size=600)
+    vectors = views.mean(axis=1)
+    layout = Layout([[slice(0, 4)], [slice(4, 600)]], network=1)
+
+    def error(sub_images):
+        seen = Samples(vectors[:60], sub_images, layout)
+        space = fit_space(seen, classes[:60])
+        splines = fit_ensemble(space, space(seen.vectors), classes[:60]).splines
+        return np.mean(splines.decide(vectors[60:]).argmax(axis=1) != classes[60:])
+
+    assert error(list(views[:60])) < error(()) / 2
 
 
 def test_both_forms_of_a_model_carry_it(tmp_path):

@@ -17,7 +17,6 @@ from beltgrade.features.pyramid import Pyramid
 # For a network that takes any size. Texture lies in the detail, so a frame keeps its own
 # resolution unless its area is outside these squares.
 _LEAST_SIDE_PX, _MOST_SIDE_PX = USUAL_SIDE_PX, 512
-_OBJECT_SIDE_PX = 160
 _STRIDE_PX = 32  # sides that are multiples of it suit networks that halve and join their stages
 _MOST_PIECES = 8
 _MOST_STRETCH = 2
@@ -33,6 +32,7 @@ class Backbone(Block):
     values: Annotated[int, Field(ge=1, le=MAX_VALUES)]
     inner: Annotated[int, Field(ge=0, lt=MAX_VALUES)] = 0  # the last so many are from inner stages
     size_px: tuple[Side, Side] | None  # (height, width), for a network that takes only one size
+    object_side_px: Side = 160  # for one that takes any
     colour: bool = False
 
     @classmethod
@@ -70,12 +70,16 @@ class Backbone(Block):
         return run
 
     def describe(self, frame: Pyramid) -> Floats:
+        return np.asarray(self.describe_each(frame).mean(axis=0))
+
+    def describe_each(self, frame: Pyramid) -> Floats:
+        """A row for each picture that the network is shown."""
         pixels = frame.colour if self.colour and frame.colour is not None else frame.grey()
-        if isinstance(frame, PartView):
-            images = self._of_object(pixels, frame)
-        else:
-            images = self._of_frame(pixels)
-        return np.asarray(np.mean([self.network.embed(i) for i in images], axis=0), np.float32)
+        if not isinstance(frame, PartView):
+            return np.array([self.network.embed(image) for image in self._of_frame(pixels)])
+        values = np.array([self.network.embed(image) for image in self._of_object(pixels, frame)])
+        # Strong responses vary most from view to view, and their roots vary more evenly.
+        return np.asarray(np.sign(values) * np.sqrt(np.abs(values)))
 
     def _of_frame(self, pixels: Pixels) -> list[Pixels]:
         height, width = pixels.shape[:2]
@@ -91,22 +95,23 @@ class Backbone(Block):
         return [_resized(pixels, (rows * _STRIDE_PX, columns * _STRIDE_PX))]
 
     def _of_object(self, pixels: Pixels, view: PartView) -> list[Pixels]:
-        """The object alone on a square of plain belt, so that its neighbours do not count.
+        """The object alone on plain belt, so that its neighbours do not count.
 
-        The network sees it lying and standing, which evens out its liking for one direction.
+        The network sees it lying in its true shape, and standing, stretched to fill the picture.
+        What differs between the two is due to the pose, which a learner can then discount.
         """
         height, width = view.cover.shape
         belt = view.belt if pixels.ndim == 3 else view.belt.mean()
         share = np.clip(view.cover / np.float32(64) - 1, 0, 1)
+        rows, columns = np.nonzero(share >= share.max() / 2)
         share = share[..., None] if pixels.ndim == 3 else share
+        alone = (belt + share * (pixels - belt)).round().clip(0, 255).astype(np.uint8)
         side = max(height, width)
-        square = np.full((side, side, *pixels.shape[2:]), belt, np.float32)
-        square[(side - height) // 2 :][:height, (side - width) // 2 :][:, :width] += share * (
-            pixels - belt
-        )
-        size_px = self.size_px or (_OBJECT_SIDE_PX, _OBJECT_SIDE_PX)
-        image = square.round().clip(0, 255).astype(np.uint8)
-        return [_resized(turned, size_px) for turned in (image, np.rot90(image))]
+        square = np.full((side, side, *pixels.shape[2:]), np.round(belt).clip(0, 255), np.uint8)
+        square[(side - height) // 2 :][:height, (side - width) // 2 :][:, :width] = alone
+        tight = alone[rows.min() : rows.max() + 1, columns.min() : columns.max() + 1]
+        size_px = self.size_px or (self.object_side_px, self.object_side_px)
+        return [_resized(image, size_px) for image in (square, np.rot90(tight))]
 
 
 def _resized(pixels: Pixels, size_px: tuple[int, int]) -> Pixels:
