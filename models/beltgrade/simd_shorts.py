@@ -17,6 +17,7 @@ from beltgrade.simd import REGISTER, SIMD_WIDTH, native
 SHORTS = 2 * SIMD_WIDTH
 
 _VECTOR = ir.VectorType(ir.IntType(16), SHORTS)
+_PLACES = ir.VectorType(ir.IntType(32), SHORTS)
 
 
 class Shorts(Protocol):
@@ -87,7 +88,7 @@ def every(builder: Any, value: Any) -> Any:
     """The value in every element."""
     short = builder.trunc(value, ir.IntType(16))
     first = builder.insert_element(_VECTOR(None), short, ir.IntType(32)(0))
-    return builder.shuffle_vector(first, first, ir.VectorType(ir.IntType(32), SHORTS)(None))
+    return builder.shuffle_vector(first, first, _PLACES(None))
 
 
 @native(*_binary)
@@ -104,3 +105,14 @@ def lesser(builder: Any, a: Any, b: Any) -> Any:
 def excess(builder: Any, a: Any, b: Any) -> Any:
     """max(a - b, 0), where neither is negative."""
     return _call(builder, "usub.sat", a, b)
+
+
+@native(*_binary)
+def evens(builder: Any, a: Any, b: Any) -> Any:
+    """Elements 0, 2, 4 and so on of `a`, and then those of `b`."""
+    return builder.shuffle_vector(a, b, _PLACES(list(range(0, 2 * SHORTS, 2))))
+
+
+@native(*_binary)
+def odds(builder: Any, a: Any, b: Any) -> Any:
+    return builder.shuffle_vector(a, b, _PLACES(list(range(1, 2 * SHORTS, 2))))

@@ -14,7 +14,18 @@ from beltgrade.arrays import Integers, Pixels
 from beltgrade.compiled import inline, kernel, reads, writes
 from beltgrade.features.pyramid import Pyramid
 from beltgrade.simd import helper
-from beltgrade.simd_shorts import SHORTS, every, excess, greater, lesser, load_bytes, store_shorts
+from beltgrade.simd_shorts import (
+    SHORTS,
+    evens,
+    every,
+    excess,
+    greater,
+    lesser,
+    load_bytes,
+    load_shorts,
+    odds,
+    store_shorts,
+)
 
 CELL_PX = 8
 LEVELS = 4  # of the pyramid; in the last, a cell is one pixel
@@ -26,6 +37,7 @@ _COARSEST_SHAPES = 7  # where a cell is one pixel, the rest would repeat these
 _BINS, _BIN_WIDTH = 12, 16
 _TONES = _BINS + 3
 _HUES = 6
+_SLACK = 2 * SHORTS
 _USUAL_GREY = 128  # the frame's brightness is scaled to this
 _GREY_CHANNELS = 3 * _SHAPES + _COARSEST_SHAPES + _TONES
 
@@ -90,20 +102,18 @@ def _read_rows(image: Pixels, top: int, band: Pixels) -> None:
             beyond[x] = last
 
 
-@inline
-def _fold(values: Integers, spare: Integers, side: int, peaks: bool) -> Integers:
-    """Reduce each run of `side` values to their sum or their peak. Both arrays are overwritten."""
-    count = len(values)
+@helper
+def _fold(values: Integers, count: int, side: int, peaks: bool) -> None:
+    """Reduce each run of `side` among so many values to its sum or its peak, in place.
+
+    The array must be _SLACK longer, since whole registers are read.
+    """
     while side > 1:
         side, count = side // 2, count // 2
-        if peaks:
-            for i in range(count):
-                spare[i] = max(values[2 * i], values[2 * i + 1])
-        else:
-            for i in range(count):
-                spare[i] = values[2 * i] + values[2 * i + 1]
-        values, spare = spare, values
-    return values
+        for i in range(0, count, SHORTS):
+            a, b = load_shorts(values, 2 * i), load_shorts(values, 2 * i + SHORTS)
+            left, right = evens(a, b), odds(a, b)
+            store_shorts(values, i, greater(left, right) if peaks else left + right)
 
 
 @helper
@@ -124,7 +134,7 @@ def _sum_shapes(
     pixels: Pixels, side: int, x: int, cap: int, sums: Integers, peaks: Integers
 ) -> None:
     """Add up SHORTS columns of a band, in registers, from each pixel's 3x3 neighbourhood."""
-    width = len(sums) // _SUMS
+    width = (len(sums) - _SLACK) // _SUMS
     stride = width + 2
     across = down = gentle = bend = dark_lines = bright_lines = dark_dots = bright_dots = every(0)
     darkest_line = brightest_line = darkest_dot = every(0)
@@ -160,24 +170,25 @@ def _measure_shapes(image: Pixels, side: int, gain: float, out: Pixels) -> None:
     """A cell is `side` pixels of this image."""
     channels, rows, columns = out.shape
     width = -(-columns * side // SHORTS) * SHORTS
-    band, spare = np.empty((side + 2, width + 2), np.uint8), np.empty(_SUMS * width, np.int16)
-    sums, peaks = np.empty(_SUMS * width, np.int16), np.empty(_PEAKS * width, np.int16)
+    band = np.empty((side + 2, width + 2), np.uint8)
+    sums = np.zeros(_SUMS * width + _SLACK, np.int16)
+    peaks = np.zeros(_PEAKS * width + _SLACK, np.int16)
     pixels, cap, step = band.reshape(-1), int(12 / gain + 1), width // side
     for cell_row in range(rows):
         _read_rows(image, cell_row * side - 1, band)
         for x in range(0, width, SHORTS):
             _sum_shapes(pixels, side, x, cap, sums, peaks)
-        folded = _fold(sums, spare, side, False)
+        _fold(sums, _SUMS * width, side, False)
         for k in range(min(_SUMS, channels)):
-            store_logs(folded[k * step :], gain / side**2, 1.0, out[k, cell_row])
-        folded = _fold(peaks, spare, side, True)
+            store_logs(sums[k * step :], gain / side**2, 1.0, out[k, cell_row])
+        _fold(peaks, _PEAKS * width, side, True)
         for k in range(channels - _SUMS):
-            store_logs(folded[k * step :], gain, 4.0, out[_SUMS + k, cell_row])
+            store_logs(peaks[k * step :], gain, 4.0, out[_SUMS + k, cell_row])
 
 
 @helper
 def _sum_tones(pixels: Pixels, x: int, sums: Integers, peaks: Integers) -> None:
-    width = len(peaks) // 2
+    width = (len(peaks) - _SLACK) // 2
     stride = width + 2
     a, b = load_bytes(pixels, x + 1), load_bytes(pixels, x + 1 + stride)
     c, d = load_bytes(pixels, x + 1 + 2 * stride), load_bytes(pixels, x + 1 + 3 * stride)
@@ -199,8 +210,8 @@ def _measure_tones(image: Pixels, gain: float, out: Pixels) -> None:
     """A soft histogram, then the mean, greatest and least grey. A cell is 4 pixels here."""
     _, rows, columns = out.shape
     width, factor = -(-columns * 4 // SHORTS) * SHORTS, np.float32(gain)
-    band, peaks = np.empty((4, width + 2), np.uint8), np.empty(2 * width, np.int16)
-    sums, spare = np.empty((_BINS + 1) * width, np.int16), np.empty(_BINS * width, np.int16)
+    band, peaks = np.empty((4, width + 2), np.uint8), np.zeros(2 * width + _SLACK, np.int16)
+    sums = np.zeros((_BINS + 1) * width + _SLACK, np.int16)
     pixels, step = band.reshape(-1), width // 4
     for cell_row in range(rows):
         _read_rows(image, 4 * cell_row, band)
@@ -208,16 +219,16 @@ def _measure_tones(image: Pixels, gain: float, out: Pixels) -> None:
             pixels[i] = np.int32(min(np.float32(pixels[i]) * factor, np.float32(255)))
         for x in range(0, width, SHORTS):
             _sum_tones(pixels, x, sums, peaks)
-        folded = _fold(sums, spare, 4, False)
+        _fold(sums, (_BINS + 1) * width, 4, False)
         for k in range(_BINS):
-            store_logs(folded[k * step :], 1.0, 16.0, out[k, cell_row])
-        store_logs(folded[_BINS * step :], 1 / 16, 24.0, out[_BINS, cell_row])
-        folded = _fold(peaks, spare, 4, True)
-        least = folded[step:]
+            store_logs(sums[k * step :], 1.0, 16.0, out[k, cell_row])
+        store_logs(sums[_BINS * step :], 1 / 16, 24.0, out[_BINS, cell_row])
+        _fold(peaks, 2 * width, 4, True)
+        least = peaks[step:]
         for x in range(columns):
             least[x] = 255 - least[x]
         for k in range(2):
-            store_logs(folded[k * step :], 1.0, 24.0, out[_BINS + 1 + k, cell_row])
+            store_logs(peaks[k * step :], 1.0, 24.0, out[_BINS + 1 + k, cell_row])
 
 
 @kernel(reads("uint8", 2), "int64", "float64", writes("uint8", 3))
@@ -239,7 +250,7 @@ def _measure_hues(rgb_rows: Pixels, side: int, gain: float, out: Pixels) -> None
             for i in range(length, len(line)):
                 line[i] = line[i - 3]
             _split_channels(line, planes[:width], planes[width:], planes[2 * width :])
-            sums = _fold(planes, spare, side, False)
+            sums = _add_runs(planes, spare, side)
             reds, greens, blues = sums, sums[2 * columns :], sums[4 * columns :]
             red_green, yellow_blue = hues[0, half], hues[1, half]
             for x in range(2 * columns):
@@ -259,6 +270,18 @@ def _measure_hues(rgb_rows: Pixels, side: int, gain: float, out: Pixels) -> None
                 mean[x] = _hue_byte((a + b + c + d) * single(0.25))
                 most[x] = _hue_byte(max(max(a, b), max(c, d)))
                 least[x] = _hue_byte(min(min(a, b), min(c, d)))
+
+
+@inline
+def _add_runs(values: Integers, spare: Integers, side: int) -> Integers:
+    """As `_fold`, for sums too large for 16 bits. Both arrays are overwritten."""
+    count = len(values)
+    while side > 1:
+        side, count = side // 2, count // 2
+        for i in range(count):
+            spare[i] = values[2 * i] + values[2 * i + 1]
+        values, spare = spare, values
+    return values
 
 
 @helper
