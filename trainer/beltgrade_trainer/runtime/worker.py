@@ -97,12 +97,15 @@ def _answer(
     tempfile.tempdir = scratch
     threading.Thread(target=_follow_parent, args=[scratch], daemon=True).start()
     handle = build()
-    while True:
-        try:
-            request = pipe.recv()
-        except EOFError:
-            return
-        pipe.send(handle(request))
+    try:
+        while True:
+            try:
+                request = pipe.recv()
+            except EOFError:
+                return
+            pipe.send(handle(request))
+    finally:  # the pipe may tell of the parent's death before that thread has woken
+        _remove(scratch)
 
 
 def _remove(folder: str | None) -> None:
