@@ -12,7 +12,7 @@ install: $(VENV)/.installed
 
 # Two workers with spinning BLAS threads would slow each other many times over.
 test: $(VENV)/.installed-dev $(VENV)/pi/.installed
-	OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist loadfile $(ARGS)
+	OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder $(ARGS)
 
 # The browser journeys on what a real plant has. `make test` runs them on SQLite, without MQTT's TLS.
 journeys: $(VENV)/.installed-dev

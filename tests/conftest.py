@@ -13,6 +13,11 @@ settings.register_profile("quick", derandomize=True, max_examples=25, deadline=N
 settings.load_profile("quick")
 
 
+def pytest_collection_modifyitems(items):
+    """The library's files are many and short. Run last, they keep both workers busy to the end."""
+    items.sort(key=lambda item: item.path.is_relative_to(Path(__file__).parent / "models"))
+
+
 @pytest.fixture(scope="session")
 def shared():
     if not (SHARED / "data").is_dir():
