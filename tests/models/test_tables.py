@@ -56,6 +56,16 @@ def test_excel_saves_in_the_code_page_of_its_country(encoding, note):
     assert contents(read(text.encode(encoding)))[-1] == ("b", "2", note)
 
 
+@pytest.mark.parametrize(
+    ("encoding", "note"),
+    [("cp1251", "много брака"), ("cp1253", "σπασμένο"), ("cp1250", "połamane")],
+)
+def test_a_code_page_that_would_be_misread_is_refused(encoding, note):
+    text = "belt_id\tspeed\tnote\r\n" + "a\t1\t\r\n" * 40 + f"b\t2\t{note}\r\n"
+    with pytest.raises(BeltgradeError, match="save it as CSV UTF-8"):
+        read(text.encode(encoding))
+
+
 def test_every_sheet_and_every_table_on_it_is_read():
     workbook = Workbook()
     for row in [["Belt ID:", "all", "Speed:", "any"], ["belt_id", "speed"], ["a", 1], ["b"]]:

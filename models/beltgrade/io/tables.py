@@ -1,5 +1,6 @@
 """Reading the CSV files and Excel workbooks that people type, and writing cells safely."""
 
+import codecs
 import csv
 import io
 import re
@@ -32,6 +33,8 @@ _ENCODINGS = (
     *("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be"),
     *("cp1252", "cp932", "cp949", "gb18030", "big5hkscs"),
 )
+# Those other pages read as Western: a word all of accented letters, or a sign inside a word.
+_MISREAD = re.compile(r"[À-ÿ]{4}|[A-Za-z][¹³¿¾¼¥¯Ÿ][a-z]")
 
 # openpyxl warns of styles and extensions that it would drop on saving, and we never save.
 warnings.filterwarnings("ignore", module=r"openpyxl\.")
@@ -187,11 +190,17 @@ def decode_text(data: bytes, name: str) -> str:
 
     found = chardet.detect(data, max_bytes=MAX_TABLE_BYTES, include_encodings=_ENCODINGS)
     try:
-        return data.decode(found["encoding"] or "")
+        text = data.decode(encoding := found["encoding"] or "")
     except (LookupError, UnicodeDecodeError) as error:
         raise BeltgradeError(
             f"{name} is not text or an .xlsx workbook; save it as CSV UTF-8 or as .xlsx"
         ) from error
+    if codecs.lookup(encoding).name == "cp1252" and (garbled := _MISREAD.search(text)):
+        raise BeltgradeError(
+            f"{name} is in a code page that would be misread ({garbled[0]!r}); "
+            "save it as CSV UTF-8 or as .xlsx"
+        )
+    return text
 
 
 def spreadsheet_safe(text: str) -> str:
