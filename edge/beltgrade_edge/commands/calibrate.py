@@ -201,10 +201,11 @@ def delay(
                 "the nozzles are not one row across the belt; say with --nozzle which the sensor "
                 "is at"
             )
+        distances_mm = motion.card_distances_mm(config, wait_s)
         print("Run the belt empty, and send one card past the camera and the sensor.")
         print(f"Waiting up to {wait_s:g} s for each of {passes} passes.", flush=True)
         found_mm = []
-        with closing(motion.card_distances_mm(config, wait_s)) as distances_mm:
+        with closing(distances_mm):
             for distance_mm in islice(distances_mm, passes):
                 found_mm.append(distance_mm)
                 print(f"pass {len(found_mm)} of {passes}: {distance_mm:.1f} mm", flush=True)

@@ -159,6 +159,12 @@ def card_distances_mm(config: Config, patience_s: float) -> Generator[float, Non
         raise BeltgradeError(
             "set camera.mm_per_px and belt.speed_mm_s, or run `beltgrade calibrate speed` first"
         )
+    return _time_cards(config, pin, mm_per_px, patience_s)
+
+
+def _time_cards(
+    config: Config, pin: int, mm_per_px: float, patience_s: float
+) -> Generator[float, None, None]:
     with (
         NozzleGuard(plan_for(config)) as guard,
         closing(GpiodEdges(pin)) as sensor,

@@ -33,7 +33,7 @@ def print_scores(model: Model) -> None:
     if not grades:
         return
     neutral = "" if model.sensitivity == 0.5 else ", at sensitivity 0.5"
-    examples = "objects" if model.spec.part else "images"
+    examples = "objects" if model.finds_objects else "images"
     print(f"\nCross-validated on {scores.labelled:,} labelled {examples}{neutral}:")
     print_table(
         ["truth \\ graded", *model.classes],
@@ -79,8 +79,8 @@ def _about_spots(model: Model) -> str:
     advice = f" With {DEPENDABLE_COUNT} or more, it would find fainter flaws."
     return (
         f"It looks for spots, and expects to lose {spots.expected_loss(model.sensitivity):.1%} of "
-        f"good {'parts' if model.spec.part else 'frames'} to them, going by {spots.good_images} "
-        f"good {'objects' if model.spec.part else 'images'}, each held out in turn."
+        f"good {model.spec.example_noun}s to them, going by {spots.good_images} "
+        "good ones, each held out in turn."
         f"{advice * (spots.good_images < DEPENDABLE_COUNT)}"
     )
 
