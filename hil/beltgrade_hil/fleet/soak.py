@@ -28,7 +28,7 @@ from beltgrade_trainer.store import schema
 BOARD = camera(SIZE_PX, fps=6) | {
     "nozzles": [{"pin": 17, "distance_mm": 200, "lead_ms": 8}],
     "fleet": {
-        "spool_hours": 0.02,
+        "spool_hours": 0.06,  # a cut link and the faults that follow it last up to 200 s
         "vectors_per_minute": 60,
         "frames_per_hour": 1800,
         "rejects_per_hour": 1800,
@@ -47,7 +47,7 @@ CEILINGS = {
     "broker": Usage(memory_mb=100, files=40, threads=2, children=0),
 }
 DISK_CEILINGS_MB = {
-    "fullest spool": 0.39,  # `spool_hours`, and the record that has just overflowed it
+    "fullest spool": 1.11,  # `spool_hours`, and the record that has just overflowed it
     "rest of a board's state": 5,
     "database file": 60,
     "database's write-ahead log": 70,
