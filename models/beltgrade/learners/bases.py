@@ -128,14 +128,13 @@ def candidate_bases(samples: Samples, labelled: int, mean: Floats) -> list[Basis
         columns = _columns(spans)
         sizes = np.concatenate([[s.stop - s.start] * (s.stop - s.start) for s in spans])
         if number == samples.layout.network:
+            # With few labels, these plain ones do better than the joint one.
+            plain = samples._replace(sub_images=())
+            own = [_smooth(plain, offsets, _columns([span]), labelled) for span in spans]
+            own.append(_robust(offsets, columns, sizes, labelled))
             if _noise(samples, columns, _MAX_CENTRES, rows_each=1).any():
-                both = _joint(samples, offsets, columns, _columns(families[0]), labelled)
-                bases.append(Basis(number, both, 1))
-                continue
-            share = 1 / (len(spans) + 1)
-            for own in (_columns([span]) for span in spans):
-                bases.append(Basis(number, _smooth(samples, offsets, own, labelled), share))
-            bases.append(Basis(number, _robust(offsets, columns, sizes, labelled), share))
+                own.append(_joint(samples, offsets, columns, _columns(families[0]), labelled))
+            bases += [Basis(number, points, 1 / len(own)) for points in own]
             continue
         sub_images = [rows[:, columns] for rows in samples.sub_images]
         flat = Flat(columns, whitening(samples.vectors[:, columns], sub_images).matrix)
