@@ -25,6 +25,7 @@ from beltgrade.progress import track
 MAX_POOL = 3000
 _SETTLING_ROUNDS = 3  # rounds after the last draw, in which pseudo-labels are only re-judged
 _CONFIDENT = 0.9
+_FIRST_SHARE = 0.25  # of each class's guesses, taken if none is confident
 _MIX_STEPS = 15
 _DRIFTED = 1.5  # standard errors
 _STEERING_ROUNDS = 5
@@ -226,7 +227,13 @@ def _judge(learner: _Learner, ensemble: Ensemble, labels: Integers) -> Integers:
 
     guesses = by_tps.argmax(axis=1)
     chances = _posteriors(ensemble.contrasts[:labelled], learner.classes, points)
-    confident = chances[np.arange(len(labels)), guesses] >= _CONFIDENT
+    chances = chances[np.arange(len(labels)), guesses]
+    confident = chances >= _CONFIDENT
+    if not confident.any():
+        # A few labels may leave nothing sure, and then the pool would never be tried.
+        for k in np.unique(guesses):
+            own = guesses == k
+            confident[own] = chances[own] >= np.quantile(chances[own], 1 - _FIRST_SHARE)
     return np.where(confident & (guesses == by_mars.argmax(axis=1)), guesses, -1)
 
 

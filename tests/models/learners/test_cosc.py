@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 from sklearn.utils.estimator_checks import check_estimator
 
+from beltgrade.learners import cosc
 from beltgrade.learners.bases import Samples
 from beltgrade.learners.cosc import MAX_POOL, CoscSettings, PoolUse, fit_cosc
 from beltgrade.learners.cosc_estimator import COSCBoosting
@@ -94,6 +95,20 @@ def test_a_few_weak_labels_never_turn_the_classes_round():
         samples = Samples.of(labelled)
         scores = fit_cosc(samples, classes).splines.decide(samples.vectors)
         assert balanced_error(scores, classes) < 0.5
+
+
+def test_if_no_guess_is_confident_the_surest_of_each_class_make_a_start(monkeypatch):
+    monkeypatch.setattr(cosc, "_CONFIDENT", 2)
+    belt = Belt(0, separation=3)
+    (labelled, classes), (pool, truth) = belt.frames(8, 8), belt.frames(200, 200)
+    samples, none = Samples.of(labelled), np.full(400, -1)
+    space = fit_space(samples, classes)
+    learner = cosc._Learner(space, space(samples.vectors), classes, space(Samples.of(pool).vectors))
+    labels = cosc._judge(learner, learner.fit(none), none)
+    taken = labels >= 0
+    assert 90 <= taken.sum() <= 110
+    assert np.bincount(labels[taken]).min() > 25
+    assert np.mean(labels[taken] == truth[taken]) > 0.9
 
 
 def test_the_printed_rule_accepts_almost_nothing():
