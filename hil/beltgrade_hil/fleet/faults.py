@@ -80,6 +80,7 @@ class Faults:
         if self._chance.random() < 0.8:
             trainer.wait_connected()
             time.sleep(self._chance.uniform(0.2, 1.5))
+        trainer.check_running()  # or the restart would hide a death that no fault caused
         trainer.stop(how)
         time.sleep(self._lasts_s)
         trainer.start()

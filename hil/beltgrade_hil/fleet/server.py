@@ -51,12 +51,15 @@ class ServerProcess:
         """Since its latest start."""
         return self.log_file.read_bytes()[self._log_start :].decode(errors="replace")
 
+    def check_running(self) -> None:
+        if self._process is None or self._process.poll() is not None:
+            last_lines = " ".join(self._said().splitlines()[-3:])
+            status = self._process and self._process.returncode
+            raise BeltgradeError(f"{self._name} stopped (status {status}): {last_lines}")
+
     def _wait_until(self, condition: Callable[[], bool], what: str) -> None:
         def reached() -> bool:
-            if self._process is None or self._process.poll() is not None:
-                last_lines = " ".join(self._said().splitlines()[-3:])
-                status = self._process and self._process.returncode
-                raise BeltgradeError(f"{self._name} stopped (status {status}): {last_lines}")
+            self.check_running()
             return condition()
 
         wait_for(reached, f"{self._name} to {what}", 120)
