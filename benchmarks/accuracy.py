@@ -27,7 +27,8 @@ from beltgrade.io.networks import read_backbone
 from beltgrade.learners.widening import MOST_WIDENED_PX, widen, with_patterns
 from beltgrade.training import fit_model, spec_for
 from benchmarks.data import locate
-from benchmarks.peer import NETWORK, peer_embedding, peer_session
+from benchmarks.peer import peer_embedding, peer_session
+from benchmarks.timing import NETWORK
 
 # Each set's preset and number of labels. All of the tiles' flaws are one class.
 SETS = {

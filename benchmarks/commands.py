@@ -12,6 +12,8 @@ from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
 
+from benchmarks.timing import NETWORK
+
 BELTGRADE = [sys.executable, "-m", "beltgrade"]
 API = """
 import sys, pathlib, beltgrade
@@ -35,6 +37,7 @@ class Photos(NamedTuple):
         return f"{self.preset}, {self.files:,} {kind} of {self.width}x{self.height}"
 
 
+BAGS = 12  # even, so that each holds one class
 SIZES = [(64, 64), (1000, 750), (4000, 3000)]
 SERIES = {
     "bulk": [Photos("bulk", 15, *size, False, "png") for size in SIZES],
@@ -47,6 +50,11 @@ JOBS = {
     "train": "train photos -o m --preset {preset}",
     "grade": "grade m photos",
     "API": "m",
+    "overlay": "grade m photos --overlay marked",
+    "score": "evaluate m photos",
+    "good-alone": "train photos/good -o good --preset {preset}",
+    "measure": "train photos -o lab --preset {preset} --measure lab",
+    "backbone": "train photos -o network --preset {preset} --backbone {peer}",
     "features": "features photos -o v.npz --preset {preset}",
     "suggest": "suggest m photos",
     "inspect": "inspect m",
@@ -62,7 +70,7 @@ def draw(photos: Photos, folder: Path) -> None:
     import numpy as np
     from PIL import Image, ImageDraw
 
-    size = photos.width, photos.height
+    size, index = (photos.width, photos.height), ["file,group,lab"]
     for number in range(photos.files):
         rng, (name, grain_px) = np.random.default_rng(number), [("good", 5), ("bad", 4)][number % 2]
         grains = rng.integers(20, 130, (size[1] // grain_px, size[0] // grain_px), np.uint8)
@@ -76,6 +84,9 @@ def draw(photos: Photos, folder: Path) -> None:
         pixels = np.dstack([grey + 20, grey + 10, grey]) if photos.colour else grey
         (folder / name).mkdir(parents=True, exist_ok=True)
         Image.fromarray(pixels).save(folder / name / f"{number}.{photos.suffix}", compress_level=1)
+        bag = number % BAGS
+        index.append(f"{name}/{number}.{photos.suffix},{bag},{10 - grain_px + bag / 100}")
+    (folder / "index.csv").write_text("\n".join(index))
 
 
 def prepared(photos: Photos, root: Path) -> Path:
@@ -100,7 +111,8 @@ def cost(command: list[str], folder: Path) -> tuple[float, int]:
 
 def run_job(job: str, photos: Photos, folder: Path) -> tuple[float, int]:
     program = [sys.executable, "-c", API] if job == "API" else BELTGRADE
-    return cost([*program, *JOBS[job].format(preset=photos.preset).split()], folder)
+    arguments = [word.format(preset=photos.preset, peer=NETWORK) for word in JOBS[job].split()]
+    return cost([*program, *arguments], folder)
 
 
 def quickest_s(arguments: list[str], folder: Path) -> float:

@@ -6,9 +6,7 @@ import numpy as np
 import onnxruntime
 
 from beltgrade.arrays import Floats, Pixels
-from benchmarks.timing import SHARED
-
-NETWORK = SHARED / "peers" / "mobilenetv3-small.onnx"
+from benchmarks.timing import NETWORK
 
 # It was trained on ImageNet, normalised by these.
 _MEAN = np.array([0.485, 0.456, 0.406], np.float32)

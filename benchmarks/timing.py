@@ -5,6 +5,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 SHARED = Path(__file__).resolve().parents[2] / "shared"
+NETWORK = SHARED / "peers" / "mobilenetv3-small.onnx"
 
 
 def race(
