@@ -24,14 +24,20 @@ _CHANGED_FRAMES = 12
 _CHANGED_OBJECTS = 12  # of each frame
 _MOST_COMPRESSED_SIDE_PX = 16_383  # WebP's limit
 _MOST_BULK_PX = 2**18  # a piece of a larger frame moves as the whole does
+_BAND_VALUES = 2**16
 
 
 def lit(frame: Pixels, gain: float | Floats, noise: float = 0.0) -> Pixels:
     """Under `gain` times the light, with sensor noise of that many grey levels added."""
-    pixels = frame * np.asarray(gain, np.float32) + np.float32(0.5)
-    if noise:
-        pixels += noise * np.random.default_rng(0).standard_normal(frame.shape, np.float32)
-    return np.asarray(pixels.clip(0, 255), np.uint8)
+    rng, out = np.random.default_rng(0), np.empty(frame.shape, np.uint8)
+    # In bands that stay in the cache, and by whole rows, since NumPy is slow on an axis of three.
+    gains, rows = np.full(frame.shape[1:], gain, np.float32), 1 + _BAND_VALUES // frame[0].size
+    for top in range(0, len(frame), rows):
+        band = frame[top : top + rows] * gains + np.float32(0.5)
+        if noise:
+            band += noise * rng.standard_normal(band.shape, np.float32)
+        out[top : top + rows] = band.clip(0, 255, out=band)
+    return out
 
 
 def blurred(frame: Pixels, sigma_px: float) -> Pixels:
@@ -47,7 +53,8 @@ def half_covered(frame: Pixels, brightness: float, noise: float) -> Pixels:
     """The cover is plain, at this share of the frame's mean colour."""
     covered = frame.copy()
     half = covered[:, frame.shape[1] // 2 :]
-    half[:] = frame.mean(axis=(0, 1))
+    mean = frame.sum(axis=0, dtype=np.uint32).sum(axis=0) / (frame.shape[0] * frame.shape[1])
+    half[:] = np.full(half.shape[1:], mean, np.uint8)
     half[:] = lit(half, brightness, noise)
     return covered
 
