@@ -218,11 +218,12 @@ def _compare_run(
     faults["totals_mm"] += max(0, math.ceil(abs(run.length_mm - printed_mm) - rounding_mm))
     # A repeat and a loss of one size leave the count and the length as they were, but not this.
     rest_mm = run.starts_sum_mm - sum(round(one.from_mm) for one in printed)
-    unprinted = max(0, extra) * has_unprinted
-    nearest_mm = min(
-        max(rest_mm, unprinted * (run.last_mm - unprinted_mm)), unprinted * run.last_mm
+    # Unprinted verdicts start in the unprinted belt. Those that are remainders are in no count.
+    placed = any(
+        count * (run.last_mm - unprinted_mm - 1) <= rest_mm <= count * (run.last_mm + 1)
+        for count in range(extra, most + 1)
     )
-    faults["places"] += 0 <= extra <= most and abs(rest_mm - nearest_mm) > unprinted
+    faults["places"] += 0 <= extra <= most and not placed
     return max(0, -extra)
 
 

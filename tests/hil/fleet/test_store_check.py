@@ -73,6 +73,20 @@ def test_a_sliver_between_two_runs_belongs_to_the_one_that_counted_it(stored, ex
     assert set(+found) == expected
 
 
+@pytest.mark.parametrize(
+    ("counted", "starts_mm", "expected"),
+    [(0, [1010], set()), (1, [1010, 1016], set()), (0, [1000], {"places"}), (1, [], {"places"})],
+)
+def test_a_killed_board_may_not_have_printed_a_remainder(counted, starts_mm, expected):
+    check, found = StoreCheck(None, []), Counter()
+    check.printed["belt"] = [PrintedVerdict(0, 1000, 1010, 1, counts=True)]
+    spec = SimpleNamespace(frame_mm=10, scattered=None)
+    belt = SimpleNamespace(name="belt", belt=SimpleNamespace(spec=spec))
+    run = StoredRun(0, 2, 1 + counted, 20, 1000, 1020, 1000 + sum(starts_mm))
+    check._compare_runs(belt, [run], [Span(2, 5)], found)
+    assert set(+found) == expected
+
+
 def test_a_damaged_history_is_seen(site):
     [belt] = site.belts
     health = [line for line in belt.output if line.record.get("ready")][-1]
