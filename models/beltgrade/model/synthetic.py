@@ -17,7 +17,7 @@ from beltgrade.spots.network import Network
 from beltgrade.spots.parts import GoodParts, PartScorer, features_of
 from beltgrade.spots.search import SpotSearch
 from beltgrade.spots.threshold import Threshold
-from beltgrade.training import train_frames
+from beltgrade.training import spec_for, train_frames
 
 
 def synthetic_frame(height: int, width: int, colour: bool, part: bool, seed: int = 0) -> Pixels:
@@ -40,7 +40,9 @@ def synthetic_frame(height: int, width: int, colour: bool, part: bool, seed: int
 def synthetic_model(preset: str, colour: bool, shape: tuple[int, ...] = (128, 128)) -> Model:
     """A model that takes as long as a real one for such frames, and whose verdicts mean nothing."""
     frames = [synthetic_frame(128, 128, colour, preset == "parts", seed) for seed in range(6)]
-    model = train_frames(frames, ["a", "b"] * 3, preset=preset, spots=False)
+    labels = ["a", "b"] * 3
+    # As a spec, because errors on these meaningless labels would widen a preset given by name.
+    model = train_frames(frames, labels, preset=spec_for(preset, frames, labels), spots=False)
     # The part in a synthetic frame is half as wide and high.
     spots = synthetic_spots(
         model.spec, (shape[0] // 2, shape[1] // 2) if model.spec.part else shape

@@ -6,8 +6,9 @@ import pytest
 
 from beltgrade.errors import BeltgradeError
 from beltgrade.features.descriptors import Pattern
+from beltgrade.features.presets import preset
 from beltgrade.features.spec import FeatureSpec
-from beltgrade.model.synthetic import synthetic_frame
+from beltgrade.model.synthetic import synthetic_frame, synthetic_model
 from beltgrade.selection.costs import Costs, PassCost, measure_costs
 
 
@@ -34,6 +35,12 @@ def test_measuring_finds_what_blocks_share(monkeypatch):
     assert costs.frame_size_px == (32, 48)
     for names, expected_ms in (("lbp@0", 5), ("lbp@0 wld@0", 6), ("lbp@0 wld@1", 10)):
         assert costs.features_ms(names.split()) - costs.view_ms == pytest.approx(expected_ms)
+
+
+@pytest.mark.parametrize("colour", [False, True])
+def test_the_model_that_stands_in_for_a_preset_has_its_features(colour, monkeypatch):
+    monkeypatch.setattr("beltgrade.training.widen", lambda *_: pytest.fail("it was widened"))
+    assert synthetic_model("bulk", colour).spec == preset("bulk", colour)
 
 
 def test_a_stored_cost_file_of_format_1_prices_as_it_did():
