@@ -144,7 +144,9 @@ def running_plant(folder, database=None, silence_s=PATIENT_SILENCE_S):
 def chromium(path):
     expect.set_options(timeout=PATIENCE_MS)
     with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=path, args=QUIET)
+        # A context's `ignore_https_errors` does not cover a download on a new connection.
+        options = [*QUIET, "--ignore-certificate-errors"]
+        browser = playwright.chromium.launch(executable_path=path, args=options)
         yield browser
         browser.close()
 
