@@ -14,7 +14,7 @@ settings.load_profile("quick")
 
 
 def pytest_collection_modifyitems(items):
-    """The library's files are many and short. Run last, they keep the workers busy to the end."""
+    """The library's files are many and short. Run last, they keep both workers busy to the end."""
     items.sort(key=lambda item: item.path.is_relative_to(Path(__file__).parent / "models"))
 
 
