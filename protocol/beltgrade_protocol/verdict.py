@@ -52,7 +52,7 @@ class BeltVerdict(Verdict):
     @classmethod
     def of(cls, verdict: Verdict, **belt: Any) -> Self:
         # Without the vector, which would bring NumPy into the network process.
-        return cls.from_fields(_DEFAULTS | vars(verdict) | belt | {"vector": None})
+        return cls.from_fields({**_DEFAULTS, **vars(verdict), **belt, "vector": None})
 
     @classmethod
     def ungraded(cls, judgement: Judgement, reject: bool = False, **belt: Any) -> Self:

@@ -1,7 +1,7 @@
 """Turning the loop's verdicts into the fields of one record."""
 
 from collections.abc import Sequence
-from operator import attrgetter
+from operator import add, attrgetter, sub
 from typing import Any
 
 from beltgrade_protocol.intervals import merge
@@ -23,21 +23,23 @@ def batch_fields(verdicts: Sequence[BeltVerdict], speed_mm_s: float) -> dict[str
         alike.setdefault(_outcome_key(verdict), []).append(verdict)
     index = {key: number for number, key in enumerate(alike)}
     origin_mm = round(min(verdict.start_mm for verdict in verdicts))
-    spans_s = [span_s(verdict, speed_mm_s) for verdict in verdicts]
+    start_s, end_s = span_s(verdicts, speed_mm_s)
     listed = _listed(verdicts)
+    starts_mm = [round(v.start_mm) - origin_mm for v in listed]
+    ends_mm = [round(v.end_mm) - origin_mm for v in listed]
     return {
-        "start_s": min(start_s for start_s, _ in spans_s),
-        "at_s": max(end_s for _, end_s in spans_s),
+        "start_s": start_s,
+        "at_s": end_s,
         "settings": verdicts[0].settings,
         "outcomes": [_outcome(group) for group in alike.values()],
-        "uninspected": _stretches(verdicts, spans_s),
+        "uninspected": _stretches(verdicts, speed_mm_s),
         "verdicts": Columns(
             unlisted=len(verdicts) - len(listed) or None,
             origin_mm=origin_mm,
             lane=[v.lane for v in listed],
-            start_mm=[round(v.start_mm) - origin_mm for v in listed],
+            start_mm=starts_mm,
             # Rounding the ends, not the length, keeps neighbours touching.
-            length_mm=[round(v.end_mm) - round(v.start_mm) for v in listed],
+            length_mm=list(map(sub, ends_mm, starts_mm)),
             outcome=[index[_outcome_key(v)] for v in listed],
             score_pct=[round(100 * v.score) * (v.judgement == "graded") for v in listed],
         ),
@@ -46,7 +48,7 @@ def batch_fields(verdicts: Sequence[BeltVerdict], speed_mm_s: float) -> dict[str
 
 def _listed(verdicts: Sequence[BeltVerdict]) -> Sequence[BeltVerdict]:
     """All of them, or an even sample from the first to the last."""
-    if sum(map(is_object, verdicts)) <= MAX_LISTED_OBJECTS:
+    if len(verdicts) <= MAX_LISTED_OBJECTS or sum(map(is_object, verdicts)) <= MAX_LISTED_OBJECTS:
         return verdicts
     return [verdicts[n * (len(verdicts) - 1) // (SAMPLE - 1)] for n in range(SAMPLE)]
 
@@ -65,33 +67,32 @@ def _outcome(alike: Sequence[BeltVerdict]) -> Outcome:
     return Outcome(**fields, count=len(alike), length_mm=round(sum(v.length_mm for v in alike), 2))
 
 
-def span_s(verdict: BeltVerdict, speed_mm_s: float) -> tuple[float, float]:
-    """A verdict has the time of its middle; the belt's speed gives its ends."""
-    middle_s = verdict.time_ns / 1e9
+def span_s(verdicts: Sequence[BeltVerdict], speed_mm_s: float) -> tuple[float, float]:
+    """From the first start to the last end. A verdict has only the time of its middle."""
+    middles_s = [verdict.time_ns / 1e9 for verdict in verdicts]
+    half_s_per_mm = 0.5 / speed_mm_s if speed_mm_s > 0 else 0.0
     # The cap is for a belt that has all but stopped since.
-    half_s = min(verdict.length_mm / speed_mm_s / 2, 1.0) if speed_mm_s > 0 else 0.0
-    return round(max(middle_s - half_s, 0.0), 3), round(max(middle_s + half_s, 0.0), 3)
+    halves_s = [min(verdict.length_mm * half_s_per_mm, 1.0) for verdict in verdicts]
+    start_s, end_s = min(map(sub, middles_s, halves_s)), max(map(add, middles_s, halves_s))
+    return round(max(start_s, 0.0), 3), round(max(end_s, 0.0), 3)
 
 
-def _stretches(
-    verdicts: Sequence[BeltVerdict], spans_s: Sequence[tuple[float, float]]
-) -> list[Stretch]:
+def _stretches(verdicts: Sequence[BeltVerdict], speed_mm_s: float) -> list[Stretch]:
     """Join uninspected verdicts that touch, along the belt and across its lanes."""
-    by_reason: dict[str, list[int]] = {}
-    for index, verdict in enumerate(verdicts):
+    by_reason: dict[str, list[BeltVerdict]] = {}
+    for verdict in verdicts:
         if verdict.judgement == "uninspected" and verdict.reason:
-            by_reason.setdefault(verdict.reason, []).append(index)
+            by_reason.setdefault(verdict.reason, []).append(verdict)
     joined = [
         Stretch(
             reason=reason,
-            start_s=min(spans_s[index][0] for index in group),
-            end_s=max(spans_s[index][1] for index in group),
+            start_s=start_s,
+            end_s=end_s,
             start_mm=round(start_mm, 2),
             end_mm=round(end_mm, 2),
         )
         for reason, alike in sorted(by_reason.items())
-        for start_mm, end_mm, group in merge(
-            alike, lambda index: (verdicts[index].start_mm, verdicts[index].end_mm), _TOUCHING_MM
-        )
+        for start_mm, end_mm, group in merge(alike, attrgetter("start_mm", "end_mm"), _TOUCHING_MM)
+        for start_s, end_s in [span_s(group, speed_mm_s)]
     ]
     return sorted(joined, key=lambda stretch: stretch.start_mm)

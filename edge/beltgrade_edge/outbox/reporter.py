@@ -51,7 +51,7 @@ class Reporter:
         self._latency: dict[str, float] = {}
         self._status_fields: dict[str, Any] = {}
         self._alarms: dict[str, records.Alarm] = {}
-        self._status: Status | None = None  # as the broker last had it
+        self._status: dict[str, Any] | None = None  # its fields, as the broker last had them
         self._announce_boot()
 
     def _announce_boot(self) -> None:
@@ -64,7 +64,7 @@ class Reporter:
             for numbered in recovered:
                 if numbered.first > reached + 1:
                     break  # the gap starts here
-                _, end_s = span_s(numbered.verdicts[-1], numbered.speed_mm_s)
+                _, end_s = span_s(numbered.verdicts[-1:], numbered.speed_mm_s)
                 reached, wall_s = numbered.last, _wall_s(end_s)
         self.record(
             records.BootRecord,
@@ -164,7 +164,7 @@ class Reporter:
                 continue  # it has come from the journal already
             batch, follows_on = self._batch, number == self._number + 1
             is_full = self._batch_size >= MAX_BATCH or numbered.at_s - self._batch_s >= BATCH_S
-            if batch and (is_full or not follows_on or verdict.settings != batch[0].settings):
+            if batch and (is_full or not follows_on or _differ(verdict, batch[-1])):
                 self.flush()
             if not follows_on:
                 self._run_settings = None  # a run never spans a gap
@@ -216,10 +216,12 @@ class Reporter:
     def _send_status(self, online: bool) -> None:
         if not self._status_fields or not self._connection.connected:
             return
-        fields: dict[str, Any] = self._status_fields | {"alarms": tuple(self._alarms.values())}
-        status = Status(**self._identity, online=online, software=self._software, **fields)
-        if status != self._status and self._connection.send(status):
-            self._status = status
+        own: dict[str, Any] = {"alarms": tuple(self._alarms.values()), "online": online}
+        fields = self._status_fields | own
+        if fields != self._status and self._connection.send(
+            Status(**self._identity, software=self._software, **fields)
+        ):
+            self._status = fields
 
     def _send_health(self, fields: dict[str, Any]) -> None:
         self._latency = {key: fields[key] for key in ("latency_p50_ms", "latency_p99_ms")}
@@ -259,6 +261,11 @@ def unnumbered_loss(
         end_s=end_s,
         wall_s=_wall_s(end_s),
     )
+
+
+def _differ(one: BeltVerdict, other: BeltVerdict) -> bool:
+    """In their settings. Neighbours mostly share one object, and pydantic compares slowly."""
+    return one.settings is not other.settings and one.settings != other.settings
 
 
 def _wall_s(at_s: float) -> float:
