@@ -7,7 +7,7 @@ is therefore the same code as an ordinary rollout.
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from sqlalchemy import Connection, and_, select
+from sqlalchemy import Connection, bindparam, select
 
 from beltgrade_protocol.orders import Deployment, Guard, ModelFile
 from beltgrade_trainer.rollout import decisions, restored_store
@@ -41,35 +41,35 @@ class _Target(NamedTuple):
     rollout: Row | None  # the one under way, if it concerns this board
 
 
-def read_fleet(db: Connection) -> Sequence[Row]:
-    """The boards in service, each with its latest deployment in the columns `sent_*`."""
-    latest = and_(
-        deployments.c.board == boards.c.name, deployments.c.counter == boards.c.counter_sent
-    )
-    sent = deployments.c[
-        "recipe",
-        "model",
-        "shadow",
-        "boot",
-        "state",
-        "reason",
-        "rollout_id",
-        "created_s",
-        "answer_boot",
-    ]
-    query = select(
+# The dispatcher runs these several times a second, and building one costs more than running it.
+_LATEST = (deployments.c.board == boards.c.name) & (deployments.c.counter == boards.c.counter_sent)
+_SENT = (
+    *deployments.c["recipe", "model", "shadow", "boot", "state", "reason"],
+    *deployments.c["rollout_id", "created_s", "answer_boot"],
+)
+_FLEET = (
+    select(
         *boards.c["name", "online", "seen_s", "boot", "recipe", "model"],
         *boards.c["counter_seen", "counter_sent"],
-        *(column.label(f"sent_{column.name}") for column in sent),
+        *(column.label(f"sent_{column.name}") for column in _SENT),
     )
-    return db.execute(
-        query.outerjoin(deployments, latest).where(~boards.c.retired).order_by(boards.c.name)
-    ).all()
+    .outerjoin(deployments, _LATEST)
+    .where(~boards.c.retired)
+    .order_by(boards.c.name)
+)
+_MESSAGE = select(deployments.c.message).filter_by(
+    board=bindparam("board"), counter=bindparam("counter")
+)
+
+
+def read_fleet(db: Connection) -> Sequence[Row]:
+    """The boards in service, each with its latest deployment in the columns `sent_*`."""
+    return db.execute(_FLEET).all()
 
 
 def latest_deployment(db: Connection, board: Row) -> Deployment:
-    this = (deployments.c.board == board.name, deployments.c.counter == board.counter_sent)
-    return Deployment.model_validate(db.scalar(select(deployments.c.message).where(*this)))
+    this = {"board": board.name, "counter": board.counter_sent}
+    return Deployment.model_validate(db.scalar(_MESSAGE, this))
 
 
 def issue(
