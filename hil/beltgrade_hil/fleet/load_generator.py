@@ -3,6 +3,7 @@
 Their verdicts are those of a few real tiles, graded once by each model and then repeated.
 """
 
+import gc
 import random
 import secrets
 import threading
@@ -113,12 +114,12 @@ class VirtualBelt:
         self._start_s: float | None = None
         self._due_s: dict[str, float] = {}
 
-    def step(self, moving: bool) -> None:
+    def step(self, moving: bool, updating: bool) -> None:
         now_s = time.monotonic()
         while self._events:
             self._handle(self._events.popleft())
         if moving:
-            self._grade(now_s)
+            self._grade(now_s, updating)
             self._send_the_rest(now_s)
         status = {"settings": self.controls.settings, "geometry": self._geometry}
         self.reporter.take(Draft(Status, self.updater.status | status))
@@ -137,7 +138,7 @@ class VirtualBelt:
                 if entry.kind == "verdicts":
                     self.lags_s.append((entry.end_s, event.received_s - entry.end_s))
 
-    def _grade(self, now_s: float) -> None:
+    def _grade(self, now_s: float, updating: bool) -> None:
         self._start_s = self._start_s or now_s
         settings, model = self.controls.setup.settings, self.controls.setup.model
         assert settings.model and model
@@ -145,10 +146,12 @@ class VirtualBelt:
         for number in range(self.verdicts, int((now_s - self._start_s) * FPS)):
             verdict = graded[number % TILES][0]
             time_ns, start_mm = round((self._start_s + number / FPS) * 1e9), number * FRAME_MM
-            pixels = self._footage.tiles[number % TILES]
-            tiles = (loop.GradedTile(0, pixels, verdict, None),)
-            frame = loop.GradedFrame(number, time_ns, start_mm, pixels, tiles, settings, 2.0, 5.0)
-            self.updater.frames.append(frame)
+            if updating:
+                pixels = self._footage.tiles[number % TILES]
+                tiles = (loop.GradedTile(0, pixels, verdict, None),)
+                self.updater.frames.append(
+                    loop.GradedFrame(number, time_ns, start_mm, pixels, tiles, settings, 2.0, 5.0)
+                )
             batch.append(
                 BeltVerdict.of(
                     verdict,
@@ -207,9 +210,13 @@ class LoadGenerator:
 
     @contextmanager
     def running(self, tick_s: float, updating: bool) -> Iterator[None]:
-        jobs: list[Callable[[], None]] = [lambda: self._turn(tick_s)]
+        jobs: list[Callable[[], None]] = [lambda: self._turn(tick_s, updating)]
         jobs += [belt.updater.step for belt in self.belts if updating]
         with ExitStack() as stack:
+            # The belts share one heap, so a collection stalls them all at once, as no real
+            # fleet does. Verdicts hold no cycles, and die before this many have piled up.
+            stack.callback(gc.set_threshold, *gc.get_threshold())
+            gc.set_threshold(100_000)
             for belt in self.belts:
                 belt.connection.start()
                 stack.callback(belt.reporter.close, True)
@@ -218,10 +225,10 @@ class LoadGenerator:
                 stack.callback(belt.updater.stop)
             yield
 
-    def _turn(self, tick_s: float) -> None:
+    def _turn(self, tick_s: float, updating: bool) -> None:
         """Serve every belt once, spread over the tick as independent boards would be."""
         start_s = time.monotonic()
         for number, belt in enumerate(self.belts, 1):
-            belt.step(self.moving)
+            belt.step(self.moving, updating)
             if (ahead_s := start_s + tick_s * number / len(self.belts) - time.monotonic()) > 0.005:
                 time.sleep(ahead_s)

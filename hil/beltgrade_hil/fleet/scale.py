@@ -35,15 +35,16 @@ def load(folder: Path, belts: int, seconds: float) -> CaseResult:
             _wait_online(site, belts)
             time.sleep(SETTLE_S)
             start_s, before = time.monotonic(), sum(belt.verdicts for belt in generator.belts)
-            used_s = _processor_s(site)
             time.sleep(seconds / 2)
-            shares = (_processor_s(site) - used_s) / (time.monotonic() - start_s)
             training_s, trained = time.monotonic(), 0
             while not trained or time.monotonic() < training_s + seconds / 2:
                 train(site.store, ACTOR)
                 trained += 1
             end_s, after = time.monotonic(), sum(belt.verdicts for belt in generator.belts)
-            time.sleep(LAG_S)  # the last batches that count are still under way
+            # Only now have all the trainer's workers started, which takes seconds of a core once.
+            used_s = _processor_s(site)
+            time.sleep(max(seconds / 2, LAG_S))  # the last batches that count are still under way
+            shares = (_processor_s(site) - used_s) / (time.monotonic() - end_s)
             catch_up_s = _catch_up_s(site, generator, seconds / 2)
             generator.moving = False
             time.sleep(1.5)  # for the last batches to close
