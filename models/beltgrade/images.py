@@ -123,10 +123,11 @@ def _depth_of(image: object) -> _Depth | None:
     return image.bits if isinstance(image, Photo) and isinstance(image.bits, _Depth) else None
 
 
-def encode_png(pixels: Pixels) -> bytes:
+def encode_png(pixels: Pixels | Image.Image) -> bytes:
+    image = pixels if isinstance(pixels, Image.Image) else Image.fromarray(pixels)
     buffer = io.BytesIO()
     # Camera noise barely compresses, so higher levels cost a board time and save little.
-    Image.fromarray(pixels).save(buffer, "PNG", compress_level=1)
+    image.save(buffer, "PNG", compress_level=1)
     return buffer.getvalue()
 
 

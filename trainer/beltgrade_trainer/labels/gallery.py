@@ -8,6 +8,7 @@ from pydantic import Field
 from sqlalchemy import Column, Connection, ScalarSelect, Select, func, select
 
 from beltgrade.errors import BeltgradeError
+from beltgrade.images import encode_png
 from beltgrade.model.limits import Limit
 from beltgrade.model.verdict import Box, Verdict
 from beltgrade_protocol.records import RejectRecord
@@ -116,12 +117,11 @@ def tile_png(db: Connection, reject_id: int) -> bytes:
 
 
 def crop_png(db: Connection, reject_id: int) -> bytes:
-    box, png = get_reject(db, reject_id).crop, io.BytesIO()
+    box = get_reject(db, reject_id).crop
     tile = Image.open(io.BytesIO(tile_png(db, reject_id)), formats=["PNG"])
     crop = tile.crop((box.left, box.top, box.right, box.bottom))
     crop.thumbnail((LARGEST_CROP_PX, LARGEST_CROP_PX))
-    crop.save(png, "PNG", compress_level=1)
-    return png.getvalue()
+    return encode_png(crop)
 
 
 def mark_good(

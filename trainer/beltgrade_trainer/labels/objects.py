@@ -11,6 +11,7 @@ from pydantic import Field
 from sqlalchemy import Connection, select
 
 from beltgrade.box_pairs import pair_boxes
+from beltgrade.images import encode_png
 from beltgrade.model.verdict import Box
 from beltgrade_trainer.api_types import Answer
 from beltgrade_trainer.labels.labelling import UNLABELLED, frame_png, write_uploaded_labels
@@ -91,12 +92,11 @@ def object_queue(
 
 
 def object_png(db: Connection, object_id: int) -> bytes:
-    one, png = find(db, objects, object_id), io.BytesIO()
+    one = find(db, objects, object_id)
     frame = _decoded(frame_png(db, one.frame_id))
     crop = frame.crop(astuple(_crop(one, frame.height, frame.width)))
     crop.thumbnail((LARGEST_CROP_PX, LARGEST_CROP_PX))
-    crop.save(png, "PNG", compress_level=1)
-    return png.getvalue()
+    return encode_png(crop)
 
 
 def box_of(one: Row) -> Box:
