@@ -1,5 +1,7 @@
 """The `beltgrade` command. Each package lists its subcommands; one is imported when called."""
 
+import atexit
+import gc
 import io
 import os
 import sys
@@ -81,6 +83,7 @@ def _run(name: str, location: str, arguments: list[str]) -> None:
 
     # Our matrices are small, and on busy cores BLAS threads spin far longer than they work.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    atexit.register(gc.freeze)  # or Python's exit spends up to half a second looking for garbage
     progress.wanted.set(True)
     target = resolve_name(location)
     app = target if isinstance(target, typer.Typer) else typer.Typer(add_completion=False)

@@ -1,8 +1,6 @@
 """`beltgrade grade`."""
 
-import atexit
 import gc
-import io
 import itertools
 import json
 import sys
@@ -38,13 +36,10 @@ def grade(
     ] = None,
 ) -> None:
     """Print a line for each image. One that cannot be graded is named, and the rest go on."""
-    # Importing numba makes many objects and little garbage. Searching them again and again, and
-    # once more at exit, is a quarter of the time for one image.
-    gc.set_threshold(100_000)
-    atexit.register(gc.freeze)
+    gc.set_threshold(100_000)  # importing numba makes many objects and little garbage
 
     from beltgrade.features.extractor import try_images
-    from beltgrade.images import of_one_depth
+    from beltgrade.images import encode_png, of_one_depth
     from beltgrade.io.image_files import find_images
     from beltgrade.model.file import read_model
 
@@ -53,12 +48,12 @@ def grade(
     targets = _overlay_files(overlay, files) if overlay else {}
 
     def job(frame: "Pixels") -> tuple["Verdict", bytes]:
-        verdict, png = model.grade(frame), io.BytesIO()
-        if overlay:
-            from beltgrade.model.overlay import draw_overlay
+        verdict = model.grade(frame)
+        if not overlay:
+            return verdict, b""
+        from beltgrade.model.overlay import draw_overlay
 
-            draw_overlay(model, frame, verdict).save(png, "PNG", compress_level=1)
-        return verdict, png.getvalue()
+        return verdict, encode_png(draw_overlay(model, frame, verdict))
 
     for file, result in zip(files, try_images(job, files, "Grading"), strict=True):
         if isinstance(result, BeltgradeError):
