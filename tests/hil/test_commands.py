@@ -82,11 +82,16 @@ def test_a_bench_plays_all_that_needs_no_camera_or_kernel_fault():
     assert left_out == camera | {"encoder-dead", "encoder-overflow", "wall-clock-step"}
 
 
-def test_set_changes_the_world_of_a_simulated_board(tmp_path):
+def test_set_changes_the_world_of_a_simulated_board(tmp_path, capsys):
     world, path = world_of(make_config(tmp_path)), tmp_path / "board.toml"
     set_conditions(path, ["camera=hung", "air_ok=false", "speed_mm_s=300"])
     now = [world.timeline.value(key, world.clock()) for key in ("camera", "air_ok", "speed_mm_s")]
     assert now == ["hung", False, 300]
+    capsys.readouterr()
+    set_conditions(path, ["bin_full=true", "camera=ok"])
+    assert (
+        capsys.readouterr().err == f"{path} has no pins.bin_full, so the board will not notice.\n"
+    )
     with pytest.raises(BeltgradeError, match="did you mean 'air_ok'"):
         set_conditions(path, ["air=false"])
 

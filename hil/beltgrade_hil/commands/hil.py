@@ -1,6 +1,7 @@
 """`beltgrade hil`: play scenarios to a board and report what its pins did."""
 
 import signal
+import sys
 from collections import Counter
 from pathlib import Path
 from typing import Annotated
@@ -82,4 +83,8 @@ def set_conditions(
     if "simulated" not in (settings.camera.source, settings.pins.driver):
         raise BeltgradeError(f"{config} has no simulated hardware, so there is nothing to set")
     table = dict(change.partition("=")[::2] for change in changes)
-    world_of(settings).change(**validated(Path("hil set"), table, Conditions).conditions)
+    conditions = validated(Path("hil set"), table, Conditions).conditions
+    world_of(settings).change(**conditions)
+    for name in conditions:
+        if getattr(settings.pins, name, "no pin") is None:
+            print(f"{config} has no pins.{name}, so the board will not notice.", file=sys.stderr)

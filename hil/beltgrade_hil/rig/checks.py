@@ -252,9 +252,11 @@ def _alarms(recording: Recording) -> Iterator[Check]:
     expected = recording.scenario.expect.alarms
     for alarm in expected:
         cause_ns = recording.at_ns(alarm.after_s)
-        raised = [span for span in recording.alarms.get(alarm.code, ()) if span.start >= cause_ns]
+        spans = recording.alarms.get(alarm.code, ())
+        raised = [span for span in spans if span.start >= cause_ns]
         delay_s = (raised[0].start - cause_ns) / SECOND if raised else None
-        yield at_most(f"alarm {alarm.code} raised", delay_s, alarm.within_s, "s", bool(raised))
+        check = at_most(f"alarm {alarm.code} raised", delay_s, alarm.within_s, "s", bool(raised))
+        yield check._replace(measured="only before its cause") if spans and not raised else check
         if alarm.clears and raised:
             cleared = raised[-1].end < recording.end_ns
             when = (

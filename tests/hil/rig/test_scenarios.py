@@ -157,6 +157,17 @@ def test_a_fault_that_nobody_expected_and_one_that_never_came(steady, tmp_path):
     assert failed(replace(steady, scenario=SCENARIOS["air-loss"])) > {"alarm air_pressure raised"}
 
 
+def test_an_alarm_that_came_before_its_cause_fails_and_says_so(tmp_path):
+    recording = simulated_clock.play(scenario := SCENARIOS["air-loss"], tmp_path)
+    [alarm] = scenario.expect.alarms
+    later = [alarm.model_copy(update={"after_s": alarm.after_s + alarm.within_s + 0.5})]
+    moved = scenario.model_copy(
+        update={"expect": scenario.expect.model_copy(update={"alarms": later})}
+    )
+    [failure] = judge(replace(recording, scenario=moved)).failures
+    assert failure[:2] == ("alarm air_pressure raised", "only before its cause")
+
+
 def test_on_a_bench_verdicts_that_are_read_after_the_end_still_count(steady):
     late = [line._replace(time_ns=steady.end_ns + MS) for line in steady.records("verdict")]
     assert len(replace(steady, on_bench=True, output=late).verdicts) == len(late)
