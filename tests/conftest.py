@@ -1,3 +1,4 @@
+import gc
 import os
 import shutil
 import subprocess
@@ -16,6 +17,10 @@ settings.load_profile("quick")
 def pytest_collection_modifyitems(items):
     """The library's files are many and short. Run last, they keep both workers busy to the end."""
     items.sort(key=lambda item: item.path.is_relative_to(Path(__file__).parent / "models"))
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or every full collection would walk all the libraries and tests again
 
 
 @pytest.fixture(scope="session")

@@ -25,12 +25,12 @@ SETTLE_S = 3.0
 RECONNECT_S = 10.0  # the longest pauses between attempts, of a board and then of the trainer
 
 
-def load(folder: Path, belts: int, seconds: float) -> CaseResult:
+def load(folder: Path, belts: int, seconds: float, labels: int = 20) -> CaseResult:
     """Lag runs from a batch's last verdict to the belt's receipt of the trainer's Ack."""
     with open_site(folder) as site:
         generator = LoadGenerator(site, belts)
         site.make_live(model_file(size_px=SIZE_PX))
-        site.upload_labels(SIZE_PX, 20)
+        site.upload_labels(SIZE_PX, labels)
         with generator.running(tick_s=0.2, updating=False):
             _wait_online(site, belts)
             time.sleep(SETTLE_S)

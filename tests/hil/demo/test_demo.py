@@ -4,6 +4,7 @@ import re
 import signal
 import subprocess
 import sys
+import time
 import urllib.request
 from collections import Counter
 from contextlib import contextmanager, suppress
@@ -81,21 +82,16 @@ def test_a_short_run_opens_the_browser_and_reports(tmp_path):
     assert "from exposure to verdict" in output and "0 records lost" in output
 
 
-def test_the_third_belt_sorts_single_grains(tmp_path):
-    with demo(tmp_path, "--headless", "--json", "--seconds", "3") as process:
-        output, _ = process.communicate()
-    results = json.loads(output.splitlines()[-1])
-    assert 0 < results["objects_counted"] < 1.1 * results["objects"]
-    assert results["bad_objects_hit"] > 0 and results["records_lost"] == 0
-
-
-def test_sigterm_to_the_whole_group_loses_no_record(tmp_path):
-    with demo(tmp_path, "--headless", "--json", "--belts", "1", "--seconds", "9999") as process:
+def test_the_third_belt_sorts_single_grains_and_sigterm_to_the_group_loses_no_record(tmp_path):
+    with demo(tmp_path, "--headless", "--json", "--seconds", "9999") as process:
         assert "Dashboard" in process.stdout.readline()
+        time.sleep(6)  # for some hundreds of grains to reach the nozzles
         os.killpg(process.pid, signal.SIGTERM)
         output, errors = process.communicate()
     assert process.returncode == 0 and "Traceback" not in errors
-    assert json.loads(output)["records_lost"] == 0
+    results = json.loads(output)
+    assert 0 < results["objects_counted"] < 1.1 * results["objects"]
+    assert results["bad_objects_hit"] > 0 and results["records_lost"] == 0
 
 
 def test_the_boards_do_not_outlive_a_killed_demo(tmp_path):

@@ -20,7 +20,7 @@ def brief(program, monkeypatch):
         ("refusals:refusals", {}, 16),
         ("kills:kill_and_count", {"kills": 5, "belts": 1}, 7),
         ("soak:soak", {"seconds": 8, "belts": 3}, 30),
-        ("scale:load", {"belts": 10, "seconds": 1}, 1),
+        ("scale:load", {"belts": 10, "seconds": 1, "labels": 4}, 1),
         ("scale:rollout", {"belts": 4, "real_boards": 0}, 1),
         ("outage:outage", {"seconds": 0.5}, 1),
     ],
