@@ -16,14 +16,14 @@ import time
 from pathlib import Path
 
 from beltgrade_trainer.fleet.control import SILENCE_S
-from tests.trainer.web.plant import Person, chromium, running_plant
+from tests.trainer.web.plant import BROWSER, Person, chromium, running_plant
 
 ROUNDS = 5
 SHOWS = "offline => document.querySelector('.tile')?.innerText.includes('Offline') === offline"
 
 
 def main() -> None:
-    path = shutil.which("chromium") or sys.exit("this needs chromium")
+    path = shutil.which(BROWSER) or sys.exit(f"this needs {BROWSER}")
     with (
         tempfile.TemporaryDirectory() as folder,
         chromium(path) as browser,

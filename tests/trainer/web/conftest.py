@@ -4,7 +4,7 @@ import pytest
 
 from beltgrade_trainer.fleet import control
 from tests.trainer.web.helpers import running
-from tests.trainer.web.plant import BELT, Person, chromium
+from tests.trainer.web.plant import BELT, BROWSER, Person, chromium
 
 
 @pytest.fixture(autouse=True)
@@ -36,7 +36,7 @@ def either_web(store, tmp_path):
 
 @pytest.fixture(scope="module")
 def browser(program):
-    with chromium(program("chromium")) as opened:
+    with chromium(program(BROWSER)) as opened:
         yield opened
 
 

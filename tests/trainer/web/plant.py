@@ -18,6 +18,7 @@ from beltgrade_hil.rig.board import BoardProcess, Host, world_of, write_config
 from beltgrade_hil.simulator.belt import OBVIOUS, Belt, BeltSpec
 from tests.trainer.test_service import self_signed
 
+BROWSER = "chromium-headless-shell"  # the whole Chromium takes three times the processor time
 PATIENCE_MS = 90_000
 TRAINING_MS = 600_000  # it runs at low priority, so a busy machine slows it most
 PHONE = {"viewport": {"width": 390, "height": 844}, "has_touch": True}
@@ -40,6 +41,8 @@ KEEP_TOASTS = """addEventListener("DOMContentLoaded", () => {
     document.body.append(kept);
 })"""
 IS_DRAWN = '() => document.querySelector("main")?.dataset.shows === location.hash'
+SHORTEN_TRIALS = """async recipe =>
+    (await import("/static/api.js")).put("recipes", { trial_frames: 40 }, { recipe })"""
 # A busy machine can stall a board or the service for seconds, which must not seem a dead belt.
 PATIENT_SILENCE_S = 15.0
 SERVE = """
@@ -228,6 +231,9 @@ class Person:
             arg=title,
         )
         assert not dialog.count(), dialog.inner_text()
+
+    def shorten_trials(self, recipe):
+        self.page.evaluate(SHORTEN_TRIALS, recipe)
 
     def candidate(self):
         """Its card, once training has ended. A failure is reported at once, with its reason."""

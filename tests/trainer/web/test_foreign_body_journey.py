@@ -3,7 +3,7 @@
 from playwright.sync_api import expect
 
 from beltgrade_hil.simulator.belt import OBVIOUS
-from tests.trainer.web.plant import Person, chromium, running_plant
+from tests.trainer.web.plant import BROWSER, Person, chromium, running_plant
 
 GOOD_ALONE = {"good": OBVIOUS["good"].model_dump() | {"weight": 1}}
 
@@ -12,7 +12,7 @@ def test_good_product_is_learned_and_a_foreign_body_is_caught_and_shown(
     program, tmp_path, plant_database
 ):
     program("mosquitto")
-    with chromium(program("chromium")) as browser, running_plant(tmp_path, plant_database) as plant:
+    with chromium(program(BROWSER)) as browser, running_plant(tmp_path, plant_database) as plant:
         board = plant.board("belt-1", products=GOOD_ALONE)
         qa = Person(browser, plant.url)
         qa.page.goto(plant.link)
@@ -21,6 +21,7 @@ def test_good_product_is_learned_and_a_foreign_body_is_caught_and_shown(
         qa.press("Learn good product")
         qa.confirm("Learn it", recipe="lentils", frames=30, seconds=5, sure=True)
         expect(qa.candidate()).to_contain_text("Good product lost")
+        qa.shorten_trials("lentils")
         qa.press("Approve")
         qa.confirm("Approve")
         expect(qa.card("Live: model 1")).to_be_visible()

@@ -20,9 +20,6 @@ from tests.trainer.web.helpers import FORMULA, MARKUP, PASSWORD, csv_rows
 from tests.trainer.web.plant import BELT, HEIGHT_PX, PHONE, WIDTH_PX, Person, eye, running_plant
 from tests.trainer.web.test_reports import window
 
-SHORTEN_TRIALS = """async recipe =>
-    (await import("/static/api.js")).put("recipes", { trial_frames: 40 }, { recipe })"""
-
 
 @pytest.fixture(scope="module")
 def plant(browser, program, tmp_path_factory, plant_database):
@@ -55,7 +52,7 @@ def new_recipe(qa, name):
     qa.press("New recipe")
     qa.confirm("Create recipe", name=name, rejected="reject")
     expect(qa.card(f"A first model for {name}")).to_be_visible()
-    qa.page.evaluate(SHORTEN_TRIALS, name)
+    qa.shorten_trials(name)
     qa.press("Choose a belt")
     qa.confirm("Change its recipe", belt="belt-1")
 

@@ -21,7 +21,7 @@ from tests.edge.test_many_objects import row_of_parts
 from tests.models.helpers import texture
 from tests.trainer.helpers import Belt
 from tests.trainer.web.helpers import MARKUP, PASSWORD
-from tests.trainer.web.plant import Person, chromium
+from tests.trainer.web.plant import BROWSER, Person, chromium
 from tests.trainer.web.test_measurements import measuring_belt
 from tests.trainer.web.test_reports import window
 
@@ -86,7 +86,7 @@ def test_a_quantity_and_objects_reach_the_plc_and_the_pages(web, program, tmp_pa
     assert counts == [("good", 3, 0), ("reject", 1, 1)]
 
     web.person("qa")
-    with chromium(program("chromium")) as browser:
+    with chromium(program(BROWSER)) as browser:
         qa, abroad = (
             Person(browser, web.url, viewport={"width": 390, "height": 844}, timezone_id=zone)
             for zone in ("Asia/Kolkata", "America/St_Johns")
