@@ -3,20 +3,44 @@ import os
 import shutil
 import subprocess
 import sys
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
 from hypothesis import settings
+from xdist.scheduler import LoadFileScheduling
 
 SHARED = Path(__file__).resolve().parents[2] / "shared"
+LIBRARY = "tests/models/"
+# Long files go first, so that short ones fill the end.
+FIRST = (LIBRARY, "tests/trainer/web/test_journeys", "tests/hil/", "tests/docs/", "tests/test_")
 
 settings.register_profile("quick", derandomize=True, max_examples=25, deadline=None, database=None)
 settings.load_profile("quick")
 
 
+class _LibraryApart(LoadFileScheduling):
+    """Many tests wait on a belt that runs in real time, and the library's only compute.
+
+    So one worker takes all of those, and runs them in the time that the others leave idle.
+    """
+
+    def _split_scope(self, nodeid):
+        return LIBRARY if nodeid.startswith(LIBRARY) else super()._split_scope(nodeid)
+
+
+def pytest_xdist_make_scheduler(config, log):
+    return _LibraryApart(config, log)
+
+
 def pytest_collection_modifyitems(items):
-    """The library's files are many and short. Run last, they keep both workers busy to the end."""
-    items.sort(key=lambda item: item.path.is_relative_to(Path(__file__).parent / "models"))
+    items.sort(key=lambda item: [not item.nodeid.startswith(start) for start in FIRST])
+
+
+def pytest_runtest_setup(item):
+    if "PYTEST_XDIST_WORKER" in os.environ:
+        with suppress(PermissionError):  # only root may raise it again
+            os.setpriority(os.PRIO_PROCESS, 0, 10 * item.nodeid.startswith(LIBRARY))
 
 
 def pytest_collection_finish():

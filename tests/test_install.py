@@ -1,4 +1,4 @@
-import json
+import re
 import shutil
 import subprocess
 import sys
@@ -57,9 +57,8 @@ def test_the_demo_runs_from_the_installed_wheel(wheel, tmp_path):
     assert subprocess.check_output(where, cwd=tmp_path, text=True).startswith(str(home))
     lend_compiled_kernels(packages)
 
-    demo = [home / "bin/beltgrade", "demo", "--headless", "--seconds=6", "--belts=1", "--json"]
-    output = subprocess.check_output(demo, cwd=tmp_path, text=True)
-    results = json.loads(output.splitlines()[-1])
-    assert results["frames"] > 0
-    assert results["ejections"] > 0
-    assert results["records_lost"] == 0
+    demo = [home / "bin/beltgrade", "demo", "--headless", "--seconds=6", "--belts=1"]
+    report = subprocess.check_output(demo, cwd=tmp_path, text=True)
+    assert re.search(r"(?m)^Frames +[1-9]", report)
+    assert re.search(r"(?m)^Sorting +[1-9][\d,]* ejections", report)
+    assert "from exposure to verdict" in report and ", 0 records lost" in report

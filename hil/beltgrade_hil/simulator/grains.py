@@ -107,7 +107,14 @@ def scatter(
                             line[x] = np.uint16(below + np.uint16(lit * cover)) >> 8
 
 
-@kernel(reads("uint8", 2), "int64", reads("float32", 1), reads("float32", 1), writes("uint8", 2))
+@kernel(
+    reads("uint8", 2),
+    "int64",
+    reads("float32", 1),
+    reads("float32", 1),
+    writes("uint8", 2),
+    allocates=False,
+)
 def expose(canvas: Pixels, top: int, light: Floats, noise: Floats, frame: Pixels) -> None:
     """Cut a frame from the canvas, last row first; light each column, and add sensor noise."""
     height, width = frame.shape

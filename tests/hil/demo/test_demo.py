@@ -73,15 +73,6 @@ def test_a_better_model_reaches_the_belts_and_ctrl_c_leaves_nothing(tmp_path):
     assert not list(tmp_path.iterdir())
 
 
-def test_a_short_run_opens_the_browser_and_reports(tmp_path):
-    browser = f"sh -c 'echo \"$0\" > {tmp_path}/opened' %s"
-    with demo(tmp_path, "--seconds", "1", "--belts", "1", BROWSER=browser) as process:
-        output, _ = process.communicate()
-    assert process.returncode == 0
-    assert output.splitlines()[0].endswith((tmp_path / "opened").read_text().strip())
-    assert "from exposure to verdict" in output and "0 records lost" in output
-
-
 def test_the_third_belt_sorts_single_grains_and_sigterm_to_the_group_loses_no_record(tmp_path):
     with demo(tmp_path, "--headless", "--json", "--seconds", "9999") as process:
         assert "Dashboard" in process.stdout.readline()
@@ -94,9 +85,12 @@ def test_the_third_belt_sorts_single_grains_and_sigterm_to_the_group_loses_no_re
     assert results["bad_objects_hit"] > 0 and results["records_lost"] == 0
 
 
-def test_the_boards_do_not_outlive_a_killed_demo(tmp_path):
-    with demo(tmp_path, "--headless", "--belts", "1") as process:
-        assert "Dashboard" in process.stdout.readline()
+def test_it_opens_the_browser_and_its_boards_do_not_outlive_a_kill(tmp_path):
+    opened = tmp_path / "opened"
+    with demo(tmp_path, "--belts", "1", BROWSER=f"sh -c 'echo \"$0\" > {opened}' %s") as process:
+        line = process.stdout.readline()
+        link = wait_for(lambda: opened.exists() and opened.read_text(), "the browser")
+        assert "Dashboard" in line and line.endswith(link)
         assert len(processes_of(tmp_path)) >= 4
     wait_for(lambda: not processes_of(tmp_path))
 
