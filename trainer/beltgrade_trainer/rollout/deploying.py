@@ -60,6 +60,20 @@ _FLEET = (
 _MESSAGE = select(deployments.c.message).filter_by(
     board=bindparam("board"), counter=bindparam("counter")
 )
+_ADD = deployments.insert()
+_COUNT = (
+    boards.update()
+    .where(boards.c.name == bindparam("board"))
+    .values(counter_sent=bindparam("counter"))
+)
+_LAST_APPROVED_STAGE = (
+    select(rollouts.c.stage)
+    .join(models, models.c.id == rollouts.c.model_id)
+    .where(rollouts.c.recipe == bindparam("recipe"), models.c.sha256 == bindparam("sha256"))
+    .where(rollouts.c.approved_by.is_not(None))
+    .order_by(rollouts.c.id.desc())
+    .limit(1)
+)
 
 
 def read_fleet(db: Connection) -> Sequence[Row]:
@@ -170,22 +184,18 @@ def _insert(db: Connection, board: Row, target: _Target, guard: Guard, switch: b
         probation=_needs_probation(db, board, target),
         guard=guard,
     )
-    db.execute(
-        deployments.insert().values(
-            board=board.name,
-            counter=deployment.counter,
-            recipe=target.recipe,
-            model=target.model.sha256 if target.model else None,
-            shadow=target.shadow.sha256 if target.shadow else None,
-            message=deployment.model_dump(mode="json"),
-            rollout_id=target.rollout.id if target.rollout else None,
-            boot=board.boot,
-            created_s=trainer_time_s(db),
-        )
-    )
-    db.execute(
-        boards.update().where(boards.c.name == board.name).values(counter_sent=deployment.counter)
-    )
+    key = {"board": board.name, "counter": deployment.counter}
+    row = {
+        "recipe": target.recipe,
+        "model": target.model.sha256 if target.model else None,
+        "shadow": target.shadow.sha256 if target.shadow else None,
+        "message": deployment.model_dump(mode="json"),
+        "rollout_id": target.rollout.id if target.rollout else None,
+        "boot": board.boot,
+        "created_s": trainer_time_s(db),
+    }
+    db.execute(_ADD, key | row)
+    db.execute(_COUNT, key)
 
 
 def _needs_probation(db: Connection, board: Row, target: _Target) -> bool:
@@ -193,14 +203,7 @@ def _needs_probation(db: Connection, board: Row, target: _Target) -> bool:
     if board.recipe != target.recipe or target.model is None:
         return False
     for replaced in {board.model, board.sent_model} - {None, target.model.sha256}:
-        stage = db.scalar(
-            select(rollouts.c.stage)
-            .join(models, models.c.id == rollouts.c.model_id)
-            .where(rollouts.c.recipe == target.recipe, models.c.sha256 == replaced)
-            .where(rollouts.c.approved_by.is_not(None))
-            .order_by(rollouts.c.id.desc())
-            .limit(1)
-        )
+        stage = db.scalar(_LAST_APPROVED_STAGE, {"recipe": target.recipe, "sha256": replaced})
         if stage not in (None, "all", "done"):
             return False
     return True
