@@ -34,7 +34,14 @@ from beltgrade_hil.fleet.site import LocalSite, model_file
 from beltgrade_hil.fleet.waiting import repeating
 from beltgrade_hil.simulator.belt import OBVIOUS, Belt, BeltSpec
 from beltgrade_protocol import signing, topics
-from beltgrade_protocol.live import HEALTH_INTERVAL_S, Health, Preview, PreviewLane, Status
+from beltgrade_protocol.live import (
+    HEALTH_INTERVAL_S,
+    ChunkRequest,
+    Health,
+    Preview,
+    PreviewLane,
+    Status,
+)
 from beltgrade_protocol.mqtt.connection import Connection, Incoming
 from beltgrade_protocol.orders import Ack
 from beltgrade_protocol.records import Description, FrameRecord, TileGeometry, VectorRecord
@@ -100,16 +107,14 @@ class VirtualBelt:
             config.fleet,
             name,
             subscriptions=[topics.to_board(name)],
-            on_message=self._events.append,
+            on_message=self._receive,
             on_connect=lambda: self._events.append(None),
             will=Status(board=name, boot=boot, online=False),
         )
         startup = Startup(config.fleet, config.state_dir, clock_token(), boot, time.monotonic())
         self.reporter = Reporter(startup, self.connection)
         key, store = signing.read_public_key(site.key_file), ModelStore(config.state_dir / "link")
-        self.updater = Updater(
-            name, key, self.controls, store, self._events.append, footage.trial_run
-        )
+        self.updater = Updater(name, key, self.controls, store, self._send, footage.trial_run)
         self.updater.restore()
         self._start_s: float | None = None
         self._due_s: dict[str, float] = {}
@@ -125,13 +130,24 @@ class VirtualBelt:
         self.reporter.take(Draft(Status, self.updater.status | status))
         self.reporter.maintain()
 
+    def _receive(self, incoming: Incoming) -> None:
+        """A real board passes orders on at once, so they do not wait for this belt's turn."""
+        if (kind := topics.parse(incoming.topic).kind) == Ack.kind:
+            self._events.append(incoming)
+        else:
+            self.updater.receive(kind, incoming.payload)
+
+    def _send(self, message: ProcessMessage) -> None:
+        if isinstance(message, ChunkRequest):
+            self.connection.send(message)
+        else:
+            self._events.append(message)
+
     def _handle(self, event: ProcessMessage | Incoming | None) -> None:
         if event is None:
             self.reporter.connected()
         elif not isinstance(event, Incoming):
             self.reporter.take(event)
-        elif (kind := topics.parse(event.topic).kind) != Ack.kind:
-            self.updater.receive(kind, event.payload)
         else:
             ack = Ack.decode(event.payload, self._fleet.board)
             for entry in self.reporter.uplink.acknowledged(ack, event.received_s):
@@ -204,7 +220,7 @@ class VirtualBelt:
 
 class LoadGenerator:
     def __init__(self, site: LocalSite, count: int) -> None:
-        footage = Footage()
+        self.footage = footage = Footage()
         self.belts = [VirtualBelt(site, f"virtual-{n + 1:03d}", footage) for n in range(count)]
         self.moving = True
 

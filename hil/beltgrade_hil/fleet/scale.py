@@ -9,6 +9,7 @@ import psutil
 from sqlalchemy import select
 
 from beltgrade.arrays import Floats
+from beltgrade.model.file import parse_model
 from beltgrade_hil.fleet.belts import RECIPE, RELAXED_LIMITS, running
 from beltgrade_hil.fleet.load_generator import FPS, LINE_SCAN, SIZE_PX, LoadGenerator
 from beltgrade_hil.fleet.lost_records import verdicts_counted
@@ -98,6 +99,8 @@ def rollout(folder: Path, belts: int, real_boards: int) -> CaseResult:
         generator = LoadGenerator(site, belts - len(real))
         first, second, third = (model_file(seed, SIZE_PX) for seed in range(3))
         site.make_live(first)
+        for model in second, third:  # or every simulated belt would stand still meanwhile
+            generator.footage.graded(sha256(model), parse_model(model))
 
         def until_all_run(model: bytes, decide: Callable[[], object]) -> float:
             def everywhere() -> bool:
@@ -115,7 +118,7 @@ def rollout(folder: Path, belts: int, real_boards: int) -> CaseResult:
             with site.store.write() as db:
                 decisions.roll_back(db, RECIPE, actor=ACTOR)
 
-        with running(real), generator.running(tick_s=0.05, updating=True):
+        with running(real), generator.running(tick_s=0.1, updating=True):
             _wait_online(site, belts)
             _wait_answers(site, "confirmed", belts)
             before = sum(belt.frames_missed for belt in real)
