@@ -10,10 +10,9 @@ demo: install
 
 install: $(VENV)/.installed
 
-# Workers with spinning BLAS threads would slow each other many times over. Near the lowest priority,
-# a trainer's training, which lowers its own, is not starved by other tests while its belts wait.
+# Workers with spinning BLAS threads would slow each other many times over.
 test: $(VENV)/.installed-dev $(VENV)/pi/.installed
-	OPENBLAS_NUM_THREADS=1 nice -n 15 $(BIN)/pytest -n 3 --dist loadfile --no-loadscope-reorder $(ARGS)
+	OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -n 3 --dist loadfile --no-loadscope-reorder $(ARGS)
 
 # The browser journeys on what a real plant has. `make test` runs them on SQLite, without MQTT's TLS.
 journeys: $(VENV)/.installed-dev

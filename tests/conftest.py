@@ -39,9 +39,8 @@ def pytest_collection_modifyitems(items):
 
 def pytest_runtest_setup(item):
     if "PYTEST_XDIST_WORKER" in os.environ:
-        policy = os.SCHED_IDLE if item.nodeid.startswith(LIBRARY) else os.SCHED_OTHER
-        with suppress(PermissionError):  # only root may come back from the lower one
-            os.sched_setscheduler(0, policy, os.sched_param(0))
+        with suppress(PermissionError):  # only root may raise it again
+            os.setpriority(os.PRIO_PROCESS, 0, 10 * item.nodeid.startswith(LIBRARY))
 
 
 def pytest_collection():

@@ -61,7 +61,7 @@ def test_a_better_model_reaches_the_belts_and_ctrl_c_leaves_nothing(tmp_path):
     errors = first["balanced_error"], second["balanced_error"]
     assert errors[1] < errors[0] + 0.04
     assert min(errors) - 0.005 < results["balanced_error"] < max(errors) + 0.005
-    assert (results["model_updates"], results["records_lost"]) == (2, 0)
+    assert (results["model_updates"], results["records_lost"]) == (2, 0), [*progress, rest]
     assert results["frames"] > 500 and results["ejections"] > 10
     # Belt that a busy machine left ungraded is rightly ejected, but there may be only so much.
     assert results["good_lost"] < 0.12 + min(results["uninspected_share"], 0.2)
